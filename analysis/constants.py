@@ -1,0 +1,32 @@
+"""Which tensors are the same on every call."""
+
+from collections.abc import Mapping
+
+from xdsl.ir import Operation, SSAValue
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import symbols_in
+
+
+def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) -> set[SSAValue]:
+    """Constants, and what kernels compute from constants alone.
+
+    A kernel that can fail is left out: its error belongs to the call that reaches it.
+    """
+    constants: set[SSAValue] = set()
+
+    def is_constant(op: Operation) -> bool:
+        if isinstance(op, relax.ConstantOp):
+            return True
+        if not constants.issuperset(op.operands):
+            return False
+        if symbols_in(*op.result_types, *op.properties.values()):
+            return False
+        if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
+            return not kernels[op.kernel].can_fail
+        return isinstance(op, relax.ReshapeOp)
+
+    for op in function.walk():
+        if op is not function and is_constant(op):
+            constants.update(op.results)
+    return constants

@@ -1,0 +1,41 @@
+"""What is known about sizes at each op of a function."""
+
+from collections.abc import Iterator
+
+from xdsl.ir import Block, Operation
+
+from anyshape.dialects import relax
+from anyshape.dialects.dim import Condition, Facts, equal
+from anyshape.dialects.relax.rules import paired_dims
+
+
+def established_by(op: Operation) -> list[Condition]:
+    """The conditions that `op` checks, which hold wherever it is sure to have run."""
+    match op:
+        case relax.FuncOp():
+            return list(op.constraints)
+        case relax.AssertOp():
+            return list(op.conditions.data)
+        case relax.MatchShapeOp():
+            pairs = paired_dims(op.result_types, op.operand_types, "operand")
+            return [equal(actual, declared) for declared, actual in pairs]
+        case _:
+            return []
+
+
+def walk_with_facts(function: relax.FuncOp) -> Iterator[tuple[Operation, Facts]]:
+    """Each op with the facts just before it. They are valid until the next op is asked for."""
+
+    def walk(block: Block, facts: Facts) -> Iterator[tuple[Operation, Facts]]:
+        for op in list(block.ops):
+            learned = established_by(op)
+            yield op, facts
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                yield from walk(inner, facts if isinstance(op, relax.DataflowOp) else facts.copy())
+            for condition in learned:
+                facts.assume(condition)
+
+    facts = Facts()
+    for condition in established_by(function):
+        facts.assume(condition)
+    return walk(function.block, facts)

@@ -1,0 +1,1 @@
+"""What the IR is. Each dialect is importable on its own; `registry` lists them all."""

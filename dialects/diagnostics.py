@@ -1,0 +1,74 @@
+"""Errors that say where: from an op's location to the text that a user reads."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    ModuleOp,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.ir import Attribute, Operation
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
+
+from anyshape.runtime.errors import CompileError
+
+INDEX_PREFIX = "index:"
+"""Starts the name of a location that wraps the real one with a node's post-DFS numbers."""
+
+
+class OpError(VerifyException):
+    """A verifier's complaint about an op nested in the one being verified."""
+
+    def __init__(self, op: Operation, message: str) -> None:
+        super().__init__(message)
+        self.op = op
+
+
+def named_location(name: str) -> NameLoc:
+    return NameLoc(StringAttr(name), NoneAttr())
+
+
+def source_location(location: Attribute) -> Attribute:
+    """`location` without post-DFS numbers."""
+    if isinstance(location, NameLoc) and not isinstance(location.location, NoneAttr):
+        return location.location if location.desc.data.startswith(INDEX_PREFIX) else location
+    return location
+
+
+def place(op: Operation) -> str:
+    """Where `op` came from: a position in a file, a node's name, or else its result or its kind."""
+    match source_location(op.location):
+        case FileLineColLoc(filename=file, line=line, column=column):
+            return f"{file.data}:{line.data}:{column.data}"
+        case NameLoc(desc=name):
+            return name.data
+        case _:
+            name = op.results[0].name_hint if op.results else None
+            return f"%{name}" if name else op.name
+
+
+def describe(op: Operation) -> str:
+    return op.name if place(op) == op.name else f"{op.name} at {place(op)}"
+
+
+def error_at(op: Operation, message: str) -> CompileError:
+    return CompileError(f"{describe(op)}: {message}")
+
+
+@contextmanager
+def blame(op: Operation) -> Generator[None]:
+    """Turns a broken rule into a `CompileError` at `op`."""
+    try:
+        yield
+    except DiagnosticException as error:
+        raise error_at(error.op if isinstance(error, OpError) else op, str(error)) from None
+
+
+def verify(module: ModuleOp) -> None:
+    """Like `module.verify()`, but the error names the op's place and does not dump the module."""
+    for op in module.walk(region_first=True):
+        with blame(op):
+            op.verify(verify_nested_ops=False)

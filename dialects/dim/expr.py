@@ -1,0 +1,430 @@
+"""Dimensions: integer polynomials over symbols and a few atoms, in one normal form.
+
+`a == b` asks whether two dimensions are the same expression. Whether they have the same value is a
+question for `Facts`. Every symbol is a size, so it is never negative. An expression that divides by
+zero or broadcasts two sizes that do not fit has no value, and a rule here may give it any.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+from anyshape.runtime.errors import CompileError
+
+MAX_TERMS = 4096
+KEYWORDS = frozenset(
+    ["floordiv", "mod", "min", "max", "broadcast", "broadcasts", "eq", "le", "lt", "ge", "gt", "H"]
+)
+_BARE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|\?[0-9]*")
+
+
+def quote(text: str) -> str:
+    """`text` as an MLIR string literal."""
+    plain = {byte for byte in range(32, 127) if chr(byte) not in '"\\'}
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:02X}" for b in text.encode()) + '"'
+
+
+class Atom:
+    """A factor that a polynomial does not look into. `key` both identifies and orders it."""
+
+    def __init__(self, *key: Any) -> None:
+        self.key = key
+        self._hash = hash(key)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @cached_property
+    def dim(self) -> Dim:
+        return Dim({(self,): 1})
+
+
+class Symbol(Atom):
+    """A size known at run time. One named `?2`, `?3`, ... is a numbered unknown."""
+
+    order: ClassVar[int] = 1
+
+    def __init__(self, name: str) -> None:
+        stem = name.rstrip("0123456789")
+        super().__init__(self.order, stem, len(name), name)
+        self.name = name
+
+    @staticmethod
+    def unknown(number: int) -> Symbol:
+        return Symbol(f"?{number}")
+
+    @property
+    def unknown_number(self) -> int | None:
+        return int(self.name[1:]) if re.fullmatch(r"\?[0-9]+", self.name) else None
+
+    def __str__(self) -> str:
+        bare = _BARE_NAME.fullmatch(self.name) and self.name not in KEYWORDS
+        return self.name if bare else quote(self.name)
+
+
+class Axis(Symbol):
+    """An index variable of a tensor expression. It never equals a size of the same name."""
+
+    order = 0
+
+
+class Slot(Symbol):
+    """A place in the shape heap."""
+
+    order = 2
+
+    def __init__(self, index: int) -> None:
+        super().__init__(str(index))
+        self.index = index
+
+    def __str__(self) -> str:
+        return f"H[{self.index}]"
+
+
+class Apply(Atom):
+    """`floordiv`, `mod`, `min`, `max` or `broadcast` of arguments that do not simplify further."""
+
+    def __init__(self, kind: str, args: Iterable[Dim]) -> None:
+        self.kind = kind
+        self.args = tuple(args)
+        super().__init__(3, kind, tuple(arg.key for arg in self.args))
+
+    @property
+    def is_infix(self) -> bool:
+        return self.kind in ("floordiv", "mod")
+
+    def __str__(self) -> str:
+        if self.is_infix:
+            return f" {self.kind} ".join(_parenthesised(arg) for arg in self.args)
+        return f"{self.kind}({', '.join(map(str, self.args))})"
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+DimLike: TypeAlias = "Dim | int"
+Interval: TypeAlias = tuple[float, float]
+
+
+def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
+    return (-len(monomial), *(atom.key for atom in monomial))
+
+
+class Dim:
+    """A sum of monomials with integer coefficients, highest degree first."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        if len(terms) > MAX_TERMS:
+            raise CompileError(f"a dimension has more than {MAX_TERMS} terms")
+        ordered = sorted((_monomial_key(m), c, m) for m, c in terms.items() if c)
+        self.terms: dict[Monomial, int] = {monomial: c for _, c, monomial in ordered}
+        self.key = tuple((key, c) for key, c, _ in ordered)
+        self._hash = hash(self.key)
+
+    @staticmethod
+    def of(value: DimLike | str) -> Dim:
+        """An integer as a constant, a string as the symbol of that name."""
+        if isinstance(value, Dim):
+            return value
+        return Symbol(value).dim if isinstance(value, str) else Dim({(): int(value)})
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int):
+            return self.constant == other
+        return isinstance(other, Dim) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return self._hash if self.constant is None else hash(self.constant)
+
+    @cached_property
+    def constant(self) -> int | None:
+        return None if any(self.terms) else self.offset
+
+    @property
+    def offset(self) -> int:
+        """The constant term."""
+        return self.terms.get((), 0)
+
+    @cached_property
+    def atom(self) -> Atom | None:
+        """The atom, if the whole expression is one."""
+        match list(self.terms.items()):
+            case [((atom,), 1)]:
+                return atom
+            case _:
+                return None
+
+    @property
+    def symbol(self) -> Symbol | None:
+        return self.atom if isinstance(self.atom, Symbol) else None
+
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        """The outermost atoms, each once."""
+        return tuple(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+
+    def walk(self) -> Iterator[Atom]:
+        """All atoms, each ahead of those inside it."""
+        for atom in self.atoms:
+            yield atom
+            if isinstance(atom, Apply):
+                for arg in atom.args:
+                    yield from arg.walk()
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return tuple(dict.fromkeys(atom for atom in self.walk() if isinstance(atom, Symbol)))
+
+    def __add__(self, other: DimLike) -> Dim:
+        return total((self, other))
+
+    def __mul__(self, other: DimLike) -> Dim:
+        terms: dict[Monomial, int] = {}
+        for right, right_coefficient in Dim.of(other).terms.items():
+            for left, left_coefficient in self.terms.items():
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+                terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
+        return Dim(terms)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return Dim({monomial: -c for monomial, c in self.terms.items()})
+
+    def __sub__(self, other: DimLike) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: DimLike) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: DimLike) -> Dim:
+        return _floordiv(self, Dim.of(other))
+
+    def __mod__(self, other: DimLike) -> Dim:
+        return _mod(self, Dim.of(other))
+
+    def divided_exactly(self, divisor: Dim) -> Dim | None:
+        """The polynomial `q` for which `q * divisor` is this expression, if there is one."""
+        quotient, remainder = self.long_division(divisor)
+        return quotient if remainder == 0 and divisor != 0 else None
+
+    def long_division(self, divisor: Dim) -> tuple[Dim, Dim]:
+        """`(q, r)` with `self == q * divisor + r`. No term of `r` is a multiple of the divisor's first."""
+        if divisor == 0:
+            return ZERO, self
+        leading, leading_coefficient = next(iter(divisor.terms.items()))
+        quotient, remainder = ZERO, self
+        while True:
+            for monomial, c in remainder.terms.items():
+                rest = _without(monomial, leading)
+                if rest is not None and c % leading_coefficient == 0:
+                    term = Dim({rest: c // leading_coefficient})
+                    quotient, remainder = quotient + term, remainder - term * divisor
+                    break
+            else:
+                return quotient, remainder
+
+    def linear_in(self, atom: Atom) -> tuple[Dim, Dim] | None:
+        """`(a, b)` such that this is `a * atom + b` and neither mentions `atom`."""
+        slope, rest = self.long_division(atom.dim)
+        return None if atom in slope.walk() or atom in rest.walk() else (slope, rest)
+
+    def map_atoms(self, replace: Callable[[Atom], Dim]) -> Dim:
+        """The same polynomial over other outermost atoms."""
+        new = {atom: replace(atom) for atom in self.atoms}
+        if all(dim.atom == atom for atom, dim in new.items()):
+            return self
+        if self.atom is not None:
+            return new[self.atom]
+        return total(
+            product(new[atom] for atom in monomial) * c for monomial, c in self.terms.items()
+        )
+
+    def substitute(self, values: Mapping[Any, Dim]) -> Dim:
+        """Replaces atoms, at any depth and all at once."""
+
+        def replace(atom: Atom) -> Dim:
+            if atom in values:
+                return values[atom]
+            if isinstance(atom, Apply):
+                args = tuple(arg.substitute(values) for arg in atom.args)
+                if args != atom.args:
+                    return FUNCTIONS[atom.kind](*args)
+            return atom.dim
+
+        return self.map_atoms(replace) if values else self
+
+    def interval(self, known: Mapping[Atom, Interval] | None = None) -> Interval:
+        """Bounds on the value, from the bounds of each atom on its own."""
+        low, high = 0, 0
+        for monomial, c in self.terms.items():
+            term: Interval = (c, c)
+            for atom in monomial:
+                term = _times(term, _atom_interval(atom, known or {}))
+            low, high = low + term[0], high + term[1]
+        return low, high
+
+    def __str__(self) -> str:
+        # A positive term goes first where there is one: `5 - n` reads better than `-n + 5`.
+        terms = list(self.terms.items())
+        first = next((i for i, (_, c) in enumerate(terms) if c > 0), 0)
+        text = ""
+        for monomial, c in terms[first : first + 1] + terms[:first] + terms[first + 1 :]:
+            alone = len(monomial) == 1 and (c == 1 or (c == -1 and bool(text)))
+            factors = [str(atom) if alone else _parenthesised(atom.dim) for atom in monomial]
+            if abs(c) != 1 or not factors:
+                factors.append(str(abs(c)))
+            sign = (" - " if c < 0 else " + ") if text else ("-" if c < 0 else "")
+            text += sign + " * ".join(factors)
+        return text or "0"
+
+    __repr__ = __str__
+
+
+ZERO = Dim({})
+UNKNOWN = Dim.of("?")
+"""A size about which nothing is said. Only a type may hold it, and two of them are unrelated."""
+
+
+def total(dims: Iterable[DimLike]) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, c in Dim.of(dim).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + c
+    return Dim(terms)
+
+
+def product(dims: Iterable[DimLike]) -> Dim:
+    return math.prod(dims, start=Dim.of(1))  # pyright: ignore[reportReturnType]
+
+
+def minimum(*dims: DimLike) -> Dim:
+    return _extremum("min", dims, lambda kept, other: (other - kept).interval()[0] >= 0)
+
+
+def maximum(*dims: DimLike) -> Dim:
+    return _extremum("max", dims, lambda kept, other: (kept - other).interval()[0] >= 0)
+
+
+def broadcast(*dims: DimLike) -> Dim:
+    """The size that all of `dims` stretch to. Not their maximum: 0 against 1 is 0."""
+    args = [dim for dim in _flattened("broadcast", dims) if dim != 1] or [Dim.of(1)]
+    fixed = [dim for dim in args if dim.constant is not None]
+    if len(args) == 1 or len(fixed) == 1:
+        return (fixed or args)[0]
+    return Apply("broadcast", args).dim
+
+
+def _flattened(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
+    flat: set[Dim] = set()
+    for dim in map(Dim.of, dims):
+        flat.update(dim.atom.args if isinstance(dim.atom, Apply) and dim.atom.kind == kind else [dim])
+    return sorted(flat, key=lambda dim: dim.key)
+
+
+def _extremum(kind: str, dims: Iterable[DimLike], beats: Callable[[Dim, Dim], bool]) -> Dim:
+    args: list[Dim] = []
+    for dim in _flattened(kind, dims):
+        if not any(beats(kept, dim) for kept in args):
+            args = [kept for kept in args if not beats(dim, kept)] + [dim]
+    return args[0] if len(args) == 1 else Apply(kind, args).dim
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if (exact := a.divided_exactly(b)) is not None:
+        return exact
+    divisor = b.constant
+    if not divisor:
+        return Apply("floordiv", (a, b)).dim
+    if divisor < 0:
+        return _floordiv(-a, -b)
+    whole, rest = a.long_division(b)
+    whole, rest = whole + rest.offset // divisor, rest - rest.offset // divisor * divisor
+    low, high = rest.interval()
+    if low >= 0 and high < divisor:
+        return whole
+    # (g * x + r) floordiv (g * d) is (x + r floordiv g) floordiv d.
+    if (common := math.gcd(divisor, *(c for m, c in rest.terms.items() if m))) > 1:
+        reduced = Dim({monomial: c // common for monomial, c in rest.terms.items()})
+        return whole + reduced // (divisor // common)
+    # (x floordiv c + r) floordiv d is (x + r * c) floordiv (c * d).
+    match (rest - rest.offset).atom:
+        case Apply(kind="floordiv", args=(inner, by)) if by.constant:
+            return whole + (inner + by * rest.offset) // (by * divisor)
+        case _:
+            return whole + Apply("floordiv", (rest, b)).dim
+
+
+def _mod(a: Dim, b: Dim) -> Dim:
+    if a.divided_exactly(b) is not None:
+        return ZERO
+    divisor = b.constant
+    if not divisor:
+        return Apply("mod", (a, b)).dim
+    if divisor < 0:
+        return -_mod(-a, -b)
+    rest = Dim({monomial: c % divisor for monomial, c in a.terms.items()})
+    low, high = rest.interval()
+    return rest if low >= 0 and high < divisor else Apply("mod", (rest, b)).dim
+
+
+FUNCTIONS: dict[str, Callable[..., Dim]] = {
+    "floordiv": _floordiv,
+    "mod": _mod,
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+}
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def _times(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _atom_interval(atom: Atom, known: Mapping[Atom, Interval]) -> Interval:
+    low, high = _applied_interval(atom, known) if isinstance(atom, Apply) else (0, math.inf)
+    known_low, known_high = known.get(atom, (low, high))
+    return max(low, known_low), min(high, known_high)
+
+
+def _applied_interval(atom: Apply, known: Mapping[Atom, Interval]) -> Interval:
+    lows, highs = zip(*(arg.interval(known) for arg in atom.args), strict=True)
+    match atom.kind:
+        case "min":
+            return min(lows), min(highs)
+        case "max":
+            return max(lows), max(highs)
+        case "broadcast":
+            return min(lows), max(highs)
+        case "mod" if lows[1] >= 0:
+            return 0, max(highs[1] - 1, 0)
+        case "floordiv" if lows[1] >= 0:
+            least = max(lows[1], 1)
+            low, high = (x // least if math.isfinite(x) else x for x in (lows[0], highs[0]))
+            return (low, high) if lows[1] == highs[1] else (min(low, 0), max(high, 0))
+        case _:
+            return -math.inf, math.inf
+
+
+def _parenthesised(dim: Dim) -> str:
+    simple = dim.atom is not None and not (isinstance(dim.atom, Apply) and dim.atom.is_infix)
+    return str(dim) if simple or (dim.constant is not None and dim.constant >= 0) else f"({dim})"

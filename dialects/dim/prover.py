@@ -1,0 +1,295 @@
+"""Conditions on dimensions, and a prover for them.
+
+The prover is sound and incomplete: `proves` answers True only for what holds at all sizes that
+satisfy the assumptions. What it cannot prove is checked at run time.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from anyshape.dialects.dim.expr import (
+    FUNCTIONS,
+    Apply,
+    Atom,
+    Axis,
+    Dim,
+    DimLike,
+    Interval,
+    Symbol,
+)
+
+Relation: TypeAlias = Literal["==", "<=", "broadcasts"]
+
+_SEARCH_STEPS = 200
+"""How many subgoals one inequality may try before the prover gives up."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`lhs == rhs`, `lhs <= rhs`, or `lhs broadcasts rhs`: they are equal or one of them is 1."""
+
+    lhs: Dim
+    relation: Relation
+    rhs: Dim
+
+    def map_dims(self, change: Callable[[Dim], Dim]) -> Condition:
+        return Condition(change(self.lhs), self.relation, change(self.rhs))
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return tuple(dict.fromkeys(self.lhs.symbols + self.rhs.symbols))
+
+    def negated(self) -> Condition | None:
+        return at_most(self.rhs + 1, self.lhs) if self.relation == "<=" else None
+
+    def __str__(self) -> str:
+        return f"{self.lhs} {self.relation} {self.rhs}"
+
+
+def equal(lhs: DimLike, rhs: DimLike) -> Condition:
+    return Condition(Dim.of(lhs), "==", Dim.of(rhs))
+
+
+def at_most(lhs: DimLike, rhs: DimLike) -> Condition:
+    return Condition(Dim.of(lhs), "<=", Dim.of(rhs))
+
+
+@dataclass
+class Facts:
+    """What is known about sizes at one point of a program."""
+
+    _merged: dict[Atom, Dim] = field(default_factory=dict[Atom, Dim])
+    """The union-find forest: each merged atom points towards its representative."""
+    _intervals: dict[Atom, Interval] = field(default_factory=dict[Atom, Interval])
+    _extents: dict[Atom, Dim] = field(default_factory=dict[Atom, Dim])
+    _multiples: dict[Symbol, Dim] = field(default_factory=dict[Symbol, Dim])
+    """`n` as `8 * q`, from `n mod 8 == 0`."""
+    _nonnegative: dict[Dim, None] = field(default_factory=dict[Dim, None])
+    _broadcastable: set[frozenset[Dim]] = field(default_factory=set[frozenset[Dim]])
+
+    def copy(self) -> Facts:
+        return replace(self, **{name: table.copy() for name, table in vars(self).items()})
+
+    def assuming(self, condition: Condition | None) -> Facts:
+        facts = self.copy()
+        if condition is not None:
+            facts.assume(condition)
+        return facts
+
+    def inside(self, axis: Axis, extent: Dim) -> Facts:
+        """The facts in the body of a loop of `axis` over `extent`."""
+        facts = self.assuming(at_most(1, extent))
+        facts._extents[axis] = self.resolve(extent)
+        facts._intervals[axis] = (0, extent.interval(self._intervals)[1] - 1)
+        return facts
+
+    def assume(self, condition: Condition) -> None:
+        lhs, rhs = self.resolve(condition.lhs), self.resolve(condition.rhs)
+        match condition.relation:
+            case "broadcasts":
+                self._broadcastable.add(frozenset((lhs, rhs)))
+            case "<=":
+                self._assume_nonnegative(rhs - lhs)
+            case "==" if lhs != rhs:
+                self._assume_zero(lhs - rhs)
+            case _:
+                pass
+
+    def resolve(self, dim: Dim) -> Dim:
+        """`dim` with each merged atom replaced by its representative."""
+        start = dim
+        while self._merged and (new := dim.substitute(self._merged)) != dim:
+            dim = new
+        if start.atom in self._merged:
+            self._merged[start.atom] = dim
+        return dim
+
+    def simplify(self, dim: Dim) -> Dim:
+        """`dim` without the divisions, minima and maxima that these facts decide."""
+        return self.resolve(dim).map_atoms(self._simplify_atom)
+
+    def proves(self, condition: Condition) -> bool:
+        lhs, rhs = condition.lhs, condition.rhs
+        if lhs == rhs:
+            return True
+        match condition.relation:
+            case "<=":
+                return self._proves_nonnegative(self.resolve(rhs - lhs))
+            case "==":
+                return self._proves_zero(self.resolve(lhs - rhs))
+            case "broadcasts":
+                lhs, rhs = self.resolve(lhs), self.resolve(rhs)
+                return (
+                    frozenset((lhs, rhs)) in self._broadcastable
+                    or any(map(self._proves_zero, (lhs - rhs, lhs - 1, rhs - 1)))
+                    or _stretches_to(lhs, rhs)
+                    or _stretches_to(rhs, lhs)
+                )
+
+    def refutes(self, condition: Condition) -> bool:
+        lhs, rhs = condition.lhs, condition.rhs
+        match condition.relation:
+            case "<=":
+                return self.proves(at_most(rhs + 1, lhs))
+            case "==":
+                difference = self.resolve(lhs - rhs).substitute(self._multiples)
+                step = math.gcd(*(c for monomial, c in difference.terms.items() if monomial))
+                if step and difference.offset % step:
+                    return True
+                return self.refutes(at_most(lhs, rhs)) or self.refutes(at_most(rhs, lhs))
+            case "broadcasts":
+                return all(map(self.refutes, (equal(lhs, rhs), equal(lhs, 1), equal(rhs, 1))))
+
+    def _assume_zero(self, zero: Dim) -> None:
+        zero = zero // math.gcd(*zero.terms.values())
+        match zero.atom or (-zero).atom:
+            case Apply(kind="mod", args=(value, by)) if value.symbol and (by.constant or 0) > 0:
+                known = self._multiples.get(value.symbol, value)
+                step = math.lcm(by.offset, *known.terms.values())
+                self._multiples[value.symbol] = Axis(f"{value} / {step}").dim * step
+            case _:
+                pass
+        for atom in sorted(zero.atoms, key=_elimination_order, reverse=True):
+            line = zero.linear_in(atom)
+            if line is not None and line[0].constant in (1, -1):
+                self._merge(atom, -line[1] * line[0])
+                return
+        self._assume_nonnegative(zero)
+        self._assume_nonnegative(-zero)
+
+    def _merge(self, atom: Atom, value: Dim) -> None:
+        low, high = atom.dim.interval(self._intervals)
+        self._merged[atom] = value
+        # What was known of the atom is now known of its representative.
+        carried = [fact for fact in self._nonnegative if atom in fact.walk()]
+        carried += [value - int(low)] if math.isfinite(low) else []
+        carried += [int(high) - value] if math.isfinite(high) else []
+        if isinstance(atom, Apply) and atom.kind in ("min", "max"):
+            carried += [arg - value if atom.kind == "min" else value - arg for arg in atom.args]
+        for fact in carried:
+            self._assume_nonnegative(self.resolve(fact))
+
+    def _assume_nonnegative(self, dim: Dim) -> None:
+        if dim.constant is not None or dim.interval(self._intervals)[0] >= 0:
+            return
+        step = math.gcd(*(c for monomial, c in dim.terms.items() if monomial))
+        dim = Dim({monomial: c // step for monomial, c in dim.terms.items()})
+        variable = dim - dim.offset
+        if (atom := variable.atom) is not None:
+            self._intervals[atom] = (-dim.offset, atom.dim.interval(self._intervals)[1])
+        elif (atom := (-variable).atom) is not None:
+            self._intervals[atom] = (atom.dim.interval(self._intervals)[0], dim.offset)
+        else:
+            self._nonnegative[dim] = None
+        # A positive product of sizes has positive factors.
+        if len(variable.terms) == 1 and dim.offset < 0 and variable.atom is None:
+            ((factors, c),) = variable.terms.items()
+            if c > 0 and all(isinstance(factor, Symbol) for factor in factors):
+                for factor in factors:
+                    self._assume_nonnegative(factor.dim - 1)
+
+    def _proves_zero(self, dim: Dim) -> bool:
+        if dim.constant is not None:
+            return dim == 0
+        if _without_remainders(dim.substitute(self._multiples)) == 0:
+            return True
+        return self._proves_nonnegative(dim) and self._proves_nonnegative(-dim)
+
+    def _proves_nonnegative(self, goal: Dim) -> bool:
+        """Replaces one atom after another by a bound, until intervals settle the question."""
+        steps = iter(range(_SEARCH_STEPS))
+        visited: set[Dim] = set()
+
+        def holds(dim: Dim) -> bool:
+            low, high = dim.interval(self._intervals)
+            if low >= 0:
+                return True
+            if high < 0 or dim in visited or next(steps, None) is None:
+                return False
+            related = [fact for fact in self._nonnegative if set(fact.atoms) & set(dim.atoms)]
+            if any((dim - fact).interval(self._intervals)[0] >= 0 for fact in related):
+                return True
+            visited.add(dim)
+            found = any(all(map(holds, subgoals)) for subgoals in self._reductions(dim, related))
+            visited.remove(dim)
+            return found
+
+        return holds(goal)
+
+    def _reductions(self, goal: Dim, facts: list[Dim]) -> Iterator[list[Dim]]:
+        """Lists of simpler goals. Any list that is all non-negative shows that `goal` is."""
+        for atom in sorted(goal.atoms, key=_elimination_order, reverse=True):
+            slope, rest = goal.long_division(atom.dim)
+            low, high = slope.interval(self._intervals)
+            if isinstance(atom, Apply) and not atom.is_infix:
+                cases = [slope * arg + rest for arg in atom.args]
+                # The atom is one of its arguments, and on one side of them all.
+                if (atom.kind == "min" and high <= 0) or (atom.kind == "max" and low >= 0):
+                    yield from ([case] for case in cases)
+                else:
+                    yield cases
+            elif isinstance(atom, Apply) and (low >= 0 or high <= 0):
+                value, by = atom.args
+                if atom.kind == "mod":
+                    yield [by - 1, rest if low >= 0 else slope * (by - 1) + rest]
+                    if high <= 0:
+                        yield [by - 1, value, slope * value + rest]
+                elif low >= 0:
+                    yield [by - 1, slope * (value - by + 1) + rest * by]
+                    yield [by - 1, value, rest]
+                else:
+                    # A multiple of `by` that is above `-by` is not negative.
+                    yield [by - 1, slope * value + rest * by + by - 1]
+            elif atom in self._extents and high <= 0:
+                yield [slope * (self._extents[atom] - 1) + rest]
+            elif isinstance(atom, Symbol) and low >= 0:
+                yield [slope * int(atom.dim.interval(self._intervals)[0]) + rest]
+        for fact in facts:
+            for monomial, c in fact.terms.items():
+                if monomial and (mine := goal.terms.get(monomial, 0)) * c > 0:
+                    yield [goal * abs(c) - fact * abs(mine)]
+
+    def _simplify_atom(self, atom: Atom) -> Dim:
+        if not isinstance(atom, Apply):
+            return atom.dim
+        args = [self.simplify(arg) for arg in atom.args]
+        if atom.is_infix:
+            whole, rest = args[0].long_division(args[1])
+            if self.proves(at_most(0, rest)) and self.proves(at_most(rest + 1, args[1])):
+                return whole if atom.kind == "floordiv" else rest
+        elif atom.kind != "broadcast":
+            sign = 1 if atom.kind == "min" else -1
+            for arg in list(args):
+                if any(o is not arg and self.proves(at_most(o * sign, arg * sign)) for o in args):
+                    args = [other for other in args if other is not arg]
+        return FUNCTIONS[atom.kind](*args)
+
+
+def _elimination_order(atom: Atom) -> tuple[int, object]:
+    """Atoms that sort later give way to earlier ones, so a user's own symbols survive."""
+    if isinstance(atom, Symbol):
+        return 2 if isinstance(atom, Axis) else int(atom.unknown_number is not None), atom.key
+    return 3, atom.key
+
+
+def _stretches_to(part: Dim, whole: Dim) -> bool:
+    def arguments(dim: Dim) -> set[Dim]:
+        is_broadcast = isinstance(dim.atom, Apply) and dim.atom.kind == "broadcast"
+        return set(dim.atom.args) if is_broadcast and isinstance(dim.atom, Apply) else {dim}
+
+    return arguments(part) <= arguments(whole)
+
+
+def _without_remainders(dim: Dim) -> Dim:
+    def expand(atom: Atom) -> Dim:
+        match atom:
+            case Apply(kind="mod", args=(value, by)):
+                return value - value // by * by
+            case _:
+                return atom.dim
+
+    return dim.map_atoms(expand)

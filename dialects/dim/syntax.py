@@ -1,0 +1,131 @@
+"""Reads dimensions and conditions. Their `str` is the same syntax."""
+
+from collections.abc import Mapping
+
+from xdsl.parser import AttrParser
+
+from anyshape.dialects.dim.expr import FUNCTIONS, UNKNOWN, Axis, Dim, Slot, Symbol
+from anyshape.dialects.dim.prover import Condition, at_most, equal
+
+_INT64_MAX = 2**63 - 1
+# Other tools skip an unknown attribute by matching its angle brackets, so inside one the relations
+# are words.
+_WORDS = {"==": "eq", "<=": "le", "broadcasts": "broadcasts"}
+
+
+def condition_in_words(condition: Condition) -> str:
+    return f"{condition.lhs} {_WORDS[condition.relation]} {condition.rhs}"
+
+
+class DimParser:
+    """`axes` are the index variables in scope; any other name is a size."""
+
+    def __init__(self, parser: AttrParser, axes: Mapping[str, Axis] | None = None) -> None:
+        self.parser = parser
+        self.axes = axes or {}
+
+    def dims(self, allow_unknown: bool = False) -> tuple[Dim, ...]:
+        square = self.parser.Delimiter.SQUARE
+        return tuple(self.parser.parse_comma_separated_list(square, lambda: self.dim(allow_unknown)))
+
+    def dim(self, allow_unknown: bool = False) -> Dim:
+        start = self.parser.pos
+        self.unknowns = 0
+        dim = self._sum()
+        if self.unknowns and not (allow_unknown and dim == UNKNOWN and self.unknowns == 1):
+            self.parser.raise_error("a plain ? can only be a whole dimension of a type", start)
+        if any(abs(c) > _INT64_MAX for c in dim.terms.values()):
+            self.parser.raise_error("this dimension does not fit in 64 bits", start)
+        return dim
+
+    def condition(self) -> Condition:
+        lhs = self.dim()
+        match self._relation():
+            case "eq":
+                return equal(lhs, self.dim())
+            case "le":
+                return at_most(lhs, self.dim())
+            case "lt":
+                return at_most(lhs + 1, self.dim())
+            case "ge":
+                return at_most(self.dim(), lhs)
+            case "gt":
+                return at_most(self.dim() + 1, lhs)
+            case _:
+                return Condition(lhs, "broadcasts", self.dim())
+
+    def _relation(self) -> str:
+        punctuation = self.parser.parse_optional_punctuation
+        if punctuation("<"):
+            return "le" if punctuation("=") else "lt"
+        if punctuation(">"):
+            return "ge" if punctuation("=") else "gt"
+        if punctuation("=") and punctuation("="):
+            return "eq"
+        return self.parser.expect(
+            lambda: self.parser.parse_optional_keyword_in(list(_WORDS.values())),
+            "expected ==, <=, <, >=, > or broadcasts",
+        )
+
+    def _sum(self) -> Dim:
+        dim = self._product()
+        while True:
+            if self.parser.parse_optional_punctuation("+"):
+                dim += self._product()
+            elif self.parser.parse_optional_punctuation("-"):
+                dim -= self._product()
+            else:
+                return dim
+
+    def _product(self) -> Dim:
+        dim = self._factor()
+        while True:
+            if self.parser.parse_optional_punctuation("*"):
+                dim *= self._factor()
+            elif kind := self.parser.parse_optional_keyword_in(("floordiv", "mod")):
+                dim = FUNCTIONS[kind](dim, self._factor())
+            else:
+                return dim
+
+    def _factor(self) -> Dim:
+        parser = self.parser
+        if parser.parse_optional_punctuation("-"):
+            return -self._factor()
+        if parser.parse_optional_punctuation("("):
+            dim = self._sum()
+            parser.parse_punctuation(")")
+            return dim
+        if parser.parse_optional_punctuation("?"):
+            return self._unknown()
+        if (number := self._natural()) is not None:
+            return Dim.of(number)
+        if (name := parser.parse_optional_str_literal()) is not None:
+            return self._variable(name)
+        name = parser.expect(parser.parse_optional_identifier, "expected a dimension")
+        if name in ("min", "max", "broadcast"):
+            args = parser.parse_comma_separated_list(parser.Delimiter.PAREN, self._sum)
+            if not args:
+                parser.raise_error(f"{name} needs at least one argument")
+            return FUNCTIONS[name](*args)
+        if name == "H" and parser.parse_optional_punctuation("["):
+            slot = Slot(parser.expect(self._natural, "expected a slot number"))
+            parser.parse_punctuation("]")
+            return slot.dim
+        return self._variable(name)
+
+    def _variable(self, name: str) -> Dim:
+        if name.startswith("?"):
+            self.parser.raise_error("the name of a symbol cannot start with ?")
+        return self.axes.get(name, Symbol(name)).dim
+
+    def _unknown(self) -> Dim:
+        number = self._natural()
+        if number is None:
+            self.unknowns += 1
+            return UNKNOWN
+        if number < 2:
+            self.parser.raise_error("unknown dimensions are numbered from ?2")
+        return Symbol.unknown(number).dim
+
+    def _natural(self) -> int | None:
+        return self.parser.parse_optional_integer(allow_boolean=False, allow_negative=False)

@@ -1,0 +1,102 @@
+"""Element types. In the IR they are MLIR's scalar types; `iN` is signed and `i1` is a boolean."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import IntegerType, Signedness, f32, f64
+from xdsl.ir import Attribute
+from xdsl.parser import AttrParser
+from xdsl.utils.exceptions import VerifyException
+
+
+class DType(Enum):
+    """The member's name is its spelling in the IR, and its value is NumPy's."""
+
+    i1 = "bool"
+    i8 = "int8"
+    i16 = "int16"
+    i32 = "int32"
+    i64 = "int64"
+    ui8 = "uint8"
+    ui16 = "uint16"
+    ui32 = "uint32"
+    ui64 = "uint64"
+    f32 = "float32"
+    f64 = "float64"
+
+    def __init__(self, numpy_name: str) -> None:
+        self.numpy: np.dtype[Any] = np.dtype(numpy_name)
+        self.kind = self.numpy.kind
+        self.size = self.numpy.itemsize
+        self.is_float = self.kind == "f"
+        self.attribute: Attribute
+        if self.is_float:
+            self.attribute = f32 if self.size == 4 else f64
+        else:
+            sign = Signedness.UNSIGNED if self.kind == "u" else Signedness.SIGNLESS
+            self.attribute = IntegerType(1 if self.kind == "b" else self.size * 8, sign)
+
+    @staticmethod
+    def of(attribute: Attribute) -> DType:
+        if attribute not in _BY_ATTRIBUTE:
+            raise VerifyException(_unsupported(attribute))
+        return _BY_ATTRIBUTE[attribute]
+
+    @staticmethod
+    def parse(parser: AttrParser) -> DType:
+        start = parser.pos
+        attribute = parser.parse_type()
+        return _BY_ATTRIBUTE.get(attribute) or parser.raise_error(_unsupported(attribute), start)
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value."""
+        if self.is_float:
+            return -np.inf, np.inf
+        return (0, 1) if self.kind == "b" else (np.iinfo(self.numpy).min, np.iinfo(self.numpy).max)
+
+    def literal(self, value: float) -> str:
+        """The shortest text that `parse_number` reads back as `value`."""
+        if self.kind == "b":
+            return "true" if value else "false"
+        text = str(self.numpy.type(value))
+        # MLIR's lexer wants a point in every float.
+        return text.replace("e", ".0e") if "e" in text and "." not in text else text
+
+    def exactly(self, value: float) -> float:
+        """`value` as this type holds it. Only a float type may round."""
+        low, high = self.limits
+        if not self.is_float and (isinstance(value, float) or not low <= value <= high):
+            raise VerifyException(f"{value} is not a value of {self}")
+        return self.rounded(value)
+
+    def rounded(self, value: float) -> float:
+        """`value` as this type holds it."""
+        with np.errstate(over="ignore"):
+            return self.numpy.type(value).item()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_BY_ATTRIBUTE = {dtype.attribute: dtype for dtype in DType}
+
+_WORDS: dict[str, float] = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
+
+
+def parse_optional_number(parser: AttrParser) -> float | None:
+    word = parser.parse_optional_keyword_in(_WORDS)
+    return _WORDS[word] if word else parser.parse_optional_number()
+
+
+def parse_number(parser: AttrParser) -> float:
+    is_negative = parser.parse_optional_punctuation("-")
+    value = parser.expect(lambda: parse_optional_number(parser), "expected a number")
+    return -value if is_negative else value
+
+
+def _unsupported(attribute: Attribute) -> str:
+    return f"the element type {attribute} is not supported; use one of {', '.join(map(str, DType))}"

@@ -1,0 +1,44 @@
+"""Tensor programs whose sizes are expressions in their types."""
+
+from xdsl.ir import Dialect
+
+from anyshape.dialects.relax.binding import ChecksResults
+from anyshape.dialects.relax.calls import SHAPE_OF, TENSOR_TO_SHAPE, CallDpsOp, CallOp, CallPackedOp
+from anyshape.dialects.relax.constants import BytesAttr, ConstantOp, FileAttr
+from anyshape.dialects.relax.control import (
+    IfOp, LoopOp, RefCreateOp, RefReadOp, RefWriteOp, TupleGetOp, TupleOp, YieldOp,
+)
+from anyshape.dialects.relax.elementwise import ELEMENTWISE, CastOp
+from anyshape.dialects.relax.movement import (
+    ConcatOp, ExpandOp, GatherOp, IotaOp, ReshapeOp, SizesOp, SliceOp, TransposeOp,
+)
+from anyshape.dialects.relax.reductions import REDUCTIONS, MatmulOp, SoftmaxOp
+from anyshape.dialects.relax.rules import Requirements
+from anyshape.dialects.relax.structure import (
+    PRIVATE, AssertOp, DataflowOp, FuncOp, MatchShapeOp, OutputOp, ReturnOp, ShapeOp,
+)
+from anyshape.dialects.relax.tensor_op import TensorOp
+from anyshape.dialects.types import RefType, ShapeType, TensorType, TupleType
+
+RELAX = Dialect(
+    "relax",
+    [
+        *(FuncOp, ReturnOp, DataflowOp, OutputOp, MatchShapeOp, AssertOp, ShapeOp, ConstantOp),
+        *(CallOp, CallPackedOp, CallDpsOp),
+        *(IfOp, LoopOp, YieldOp, TupleOp, TupleGetOp, RefCreateOp, RefReadOp, RefWriteOp),
+        *(*ELEMENTWISE.values(), CastOp),
+        *(*REDUCTIONS.values(), SoftmaxOp, MatmulOp),
+        *(ReshapeOp, TransposeOp, ExpandOp, SliceOp, ConcatOp, GatherOp, SizesOp, IotaOp),
+    ],
+    [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],
+)
+
+__all__ = [
+    "ELEMENTWISE", "PRIVATE", "REDUCTIONS", "RELAX", "SHAPE_OF", "TENSOR_TO_SHAPE", "AssertOp",
+    "BytesAttr", "CallDpsOp", "CallOp", "CallPackedOp", "CastOp", "ChecksResults", "ConcatOp",
+    "ConstantOp", "DataflowOp", "ExpandOp", "FileAttr", "FuncOp", "GatherOp", "IfOp", "IotaOp",
+    "LoopOp", "MatchShapeOp", "MatmulOp", "OutputOp", "RefCreateOp", "RefReadOp", "RefType",
+    "RefWriteOp", "Requirements", "ReshapeOp", "ReturnOp", "ShapeOp", "ShapeType", "SizesOp",
+    "SliceOp", "SoftmaxOp", "TensorOp", "TensorType", "TransposeOp", "TupleGetOp", "TupleOp",
+    "TupleType", "YieldOp",
+]

@@ -1,0 +1,204 @@
+"""Calls: of relax functions, of `te` functions, and of packed functions outside the module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    IRDLOperation,
+    irdl_op_definition,
+    opt_attr_def,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, Symbol, dims_in, equal
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.binding import ChecksResults
+from anyshape.dialects.relax.rules import (
+    Requirements,
+    bind_callee,
+    in_callers_terms,
+    paired_dims,
+    verify_fit,
+)
+from anyshape.dialects.relax.structure import FuncOp
+from anyshape.dialects.types import ShapeType, TensorType, shaped_type, tensor_type
+from anyshape.runtime.abi import MAX_RANK
+
+SHAPE_OF = "vm.builtin.shape_of"
+"""From a tensor to its shape."""
+TENSOR_TO_SHAPE = "vm.builtin.tensor_to_shape"
+"""From the elements of a 1-D i64 tensor to a shape."""
+
+
+@irdl_op_definition
+class CallOp(IRDLOperation):
+    """Calls a `relax.func`, whose symbols stand for the sizes of the arguments.
+
+    %y = relax.call @f(%x) : (!relax.tensor<[k + 1], f32>) -> !relax.tensor<[?], f32>
+    """
+
+    name = "relax.call"
+    ROLE: ClassVar[str] = "result"
+
+    callee = prop_def(SymbolRefAttr)
+    args = var_operand_def()
+    outputs = var_result_def()
+
+    traits = traits_def(ChecksResults())
+    assembly_format = "$callee `(` $args `)` attr-dict `:` functional-type($args, $outputs)"
+
+    def infer(self, callee: FuncOp, rules: Requirements) -> list[Attribute]:
+        """The callee's result types in the caller's terms. The callee makes its own checks."""
+        parameters = callee.function_type.inputs.data
+        sizes = bind_callee(parameters, self.operand_types, "argument")
+        reason = f"the arguments do not fit @{callee.symbol}"
+        for claimed, true in paired_dims(parameters, self.operand_types, "argument"):
+            if sizes.keys() >= {*claimed.symbols}:
+                rules.require(equal(true, claimed.substitute(sizes)), reason)
+        for constraint in callee.constraints:
+            if sizes.keys() >= {*constraint.symbols}:
+                rules.require(constraint.map_dims(lambda dim: dim.substitute(sizes)), reason)
+        results = [in_callers_terms(type, sizes) for type in callee.outputs]
+        verify_fit(self.result_types, results, "result")
+        return results
+
+
+@irdl_op_definition
+class CallPackedOp(IRDLOperation):
+    """Calls a built-in, or a function that `externs` supplies. Its results are checked.
+
+    %s = relax.call_packed "vm.builtin.shape_of"(%x) : (!relax.tensor<*, f32>) -> !relax.shape<*>
+    """
+
+    name = "relax.call_packed"
+    ROLE: ClassVar[str] = "result"
+
+    callee = prop_def(StringAttr)
+    args = var_operand_def()
+    outputs = var_result_def()
+    destinations = opt_attr_def(IntegerAttr[I64])
+    """How many of the last arguments the callee fills. Only `lower-allocs` may set it."""
+
+    traits = traits_def(ChecksResults())
+    assembly_format = "$callee `(` $args `)` attr-dict `:` functional-type($args, $outputs)"
+
+    def __init__(self, callee: str, args: Sequence[SSAValue], results: Sequence[Attribute]) -> None:
+        properties = {"callee": StringAttr(callee)}
+        super().__init__(operands=[args], properties=properties, result_types=[results])
+
+    def infer(self) -> list[Attribute]:
+        """What is known of the results before the call."""
+        if self.callee.data not in (SHAPE_OF, TENSOR_TO_SHAPE):
+            return list(self.result_types)
+        if len(self.args) != 1:
+            raise VerifyException(f"{self.callee.data} takes one tensor")
+        operand = tensor_type(self.args[0])
+        if self.callee.data == SHAPE_OF:
+            return [ShapeType(operand.dims)]
+        if operand.dtype is not DType.i64 or (operand.dims is not None and operand.rank != 1):
+            raise VerifyException(f"{TENSOR_TO_SHAPE} takes a 1-D i64 tensor, not {operand}")
+        rank = operand.dims[0].constant if operand.dims else None
+        return [ShapeType(None if rank is None else (UNKNOWN,) * min(rank, MAX_RANK + 1))]
+
+    def verify_(self) -> None:
+        for value in (*self.args, *self.outputs):
+            shaped_type(value)
+        verify_fit(self.result_types, self.infer(), "result")
+
+
+@irdl_op_definition
+class CallDpsOp(IRDLOperation):
+    """Allocates its results, and passes them after the arguments for the callee to fill.
+
+    The callee is a `te.func` or a packed function. `sizes` are those that a `te.func` lists.
+
+        %y = relax.call_dps @tile(%x) : (!relax.tensor<[n], f32>) -> !relax.tensor<[n * 2], f32>
+
+    `lower-shapes` adds `with(...)`: each result's byte count and shape, then a kernel's sizes.
+    """
+
+    name = "relax.call_dps"
+    ROLE: ClassVar[str] = "result"
+
+    callee = prop_def(SymbolRefAttr | StringAttr)
+    sizes = opt_prop_def(DimsAttr)
+    args = var_operand_def()
+    shapes = var_operand_def(ShapeType)
+    outputs = var_result_def(TensorType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+    assembly_format = (
+        "$callee `(` $args `)` (`sizes` $sizes^)? (`with` `(` $shapes^ `:` type($shapes) `)`)?"
+        " attr-dict `:` functional-type($args, $outputs)"
+    )
+
+    def __init__(
+        self,
+        callee: SymbolRefAttr | StringAttr,
+        args: Sequence[SSAValue],
+        results: Sequence[Attribute],
+        sizes: Sequence[Dim] = (),
+        shapes: Sequence[SSAValue] = (),
+    ) -> None:
+        super().__init__(
+            operands=[args, shapes],
+            properties={"callee": callee, "sizes": DimsAttr.of(sizes) if sizes else None},
+            result_types=[results],
+        )
+
+    @property
+    def kernel(self) -> str | None:
+        """The name of the `te.func` that it calls, if it is not a packed function."""
+        return self.callee.string_value() if isinstance(self.callee, SymbolRefAttr) else None
+
+    def callee_sizes(self, callee: te.FuncOp) -> dict[Symbol, Dim]:
+        """The value at this call of each of the callee's symbols that the call determines."""
+        passed = self.sizes.data if self.sizes else ()
+        if len(passed) != len(callee.passed_sizes):
+            raise VerifyException(f"@{callee.symbol} takes {len(callee.passed_sizes)} sizes")
+        sizes = bind_callee(callee.outputs, self.result_types, "result")
+        sizes |= bind_callee(callee.function_type.inputs.data, self.args.types, "argument")
+        pairs = zip(callee.passed_sizes, passed, strict=True)
+        return sizes | {name.symbol: size for name, size in pairs if name.symbol}
+
+    def infer(self, callee: te.FuncOp | None, rules: Requirements) -> list[Attribute]:
+        """Its result types. A kernel checks nothing, so every fit is required here."""
+        results = list(self.result_types)
+        if callee is not None:
+            sizes = self.callee_sizes(callee)
+            for arg, declared in zip(self.args, callee.function_type.inputs, strict=True):
+                expected = in_callers_terms(declared, sizes)
+                reason = f"@{callee.symbol} is given {arg.type} where it expects {expected}"
+                rules.refine(expected, arg.type, reason)
+            for i, declared in enumerate(callee.outputs):
+                computed = in_callers_terms(declared, sizes)
+                reason = f"@{callee.symbol} gives {computed}, not {results[i]}"
+                results[i] = rules.refine(results[i], computed, reason)
+        return results
+
+    def verify_(self) -> None:
+        if not self.outputs:
+            raise VerifyException("there is no result to fill; use relax.call_packed")
+        for value in self.args:
+            shaped_type(value)
+        if self.kernel is None:
+            if self.sizes:
+                raise VerifyException("only a te.func takes sizes; pass a relax.shape instead")
+            require_allocatable(self.result_types)
+
+
+def require_allocatable(types: Sequence[Attribute]) -> None:
+    for type in types:
+        if isinstance(type, TensorType) and (type.dims is None or UNKNOWN in dims_in(type)):
+            raise VerifyException(f"cannot allocate {type}: every size must be known")

@@ -1,0 +1,74 @@
+"""Elementwise ops, which broadcast as NumPy's do. A new one is one row of `_TABLE`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar
+
+from xdsl.irdl import irdl_op_definition
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim
+from anyshape.dialects.primitives import PRIMITIVES
+from anyshape.dialects.relax.rules import Requirements
+from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, syntax
+from anyshape.dialects.te import Expr, call
+from anyshape.dialects.types import TensorType
+
+
+def _sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + call("exp", -x))
+
+
+def _primitive(name: str) -> tuple[int, Callable[..., Expr]]:
+    return PRIMITIVES[name].arity, partial(call, name)
+
+
+_TABLE: dict[str, tuple[int, Callable[..., Expr]]] = {
+    **{name: _primitive(name) for name in PRIMITIVES if name not in ("fma", "shl", "shr")},
+    "gt": (2, lambda a, b: call("lt", b, a)),
+    "ge": (2, lambda a, b: call("le", b, a)),
+    "relu": (1, lambda x: call("maximum", x, 0)),
+    "sigmoid": (1, _sigmoid),
+}
+
+
+class ElementwiseOp(TensorOp):
+    """`%c = relax.add %a, %b : (A, B) -> C`"""
+
+    ELEMENT: ClassVar[Callable[..., Expr]]
+
+    assembly_format = syntax()
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        sample = type(self).ELEMENT(*(te.placeholder(item)[()] for item in inputs))
+        return TensorType.of(rules.broadcast(*(item.shape for item in inputs)), sample.dtype)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        def element(*at: Dim) -> Expr:
+            operands = (x[broadcast_indices(x.shape, result.shape, at)] for x in inputs)
+            return type(self).ELEMENT(*operands)
+
+        return te.compute(result.shape, element)
+
+
+ELEMENTWISE = {
+    name: ElementwiseOp.variant(name, ARITY=arity, ELEMENT=element)
+    for name, (arity, element) in _TABLE.items()
+}
+
+
+@irdl_op_definition
+class CastOp(TensorOp):
+    """To the result's element type: `%y = relax.cast %x : (A) -> B`."""
+
+    name = "relax.cast"
+
+    assembly_format = syntax()
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        return TensorType.of(inputs[0].shape, self.result.type.dtype)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        return te.compute(result.shape, lambda *at: te.cast(inputs[0][at], result.dtype))

@@ -1,0 +1,272 @@
+"""Ops that move elements without changing them, and those that make tensors out of sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import ClassVar
+
+from xdsl.dialects.builtin import I64, IntegerAttr
+from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import (
+    Axis,
+    Dim,
+    DimsAttr,
+    IntsAttr,
+    at_most,
+    equal,
+    format_dims,
+    maximum,
+    minimum,
+    product,
+    total,
+)
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
+from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
+from anyshape.dialects.types import TensorType
+
+
+def _replaced(items: Sequence[Dim], position: int, *new: Dim) -> tuple[Dim, ...]:
+    return (*items[:position], *new, *items[position + 1 :])
+
+
+def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
+    for dim in dims:
+        rules.require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
+
+
+@irdl_op_definition
+class ReshapeOp(TensorOp):
+    """The same elements in another shape: `%y = relax.reshape %x to [n, -1] : (A) -> B`.
+
+    One size may be -1, for whatever is left. It shares its operand's memory, so it needs no `te`.
+    """
+
+    name = "relax.reshape"
+
+    shape = prop_def(DimsAttr)
+
+    assembly_format = syntax("`to` $shape")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        (x,), target = inputs, self.shape.data
+        reason = f"cannot reshape {format_dims(x.shape)} to {format_dims(target)}"
+        given = [dim for dim in target if dim != -1]
+        if len(given) < len(target) - 1:
+            raise VerifyException(f"{reason}: only one size may be -1")
+        _require_sizes(rules, given)
+        if len(given) < len(target):
+            count, known = rules.facts.resolve(x.count), rules.facts.resolve(product(given))
+            if count.divided_exactly(known) is None:
+                rules.require(at_most(1, known), reason)
+                rules.require(equal(count % known, 0), reason)
+            return x.with_dims(count // known if dim == -1 else dim for dim in target)
+        rules.require(equal(x.count, product(target)), reason)
+        return x.with_dims(target)
+
+
+@irdl_op_definition
+class TransposeOp(TensorOp):
+    """`%y = relax.transpose %x axes [1, 0] : (A) -> B`"""
+
+    name = "relax.transpose"
+
+    axes = prop_def(IntsAttr)
+
+    assembly_format = syntax("`axes` $axes")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        if len(self.axes.data) != x.rank:
+            raise VerifyException(f"{format_dims(self.axes.data)} does not order {x.rank} axes")
+        return x.with_dims(x.shape[axis] for axis in normalized_axes(self.axes.data, x.rank))
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        order = normalized_axes(self.axes.data, result.rank)
+        inverse = [order.index(axis) for axis in range(result.rank)]
+        return te.compute(result.shape, lambda *at: inputs[0][[at[i] for i in inverse]])
+
+
+@irdl_op_definition
+class ExpandOp(TensorOp):
+    """Broadcasts a tensor and a shape against each other: `relax.expand %x to [n, 1]`."""
+
+    name = "relax.expand"
+
+    shape = prop_def(DimsAttr)
+
+    assembly_format = syntax("`to` $shape")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        _require_sizes(rules, self.shape.data)
+        return inputs[0].with_dims(rules.broadcast(inputs[0].shape, self.shape.data))
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        (x,) = inputs
+        return te.compute(result.shape, lambda *at: x[broadcast_indices(x.shape, result.shape, at)])
+
+
+@irdl_op_definition
+class SliceOp(TensorOp):
+    """`%y = relax.slice %x axes [1] from [0] to [n - 1] by [2] : (A) -> B`
+
+    Bounds are clamped to the axis. A negative one is before the start: it does not wrap around.
+    """
+
+    name = "relax.slice"
+
+    axes = prop_def(IntsAttr)
+    starts = prop_def(DimsAttr)
+    stops = prop_def(DimsAttr)
+    steps = prop_def(IntsAttr)
+
+    assembly_format = syntax("`axes` $axes `from` $starts `to` $stops `by` $steps")
+
+    def _ranges(self, shape: Sequence[Dim]) -> list[tuple[Dim, int, Dim]]:
+        """The first index, the step and the length along every axis."""
+        columns = (self.axes.data, self.starts.data, self.stops.data, self.steps.data)
+        if len(set(map(len, columns))) != 1 or 0 in self.steps.data:
+            raise VerifyException("each axis needs a start, a stop and a step that is not 0")
+        ranges = [(Dim.of(0), 1, size) for size in shape]
+        axes = normalized_axes(self.axes.data, len(shape))
+        for axis, start, stop, step in zip(axes, *columns[1:], strict=True):
+            if step > 0:
+                first = maximum(start, 0)
+                span = minimum(stop, shape[axis]) - first
+            else:
+                first = minimum(start, shape[axis] - 1)
+                span = first - maximum(stop, -1)
+            ranges[axis] = (first, step, (maximum(span, 0) + abs(step) - 1) // abs(step))
+        return ranges
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        ranges = self._ranges(inputs[0].shape)
+        return inputs[0].with_dims(rules.facts.simplify(length) for _, _, length in ranges)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        (x,), ranges = inputs, self._ranges(inputs[0].shape)
+        return te.compute(
+            result.shape,
+            lambda *at: x[[first + i * step for (first, step, _), i in zip(ranges, at, strict=True)]],
+        )
+
+
+@irdl_op_definition
+class ConcatOp(TensorOp):
+    """`%y = relax.concat %a, %b axis 0 : (A, B) -> C`"""
+
+    name = "relax.concat"
+    ARITY: ClassVar[int | None] = None
+
+    axis = prop_def(IntegerAttr[I64])
+
+    assembly_format = syntax("`axis` $axis")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        first, *rest = inputs
+        axis = normalized_axis(self.axis.value.data, first.rank)
+        for other in rest:
+            reason = f"cannot join {format_dims(first.shape)} and {format_dims(other.shape)} on axis {axis}"
+            if other.rank != first.rank:
+                raise VerifyException(reason)
+            for a, b in zip(_replaced(first.shape, axis), _replaced(other.shape, axis), strict=True):
+                rules.same(a, b, reason)
+        joined = _replaced(first.shape, axis, total(item.shape[axis] for item in inputs))
+        return TensorType.of(joined, same_dtype(*inputs))
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        axis = normalized_axis(self.axis.value.data, result.rank)
+        starts = list(accumulate((x.shape[axis] for x in inputs[:-1]), initial=Dim.of(0)))
+
+        def element(*at: Dim) -> te.Expr:
+            pieces = zip(inputs, starts, strict=True)
+            return _piecewise(at[axis], starts, [x[_replaced(at, axis, at[axis] - s)] for x, s in pieces])
+
+        return te.compute(result.shape, element)
+
+
+@irdl_op_definition
+class GatherOp(TensorOp):
+    """NumPy's `take`: `%y = relax.gather %table, %ids axis 0 : (A, B) -> C`. Indices are checked."""
+
+    name = "relax.gather"
+    ARITY: ClassVar[int | None] = 2
+
+    axis = prop_def(IntegerAttr[I64])
+
+    assembly_format = syntax("`axis` $axis")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        table, ids = inputs
+        if ids.dtype.kind not in "iu":
+            raise VerifyException(f"indices are integers, not {ids.dtype}")
+        axis = normalized_axis(self.axis.value.data, table.rank)
+        return table.with_dims(_replaced(table.shape, axis, *ids.shape))
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        table, ids = inputs
+        axis = normalized_axis(self.axis.value.data, len(table.shape))
+        end, found = axis + len(ids.shape), Axis("k")
+
+        def element(*at: Dim) -> te.Expr:
+            entry = table[*at[:axis], found.dim, *at[end:]]
+            return te.Lookup(found, table.shape[axis], True, ids[at[axis:end]], entry)
+
+        return te.compute(result.shape, element)
+
+
+@irdl_op_definition
+class SizesOp(TensorOp):
+    """Sizes as the elements of a tensor: `%t = relax.sizes [n, m - 1] : () -> A`."""
+
+    name = "relax.sizes"
+    ARITY: ClassVar[int | None] = 0
+
+    values = prop_def(DimsAttr)
+
+    assembly_format = syntax("$values")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        if not self.values.data:
+            raise VerifyException("there are no sizes")
+        is_scalar = len(self.values.data) == 1 and self.result.type.dims == ()
+        return TensorType.of([] if is_scalar else [len(self.values.data)], DType.i64)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        values = [te.Index(value) for value in self.values.data]
+        starts = [Dim.of(position) for position in range(len(values))]
+        return te.compute(result.shape, lambda *at: _piecewise(total(at), starts, values))
+
+
+@irdl_op_definition
+class IotaOp(TensorOp):
+    """0, 1, 2, ...: `%i = relax.iota [n] : () -> !relax.tensor<[n], i64>`."""
+
+    name = "relax.iota"
+    ARITY: ClassVar[int | None] = 0
+
+    length = prop_def(DimsAttr)
+
+    assembly_format = syntax("$length")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        if len(self.length.data) != 1:
+            raise VerifyException("takes one length")
+        _require_sizes(rules, self.length.data)
+        return TensorType.of(self.length.data, DType.i64)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        return te.compute(result.shape, te.Index)
+
+
+def _piecewise(index: Dim, starts: Sequence[Dim], pieces: Sequence[te.Expr]) -> te.Expr:
+    """The last piece whose start `index` has reached, found by bisection."""
+    if len(pieces) == 1:
+        return pieces[0]
+    half = len(pieces) // 2
+    low = _piecewise(index, starts[:half], pieces[:half])
+    return te.When(at_most(starts[half], index), _piecewise(index, starts[half:], pieces[half:]), low)

@@ -1,0 +1,136 @@
+"""Ops that combine elements along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import I64, IntegerAttr, UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, IntsAttr, format_dims, product
+from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
+from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
+from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
+from anyshape.dialects.types import Dims, TensorType
+
+
+def _reduced_shape(shape: Dims, axes: Sequence[int], keep: bool) -> list[Dim]:
+    return [Dim.of(1) if i in axes else d for i, d in enumerate(shape) if keep or i not in axes]
+
+
+def reduced(reducer: str, x: te.Tensor, axes: Sequence[int], keep: bool = True) -> te.Tensor:
+    def element(*at: Dim) -> te.Expr:
+        outer = [index for i, index in enumerate(at) if not (keep and i in axes)]
+
+        def read(*inner: Dim) -> te.Expr:
+            kept, swept = iter(outer), iter(inner)
+            return x[[next(swept if i in axes else kept) for i in range(len(x.shape))]]
+
+        return te.reduce(reducer, [x.shape[i] for i in sorted(axes)], read)
+
+    return te.compute(_reduced_shape(x.shape, axes, keep), element, reducer)
+
+
+class ReduceOp(TensorOp):
+    """`%y = relax.sum %x axes [1] keepdims : (A) -> B`. An empty axis gives the identity."""
+
+    REDUCER: ClassVar[str]
+
+    axes = prop_def(IntsAttr)
+    keepdims = opt_prop_def(UnitAttr)
+
+    assembly_format = syntax("`axes` $axes (`keepdims` $keepdims^)?")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        (x,) = inputs
+        PRIMITIVES[REDUCERS[self.REDUCER]].result([x.dtype, x.dtype])
+        axes = normalized_axes(self.axes.data, x.rank)
+        return x.with_dims(_reduced_shape(x.shape, axes, self.keepdims is not None))
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        (x,) = inputs
+        axes = normalized_axes(self.axes.data, len(x.shape))
+        return reduced(self.REDUCER, x, axes, self.keepdims is not None)
+
+
+@irdl_op_definition
+class MeanOp(ReduceOp):
+    name = "relax.mean"
+    REDUCER: ClassVar[str] = "sum"
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        total = super().define(result, *inputs)
+        count = te.Index(product(inputs[0].shape[axis] for axis in self.axes.data))
+        # A count need not fit a narrow integer type.
+        wide = result.dtype if result.dtype.size >= 4 else count.dtype
+        return te.compute(
+            total.shape,
+            lambda *at: te.cast(te.cast(total[at], wide) / te.cast(count, wide), result.dtype),
+        )
+
+
+REDUCTIONS = {name: ReduceOp.variant(name, REDUCER=name) for name in REDUCERS} | {"mean": MeanOp}
+
+
+@irdl_op_definition
+class SoftmaxOp(TensorOp):
+    """`%y = relax.softmax %x axis -1 : (A) -> A`"""
+
+    name = "relax.softmax"
+
+    axis = prop_def(IntegerAttr[I64])
+
+    assembly_format = syntax("`axis` $axis")
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        normalized_axis(self.axis.value.data, inputs[0].rank)
+        PRIMITIVES["exp"].result([inputs[0].dtype])
+        return inputs[0]
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        (x,) = inputs
+        axis = normalized_axis(self.axis.value.data, result.rank)
+
+        def row(at: Sequence[Dim]) -> list[Dim]:
+            return [Dim.of(0) if i == axis else index for i, index in enumerate(at)]
+
+        peak = reduced("max", x, [axis])
+        exp = te.compute(x.shape, lambda *at: te.call("exp", x[at] - peak[row(at)]), "exp")
+        total = reduced("sum", exp, [axis])
+        return te.compute(x.shape, lambda *at: exp[at] * (1 / total[row(at)]))
+
+
+@irdl_op_definition
+class MatmulOp(TensorOp):
+    """NumPy's `matmul`: leading axes broadcast, and either side may be a vector."""
+
+    name = "relax.matmul"
+    ARITY: ClassVar[int | None] = 2
+
+    assembly_format = syntax()
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        a, b = (item.shape for item in inputs)
+        dtype = PRIMITIVES["mul"].result([same_dtype(*inputs)] * 2)
+        if not (a and b):
+            raise VerifyException("cannot multiply a scalar as a matrix")
+        reason = f"cannot multiply {format_dims(a)} by {format_dims(b)}"
+        rules.same(a[-1], b[-min(len(b), 2)], reason)
+        columns = b[-1:] if len(b) > 1 else ()
+        return TensorType.of(rules.broadcast(a[:-2], b[:-2]) + a[-2:-1] + columns, dtype)
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        a, b = inputs
+        has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+        batch = result.shape[: result.rank - has_rows - has_columns]
+
+        def element(*at: Dim) -> te.Expr:
+            in_a, in_b = (broadcast_indices(x.shape[:-2], batch, at[: len(batch)]) for x in inputs)
+            row = at[len(batch) : len(batch) + has_rows]
+            column = at[len(batch) + has_rows :]
+            return te.reduce("sum", a.shape[-1:], lambda k: a[*in_a, *row, k] * b[*in_b, k, *column])
+
+        return te.compute(result.shape, element)

@@ -1,0 +1,76 @@
+"""The base of all tensor ops. A subclass gives its shape rule and its definition in `te`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.ir import Attribute, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, maximum, minimum
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.rules import Requirements, with_distinct_unknowns
+from anyshape.dialects.types import Dims, TensorType, tensor_type
+
+
+def syntax(properties: str = "") -> str:
+    """`%a, %b properties : (A, B) -> R`"""
+    return f"$inputs {properties} attr-dict `:` functional-type($inputs, $result)"
+
+
+class TensorOp(IRDLOperation):
+    ARITY: ClassVar[int | None] = 1
+    """How many operands it takes, or None for any number from one."""
+
+    inputs = var_operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        """The result's type. What the operands must satisfy is told to `rules`."""
+        raise NotImplementedError
+
+    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        """What the op computes. It may rely on all that its shape rule requires."""
+        raise NotImplementedError
+
+    @classmethod
+    def variant(cls, name: str, **constants: object) -> type[Self]:
+        """Defines the op `relax.name`, for families whose members differ only in constants."""
+        annotations = dict.fromkeys(constants, ClassVar[object])
+        members = {"name": f"relax.{name}", "__annotations__": annotations, **constants}
+        return irdl_op_definition(type(f"{name.title()}Op", (cls,), members))  # pyright: ignore
+
+    @classmethod
+    def of(cls, inputs: Sequence[SSAValue], result: TensorType, **properties: Attribute) -> Self:
+        return cls.create(operands=inputs, properties=properties, result_types=[result])
+
+    def infer(self, rules: Requirements) -> TensorType:
+        if len(self.inputs) != (self.ARITY if self.ARITY is not None else len(self.inputs) or 1):
+            raise VerifyException(f"takes {self.ARITY or 'one or more'} operands, not {len(self.inputs)}")
+        return self.shape_rule(rules, *with_distinct_unknowns(map(tensor_type, self.inputs)))
+
+    def verify_(self) -> None:
+        rules = Requirements()
+        inferred = self.infer(rules)
+        rules.refine(self.result.type, inferred, f"the result is {inferred}, not {self.result.type}")
+
+
+def same_dtype(*types: TensorType) -> DType:
+    if any(type.dtype is not types[0].dtype for type in types):
+        raise VerifyException(f"cannot mix {' and '.join(str(type.dtype) for type in types)}")
+    return types[0].dtype
+
+
+def broadcast_indices(shape: Dims, stretched: Dims, indices: Sequence[Dim]) -> list[Dim]:
+    """Where an operand of `shape` is read for the element of `stretched` at `indices`.
+
+    A size that may turn out to be 1 gives its index a stride of 0 or 1, decided at run time.
+    """
+    skipped = len(stretched) - len(shape)
+    return [
+        index if own == full else index * minimum(maximum(own - 1, 0), 1)
+        for own, full, index in zip(shape, stretched[skipped:], indices[skipped:], strict=True)
+    ]

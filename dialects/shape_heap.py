@@ -1,0 +1,322 @@
+"""Sizes at run time: an array of integers on the host function's stack, and code that fills it.
+
+Messages are templates. `{3}` stands for the value of slot 3, and in `store_shape`, `{rank}` and
+`{shape}` stand for those of the shape at hand. Braces in the text itself are doubled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from string import Formatter
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import I64, ArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, i64
+from xdsl.ir import Attribute, Block, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects.diagnostics import OpError
+from anyshape.dialects.dim import (
+    Condition,
+    ConditionsAttr,
+    Dim,
+    DimParser,
+    DimsAttr,
+    IntsAttr,
+    Slot,
+    format_dims,
+    symbols_in,
+)
+from anyshape.dialects.function import (
+    FunctionOp,
+    TerminatorOp,
+    functions,
+    module_of,
+    parse_value,
+    strings,
+    terminator,
+)
+from anyshape.dialects.types import ShapeType
+
+
+def escape(text: str) -> str:
+    """`text` as a template that stands for itself."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def template_fields(template: str, *names: str) -> list[int]:
+    """The slots that `template` shows. It may also use the fields called `names`."""
+    try:
+        fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+        return [int(field) for field in fields if field not in names]
+    except ValueError:
+        raise VerifyException(f"{template!r} is not a message template") from None
+
+
+@irdl_attr_definition
+class HeapType(ParametrizedAttribute, TypeAttribute):
+    name = "shape_heap.heap"
+
+
+@irdl_op_definition
+class FuncOp(FunctionOp):
+    """Computes and checks all that follows from the symbols of one binding point."""
+
+    name = "shape_heap.func"
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.function_type.inputs.data != (HeapType(),) or self.outputs:
+            raise VerifyException("a shape function takes the heap and returns nothing")
+        terminator(self.block, ReturnOp)
+        for op in self.block.ops:
+            if not isinstance(op, SetOp | CheckOp | ReturnOp):
+                raise OpError(op, "a shape function holds only set, check and return")
+
+
+@irdl_op_definition
+class ReturnOp(TerminatorOp):
+    name = "shape_heap.return"
+
+    traits = traits_def(HasParent(FuncOp))
+
+
+def _slots_read(expressions: Attribute, message: StringAttr) -> list[int]:
+    symbols = symbols_in(expressions)
+    if stray := [symbol for symbol in symbols if not isinstance(symbol, Slot)]:
+        raise VerifyException(f"a shape function reads slots, not the symbol {stray[0]}")
+    return [s.index for s in symbols if isinstance(s, Slot)] + template_fields(message.data)
+
+
+@irdl_op_definition
+class SetOp(IRDLOperation):
+    """`shape_heap.set H[2] = H[1] * 2, "message"`. Fails on overflow or a negative result."""
+
+    name = "shape_heap.set"
+
+    slot = prop_def(IntegerAttr[I64])
+    value = prop_def(DimsAttr)
+    message = prop_def(StringAttr)
+
+    traits = traits_def(HasParent(FuncOp))
+
+    def __init__(self, slot: int, value: Dim, message: str) -> None:
+        properties = {"slot": IntegerAttr(slot, i64), "value": DimsAttr((value,))}
+        super().__init__(properties={**properties, "message": StringAttr(message)})
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots_read(self.value, self.message)
+
+    def verify_(self) -> None:
+        if len(self.value.data) != 1:
+            raise VerifyException("a slot holds one value")
+        if self.slot.value.data in self.reads:
+            raise VerifyException("a slot cannot be computed from itself")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        slot = DimParser(parser).dim().symbol
+        if not isinstance(slot, Slot):
+            parser.raise_error("expected a slot, such as H[0]")
+        parser.parse_punctuation("=")
+        value = DimParser(parser).dim()
+        message = parser.parse_str_literal() if parser.parse_optional_punctuation(",") else ""
+        return cls(slot.index, value, message)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {Slot(self.slot.value.data)} = {self.value.data[0]}")
+        printer.print_string(f", {self.message}" if self.message.data else "")
+
+
+@irdl_op_definition
+class CheckOp(IRDLOperation):
+    """`shape_heap.check H[0] <= 512, "message"`"""
+
+    name = "shape_heap.check"
+
+    conditions = prop_def(ConditionsAttr)
+    message = prop_def(StringAttr)
+
+    traits = traits_def(HasParent(FuncOp))
+
+    def __init__(self, conditions: Sequence[Condition], message: str) -> None:
+        attribute = ConditionsAttr(tuple(conditions))
+        super().__init__(properties={"conditions": attribute, "message": StringAttr(message)})
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots_read(self.conditions, self.message)
+
+    def verify_(self) -> None:
+        _ = self.reads
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        conditions = ConditionsAttr.parse_infix(parser)
+        parser.parse_punctuation(",")
+        return cls(conditions.data, parser.parse_str_literal())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.conditions.infix}, {self.message}")
+
+
+@irdl_op_definition
+class AllocOp(IRDLOperation):
+    """`%heap = shape_heap.alloc 4`. On every path, each slot is written before it is read."""
+
+    name = "shape_heap.alloc"
+    ROLE: ClassVar[str] = "heap"
+
+    size = prop_def(IntegerAttr[I64])
+    heap = result_def(HeapType)
+
+    assembly_format = "$size attr-dict"
+
+    def __init__(self, size: int) -> None:
+        super().__init__(properties={"size": IntegerAttr(size, i64)}, result_types=[HeapType()])
+
+    def verify_(self) -> None:
+        if self.size.value.data < 0:
+            raise VerifyException("the size of a heap cannot be negative")
+        if self.parent is not None:
+            self._verify_block(self.parent, set(), functions(module_of(self), FuncOp))
+
+    def _verify_block(self, block: Block, written: set[int], callees: dict[str, FuncOp]) -> None:
+        def access(op: IRDLOperation, reads: Iterable[int], writes: Iterable[int] = ()) -> None:
+            for slot in reads:
+                if slot not in written:
+                    raise OpError(op, f"slot {slot} is read before it is written")
+            for slot in writes:
+                if not 0 <= slot < self.size.value.data:
+                    raise OpError(op, f"the heap has no slot {slot}")
+                written.add(slot)
+
+        for op in block.ops:
+            if isinstance(op, StoreShapeOp) and op.heap is self.heap:
+                for axis, slot in enumerate(op.slots.data):
+                    access(op, *(([slot], []) if axis in op.checked.data else ([], [slot])))
+            elif isinstance(op, LoadShapeOp) and op.heap is self.heap:
+                access(op, op.slots.data)
+            elif isinstance(op, CallOp) and op.heap is self.heap:
+                if op.callee.string_value() not in callees:
+                    raise OpError(op, f"{op.callee} is not a shape function")
+                for step in callees[op.callee.string_value()].block.ops:
+                    if isinstance(step, SetOp | CheckOp):
+                        access(step, step.reads, [step.slot.value.data] if isinstance(step, SetOp) else [])
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                self._verify_block(inner, set(written), callees)
+
+
+@irdl_op_definition
+class StoreShapeOp(IRDLOperation):
+    """Checks a shape's rank, then stores each size in its slot or compares it with the slot.
+
+    There is one message for the rank, then one for each comparison.
+
+        shape_heap.store_shape %sh, %heap [0, check 1] else ["wrong rank", "wrong size"]
+    """
+
+    name = "shape_heap.store_shape"
+
+    shape = operand_def(ShapeType)
+    heap = operand_def(HeapType)
+    slots = prop_def(IntsAttr)
+    checked = prop_def(IntsAttr)
+    """The axes that are compared."""
+    messages = prop_def(ArrayAttr[StringAttr])
+
+    def __init__(
+        self,
+        shape: SSAValue,
+        heap: SSAValue,
+        slots: Sequence[int],
+        checked: Sequence[int],
+        messages: Sequence[str],
+    ) -> None:
+        lists = {"slots": IntsAttr(tuple(slots)), "checked": IntsAttr(tuple(checked))}
+        super().__init__(operands=[shape, heap], properties={**lists, "messages": strings(messages)})
+
+    def verify_(self) -> None:
+        if len(self.messages) != 1 + len(self.checked.data):
+            raise VerifyException("expected a message for the rank and one for each check")
+        for position, message in enumerate(self.messages):
+            template_fields(message.data, "shape" if position else "rank")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def entry() -> tuple[bool, int]:
+            return bool(parser.parse_optional_keyword("check")), parser.parse_integer(False, False)
+
+        shape = parse_value(parser)
+        parser.parse_punctuation(",")
+        heap = parse_value(parser)
+        entries = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, entry)
+        parser.parse_keyword("else")
+        messages = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_str_literal)
+        checked = [axis for axis, (is_check, _) in enumerate(entries) if is_check]
+        return cls(shape, heap, [slot for _, slot in entries], checked, messages)
+
+    def print(self, printer: Printer) -> None:
+        entries = [
+            f"check {slot}" if axis in self.checked.data else slot
+            for axis, slot in enumerate(self.slots.data)
+        ]
+        printer.print_string(" ")
+        printer.print_list(self.operands, printer.print_operand)
+        printer.print_string(f" {format_dims(entries)} else {self.messages}")
+
+
+@irdl_op_definition
+class LoadShapeOp(IRDLOperation):
+    """`%sh = shape_heap.load_shape %heap [0, 2] : !relax.shape<[n, m * 2]>`"""
+
+    name = "shape_heap.load_shape"
+    ROLE: ClassVar[str] = "sh"
+
+    heap = operand_def(HeapType)
+    slots = prop_def(IntsAttr)
+    shape = result_def(ShapeType)
+
+    assembly_format = "$heap $slots attr-dict `:` type($shape)"
+
+    def __init__(self, heap: SSAValue, slots: Sequence[int], type: ShapeType) -> None:
+        properties = {"slots": IntsAttr(tuple(slots))}
+        super().__init__(operands=[heap], properties=properties, result_types=[type])
+
+    def verify_(self) -> None:
+        if self.shape.type.rank != len(self.slots.data):
+            raise VerifyException(f"{len(self.slots.data)} slots do not make a {self.shape.type}")
+
+
+@irdl_op_definition
+class CallOp(IRDLOperation):
+    """`shape_heap.call @shape_func0(%heap)`"""
+
+    name = "shape_heap.call"
+
+    callee = prop_def(SymbolRefAttr)
+    heap = operand_def(HeapType)
+
+    assembly_format = "$callee `(` $heap `)` attr-dict"
+
+    def __init__(self, callee: str, heap: SSAValue) -> None:
+        super().__init__(operands=[heap], properties={"callee": SymbolRefAttr(callee)})
+
+
+SHAPE_HEAP = Dialect(
+    "shape_heap",
+    [FuncOp, ReturnOp, SetOp, CheckOp, AllocOp, StoreShapeOp, LoadShapeOp, CallOp],
+    [HeapType],
+)

@@ -1,0 +1,34 @@
+"""Tensor expressions: what each element of a tensor is, as an expression of its indices."""
+
+from anyshape.dialects.te.builder import (
+    Tensor,
+    compute,
+    full,
+    placeholder,
+    reduce,
+    source_of,
+    stages_of,
+)
+from anyshape.dialects.te.expr import (
+    Binder,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Lookup,
+    Reduce,
+    When,
+    call,
+    cast,
+    const,
+)
+from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
+from anyshape.dialects.te.outline import Outline, outline
+
+__all__ = [
+    "TE", "Binder", "Body", "Call", "Cast", "ComputeOp", "Const", "Expr", "FuncOp", "Index", "Load",
+    "Lookup", "Outline", "Reduce", "ReturnOp", "Tensor", "When", "call", "cast", "compute", "const",
+    "full", "outline", "placeholder", "reduce", "source_of", "stages_of",
+]

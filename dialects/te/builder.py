@@ -1,0 +1,102 @@
+"""Tensors as Python objects: how ops define themselves, and how passes rearrange `te`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from anyshape.dialects.dim import Axis, Dim, DimLike
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.te.expr import Const, Expr, Load, Reduce, const
+from anyshape.dialects.types import TensorType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """A placeholder if it has no body. Otherwise a stage, whose element at `axes` is `body`."""
+
+    type: TensorType
+    name: str
+    axes: tuple[Axis, ...] = ()
+    body: Expr | None = None
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    def __getitem__(self, indices: DimLike | Iterable[DimLike]) -> Expr:
+        if isinstance(self.body, Const):
+            return self.body
+        many = (indices,) if isinstance(indices, Dim | int) else indices
+        return Load(self, tuple(map(Dim.of, many)))
+
+    @cached_property
+    def nodes(self) -> list[Expr]:
+        return list(self.body.walk()) if self.body else []
+
+    @cached_property
+    def sources(self) -> list[Tensor]:
+        """The tensors that the body reads, in the order of their first use."""
+        return list(dict.fromkeys(source_of(node) for node in self.nodes if isinstance(node, Load)))
+
+    def rewritten(self, sources: Mapping[Tensor, Tensor], on_dim: Callable[[Dim], Dim]) -> Tensor:
+        """A copy over other sizes that reads other tensors."""
+        body = self.body and self.body.rewrite(
+            on_dim, lambda load: Load(sources.get(source_of(load), load.source), load.indices)
+        )
+        return Tensor(self.type.with_dims(map(on_dim, self.shape)), self.name, self.axes, body)
+
+
+def source_of(load: Load) -> Tensor:
+    assert isinstance(load.source, Tensor)
+    return load.source
+
+
+def placeholder(type: TensorType, name: str = "in") -> Tensor:
+    return Tensor(type, name)
+
+
+def compute(shape: Iterable[DimLike], element: Callable[..., Expr], name: str = "") -> Tensor:
+    """The tensor whose element at `[i0, i1, ...]` is `element(i0, i1, ...)`."""
+    dims = tuple(shape)
+    axes = tuple(Axis(f"i{position}") for position in range(len(dims)))
+    body = element(*(axis.dim for axis in axes))
+    return Tensor(TensorType.of(dims, body.dtype), name, axes, body)
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    return compute(tensor.shape, lambda *at: tensor[at], "copy")
+
+
+def full(type: TensorType, value: float) -> Tensor:
+    """A tensor that knows its value, so that reading it is no load."""
+    return compute(type.shape, lambda *_: const(value, type.dtype), "full")
+
+
+def reduce(reducer: str, extents: Sequence[Dim], element: Callable[..., Expr]) -> Expr:
+    """Combines `element(k0, k1, ...)` over all of `extents`."""
+    axes = [Axis(f"k{position}") for position in range(len(extents))]
+    body = element(*(axis.dim for axis in axes))
+    for axis, extent in reversed(list(zip(axes, extents, strict=True))):
+        body = Reduce(axis, extent, reducer, body)
+    return body
+
+
+def stages_of(outputs: Iterable[Tensor], inputs: Iterable[Tensor] = ()) -> list[Tensor]:
+    """The stages that compute `outputs` from `inputs`, each after those that it reads."""
+    seen = set(inputs)
+    order: list[Tensor] = []
+    stack = [(tensor, False) for tensor in reversed(list(outputs))]
+    while stack:
+        tensor, is_ready = stack.pop()
+        if is_ready:
+            order.append(tensor)
+        elif tensor not in seen and tensor.body is not None:
+            seen.add(tensor)
+            stack += [(tensor, True), *((source, False) for source in reversed(tensor.sources))]
+    return order

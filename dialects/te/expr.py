@@ -1,0 +1,290 @@
+"""Scalar expressions: what one element of a tensor is.
+
+Expressions are immutable and interned, so equal ones are the same object, and sharing in a DAG is
+found with a dictionary. Indices are `Dim`s over `Axis` variables.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias
+from weakref import WeakValueDictionary
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects.dim import Axis, Condition, Dim
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
+
+ExprLike: TypeAlias = "Expr | float"
+
+_INTERNED: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
+_INTERN_LOCK = threading.Lock()
+
+
+class Source(Protocol):
+    """What a load reads: a `Tensor`, or inside an attribute, an operand's position."""
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+class _Interned(type):
+    def __call__(cls, *args: Any) -> Any:
+        # `hex` tells -0.0 from 0.0 and makes NaN equal to itself.
+        key = (cls, *(arg.hex() if isinstance(arg, float) else arg for arg in args))
+        with _INTERN_LOCK:
+            expr = _INTERNED.get(key)
+            if expr is None:
+                expr = _INTERNED[key] = super().__call__(*args)
+        return expr
+
+
+@dataclass(frozen=True, eq=False)
+class Expr(metaclass=_Interned):
+    def __post_init__(self) -> None:
+        # Filled in now, while the children's are at hand, so that asking later never recurses.
+        _ = self.dtype, self.axes, self.depth
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.children[-1].dtype
+
+    @cached_property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(part for part in self._flat_parts if isinstance(part, Expr))
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self.children), default=0)
+
+    @cached_property
+    def dims(self) -> tuple[Dim, ...]:
+        """The indices, extents and condition operands of this node itself."""
+        return tuple(part for part in self._flat_parts if isinstance(part, Dim))
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        """The index variables on which the value depends."""
+        own = frozenset(s for dim in self.dims for s in dim.symbols if isinstance(s, Axis))
+        if isinstance(self, Binder):
+            outside = (child.axes for child in self.children[:-1])
+            return own.union(*outside, self.body.axes - {self.axis})
+        return own.union(*(child.axes for child in self.children))
+
+    @property
+    def _flat_parts(self) -> Iterator[Any]:
+        for part in (getattr(self, field.name) for field in fields(self)):
+            if isinstance(part, Condition):
+                yield from (part.lhs, part.rhs)
+            else:
+                yield from part if type(part) is tuple else (part,)  # pyright: ignore
+
+    def rebuild(self, on_child: Callable[[Expr], Expr], on_dim: Callable[[Dim], Dim]) -> Expr:
+        """The same node over changed children and dimensions."""
+
+        def change(part: Any) -> Any:
+            if isinstance(part, Expr):
+                return on_child(part)
+            if isinstance(part, Dim):
+                return on_dim(part)
+            if isinstance(part, Condition):
+                return part.map_dims(on_dim)
+            return tuple(map(change, part)) if type(part) is tuple else part  # pyright: ignore
+
+        return type(self)(*(change(getattr(self, field.name)) for field in fields(self)))
+
+    def walk(self) -> Iterator[Expr]:
+        """Each distinct node once, parents first and from left to right."""
+        seen: set[Expr] = set()
+        stack: list[Expr] = [self]
+        while stack:
+            if (node := stack.pop()) not in seen:
+                seen.add(node)
+                yield node
+                stack += reversed(node.children)
+
+    def rewrite(
+        self,
+        on_dim: Callable[[Dim], Dim] = lambda dim: dim,
+        on_load: Callable[[Load], Expr] = lambda load: load,
+    ) -> Expr:
+        done: dict[Expr, Expr] = {}
+
+        def visit(node: Expr) -> Expr:
+            if node not in done:
+                new = node.rebuild(visit, on_dim)
+                done[node] = on_load(new) if isinstance(new, Load) else new
+            return done[node]
+
+        return visit(self)
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether this node checks something at run time."""
+        return False
+
+    def __add__(self, other: ExprLike) -> Expr:
+        return call("add", self, other)
+
+    def __radd__(self, other: ExprLike) -> Expr:
+        return call("add", other, self)
+
+    def __sub__(self, other: ExprLike) -> Expr:
+        return call("sub", self, other)
+
+    def __rsub__(self, other: ExprLike) -> Expr:
+        return call("sub", other, self)
+
+    def __mul__(self, other: ExprLike) -> Expr:
+        return call("mul", self, other)
+
+    def __rmul__(self, other: ExprLike) -> Expr:
+        return call("mul", other, self)
+
+    def __truediv__(self, other: ExprLike) -> Expr:
+        return call("div", self, other)
+
+    def __rtruediv__(self, other: ExprLike) -> Expr:
+        return call("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return call("neg", self)
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    value: float
+    type: DType
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """An index or a size, as an i64."""
+
+    value: Dim
+
+    @cached_property
+    def dtype(self) -> DType:
+        return DType.i64
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    source: Source
+    indices: tuple[Dim, ...]
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.source.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expr):
+    primitive: str
+    args: tuple[Expr, ...]
+
+    @cached_property
+    def dtype(self) -> DType:
+        return PRIMITIVES[self.primitive].result([arg.dtype for arg in self.args])
+
+    @property
+    def can_fail(self) -> bool:
+        if self.primitive not in ("div", "rem") or self.dtype.is_float:
+            return False
+        return not (isinstance(self.args[1], Const) and self.args[1].value != 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    """Floats go to integers toward zero and saturate, with NaN as 0. Non-zero is true."""
+
+    value: Expr
+    type: DType
+
+    @cached_property
+    def dtype(self) -> DType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class When(Expr):
+    """A choice by index. Unlike `select`, it does not evaluate the side that it does not take."""
+
+    condition: Condition
+    then: Expr
+    otherwise: Expr
+
+    @cached_property
+    def dtype(self) -> DType:
+        if self.then.dtype is not self.otherwise.dtype:
+            raise VerifyException(f"when cannot mix {self.then.dtype} and {self.otherwise.dtype}")
+        return self.then.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Binder(Expr):
+    """Brings `axis` into scope for its last child, with values in `[0, extent)`."""
+
+    axis: Axis
+    extent: Dim
+
+    @property
+    def body(self) -> Expr:
+        return self.children[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Binder):
+    reducer: str
+    element: Expr
+
+    @cached_property
+    def dtype(self) -> DType:
+        return PRIMITIVES[REDUCERS[self.reducer]].result([self.element.dtype] * 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Binder):
+    """Uses a computed `position` as an index, after checking it. Out of range is an input error."""
+
+    wraps: bool
+    """Whether negative positions count from the end."""
+    position: Expr
+    element: Expr
+
+    @cached_property
+    def dtype(self) -> DType:
+        if self.position.dtype.kind not in "iu":
+            raise VerifyException(f"an index is an integer, not {self.position.dtype}")
+        return self.element.dtype
+
+    @property
+    def can_fail(self) -> bool:
+        return True
+
+
+def const(value: float, dtype: DType) -> Const:
+    return Const(dtype.rounded(value), dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    return value if value.dtype is dtype else Cast(value, dtype)
+
+
+def call(primitive: str, *args: ExprLike) -> Expr:
+    """A Python number takes the type of the last operand that is an expression."""
+    dtype = next(arg.dtype for arg in reversed(args) if isinstance(arg, Expr))
+    operands = tuple(arg if isinstance(arg, Expr) else const(arg, dtype) for arg in args)
+    match primitive, operands:
+        case "pow", (base, Const(value=1 | 2 | 3 as power)):
+            return base if power == 1 else base * call("pow", base, power - 1)
+        case _:
+            return Call(primitive, operands)

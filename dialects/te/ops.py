@@ -1,0 +1,268 @@
+"""The ops of the `te` dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent
+from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.mlir_lexer import MLIRTokenKind
+
+from anyshape.dialects.diagnostics import OpError
+from anyshape.dialects.dim import (
+    UNKNOWN,
+    Axis,
+    Dim,
+    DimParser,
+    DimsAttr,
+    Symbol,
+    dims_in,
+    format_dims,
+    symbols_in,
+)
+from anyshape.dialects.dim.syntax import condition_in_words
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.function import FunctionOp, TerminatorOp, parse_value, terminator
+from anyshape.dialects.te.builder import Tensor, copy_of, source_of
+from anyshape.dialects.te.expr import Expr, Load, Source
+from anyshape.dialects.te.syntax import MAX_DEPTH, ExprParser, ExprPrinter
+from anyshape.dialects.types import TensorType, tensor_type
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The source of a load inside an attribute, which cannot hold an SSA value."""
+
+    position: int
+    dtype: DType
+
+
+def position_of(source: Source) -> int:
+    assert isinstance(source, Operand)
+    return source.position
+
+
+@dataclass(frozen=True)
+class Body:
+    operands: tuple[DType, ...]
+    axes: tuple[Axis, ...]
+    expr: Expr
+
+    @staticmethod
+    def of(stage: Tensor) -> Body:
+        """Numbers the stage's sources as `stage.sources` lists them."""
+        assert stage.body is not None
+        operands = {source: Operand(i, source.dtype) for i, source in enumerate(stage.sources)}
+        expr = stage.body.rewrite(on_load=lambda load: Load(operands[source_of(load)], load.indices))
+        return Body(tuple(source.dtype for source in operands), stage.axes, expr)
+
+    def text(self, printer: ExprPrinter) -> str:
+        return f"({', '.join(map(str, self.axes))}) -> {printer.text(self.expr)}"
+
+
+@irdl_attr_definition
+class BodyAttr(Data[Body], SpacedOpaqueSyntaxAttribute):
+    """`#te<body [f32] (i) -> exp(%0[i])>`: the operands' element types, the axes and the value."""
+
+    name = "te.body"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Body:
+        square = parser.Delimiter.SQUARE
+        dtypes = parser.parse_comma_separated_list(square, lambda: DType.parse(parser))
+
+        def operand() -> Operand:
+            token = parser._parse_token(MLIRTokenKind.PERCENT_IDENT, "expected an expression")  # pyright: ignore[reportPrivateUsage]
+            if not token.text[1:].isdigit() or int(token.text[1:]) >= len(dtypes):
+                parser.raise_error("expected an operand's position", token.span)
+            return Operand(int(token.text[1:]), dtypes[int(token.text[1:])])
+
+        return Body(tuple(dtypes), *ExprParser(parser, operand).body())
+
+    def print_parameter(self, printer: Printer) -> None:
+        text = self.data.text(ExprPrinter(lambda s: f"%{position_of(s)}", condition_in_words))
+        printer.print_string(f"{format_dims(self.data.operands)} {text}")
+
+
+@irdl_op_definition
+class FuncOp(FunctionOp):
+    """Tensors as expressions of other tensors. `relax.call_dps` calls it.
+
+    A symbol that is a whole dimension in the signature is bound by the call's types. Any other is
+    listed under `sizes` and passed by the call. `in_bounds` promises that no load needs a check.
+
+        te.func @tile(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m * 2], f32> {
+          %y = te.compute (i, j) -> %x[i, j mod m] : !relax.tensor<[n, m * 2], f32>
+          te.return %y : !relax.tensor<[n, m * 2], f32>
+        }
+    """
+
+    name = "te.func"
+
+    sizes = opt_prop_def(DimsAttr)
+    in_bounds = opt_prop_def(UnitAttr)
+
+    @property
+    def passed_sizes(self) -> tuple[Dim, ...]:
+        return self.sizes.data if self.sizes else ()
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """All its sizes, in the order in which its kernel takes them."""
+        dims = (*dims_in(self.function_type), *self.passed_sizes)
+        return list(dict.fromkeys(dim.symbol for dim in dims if dim.symbol))
+
+    @property
+    def can_fail(self) -> bool:
+        bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
+        return any(node.can_fail for body in bodies for node in body.walk())
+
+    def tensors(
+        self, inputs: Sequence[Tensor] | None = None, sizes: Mapping[Symbol, Dim] | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Its inputs and outputs as a graph, or the same graph over a caller's inputs and sizes."""
+        if inputs is None:
+            inputs = [Tensor(tensor_type(arg), arg.name_hint or "") for arg in self.args]
+        tensors: dict[SSAValue, Tensor] = dict(zip(self.args, inputs, strict=True))
+        for op in self.block.ops:
+            if isinstance(op, ComputeOp):
+                tensors[op.result] = op.stage([tensors[value] for value in op.inputs], sizes or {})
+        outputs: list[Tensor] = []
+        for value in terminator(self.block).values:
+            tensor = tensors[value]
+            needs_copy = tensor in outputs or tensor in inputs
+            outputs.append(copy_of(tensor) if needs_copy else tensor)
+        return list(inputs), outputs
+
+    def verify_(self) -> None:
+        super().verify_()
+        returned = terminator(self.block, ReturnOp)
+        if not self.outputs or tuple(returned.operand_types) != self.outputs:
+            raise OpError(returned, "a te.func returns one or more tensors, of its result types")
+        if any(dim.symbol is None for dim in self.passed_sizes):
+            raise VerifyException("sizes lists symbols, not expressions")
+        defined: set[SSAValue] = set(self.args)
+        self._verify_sizes(self, self.args, [])
+        for op in self.block.ops:
+            if not defined.issuperset(op.operands):
+                raise OpError(op, "a tensor is used before it is defined")
+            defined.update(op.results)
+            if isinstance(op, ComputeOp):
+                dims = [dim for node in op.body.data.expr.walk() for dim in node.dims]
+                self._verify_sizes(op, op.results, dims)
+            elif op is not returned:
+                raise OpError(op, "a te.func holds only te.compute and te.return")
+
+    def _verify_sizes(self, op: IRDLOperation, values: Sequence[SSAValue], dims: list[Dim]) -> None:
+        dims += [dim for value in values for dim in tensor_type(value).shape]
+        if UNKNOWN in dims:
+            raise OpError(op, "a te.func names all its sizes; it cannot use ?")
+        for symbol in symbols_in(DimsAttr.of(dims)):
+            if not isinstance(symbol, Axis) and symbol not in self.symbols:
+                hint = f"make it a whole dimension of an argument, or add sizes [{symbol}]"
+                raise OpError(op, f"nothing binds the symbol {symbol}; {hint}")
+
+    @classmethod
+    def parse_clauses(cls, parser: Parser, arguments: list[Parser.Argument]) -> dict[str, Attribute]:
+        properties: dict[str, Attribute] = {}
+        if parser.parse_optional_keyword("sizes"):
+            properties["sizes"] = DimsAttr(DimParser(parser).dims())
+        if parser.parse_optional_keyword("in_bounds"):
+            properties["in_bounds"] = UnitAttr()
+        return properties
+
+    def print_clauses(self, printer: Printer) -> None:
+        printer.print_string(f" sizes {format_dims(self.passed_sizes)}" if self.sizes else "")
+        printer.print_string(" in_bounds" if self.in_bounds else "")
+
+
+@irdl_op_definition
+class ComputeOp(IRDLOperation):
+    """One stage: `%y = te.compute (i, j) -> %x[j, i] * 2.0 : !relax.tensor<[m, n], f32>`."""
+
+    name = "te.compute"
+
+    inputs = var_operand_def(TensorType)
+    body = prop_def(BodyAttr)
+    result = result_def(TensorType)
+
+    traits = traits_def(HasParent(FuncOp))
+
+    def __init__(self, inputs: Sequence[SSAValue], body: Body, type: Attribute) -> None:
+        super().__init__(operands=[inputs], properties={"body": BodyAttr(body)}, result_types=[type])
+
+    def stage(self, sources: Sequence[Tensor], sizes: Mapping[Symbol, Dim]) -> Tensor:
+        def resize(dim: Dim) -> Dim:
+            return dim.substitute(sizes)
+
+        body = self.body.data
+        expr = body.expr.rewrite(resize, lambda load: sources[position_of(load.source)][load.indices])
+        type = self.result.type.with_dims(map(resize, self.result.type.shape))
+        return Tensor(type, self.result.name_hint or "", body.axes, expr)
+
+    def verify_(self) -> None:
+        body, type = self.body.data, self.result.type
+        inputs = [tensor_type(value) for value in self.inputs]
+        if body.operands != tuple(item.dtype for item in inputs):
+            raise VerifyException("the body's operand types differ from the operands'")
+        if len(body.axes) != type.rank:
+            raise VerifyException(f"there are {len(body.axes)} axes for a rank of {type.rank}")
+        if body.expr.dtype is not type.dtype:
+            raise VerifyException(f"the body gives {body.expr.dtype}, but the type says {type.dtype}")
+        if body.expr.depth > MAX_DEPTH:
+            raise VerifyException(f"the body nests deeper than {MAX_DEPTH}; split it into stages")
+        for node in body.expr.walk():
+            if isinstance(node, Load):
+                rank = inputs[position_of(node.source)].rank
+                if len(node.indices) != rank:
+                    raise VerifyException(f"{format_dims(node.indices)} indexes a rank of {rank}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        inputs: dict[SSAValue, Operand] = {}
+
+        def operand() -> Operand:
+            value = parse_value(parser)
+            return inputs.setdefault(value, Operand(len(inputs), tensor_type(value).dtype))
+
+        axes, expr = ExprParser(parser, operand).body()
+        parser.parse_punctuation(":")
+        dtypes = tuple(operand.dtype for operand in inputs.values())
+        return cls(list(inputs), Body(dtypes, axes, expr), parser.parse_type())
+
+    def print(self, printer: Printer) -> None:
+        # Only the printer knows what a value is called, so the text is cut at each operand.
+        text = self.body.data.text(ExprPrinter(lambda source: f"\0{position_of(source)}\0", str))
+        for index, piece in enumerate(f" {text} : {self.result.type}".split("\0")):
+            if index % 2:
+                printer.print_operand(self.inputs[int(piece)])
+            else:
+                printer.print_string(piece)
+
+
+@irdl_op_definition
+class ReturnOp(TerminatorOp):
+    """Ends a `te.func`."""
+
+    name = "te.return"
+
+    traits = traits_def(HasParent(FuncOp))
+
+
+TE = Dialect("te", [FuncOp, ComputeOp, ReturnOp], [BodyAttr])

@@ -1,0 +1,194 @@
+"""The text form of scalar expressions.
+
+    %x[i, j mod m] * 2.0 + exp(%b[j])       loads, arithmetic and the other primitives by name
+    f32(index(i + 1))                       a cast; an index or a size as a value
+    sum(k in n, %a[i, k])                   also prod, max, min, all and any
+    when(i < n, %a[i], %b[i - n])           evaluates one side only
+    lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts from the end
+    guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from xdsl.parser import AttrParser
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects.dim import Axis, Condition, DimParser, format_dims
+from anyshape.dialects.dtypes import DType, parse_optional_number
+from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
+from anyshape.dialects.te.expr import (
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Index,
+    Load,
+    Lookup,
+    Reduce,
+    Source,
+    When,
+)
+
+MAX_DEPTH = 100
+_INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
+
+
+@dataclass
+class ExprPrinter:
+    source: Callable[[Source], str]
+    condition: Callable[[Condition], str]
+
+    def text(self, expr: Expr, binding: int = 0) -> str:
+        """`binding` is the precedence below which an infix operator needs parentheses."""
+        match expr:
+            case Const():
+                return f"{expr.dtype}({expr.dtype.literal(expr.value)})"
+            case Index():
+                return f"index({expr.value})"
+            case Load():
+                return self.source(expr.source) + format_dims(expr.indices)
+            case Cast():
+                return f"{expr.dtype}({self.text(expr.value)})"
+            case Call() if expr.primitive in _INFIX:
+                sign, level = _INFIX[expr.primitive]
+                text = f" {sign} ".join(self._operands(expr.args, (level, level + 1)))
+                return f"({text})" if level < binding else text
+            case Call():
+                head = [self.text(expr.args[0])] if expr.primitive == "select" else []
+                return f"{expr.primitive}({', '.join(head + self._operands(expr.args[len(head) :]))})"
+            case When():
+                sides = ", ".join(self._operands((expr.then, expr.otherwise)))
+                return f"when({self.condition(expr.condition)}, {sides})"
+            case Reduce():
+                return f"{expr.reducer}({expr.axis} in {expr.extent}, {self.text(expr.body)})"
+            case _:
+                assert isinstance(expr, Lookup)
+                head = f"{expr.axis} = {self.text(expr.position)} in {expr.extent}"
+                return f"{'lookup' if expr.wraps else 'guard'}({head}, {self.text(expr.body)})"
+
+    def _operands(self, args: Sequence[Expr], bindings: Sequence[int] = (0, 0, 0)) -> list[str]:
+        typed = not all(isinstance(arg, Const) for arg in args)
+        return [
+            arg.dtype.literal(arg.value) if typed and isinstance(arg, Const) else self.text(arg, b)
+            for arg, b in zip(args, bindings, strict=False)
+        ]
+
+
+_Parsed: TypeAlias = Expr | float
+"""A bare literal waits for a neighbour or a cast to give it a type."""
+
+
+@dataclass
+class ExprParser:
+    parser: AttrParser
+    source: Callable[[], Source]
+
+    def body(self) -> tuple[tuple[Axis, ...], Expr]:
+        """`(i, j) -> expression`"""
+        parser = self.parser
+        names = parser.parse_comma_separated_list(
+            parser.Delimiter.PAREN, parser.parse_identifier_or_str_literal
+        )
+        if len(set(names)) != len(names):
+            parser.raise_error("two axes have the same name")
+        self.axes = {name: Axis(name) for name in names}
+        parser.parse_punctuation("->")
+        start = parser.pos
+        try:
+            return tuple(self.axes.values()), self._expr()
+        except VerifyException as error:
+            parser.raise_error(str(error), start)
+
+    @property
+    def _dims(self) -> DimParser:
+        return DimParser(self.parser, self.axes)
+
+    def _expr(self) -> Expr:
+        return self._typed([self._infix()])[0]
+
+    def _infix(self, level: int = 1) -> _Parsed:
+        operand = (lambda: self._infix(level + 1)) if level == 1 else self._primary
+        left = operand()
+        while True:
+            for primitive, (sign, sign_level) in _INFIX.items():
+                if sign_level == level and self.parser.parse_optional_characters(sign):
+                    left = Call(primitive, self._typed([left, operand()]))
+                    break
+            else:
+                return left
+
+    def _primary(self) -> _Parsed:
+        parser = self.parser
+        if parser.parse_optional_punctuation("-"):
+            return -self._primary()
+        if (number := parse_optional_number(parser)) is not None:
+            return number
+        if parser.parse_optional_punctuation("("):
+            value = self._infix()
+            parser.parse_punctuation(")")
+            return value
+        start = parser.pos
+        name = parser.parse_optional_identifier()
+        if name is None:
+            return Load(self.source(), self._dims.dims())
+        parser.parse_punctuation("(")
+        value = self._form(name, start)
+        parser.parse_punctuation(")")
+        return value
+
+    def _form(self, name: str, start: int) -> Expr:
+        parser = self.parser
+        if name == "index":
+            return Index(self._dims.dim())
+        if name in DType.__members__:
+            value = self._infix()
+            return Cast(value, DType[name]) if isinstance(value, Expr) else _literal(value, DType[name])
+        if name == "when":
+            condition = self._dims.condition()
+            parser.parse_punctuation(",")
+            sides = self._typed(self._arguments())
+            if len(sides) != 2:
+                parser.raise_error("when takes a condition and two values", start)
+            return When(condition, *sides)
+        if name in REDUCERS or name in ("lookup", "guard"):
+            return self._binder(name)
+        if name not in PRIMITIVES:
+            parser.raise_error(f"{name} is not a scalar function", start)
+        args = self._arguments()
+        conditions = int(name == "select")
+        return Call(name, self._typed(args[:conditions]) + self._typed(args[conditions:]))
+
+    def _binder(self, name: str) -> Expr:
+        axis = Axis(self.parser.parse_identifier_or_str_literal())
+        if axis.name in self.axes:
+            self.parser.raise_error(f"there is already an axis called {axis}")
+        position = None
+        if name not in REDUCERS:
+            self.parser.parse_punctuation("=")
+            position = self._expr()
+        self.parser.parse_keyword("in")
+        extent = self._dims.dim()
+        self.parser.parse_punctuation(",")
+        outer, self.axes = self.axes, self.axes | {axis.name: axis}
+        body = self._expr()
+        self.axes = outer
+        if position is None:
+            return Reduce(axis, extent, name, body)
+        return Lookup(axis, extent, name == "lookup", position, body)
+
+    def _arguments(self) -> list[_Parsed]:
+        return self.parser.parse_comma_separated_list(self.parser.Delimiter.NONE, self._infix)
+
+    def _typed(self, values: Sequence[_Parsed]) -> tuple[Expr, ...]:
+        dtype = next((value.dtype for value in values if isinstance(value, Expr)), None)
+        if dtype is None:
+            if values:
+                self.parser.raise_error(f"this number needs a type, as in f32({values[0]})")
+            return ()
+        return tuple(v if isinstance(v, Expr) else _literal(v, dtype) for v in values)
+
+
+def _literal(value: float, dtype: DType) -> Const:
+    return Const(dtype.exactly(value), dtype)

@@ -1,0 +1,1 @@
+"""Programs in other forms, read as relax."""

@@ -1,0 +1,1 @@
+"""Schedules for the CPU: te functions become vectorised, threaded kernels."""

@@ -1,0 +1,165 @@
+"""Gives out heap slots and writes shape functions, for `lower-shapes`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from anyshape.dialects import relax, shape_heap
+from anyshape.dialects.dim import Condition, Dim, Facts, Slot, Symbol, equal, format_dims
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.relax.binding import solve
+from anyshape.dialects.shape_heap import escape
+from anyshape.dialects.types import Dims
+from anyshape.transforms.base import Rewriter
+
+
+@dataclass
+class Heap:
+    """One function's heap. Each distinct expression has one slot."""
+
+    module: ModuleOp
+    function: relax.FuncOp
+    names: NameTable
+    value: SSAValue
+    slots: dict[Dim, int] = field(default_factory=dict[Dim, int])
+
+    def slot(self, dim: Dim) -> int:
+        return self.slots.setdefault(dim, len(self.slots))
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A shape that the program has at run time, and what its type says of it."""
+
+    shape: SSAValue
+    dims: Dims
+    subject: str
+    """What an error calls it."""
+
+
+@dataclass
+class HeapScope:
+    """The heap as one block sees it.
+
+    All that a block computes or checks goes into the shape function of the latest binding point. The
+    start of a branch is such a point, so nothing runs on a path that does not need it.
+    """
+
+    heap: Heap
+    block: Block
+    anchor: Operation | None = None
+    """The op after which the current shape function is called; None for the start of the block."""
+    written: set[Dim] = field(default_factory=set[Dim])
+    origins: dict[Symbol, str] = field(default_factory=dict[Symbol, str])
+    loaded: dict[Dims, SSAValue] = field(default_factory=dict[Dims, SSAValue])
+    _current: Block | None = None
+
+    def nested(self, block: Block) -> HeapScope:
+        return HeapScope(self.heap, block, None, set(self.written), dict(self.origins), dict(self.loaded))
+
+    def bind(
+        self,
+        observed: Sequence[Observed],
+        rewriter: Rewriter,
+        prefix: str = "",
+        constraints: Sequence[Condition] = (),
+    ) -> None:
+        """Stores the shapes, then solves for the symbols that stand in expressions, then checks."""
+        solutions = solve([d for item in observed for d in item.dims], self.origins, constraints)
+        unverified: dict[Dim, tuple[Observed, int]] = {}
+        for item in observed:
+            self.anchor, self._current = rewriter.insert(self._store(item, prefix, unverified)), None
+
+        def mismatch(dim: Dim) -> str:
+            item, _ = unverified[dim]
+            actual = format_dims(f"{{{self.heap.slot(size)}}}" for size in item.dims)
+            return self._mismatch(item, prefix, actual, dim)
+
+        for solution in (found for found in solutions if found.symbol not in self.origins):
+            if solution.observed is None:
+                known, origin = Dim.of(0), "the function's constraints"
+                message = self._explained(escape(f"no {solution.symbol} satisfies {origin}"), solution.rest.symbols)
+            else:
+                item, axis = unverified[solution.observed]
+                known, origin = Slot(self.heap.slot(solution.observed)).dim, f"axis {axis} of {item.subject}"
+                message = mismatch(solution.observed)
+            value = (known - self._in_slots(solution.rest)) // solution.slope
+            self._emit(shape_heap.SetOp(self.heap.slot(solution.symbol.dim), value, message))
+            self.written.add(solution.symbol.dim)
+            self.origins[solution.symbol] = origin
+        for dim in unverified:
+            stored = Slot(self.heap.slot(dim)).dim
+            self._emit(shape_heap.CheckOp([equal(stored, self._in_slots(dim))], mismatch(dim)))
+
+    def check(self, condition: Condition, message: str) -> None:
+        if not Facts().proves(condition):
+            text = self._explained(escape(f"{message}\n  expected {condition}"), condition.symbols)
+            self._emit(shape_heap.CheckOp([condition.map_dims(self._in_slots)], text))
+
+    def compute(self, dims: Iterable[Dim], place: str) -> None:
+        for dim in dims:
+            if dim not in self.written:
+                fault = escape(f"{place}: the size {dim} is negative, undefined or too large")
+                is_safe = dim.constant is not None and 0 <= dim.constant < 2**63
+                message = "" if is_safe else self._explained(fault, dim.symbols)
+                self._emit(shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message))
+                self.written.add(dim)
+
+    def load(self, dims: Dims, place: str, rewriter: Rewriter) -> SSAValue:
+        if dims not in self.loaded:
+            self.compute(dims, place)
+            slots = [self.heap.slot(dim) for dim in dims]
+            op = shape_heap.LoadShapeOp(self.heap.value, slots, relax.ShapeType(dims))
+            self.loaded[dims] = rewriter.insert(op).shape
+        return self.loaded[dims]
+
+    def _store(
+        self, item: Observed, prefix: str, unverified: dict[Dim, tuple[Observed, int]]
+    ) -> shape_heap.StoreShapeOp:
+        expected = escape(f"{len(item.dims)}: {format_dims(item.dims)}")
+        messages = [f"{escape(prefix + item.subject)} has rank {{rank}}, expected {expected}"]
+        checked: list[int] = []
+        for axis, dim in enumerate(item.dims):
+            if dim in self.written:
+                checked.append(axis)
+                messages.append(self._mismatch(item, prefix, "{shape}", dim))
+            elif dim.symbol:
+                self.origins[dim.symbol] = f"axis {axis} of {item.subject}"
+            else:
+                unverified[dim] = (item, axis)
+            self.written.add(dim)
+            self.heap.slot(dim)
+        slots = [self.heap.slot(dim) for dim in item.dims]
+        return shape_heap.StoreShapeOp(item.shape, self.heap.value, slots, checked, messages)
+
+    def _mismatch(self, item: Observed, prefix: str, actual: str, dim: Dim) -> str:
+        expected = escape(format_dims(item.dims))
+        text = f"{escape(prefix + item.subject)} has shape {actual}, expected {expected}"
+        return self._explained(text, dim.symbols)
+
+    def _explained(self, template: str, symbols: Iterable[Symbol]) -> str:
+        for symbol in (symbol for symbol in symbols if symbol in self.origins):
+            value = f"{{{self.heap.slot(symbol.dim)}}}"
+            template += f"\n  {escape(symbol.name)} is {value}, from {escape(self.origins[symbol])}"
+        return template
+
+    def _in_slots(self, dim: Dim) -> Dim:
+        return dim.substitute({s: Slot(self.heap.slot(s.dim)).dim for s in dim.symbols})
+
+    def _emit(self, op: Operation) -> None:
+        heap = self.heap
+        if self._current is None:
+            self._current = Block([shape_heap.ReturnOp()], arg_types=[shape_heap.HeapType()])
+            self._current.args[0].name_hint = "H"
+            function = shape_heap.FuncOp.of(heap.names.symbol("shape_func"), self._current)
+            heap.module.body.block.insert_op_before(function, heap.function)
+            point = InsertPoint.after(self.anchor) if self.anchor else InsertPoint.at_start(self.block)
+            call = shape_heap.CallOp(function.symbol, heap.value)
+            Rewriter(self.anchor or heap.function).insert(call, point)
+        assert self._current.last_op is not None
+        self._current.insert_op_before(op, self._current.last_op)

@@ -1,0 +1,1 @@
+"""The LLVM emitter: host functions, kernels and the native code that supports them."""

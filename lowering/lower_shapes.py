@@ -1,0 +1,200 @@
+"""`lower-shapes`: sizes move out of the types and onto the shape heap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, UnitAttr, i64
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import memory, relax, shape_heap, te
+from anyshape.dialects.diagnostics import describe
+from anyshape.dialects.function import functions, terminator
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import Dims, Shaped, shaped_type
+from anyshape.lowering.heap_builder import Heap, HeapScope, Observed
+from anyshape.lowering.signature import input_ports, leaf_names
+from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
+from anyshape.transforms.flatten_tuples import FlattenTuples
+from anyshape.transforms.infer_shapes import InferShapes
+
+
+@dataclass(frozen=True)
+class LowerShapes(Pass):
+    """Each binding point stores its shapes and calls one shape function. Each use loads a shape."""
+
+    name = "lower-shapes"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        # What the types claim must become checks while they still mean something.
+        InferShapes().run(module, names)
+        FlattenTuples().run(module, names)
+        names.commit()
+        kernels = functions(module, te.FuncOp)
+        for function in relax_functions(module):
+            sizes = _kernel_sizes(function, kernels)
+            apply_patterns(function.walk(), InlineDataflow())
+            ops = list(function.body.walk())
+            state = _State(module, function, names)
+            patterns = (LowerMatchShape, LowerAssert, LowerShape, LowerReshape, CheckResults)
+            apply_patterns(ops, LowerCallDps(state, sizes), *(make(state) for make in patterns))
+            state.alloc.size = IntegerAttr(len(state.heap.slots), i64)
+            function.lowered = UnitAttr()
+
+
+def _kernel_sizes(function: relax.FuncOp, kernels: dict[str, te.FuncOp]) -> dict[Operation, Dims]:
+    """What each call passes to its kernel. It is read off the types before matches are erased."""
+    sizes: dict[Operation, Dims] = {}
+    for op in function.walk():
+        if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
+            values = op.callee_sizes(kernels[op.kernel])
+            sizes[op] = tuple(values[symbol] for symbol in kernels[op.kernel].symbols)
+    return sizes
+
+
+class _State:
+    """The heap of the function being lowered, and each block's view of it."""
+
+    def __init__(self, module: ModuleOp, function: relax.FuncOp, names: NameTable) -> None:
+        rewriter = _rewriter_at_start(function, function.block)
+        self.alloc = rewriter.insert(shape_heap.AllocOp(0))
+        self.heap = Heap(module, function, names, self.alloc.heap)
+        self.subjects = dict[SSAValue, str](zip(function.args, leaf_names(input_ports(function)), strict=True))
+        scope = HeapScope(self.heap, function.block, self.alloc)
+        self.scopes = {function.block: scope}
+        scope.bind(self.observe(function.args, rewriter), rewriter, "", function.constraints)
+        for constraint in function.constraints:
+            scope.check(constraint, f"the arguments of {function.symbol} break a constraint")
+
+    def scope(self, op: Operation) -> HeapScope:
+        assert op.parent is not None
+        return self.scopes[op.parent]
+
+    def observe(
+        self, values: Sequence[SSAValue], rewriter: Rewriter, type: Shaped | None = None
+    ) -> list[Observed]:
+        """The shapes of those of `values` whose types, or else `type`, say something."""
+        observed: list[Observed] = []
+        for value in values:
+            claim = type or value.type
+            if isinstance(claim, Shaped) and claim.dims is not None:
+                observed.append(Observed(_shape_of(value, rewriter), claim.dims, self._subject(value)))
+        return observed
+
+    def _subject(self, value: SSAValue) -> str:
+        if isinstance(value.owner, relax.CallPackedOp) and value.owner.callee.data == relax.SHAPE_OF:
+            value = value.owner.args[0]
+        return self.subjects.get(value, f"%{value.name_hint}")
+
+
+def _shape_of(value: SSAValue, rewriter: Rewriter) -> SSAValue:
+    if isinstance(value.type, relax.ShapeType):
+        return value
+    shape = rewriter.insert(relax.CallPackedOp(relax.SHAPE_OF, [value], [relax.ShapeType(None)])).outputs[0]
+    shape.name_hint = "sh"
+    return shape
+
+
+def _rewriter_at_start(holder: Operation, block: Block) -> Rewriter:
+    rewriter = Rewriter(holder)
+    rewriter.insertion_point = InsertPoint.at_start(block)
+    return rewriter
+
+
+class InlineDataflow(RewritePattern):
+    """A dataflow block has done its job once nothing more is reordered."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.DataflowOp, rewriter: PatternRewriter) -> None:
+        output = terminator(op.body.block)
+        values = list(output.values)
+        rewriter.erase(output)
+        rewriter.inline_block(op.body.block, InsertPoint.before(op))
+        rewriter.replace(op, [], values)
+
+
+@dataclass
+class _Lowering(RewritePattern):
+    state: _State
+
+
+class LowerMatchShape(_Lowering):
+    """%m = relax.match_shape %sh : ... -> [n, m]   ->   shape_heap.store_shape %sh, %heap [0, 1]"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.MatchShapeOp, rewriter: Rewriter) -> None:
+        if op.result.type != op.value.type:
+            observed = self.state.observe([op.value], rewriter, shaped_type(op.result))
+            self.state.scope(op).bind(observed, rewriter, f"{describe(op)}: ")
+        rewriter.replace(op, [], [op.value])
+
+
+class LowerAssert(_Lowering):
+    """relax.assert n <= 512   ->   shape_heap.check H[0] <= 512, in the shape function"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.AssertOp, rewriter: Rewriter) -> None:
+        for condition in op.conditions.data:
+            self.state.scope(op).check(condition, op.message.data)
+        rewriter.erase(op)
+
+
+class LowerShape(_Lowering):
+    """%s = relax.shape : [n, m * 2]   ->   %s = shape_heap.load_shape %heap [0, 2]"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.ShapeOp, rewriter: Rewriter) -> None:
+        shape = self.state.scope(op).load(op.result.type.shape, describe(op), rewriter)
+        rewriter.replace(op, [], [shape])
+
+
+class LowerReshape(_Lowering):
+    """%y = relax.reshape %x to [n * m]   ->   %y = memory.view %x, %sh"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.TensorOp, rewriter: Rewriter) -> None:
+        if not isinstance(op, relax.ReshapeOp):
+            raise VerifyException("lower-shapes takes calls, not tensor ops; run legalize-ops first")
+        shape = self.state.scope(op).load(op.result.type.shape, describe(op), rewriter)
+        rewriter.replace(op, memory.ViewOp(op.inputs[0], shape, op.result.type))
+
+
+@dataclass
+class LowerCallDps(_Lowering):
+    """%y = relax.call_dps "f"(%x)   ->   %y = relax.call_dps "f"(%x) with(%bytes, %shape)"""
+
+    kernel_sizes: dict[Operation, Dims]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: Rewriter) -> None:
+        scope, place = self.state.scope(op), describe(op)
+        shapes: list[SSAValue] = []
+        for type in op.outputs.types:
+            scope.compute(type.shape, place)
+            shapes.append(scope.load((type.count * type.dtype.size,), place, rewriter))
+            shapes.append(scope.load(type.shape, place, rewriter))
+        if op.kernel is not None:
+            shapes.append(scope.load(self.kernel_sizes[op], place, rewriter))
+        rewriter.replace(op, relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes))
+
+
+class CheckResults(_Lowering):
+    """Matches the results of calls, branches, loops and cell reads against their types."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not op.has_trait(relax.ChecksResults, value_if_unregistered=False):
+            return
+        assert isinstance(rewriter, Rewriter)
+        state, prefix = self.state, f"{describe(op)}: "
+        for block in (region.block for region in op.regions):
+            state.scopes[block] = state.scope(op).nested(block)
+            inner = _rewriter_at_start(op, block)
+            state.scopes[block].bind(state.observe(block.args, inner), inner, prefix)
+        is_shape_of = isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF
+        if not (is_shape_of and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims):
+            rewriter.insertion_point = InsertPoint.after(op)
+            state.scope(op).bind(state.observe(op.results, rewriter), rewriter, prefix)

@@ -1,0 +1,40 @@
+"""A function's parameters and results as its callers see them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from anyshape.dialects import relax
+from anyshape.dialects.types import Shaped
+from anyshape.runtime.artifact import Port
+
+
+def port(name: str, type: Attribute) -> Port:
+    if isinstance(type, relax.RefType):
+        return port(name, type.content)
+    if isinstance(type, relax.TupleType):
+        fields = tuple(port(f"{name}[{i}]", field) for i, field in enumerate(type.data))
+        return Port(name, None, None, "tuple", fields)
+    assert isinstance(type, Shaped)
+    shape = None
+    if type.dims is not None:
+        shape = tuple(d.offset if d.constant is not None else d.symbol.name if d.symbol else str(d) for d in type.dims)
+    if isinstance(type, relax.TensorType):
+        return Port(name, type.dtype.numpy, shape)
+    return Port(name, np.dtype(np.int64), shape, "shape")
+
+
+def input_ports(function: relax.FuncOp) -> tuple[Port, ...]:
+    types = (function.signature or function.function_type).inputs
+    return tuple(map(port, function.parameter_names, types))
+
+
+def output_ports(function: relax.FuncOp) -> tuple[Port, ...]:
+    types = (function.signature or function.function_type).outputs
+    names = [name.data for name in function.output_names or ()]
+    return tuple(map(port, names or (f"output{i}" for i in range(len(types))), types))
+
+
+def leaf_names(ports: Sequence[Port]) -> list[str]:
+    return [leaf.name for item in ports for leaf in item.leaves()]

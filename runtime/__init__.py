@@ -1,0 +1,1 @@
+"""Loads and calls native code. Needs neither xDSL nor onnx."""

@@ -1,0 +1,113 @@
+"""The memory layouts that Python and generated code share. The emitter takes its offsets from here.
+
+An entry is `int32 f(Context*, DLTensor* inputs, DLTensor* outputs)` and returns a `Status`. Tensors
+are dense and row-major. The caller gives each output a `shape` array of `MAX_RANK` elements, and
+afterwards owns its `data`, which it frees with `free(data - BLOCK_HEADER)`.
+"""
+
+import ctypes
+from ctypes import c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from enum import IntEnum
+
+MAX_RANK = 32
+BLOCK_HEADER = 64
+"""The bytes between a `Block` and its data, and the alignment of both."""
+MESSAGE_SIZE = 4096
+
+ENTRY = "anyshape_main"
+INITIALIZER = "anyshape_init"
+TRIM = "anyshape_trim"
+"""`void (Context*)`: frees the blocks that a context keeps for reuse."""
+POOL_START = "anyshape_pool_start"
+"""`void (Pool*, int64 threads)`."""
+
+DLPACK_CPU = 1
+DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+"""DLPack's type code for each of NumPy's kind letters."""
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_INPUT = 1
+    EXTERN_FAILED = 2
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = [
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+        ("byte_offset", c_uint64),
+    ]
+
+
+class Block(ctypes.Structure):
+    """The header of an allocation. It is on its context's `live` or `spare` list."""
+
+    _fields_ = [
+        ("next", c_void_p),
+        ("link", c_void_p),  # the pointer that points to this block
+        ("capacity", c_int64),
+        ("references", c_int64),
+        ("adopted", c_int64),  # set once someone outside has taken on freeing it
+    ]
+
+
+class Box(ctypes.Structure):
+    """A tensor or a shape on its way into or out of a function, a branch, a loop or a cell."""
+
+    _fields_ = [
+        ("data", c_void_p),
+        ("owner", c_void_p),  # its block, or null for the caller's inputs and the weights
+        ("rank", c_int64),
+        ("dims", c_int64 * MAX_RANK),
+    ]
+
+
+class Pool(ctypes.Structure):
+    """A thread pool, and the one job that it is running."""
+
+    _fields_ = [
+        ("run", c_void_p),  # void (Pool*, task, closure, int64 count, int64 grain)
+        ("threads", c_int64),
+        ("busy", c_int64),
+        ("_apart", c_char * 64),  # idle workers poll the next field's cache line
+        ("unclaimed", c_int64),
+        ("unfinished", c_int64),
+        ("task", c_void_p),  # void (closure, int64 begin, int64 end)
+        ("closure", c_void_p),
+        ("count", c_int64),
+        ("chunks", c_int64),
+        ("sleepers", c_int64),
+        ("mutex", c_int64 * 16),
+        ("wakeup", c_int64 * 16),
+    ]
+
+
+class Context(ctypes.Structure):
+    """Everything that a call needs besides its arguments. One call uses it at a time."""
+
+    _fields_ = [
+        ("weights", c_void_p),  # an array of data pointers
+        ("externs", c_void_p),  # an array of `Extern`, one for each call site
+        ("pool", c_void_p),  # null for one thread
+        ("stack_limit", c_void_p),  # recursion stops before the stack reaches this address
+        ("live", c_void_p),
+        ("spare", c_void_p),
+        ("lent", c_void_p),  # during an extern call, the block of each argument
+        ("fault", c_void_p),  # the format string of the first check that failed in a kernel
+        ("fault_values", c_int64 * 2),
+        ("message", c_char * MESSAGE_SIZE),
+    ]
+
+
+Extern = ctypes.CFUNCTYPE(c_int32, c_void_p, c_int32, c_void_p)
+"""A packed function: `int32 f(DLTensor* tensors, int32 count, Context*)`, 0 for success."""
+
+Entry = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)

@@ -1,0 +1,25 @@
+"""A dynamic-shape tensor compiler: compile once, run native code at any shape."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from anyshape.runtime.errors import CompileError, Error, InputError
+
+if TYPE_CHECKING:
+    from anyshape.compiler import compile
+    from anyshape.runtime.model import Model
+
+__all__ = ["CompileError", "Error", "InputError", "Model", "compile"]
+
+# Imported on first use, so that running a model never loads the compiler.
+_HOMES = {"compile": "anyshape.compiler", "Model": "anyshape.runtime.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'anyshape' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Rewrites that stay within a level."""

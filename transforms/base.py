@@ -1,0 +1,94 @@
+"""What every pass shares: the name table, and a rewriter that keeps locations and names."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from xdsl.builder import InsertOpInvT
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
+from xdsl.rewriter import Rewriter as PlainRewriter
+
+from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import blame
+from anyshape.dialects.names import NameTable
+
+
+@dataclass(frozen=True)
+class Pass(ModulePass):
+    """A pass leaves every value named. Run on its own output, it changes nothing."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        names = NameTable(op)
+        self.run(op, names)
+        names.commit()
+
+    @abstractmethod
+    def run(self, module: ModuleOp, names: NameTable) -> None: ...
+
+
+def relax_functions(module: ModuleOp, lowered: bool = False) -> list[relax.FuncOp]:
+    """The functions that have not been through `lower-shapes`, or those that have."""
+    return [op for op in module.ops if isinstance(op, relax.FuncOp) and bool(op.lowered) == lowered]
+
+
+class Rewriter(PatternRewriter):
+    """New ops take the location of the matched one. Its names go only to its new results."""
+
+    def __init__(self, matched: Operation) -> None:
+        super().__init__(matched)
+        self.location = matched.location
+
+    def insert(self, op: InsertOpInvT, insertion_point: InsertPoint | None = None) -> InsertOpInvT:
+        new_ops: Sequence[Operation] = (op,) if isinstance(op, Operation) else op
+        for new in new_ops:
+            if isinstance(new.location, UnknownLoc):
+                new.location = self.location
+        return super().insert(op, insertion_point)
+
+    def replace(
+        self,
+        op: Operation,
+        new_ops: Operation | Sequence[Operation],
+        new_results: Sequence[SSAValue | None] | None = None,
+        safe_erase: bool = True,
+    ) -> None:
+        inserted = (new_ops,) if isinstance(new_ops, Operation) else new_ops
+        self.insert(inserted, InsertPoint.before(op))
+        if new_results is None:
+            new_results = inserted[-1].results if inserted else ()
+        for old, new in zip(op.results, new_results, strict=True):
+            # This passes the name on unless the new value has one, which older values do.
+            self.replace_all_uses_with(old, new)
+        self.erase(op, safe_erase)
+
+
+def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> None:
+    """Visits each op once, in order, and stops at the first pattern that changes something.
+
+    xDSL's greedy driver would also erase ops that look unused, and a check is such an op.
+    """
+    for op in list(ops):
+        if op.parent is None:
+            continue
+        rewriter = Rewriter(op)
+        with blame(op):
+            for pattern in patterns:
+                pattern.match_and_rewrite(op, rewriter)
+                if rewriter.has_done_action:
+                    break
+
+
+def retype(value: SSAValue, type: Attribute) -> SSAValue:
+    if value.type == type:
+        return value
+    new = PlainRewriter.replace_value_with_new_type(value, type)
+    if isinstance(new, BlockArgument) and isinstance(value, BlockArgument):
+        new.location = value.location
+    return new

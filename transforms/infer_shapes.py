@@ -1,0 +1,260 @@
+"""`number-unknown-dims` and `infer-shapes`: one walk through a function in program order.
+
+Both give each `?` at a binding point a number, and carry sizes forward through the shape rules.
+`infer-shapes` also acts on what the rules require and the facts do not prove. An equality that
+determines a numbered unknown is written back: the unknown is replaced everywhere, so the place that
+bound it now checks it. Anything else becomes a `relax.assert` ahead of the op.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.analysis.dim_facts import established_by
+from anyshape.dialects import relax, te
+from anyshape.dialects.diagnostics import blame, describe
+from anyshape.dialects.dim import UNKNOWN, Condition, Dim, Facts, Symbol, map_dims, symbols_in
+from anyshape.dialects.function import FunctionOp, functions, terminator
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.relax.binding import matched_dims, solve
+from anyshape.dialects.relax.calls import require_allocatable
+from anyshape.dialects.relax.control import BOOLEAN, content_of
+from anyshape.dialects.relax.rules import ContradictionError, Requirements, zip_types
+from anyshape.dialects.types import Shaped
+from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
+from anyshape.transforms.substitute_dims import substitute_dims
+
+
+@dataclass(frozen=True)
+class NumberUnknownDims(Pass):
+    """Gives each unknown size its own id, which it keeps as it passes through ops.
+
+    (%x: !relax.tensor<[?, ?], f32>)   ->   (%x: !relax.tensor<[?2, ?3], f32>)
+    """
+
+    name = "number-unknown-dims"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        callees = functions(module, FunctionOp)
+        for function in relax_functions(module):
+            _Inference(function, callees, acts=False).run()
+
+
+@dataclass(frozen=True)
+class InferShapes(Pass):
+    """Fills in every size, merges the unknowns that must be equal, and asserts what is left.
+
+    matmul([?, ?], [?, ?]) -> [?, ?]   becomes   matmul([?2, ?3], [?3, ?5]) -> [?2, ?5]
+    """
+
+    name = "infer-shapes"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        callees = functions(module, FunctionOp)
+        for function in relax_functions(module):
+            _Inference(function, callees, acts=True).run()
+
+
+@dataclass
+class _Scope:
+    """A function's body, a branch or a loop body. What is learned in one stays in it."""
+
+    facts: Facts = field(default_factory=Facts)
+    bound: dict[Symbol, int] = field(default_factory=dict[Symbol, int])
+    """The symbols in scope, numbered in the order in which they get their values."""
+    inherited: int = 0
+    history: list[tuple[Condition, Operation]] = field(default_factory=list[tuple[Condition, Operation]])
+
+    def nested(self) -> _Scope:
+        return _Scope(self.facts.copy(), dict(self.bound), len(self.bound), list(self.history))
+
+
+class _Inference:
+    def __init__(self, function: relax.FuncOp, callees: Mapping[str, FunctionOp], acts: bool) -> None:
+        self.function, self.callees, self.acts = function, callees, acts
+        self.merged: dict[Symbol, Dim] = {}
+        self.asserts: list[relax.AssertOp] = []
+        types = {value.type for op in function.walk() for value in _values_defined_by(op)}
+        taken = [symbol.unknown_number or 0 for symbol in symbols_in(*types)]
+        self.numbers = count(max([1, *taken]) + 1)
+
+    def run(self) -> None:
+        function, scope = self.function, _Scope()
+        with blame(function):
+            self._bind(function.args, scope, function.constraints)
+            self._learn(function, scope)
+        function.set_signature(function.outputs)
+        self._block(function.block, scope)
+        settled: dict[Symbol, Dim] = {}
+        for symbol in sorted(self.merged, key=lambda symbol: symbol.key):
+            settled[symbol] = self._settle(self.merged[symbol], settled)
+        substitute_dims(function, settled)
+        for op in self.asserts:
+            if all(map(Facts().proves, op.conditions.data)):
+                Rewriter(op).erase(op)
+
+    def _settle(self, dim: Dim, settled: Mapping[Symbol, Dim]) -> Dim:
+        while (new := dim.substitute(settled).substitute(self.merged)) != dim:
+            dim = new
+        return dim
+
+    def _block(self, block: Block, scope: _Scope) -> None:
+        for op in list(block.ops):
+            with blame(op):
+                try:
+                    self._op(op, scope)
+                except ContradictionError as error:
+                    raise VerifyException(f"{error}{_causes(error.condition, op, scope)}") from None
+
+    def _op(self, op: Operation, scope: _Scope) -> None:
+        rules = Requirements(scope.facts if self.acts else Facts())
+        known = self._known_results(op, scope, rules)
+        checks_itself = op.has_trait(relax.ChecksResults, value_if_unregistered=False)
+        for result, type in zip(op.results, known, strict=True):
+            reason = f"the result is {type}, not {result.type}" if type != result.type else ""
+            if checks_itself:
+                retype(result, zip_types(result.type, type, _filled_in, reason))
+            else:
+                retype(result, rules.refine(result.type, type, reason))
+        if checks_itself:
+            self._bind(op.results, scope)
+        if isinstance(op, relax.CallDpsOp):
+            require_allocatable(op.result_types)
+        self._learn(op, scope)
+        for condition, reason in rules.unproved if self.acts else ():
+            scope.history.append((condition, op))
+            if not self._write_back(condition, scope):
+                self.asserts.append(relax.AssertOp([condition], f"{describe(op)}: {reason}"))
+                Rewriter(op).insert(self.asserts[-1])
+
+    def _known_results(self, op: Operation, scope: _Scope, rules: Requirements) -> Sequence[Attribute]:
+        """The result types that follow from the operands, whatever the op declares."""
+        match op:
+            case relax.TensorOp():
+                return [op.infer(rules)]
+            case relax.TupleOp() | relax.TupleGetOp():
+                return [op.infer()]
+            case relax.MatchShapeOp():
+                return [op.value.type]
+            case relax.CallPackedOp():
+                return op.infer()
+            case relax.CallDpsOp():
+                kernel = self.callees.get(op.kernel or "")
+                return op.infer(kernel if isinstance(kernel, te.FuncOp) else None, rules)
+            case relax.CallOp():
+                callee = self.callees[op.callee.string_value()]
+                assert isinstance(callee, relax.FuncOp)
+                return op.infer(callee, rules)
+            case relax.RefReadOp():
+                return [content_of(op.cell)]
+            case relax.RefCreateOp() | relax.RefWriteOp():
+                rules.refine(content_of(op.cell), op.value.type, f"the cell cannot hold {op.value.type}")
+            case relax.DataflowOp():
+                self._block(op.body.block, scope)
+                return terminator(op.body.block).operand_types
+            case relax.IfOp():
+                return self._branches(op, scope)
+            case relax.LoopOp():
+                return self._loop(op, scope)
+            case relax.ReturnOp():
+                pairs = zip(self.function.outputs, op.operand_types, strict=True)
+                results = [rules.refine(a, b, f"the result is {b}, not {a}") for a, b in pairs]
+                self.function.set_signature(results)
+            case _:
+                pass
+        return op.result_types
+
+    def _branches(self, op: relax.IfOp, scope: _Scope) -> list[Attribute]:
+        _require_scalar(op.condition)
+        yielded: list[list[Attribute]] = []
+        for region in op.regions:
+            self._block(region.block, scope.nested())
+            yielded.append([_seen_from(scope, t) for t in terminator(region.block).operand_types])
+        pairs = zip(*yielded, strict=True)
+        return [zip_types(a, b, _in_common, "", ranks_may_differ=True) for a, b in pairs]
+
+    def _loop(self, op: relax.LoopOp, scope: _Scope) -> list[Attribute]:
+        _require_scalar(op.condition)
+        body, inner = op.body.block, scope.nested()
+        self._bind(body.args, inner)
+        self._block(body, inner)
+        _require_scalar(terminator(body).values[0])
+        return [_seen_from(scope, type) for type in body.arg_types]
+
+    def _bind(self, values: Sequence[SSAValue], scope: _Scope, where: Iterable[Condition] = ()) -> None:
+        def numbered(dim: Dim) -> Dim:
+            return Symbol.unknown(next(self.numbers)).dim if dim == UNKNOWN else dim
+
+        # What a cell holds changes over time, so its unknowns get their numbers at each read.
+        plain = [value for value in values if not isinstance(value.type, relax.RefType)]
+        types = [retype(value, map_dims(value.type, numbered)).type for value in plain]
+        for solution in solve(matched_dims(types), scope.bound, where):
+            scope.bound[solution.symbol] = len(scope.bound)
+
+    def _learn(self, op: Operation, scope: _Scope) -> None:
+        """Takes in the conditions that `op` itself checks at run time."""
+        rules = Requirements(scope.facts)
+        for condition in established_by(op) if self.acts else ():
+            rules.require(condition, op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit")
+            scope.history.append((condition, op))
+            if isinstance(op, relax.MatchShapeOp):
+                self._write_back(condition, scope)
+
+    def _write_back(self, condition: Condition, scope: _Scope) -> bool:
+        if condition.relation != "==":
+            return False
+        lhs, rhs = (self._settle(side, {}) for side in (condition.lhs, condition.rhs))
+        for unknown, value in ((lhs.symbol, rhs), (rhs.symbol, lhs)):
+            if unknown is None or unknown.unknown_number is None:
+                continue
+            # It must be bound in this very scope, and after all that its value is made of.
+            position = scope.bound[unknown]
+            if position >= scope.inherited and all(scope.bound[s] < position for s in value.symbols):
+                self.merged[unknown] = value
+                return True
+        return False
+
+
+def _values_defined_by(op: Operation) -> list[SSAValue]:
+    return [*op.results, *(arg for r in op.regions for block in r.blocks for arg in block.args)]
+
+
+def _require_scalar(condition: SSAValue) -> None:
+    Requirements().refine(BOOLEAN, condition.type, "a condition is a scalar")
+
+
+def _filled_in(declared: Shaped, known: Shaped) -> Shaped:
+    if declared.dims is None or known.dims is None:
+        return known if declared.dims is None else declared
+    pairs = zip(declared.dims, known.dims, strict=True)
+    return declared.with_dims(size if claim == UNKNOWN else claim for claim, size in pairs)
+
+
+def _in_common(a: Shaped, b: Shaped) -> Shaped:
+    if a.dims is None or b.dims is None or a.rank != b.rank:
+        return a.with_dims(None)
+    return a.with_dims(x if x == y else UNKNOWN for x, y in zip(a.dims, b.dims, strict=True))
+
+
+def _seen_from(scope: _Scope, type: Attribute) -> Attribute:
+    return map_dims(type, lambda dim: dim if all(s in scope.bound for s in dim.symbols) else UNKNOWN)
+
+
+def _causes(condition: Condition, op: Operation, scope: _Scope) -> str:
+    """The other ops in a contradiction: those whose conditions rule `condition` out."""
+    facts = Facts()
+    for earlier, source in () if facts.refutes(condition) else scope.history:
+        facts.assume(earlier)
+        if facts.refutes(condition):
+            return f"\n  {describe(source)} requires {earlier}"
+    return "".join(
+        f"\n  {describe(value.owner)} gives {value.type}"
+        for value in op.operands
+        if isinstance(value.owner, Operation)
+    )

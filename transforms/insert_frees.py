@@ -1,0 +1,51 @@
+"""`insert-frees`: storage is given back as soon as its last reader has run."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint
+
+from anyshape.analysis.liveness import Liveness, holds_memory, home
+from anyshape.dialects import memory, relax
+from anyshape.dialects.function import TerminatorOp
+from anyshape.dialects.names import NameTable
+from anyshape.transforms.base import Pass, Rewriter, relax_functions
+
+
+@dataclass(frozen=True)
+class InsertFrees(Pass):
+    """Frees each owned value after its last use, and retains what is handed on without being owned.
+
+    kernel.call @exp0(%t, %y)   ->   kernel.call @exp0(%t, %y)
+                                     memory.free %storage_of_t
+    """
+
+    name = "insert-frees"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        for function in relax_functions(module, lowered=True):
+            # Storage that is not allocated yet cannot be freed, and none is freed twice.
+            waits_or_done = relax.CallDpsOp | memory.FreeOp | memory.RetainOp
+            if not any(isinstance(op, waits_or_done) for op in function.walk()):
+                _insert_frees(function)
+
+
+def _insert_frees(function: relax.FuncOp) -> None:
+    liveness = Liveness(function)
+    unspent = dict(liveness.last_use)
+    for op in list(function.walk()):
+        handed_on: tuple[SSAValue, ...] = ()
+        if isinstance(op, TerminatorOp | relax.LoopOp):
+            handed_on = tuple(op.initial if isinstance(op, relax.LoopOp) else op.values)
+        for value in filter(holds_memory, handed_on):
+            base = liveness.base(value)
+            if isinstance(op, TerminatorOp) and unspent.get(base) is op:
+                del unspent[base]
+            else:
+                Rewriter(op).insert(memory.RetainOp(value))
+            if isinstance(op, relax.ReturnOp) and isinstance(base.owner, memory.AllocStorageOp):
+                base.owner.escapes = UnitAttr()
+    for value, last_use in reversed(unspent.items()):
+        point = InsertPoint.after(last_use) if last_use else InsertPoint.at_start(home(value))
+        Rewriter(last_use or function).insert(memory.FreeOp(value), point)

@@ -1,0 +1,78 @@
+"""The `te` functions of a module, for the passes that take calls apart and make new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.ir import Attribute, SSAValue
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable, stem_of
+from anyshape.dialects.types import tensor_type
+
+_STAGES_IN_A_NAME = 3
+
+
+class KernelLibrary:
+    """Equal kernels are one function, which is why a model's twelve layers compile like one."""
+
+    def __init__(self, module: ModuleOp, names: NameTable) -> None:
+        self._module, self._names = module, names
+        self.functions = functions(module, te.FuncOp)
+        self._called = self._callees()
+        self._known: dict[te.Outline, str] | None = None
+
+    def callee(self, op: relax.CallDpsOp) -> te.FuncOp | None:
+        """The function that `op` calls, unless its loads still wait for `check-bounds`."""
+        function = self.functions.get(op.kernel or "")
+        return function if function is not None and function.in_bounds else None
+
+    def inline(self, op: relax.CallDpsOp, tensors: dict[SSAValue, te.Tensor]) -> list[te.Tensor]:
+        """The call's results as stages over `tensors`, to which it adds the missing arguments."""
+        callee = self.functions[op.kernel or ""]
+        for value in op.args:
+            tensors.setdefault(value, te.placeholder(tensor_type(value)))
+        return callee.tensors([tensors[value] for value in op.args], op.callee_sizes(callee))[1]
+
+    def call(
+        self, values: Mapping[te.Tensor, SSAValue], output: te.Tensor, type: Attribute | None = None
+    ) -> relax.CallDpsOp:
+        """A call that computes `output` from those of `values` that it needs."""
+        stages = te.stages_of([output], values.keys() - {output})
+        sources = dict.fromkeys(source for stage in stages for source in stage.sources)
+        inputs = [source for source in sources if source not in stages]
+        outline, sizes = te.outline(inputs, [output])
+        known = self._outlines()
+        if outline not in known:
+            known[outline] = self._add(outline, [stage.name for stage in stages])
+        arguments = [values[tensor] for tensor in inputs]
+        return relax.CallDpsOp(SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes)
+
+    def drop_abandoned(self) -> None:
+        """Erases the functions that have lost their last call since the library was opened."""
+        for name in self._called - self._callees():
+            self._module.body.block.erase_op(self.functions.pop(name))
+
+    def _add(self, outline: te.Outline, stage_names: Sequence[str]) -> str:
+        stems = list(dict.fromkeys(filter(None, map(stem_of, stage_names))))
+        name = self._names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
+        self.functions[name] = outline.function(name, stage_names)
+        self._module.body.block.add_op(self.functions[name])
+        self._called.add(name)
+        return name
+
+    def _outlines(self) -> dict[te.Outline, str]:
+        if self._known is None:
+            self._known = {}
+            for name, function in self.functions.items():
+                outline = te.outline(*function.tensors())[0]
+                # Only a function in the canonical form binds its sizes as a new one would.
+                if function.in_bounds and outline.describes(function):
+                    self._known.setdefault(outline, name)
+        return self._known
+
+    def _callees(self) -> set[str]:
+        calls = (op for op in self._module.walk() if isinstance(op, relax.CallDpsOp))
+        return {op.kernel for op in calls if op.kernel in self.functions}

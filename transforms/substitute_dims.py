@@ -1,0 +1,21 @@
+"""Replaces symbols throughout a function."""
+
+from collections.abc import Mapping
+
+from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import blame
+from anyshape.dialects.dim import Dim, Symbol, map_dims
+from anyshape.transforms.base import retype
+
+
+def substitute_dims(function: relax.FuncOp, values: Mapping[Symbol, Dim]) -> None:
+    def change(dim: Dim) -> Dim:
+        return dim.substitute(values)
+
+    for op in function.walk() if values else ():
+        arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
+        with blame(op):
+            for value in (*arguments, *op.results):
+                retype(value, map_dims(value.type, change))
+            for table in (op.properties, op.attributes):
+                table |= {name: map_dims(item, change) for name, item in table.items()}
