@@ -25,7 +25,12 @@ def find_contraction(body: te.Expr, axes: Sequence[tuple[Axis, Dim]]) -> Contrac
     """`axes` are the output's, with their extents."""
     varying = [axis for axis, extent in axes if extent != 1]
     sums = [node for node in body.walk() if isinstance(node, te.Reduce)]
-    if len(sums) != 1 or not varying or not sums[0].dtype.is_float or _is_conditional(body, sums[0]):
+    if (
+        len(sums) != 1
+        or not varying
+        or not sums[0].dtype.is_float
+        or _is_conditional(body, sums[0])
+    ):
         return None
     columns = varying[-1]
     match sums[0]:
@@ -35,6 +40,8 @@ def find_contraction(body: te.Expr, axes: Sequence[tuple[Axis, Dim]]) -> Contrac
         case _:
             return None
     depth = sums[0].axis
+    if depth == columns or any(isinstance(symbol, Axis) for symbol in sums[0].extent.symbols):
+        return None
     if columns in left.axes or not {columns, depth} <= right.axes or depth not in left.axes:
         return None
     rows = next((a for a in reversed(varying) if a in left.axes and a not in right.axes), None)

@@ -77,7 +77,9 @@ class Stage:
             if isinstance(node, te.Load):
                 yield node, around
             for child in node.children:
-                inside = isinstance(node, te.When) or (isinstance(node, te.Binder) and child is node.body)
+                inside = isinstance(node, te.When) or (
+                    isinstance(node, te.Binder) and child is node.body
+                )
                 if (entry := (child, (*around, node) if inside else around)) not in seen:
                     seen.add(entry)
                     stack.append(entry)

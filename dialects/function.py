@@ -65,7 +65,9 @@ class FunctionOp(IRDLOperation):
             raise VerifyException("the body's arguments differ from the function's type")
 
     @classmethod
-    def parse_clauses(cls, parser: Parser, arguments: list[Parser.Argument]) -> dict[str, Attribute]:
+    def parse_clauses(
+        cls, parser: Parser, arguments: list[Parser.Argument]
+    ) -> dict[str, Attribute]:
         """Reads the properties that a subclass writes after the signature."""
         return {}
 

@@ -128,7 +128,9 @@ class NameTable:
         unnamed: list[SSAValue] = []
         for value, is_parameter in values:
             name = value.name_hint or ""
-            if name not in live and (_SURVIVES_PARSING if is_parameter else _NUMBERED).fullmatch(name):
+            if name not in live and (_SURVIVES_PARSING if is_parameter else _NUMBERED).fullmatch(
+                name
+            ):
                 live.add(name)
             else:
                 unnamed.append(value)

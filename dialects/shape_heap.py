@@ -214,7 +214,11 @@ class AllocOp(IRDLOperation):
                     raise OpError(op, f"{op.callee} is not a shape function")
                 for step in callees[op.callee.string_value()].block.ops:
                     if isinstance(step, SetOp | CheckOp):
-                        access(step, step.reads, [step.slot.value.data] if isinstance(step, SetOp) else [])
+                        access(
+                            step,
+                            step.reads,
+                            [step.slot.value.data] if isinstance(step, SetOp) else [],
+                        )
             for inner in (inner for region in op.regions for inner in region.blocks):
                 self._verify_block(inner, set(written), callees)
 
@@ -246,7 +250,9 @@ class StoreShapeOp(IRDLOperation):
         messages: Sequence[str],
     ) -> None:
         lists = {"slots": IntsAttr(tuple(slots)), "checked": IntsAttr(tuple(checked))}
-        super().__init__(operands=[shape, heap], properties={**lists, "messages": strings(messages)})
+        super().__init__(
+            operands=[shape, heap], properties={**lists, "messages": strings(messages)}
+        )
 
     def verify_(self) -> None:
         if len(self.messages) != 1 + len(self.checked.data):
@@ -264,7 +270,9 @@ class StoreShapeOp(IRDLOperation):
         heap = parse_value(parser)
         entries = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, entry)
         parser.parse_keyword("else")
-        messages = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_str_literal)
+        messages = parser.parse_comma_separated_list(
+            parser.Delimiter.SQUARE, parser.parse_str_literal
+        )
         checked = [axis for axis, (is_check, _) in enumerate(entries) if is_check]
         return cls(shape, heap, [slot for _, slot in entries], checked, messages)
 

@@ -60,7 +60,9 @@ class HeapScope:
     _current: Block | None = None
 
     def nested(self, block: Block) -> HeapScope:
-        return HeapScope(self.heap, block, None, set(self.written), dict(self.origins), dict(self.loaded))
+        return HeapScope(
+            self.heap, block, None, set(self.written), dict(self.origins), dict(self.loaded)
+        )
 
     def bind(
         self,
@@ -73,7 +75,10 @@ class HeapScope:
         solutions = solve([d for item in observed for d in item.dims], self.origins, constraints)
         unverified: dict[Dim, tuple[Observed, int]] = {}
         for item in observed:
-            self.anchor, self._current = rewriter.insert(self._store(item, prefix, unverified)), None
+            self.anchor, self._current = (
+                rewriter.insert(self._store(item, prefix, unverified)),
+                None,
+            )
 
         def mismatch(dim: Dim) -> str:
             item, _ = unverified[dim]
@@ -83,10 +88,15 @@ class HeapScope:
         for solution in (found for found in solutions if found.symbol not in self.origins):
             if solution.observed is None:
                 known, origin = Dim.of(0), "the function's constraints"
-                message = self._explained(escape(f"no {solution.symbol} satisfies {origin}"), solution.rest.symbols)
+                message = self._explained(
+                    escape(f"no {solution.symbol} satisfies {origin}"), solution.rest.symbols
+                )
             else:
                 item, axis = unverified[solution.observed]
-                known, origin = Slot(self.heap.slot(solution.observed)).dim, f"axis {axis} of {item.subject}"
+                known, origin = (
+                    Slot(self.heap.slot(solution.observed)).dim,
+                    f"axis {axis} of {item.subject}",
+                )
                 message = mismatch(solution.observed)
             value = (known - self._in_slots(solution.rest)) // solution.slope
             self._emit(shape_heap.SetOp(self.heap.slot(solution.symbol.dim), value, message))
@@ -158,7 +168,9 @@ class HeapScope:
             self._current.args[0].name_hint = "H"
             function = shape_heap.FuncOp.of(heap.names.symbol("shape_func"), self._current)
             heap.module.body.block.insert_op_before(function, heap.function)
-            point = InsertPoint.after(self.anchor) if self.anchor else InsertPoint.at_start(self.block)
+            point = (
+                InsertPoint.after(self.anchor) if self.anchor else InsertPoint.at_start(self.block)
+            )
             call = shape_heap.CallOp(function.symbol, heap.value)
             Rewriter(self.anchor or heap.function).insert(call, point)
         assert self._current.last_op is not None

@@ -45,7 +45,9 @@ def _call(op: relax.TensorOp, facts: Facts, library: KernelLibrary) -> relax.Cal
     tensors = {value: _as_tensor(value, resolved(value)) for value in op.inputs}
     output = op.define(resolved(op.result), *(tensors[value] for value in op.inputs))
     output = replace(output, name=role_of(op))
-    return library.call({tensor: value for value, tensor in tensors.items()}, output, op.result.type)
+    return library.call(
+        {tensor: value for value, tensor in tensors.items()}, output, op.result.type
+    )
 
 
 def _as_tensor(value: SSAValue, type: TensorType) -> te.Tensor:

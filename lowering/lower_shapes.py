@@ -63,7 +63,9 @@ class _State:
         rewriter = _rewriter_at_start(function, function.block)
         self.alloc = rewriter.insert(shape_heap.AllocOp(0))
         self.heap = Heap(module, function, names, self.alloc.heap)
-        self.subjects = dict[SSAValue, str](zip(function.args, leaf_names(input_ports(function)), strict=True))
+        self.subjects = dict[SSAValue, str](
+            zip(function.args, leaf_names(input_ports(function)), strict=True)
+        )
         scope = HeapScope(self.heap, function.block, self.alloc)
         self.scopes = {function.block: scope}
         scope.bind(self.observe(function.args, rewriter), rewriter, "", function.constraints)
@@ -82,11 +84,16 @@ class _State:
         for value in values:
             claim = type or value.type
             if isinstance(claim, Shaped) and claim.dims is not None:
-                observed.append(Observed(_shape_of(value, rewriter), claim.dims, self._subject(value)))
+                observed.append(
+                    Observed(_shape_of(value, rewriter), claim.dims, self._subject(value))
+                )
         return observed
 
     def _subject(self, value: SSAValue) -> str:
-        if isinstance(value.owner, relax.CallPackedOp) and value.owner.callee.data == relax.SHAPE_OF:
+        if (
+            isinstance(value.owner, relax.CallPackedOp)
+            and value.owner.callee.data == relax.SHAPE_OF
+        ):
             value = value.owner.args[0]
         return self.subjects.get(value, f"%{value.name_hint}")
 
@@ -94,7 +101,9 @@ class _State:
 def _shape_of(value: SSAValue, rewriter: Rewriter) -> SSAValue:
     if isinstance(value.type, relax.ShapeType):
         return value
-    shape = rewriter.insert(relax.CallPackedOp(relax.SHAPE_OF, [value], [relax.ShapeType(None)])).outputs[0]
+    shape = rewriter.insert(
+        relax.CallPackedOp(relax.SHAPE_OF, [value], [relax.ShapeType(None)])
+    ).outputs[0]
     shape.name_hint = "sh"
     return shape
 
@@ -158,7 +167,9 @@ class LowerReshape(_Lowering):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.TensorOp, rewriter: Rewriter) -> None:
         if not isinstance(op, relax.ReshapeOp):
-            raise VerifyException("lower-shapes takes calls, not tensor ops; run legalize-ops first")
+            raise VerifyException(
+                "lower-shapes takes calls, not tensor ops; run legalize-ops first"
+            )
         shape = self.state.scope(op).load(op.result.type.shape, describe(op), rewriter)
         rewriter.replace(op, memory.ViewOp(op.inputs[0], shape, op.result.type))
 
@@ -195,6 +206,8 @@ class CheckResults(_Lowering):
             inner = _rewriter_at_start(op, block)
             state.scopes[block].bind(state.observe(block.args, inner), inner, prefix)
         is_shape_of = isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF
-        if not (is_shape_of and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims):
+        if not (
+            is_shape_of and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims
+        ):
             rewriter.insertion_point = InsertPoint.after(op)
             state.scope(op).bind(state.observe(op.results, rewriter), rewriter, prefix)

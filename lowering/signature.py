@@ -3,11 +3,30 @@
 from collections.abc import Sequence
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
 from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import error_at
+from anyshape.dialects.function import functions
 from anyshape.dialects.types import Shaped
 from anyshape.runtime.artifact import Port
+from anyshape.runtime.errors import CompileError
+
+
+def entry_function(module: ModuleOp) -> relax.FuncOp:
+    """The only public function, or else the one called `main`."""
+    everything = functions(module, relax.FuncOp)
+    public = [op for op in everything.values() if op.sym_visibility != relax.PRIVATE]
+    entry = public[0] if len(public) == 1 else everything.get("main")
+    if entry is None:
+        names = ", ".join(f"@{op.symbol}" for op in public) or "none"
+        raise CompileError(
+            f"no entry: a module needs exactly one public relax.func, or one called @main (public: {names})"
+        )
+    if any(isinstance(type, relax.RefType) for type in entry.block.arg_types):
+        raise error_at(entry, "the entry cannot take a reference")
+    return entry
 
 
 def port(name: str, type: Attribute) -> Port:
@@ -19,7 +38,10 @@ def port(name: str, type: Attribute) -> Port:
     assert isinstance(type, Shaped)
     shape = None
     if type.dims is not None:
-        shape = tuple(d.offset if d.constant is not None else d.symbol.name if d.symbol else str(d) for d in type.dims)
+        shape = tuple(
+            d.offset if d.constant is not None else d.symbol.name if d.symbol else str(d)
+            for d in type.dims
+        )
     if isinstance(type, relax.TensorType):
         return Port(name, type.dtype.numpy, shape)
     return Port(name, np.dtype(np.int64), shape, "shape")

@@ -55,6 +55,7 @@ class Block(ctypes.Structure):
         ("link", c_void_p),  # the pointer that points to this block
         ("capacity", c_int64),
         ("references", c_int64),
+        ("reusable", c_int64),  # whether it goes to the spare list when it is freed
         ("adopted", c_int64),  # set once someone outside has taken on freeing it
     ]
 

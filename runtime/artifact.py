@@ -32,7 +32,11 @@ class Port:
     fields: tuple[Port, ...] = ()
 
     def leaves(self) -> list[Port]:
-        return [leaf for port in self.fields for leaf in port.leaves()] if self.kind == "tuple" else [self]
+        return (
+            [leaf for port in self.fields for leaf in port.leaves()]
+            if self.kind == "tuple"
+            else [self]
+        )
 
     def __str__(self) -> str:
         if self.kind == "tuple":

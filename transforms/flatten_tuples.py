@@ -80,10 +80,20 @@ class _Flattener:
             return operands[start : start + len(types)]
         if isinstance(op, relax.RefCreateOp | relax.RefReadOp | relax.RefWriteOp):
             columns = zip(*(self._flat(operand) for operand in op.operands), strict=True)
-            new = [op.create(operands=row, result_types=types[i : i + 1]) for i, row in enumerate(columns)]
+            new = [
+                op.create(operands=row, result_types=types[i : i + 1])
+                for i, row in enumerate(columns)
+            ]
         else:
             regions = [op.detach_region(0) for _ in range(len(op.regions))]
-            new = [op.create(operands=operands, result_types=types, properties=dict(op.properties), regions=regions)]
+            new = [
+                op.create(
+                    operands=operands,
+                    result_types=types,
+                    properties=dict(op.properties),
+                    regions=regions,
+                )
+            ]
         return [result for made in rewriter.insert(new) for result in made.results]
 
     def _record(self, op: Operation, flat: list[SSAValue]) -> None:
@@ -92,4 +102,6 @@ class _Flattener:
             self.fields[result] = [next(remaining) for _ in leaves([result.type])]
             for leaf in self.fields[result]:
                 whole = not _has_tuples(result.type)
-                leaf.name_hint = leaf.name_hint or (result.name_hint if whole else stem_of(result.name_hint) or None)
+                leaf.name_hint = leaf.name_hint or (
+                    result.name_hint if whole else stem_of(result.name_hint) or None
+                )

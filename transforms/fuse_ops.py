@@ -106,7 +106,9 @@ class _Fusion:
         output = self.tensors[last.outputs[0]]
         inside = {stage.tensor for call in calls for stage in call.stages}
         read = {source for tensor in inside for source in tensor.sources}
-        fused = self.library.call({t: values[t] for t in read - inside}, output, last.outputs[0].type)
+        fused = self.library.call(
+            {t: values[t] for t in read - inside}, output, last.outputs[0].type
+        )
         failing = (call.op for call in calls if any(stage.can_fail for stage in call.stages))
         fused.location = next(failing, last).location
         Rewriter(last).replace(last, fused)

@@ -69,14 +69,18 @@ class _Scope:
     bound: dict[Symbol, int] = field(default_factory=dict[Symbol, int])
     """The symbols in scope, numbered in the order in which they get their values."""
     inherited: int = 0
-    history: list[tuple[Condition, Operation]] = field(default_factory=list[tuple[Condition, Operation]])
+    history: list[tuple[Condition, Operation]] = field(
+        default_factory=list[tuple[Condition, Operation]]
+    )
 
     def nested(self) -> _Scope:
         return _Scope(self.facts.copy(), dict(self.bound), len(self.bound), list(self.history))
 
 
 class _Inference:
-    def __init__(self, function: relax.FuncOp, callees: Mapping[str, FunctionOp], acts: bool) -> None:
+    def __init__(
+        self, function: relax.FuncOp, callees: Mapping[str, FunctionOp], acts: bool
+    ) -> None:
         self.function, self.callees, self.acts = function, callees, acts
         self.merged: dict[Symbol, Dim] = {}
         self.asserts: list[relax.AssertOp] = []
@@ -133,7 +137,9 @@ class _Inference:
                 self.asserts.append(relax.AssertOp([condition], f"{describe(op)}: {reason}"))
                 Rewriter(op).insert(self.asserts[-1])
 
-    def _known_results(self, op: Operation, scope: _Scope, rules: Requirements) -> Sequence[Attribute]:
+    def _known_results(
+        self, op: Operation, scope: _Scope, rules: Requirements
+    ) -> Sequence[Attribute]:
         """The result types that follow from the operands, whatever the op declares."""
         match op:
             case relax.TensorOp():
@@ -154,7 +160,9 @@ class _Inference:
             case relax.RefReadOp():
                 return [content_of(op.cell)]
             case relax.RefCreateOp() | relax.RefWriteOp():
-                rules.refine(content_of(op.cell), op.value.type, f"the cell cannot hold {op.value.type}")
+                rules.refine(
+                    content_of(op.cell), op.value.type, f"the cell cannot hold {op.value.type}"
+                )
             case relax.DataflowOp():
                 self._block(op.body.block, scope)
                 return terminator(op.body.block).operand_types
@@ -187,7 +195,9 @@ class _Inference:
         _require_scalar(terminator(body).values[0])
         return [_seen_from(scope, type) for type in body.arg_types]
 
-    def _bind(self, values: Sequence[SSAValue], scope: _Scope, where: Iterable[Condition] = ()) -> None:
+    def _bind(
+        self, values: Sequence[SSAValue], scope: _Scope, where: Iterable[Condition] = ()
+    ) -> None:
         def numbered(dim: Dim) -> Dim:
             return Symbol.unknown(next(self.numbers)).dim if dim == UNKNOWN else dim
 
@@ -201,7 +211,9 @@ class _Inference:
         """Takes in the conditions that `op` itself checks at run time."""
         rules = Requirements(scope.facts)
         for condition in established_by(op) if self.acts else ():
-            rules.require(condition, op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit")
+            rules.require(
+                condition, op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit"
+            )
             scope.history.append((condition, op))
             if isinstance(op, relax.MatchShapeOp):
                 self._write_back(condition, scope)
@@ -215,7 +227,9 @@ class _Inference:
                 continue
             # It must be bound in this very scope, and after all that its value is made of.
             position = scope.bound[unknown]
-            if position >= scope.inherited and all(scope.bound[s] < position for s in value.symbols):
+            if position >= scope.inherited and all(
+                scope.bound[s] < position for s in value.symbols
+            ):
                 self.merged[unknown] = value
                 return True
         return False
@@ -243,7 +257,9 @@ def _in_common(a: Shaped, b: Shaped) -> Shaped:
 
 
 def _seen_from(scope: _Scope, type: Attribute) -> Attribute:
-    return map_dims(type, lambda dim: dim if all(s in scope.bound for s in dim.symbols) else UNKNOWN)
+    return map_dims(
+        type, lambda dim: dim if all(s in scope.bound for s in dim.symbols) else UNKNOWN
+    )
 
 
 def _causes(condition: Condition, op: Operation, scope: _Scope) -> str:

@@ -48,7 +48,9 @@ class KernelLibrary:
         if outline not in known:
             known[outline] = self._add(outline, [stage.name for stage in stages])
         arguments = [values[tensor] for tensor in inputs]
-        return relax.CallDpsOp(SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes)
+        return relax.CallDpsOp(
+            SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes
+        )
 
     def drop_abandoned(self) -> None:
         """Erases the functions that have lost their last call since the library was opened."""

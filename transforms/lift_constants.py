@@ -32,7 +32,9 @@ class LiftConstants(Pass):
         for function in relax_functions(module):
             _lift(function, constant_values(function, functions(module, te.FuncOp)), block)
         if results := terminator(block).operand_types:
-            init = relax.FuncOp.of(names.symbol("init"), block, results, sym_visibility=relax.PRIVATE)
+            init = relax.FuncOp.of(
+                names.symbol("init"), block, results, sym_visibility=relax.PRIVATE
+            )
             init.initializer = UnitAttr()
             module.body.block.add_op(init)
 

@@ -33,7 +33,9 @@ class SplitCall(RewritePattern):
         values = {tensor: value for value, tensor in tensors.items()}
         types = dict(zip(outputs, op.result_types, strict=True))
         for stage in te.stages_of(outputs):
-            values[stage] = rewriter.insert(self.library.call(values, stage, types.get(stage))).outputs[0]
+            values[stage] = rewriter.insert(
+                self.library.call(values, stage, types.get(stage))
+            ).outputs[0]
         rewriter.replace(op, [], [values[output] for output in outputs])
 
 

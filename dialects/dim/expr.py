@@ -327,7 +327,9 @@ def broadcast(*dims: DimLike) -> Dim:
 def _flattened(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
     flat: set[Dim] = set()
     for dim in map(Dim.of, dims):
-        flat.update(dim.atom.args if isinstance(dim.atom, Apply) and dim.atom.kind == kind else [dim])
+        flat.update(
+            dim.atom.args if isinstance(dim.atom, Apply) and dim.atom.kind == kind else [dim]
+        )
     return sorted(flat, key=lambda dim: dim.key)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from xdsl.parser import AttrParser
+from xdsl.context import Context
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import ParseError
 
 from anyshape.dialects.dim.expr import FUNCTIONS, UNKNOWN, Axis, Dim, Slot, Symbol
 from anyshape.dialects.dim.prover import Condition, at_most, equal
@@ -17,6 +19,17 @@ def condition_in_words(condition: Condition) -> str:
     return f"{condition.lhs} {_WORDS[condition.relation]} {condition.rhs}"
 
 
+def dim_from_text(text: str) -> Dim | None:
+    """The dimension that the whole of `text` spells, if it does."""
+    source = f"[{text}]"
+    try:
+        parser = Parser(Context(), source)
+        dims = DimParser(parser).dims()
+    except ParseError:
+        return None
+    return dims[0] if len(dims) == 1 and parser.pos >= len(source) else None
+
+
 class DimParser:
     """`axes` are the index variables in scope; any other name is a size."""
 
@@ -26,7 +39,9 @@ class DimParser:
 
     def dims(self, allow_unknown: bool = False) -> tuple[Dim, ...]:
         square = self.parser.Delimiter.SQUARE
-        return tuple(self.parser.parse_comma_separated_list(square, lambda: self.dim(allow_unknown)))
+        return tuple(
+            self.parser.parse_comma_separated_list(square, lambda: self.dim(allow_unknown))
+        )
 
     def dim(self, allow_unknown: bool = False) -> Dim:
         start = self.parser.pos

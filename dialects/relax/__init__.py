@@ -6,16 +6,37 @@ from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.calls import SHAPE_OF, TENSOR_TO_SHAPE, CallDpsOp, CallOp, CallPackedOp
 from anyshape.dialects.relax.constants import BytesAttr, ConstantOp, FileAttr
 from anyshape.dialects.relax.control import (
-    IfOp, LoopOp, RefCreateOp, RefReadOp, RefWriteOp, TupleGetOp, TupleOp, YieldOp,
+    IfOp,
+    LoopOp,
+    RefCreateOp,
+    RefReadOp,
+    RefWriteOp,
+    TupleGetOp,
+    TupleOp,
+    YieldOp,
 )
 from anyshape.dialects.relax.elementwise import ELEMENTWISE, CastOp
 from anyshape.dialects.relax.movement import (
-    ConcatOp, ExpandOp, GatherOp, IotaOp, ReshapeOp, SizesOp, SliceOp, TransposeOp,
+    ConcatOp,
+    ExpandOp,
+    GatherOp,
+    IotaOp,
+    ReshapeOp,
+    SizesOp,
+    SliceOp,
+    TransposeOp,
 )
 from anyshape.dialects.relax.reductions import REDUCTIONS, MatmulOp, SoftmaxOp
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.structure import (
-    PRIVATE, AssertOp, DataflowOp, FuncOp, MatchShapeOp, OutputOp, ReturnOp, ShapeOp,
+    PRIVATE,
+    AssertOp,
+    DataflowOp,
+    FuncOp,
+    MatchShapeOp,
+    OutputOp,
+    ReturnOp,
+    ShapeOp,
 )
 from anyshape.dialects.relax.tensor_op import TensorOp
 from anyshape.dialects.types import RefType, ShapeType, TensorType, TupleType
@@ -34,11 +55,49 @@ RELAX = Dialect(
 )
 
 __all__ = [
-    "ELEMENTWISE", "PRIVATE", "REDUCTIONS", "RELAX", "SHAPE_OF", "TENSOR_TO_SHAPE", "AssertOp",
-    "BytesAttr", "CallDpsOp", "CallOp", "CallPackedOp", "CastOp", "ChecksResults", "ConcatOp",
-    "ConstantOp", "DataflowOp", "ExpandOp", "FileAttr", "FuncOp", "GatherOp", "IfOp", "IotaOp",
-    "LoopOp", "MatchShapeOp", "MatmulOp", "OutputOp", "RefCreateOp", "RefReadOp", "RefType",
-    "RefWriteOp", "Requirements", "ReshapeOp", "ReturnOp", "ShapeOp", "ShapeType", "SizesOp",
-    "SliceOp", "SoftmaxOp", "TensorOp", "TensorType", "TransposeOp", "TupleGetOp", "TupleOp",
-    "TupleType", "YieldOp",
+    "ELEMENTWISE",
+    "PRIVATE",
+    "REDUCTIONS",
+    "RELAX",
+    "SHAPE_OF",
+    "TENSOR_TO_SHAPE",
+    "AssertOp",
+    "BytesAttr",
+    "CallDpsOp",
+    "CallOp",
+    "CallPackedOp",
+    "CastOp",
+    "ChecksResults",
+    "ConcatOp",
+    "ConstantOp",
+    "DataflowOp",
+    "ExpandOp",
+    "FileAttr",
+    "FuncOp",
+    "GatherOp",
+    "IfOp",
+    "IotaOp",
+    "LoopOp",
+    "MatchShapeOp",
+    "MatmulOp",
+    "OutputOp",
+    "RefCreateOp",
+    "RefReadOp",
+    "RefType",
+    "RefWriteOp",
+    "Requirements",
+    "ReshapeOp",
+    "ReturnOp",
+    "ShapeOp",
+    "ShapeType",
+    "SizesOp",
+    "SliceOp",
+    "SoftmaxOp",
+    "TensorOp",
+    "TensorType",
+    "TransposeOp",
+    "TupleGetOp",
+    "TupleOp",
+    "TupleType",
+    "YieldOp",
 ]

@@ -84,7 +84,9 @@ class _Verifier:
             bound.update(found.symbol for found in solve(matched_dims(types), bound, constraints))
             self._use(types, bound)
 
-    def _use(self, items: Iterable[Attribute], bound: set[Symbol], but_unknowns: bool = False) -> None:
+    def _use(
+        self, items: Iterable[Attribute], bound: set[Symbol], but_unknowns: bool = False
+    ) -> None:
         for symbol in () if self.function.lowered else symbols_in(*items):
             if symbol not in bound and not (but_unknowns and symbol.unknown_number):
                 raise VerifyException(

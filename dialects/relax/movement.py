@@ -151,7 +151,9 @@ class SliceOp(TensorOp):
         (x,), ranges = inputs, self._ranges(inputs[0].shape)
         return te.compute(
             result.shape,
-            lambda *at: x[[first + i * step for (first, step, _), i in zip(ranges, at, strict=True)]],
+            lambda *at: x[
+                [first + i * step for (first, step, _), i in zip(ranges, at, strict=True)]
+            ],
         )
 
 
@@ -173,7 +175,9 @@ class ConcatOp(TensorOp):
             reason = f"cannot join {format_dims(first.shape)} and {format_dims(other.shape)} on axis {axis}"
             if other.rank != first.rank:
                 raise VerifyException(reason)
-            for a, b in zip(_replaced(first.shape, axis), _replaced(other.shape, axis), strict=True):
+            for a, b in zip(
+                _replaced(first.shape, axis), _replaced(other.shape, axis), strict=True
+            ):
                 rules.same(a, b, reason)
         joined = _replaced(first.shape, axis, total(item.shape[axis] for item in inputs))
         return TensorType.of(joined, same_dtype(*inputs))
@@ -184,7 +188,9 @@ class ConcatOp(TensorOp):
 
         def element(*at: Dim) -> te.Expr:
             pieces = zip(inputs, starts, strict=True)
-            return _piecewise(at[axis], starts, [x[_replaced(at, axis, at[axis] - s)] for x, s in pieces])
+            return _piecewise(
+                at[axis], starts, [x[_replaced(at, axis, at[axis] - s)] for x, s in pieces]
+            )
 
         return te.compute(result.shape, element)
 
@@ -269,4 +275,6 @@ def _piecewise(index: Dim, starts: Sequence[Dim], pieces: Sequence[te.Expr]) -> 
         return pieces[0]
     half = len(pieces) // 2
     low = _piecewise(index, starts[:half], pieces[:half])
-    return te.When(at_most(starts[half], index), _piecewise(index, starts[half:], pieces[half:]), low)
+    return te.When(
+        at_most(starts[half], index), _piecewise(index, starts[half:], pieces[half:]), low
+    )

@@ -84,13 +84,19 @@ class Requirements:
             for claimed, true in pairs:
                 if UNKNOWN not in (claimed, true):
                     self.require(equal(true, claimed), reason)
-            return claim.with_dims(true if claimed == UNKNOWN else claimed for claimed, true in pairs)
+            return claim.with_dims(
+                true if claimed == UNKNOWN else claimed for claimed, true in pairs
+            )
 
         return zip_types(declared, actual, refine_leaf, reason)
 
 
 def zip_types(
-    declared: _AttributeT, actual: Attribute, join: Callable[[Shaped, Shaped], Shaped], reason: str, ranks_may_differ: bool = False,
+    declared: _AttributeT,
+    actual: Attribute,
+    join: Callable[[Shaped, Shaped], Shaped],
+    reason: str,
+    ranks_may_differ: bool = False,
 ) -> _AttributeT:
     """Joins two types leaf by leaf. Their structure, element types and known ranks must agree."""
     mismatch = VerifyException(reason)
@@ -100,7 +106,9 @@ def zip_types(
         if len(declared.data) != len(actual.data):
             raise mismatch
         pairs = zip(declared.data, actual.data, strict=True)
-        return declared.new(tuple(zip_types(a, b, join, reason, ranks_may_differ) for a, b in pairs))
+        return declared.new(
+            tuple(zip_types(a, b, join, reason, ranks_may_differ) for a, b in pairs)
+        )
     if isinstance(declared, RefType) and isinstance(actual, RefType):
         # Sizes are checked when a cell is read.
         zip_types(declared.content, actual.content, lambda claim, _: claim, reason)

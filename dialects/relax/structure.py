@@ -104,7 +104,9 @@ class FuncOp(FunctionOp):
         return op
 
     @classmethod
-    def parse_clauses(cls, parser: Parser, arguments: list[Parser.Argument]) -> dict[str, Attribute]:
+    def parse_clauses(
+        cls, parser: Parser, arguments: list[Parser.Argument]
+    ) -> dict[str, Attribute]:
         clauses: dict[str, Attribute] = {}
         if parser.parse_optional_keyword("where"):
             clauses["where"] = ConditionsAttr.parse_infix(parser)
@@ -118,7 +120,9 @@ class FuncOp(FunctionOp):
         super().print(printer)
 
     def print_clauses(self, printer: Printer) -> None:
-        printer.print_string(f" where {self.where.infix}" if self.where and self.constraints else "")
+        printer.print_string(
+            f" where {self.where.infix}" if self.where and self.constraints else ""
+        )
 
 
 @irdl_op_definition

@@ -49,13 +49,17 @@ class TensorOp(IRDLOperation):
 
     def infer(self, rules: Requirements) -> TensorType:
         if len(self.inputs) != (self.ARITY if self.ARITY is not None else len(self.inputs) or 1):
-            raise VerifyException(f"takes {self.ARITY or 'one or more'} operands, not {len(self.inputs)}")
+            raise VerifyException(
+                f"takes {self.ARITY or 'one or more'} operands, not {len(self.inputs)}"
+            )
         return self.shape_rule(rules, *with_distinct_unknowns(map(tensor_type, self.inputs)))
 
     def verify_(self) -> None:
         rules = Requirements()
         inferred = self.infer(rules)
-        rules.refine(self.result.type, inferred, f"the result is {inferred}, not {self.result.type}")
+        rules.refine(
+            self.result.type, inferred, f"the result is {inferred}, not {self.result.type}"
+        )
 
 
 def same_dtype(*types: TensorType) -> DType:

@@ -122,6 +122,16 @@ class Expr(metaclass=_Interned):
 
         return visit(self)
 
+    def replaced(self, old: Expr, new: Expr) -> Expr:
+        done = {old: new}
+
+        def visit(node: Expr) -> Expr:
+            if node not in done:
+                done[node] = node.rebuild(visit, lambda dim: dim)
+            return done[node]
+
+        return visit(self)
+
     @property
     def can_fail(self) -> bool:
         """Whether this node checks something at run time."""

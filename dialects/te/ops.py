@@ -69,7 +69,9 @@ class Body:
         """Numbers the stage's sources as `stage.sources` lists them."""
         assert stage.body is not None
         operands = {source: Operand(i, source.dtype) for i, source in enumerate(stage.sources)}
-        expr = stage.body.rewrite(on_load=lambda load: Load(operands[source_of(load)], load.indices))
+        expr = stage.body.rewrite(
+            on_load=lambda load: Load(operands[source_of(load)], load.indices)
+        )
         return Body(tuple(source.dtype for source in operands), stage.axes, expr)
 
     def text(self, printer: ExprPrinter) -> str:
@@ -179,7 +181,9 @@ class FuncOp(FunctionOp):
                 raise OpError(op, f"nothing binds the symbol {symbol}; {hint}")
 
     @classmethod
-    def parse_clauses(cls, parser: Parser, arguments: list[Parser.Argument]) -> dict[str, Attribute]:
+    def parse_clauses(
+        cls, parser: Parser, arguments: list[Parser.Argument]
+    ) -> dict[str, Attribute]:
         properties: dict[str, Attribute] = {}
         if parser.parse_optional_keyword("sizes"):
             properties["sizes"] = DimsAttr(DimParser(parser).dims())
@@ -205,14 +209,18 @@ class ComputeOp(IRDLOperation):
     traits = traits_def(HasParent(FuncOp))
 
     def __init__(self, inputs: Sequence[SSAValue], body: Body, type: Attribute) -> None:
-        super().__init__(operands=[inputs], properties={"body": BodyAttr(body)}, result_types=[type])
+        super().__init__(
+            operands=[inputs], properties={"body": BodyAttr(body)}, result_types=[type]
+        )
 
     def stage(self, sources: Sequence[Tensor], sizes: Mapping[Symbol, Dim]) -> Tensor:
         def resize(dim: Dim) -> Dim:
             return dim.substitute(sizes)
 
         body = self.body.data
-        expr = body.expr.rewrite(resize, lambda load: sources[position_of(load.source)][load.indices])
+        expr = body.expr.rewrite(
+            resize, lambda load: sources[position_of(load.source)][load.indices]
+        )
         type = self.result.type.with_dims(map(resize, self.result.type.shape))
         return Tensor(type, self.result.name_hint or "", body.axes, expr)
 
@@ -224,7 +232,9 @@ class ComputeOp(IRDLOperation):
         if len(body.axes) != type.rank:
             raise VerifyException(f"there are {len(body.axes)} axes for a rank of {type.rank}")
         if body.expr.dtype is not type.dtype:
-            raise VerifyException(f"the body gives {body.expr.dtype}, but the type says {type.dtype}")
+            raise VerifyException(
+                f"the body gives {body.expr.dtype}, but the type says {type.dtype}"
+            )
         if body.expr.depth > MAX_DEPTH:
             raise VerifyException(f"the body nests deeper than {MAX_DEPTH}; split it into stages")
         for node in body.expr.walk():

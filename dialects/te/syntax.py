@@ -1,11 +1,11 @@
 """The text form of scalar expressions.
 
-    %x[i, j mod m] * 2.0 + exp(%b[j])       loads, arithmetic and the other primitives by name
-    f32(index(i + 1))                       a cast; an index or a size as a value
-    sum(k in n, %a[i, k])                   also prod, max, min, all and any
-    when(i < n, %a[i], %b[i - n])           evaluates one side only
-    lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts from the end
-    guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
+%x[i, j mod m] * 2.0 + exp(%b[j])       loads, arithmetic and the other primitives by name
+f32(index(i + 1))                       a cast; an index or a size as a value
+sum(k in n, %a[i, k])                   also prod, max, min, all and any
+when(i < n, %a[i], %b[i - n])           evaluates one side only
+lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts from the end
+guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
 """
 
 from collections.abc import Callable, Sequence
@@ -57,7 +57,9 @@ class ExprPrinter:
                 return f"({text})" if level < binding else text
             case Call():
                 head = [self.text(expr.args[0])] if expr.primitive == "select" else []
-                return f"{expr.primitive}({', '.join(head + self._operands(expr.args[len(head) :]))})"
+                return (
+                    f"{expr.primitive}({', '.join(head + self._operands(expr.args[len(head) :]))})"
+                )
             case When():
                 sides = ", ".join(self._operands((expr.then, expr.otherwise)))
                 return f"when({self.condition(expr.condition)}, {sides})"
@@ -144,7 +146,11 @@ class ExprParser:
             return Index(self._dims.dim())
         if name in DType.__members__:
             value = self._infix()
-            return Cast(value, DType[name]) if isinstance(value, Expr) else _literal(value, DType[name])
+            return (
+                Cast(value, DType[name])
+                if isinstance(value, Expr)
+                else _literal(value, DType[name])
+            )
         if name == "when":
             condition = self._dims.condition()
             parser.parse_punctuation(",")

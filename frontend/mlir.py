@@ -1,0 +1,96 @@
+"""Reads MLIR text, recording where each op stands in it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from dataclasses import replace
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.ir import AttributeInvT, Operation, SSAValue
+from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.utils.exceptions import ParseError, VerifyException
+
+from anyshape.dialects import relax
+from anyshape.dialects.registry import DIALECTS
+from anyshape.frontend.text import name_of
+from anyshape.runtime.errors import CompileError
+
+_OUR_DIALECTS = {dialect.name for dialect in DIALECTS}
+_OP_NAME = re.compile(r'^\s*(?:%[^=\n]*=\s*)?"?([A-Za-z_]\w*\.[\w.]+)', re.MULTILINE)
+
+
+def parse_mlir(
+    context: Context,
+    text: str,
+    path: Path | None,
+    first_line: int = 0,
+    implicit_module: bool = True,
+) -> ModuleOp:
+    """Raises xDSL's `ParseError`. A constant's file is found relative to `path`."""
+    parser = _LocatingParser(context, text, name_of(path), first_line)
+    module = parser.parse_module(implicit_module)
+    for op in module.walk() if path is not None else ():
+        if isinstance(op, relax.ConstantOp) and isinstance(op.value, relax.FileAttr) and path:
+            found = path.absolute().parent / op.value.data.path
+            op.value = relax.FileAttr(replace(op.value.data, path=str(found)))
+    return module
+
+
+class _LocatingParser(Parser):
+    def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
+        super().__init__(context, text, name)
+        self._text, self._file, self._first_line = text, StringAttr(name), first_line
+        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        self._in_dataflow: set[str] = set()
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        try:
+            op = super().parse_operation()
+        except (VerifyException, CompileError, ValueError, OverflowError) as error:
+            # Attributes are verified as they are made, by code that does not know where it is.
+            self.raise_error(str(error), start)
+        # A printed `loc(unknown)` stays unknown, so that a pipe changes nothing.
+        if isinstance(op.location, UnknownLoc) and not self._ends_with_location():
+            line = bisect_right(self._line_starts, start)
+            column = start - self._line_starts[line - 1] + 1
+            op.location = FileLineColLoc(
+                self._file, IntAttr(line + self._first_line), IntAttr(column)
+            )
+        if isinstance(op, relax.DataflowOp):
+            self._in_dataflow |= {
+                v.name_hint or "" for inner in op.body.walk() for v in inner.results
+            }
+        return op
+
+    def _ends_with_location(self) -> bool:
+        return self._text[max(self.pos - 256, 0) : self.pos].rstrip().endswith("loc(unknown)")
+
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
+        name = operand.operand_name
+        if name not in self.ssa_values and self._parser_state.dialect_stack[-1] in _OUR_DIALECTS:
+            if name in self._in_dataflow:
+                self.raise_error(
+                    f"%{name} is used outside its dataflow block, which only outputs leave",
+                    operand.span,
+                )
+            self.raise_error(f"%{name} is used before it is defined", operand.span)
+        return super().resolve_operand(operand, type)
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        try:
+            return super()._get_op_by_name(name)
+        except ParseError:
+            unknown = {name: self.pos} | {
+                match[1]: match.start(1)
+                for match in reversed(list(_OP_NAME.finditer(self._text)))
+                if self.ctx.get_optional_op(match[1]) is None
+            }
+            places = sorted((bisect_right(self._line_starts, at), op) for op, at in unknown.items())
+            listed = ", ".join(f"{op} (line {line + self._first_line})" for line, op in places)
+            self.raise_error(f"unsupported ops: {listed}", unknown[name], unknown[name] + len(name))

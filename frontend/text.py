@@ -1,0 +1,20 @@
+"""From a text file's bytes to its text."""
+
+from pathlib import Path
+
+from anyshape.runtime.errors import CompileError
+
+
+def name_of(path: Path | None) -> str:
+    return "<stdin>" if path is None else str(path).encode(errors="replace").decode()
+
+
+def decode(data: bytes, path: Path | None) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CompileError(
+            f"{name_of(path)}:{line}: this is not UTF-8 text; if it is UTF-16 or a legacy encoding,"
+            " save it as UTF-8"
+        ) from None

@@ -1,0 +1,287 @@
+"""Emits the code for an expression at a point. The schedules choose the points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, identity
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cpu.vector_math import INLINE_F32
+from anyshape.lowering.kernel_builder import KernelBuilder, Value
+
+_SHORTEST_VECTORISED = 4
+_CHEAP_NODES = 24
+
+
+@dataclass(frozen=True)
+class Run:
+    """A stretch of one axis. Its start is a multiple of every vector's length."""
+
+    axis: Axis
+    start: Value
+    stop: Value
+    length: Dim
+    """The whole axis. If vectors divide it, no stretch of it has a tail."""
+
+
+@dataclass
+class Evaluator:
+    builder: KernelBuilder
+    target: Target
+    nest: Nest
+    buffers: Mapping[te.Tensor, Value]
+    output: Value
+    _row_holds_kept: bool = field(default=False, init=False)
+
+    def value(self, expr: te.Expr, point: Point) -> Value:
+        """A scalar if `expr` is the same in all lanes, and otherwise a vector."""
+        if expr not in point.known:
+            if expr is self.nest.kept and self._row_holds_kept:
+                point.known[expr] = self._read(self.output, self.nest.offset, point)
+            else:
+                point.known[expr] = self._compute(expr, point)
+        return point.known[expr]
+
+    def lanes_of(self, expr: te.Expr, point: Point) -> Value:
+        return self.builder.splat(self.value(expr, point), point.lanes)
+
+    def write(self, expr: te.Expr, point: Point) -> None:
+        """Stores `expr` at the output's element."""
+        offset = point.index(self.nest.offset, first_lane=True)
+        self.builder.store(self.lanes_of(expr, point), self.output, offset, point.mask)
+
+    def sweep(self, expr: te.Expr, run: Run, point: Point, visit: Callable[[Point], None]) -> None:
+        """Calls `visit` for each vector of `run`. `expr` is what it will evaluate there."""
+        self._hoist(expr, run.axis, point)
+        for lanes, start, stop, is_tail in self._stretches(expr, run, unroll=2):
+            with self.builder.loop("i", start, stop, lanes) as loop:
+                mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
+                visit(point.across(run.axis, loop.index, lanes, mask))
+
+    def _stretches(
+        self, expr: te.Expr, run: Run, unroll: int
+    ) -> Iterator[tuple[int, Value, Value, bool]]:
+        """Whole vectors of several registers, then single ones under a mask."""
+        lanes = min(self.target.lanes(node.dtype) for node in (expr, *_computed(expr)))
+        known_length = run.length.constant
+        if not _suits_lanes(expr, run.axis) or (known_length or lanes) < min(
+            lanes, _SHORTEST_VECTORISED
+        ):
+            yield 1, run.start, run.stop, False
+            return
+        wide = lanes * unroll
+        if run.length % wide == 0:
+            yield wide, run.start, run.stop, False
+            return
+        middle = run.start
+        if (known_length or wide) >= wide:
+            middle = run.stop - run.stop % wide
+            yield wide, run.start, middle, False
+        yield lanes, middle, run.stop, run.length % lanes != 0
+
+    def _hoist(self, expr: te.Expr, axis: Axis, point: Point) -> None:
+        """Evaluates the parts that do not depend on `axis`. Its loop must not be empty."""
+        seen: set[te.Expr] = set()
+        stack = [expr]
+        while stack:
+            node = stack.pop()
+            if axis not in node.axes:
+                self.value(node, point)
+            elif node not in seen and not isinstance(node, te.When):
+                seen.add(node)
+                stack += reversed(node.children[: -1 if isinstance(node, te.Binder) else None])
+
+    def _compute(self, expr: te.Expr, point: Point) -> Value:
+        match expr:
+            case te.Const():
+                return self.builder.constant(expr.value, expr.dtype)
+            case te.Index():
+                return point.index(expr.value)
+            case te.Load():
+                return self._read(self.buffers[te.source_of(expr)], offset_of(expr), point)
+            case te.Cast():
+                return self.builder.cast(self.value(expr.value, point), expr.dtype)
+            case te.Call():
+                return self._call(expr, [self.value(arg, point) for arg in expr.args], point)
+            case te.When():
+                return self._when(expr, point)
+            case te.Lookup():
+                return self._lookup(expr, point)
+            case _:
+                assert isinstance(expr, te.Reduce)
+                return self._reduce(expr, point)
+
+    def _call(self, call: te.Call, args: list[Value], point: Point) -> Value:
+        if call.dtype is DType.f32 and call.primitive in INLINE_F32:
+            return INLINE_F32[call.primitive](*args)
+        if call.can_fail:
+            with self.builder.only_if(self._any(self._counting(args[1].equals(0), point))):
+                self.builder.fault("integer division by zero")
+        return self.builder.apply(call.primitive, *args)
+
+    def _read(self, buffer: Value, offset: Dim, point: Point) -> Value:
+        builder = self.builder
+        if not point.varies(offset.symbols):
+            return builder.load(buffer, point.index(offset))
+        others = tuple(symbol for symbol in offset.symbols if symbol != point.along)
+        stride = (
+            stride_along(offset, point.along) if point.along and not point.varies(others) else None
+        )
+        if stride is None or not 0 <= stride.interval()[0] <= stride.interval()[1] <= 1:
+            return builder.load(buffer, point.index(offset), point.lanes, point.mask)
+        first = point.index(offset, first_lane=True)
+        if stride == 1:
+            return builder.load(buffer, first, point.lanes, point.mask)
+        # An operand that may broadcast. The branch goes the same way for the whole kernel.
+        return builder.choose(
+            point.index(stride).equals(1),
+            lambda: builder.load(buffer, first, point.lanes, point.mask),
+            lambda: builder.splat(builder.load(buffer, first), point.lanes),
+        )
+
+    def _when(self, when: te.When, point: Point) -> Value:
+        holds, lanes = point.holds(when.condition), point.lanes if point.varies(when.axes) else 1
+        if holds.lanes > 1:
+            return holds.select(
+                self._under(holds, when.then, point), self._under(~holds, when.otherwise, point)
+            )
+        return self.builder.choose(
+            holds,
+            lambda: self.builder.splat(self.value(when.then, point.branch()), lanes),
+            lambda: self.builder.splat(self.value(when.otherwise, point.branch()), lanes),
+        )
+
+    def _lookup(self, lookup: te.Lookup, point: Point) -> Value:
+        builder, extent = self.builder, point.index(lookup.extent)
+        given = builder.cast(self.value(lookup.position, point), DType.i64)
+        wraps = lookup.wraps and lookup.position.dtype.kind == "i"
+        index = (given < 0).select(given + extent, given) if wraps else given
+        is_valid = (index >= 0) & (index < extent)
+        is_wrong = self._counting(~is_valid, point)
+        with builder.only_if(self._any(is_wrong)):
+            culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
+            size = builder.fold("maximum", is_wrong.select(extent, -(2**63)))
+            builder.fault("index {0} is out of range for an axis of size {1}", culprit, size)
+        return self._under(is_valid, lookup.body, point.at(lookup.axis, index))
+
+    def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:
+        """`expr` where `condition` holds, without touching memory where it does not."""
+        builder, mask = self.builder, self._counting(condition, point)
+        lanes = point.lanes if condition.lanes > 1 or point.varies(expr.axes) else 1
+        inside = point.branch(mask if condition.lanes > 1 else None)
+        return builder.choose(
+            self._any(mask),
+            lambda: builder.splat(self.value(expr, inside), lanes),
+            lambda: builder.constant(0, expr.dtype, lanes),
+        )
+
+    def _counting(self, condition: Value, point: Point) -> Value:
+        return condition & point.mask if point.mask and condition.lanes > 1 else condition
+
+    def _any(self, condition: Value) -> Value:
+        return self.builder.fold("or", condition)
+
+    def _reduce(self, expr: te.Reduce, point: Point) -> Value:
+        builder = self.builder
+        lanes = point.lanes if point.varies(expr.axes) else 1
+        empty = builder.constant(identity(expr.reducer, expr.dtype), expr.dtype, lanes)
+        combine = self._reduce_lane_by_lane if lanes > 1 else self._reduce_across_lanes
+        # A kernel whose output is empty does not get this far.
+        if expr.extent.interval()[0] > 0 or expr.extent in (n for _, n in self.nest.axes):
+            return combine(expr, point, empty)
+        is_empty = point.index(expr.extent) <= 0
+        if is_empty.lanes > 1:
+            return combine(expr, point, empty)
+        return builder.choose(is_empty, lambda: empty, lambda: combine(expr, point.branch(), empty))
+
+    def _reduce_lane_by_lane(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
+        builder, extent = self.builder, point.index(expr.extent)
+        if extent.lanes == 1:
+            self._hoist(expr.body, expr.axis, point)
+        else:
+            extent = point.mask.select(extent, 0) if point.mask else extent
+        with builder.loop("k", 0, builder.fold("maximum", extent), carried=[empty]) as loop:
+            inner = point.at(expr.axis, loop.index)
+            if extent.lanes == 1:
+                element = self.value(expr.body, inner)
+            else:
+                is_inside = loop.index < extent
+                element = is_inside.select(self._under(is_inside, expr.body, inner), empty)
+            loop.carried = [builder.apply(REDUCERS[expr.reducer], loop.carried[0], element)]
+        return loop.carried[0]
+
+    def _reduce_across_lanes(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
+        builder, primitive = self.builder, REDUCERS[expr.reducer]
+        self._hoist(expr.body, expr.axis, point)
+        keeps = self._keeps_in_row(expr, point)
+        run = Run(expr.axis, builder.constant(0), point.index(expr.extent), expr.extent)
+        # Several accumulators hide the latency of each; an expensive element hides it by itself.
+        is_cheap = len(nodes := _computed(expr.body)) < _CHEAP_NODES and not any(
+            map(is_expensive, nodes)
+        )
+        total = empty
+        for lanes, start, stop, is_tail in self._stretches(expr.body, run, 4 if is_cheap else 2):
+            total = (
+                builder.splat(total, lanes)
+                if total is empty
+                else builder.fold(primitive, total, lanes)
+            )
+            with builder.loop("k", start, stop, lanes, [total]) as loop:
+                mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
+                inner = _scalar_part(point).across(expr.axis, loop.index, lanes, mask)
+                element = self.lanes_of(expr.body, inner)
+                if keeps and self.nest.kept:
+                    self.write(self.nest.kept, inner)
+                element = mask.select(element, empty) if mask else element
+                loop.carried = [builder.apply(primitive, loop.carried[0], element)]
+            total = loop.carried[0]
+        self._row_holds_kept |= keeps
+        return builder.fold(primitive, total)
+
+    def _keeps_in_row(self, expr: te.Reduce, point: Point) -> bool:
+        """Whether this is the first sweep of the output's row that computes the kept value."""
+        if self.nest.kept is None or self._row_holds_kept or not point.starts_row:
+            return False
+        return (expr.axis, expr.extent) == self.nest.axes[-1] and self.nest.kept in expr.body.walk()
+
+
+def _scalar_part(point: Point) -> Point:
+    """The point without its lanes, for a reduction that has lanes of its own."""
+    known = {expr: value for expr, value in point.known.items() if value.lanes == 1}
+    return replace(point, known=known)
+
+
+def is_expensive(node: te.Expr) -> bool:
+    return isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
+
+
+def _computed(expr: te.Expr) -> list[te.Expr]:
+    """The nodes that fill vector registers: all but indices, which are mostly scalars."""
+    found, stack = dict[te.Expr, None](), [expr]
+    while stack:
+        if (node := stack.pop()) not in found and not isinstance(node, te.Index | te.Const):
+            found[node] = None
+            stack += [node.body] if isinstance(node, te.Lookup) else node.children
+    return list(found)
+
+
+def _suits_lanes(expr: te.Expr, axis: Axis) -> bool:
+    """Not if a reduction inside would rather run along its own axis, where its loads are runs."""
+
+    def runs(reduction: te.Reduce, along: Axis) -> int:
+        loads = (node for node in reduction.body.walk() if isinstance(node, te.Load))
+        return sum(stride_along(offset_of(load), along) == 1 for load in loads)
+
+    return not any(
+        isinstance(node, te.Reduce)
+        and axis in node.axes
+        and (node.extent.constant or _SHORTEST_VECTORISED) >= _SHORTEST_VECTORISED
+        and runs(node, node.axis) > runs(node, axis)
+        for node in expr.walk()
+    )

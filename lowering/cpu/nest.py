@@ -1,0 +1,154 @@
+"""A `te` function as one loop nest: its stages inlined, and its axes as few and as long as can be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Apply, Axis, Dim, Facts, product, total
+
+
+def linear_offset(indices: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    return total(index * product(shape[axis + 1 :]) for axis, index in enumerate(indices))
+
+
+def offset_of(load: te.Load) -> Dim:
+    return linear_offset(load.indices, te.source_of(load).shape)
+
+
+def stride_along(offset: Dim, axis: Axis) -> Dim | None:
+    """How far `offset` moves for a step along `axis`, if that is the same everywhere."""
+    line = offset.linear_in(axis)
+    return line[0] if line else None
+
+
+@dataclass(frozen=True)
+class Nest:
+    """The output's elements in row-major order are `body` over `axes`. No extent is a constant 1."""
+
+    axes: tuple[tuple[Axis, Dim], ...]
+    body: te.Expr
+    kept: te.Expr | None = None
+    """A part of `body` that a sweep leaves in the output's row, so that it is computed once."""
+
+    @staticmethod
+    def of(output: te.Tensor, kept: te.Tensor | None) -> Nest:
+        domain = [(Axis(f"a{i}"), extent) for i, extent in enumerate(output.shape)]
+        axes = tuple((axis, extent) for axis, extent in domain if extent != 1)
+        inliner = _Inliner(axes[-1] if axes else None)
+        body = inliner.element(output, tuple(Dim.of(0) if n == 1 else a.dim for a, n in domain))
+        copies = {expr for (stage, _), expr in inliner.elements.items() if stage is kept}
+        nest = Nest(axes, body, copies.pop() if len(copies) == 1 else None)
+        for position in reversed(range(len(axes) - 1)):
+            nest = nest._merged(position)
+        return nest
+
+    @cached_property
+    def offset(self) -> Dim:
+        return linear_offset([axis.dim for axis, _ in self.axes], [n for _, n in self.axes])
+
+    @property
+    def size(self) -> Dim:
+        return product(extent for _, extent in self.axes)
+
+    def with_plain_rows(self) -> Nest:
+        """Splits the last axis if it is read as `j mod m` or `j floordiv m`, so that loads are runs."""
+        nodes = list(self.body.walk())
+        if not self.axes or any(
+            isinstance(n, te.Binder) and n.axis == self.axes[-1][0] for n in nodes
+        ):
+            return self
+        axis, extent = self.axes[-1]
+        for atom in (atom for node in nodes for dim in node.dims for atom in dim.walk()):
+            if isinstance(atom, Apply) and atom.is_infix and atom.args[0] == axis.dim:
+                run = atom.args[1]
+                runs = extent.divided_exactly(run)
+                if runs is not None and _is_size(run) and _is_size(runs) and 1 not in (run, runs):
+                    outer = Axis(f"{axis.name}_run")
+                    facts = Facts().inside(outer, runs).inside(axis, run)
+                    split = {axis: outer.dim * run + axis.dim}
+                    body = self.body.rewrite(
+                        lambda d, f=facts, s=split: f.simplify(d.substitute(s))
+                    )
+                    return Nest((*self.axes[:-1], (outer, runs), (axis, run)), body)
+        return self
+
+    def _merged(self, position: int) -> Nest:
+        """Makes two neighbouring axes one, if everything steps through them as through one."""
+        (outer, outer_extent), (inner, inner_extent) = self.axes[position : position + 2]
+        for node in self.body.walk():
+            if (outer in node.axes) != (inner in node.axes):
+                return self
+            for dim in (offset_of(node),) if isinstance(node, te.Load) else node.dims:
+                far, near = stride_along(dim, outer), stride_along(dim, inner)
+                if far is None or near is None or far != near * inner_extent:
+                    return self
+
+        def merge(expr: te.Expr) -> te.Expr:
+            return expr.rewrite(lambda dim: dim.substitute({outer: Dim.of(0)}))
+
+        axes = (
+            *self.axes[:position],
+            (inner, outer_extent * inner_extent),
+            *self.axes[position + 2 :],
+        )
+        return replace(self, axes=axes, body=merge(self.body), kept=self.kept and merge(self.kept))
+
+
+def _is_size(dim: Dim) -> bool:
+    return dim.interval()[0] >= 0 and not any(isinstance(s, Axis) for s in dim.symbols)
+
+
+class _Inliner:
+    def __init__(self, row: tuple[Axis, Dim] | None) -> None:
+        self.row = row
+        self.elements: dict[tuple[te.Tensor, tuple[Dim, ...]], te.Expr] = {}
+
+    def element(self, tensor: te.Tensor, indices: tuple[Dim, ...]) -> te.Expr:
+        if tensor.body is None:
+            return te.Load(tensor, indices)
+        if (tensor, indices) not in self.elements:
+            values = dict(zip(tensor.axes, indices, strict=True))
+            self.elements[tensor, indices] = self._expand(tensor.body, values, {})
+        return self.elements[tensor, indices]
+
+    def _expand(
+        self, node: te.Expr, values: Mapping[Axis, Dim], done: dict[te.Expr, te.Expr]
+    ) -> te.Expr:
+        if node in done:
+            return done[node]
+        if isinstance(node, te.Load):
+            result = self.element(
+                te.source_of(node), tuple(i.substitute(values) for i in node.indices)
+            )
+        elif isinstance(node, te.Reduce | te.Lookup):
+            extent = node.extent.substitute(values)
+            axis = self._axis_for(node, extent, values)
+            body = self._expand(node.body, {**values, node.axis: axis.dim}, {})
+            if isinstance(node, te.Reduce):
+                result = te.Reduce(axis, extent, node.reducer, body)
+            else:
+                result = te.Lookup(
+                    axis, extent, node.wraps, self._expand(node.position, values, done), body
+                )
+        else:
+            result = node.rebuild(
+                lambda c: self._expand(c, values, done), lambda d: d.substitute(values)
+            )
+        done[node] = result
+        return result
+
+    def _axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+        """A sweep of the row takes the row's own axis, so that what they share is one expression."""
+        free = {symbol for axis in node.axes for symbol in values[axis].symbols}
+        if (
+            self.row
+            and isinstance(node, te.Reduce)
+            and extent == self.row[1]
+            and self.row[0] not in free
+        ):
+            return self.row[0]
+        return next(axis for number in count() if (axis := Axis(f"r{number}")) not in free)

@@ -1,0 +1,81 @@
+"""The schedule for everything but matrix products: threads take rows, and vectors run along them.
+
+What a row's elements share, such as the mean in a layer norm, is computed ahead of the row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, product, total
+from anyshape.lowering.cpu.evaluate import Evaluator, Run, is_expensive
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.kernel_builder import Value
+
+TASK_WORK = 60_000
+"""Below about this many operations on elements, handing them to another thread does not pay."""
+_EXPENSIVE_WORK = 16
+_PIECE = 4096
+_PIECE_OF_REDUCTIONS = 64
+
+
+def schedule_rows(evaluator: Evaluator, point: Point) -> None:
+    nest, builder = evaluator.nest, evaluator.builder
+    if not nest.axes:
+        evaluator.write(nest.body, point)
+        return
+    *outer, (axis, length) = nest.axes
+    piece = _piece_length(nest.body, axis, length)
+    pieces = Dim.of(1) if piece is None else (length + piece - 1) // piece
+    rows, stop = product(extent for _, extent in outer), point.index(length)
+    per_element = point.index(_work(nest.body, axis))
+    work = per_element * (stop if piece is None else stop.at_most(piece))
+
+    with (
+        builder.only_if(point.index(nest.size) > 0),
+        builder.parallel(point.index(rows * pieces), grain(work)) as (begin, end),
+        builder.loop("item", begin, end) as items,
+    ):
+        count = point.index(pieces)
+        row = replace(unravel(items.index / count, outer, point), starts_row=True)
+        start = items.index % count * (piece or 0)
+        run = Run(axis, start, stop if piece is None else stop.at_most(start + piece), length)
+        evaluator.sweep(nest.body, run, row, lambda element: evaluator.write(nest.body, element))
+
+
+def grain(work: Value) -> Value:
+    """How many items make a task, when each is that much work."""
+    return work.builder.constant(TASK_WORK) / work.at_least(1) + 1
+
+
+def unravel(flat: Value, axes: Sequence[tuple[Axis, Dim]], point: Point) -> Point:
+    """The point that is number `flat` in the row-major order of `axes`."""
+    for position, (axis, extent) in reversed(list(enumerate(axes))):
+        size = point.index(extent)
+        point, flat = point.at(axis, flat % size if position else flat), flat / size
+    return point
+
+
+def _piece_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
+    """Long rows are cut up so that threads can share them, unless they start with a sweep."""
+    reductions = [node for node in body.walk() if isinstance(node, te.Reduce)]
+    if any(axis not in node.axes for node in reductions):
+        return None
+    piece = _PIECE_OF_REDUCTIONS if reductions else _PIECE
+    return None if length.interval()[1] <= piece else piece
+
+
+def _work(body: te.Expr, axis: Axis) -> Dim:
+    """A rough count of the operations for one element of the output."""
+
+    def cost(node: te.Expr) -> Dim | int:
+        if isinstance(node, te.Reduce) and axis in node.axes:
+            inner = {
+                symbol: Dim.of(1) for symbol in node.extent.symbols if isinstance(symbol, Axis)
+            }
+            return node.extent.substitute(inner) * sum(1 for _ in node.body.walk())
+        return _EXPENSIVE_WORK if is_expensive(node) else 1
+
+    return total(map(cost, body.walk()))

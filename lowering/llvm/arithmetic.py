@@ -1,0 +1,158 @@
+"""Primitives and casts as LLVM instructions, on scalars and vectors alike. None can give poison."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.llvm.code import I1, I32, Code
+
+_INSTRUCTIONS = {  # for floats, and for integers
+    "add": ("fadd", "add"),
+    "sub": ("fsub", "sub"),
+    "mul": ("fmul", "mul"),
+    "div": ("fdiv", ""),
+    "neg": ("fneg", ""),
+    "and": ("", "and_"),
+    "or": ("", "or_"),
+    "xor": ("", "xor"),
+}
+_RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+_INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "fma": "fmuladd"}
+
+
+class _Splat(ir.Constant):
+    """LLVM's short form for a vector of one constant, which llvmlite would write out lane by lane."""
+
+    def __init__(self, type: ir.Type, element: ir.Value) -> None:
+        self.type, self.constant = type, element
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
+    scalar: ir.Type = I1 if dtype is DType.i1 else ir.IntType(8 * dtype.size)
+    if dtype.is_float:
+        scalar = ir.FloatType() if dtype.size == 4 else ir.DoubleType()
+    return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
+
+
+def suffix(type: ir.Type) -> str:
+    """How an intrinsic's name spells `type`."""
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{suffix(type.element)}"
+    return type.intrinsic_name
+
+
+def constant(type: ir.Type, value: float) -> ir.Value:
+    if isinstance(type, ir.VectorType):
+        return _Splat(type, constant(type.element, value))
+    return type(int(value) if isinstance(type, ir.IntType) else value)
+
+
+def lanes_of(value: ir.Value) -> int:
+    return value.type.count if isinstance(value.type, ir.VectorType) else 1
+
+
+def shuffle(code: Code, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    if len(lanes) == 1:
+        return code.b.extract_element(vector, I32(lanes[0]))
+    return code.b.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(list(lanes)))
+
+
+def splat(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:
+    first = code.b.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, I32(0))
+    return shuffle(code, first, [0] * lanes)
+
+
+def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value:
+    """`dtype` is that of the operands."""
+    b = code.b
+    if instruction := _INSTRUCTIONS.get(primitive, ("", ""))[not dtype.is_float]:
+        return getattr(b, instruction)(*args)
+    if primitive == "select":
+        return b.select(*args)
+    if primitive in _RELATIONS:
+        return _compare(code, _RELATIONS[primitive], dtype, *args)
+    if primitive in ("maximum", "minimum"):
+        left, right = args
+        chosen = b.select(
+            _compare(code, ">" if primitive == "maximum" else "<", dtype, left, right), left, right
+        )
+        return (
+            b.select(b.fcmp_unordered("uno", left, left), left, chosen)
+            if dtype.is_float
+            else chosen
+        )
+    if not dtype.is_float:
+        return _integer(code, primitive, dtype, *args)
+    if primitive in _INTRINSICS:
+        return code.call_c(
+            f"llvm.{_INTRINSICS[primitive]}.{suffix(args[0].type)}", args[0].type, *args
+        )
+    return _libm(code, primitive + ("f" if dtype is DType.f32 else ""), args)
+
+
+def _compare(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
+    if dtype.is_float:
+        return (code.b.fcmp_unordered if relation == "!=" else code.b.fcmp_ordered)(
+            relation, left, right
+        )
+    return (code.b.icmp_signed if dtype.kind == "i" else code.b.icmp_unsigned)(
+        relation, left, right
+    )
+
+
+def _integer(
+    code: Code, primitive: str, dtype: DType, x: ir.Value, y: ir.Value | None = None
+) -> ir.Value:
+    b, is_signed = code.b, dtype.kind == "i"
+    zero, one, minus_one = (constant(x.type, number) for number in (0, 1, -1))
+    if y is None:
+        if primitive == "not":
+            return b.xor(x, minus_one)
+        return (
+            b.sub(zero, x)
+            if primitive == "neg"
+            else b.select(_compare(code, "<", dtype, x, zero), b.sub(zero, x), x)
+        )
+    if primitive in ("shl", "shr"):
+        shift = b.shl if primitive == "shl" else b.ashr if is_signed else b.lshr
+        return shift(x, b.and_(y, constant(x.type, 8 * dtype.size - 1)))
+    # Dividing by 0 traps, and so does the lowest integer by -1. Divide by 1 there instead.
+    traps = (
+        b.icmp_unsigned("<=", b.add(y, one), one) if is_signed else b.icmp_unsigned("==", y, zero)
+    )
+    divisor = b.select(traps, one, y)
+    if primitive == "rem":
+        return (b.srem if is_signed else b.urem)(x, divisor)
+    return b.select(traps, b.sub(zero, x), b.sdiv(x, divisor)) if is_signed else b.udiv(x, divisor)
+
+
+def _libm(code: Code, name: str, args: Sequence[ir.Value]) -> ir.Value:
+    result = args[0]
+    if lanes_of(result) == 1:
+        return code.call_c(name, result.type, *args)
+    for lane in range(lanes_of(result)):
+        scalar = _libm(code, name, [shuffle(code, arg, [lane]) for arg in args])
+        result = code.b.insert_element(result, scalar, I32(lane))
+    return result
+
+
+def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
+    b, type = code.b, llvm_type(target, lanes_of(value))
+    if target is DType.i1:
+        return _compare(code, "!=", source, value, constant(value.type, 0))
+    if source.is_float and target.is_float:
+        return (b.fpext if target.size > source.size else b.fptrunc)(value, type)
+    if source.is_float:
+        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{suffix(type)}.{suffix(value.type)}"
+        return code.call_c(name, type, value)
+    if target.is_float:
+        return (b.sitofp if source.kind == "i" else b.uitofp)(value, type)
+    if source is DType.i1 or target.size > source.size:
+        return (b.sext if source.kind == "i" else b.zext)(value, type)
+    return b.trunc(value, type)

@@ -1,0 +1,48 @@
+"""Walks ops, and hands each to the method that `emits` its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, TypeVar
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from anyshape.dialects.diagnostics import error_at
+from anyshape.lowering.llvm.code import Code
+
+_ValueT = TypeVar("_ValueT")
+_MethodT = TypeVar("_MethodT", bound=Callable[..., Any])
+
+
+def emits(kind: type[Operation]) -> Callable[[_MethodT], _MethodT]:
+    """The method gets the op and its operands' values, and returns its result or a list of them."""
+
+    def mark(method: _MethodT) -> _MethodT:
+        method.__dict__["emits"] = kind
+        return method
+
+    return mark
+
+
+class Emitter(Generic[_ValueT]):
+    _methods: ClassVar[dict[type[Operation], Callable[..., Any]]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls._methods = {item.emits: item for item in vars(cls).values() if hasattr(item, "emits")}
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.values: dict[SSAValue, _ValueT] = {}
+
+    def define(self, value: SSAValue, result: _ValueT) -> None:
+        self.values[value] = result
+
+    def block(self, block: Block) -> None:
+        for op in block.ops:
+            if type(op) not in self._methods:
+                raise error_at(op, "there is no native code for this op here")
+            made = self._methods[type(op)](self, op, *(self.values[value] for value in op.operands))
+            results: list[Any] = made if isinstance(made, list) else [made]  # pyright: ignore
+            for value, result in zip(op.results, results, strict=False):
+                self.define(value, result)

@@ -1,0 +1,285 @@
+"""`kernel` and `scf` ops as LLVM IR, one for one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from llvmlite import ir
+from xdsl.dialects import scf
+from xdsl.ir import Attribute, Block, SSAValue
+
+from anyshape.dialects import kernel
+from anyshape.dialects.diagnostics import error_at
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.kernel import dtype_and_lanes
+from anyshape.lowering.llvm import arithmetic
+from anyshape.lowering.llvm.code import (
+    I1,
+    I32,
+    I64,
+    NULL,
+    PTR,
+    VOID,
+    Code,
+    declare,
+    define,
+    printf_format,
+)
+from anyshape.lowering.llvm.emitter import Emitter, emits
+from anyshape.runtime.abi import Context, Pool
+
+_SCRATCH_ALIGNMENT = 64
+
+
+class _ArgumentAttributes(ir.ArgumentAttributes):
+    """llvmlite's list of attributes lacks `readonly`."""
+
+    _known = MappingProxyType({"noalias": False, "readonly": False})
+
+
+def kernel_function(module: ir.Module, name: str, parameters: Sequence[ir.Type]) -> ir.Function:
+    # The prefix keeps a kernel called exp2 apart from the C library's.
+    return declare(module, f"kernel.{name}", VOID, [PTR, *parameters])
+
+
+def emit_kernel(module: ir.Module, op: kernel.FuncOp) -> None:
+    function = kernel_function(module, op.symbol, [_type(type) for type in op.block.arg_types])
+    function.linkage = "internal"
+    function.args[0].name = "context"
+    emitter = _KernelEmitter(Code(function))
+    for argument, parameter in zip(op.args, function.args[1:], strict=True):
+        emitter.define(argument, parameter)
+        if isinstance(argument.type, kernel.BufferType):
+            readonly = ["readonly"] if argument.type.readonly else []
+            parameter.attributes = _ArgumentAttributes(["noalias", *readonly])
+    emitter.block(op.block)
+    emitter.code.b.ret_void()
+
+
+def _type(type: Attribute) -> ir.Type:
+    return (
+        PTR if isinstance(type, kernel.BufferType) else arithmetic.llvm_type(*dtype_and_lanes(type))
+    )
+
+
+def _stored(dtype: DType) -> DType:
+    """A boolean is a bit in a register and a byte in memory."""
+    return DType.ui8 if dtype is DType.i1 else dtype
+
+
+class _KernelEmitter(Emitter[ir.Value]):
+    def __init__(self, code: Code, context: ir.Value | None = None) -> None:
+        super().__init__(code)
+        self.context = context or code.args[0]
+
+    def define(self, value: SSAValue, result: ir.Value) -> None:
+        is_new = not isinstance(result, ir.Constant) and result.name.startswith(".")
+        if is_new and value.name_hint:
+            result.name = value.name_hint
+        super().define(value, result)
+
+    @emits(kernel.ConstantOp)
+    def _constant(self, op: kernel.ConstantOp) -> ir.Value:
+        return arithmetic.constant(_type(op.result.type), op.value)
+
+    @emits(kernel.IotaOp)
+    def _iota(self, op: kernel.IotaOp) -> ir.Value:
+        return _type(op.result.type)(list(range(dtype_and_lanes(op.result.type)[1])))
+
+    @emits(kernel.SplatOp)
+    def _splat(self, op: kernel.SplatOp, scalar: ir.Value) -> ir.Value:
+        return arithmetic.splat(self.code, scalar, op.ends[3])
+
+    @emits(kernel.CastOp)
+    def _cast(self, op: kernel.CastOp, value: ir.Value) -> ir.Value:
+        return arithmetic.cast(self.code, value, op.ends[0], op.ends[2])
+
+    @emits(kernel.BitcastOp)
+    def _bitcast(self, op: kernel.BitcastOp, value: ir.Value) -> ir.Value:
+        return self.code.b.bitcast(value, _type(op.result.type))
+
+    @emits(kernel.ApplyOp)
+    def _apply(self, op: kernel.ApplyOp, *args: ir.Value) -> ir.Value:
+        return arithmetic.apply(
+            self.code, op.primitive.data, dtype_and_lanes(op.args[-1].type)[0], *args
+        )
+
+    @emits(kernel.FoldOp)
+    def _fold(self, op: kernel.FoldOp, vector: ir.Value) -> ir.Value:
+        code, (dtype, lanes) = self.code, dtype_and_lanes(op.result.type)
+        if dtype is DType.i1 and lanes == 1 and op.primitive.data == "or":
+            return code.compare(code.b.bitcast(vector, ir.IntType(vector.type.count)), "!=", 0)
+        while (half := arithmetic.lanes_of(vector) // 2) >= lanes:
+            halves = (arithmetic.shuffle(code, vector, range(i, i + half)) for i in (0, half))
+            vector = arithmetic.apply(code, op.primitive.data, dtype, *halves)
+        return vector
+
+    @emits(kernel.ScratchOp)
+    def _scratch(self, op: kernel.ScratchOp) -> ir.Value:
+        return self.code.stack(
+            op.count.value.data * op.result.type.dtype.size, align=_SCRATCH_ALIGNMENT
+        )
+
+    @emits(kernel.AdvanceOp)
+    def _address(
+        self,
+        op: kernel.AdvanceOp | kernel.LoadOp | kernel.StoreOp | kernel.PrefetchOp,
+        buffer: ir.Value,
+        offset: ir.Value,
+    ) -> ir.Value:
+        element = arithmetic.llvm_type(_stored(kernel.buffer_type(op.buffer).dtype))
+        address = self.code.offset(buffer, offset, element)
+        if (lanes := arithmetic.lanes_of(offset)) > 1:
+            address.type = ir.VectorType(PTR, lanes)
+        return address
+
+    @emits(kernel.LoadOp)
+    def _load(
+        self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
+    ) -> ir.Value:
+        code, (dtype, lanes) = self.code, dtype_and_lanes(op.result.type)
+        type, address = (
+            arithmetic.llvm_type(_stored(dtype), lanes),
+            self._address(op, buffer, offset),
+        )
+        gathers = arithmetic.lanes_of(offset) > 1
+        if mask is None and not gathers:
+            value = code.b.load(address, align=dtype.size, typ=type)
+        else:
+            name = f"llvm.masked.{'gather' if gathers else 'load'}.{arithmetic.suffix(type)}.{arithmetic.suffix(address.type)}"
+            mask = mask or arithmetic.constant(ir.VectorType(I1, lanes), 1)
+            value = code.call_c(name, type, address, I32(dtype.size), mask, type(None))
+        return value if dtype is not DType.i1 else arithmetic.cast(code, value, DType.ui8, dtype)
+
+    @emits(kernel.StoreOp)
+    def _store(
+        self,
+        op: kernel.StoreOp,
+        value: ir.Value,
+        buffer: ir.Value,
+        offset: ir.Value,
+        mask: ir.Value | None = None,
+    ) -> None:
+        code, dtype = self.code, kernel.buffer_type(op.buffer).dtype
+        address = self._address(op, buffer, offset)
+        value = value if dtype is not DType.i1 else arithmetic.cast(code, value, dtype, DType.ui8)
+        if mask is None:
+            code.b.store(value, address, align=dtype.size)
+        else:
+            name = f"llvm.masked.store.{arithmetic.suffix(value.type)}.p0"
+            code.call_c(name, VOID, value, address, I32(dtype.size), mask)
+
+    @emits(kernel.PrefetchOp)
+    def _prefetch(self, op: kernel.PrefetchOp, buffer: ir.Value, offset: ir.Value) -> None:
+        for_reading, into_l2, of_data = I32(0), I32(2), I32(1)
+        self.code.call_c(
+            "llvm.prefetch.p0",
+            VOID,
+            self._address(op, buffer, offset),
+            for_reading,
+            into_l2,
+            of_data,
+        )
+
+    @emits(kernel.FaultOp)
+    def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
+        code = self.code
+        record = code.field(self.context, Context, "fault")
+        claim = code.b.cmpxchg(record, NULL, code.text(printf_format(op.message.data)), "monotonic")
+        with code.only_if(code.b.extract_value(claim, 1)):
+            for index, value in enumerate(values):
+                code.set_item(code.field(self.context, Context, "fault_values"), index, value)
+
+    @emits(kernel.InvokeOp)
+    def _invoke(self, op: kernel.InvokeOp, *args: ir.Value) -> None:
+        callee = kernel_function(
+            self.code.module, op.callee.string_value(), [arg.type for arg in args]
+        )
+        self.code.call(callee, self.context, *args)
+
+    @emits(scf.YieldOp)
+    def _yield(self, op: scf.YieldOp, *values: ir.Value) -> None:
+        """The op that holds the block takes its operands."""
+
+    def _region(self, block: Block) -> tuple[list[ir.Value], ir.Block]:
+        """Emits `block`, and returns what it yields and the basic block in which it ends."""
+        self.block(block)
+        yielded = block.last_op.operands if block.last_op else ()
+        return [self.values[value] for value in yielded], self.code.b.block
+
+    def _merge(self, *edges: tuple[Sequence[ir.Value], ir.Block]) -> list[ir.Value]:
+        merged: list[ir.Value] = [self.code.b.phi(value.type) for value in edges[0][0]]
+        _add_edges(merged, *edges)
+        return merged
+
+    @emits(scf.ForOp)
+    def _for(
+        self, op: scf.ForOp, start: ir.Value, stop: ir.Value, step: ir.Value, *initial: ir.Value
+    ) -> list[ir.Value]:
+        # With the test at the bottom, the code generator needs no pass to rotate the loop.
+        b = self.code.b
+        before, body, after = b.block, b.append_basic_block("for"), b.append_basic_block("done")
+        b.cbranch(b.icmp_signed("<", start, stop), body, after)
+        b.position_at_end(body)
+        carried = self._merge(([start, *initial], before))
+        for argument, value in zip(op.body.block.args, carried, strict=True):
+            self.define(argument, value)
+        yielded, last = self._region(op.body.block)
+        following = b.add(carried[0], step, flags=["nsw"])
+        _add_edges(carried, ([following, *yielded], last))
+        b.cbranch(b.icmp_signed("<", following, stop), body, after)
+        b.position_at_end(after)
+        return self._merge((initial, before), (yielded, last))
+
+    @emits(scf.IfOp)
+    def _if(self, op: scf.IfOp, condition: ir.Value) -> list[ir.Value]:
+        edges: list[tuple[list[ir.Value], ir.Block]] = []
+        with self.code.b.if_else(condition) as sides:
+            for side, region in zip(sides, op.regions, strict=True):
+                with side:
+                    edges += [self._region(block) for block in region.blocks]
+        return self._merge(*edges)
+
+    @emits(kernel.ParallelOp)
+    def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
+        code = self.code
+        used = dict.fromkeys(value for inner in op.body.walk() for value in inner.operands)
+        outer = {value: self.values[value] for value in used if value in self.values}
+        captured = [value for value, made in outer.items() if not isinstance(made, ir.Constant)]
+        if any(arithmetic.lanes_of(outer[value]) > 1 for value in captured):
+            raise error_at(op, "a vector cannot be handed to other threads")
+        closure = code.array([self.context, *(outer[value] for value in captured)], "closure")
+        task = self._outline(op, outer, captured)
+
+        pool = code.get(self.context, Context, "pool")
+        has_two_tasks = code.compare(code.b.ashr(count, I64(1)), ">=", grain)
+        with code.b.if_else(code.b.and_(has_two_tasks, code.compare(pool, "!=", NULL))) as (
+            shared,
+            alone,
+        ):
+            with shared:
+                code.call_pointer(
+                    code.get(pool, Pool, "run"), VOID, pool, task, closure, count, grain
+                )
+            with alone:
+                code.call(task, closure, 0, count)
+
+    def _outline(
+        self, op: kernel.ParallelOp, outer: dict[SSAValue, ir.Value], captured: list[SSAValue]
+    ) -> ir.Function:
+        name = self.code.module.get_unique_name(f"{self.code.function.name}.task")
+        code = define(self.code.module, name, VOID, closure=PTR, begin=I64, end=I64)
+        emitter = _KernelEmitter(code, code.item(code.args[0], 0, PTR))
+        emitter.values |= outer | dict(zip(op.body.block.args, code.args[1:], strict=True))
+        for slot, value in enumerate(captured, start=1):
+            emitter.define(value, code.item(code.args[0], slot, outer[value].type))
+        emitter.block(op.body.block)
+        code.b.ret_void()
+        return code.function
+
+
+def _add_edges(phis: Sequence[ir.Value], *edges: tuple[Sequence[ir.Value], ir.Block]) -> None:
+    for values, block in edges:
+        for phi, value in zip(phis, values, strict=True):
+            phi.add_incoming(value, block)

@@ -1,0 +1,92 @@
+"""From a fully lowered module to LLVM IR, and on to object code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.dialects import kernel, relax, shape_heap
+from anyshape.dialects.diagnostics import error_at
+from anyshape.dialects.function import functions
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.host import Program, emit_host_function
+from anyshape.lowering.llvm.kernels import emit_kernel
+from anyshape.lowering.llvm.shape_functions import emit_shape_function
+from anyshape.lowering.llvm.thread_pool import pool_module
+from anyshape.lowering.signature import entry_function, input_ports, output_ports
+from anyshape.runtime.abi import ENTRY, INITIALIZER
+from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Weight
+from anyshape.runtime.jit import initialize_llvm
+
+
+@dataclass(frozen=True)
+class Emitted:
+    llvm_ir: str
+    main: Entry
+    initializer: Entry | None
+    extern_calls: tuple[ExternCall, ...]
+
+
+def emit_module(module: ModuleOp, target: Target) -> Emitted:
+    program = Program(ir.Module("anyshape"), functions(module, kernel.FuncOp))
+    program.module.triple = target.triple
+    main, initializer = entry_function(module), None
+    weights: dict[int, Weight] = {}
+    for op in module.ops:
+        if isinstance(op, kernel.FuncOp):
+            emit_kernel(program.module, op)
+        elif isinstance(op, shape_heap.FuncOp):
+            emit_shape_function(program.module, op)
+        elif not isinstance(op, relax.FuncOp):
+            raise error_at(op, "a module holds only functions")
+        elif op.initializer:
+            initializer = Entry((), output_ports(op), emit_host_function(program, op))
+            program.boundary.export(INITIALIZER, op)
+        else:
+            weights |= emit_host_function(program, op)
+    program.boundary.export(ENTRY, main)
+    program.allocator.export_trim()
+    entry = Entry(input_ports(main), output_ports(main), weights)
+    return Emitted(str(program.module), entry, initializer, tuple(program.extern_calls))
+
+
+def build_artifact(module: ModuleOp, target: Target) -> Artifact:
+    emitted = emit_module(module, target)
+    code = object_code(emitted.llvm_ir, target)
+    return Artifact(
+        code, _pool_code(target), emitted.main, emitted.initializer, emitted.extern_calls
+    )
+
+
+def object_code(llvm_ir: str, target: Target) -> bytes:
+    """The kernels are already vectorised and hoisted, so a few passes do as well as -O3, sooner."""
+    machine = _machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_sccp_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        passes.close()
+        return machine.emit_object(module)
+
+
+@cache
+def _pool_code(target: Target) -> bytes:
+    return object_code(str(pool_module(target)), target)
+
+
+@cache
+def _machine(target: Target) -> Any:
+    initialize_llvm()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.feature_string, opt=1, reloc="pic", codemodel="small"
+    )

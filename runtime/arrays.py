@@ -1,0 +1,104 @@
+"""Between Python values and DLTensors."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyshape.runtime.abi import DLPACK_CODES, DLPACK_CPU, DLTensor
+from anyshape.runtime.artifact import Port
+from anyshape.runtime.errors import InputError
+from anyshape.runtime.jit import LIBC
+
+Array: TypeAlias = NDArray[Any]
+
+_PYTHON_SCALARS: dict[type, str] = {bool: "b", int: "iuf", float: "f"}
+"""The kinds of dtype that each may stand for."""
+
+
+class Allocation:
+    """A native block that Python frees once no array lies in it."""
+
+    def __init__(self, address: int) -> None:
+        self._address, self._free = address, LIBC.free
+
+    def __del__(self) -> None:
+        self._free(self._address)
+
+
+class Window:
+    """The base of an array over a DLTensor. It keeps `owner` alive for as long as the array is."""
+
+    def __init__(self, tensor: DLTensor, port: Port, owner: object, writable: bool) -> None:
+        assert port.dtype is not None
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data, not writable),
+            "typestr": port.dtype.str,
+            "shape": tuple(
+                ctypes.cast(tensor.shape, ctypes.POINTER(ctypes.c_int64))[: tensor.ndim]
+            ),
+        }
+
+
+def describe(array: Array, tensor: DLTensor) -> object:
+    """Fills `tensor` in from a dense array. Keep the result for as long as `tensor` is in use."""
+    shape = (ctypes.c_int64 * array.ndim)(*array.shape)
+    tensor.data, tensor.shape, tensor.ndim = array.ctypes.data, ctypes.addressof(shape), array.ndim
+    tensor.code, tensor.bits, tensor.lanes = DLPACK_CODES[array.dtype.kind], 8 * array.itemsize, 1
+    tensor.device_type = DLPACK_CPU
+    return array, shape
+
+
+def flatten(value: Any, port: Port) -> Iterator[Array]:
+    """The dense arrays that a Python value stands for: one, or one for each leaf of a tuple."""
+    if port.kind == "tensor":
+        yield _dense(value, port)
+    elif port.kind == "shape":
+        try:
+            yield np.array([operator.index(size) for size in value], np.int64)
+        except (TypeError, OverflowError):
+            raise InputError(
+                f"{port.name} is a shape, so it takes a sequence of integers"
+            ) from None
+    else:
+        fields: Sequence[Any] = value if isinstance(value, tuple | list) else ()  # pyright: ignore
+        if fields is not value or len(fields) != len(port.fields):
+            raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
+        for item, field in zip(fields, port.fields, strict=True):
+            yield from flatten(item, field)
+
+
+def unflatten(arrays: Iterator[Array], port: Port) -> Any:
+    if port.kind == "tuple":
+        return tuple(unflatten(arrays, field) for field in port.fields)
+    return next(arrays) if port.kind == "tensor" else tuple(next(arrays).tolist())
+
+
+def _dense(value: Any, port: Port) -> Array:
+    array = _as_array(value, port)
+    if array.dtype != port.dtype:
+        if array.dtype.newbyteorder("=") != port.dtype:
+            raise InputError(f"{port.name} has dtype {array.dtype}, expected {port.dtype}")
+        array = array.astype(port.dtype)
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
+
+
+def _as_array(value: Any, port: Port) -> Array:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)  # pyright: ignore[reportUnknownArgumentType]
+    kind: type = type(value)  # pyright: ignore[reportUnknownVariableType]
+    try:
+        if port.dtype is not None and port.dtype.kind in _PYTHON_SCALARS.get(kind, ""):
+            return np.array(value, port.dtype)
+        if hasattr(value, "__dlpack__"):
+            return np.from_dlpack(value)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
+    raise InputError(f"{port.name} is of type {kind.__name__}, expected an array of {port.dtype}")

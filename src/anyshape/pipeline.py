@@ -1,0 +1,59 @@
+"""The passes, and the order in which a compile runs them."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.lowering.cpu.pack_weights import PackWeights
+from anyshape.lowering.cpu.schedule import ScheduleCpu
+from anyshape.lowering.legalize_ops import LegalizeOps
+from anyshape.lowering.lower_allocs import LowerAllocs
+from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.runtime.errors import CompileError
+from anyshape.transforms.base import Pass
+from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
+from anyshape.transforms.check_bounds import CheckBounds
+from anyshape.transforms.flatten_tuples import FlattenTuples
+from anyshape.transforms.fuse_ops import FuseOps
+from anyshape.transforms.infer_shapes import InferShapes, NumberUnknownDims
+from anyshape.transforms.insert_frees import InsertFrees
+from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.split_stages import SplitStages
+from anyshape.transforms.unique_names import UniqueNames
+
+PIPELINE: tuple[type[Pass], ...] = (
+    InferShapes,
+    FlattenTuples,
+    CheckBounds,
+    LegalizeOps,
+    SplitStages,
+    FuseOps,
+    PackWeights,
+    LiftConstants,
+    LowerShapes,
+    LowerAllocs,
+    InsertFrees,
+    ScheduleCpu,
+)
+
+PASSES = {
+    item.name: item for item in (UniqueNames, NumberUnknownDims, CapturePostDfsIndex, *PIPELINE)
+}
+
+
+def lower(module: ModuleOp) -> None:
+    """Takes a module at any level down to kernels. The passes that it has been through do nothing."""
+    context = Context()
+    for item in PIPELINE:
+        item().apply(context, module)
+
+
+@contextmanager
+def limited_nesting() -> Generator[None]:
+    """Regions, types and expressions are walked by recursion, which Python limits."""
+    try:
+        yield
+    except RecursionError:
+        raise CompileError("the program nests regions or expressions too deeply") from None

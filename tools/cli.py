@@ -1,0 +1,24 @@
+"""The `anyshape` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from anyshape.tools import run
+from anyshape.tools.reporting import exit_status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="anyshape",
+        description="Compile once, run at any shape.",
+        epilog="example: anyshape run model.onnx --dim batch_size=2",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run.add_command(commands.add_parser("run", help=run.SUMMARY))
+    args = parser.parse_args(arguments)
+    return exit_status(lambda: args.command(args))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,93 @@
+"""Seeded inputs for a model, at sizes that agree with those that were given."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from anyshape.dialects.dim import Dim, Symbol, format_dims
+from anyshape.dialects.dim.syntax import dim_from_text
+from anyshape.runtime.arrays import Array
+from anyshape.runtime.artifact import Port
+from anyshape.runtime.errors import InputError
+
+DEFAULT_SIZE = 4
+
+
+class Sizes:
+    """A size for each symbol of the inputs: from `dims`, else from a given array, else the default."""
+
+    def __init__(
+        self, ports: Sequence[Port], dims: Mapping[str, int], given: Mapping[str, Array]
+    ) -> None:
+        self._shapes = {
+            port.name: [_as_dim(size) for size in port.shape]
+            for port in ports
+            if port.shape is not None
+        }
+        symbols = dict.fromkeys(
+            s for shape in self._shapes.values() for dim in shape for s in dim.symbols
+        )
+        if unknown := dims.keys() - {symbol.name for symbol in symbols}:
+            listed = ", ".join(symbol.name for symbol in symbols) or "none"
+            raise InputError(f"there is no symbol {min(unknown)}; the inputs have {listed}")
+        self._values = {Symbol(name): Dim.of(size) for name, size in dims.items()}
+        for port in (port for port in ports if port.name in given):
+            array = given[port.name]
+            self._learn(
+                port.name, array.shape if port.kind == "tensor" else array.ravel().tolist(), dims
+            )
+        self.defaulted = {symbol for symbol in symbols if symbol not in self._values}
+        self._values |= dict.fromkeys(self.defaulted, Dim.of(DEFAULT_SIZE))
+
+    def _learn(self, name: str, actual: Sequence[int], dims: Mapping[str, int]) -> None:
+        for dim, size in zip(self._shapes.get(name, ()), actual, strict=False):
+            if dim.symbol and dims.get(dim.symbol.name, size) != size:
+                raise InputError(
+                    f"--dim says that {dim} is {dims[dim.symbol.name]}, but in {name} it is {size}"
+                )
+            rest = dim.substitute(self._values)
+            line = rest.linear_in(rest.symbols[0]) if len(rest.symbols) == 1 else None
+            if line is not None:
+                self._values[rest.symbols[0]] = (size - line[1]) // line[0]
+
+    def shape(self, port: Port) -> tuple[list[int], str]:
+        """The sizes for `port`, and a remark if some were not asked for."""
+        if port.name not in self._shapes:
+            raise InputError(
+                f"{port.name} has no declared rank, so it cannot be made up; give it with -i"
+            )
+        dims = self._shapes[port.name]
+        sizes = [dim.substitute(self._values).constant for dim in dims]
+        if any(size is None or size < 0 for size in sizes):
+            raise InputError(f"{port} has no valid shape at these sizes; set them with --dim")
+        guessed = dict.fromkeys(s.name for dim in dims for s in dim.symbols if s in self.defaulted)
+        remark = f" ({', '.join(guessed)} = {DEFAULT_SIZE}; set with --dim)" if guessed else ""
+        return [size or 0 for size in sizes], remark
+
+
+def _as_dim(size: int | str) -> Dim:
+    return Dim.of(size) if isinstance(size, int) else dim_from_text(size) or Dim.of(size)
+
+
+def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
+    """An input, and what to tell the user about it."""
+    shape, remark = sizes.shape(port)
+    if port.kind == "shape":
+        return np.array(shape, np.int64), f"the shape {format_dims(shape)}{remark}"
+    assert port.dtype is not None
+    seed = zlib.crc32(port.name.encode())
+    random = np.random.default_rng(seed)
+    try:
+        if port.dtype.kind == "f":
+            values, what = random.standard_normal(shape), "normal"
+        else:
+            # These suit a mask, a token type and an index into nearly anything.
+            values, what = random.integers(0, 2, shape), "zeros and ones"
+    except ValueError:
+        raise InputError(f"{port.name} is too large at {format_dims(shape)}") from None
+    return np.asarray(
+        values, port.dtype
+    ), f"{port.dtype}{format_dims(shape)}, seeded {what}{remark}"

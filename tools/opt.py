@@ -1,0 +1,146 @@
+"""`anyshape-opt`: xDSL's driver, with anyshape's dialects, passes, readers and targets."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import sys
+import time
+from collections.abc import Sequence
+from io import BytesIO, StringIO
+from pathlib import Path
+from typing import IO, ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, PassPipeline
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+from xdsl.utils.target import Target as OutputTarget
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from anyshape import pipeline
+from anyshape.dialects.diagnostics import verify
+from anyshape.dialects.registry import DIALECTS
+from anyshape.frontend.mlir import parse_mlir
+from anyshape.frontend.sources import FORMATS, format_of, read_bytes, read_file
+from anyshape.frontend.text import decode
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.module import emit_module
+from anyshape.runtime.errors import CompileError
+from anyshape.tools.reporting import exit_status
+
+_EXAMPLE = "example: anyshape-opt examples/tile.mlir -p unique-names,lower-shapes,lower-allocs"
+
+
+@dataclasses.dataclass(frozen=True)
+class LlvmIr(OutputTarget):
+    """Finishes the pipeline from whatever level the module is at."""
+
+    name = "llvm-ir"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        pipeline.lower(module)
+        output.write(emit_module(module, Target.host()).llvm_ir)
+
+
+class AnyshapeOpt(xDSLOptMain):
+    version_format: ClassVar[str] = "anyshape-opt, on xDSL {xdsl_version}"
+
+    def register_all_dialects(self) -> None:
+        super().register_all_dialects()
+        for dialect in DIALECTS:
+            self.ctx.register_dialect(dialect.name, lambda dialect=dialect: dialect)
+
+    def register_all_passes(self) -> None:
+        super().register_all_passes()
+        for name, item in pipeline.PASSES.items():
+            self.register_pass(name, lambda item=item: item)
+
+    def register_all_targets(self) -> None:
+        super().register_all_targets()
+        self.available_targets[LlvmIr.name] = lambda: LlvmIr
+
+    def register_all_frontends(self) -> None:
+        # `parse_chunk` picks the reader; this tells the base class which names there are.
+        for format in FORMATS:
+            self.available_frontends[format] = lambda chunk, f=format: read_bytes(
+                chunk.read(), f, self._path
+            )
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        arg_parser.epilog = f"anyshape's passes: {', '.join(pipeline.PASSES)}. {_EXAMPLE}"
+
+    @property
+    def _path(self) -> Path | None:
+        return None if self.args.input_file in (None, "-") else Path(self.args.input_file)
+
+    def get_input_stream(self) -> tuple[IO[bytes], str]:
+        if self._path is None:
+            return sys.stdin.buffer, self.args.frontend or "mlir"
+        format = self.args.frontend or format_of(self._path)
+        return BytesIO(read_file(self._path)), format
+
+    def parse_chunk(self, chunk: IO[bytes], file_extension: str, start_offset: int = 0) -> ModuleOp:
+        if file_extension != "mlir":
+            return read_bytes(chunk.read(), file_extension, self._path)
+        text = decode(chunk.read(), self._path)
+        return parse_mlir(
+            self.ctx, text, self._path, start_offset, not self.args.no_implicit_module
+        )
+
+    def setup_pipeline(self) -> None:
+        try:
+            self.pipeline = PassPipeline.parse_spec(
+                self.available_passes, self.args.passes, self._between
+            )
+        except (ValueError, ArgSpecParseError) as error:
+            raise CompileError(str(error)) from None
+
+    def _between(
+        self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
+    ) -> None:
+        """The base class's flags, with a verifier that names the place instead of dumping the IR."""
+        if previous and self.args.time_passes:
+            print(f"Pass {previous.name} took {time.perf_counter() - self._started} seconds")
+        if not self.args.disable_verify:
+            verify(module)
+        if previous and following and self.args.print_between_passes:
+            print(f"IR after {previous.name}:")
+            Printer(print_debuginfo=self.args.print_debuginfo).print_op(module)
+            print("\n")
+        self._started = time.perf_counter()
+
+    def run(self) -> None:
+        """Unlike the base class, it leaves the output file alone unless all goes well."""
+        chunks, format = self.prepare_input()
+        output = sys.stdout if self.args.output_file is None else StringIO()
+        for number, (chunk, first_line) in enumerate(chunks):
+            output.write("// -----\n" if number else "")
+            try:
+                with pipeline.limited_nesting():
+                    module = self.parse_chunk(chunk, format, first_line)
+                    self.apply_passes(module)
+                    output.write(self.output_resulting_program(module))
+            except ParseError as error:
+                error.span = dataclasses.replace(error.span, line_offset=first_line)
+                _report(error, expected=self.args.parsing_diagnostics)
+            except (CompileError, DiagnosticException) as error:
+                _report(error, expected=self.args.verify_diagnostics)
+        if isinstance(output, StringIO) and self.args.output_file is not None:
+            Path(self.args.output_file).write_text(output.getvalue(), encoding="utf-8")
+
+
+def _report(error: Exception, expected: bool) -> None:
+    if not expected:
+        raise CompileError(str(error).rstrip()) from None
+    print(error)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(lambda: AnyshapeOpt("Runs anyshape's passes on a module.", arguments).run())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,122 @@
+"""`anyshape run`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+import anyshape
+from anyshape.dialects.dim import format_dims
+from anyshape.runtime.arrays import Array, unflatten
+from anyshape.runtime.artifact import Port
+from anyshape.runtime.errors import InputError
+from anyshape.tools.made_up import Sizes, made_up
+
+SUMMARY = "compile a model and run it once"
+
+
+def add_command(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        f"{SUMMARY.capitalize()}. Inputs that are not given are made up from a fixed seed."
+    )
+    parser.epilog = (
+        "example: anyshape run model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
+    )
+    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
+    parser.add_argument(
+        "-i", "--input", action="append", default=[], metavar="NAME=FILE.npy", help="an input"
+    )
+    parser.add_argument(
+        "--dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a symbol"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs by name"
+    )
+    parser.add_argument("--threads", type=int, help="by default, all the cores")
+    parser.set_defaults(command=_run)
+
+
+def _run(args: argparse.Namespace) -> None:
+    arrays = {name: _read_array(path) for name, path in _pairs("-i", args.input).items()}
+    dims = {name: _size(name, text) for name, text in _pairs("--dim", args.dim).items()}
+    if args.output is not None and not args.output.absolute().parent.is_dir():
+        raise InputError(f"cannot write {args.output}: there is no such folder")
+    model = anyshape.compile(args.model, threads=args.threads)
+    leaves = [leaf for port in model.inputs for leaf in port.leaves()]
+    if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
+        raise InputError(
+            f"there is no input called {min(unknown)}; the model takes {', '.join(map(str, leaves))}"
+        )
+
+    sizes = Sizes(leaves, dims, arrays)
+    for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
+        arrays[leaf.name], how = made_up(leaf, sizes)
+        print(f"made up {leaf.name}: {how}", file=sys.stderr)
+    values = iter(arrays[leaf.name] for leaf in leaves)
+    feeds = {port.name: unflatten(values, port) for port in model.inputs}
+
+    start = time.perf_counter()
+    results = model.run(None, feeds)
+    milliseconds = 1e3 * (time.perf_counter() - start)
+    outputs = dict(_named(model.outputs, results))
+    for name, array in outputs.items():
+        print(f"{name}: {array.dtype}{format_dims(array.shape)}")
+        print(np.array2string(array, threshold=64, edgeitems=2, precision=5))
+    print(f"ran in {milliseconds:.3f} ms", file=sys.stderr)
+    if args.output is not None:
+        _save(outputs, args.output)
+
+
+def _pairs(flag: str, items: Sequence[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in items:
+        name, equals, value = item.partition("=")
+        if not (name and equals):
+            raise InputError(f"{flag} takes NAME=VALUE, not {item}")
+        if name in pairs:
+            raise InputError(f"{flag} {name} is given twice")
+        pairs[name] = value
+    return pairs
+
+
+def _size(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise InputError(f"--dim {name} takes a size of 0 or more, not {text}")
+    return int(text)
+
+
+def _read_array(path: str) -> Array:
+    try:
+        with Path(path).open("rb") as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except Exception as error:  # NumPy's header parser raises many kinds.
+        raise InputError(f"{path} is not a .npy array: {error}") from None
+
+
+def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str, Array]]:
+    for port, result in zip(ports, results, strict=True):
+        if port.kind == "tuple":
+            yield from _named(port.fields, result)
+        else:
+            yield port.name, np.asarray(result, port.dtype)
+
+
+def _save(outputs: dict[str, Array], path: Path) -> None:
+    """Not `np.savez`, which changes the file's name and takes some outputs' names for its options."""
+    with TemporaryDirectory(dir=path.absolute().parent) as folder:
+        draft = Path(folder, "outputs.npz")
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array)
+        draft.replace(path)
