@@ -9,9 +9,9 @@ then stands. That follows from how its readers index it, starting from the outpu
 - rearranged, but with no element needed twice;
 - or repeated, like an operand of a matrix product.
 
-A stage that only moves data may stand anywhere. Any other must not be repeated, and an expensive one
-must stand in one place. There is one exception: a stage that is needed both in sweeps and at the
-output's element is kept in the output's row in between. That makes softmax one kernel.
+A stage that only moves data may stand anywhere. Any other must not be repeated, and an expensive
+one must stand in one place. There is one exception: a stage that is needed both in sweeps and at
+the output's element is kept in the output's row in between. That makes softmax one kernel.
 """
 
 from __future__ import annotations

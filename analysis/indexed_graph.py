@@ -5,8 +5,8 @@ counts as used by the op that holds the region, and so does each outer value tha
 
 Post-dominators form a forest. Users come later in post-DFS order than what they use, so going
 backwards, a node's parent is the lowest common ancestor of its users. Each node also keeps one jump
-pointer further up its branch, spaced like the digits of a skew-binary number, so that an ancestor is
-found in logarithmic time.
+pointer further up its branch, spaced like the digits of a skew-binary number, so that an ancestor
+is found in logarithmic time.
 """
 
 from __future__ import annotations

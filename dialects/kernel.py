@@ -105,7 +105,10 @@ class CallOp(IRDLOperation):
     tensors = var_operand_def(TensorType)
     sizes = operand_def(ShapeType)
 
-    assembly_format = "$callee `(` $tensors `)` `sizes` $sizes attr-dict `:` `(` type($tensors) `)` `,` type($sizes)"
+    assembly_format = (
+        "$callee `(` $tensors `)` `sizes` $sizes attr-dict"
+        " `:` `(` type($tensors) `)` `,` type($sizes)"
+    )
 
     def __init__(self, callee: SymbolRefAttr, tensors: Sequence[SSAValue], sizes: SSAValue) -> None:
         super().__init__(operands=[tensors, sizes], properties={"callee": callee})
@@ -305,7 +308,7 @@ class IotaOp(IRDLOperation):
 
 @irdl_op_definition
 class ScratchOp(IRDLOperation):
-    """Elements on the stack, aligned for any vector: `%t = kernel.scratch 96 : !kernel.buffer<f32>`."""
+    """Aligned elements on the stack: `%t = kernel.scratch 96 : !kernel.buffer<f32>`."""
 
     name = "kernel.scratch"
 

@@ -6,7 +6,7 @@ pass opens the table, sets plain hints on the values it makes, and commits.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from xdsl.dialects.builtin import (
     DictionaryAttr,
@@ -39,7 +39,7 @@ class Scope:
     """The names of one function, or of the module's symbols."""
 
     def __init__(self, retired: Attribute | None) -> None:
-        stored = retired.data if isinstance(retired, DictionaryAttr) else {}
+        stored = _entries(retired)
         self.retired = {stem: n.value.data for stem, n in stored.items() if isa(n, IntegerAttr)}
         self.counters = dict(self.retired)
         self.given: set[str] = set()
@@ -64,8 +64,7 @@ class NameTable:
 
     def __init__(self, module: ModuleOp) -> None:
         self._module = module
-        stored = module.attributes.get(RETIRED)
-        self._stored = stored.data if isinstance(stored, DictionaryAttr) else {}
+        self._stored = _entries(module.attributes.get(RETIRED))
         self._scopes: dict[str, Scope] = {}
         self._name_symbols()
         self.commit()
@@ -140,6 +139,10 @@ class NameTable:
             live.add(name := scope.fresh(stem_of(value.name_hint) or role))
             value.name_hint = name
         return live
+
+
+def _entries(attribute: Attribute | None) -> Mapping[str, Attribute]:
+    return attribute.data if isinstance(attribute, DictionaryAttr) else {}
 
 
 def _keeps_its_name(op: Operation, name: str) -> bool:

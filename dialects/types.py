@@ -169,7 +169,7 @@ class RefType(_Container):
 
 
 def leaves(types: Sequence[Attribute]) -> list[Attribute]:
-    """`types` with each tuple replaced by its fields. A cell of a tuple is a cell for each field."""
+    """`types` with each tuple replaced by its fields. A cell of one becomes a cell for each."""
     flat: list[Attribute] = []
     for item in types:
         if isinstance(item, RefType):

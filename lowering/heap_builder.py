@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from anyshape.dialects import relax, shape_heap
@@ -46,8 +47,8 @@ class Observed:
 class HeapScope:
     """The heap as one block sees it.
 
-    All that a block computes or checks goes into the shape function of the latest binding point. The
-    start of a branch is such a point, so nothing runs on a path that does not need it.
+    All that a block computes or checks goes into the shape function of the latest binding point.
+    The start of a branch is such a point, so nothing runs on a path that does not need it.
     """
 
     heap: Heap
@@ -67,7 +68,7 @@ class HeapScope:
     def bind(
         self,
         observed: Sequence[Observed],
-        rewriter: Rewriter,
+        rewriter: PatternRewriter,
         prefix: str = "",
         constraints: Sequence[Condition] = (),
     ) -> None:
@@ -120,7 +121,7 @@ class HeapScope:
                 self._emit(shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message))
                 self.written.add(dim)
 
-    def load(self, dims: Dims, place: str, rewriter: Rewriter) -> SSAValue:
+    def load(self, dims: Dims, place: str, rewriter: PatternRewriter) -> SSAValue:
         if dims not in self.loaded:
             self.compute(dims, place)
             slots = [self.heap.slot(dim) for dim in dims]

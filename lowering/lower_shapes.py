@@ -77,7 +77,7 @@ class _State:
         return self.scopes[op.parent]
 
     def observe(
-        self, values: Sequence[SSAValue], rewriter: Rewriter, type: Shaped | None = None
+        self, values: Sequence[SSAValue], rewriter: PatternRewriter, type: Shaped | None = None
     ) -> list[Observed]:
         """The shapes of those of `values` whose types, or else `type`, say something."""
         observed: list[Observed] = []
@@ -98,7 +98,7 @@ class _State:
         return self.subjects.get(value, f"%{value.name_hint}")
 
 
-def _shape_of(value: SSAValue, rewriter: Rewriter) -> SSAValue:
+def _shape_of(value: SSAValue, rewriter: PatternRewriter) -> SSAValue:
     if isinstance(value.type, relax.ShapeType):
         return value
     shape = rewriter.insert(
@@ -135,7 +135,7 @@ class LowerMatchShape(_Lowering):
     """%m = relax.match_shape %sh : ... -> [n, m]   ->   shape_heap.store_shape %sh, %heap [0, 1]"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.MatchShapeOp, rewriter: Rewriter) -> None:
+    def match_and_rewrite(self, op: relax.MatchShapeOp, rewriter: PatternRewriter) -> None:
         if op.result.type != op.value.type:
             observed = self.state.observe([op.value], rewriter, shaped_type(op.result))
             self.state.scope(op).bind(observed, rewriter, f"{describe(op)}: ")
@@ -146,7 +146,7 @@ class LowerAssert(_Lowering):
     """relax.assert n <= 512   ->   shape_heap.check H[0] <= 512, in the shape function"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.AssertOp, rewriter: Rewriter) -> None:
+    def match_and_rewrite(self, op: relax.AssertOp, rewriter: PatternRewriter) -> None:
         for condition in op.conditions.data:
             self.state.scope(op).check(condition, op.message.data)
         rewriter.erase(op)
@@ -156,7 +156,7 @@ class LowerShape(_Lowering):
     """%s = relax.shape : [n, m * 2]   ->   %s = shape_heap.load_shape %heap [0, 2]"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.ShapeOp, rewriter: Rewriter) -> None:
+    def match_and_rewrite(self, op: relax.ShapeOp, rewriter: PatternRewriter) -> None:
         shape = self.state.scope(op).load(op.result.type.shape, describe(op), rewriter)
         rewriter.replace(op, [], [shape])
 
@@ -165,7 +165,7 @@ class LowerReshape(_Lowering):
     """%y = relax.reshape %x to [n * m]   ->   %y = memory.view %x, %sh"""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.TensorOp, rewriter: Rewriter) -> None:
+    def match_and_rewrite(self, op: relax.TensorOp, rewriter: PatternRewriter) -> None:
         if not isinstance(op, relax.ReshapeOp):
             raise VerifyException(
                 "lower-shapes takes calls, not tensor ops; run legalize-ops first"
@@ -181,7 +181,7 @@ class LowerCallDps(_Lowering):
     kernel_sizes: dict[Operation, Dims]
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: Rewriter) -> None:
+    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
         scope, place = self.state.scope(op), describe(op)
         shapes: list[SSAValue] = []
         for type in op.outputs.types:
@@ -199,7 +199,6 @@ class CheckResults(_Lowering):
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not op.has_trait(relax.ChecksResults, value_if_unregistered=False):
             return
-        assert isinstance(rewriter, Rewriter)
         state, prefix = self.state, f"{describe(op)}: "
         for block in (region.block for region in op.regions):
             state.scopes[block] = state.scope(op).nested(block)

@@ -22,7 +22,8 @@ def entry_function(module: ModuleOp) -> relax.FuncOp:
     if entry is None:
         names = ", ".join(f"@{op.symbol}" for op in public) or "none"
         raise CompileError(
-            f"no entry: a module needs exactly one public relax.func, or one called @main (public: {names})"
+            "no entry: a module needs exactly one public relax.func, or one called @main"
+            f" (public: {names})"
         )
     if any(isinstance(type, relax.RefType) for type in entry.block.arg_types):
         raise error_at(entry, "the entry cannot take a reference")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,8 +68,8 @@ def flatten(value: Any, port: Port) -> Iterator[Array]:
                 f"{port.name} is a shape, so it takes a sequence of integers"
             ) from None
     else:
-        fields: Sequence[Any] = value if isinstance(value, tuple | list) else ()  # pyright: ignore
-        if fields is not value or len(fields) != len(port.fields):
+        fields: Sequence[Any] = value
+        if not isinstance(value, tuple | list) or len(fields) != len(port.fields):
             raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
         for item, field in zip(fields, port.fields, strict=True):
             yield from flatten(item, field)
@@ -92,7 +92,7 @@ def _dense(value: Any, port: Port) -> Array:
 
 def _as_array(value: Any, port: Port) -> Array:
     if isinstance(value, np.ndarray | np.generic):
-        return np.asarray(value)  # pyright: ignore[reportUnknownArgumentType]
+        return np.asarray(cast(Array, value))
     kind: type = type(value)  # pyright: ignore[reportUnknownVariableType]
     try:
         if port.dtype is not None and port.dtype.kind in _PYTHON_SCALARS.get(kind, ""):

@@ -47,7 +47,7 @@ def link(code: bytes, exports: Iterable[str]) -> Any:
 class _Pools:
     """One pool for each number of threads, shared by all models and kept for good.
 
-    Unloading the code under a worker would crash it. A forked child has no workers, so it starts over.
+    Unloading the code under a worker would crash it. A forked child has none, so it starts over.
     """
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ _thread = threading.local()
 
 
 class NativeFunction:
-    """One exported function. Each running call has a context of its own, which later calls reuse."""
+    """One exported function. Each running call has its own context, which later calls reuse."""
 
     def __init__(
         self,

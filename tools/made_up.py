@@ -17,7 +17,7 @@ DEFAULT_SIZE = 4
 
 
 class Sizes:
-    """A size for each symbol of the inputs: from `dims`, else from a given array, else the default."""
+    """A size for each symbol of the inputs: from `dims`, from a given array, or the default."""
 
     def __init__(
         self, ports: Sequence[Port], dims: Mapping[str, int], given: Mapping[str, Array]

@@ -101,7 +101,7 @@ class AnyshapeOpt(xDSLOptMain):
     def _between(
         self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
     ) -> None:
-        """The base class's flags, with a verifier that names the place instead of dumping the IR."""
+        """The base class's flags, with a verifier that names the place and dumps no IR."""
         if previous and self.args.time_passes:
             print(f"Pass {previous.name} took {time.perf_counter() - self._started} seconds")
         if not self.args.disable_verify:

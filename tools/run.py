@@ -52,9 +52,8 @@ def _run(args: argparse.Namespace) -> None:
     model = anyshape.compile(args.model, threads=args.threads)
     leaves = [leaf for port in model.inputs for leaf in port.leaves()]
     if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
-        raise InputError(
-            f"there is no input called {min(unknown)}; the model takes {', '.join(map(str, leaves))}"
-        )
+        taken = ", ".join(map(str, leaves))
+        raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
 
     sizes = Sizes(leaves, dims, arrays)
     for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
@@ -112,7 +111,7 @@ def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str,
 
 
 def _save(outputs: dict[str, Array], path: Path) -> None:
-    """Not `np.savez`, which changes the file's name and takes some outputs' names for its options."""
+    """Not `np.savez`, which changes the file's name and takes some names for its options."""
     with TemporaryDirectory(dir=path.absolute().parent) as folder:
         draft = Path(folder, "outputs.npz")
         with zipfile.ZipFile(draft, "w") as archive:

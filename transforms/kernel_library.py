@@ -58,7 +58,7 @@ class KernelLibrary:
             self._module.body.block.erase_op(self.functions.pop(name))
 
     def _add(self, outline: te.Outline, stage_names: Sequence[str]) -> str:
-        stems = list(dict.fromkeys(filter(None, map(stem_of, stage_names))))
+        stems = [stem for stem in dict.fromkeys(map(stem_of, stage_names)) if stem]
         name = self._names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
         self.functions[name] = outline.function(name, stage_names)
         self._module.body.block.add_op(self.functions[name])

@@ -218,7 +218,7 @@ class Dim:
         return quotient if remainder == 0 and divisor != 0 else None
 
     def long_division(self, divisor: Dim) -> tuple[Dim, Dim]:
-        """`(q, r)` with `self == q * divisor + r`. No term of `r` is a multiple of the divisor's first."""
+        """`(q, r)` with `self == q * divisor + r`, and as few terms left in `r` as will go."""
         if divisor == 0:
             return ZERO, self
         leading, leading_coefficient = next(iter(divisor.terms.items()))

@@ -104,7 +104,7 @@ class Facts:
         start = dim
         while self._merged and (new := dim.substitute(self._merged)) != dim:
             dim = new
-        if start.atom in self._merged:
+        if start.atom is not None and start.atom in self._merged:
             self._merged[start.atom] = dim
         return dim
 

@@ -14,7 +14,7 @@ from anyshape.dialects.types import Shaped, leaves
 class ChecksResults(OpTrait):
     """The op's result types are matched against its results at run time.
 
-    Such an op may bind a numbered unknown. The result types of any other op follow from its operands.
+    Such an op may bind a numbered unknown. Any other op's result types follow from its operands.
     """
 
 
@@ -38,7 +38,7 @@ def matched_dims(types: Sequence[Attribute]) -> list[Dim]:
 def solve(
     dims: Sequence[Dim], bound: Collection[Symbol], constraints: Iterable[Condition] = ()
 ) -> list[Solution]:
-    """Finds each symbol of `dims` that is not yet `bound`, in an order in which that can be done."""
+    """Finds each symbol of `dims` that is not yet `bound`, in an order that works."""
     solved = {
         dim.symbol: Solution(dim.symbol, 1, Dim.of(0), dim)
         for dim in dims

@@ -43,7 +43,7 @@ class BytesAttr(Data[bytes]):
 
 @irdl_attr_definition
 class FileAttr(Data[FileSlice]):
-    """`#relax.file<"weights.bin", 4096, 1024>`: a path, an offset and a length. No pass reads it."""
+    """`#relax.file<"weights.bin", 4096, 1024>`: path, offset and length. No pass reads it."""
 
     name = "relax.file"
 

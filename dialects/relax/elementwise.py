@@ -1,4 +1,4 @@
-"""Elementwise ops, which broadcast as NumPy's do. A new one is one row of `_TABLE`."""
+"""Elementwise ops, which broadcast as NumPy's do. A new one is one row of a table here."""
 
 from __future__ import annotations
 
@@ -17,20 +17,24 @@ from anyshape.dialects.te import Expr, call
 from anyshape.dialects.types import TensorType
 
 
-def _sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + call("exp", -x))
-
-
-def _primitive(name: str) -> tuple[int, Callable[..., Expr]]:
-    return PRIMITIVES[name].arity, partial(call, name)
-
+_UNARY: dict[str, Callable[[Expr], Expr]] = {
+    "relu": lambda x: call("maximum", x, 0),
+    "sigmoid": lambda x: 1 / (1 + call("exp", -x)),
+}
+_BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "gt": lambda a, b: call("lt", b, a),
+    "ge": lambda a, b: call("le", b, a),
+}
+_ONLY_IN_KERNELS = ("fma", "shl", "shr")
 
 _TABLE: dict[str, tuple[int, Callable[..., Expr]]] = {
-    **{name: _primitive(name) for name in PRIMITIVES if name not in ("fma", "shl", "shr")},
-    "gt": (2, lambda a, b: call("lt", b, a)),
-    "ge": (2, lambda a, b: call("le", b, a)),
-    "relu": (1, lambda x: call("maximum", x, 0)),
-    "sigmoid": (1, _sigmoid),
+    **{
+        name: (primitive.arity, partial(call, name))
+        for name, primitive in PRIMITIVES.items()
+        if name not in _ONLY_IN_KERNELS
+    },
+    **{name: (1, element) for name, element in _UNARY.items()},
+    **{name: (2, element) for name, element in _BINARY.items()},
 }
 
 

@@ -172,7 +172,8 @@ class ConcatOp(TensorOp):
         first, *rest = inputs
         axis = normalized_axis(self.axis.value.data, first.rank)
         for other in rest:
-            reason = f"cannot join {format_dims(first.shape)} and {format_dims(other.shape)} on axis {axis}"
+            shapes = f"{format_dims(first.shape)} and {format_dims(other.shape)}"
+            reason = f"cannot join {shapes} on axis {axis}"
             if other.rank != first.rank:
                 raise VerifyException(reason)
             for a, b in zip(
@@ -197,7 +198,7 @@ class ConcatOp(TensorOp):
 
 @irdl_op_definition
 class GatherOp(TensorOp):
-    """NumPy's `take`: `%y = relax.gather %table, %ids axis 0 : (A, B) -> C`. Indices are checked."""
+    """NumPy's `take`, with checked indices: `relax.gather %table, %ids axis 0 : (A, B) -> C`."""
 
     name = "relax.gather"
     ARITY: ClassVar[int | None] = 2

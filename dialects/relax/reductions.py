@@ -131,8 +131,10 @@ class MatmulOp(TensorOp):
             in_a, in_b = (broadcast_indices(x.shape[:-2], batch, at[: len(batch)]) for x in inputs)
             row = at[len(batch) : len(batch) + has_rows]
             column = at[len(batch) + has_rows :]
-            return te.reduce(
-                "sum", a.shape[-1:], lambda k: a[*in_a, *row, k] * b[*in_b, k, *column]
-            )
+
+            def term(k: Dim) -> te.Expr:
+                return a[*in_a, *row, k] * b[*in_b, k, *column]
+
+            return te.reduce("sum", a.shape[-1:], term)
 
         return te.compute(result.shape, element)

@@ -63,7 +63,7 @@ ON_SIZES: dict[str, Callable[..., Dim | None]] = {
     "add": _total(operator.add),
     "sub": _total(operator.sub),
     "mul": _total(operator.mul),
-    "neg": _total(operator.neg),
+    "neg": _total(Dim.__neg__),
     "maximum": _total(maximum),
     "minimum": _total(minimum),
     "select": _total(lambda condition, a, b: a if condition == 1 else b),  # pyright: ignore

@@ -134,4 +134,4 @@ def _name_of(node: onnx.NodeProto) -> str:
 def _short_name(name: str) -> str:
     """`add` for `/encoder/layer.0/Add_output_0`, and `bias` for `encoder.dense.bias`."""
     pieces = map(stem_of, re.split(r"[/.:]", re.sub(r"_output_\d+$", "", str(name))))
-    return next(filter(None, reversed(list(pieces))), "").lower()
+    return next((piece for piece in reversed(list(pieces)) if piece), "").lower()

@@ -42,7 +42,7 @@ def input_types(inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, TensorType]:
 
 
 def _named_size(name: str, names: set[str]) -> Dim:
-    """`past + step` is that sum if the other names bind both symbols. Otherwise it is just a name."""
+    """`past + step` is that sum if the other names bind both symbols. If not, it is a name."""
     dim = dim_from_text(name.replace("//", " floordiv "))
     is_formula = dim is not None and dim.symbols and not dim.symbol
     return dim if dim and is_formula and all(s.name in names for s in dim.symbols) else Dim.of(name)

@@ -15,7 +15,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.values import MOST_EVALUATED, Value
 from anyshape.runtime.artifact import FileSlice
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+_DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 
 
 def element_type(code: int) -> DType:

@@ -109,7 +109,14 @@ class MatmulSchedule:
                     sums, (k > BLOCK_DEPTH).select((strip.start - rows.start) * BLOCK_COLUMNS, 0)
                 )
                 sizes = (a_stride, panel_stride, strip.length, depth.length, panels, depth.start)
-                builder.invoke(self.strip_function, a, b, b, c, *sizes)
+                # Weights come from memory. The first strips each fetch a panel of the next block.
+                panel = ((strip.start - rows.start) / self.strip_rows).at_most(panels - 1)
+                to_next_block = depth.stop.equals(k).select(
+                    panels * panel_stride - depth.start * self.width, depth.length * self.width
+                )
+                ahead = builder.advance(b, to_next_block + panel * panel_stride)
+                ahead = ahead if is_packed(self.contraction, self.width) else b
+                builder.invoke(self.strip_function, a, b, ahead, c, *sizes)
                 with builder.only_if(depth.stop.equals(k)):
                     self._epilogue(point, strip, columns, c)
 

@@ -1,4 +1,4 @@
-"""A `te` function as one loop nest: its stages inlined, and its axes as few and as long as can be."""
+"""A `te` function as one loop nest: its stages inlined, and its axes as few as can be."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def stride_along(offset: Dim, axis: Axis) -> Dim | None:
 
 @dataclass(frozen=True)
 class Nest:
-    """The output's elements in row-major order are `body` over `axes`. No extent is a constant 1."""
+    """The output, in row-major order, is `body` over `axes`. No extent is a constant 1."""
 
     axes: tuple[tuple[Axis, Dim], ...]
     body: te.Expr
@@ -55,7 +55,7 @@ class Nest:
         return product(extent for _, extent in self.axes)
 
     def with_plain_rows(self) -> Nest:
-        """Splits the last axis if it is read as `j mod m` or `j floordiv m`, so that loads are runs."""
+        """Splits a last axis that is read as `j mod m` or `j floordiv m`, to make loads runs."""
         nodes = list(self.body.walk())
         if not self.axes or any(
             isinstance(n, te.Binder) and n.axis == self.axes[-1][0] for n in nodes
@@ -142,7 +142,7 @@ class _Inliner:
         return result
 
     def _axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
-        """A sweep of the row takes the row's own axis, so that what they share is one expression."""
+        """A sweep of the row takes the row's axis, so that what they share is one expression."""
         free = {symbol for axis in node.axes for symbol in values[axis].symbols}
         if (
             self.row

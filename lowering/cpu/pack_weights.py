@@ -1,4 +1,4 @@
-"""`pack-weights`: a constant right operand of a matrix product is laid out as the kernel reads it."""
+"""`pack-weights`: a matrix product's constant right operand is laid out as the kernel reads it."""
 
 from __future__ import annotations
 

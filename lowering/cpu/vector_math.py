@@ -1,7 +1,7 @@
 """exp, erf and tanh on f32, as arithmetic that vectorises. Calling libm lane by lane is 7x slower.
 
-The coefficients are minimax fits of the relative error, by iteratively reweighted least squares, and
-start with the constant term.
+The coefficients are minimax fits of the relative error, by iteratively reweighted least squares,
+and start with the constant term.
 """
 
 from collections.abc import Callable, Sequence

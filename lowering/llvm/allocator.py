@@ -1,8 +1,8 @@
 """The native allocator: counted blocks, on lists that belong to one context.
 
 A freed block is kept for reuse, so a warm call neither asks the system for memory nor touches fresh
-pages. A request that no spare block fits replaces one, so there are never more blocks than were once
-live together.
+pages. A request that no spare block fits replaces one, so there are never more blocks than were
+once live together.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class Allocator:
     @cached_property
     def _allocate(self) -> ir.Function:
         code = define(self.module, "allocator.allocate", PTR, context=PTR, size=I64, reusable=I1)
-        context, size, reusable = code.args
+        _, size, reusable = code.args
         found = code.array([NULL], "found")
         with code.only_if(reusable):
             self._take_best_spare(code, found)

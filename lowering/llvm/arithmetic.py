@@ -24,7 +24,7 @@ _INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", 
 
 
 class _Splat(ir.Constant):
-    """LLVM's short form for a vector of one constant, which llvmlite would write out lane by lane."""
+    """LLVM's short form for a vector of one constant, which llvmlite writes out in full."""
 
     def __init__(self, type: ir.Type, element: ir.Value) -> None:
         self.type, self.constant = type, element
@@ -149,8 +149,8 @@ def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
     if source.is_float and target.is_float:
         return (b.fpext if target.size > source.size else b.fptrunc)(value, type)
     if source.is_float:
-        name = f"llvm.fpto{'s' if target.kind == 'i' else 'u'}i.sat.{suffix(type)}.{suffix(value.type)}"
-        return code.call_c(name, type, value)
+        name = "fptosi" if target.kind == "i" else "fptoui"
+        return code.call_c(f"llvm.{name}.sat.{suffix(type)}.{suffix(value.type)}", type, value)
     if target.is_float:
         return (b.sitofp if source.kind == "i" else b.uitofp)(value, type)
     if source is DType.i1 or target.size > source.size:

@@ -1,4 +1,4 @@
-"""Where values cross into and out of the host functions: boxes, DLTensors and the exported entry."""
+"""Where values enter and leave the host functions: boxes, DLTensors and the exported entry."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from anyshape.runtime.abi import (
 
 BOX_SIZE, DLTENSOR_SIZE = ctypes.sizeof(Box), ctypes.sizeof(DLTensor)
 _SLACK = 4096
-"""A result may keep a block of up to twice its size and this much. From a larger one it is copied."""
+"""A result may keep a block of up to twice its size and this much. Otherwise it is copied."""
 
 
 @dataclass(frozen=True)

@@ -147,7 +147,8 @@ class _KernelEmitter(Emitter[ir.Value]):
         if mask is None and not gathers:
             value = code.b.load(address, align=dtype.size, typ=type)
         else:
-            name = f"llvm.masked.{'gather' if gathers else 'load'}.{arithmetic.suffix(type)}.{arithmetic.suffix(address.type)}"
+            types = ".".join(map(arithmetic.suffix, (type, address.type)))
+            name = f"llvm.masked.{'gather' if gathers else 'load'}.{types}"
             mask = mask or arithmetic.constant(ir.VectorType(I1, lanes), 1)
             value = code.call_c(name, type, address, I32(dtype.size), mask, type(None))
         return value if dtype is not DType.i1 else arithmetic.cast(code, value, DType.ui8, dtype)

@@ -1,9 +1,9 @@
 """The native thread pool: fork and join in well under a microsecond.
 
 A job is cut into chunks, which threads claim by counting `unclaimed` down. A thread reads the job
-only after a claim, and the job cannot end before that chunk does. The caller works too, and waits for
-chunks and not for workers, so a worker that is asleep or descheduled delays nobody. Workers spin for
-a moment after a job, since the next kernel usually follows at once, and then sleep.
+only after a claim, and the job cannot end before that chunk does. The caller works too, and waits
+for chunks and not for workers, so a worker that is asleep or descheduled delays nobody. Workers
+spin for a moment after a job, since the next kernel usually follows at once, and then sleep.
 """
 
 from __future__ import annotations

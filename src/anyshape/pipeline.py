@@ -44,7 +44,7 @@ PASSES = {
 
 
 def lower(module: ModuleOp) -> None:
-    """Takes a module at any level down to kernels. The passes that it has been through do nothing."""
+    """Takes a module at any level down to kernels. Passes that it has had do nothing."""
     context = Context()
     for item in PIPELINE:
         item().apply(context, module)

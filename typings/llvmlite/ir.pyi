@@ -1,4 +1,4 @@
-# llvmlite ships no types. These stubs name the classes that we annotate with and leave the rest open.
+# llvmlite ships no types. This names the classes that we annotate with, and leaves the rest open.
 from typing import Any
 
 class _Open:

@@ -1,0 +1,13 @@
+import pytest
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+@pytest.fixture(scope="session")
+def minilm_path():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(MINILM, "onnx/model.onnx")
+    except Exception as error:  # The client raises many kinds, by version and by cause.
+        pytest.skip(f"cannot download {MINILM}: {type(error).__name__}")
