@@ -16,7 +16,6 @@ from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, synta
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.types import TensorType
 
-
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "relu": lambda x: call("maximum", x, 0),
     "sigmoid": lambda x: 1 / (1 + call("exp", -x)),

@@ -63,7 +63,11 @@ def strip_function(name: str, dtype: DType, target: Target) -> kernel.FuncOp:
 
 def _step(a_rows: list[Value], b_panel: Value, k: Value, sums: list[Value]) -> list[Value]:
     """Adds the outer product of A's column `k` and B's row `k` to the tile."""
-    builder, lanes, vectors = k.builder, sums[0].lanes, len(sums) // len(a_rows) b_row =
-    [builder.load(b_panel, k * (vectors * lanes) + j * lanes, lanes) for j in range(vectors)]
-    before, after = iter(sums), list[Value]() for a_row in a_rows: scalar = builder.load(a_row, k)
-    after += [builder.apply("fma", scalar, part, next(before)) for part in b_row] return after
+    builder, lanes, vectors = k.builder, sums[0].lanes, len(sums) // len(a_rows)
+    first = k * (vectors * lanes)
+    b_row = [builder.load(b_panel, first + j * lanes, lanes) for j in range(vectors)]
+    before, after = iter(sums), list[Value]()
+    for a_row in a_rows:
+        scalar = builder.load(a_row, k)
+        after += [builder.apply("fma", scalar, part, next(before)) for part in b_row]
+    return after
