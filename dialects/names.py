@@ -6,7 +6,9 @@ pass opens the table, sets plain hints on the values it makes, and commits.
 """
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from enum import Enum
 
 from xdsl.dialects.builtin import (
     DictionaryAttr,
@@ -16,13 +18,36 @@ from xdsl.dialects.builtin import (
     SymbolRefAttr,
     i64,
 )
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.utils.hints import isa
 
 RETIRED = "anyshape.names"
 _MODULE_SCOPE = "@"
 _NUMBERED = re.compile(r"([A-Za-z_](?:[A-Za-z0-9_.]*[A-Za-z.])?)(?<!_)([0-9]{1,9})")
 _SURVIVES_PARSING = re.compile(r"(?!.*_[0-9]+$)[A-Za-z_$.-][A-Za-z0-9_$.-]*")
+
+
+class Derived(Enum):
+    """What a lowering makes of a reduction, and the suffix that it adds to the name."""
+
+    REDUCE_INIT = "__reduce_init"
+    SPLIT = "_split_transform"
+
+
+def derived_name(original: str, kind: Derived) -> str:
+    return original + kind.value
+
+
+def derivation_of(name: str) -> Derived | None:
+    """The last derivation that `name` has been through, if any."""
+    return next((kind for kind in Derived if name[1:].endswith(kind.value)), None)
+
+
+def original_name(name: str) -> str:
+    """`name` without any derivation: `c0` for `c0_split_transform__reduce_init`."""
+    while kind := derivation_of(name):
+        name = name.removesuffix(kind.value)
+    return name
 
 
 def stem_of(hint: str | None) -> str:
@@ -43,6 +68,7 @@ class Scope:
         self.retired = {stem: n.value.data for stem, n in stored.items() if isa(n, IntegerAttr)}
         self.counters = dict(self.retired)
         self.given: set[str] = set()
+        self.owners: dict[str, SSAValue] = {}
 
     def fresh(self, stem: str) -> str:
         number = self.counters.get(stem, 0)
@@ -51,6 +77,25 @@ class Scope:
         self.counters[stem] = number + 1
         self.given.add(name := f"{stem}{number}")
         return name
+
+    def claim(self, name: str) -> bool:
+        """Takes `name` as it is, unless it has or may have had an owner."""
+        match = _NUMBERED.fullmatch(name)
+        if name in self.given or (match and int(match[2]) < self.retired.get(match[1], 0)):
+            return False
+        self.given.add(name)
+        return True
+
+    def fresh_for(self, value: SSAValue, hint: str) -> str:
+        """A new name from `hint`. One that was derived stays so."""
+        original = original_name(hint)
+        stem = stem_of(original) or (
+            "arg" if isinstance(value.owner, Block) else role_of(value.owner)
+        )
+        name, suffix = self.fresh(stem), hint[len(original) :]
+        while suffix and not self.claim(name + suffix):
+            name = self.fresh(stem)
+        return name + suffix
 
     def retire_all_but(self, live: set[str]) -> DictionaryAttr:
         for name in self.given - live:
@@ -72,6 +117,26 @@ class NameTable:
     def symbol(self, hint: str) -> str:
         """A name for a new private function."""
         return self._scope(_MODULE_SCOPE).fresh(stem_of(hint) or "func")
+
+    def name(self, value: SSAValue, hint: str | None) -> str:
+        """Names a value now. Its function must be in the module, but need not be complete."""
+        top = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+        while top is not None and (parent := top.parent_op()) is not self._module:
+            top = parent
+        if top is None:
+            raise ValueError("only a value that is in the module can be named")
+        key = _scope_key(top)
+        if key not in self._scopes:
+            self._scope(key).given.update(
+                other.name_hint
+                for other in _values_of(top)
+                if other is not value and other.name_hint and _is_proper(other, other.name_hint)
+            )
+        scope, hint = self._scope(key), hint or ""
+        kept = _is_proper(value, hint) and (scope.owners.get(hint) is value or scope.claim(hint))
+        value.name_hint = name = hint if kept else scope.fresh_for(value, hint)
+        scope.owners[name] = value
+        return name
 
     def commit(self) -> None:
         """Names the values made since the table was opened, and records the names now retired."""
@@ -106,39 +171,71 @@ class NameTable:
             for table in (op.properties, op.attributes):
                 table |= {k: renamed.get(v, v) for k, v in table.items() if isa(v, SymbolRefAttr)}
 
-    def _values_by_scope(self) -> dict[str, list[tuple[SSAValue, bool]]]:
-        """Each value in program order, and whether it is a parameter."""
-        outside: list[tuple[SSAValue, bool]] = []
-        scopes: dict[str, list[tuple[SSAValue, bool]]] = {}
-        functions = dict(self._symbols())
+    def _values_by_scope(self) -> dict[str, list[SSAValue]]:
+        scopes: dict[str, list[SSAValue]] = {}
         for top in self._module.ops:
-            values = scopes.setdefault(f"@{functions[top]}", []) if top in functions else outside
-            for op in top.walk():
-                values += [(result, False) for result in op.results]
-                for region in op.regions:
-                    for block in region.blocks:
-                        is_entry = op in functions and block is region.first_block
-                        values += [(arg, is_entry) for arg in block.args]
-        return scopes | ({"module": outside} if outside else {})
+            scopes.setdefault(_scope_key(top), []).extend(_values_of(top))
+        return scopes
 
     @staticmethod
-    def _name_values(scope: Scope, values: list[tuple[SSAValue, bool]]) -> set[str]:
-        live: set[str] = set()
+    def _name_values(scope: Scope, values: list[SSAValue]) -> set[str]:
+        # A name stays with its owner, even if a copy of that has been put before it.
+        owners = {
+            name: value
+            for value in values
+            if (name := value.name_hint) and scope.owners.get(name) is value
+        }
         unnamed: list[SSAValue] = []
-        for value, is_parameter in values:
+        for value in values if len(owners) < len(values) else ():
             name = value.name_hint or ""
-            if name not in live and (_SURVIVES_PARSING if is_parameter else _NUMBERED).fullmatch(
-                name
-            ):
-                live.add(name)
-            else:
+            if name not in owners and _is_proper(value, name):
+                owners[name] = value
+            elif owners.get(name) is not value:
                 unnamed.append(value)
-        scope.given |= live
-        for value in unnamed:
-            role = "arg" if isinstance(value.owner, Block) else role_of(value.owner)
-            live.add(name := scope.fresh(stem_of(value.name_hint) or role))
-            value.name_hint = name
-        return live
+        scope.given.update(owners)
+        # The nth copy of a derived value follows the nth copy of its original, so those go first.
+        copies: dict[str, list[str]] = defaultdict(list)
+        followers: Counter[str] = Counter()
+        for value in sorted(unnamed, key=lambda v: derivation_of(v.name_hint or "") is not None):
+            hint = value.name_hint or ""
+            original, nth = original_name(hint), followers[hint]
+            followers[hint] += 1
+            if nth >= len(copies[original]) or not scope.claim(
+                name := copies[original][nth] + hint[len(original) :]
+            ):
+                name = scope.fresh_for(value, hint)
+            if hint == original:
+                copies[original].append(name)
+            owners[name], value.name_hint = value, name
+        scope.owners = owners
+        return set(owners)
+
+
+def _scope_key(top: Operation) -> str:
+    name = top.get_attr_or_prop("sym_name")
+    return f"@{name.data}" if isinstance(name, StringAttr) else "module"
+
+
+def _values_of(top: Operation) -> Iterator[SSAValue]:
+    for op in top.walk():
+        yield from op.results
+        for region in op.regions:
+            for block in region.blocks:
+                yield from block.args
+
+
+def _is_parameter(value: SSAValue) -> bool:
+    if not isinstance(value, BlockArgument) or value.block.prev_block is not None:
+        return False
+    function = value.block.parent_op()
+    return function is not None and function.get_attr_or_prop("sym_name") is not None
+
+
+def _is_proper(value: SSAValue, name: str) -> bool:
+    """Whether `value` may be called `name`. Anything else is only a hint."""
+    if _NUMBERED.fullmatch(name):
+        return True
+    return (derivation_of(name) is not None or _is_parameter(value)) and survives_parsing(name)
 
 
 def _entries(attribute: Attribute | None) -> Mapping[str, Attribute]:
