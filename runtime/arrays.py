@@ -96,9 +96,10 @@ def _as_array(value: Any, port: Port) -> Array:
     kind: type = type(value)  # pyright: ignore[reportUnknownVariableType]
     try:
         if port.dtype is not None and port.dtype.kind in _PYTHON_SCALARS.get(kind, ""):
-            return np.array(value, port.dtype)
+            with np.errstate(over="raise"):
+                return np.array(value, port.dtype)
         if hasattr(value, "__dlpack__"):
             return np.from_dlpack(value)
-    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+    except (ArithmeticError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
     raise InputError(f"{port.name} is of type {kind.__name__}, expected an array of {port.dtype}")

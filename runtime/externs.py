@@ -4,101 +4,126 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyshape.runtime.abi import Block, Context, DLTensor, Extern
+from anyshape.runtime.abi import Block, Context, DLTensor
 from anyshape.runtime.arrays import Allocation, Window, describe, flatten
 from anyshape.runtime.artifact import ExternCall, Port
 from anyshape.runtime.errors import CompileError
 
+Sites: TypeAlias = Sequence[tuple[ExternCall, Callable[..., Any]]]
+"""Each place where the code calls a packed function, and that function."""
+
 _CFunction: type = ctypes._CFuncPtr  # pyright: ignore
+_Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+"""An `abi.Extern` that looks only at its first argument."""
 
 
-@dataclass
-class CallState:
-    """What one running call of a model shares with its packed functions."""
-
-    borrowed: object
-    """Whatever keeps the call's inputs and the weights alive."""
-    error: BaseException | None = None
-    results: list[object] = field(default_factory=list[object])
-    adopted: dict[int, Allocation] = field(default_factory=dict[int, Allocation])
+def resolve(calls: Sequence[ExternCall], functions: Mapping[str, Any]) -> Sites:
+    if missing := sorted({call.name for call in calls if not callable(functions.get(call.name))}):
+        names = ", ".join(map(repr, missing))
+        raise CompileError(f"the program calls {names}; pass a function for each in externs")
+    return [(call, functions[call.name]) for call in calls]
 
 
-class ExternTable:
-    """The array of function pointers that a context points to."""
+class Externs:
+    """The packed functions of one native call, which is made inside a `with` of this.
 
-    def __init__(self, calls: Sequence[ExternCall], functions: Mapping[str, Any]) -> None:
-        if missing := sorted(
-            {call.name for call in calls if not callable(functions.get(call.name))}
-        ):
-            names = ", ".join(map(repr, missing))
-            raise CompileError(f"the program calls {names}; pass a function for each in externs")
-        self.running: dict[int, CallState] = {}
-        """By the address of the context."""
-        self._functions = [_native(functions[call.name], call, self.running) for call in calls]
-        addresses = (ctypes.cast(function, ctypes.c_void_p) for function in self._functions)
-        self.array = (ctypes.c_void_p * len(calls))(*addresses)
+    An exception cannot pass through native frames, so it is raised once they have returned.
+    """
 
+    def __init__(self, sites: Sites, context: Context, borrowed: object) -> None:
+        """`borrowed` keeps the call's inputs and the weights alive."""
+        self._sites, self._context, self._borrowed = sites, context, borrowed
+        self._error: BaseException | None = None
+        self._results: list[object] = []
+        self._adopted: dict[int, Allocation] = {}
+        self._table: object = None
 
-def _native(function: Callable[..., Any], call: ExternCall, running: dict[int, CallState]) -> Any:
-    if isinstance(function, _CFunction):
-        return function
+    def __enter__(self) -> None:
+        functions = [self._native(call, function) for call, function in self._sites]
+        addresses = (ctypes.c_void_p.from_buffer(function) for function in functions)
+        array = (ctypes.c_void_p * len(functions))(*addresses)
+        self._context.externs = ctypes.addressof(array)
+        self._table = (array, functions)
 
-    def callback(tensors: int | None, count: int, context: int) -> int:
-        state = running[context]
+    def __exit__(self, *_: object) -> None:
+        # The traceback holds this object, so it must hold neither the exception nor memory.
+        self._table, self._borrowed, self._results, self._adopted = None, None, [], {}
         try:
-            _invoke(function, call, (DLTensor * count).from_address(tensors or 0), context, state)
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None
+
+    def _native(self, call: ExternCall, function: Callable[..., Any]) -> Any:
+        if isinstance(function, _CFunction):
+            return function
+        server = self._serve(call, function)
+        next(server)
+        return _Callback(server.send)
+
+    def _serve(self, call: ExternCall, function: Callable[..., Any]) -> Generator[int, int]:
+        """Takes the address of the tensors, and answers with a status.
+
+        A Ctrl-C during native code is raised as soon as Python runs again. A generator resumes
+        inside its `try`; a function would get it before that, and ctypes would swallow it.
+        """
+        tensors = DLTensor * (len(call.arguments) + len(call.results))
+        try:
+            while True:
+                self._invoke(call, function, tensors.from_address((yield 0)))
         except BaseException as error:
-            # It cannot pass through native frames, so the model raises it once they have returned.
-            state.error = error
-            return 1
-        return 0
+            if self._table is None:  # The call is over, and this generator is being closed.
+                raise
+            self._error = error
+        yield 1
 
-    return Extern(callback)
+    def _invoke(self, call: ExternCall, function: Callable[..., Any], tensors: Any) -> None:
+        count = len(call.arguments)
+        lent = (ctypes.c_void_p * count).from_address(self._context.lent)
+        windows: list[tuple[weakref.ref[Window], int]] = []
 
+        def argument(position: int, port: Port) -> Any:
+            writable = position >= count - call.destinations
+            window = Window(tensors[position], port, self._borrowed, writable)
+            if lent[position]:
+                windows.append((weakref.ref(window), lent[position]))
+            array = np.asarray(window)
+            return array if port.kind == "tensor" else tuple(array.tolist())
 
-def _invoke(
-    function: Callable[..., Any], call: ExternCall, tensors: Any, context: int, state: CallState
-) -> None:
-    lent = (ctypes.c_void_p * len(call.arguments)).from_address(Context.from_address(context).lent)
-    windows: list[tuple[weakref.ref[Window], int]] = []
+        try:
+            self._take_results(
+                call, function(*map(argument, range(count), call.arguments)), tensors
+            )
+        finally:
+            # A view that the function kept, or that a traceback holds, outlives the native tensor.
+            for reference, block in windows:
+                if (window := reference()) is not None:
+                    window.owner = self._adopt(block)
 
-    def argument(position: int, port: Port) -> Any:
-        writable = position >= len(call.arguments) - call.destinations
-        window = Window(tensors[position], port, state.borrowed, writable)
-        if lent[position]:
-            windows.append((weakref.ref(window), lent[position]))
-        return np.asarray(window) if port.kind == "tensor" else tuple(np.asarray(window).tolist())
+    def _adopt(self, block: int) -> Allocation:
+        """Python frees the block, once both its views and the native code are done with it."""
+        if block not in self._adopted:
+            self._adopted = {
+                address: allocation
+                for address, allocation in self._adopted.items()
+                if Block.from_address(address).references
+            }
+            Block.from_address(block).adopted = 1
+            self._adopted[block] = Allocation(block)
+        return self._adopted[block]
 
-    try:
-        _take_results(
-            function(*map(argument, range(len(call.arguments)), call.arguments)),
-            call,
-            tensors,
-            state,
-        )
-    finally:
-        # A view that the function kept, or that a traceback holds, must outlive the native tensor.
-        for reference, block in windows:
-            if (window := reference()) is not None:
-                if block not in state.adopted:
-                    Block.from_address(block).adopted = 1
-                    state.adopted[block] = Allocation(block)
-                window.owner = state.adopted[block]
-
-
-def _take_results(returned: Any, call: ExternCall, tensors: Any, state: CallState) -> None:
-    if call.results:
-        several = Port(f"the result of {call.name}", None, None, "tuple", call.results)
-        arrays = flatten(returned, call.results[0] if len(call.results) == 1 else several)
-        # Native code copies them before it calls anything else. A view of an argument is copied
-        # now, so that it does not count as kept.
-        state.results = [
-            describe(array if array.base is None else array.copy(), tensors[position])
-            for position, array in enumerate(arrays, start=len(call.arguments))
-        ]
+    def _take_results(self, call: ExternCall, returned: Any, tensors: Any) -> None:
+        if call.results:
+            several = Port(f"the result of {call.name}", None, None, "tuple", call.results)
+            arrays = flatten(returned, call.results[0] if len(call.results) == 1 else several)
+            # Native code copies them before it calls anything else. A view of an argument is
+            # copied now, so that it does not count as kept.
+            self._results = [
+                describe(array if array.base is None else array.copy(), tensors[position])
+                for position, array in enumerate(arrays, start=len(call.arguments))
+            ]

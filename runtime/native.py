@@ -6,6 +6,7 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from anyshape.runtime import abi
 from anyshape.runtime.arrays import Allocation, Array, Window, describe
 from anyshape.runtime.artifact import Artifact, Entry, FileSlice, Port, Weight
 from anyshape.runtime.errors import CompileError, Error, InputError
-from anyshape.runtime.externs import CallState, ExternTable
+from anyshape.runtime.externs import Externs, Sites, resolve
 from anyshape.runtime.jit import LIBC, POOLS, link
 
 _STACK_RESERVE = 512 * 1024
@@ -32,12 +33,12 @@ class NativeFunction:
         symbol: str,
         entry: Entry,
         initialized: Sequence[Array],
-        externs: ExternTable,
+        sites: Sites,
         pool: tuple[bytes, int],
     ) -> None:
         self._function = abi.Entry(library[symbol])
         self._outputs: list[Port] = [leaf for port in entry.outputs for leaf in port.leaves()]
-        self._externs, self._pool = externs, pool
+        self._sites, self._pool = sites, pool
         self._weights = {slot: _load(weight, initialized) for slot, weight in entry.weights.items()}
         self._table = (ctypes.c_void_p * (max(self._weights, default=0) + 1))()
         for slot, array in self._weights.items():
@@ -54,23 +55,15 @@ class NativeFunction:
             tensor.shape = ctypes.addressof(shape)
 
         context = self._take_context()
-        address = ctypes.addressof(context)
-        state = self._externs.running[address] = CallState((borrowed, self._weights))
         try:
-            status = self._function(address, inputs, outputs)
+            with self._externs(context, borrowed):
+                status = self._function(ctypes.addressof(context), inputs, outputs)
             message = context.message if status else b""
         finally:
-            del self._externs.running[address]
             self._idle.append(context)
             blocks = [
                 tensor.data and Allocation(tensor.data - abi.BLOCK_HEADER) for tensor in outputs
             ]
-        if state.error is not None:
-            try:
-                raise state.error
-            finally:
-                # The traceback holds this frame, so the frame must not hold the exception.
-                state.error = None
         if status:
             raise (InputError if status == abi.Status.BAD_INPUT else Error)(
                 message.decode(errors="replace")
@@ -80,31 +73,34 @@ class NativeFunction:
             _as_result(Window(tensor, port, block, writable=True)) for tensor, port, block in parts
         ]
 
+    def _externs(self, context: abi.Context, inputs: object) -> AbstractContextManager[None]:
+        if not self._sites:
+            return nullcontext()
+        return Externs(self._sites, context, (inputs, self._weights))
+
     def _take_context(self) -> abi.Context:
         try:
             context = self._idle.pop()
         except IndexError:
-            context = abi.Context(
-                ctypes.addressof(self._table), ctypes.addressof(self._externs.array)
-            )
+            context = abi.Context(weights=ctypes.addressof(self._table))
         context.pool, context.stack_limit = POOLS.address(*self._pool), _stack_limit()
         return context
 
 
 def load(artifact: Artifact, threads: int, externs: Mapping[str, Any]) -> NativeFunction:
     """Links the code, and runs the initializer. The weights that only it needs are then dropped."""
-    table, pool = ExternTable(artifact.extern_calls, externs), (artifact.pool_code, threads)
+    sites, pool = resolve(artifact.extern_calls, externs), (artifact.pool_code, threads)
     symbols = [abi.ENTRY, abi.TRIM, *([abi.INITIALIZER] if artifact.initializer else [])]
     library = link(artifact.code, symbols)
     initialized: list[Array] = []
     if artifact.initializer is not None:
         try:
             initialized = NativeFunction(
-                library, abi.INITIALIZER, artifact.initializer, (), table, pool
+                library, abi.INITIALIZER, artifact.initializer, (), sites, pool
             )(())
         except InputError as error:
             raise CompileError(f"cannot compute the constants: {error}") from None
-    return NativeFunction(library, abi.ENTRY, artifact.main, initialized, table, pool)
+    return NativeFunction(library, abi.ENTRY, artifact.main, initialized, sites, pool)
 
 
 def _as_result(window: Window) -> Array:
@@ -137,21 +133,23 @@ def _trim(library: Any, contexts: list[abi.Context]) -> None:
 
 def _stack_limit() -> int:
     if not hasattr(_thread, "stack_limit"):
-        _thread.stack_limit = _stack_end() + _STACK_RESERVE
+        end, size = _stack()
+        _thread.stack_limit = end + min(_STACK_RESERVE, size // 2)
     return _thread.stack_limit
 
 
-def _stack_end() -> int:
-    """The lowest address of this thread's stack."""
+def _stack() -> tuple[int, int]:
+    """The lowest address of this thread's stack, and its size."""
     LIBC.pthread_self.restype = ctypes.c_void_p
     thread = ctypes.c_void_p(LIBC.pthread_self())
     if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
         LIBC.pthread_get_stackaddr_np.restype = LIBC.pthread_get_stacksize_np.restype = (
             ctypes.c_size_t
         )
-        return LIBC.pthread_get_stackaddr_np(thread) - LIBC.pthread_get_stacksize_np(thread)
+        length = LIBC.pthread_get_stacksize_np(thread)
+        return LIBC.pthread_get_stackaddr_np(thread) - length, length
     attributes, end, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
     if LIBC.pthread_getattr_np(thread, attributes) == 0:
         LIBC.pthread_attr_getstack(attributes, ctypes.byref(end), ctypes.byref(size))
         LIBC.pthread_attr_destroy(attributes)
-    return end.value
+    return end.value, size.value
