@@ -127,7 +127,9 @@ class Dim:
         ordered = sorted((_monomial_key(m), c, m) for m, c in terms.items() if c)
         self.terms: dict[Monomial, int] = {monomial: c for _, c, monomial in ordered}
         self.key = tuple((key, c) for key, c, _ in ordered)
-        self._hash = hash(self.key)
+        self.constant = None if any(self.terms) else self.offset
+        # Atoms keep their hashes, whereas hashing the key would walk all that is inside them.
+        self._hash = hash(tuple(self.terms.items()) if self.constant is None else self.constant)
 
     @staticmethod
     def of(value: DimLike | str) -> Dim:
@@ -139,14 +141,10 @@ class Dim:
     def __eq__(self, other: object) -> bool:
         if isinstance(other, int):
             return self.constant == other
-        return isinstance(other, Dim) and self.key == other.key
+        return self is other or (isinstance(other, Dim) and self.key == other.key)
 
     def __hash__(self) -> int:
-        return self._hash if self.constant is None else hash(self.constant)
-
-    @cached_property
-    def constant(self) -> int | None:
-        return None if any(self.terms) else self.offset
+        return self._hash
 
     @property
     def offset(self) -> int:
@@ -187,6 +185,8 @@ class Dim:
         return total((self, other))
 
     def __mul__(self, other: DimLike) -> Dim:
+        if (factor := other if isinstance(other, int) else Dim.of(other).constant) is not None:
+            return self if factor == 1 else Dim({m: c * factor for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for right, right_coefficient in Dim.of(other).terms.items():
             for left, left_coefficient in self.terms.items():
@@ -201,7 +201,10 @@ class Dim:
         return Dim({monomial: -c for monomial, c in self.terms.items()})
 
     def __sub__(self, other: DimLike) -> Dim:
-        return self + -other
+        terms = dict(self.terms)
+        for monomial, c in Dim.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) - c
+        return Dim(terms)
 
     def __rsub__(self, other: DimLike) -> Dim:
         return -self + other
@@ -222,6 +225,15 @@ class Dim:
         if divisor == 0:
             return ZERO, self
         leading, leading_coefficient = next(iter(divisor.terms.items()))
+        if len(divisor.terms) == 1:
+            taken: dict[Monomial, int] = {}
+            left = dict(self.terms)
+            for monomial, c in self.terms.items():
+                if (
+                    rest := _without(monomial, leading)
+                ) is not None and not c % leading_coefficient:
+                    taken[rest] = left.pop(monomial) // leading_coefficient
+            return Dim(taken), Dim(left)
         quotient, remainder = ZERO, self
         while True:
             for monomial, c in remainder.terms.items():

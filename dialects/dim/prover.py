@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from anyshape.dialects.dim.expr import (
@@ -26,6 +27,11 @@ Relation: TypeAlias = Literal["==", "<=", "broadcasts"]
 
 _SEARCH_STEPS = 200
 """How many subgoals one inequality may try before the prover gives up."""
+_SEARCH_DEPTH = 16
+_FACTS_PER_ATOM = 16
+"""How many of the latest inequalities about an atom are kept, so that no proof scans them all."""
+_RESTATEMENTS = 32
+"""How many earlier equalities one new equality may have restated in its terms."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,10 @@ class Facts:
     _extents: dict[Atom, Dim] = field(default_factory=dict[Atom, Dim])
     _multiples: dict[Symbol, Dim] = field(default_factory=dict[Symbol, Dim])
     """`n` as `8 * q`, from `n mod 8 == 0`."""
-    _nonnegative: dict[Dim, None] = field(default_factory=dict[Dim, None])
+    _nonnegative: dict[Atom, tuple[Dim, ...]] = field(default_factory=dict[Atom, tuple[Dim, ...]])
+    """The inequalities that no interval can hold, under each atom in them."""
+    _dependents: dict[Atom, tuple[Atom, ...]] = field(default_factory=dict[Atom, tuple[Atom, ...]])
+    """The merged applications that have an atom in their arguments or in their representative."""
     _broadcastable: set[frozenset[Dim]] = field(default_factory=set[frozenset[Dim]])
 
     def copy(self) -> Facts:
@@ -83,8 +92,12 @@ class Facts:
     def inside(self, axis: Axis, extent: Dim) -> Facts:
         """The facts in the body of a loop of `axis` over `extent`."""
         facts = self.assuming(at_most(1, extent))
-        facts._extents[axis] = self.resolve(extent)
-        facts._intervals[axis] = (0, extent.interval(self._intervals)[1] - 1)
+        bounds = [extent, facts.resolve(extent)]
+        high = min(bound.interval(facts._intervals)[1] for bound in bounds)
+        facts._forget(axis)
+        facts._intervals[axis] = (0, high - 1)
+        if usable := [bound for bound in bounds if axis not in bound.symbols]:
+            facts._extents[axis] = usable[-1]
         return facts
 
     def assume(self, condition: Condition) -> None:
@@ -95,7 +108,11 @@ class Facts:
             case "<=":
                 self._assume_nonnegative(rhs - lhs)
             case "==" if lhs != rhs:
-                self._assume_zero(lhs - rhs)
+                pending = [lhs - rhs]
+                # Dropping what is left loses facts, which is safe.
+                for _ in range(_RESTATEMENTS + 1):
+                    if pending:
+                        pending += self._assume_zero(self.resolve(pending.pop()))
             case _:
                 pass
 
@@ -104,8 +121,8 @@ class Facts:
         start = dim
         while self._merged and (new := dim.substitute(self._merged)) != dim:
             dim = new
-        if start.atom is not None and start.atom in self._merged:
-            self._merged[start.atom] = dim
+        if start.symbol is not None and start.symbol in self._merged:
+            self._merged[start.symbol] = dim
         return dim
 
     def simplify(self, dim: Dim) -> Dim:
@@ -144,34 +161,73 @@ class Facts:
             case "broadcasts":
                 return all(map(self.refutes, (equal(lhs, rhs), equal(lhs, 1), equal(rhs, 1))))
 
-    def _assume_zero(self, zero: Dim) -> None:
+    def _forget(self, axis: Axis) -> None:
+        """Drops all that is known of an outer axis which an inner one of the same name hides."""
+
+        def hidden(*dims: Dim) -> bool:
+            return any(axis in dim.symbols for dim in dims)
+
+        self._merged = {a: d for a, d in self._merged.items() if not hidden(a.dim, d)}
+        self._extents = {a: d for a, d in self._extents.items() if not hidden(a.dim, d)}
+        self._intervals = {a: span for a, span in self._intervals.items() if not hidden(a.dim)}
+        self._multiples.pop(axis, None)
+        self._broadcastable = {pair for pair in self._broadcastable if not hidden(*pair)}
+        self._nonnegative = {
+            atom: tuple(fact for fact in facts if not hidden(fact))
+            for atom, facts in self._nonnegative.items()
+        }
+
+    def _assume_zero(self, zero: Dim) -> list[Dim]:
+        """Returns the other zeros that must be assumed again, now that an atom has been merged."""
+        if zero.constant is not None:
+            return []
         zero = zero // math.gcd(*zero.terms.values())
         match zero.atom or (-zero).atom:
             case Apply(kind="mod", args=(value, by)) if value.symbol and (by.constant or 0) > 0:
                 known = self._multiples.get(value.symbol, value)
                 step = math.lcm(by.offset, *known.terms.values())
-                self._multiples[value.symbol] = Axis(f"{value} / {step}").dim * step
+                self._multiples[value.symbol] = Axis(f"{value.symbol.key} / {step}").dim * step
             case _:
                 pass
         for atom in sorted(zero.atoms, key=_elimination_order, reverse=True):
             line = zero.linear_in(atom)
             if line is not None and line[0].constant in (1, -1):
-                self._merge(atom, -line[1] * line[0])
-                return
+                return self._merge(atom, -line[1] * line[0])
         self._assume_nonnegative(zero)
         self._assume_nonnegative(-zero)
+        return []
 
-    def _merge(self, atom: Atom, value: Dim) -> None:
-        low, high = atom.dim.interval(self._intervals)
-        self._merged[atom] = value
+    def _merge(self, atom: Atom, value: Dim) -> list[Dim]:
+        # A merged application is kept wholly in terms of representatives. Otherwise it would no
+        # longer be recognised, and could come to stand for an expression that contains it.
+        stale = [other for other in self._dependents.pop(atom, ()) if other in self._merged]
+        reopened = [other.dim - self._merged.pop(other) for other in dict.fromkeys(stale)]
         # What was known of the atom is now known of its representative.
-        carried = [fact for fact in self._nonnegative if atom in fact.walk()]
-        carried += [value - int(low)] if math.isfinite(low) else []
-        carried += [int(high) - value] if math.isfinite(high) else []
-        if isinstance(atom, Apply) and atom.kind in ("min", "max"):
-            carried += [arg - value if atom.kind == "min" else value - arg for arg in atom.args]
+        carried = [*self._nonnegative.pop(atom, ()), *self._bounds_of(atom, value)]
+        self._merged[atom] = value
+        if isinstance(atom, Apply):
+            for part in {*atom.dim.walk(), *value.walk()} - {atom}:
+                self._dependents[part] = (*self._dependents.get(part, ()), atom)
         for fact in carried:
             self._assume_nonnegative(self.resolve(fact))
+        return reopened
+
+    def _bounds_of(self, atom: Atom, value: Dim) -> Iterator[Dim]:
+        """What is not negative, given that `atom` is `value`."""
+        low, high = atom.dim.interval(self._intervals)
+        if math.isfinite(low):
+            yield value - int(low)
+        if math.isfinite(high):
+            yield int(high) - value
+        match atom:
+            case Apply(kind="min" | "max", args=args):
+                yield from (arg - value if atom.kind == "min" else value - arg for arg in args)
+            case Apply(kind="floordiv", args=(whole, by)) if (by.constant or 0) > 0:
+                yield from (whole - value * by, value * by + by - 1 - whole)
+            case Axis() if atom in self._extents:
+                yield self._extents[atom] - 1 - value
+            case _:
+                pass
 
     def _assume_nonnegative(self, dim: Dim) -> None:
         if dim.constant is not None or dim.interval(self._intervals)[0] >= 0:
@@ -184,7 +240,9 @@ class Facts:
         elif (atom := (-variable).atom) is not None:
             self._intervals[atom] = (atom.dim.interval(self._intervals)[0], dim.offset)
         else:
-            self._nonnegative[dim] = None
+            for part in dict.fromkeys(dim.walk()):
+                earlier = [fact for fact in self._nonnegative.get(part, ()) if fact != dim]
+                self._nonnegative[part] = (*earlier, dim)[-_FACTS_PER_ATOM:]
         # A positive product of sizes has positive factors.
         if len(variable.terms) == 1 and dim.offset < 0 and variable.atom is None:
             ((factors, c),) = variable.terms.items()
@@ -202,25 +260,41 @@ class Facts:
     def _proves_nonnegative(self, goal: Dim) -> bool:
         """Replaces one atom after another by a bound, until intervals settle the question."""
         steps = iter(range(_SEARCH_STEPS))
-        visited: set[Dim] = set()
+        searched: dict[Dim, bool] = {}
 
-        def holds(dim: Dim) -> bool:
+        def holds(dim: Dim, used: tuple[Dim, ...] = (), depth: int = 0) -> bool:
             low, high = dim.interval(self._intervals)
-            if low >= 0:
-                return True
-            if high < 0 or dim in visited or next(steps, None) is None:
+            if low >= 0 or high < 0 or dim in searched:
+                return low >= 0 or searched.get(dim, False)
+            if depth == _SEARCH_DEPTH or next(steps, None) is None:
                 return False
-            related = [fact for fact in self._nonnegative if set(fact.atoms) & set(dim.atoms)]
-            if any((dim - fact).interval(self._intervals)[0] >= 0 for fact in related):
-                return True
-            visited.add(dim)
-            found = any(all(map(holds, subgoals)) for subgoals in self._reductions(dim, related))
-            visited.remove(dim)
-            return found
+            searched[dim] = False
+            rests = list(self._less_facts(dim, used))
+            searched[dim] = (
+                any(rest.interval(self._intervals)[0] >= 0 for _, rest in rests)
+                or any(
+                    all(holds(subgoal, used, depth + 1) for subgoal in subgoals)
+                    for subgoals in self._reductions(dim)
+                )
+                or any(holds(rest, (*used, fact), depth + 1) for fact, rest in rests)
+            )
+            return searched[dim]
 
         return holds(goal)
 
-    def _reductions(self, goal: Dim, facts: list[Dim]) -> Iterator[list[Dim]]:
+    def _less_facts(self, goal: Dim, used: tuple[Dim, ...]) -> Iterator[tuple[Dim, Dim]]:
+        """Each unused fact that can cancel a term of `goal`, with what is then left to prove."""
+        related = (fact for atom in goal.atoms for fact in self._nonnegative.get(atom, ()))
+        for fact in dict.fromkeys(fact for fact in related if fact not in used):
+            ratios = dict.fromkeys(
+                Fraction(mine, c)
+                for monomial, c in fact.terms.items()
+                if monomial and (mine := goal.terms.get(monomial, 0)) * c > 0
+            )
+            for ratio in ratios:
+                yield fact, goal * ratio.denominator - fact * ratio.numerator
+
+    def _reductions(self, goal: Dim) -> Iterator[list[Dim]]:
         """Lists of simpler goals. Any list that is all non-negative shows that `goal` is."""
         for atom in sorted(goal.atoms, key=_elimination_order, reverse=True):
             slope, rest = goal.long_division(atom.dim)
@@ -245,13 +319,9 @@ class Facts:
                     # A multiple of `by` that is above `-by` is not negative.
                     yield [by - 1, slope * value + rest * by + by - 1]
             elif atom in self._extents and high <= 0:
-                yield [slope * (self._extents[atom] - 1) + rest]
+                yield [slope * (self.resolve(self._extents[atom]) - 1) + rest]
             elif isinstance(atom, Symbol) and low >= 0:
                 yield [slope * int(atom.dim.interval(self._intervals)[0]) + rest]
-        for fact in facts:
-            for monomial, c in fact.terms.items():
-                if monomial and (mine := goal.terms.get(monomial, 0)) * c > 0:
-                    yield [goal * abs(c) - fact * abs(mine)]
 
     def _simplify_atom(self, atom: Atom) -> Dim:
         if not isinstance(atom, Apply):

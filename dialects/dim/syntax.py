@@ -116,6 +116,9 @@ class DimParser:
             return Dim.of(number)
         if (name := parser.parse_optional_str_literal()) is not None:
             return self._variable(name)
+        # That is what xDSL makes of a string with escapes beyond ASCII.
+        if (spelled := parser.parse_optional_bytes_literal()) is not None:
+            return self._variable(spelled.decode(errors="replace"))
         name = parser.expect(parser.parse_optional_identifier, "expected a dimension")
         if name in ("min", "max", "broadcast"):
             args = parser.parse_comma_separated_list(parser.Delimiter.PAREN, self._sum)
