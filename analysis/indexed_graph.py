@@ -91,14 +91,17 @@ def _node_of(value: SSAValue) -> Node | None:
     return value if isinstance(value, BlockArgument) else None
 
 
+def _in_program_order(holder: Operation) -> Iterator[Node]:
+    for block in (block for region in holder.regions for block in region.blocks):
+        yield from block.args
+        for op in block.ops:
+            yield op
+            yield from _in_program_order(op)
+
+
 def _inputs_by_node(function: Operation) -> dict[Node, dict[Node, None]]:
     """Every node in program order, with the nodes that it uses from left to right."""
-    inputs: dict[Node, dict[Node, None]] = {}
-    for op in function.walk():
-        if op is not function:
-            inputs[op] = {}
-        for block in (block for region in op.regions for block in region.blocks):
-            inputs |= {argument: {} for argument in block.args}
+    inputs: dict[Node, dict[Node, None]] = {node: {} for node in _in_program_order(function)}
     ops = [node for node in inputs if isinstance(node, Operation)]
     for op in ops:
         for used in map(_node_of, op.operands):

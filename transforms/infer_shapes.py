@@ -17,6 +17,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.analysis.dim_facts import established_by
+from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe
 from anyshape.dialects.dim import UNKNOWN, Condition, Dim, Facts, Symbol, map_dims, symbols_in
@@ -84,7 +85,7 @@ class _Inference:
         self.function, self.callees, self.acts = function, callees, acts
         self.merged: dict[Symbol, Dim] = {}
         self.asserts: list[relax.AssertOp] = []
-        types = {value.type for op in function.walk() for value in _values_defined_by(op)}
+        types = {value.type for op in function.walk() for value in values_defined_by(op)}
         taken = [symbol.unknown_number or 0 for symbol in symbols_in(*types)]
         self.numbers = count(max([1, *taken]) + 1)
 
@@ -233,10 +234,6 @@ class _Inference:
                 self.merged[unknown] = value
                 return True
         return False
-
-
-def _values_defined_by(op: Operation) -> list[SSAValue]:
-    return [*op.results, *(arg for r in op.regions for block in r.blocks for arg in block.args)]
 
 
 def _require_scalar(condition: SSAValue) -> None:
