@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from xdsl.ir import Operation, SSAValue
 
+from anyshape.analysis.aliases import overwritten_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import symbols_in
 
@@ -11,9 +12,11 @@ from anyshape.dialects.dim import symbols_in
 def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) -> set[SSAValue]:
     """Constants, and what kernels compute from constants alone.
 
-    A kernel that can fail is left out: its error belongs to the call that reaches it.
+    A kernel that can fail is left out, since its error belongs to the call that reaches it. So is a
+    result in a buffer that the program manages.
     """
     constants: set[SSAValue] = set()
+    overwritten = overwritten_values(function)
 
     def is_constant(op: Operation) -> bool:
         if isinstance(op, relax.ConstantOp):
@@ -23,7 +26,8 @@ def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) ->
         if symbols_in(*op.result_types, *op.properties.values()):
             return False
         if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
-            return not kernels[op.kernel].can_fail
+            is_managed = op.is_bound or not overwritten.isdisjoint(op.results)
+            return not (kernels[op.kernel].can_fail or is_managed)
         return isinstance(op, relax.ReshapeOp)
 
     for op in function.walk():

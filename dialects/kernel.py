@@ -13,6 +13,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_attr_def,
     opt_operand_def,
     prop_def,
     region_def,
@@ -26,6 +27,7 @@ from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
+from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType, parse_number
 from anyshape.dialects.function import FunctionOp, parse_value, print_body
 from anyshape.dialects.primitives import PRIMITIVES
@@ -84,9 +86,12 @@ def buffer_type(value: SSAValue) -> BufferType:
 
 @irdl_op_definition
 class FuncOp(FunctionOp):
-    """Takes buffers and i64 sizes. A buffer that it writes overlaps none of the others."""
+    """Takes buffers and i64 sizes."""
 
     name = "kernel.func"
+
+    overlapping = opt_attr_def(IntsAttr)
+    """The positions of the only buffers that may share memory that is written."""
 
     traits = traits_def(NoTerminator())
 

@@ -195,6 +195,15 @@ class KernelBuilder:
         loop.carried = [self._wrap(result).named("acc") for result in op.results]
 
     @contextmanager
+    def as_long_as(self, condition: Callable[[], Value]) -> Generator[None]:
+        with self._block() as test:
+            self._emit(scf.ConditionOp, [condition()])
+        with self._block() as body:
+            yield
+            self._emit(scf.YieldOp, [])
+        self._scopes[-1].block.add_op(scf.WhileOp([], [], [test], [body]))
+
+    @contextmanager
     def only_if(self, condition: Value) -> Generator[None]:
         with self._block() as block:
             yield

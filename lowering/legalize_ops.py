@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from anyshape.analysis.dim_facts import walk_with_facts
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame
-from anyshape.dialects.dim import Facts
+from anyshape.dialects.dim import Dim, DimsAttr, Facts
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
@@ -35,24 +35,61 @@ class LegalizeOps(Pass):
             for op, facts in walk_with_facts(function):
                 if isinstance(op, relax.TensorOp) and not isinstance(op, relax.ReshapeOp):
                     with blame(op):
-                        Rewriter(op).replace(op, _call(op, facts, library))
+                        _Definition(op, facts, library).emit()
 
 
-def _call(op: relax.TensorOp, facts: Facts, library: KernelLibrary) -> relax.CallDpsOp:
-    def resolved(value: SSAValue) -> TensorType:
-        return tensor_type(value).with_dims(map(facts.resolve, tensor_type(value).shape))
+class _Definition:
+    """Emits what one op's definition asks for, in place of the op."""
 
-    tensors = {value: _as_tensor(value, resolved(value)) for value in op.inputs}
-    output = op.define(resolved(op.result), *(tensors[value] for value in op.inputs))
-    output = replace(output, name=role_of(op))
-    return library.call(
-        {tensor: value for value, tensor in tensors.items()}, output, op.result.type
-    )
+    def __init__(self, op: relax.TensorOp, facts: Facts, library: KernelLibrary) -> None:
+        self.op, self.facts, self.library, self.rewriter = op, facts, library, Rewriter(op)
+        self.values: dict[te.Tensor, SSAValue] = {}
 
+    def emit(self) -> None:
+        op, result = self.op, self._resolved(self.op.result)
+        tensors = {value: self._tensor(value) for value in dict.fromkeys(op.inputs)}
+        inputs = [tensors[value] for value in op.inputs]
+        if isinstance(op, relax.ValueDependentOp):
+            output = op.define_in_steps(self, result, *inputs)
+        else:
+            output = op.define(result, *inputs)
+        output = replace(output, name=role_of(op))
+        self.rewriter.replace(op, self.library.call(self.values, output, op.result.type))
 
-def _as_tensor(value: SSAValue, type: TensorType) -> te.Tensor:
-    """A constant of one element becomes a literal in the kernel."""
-    elements = value.owner.elements if isinstance(value.owner, relax.ConstantOp) else None
-    if elements is not None and elements.size == 1:
-        return te.full(type, elements.item())
-    return te.placeholder(type)
+    def flattened(self, x: te.Tensor) -> te.Tensor:
+        type = x.type.with_dims([x.type.count])
+        op = relax.ReshapeOp.of([self._value(x)], type, shape=DimsAttr(type.shape))
+        return self._tensor(self.rewriter.insert(op).result)
+
+    def serial(self, routine: te.Routine, x: te.Tensor, *results: TensorType) -> te.Tensor:
+        call = relax.CallDpsOp(self.library.routine(routine), [self._value(x)], results)
+        return self._tensor(self.rewriter.insert(call).outputs[0])
+
+    def bind(self, size: Dim, count: te.Tensor) -> None:
+        types = [relax.ShapeType.of([size])]
+        shape = relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [self._value(count)], types)
+        self.rewriter.insert(shape).outputs[0].name_hint = "sh"
+
+    def _resolved(self, value: SSAValue) -> TensorType:
+        return tensor_type(value).with_dims(map(self.facts.resolve, tensor_type(value).shape))
+
+    def _tensor(self, value: SSAValue) -> te.Tensor:
+        """A constant of one element becomes a literal in the kernel."""
+        type = self._resolved(value)
+        elements = value.owner.elements if isinstance(value.owner, relax.ConstantOp) else None
+        is_literal = elements is not None and elements.size == 1
+        tensor = (
+            te.full(type, elements.item())
+            if elements is not None and is_literal
+            else te.placeholder(type)
+        )
+        self.values[tensor] = value
+        return tensor
+
+    def _value(self, tensor: te.Tensor) -> SSAValue:
+        if tensor not in self.values:
+            self.values[tensor] = self.rewriter.insert(
+                self.library.call(self.values, tensor)
+            ).outputs[0]
+            self.values[tensor].name_hint = tensor.name
+        return self.values[tensor]

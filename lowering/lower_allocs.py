@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.analysis.aliases import buffer_of
 from anyshape.dialects import kernel, memory, relax
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, apply_patterns
@@ -29,7 +30,11 @@ class AllocateDestinations(RewritePattern):
         tensors: list[SSAValue] = []
         for position, type in enumerate(op.result_types):
             size, shape = op.shapes[2 * position : 2 * position + 2]
-            storage = rewriter.insert(memory.AllocStorageOp(size)).storage
+            storage = (
+                buffer_of(op.into)
+                if op.into
+                else rewriter.insert(memory.AllocStorageOp(size)).storage
+            )
             tensors.append(rewriter.insert(memory.AllocTensorOp(storage, shape, type)).tensor)
         if isinstance(op.callee, StringAttr):
             call = relax.CallPackedOp(op.callee.data, [*op.args, *tensors], [])
@@ -41,7 +46,7 @@ class AllocateDestinations(RewritePattern):
 
 @dataclass(frozen=True)
 class LowerAllocs(Pass):
-    """Gives each result of a `call_dps` a storage of its own."""
+    """Gives each result of a `call_dps` a storage of its own, unless it goes `into` another's."""
 
     name = "lower-allocs"
 

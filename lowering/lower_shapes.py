@@ -13,14 +13,17 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import memory, relax, shape_heap, te
 from anyshape.dialects.diagnostics import describe
+from anyshape.dialects.dim import Dim, maximum
 from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.names import NameTable
-from anyshape.dialects.types import Dims, Shaped, shaped_type
+from anyshape.dialects.types import Dims, Shaped, shaped_type, tensor_type
 from anyshape.lowering.heap_builder import Heap, HeapScope, Observed
 from anyshape.lowering.signature import input_ports, leaf_names
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
+from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.infer_shapes import InferShapes
+from anyshape.transforms.order_buffers import OrderBuffers, writers_by_buffer
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,17 @@ class LowerShapes(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         # What the types claim must become checks while they still mean something.
-        InferShapes().run(module, names)
-        FlattenTuples().run(module, names)
+        for prerequisite in (CheckBounds, InferShapes, FlattenTuples, OrderBuffers):
+            prerequisite().run(module, names)
         names.commit()
         kernels = functions(module, te.FuncOp)
         for function in relax_functions(module):
-            sizes = _kernel_sizes(function, kernels)
+            calls = _kernel_sizes(function, kernels), _shared_sizes(function)
             apply_patterns(function.walk(), InlineDataflow())
             ops = list(function.body.walk())
             state = _State(module, function, names)
             patterns = (LowerMatchShape, LowerAssert, LowerShape, LowerReshape, CheckResults)
-            apply_patterns(ops, LowerCallDps(state, sizes), *(make(state) for make in patterns))
+            apply_patterns(ops, LowerCallDps(state, *calls), *(make(state) for make in patterns))
             state.alloc.size = IntegerAttr(len(state.heap.slots), i64)
             function.lowered = UnitAttr()
 
@@ -54,6 +57,20 @@ def _kernel_sizes(function: relax.FuncOp, kernels: dict[str, te.FuncOp]) -> dict
             values = op.callee_sizes(kernels[op.kernel])
             sizes[op] = tuple(values[symbol] for symbol in kernels[op.kernel].symbols)
     return sizes
+
+
+def _shared_sizes(function: relax.FuncOp) -> dict[tuple[Operation, int], Dim]:
+    """The bytes of each shared buffer, by the call that first fills it and which result."""
+    sizes: dict[tuple[Operation, int], Dim] = {}
+    for first, writers in writers_by_buffer(function).items():
+        tensors = [first, *(op.outputs[0] for op in writers[1:])]
+        position = writers[0].results.index(first)
+        sizes[writers[0], position] = maximum(*(_bytes(tensor_type(value)) for value in tensors))
+    return sizes
+
+
+def _bytes(type: relax.TensorType) -> Dim:
+    return type.count * type.dtype.size
 
 
 class _State:
@@ -179,18 +196,26 @@ class LowerCallDps(_Lowering):
     """%y = relax.call_dps "f"(%x)   ->   %y = relax.call_dps "f"(%x) with(%bytes, %shape)"""
 
     kernel_sizes: dict[Operation, Dims]
+    shared_sizes: dict[tuple[Operation, int], Dim]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
         scope, place = self.state.scope(op), describe(op)
         shapes: list[SSAValue] = []
-        for type in op.outputs.types:
+        for position, type in enumerate(op.outputs.types):
+            size = self.shared_sizes.get((op, position)) or _bytes(type)
+            if late := [symbol for symbol in size.symbols if symbol not in scope.origins]:
+                raise VerifyException(
+                    f"its buffer must also fit a size of {late[0]}, which is not known yet"
+                )
             scope.compute(type.shape, place)
-            shapes.append(scope.load((type.count * type.dtype.size,), place, rewriter))
+            shapes.append(scope.load((size,), place, rewriter))
             shapes.append(scope.load(type.shape, place, rewriter))
         if op.kernel is not None:
             shapes.append(scope.load(self.kernel_sizes[op], place, rewriter))
-        rewriter.replace(op, relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes))
+        lowered = relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes)
+        lowered.bind(op.space, op.into)
+        rewriter.replace(op, lowered)
 
 
 class CheckResults(_Lowering):

@@ -3,75 +3,190 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, Facts, at_most
+from anyshape.dialects import relax, te
+from anyshape.dialects.diagnostics import blame, place
+from anyshape.dialects.dim import Axis, Condition, Dim, Facts, at_most, format_dims, minimum
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
-from anyshape.dialects.te.ops import BodyAttr, position_of
-from anyshape.dialects.types import tensor_type
-from anyshape.transforms.base import Pass
+from anyshape.dialects.te.operands import position_of, type_of
+from anyshape.dialects.te.ops import BodyAttr
+from anyshape.dialects.te.serial import ProgramAttr
+from anyshape.dialects.te.statements import For, Variable, map_expressions
+from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.infer_shapes import InferShapes
 
 
 @dataclass(frozen=True)
 class CheckBounds(Pass):
-    """Guards each index that cannot be proved in range, and marks the function `in_bounds`.
+    """Proves each index in range, or has it checked, and marks the function `in_bounds`.
 
-    %x[i + 1]   ->   guard(g0 = index(i + 1) in n, %x[g0])
+    An affine index is checked once, at its extremes, ahead of each call. Any other is checked where
+    it is read. One that is sure to be out of range is an error.
+
+        %x[i + k]   ->   relax.assert min(n, k + n - m) <= 0       (an empty loop reads nothing)
+        %x[i * i]   ->   guard(g0 = index(i * i) in m, %x[g0])
     """
 
     name = "check-bounds"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        for function in functions(module, te.FuncOp).values():
-            for op in () if function.in_bounds else function.block.ops:
-                if isinstance(op, te.ComputeOp):
-                    op.body = BodyAttr(replace(op.body.data, expr=_guarded_body(op)))
-            function.in_bounds = UnitAttr()
+        kernels = functions(module, te.FuncOp)
+        needs = {name: _check(f) for name, f in kernels.items() if not f.in_bounds}
+        if any(needs.values()):
+            # The checks are written in the callers' sizes, so those must have names.
+            InferShapes().run(module, names)
+        for op in [op for function in relax_functions(module) for op in function.walk()]:
+            if isinstance(op, relax.CallDpsOp) and op.kernel and needs.get(op.kernel):
+                _assert_before(op, kernels[op.kernel], needs[op.kernel])
 
 
-def _guarded_body(op: te.ComputeOp) -> te.Expr:
-    body, facts = op.body.data, Facts()
-    shapes = [tensor_type(value).shape for value in op.inputs]
-    taken = {s.name for node in body.expr.walk() for dim in node.dims for s in dim.symbols}
-    taken |= {node.axis.name for node in body.expr.walk() if isinstance(node, te.Binder)}
-    taken |= {axis.name for axis in body.axes}
-    spare = [Axis(f"g{i}") for i in range(len(taken) + 32) if f"g{i}" not in taken]
+def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, needs: dict[Condition, str]) -> None:
+    sizes = op.callee_sizes(callee)
+    for condition, reason in needs.items():
+        here = condition.map_dims(lambda dim: dim.substitute(sizes))
+        if not Facts().proves(here):
+            Rewriter(op).insert(relax.AssertOp([here], f"{place(op)}: {reason}"))
 
-    def guarded(node: te.Expr, facts: Facts) -> te.Expr:
+
+def _check(function: te.FuncOp) -> dict[Condition, str]:
+    """Guards the function's reads, and returns the conditions that are left to its callers."""
+    needs: dict[Condition, str] = {}
+    for op in function.block.ops:
+        with blame(op):
+            if isinstance(op, te.ComputeOp):
+                body = op.body.data
+                scope = _Scope().inside(*zip(body.axes, op.result.type.shape, strict=True))
+                op.body = BodyAttr(replace(body, expr=_Checker(op, needs).check(body.expr, scope)))
+            elif isinstance(op, te.SerialOp):
+                _check_statements(op)
+    function.in_bounds = UnitAttr()
+    return needs
+
+
+def _check_statements(op: te.SerialOp) -> None:
+    def checked(expr: te.Expr, loops: Sequence[For]) -> te.Expr:
+        scope = _Scope(is_sure=False).inside(*((loop.axis, loop.extent) for loop in loops))
+        return _Checker(op, {}).check(expr, scope)
+
+    program = op.program.data
+    op.program = ProgramAttr(replace(program, body=map_expressions(program.body, checked)))
+
+
+@dataclass(frozen=True)
+class _Scope:
+    facts: Facts = field(default_factory=Facts)
+    extents: dict[Axis, Dim] = field(default_factory=dict[Axis, Dim])
+    is_sure: bool = True
+    """Whether an expression here is evaluated at every point of the box that `extents` span."""
+
+    def inside(self, *loops: tuple[Axis, Dim]) -> _Scope:
+        scope = self
+        for axis, extent in loops:
+            is_box = not any(isinstance(symbol, Axis) for symbol in extent.symbols)
+            facts = scope.facts.inside(axis, extent)
+            scope = _Scope(facts, scope.extents | {axis: extent}, scope.is_sure and is_box)
+        return scope
+
+    def given(self, condition: Condition | None) -> _Scope:
+        return _Scope(self.facts.assuming(condition), self.extents, is_sure=False)
+
+    def extremes(self, index: Dim) -> tuple[Dim, Dim] | None:
+        """The least and the greatest value that `index` really takes, if it is affine."""
+        if not self.is_sure:
+            return None
+        least = greatest = index.substitute(dict.fromkeys(self.extents, Dim.of(0)))
+        for axis, extent in self.extents.items():
+            line = index.linear_in(axis)
+            if line is None or any(isinstance(symbol, Axis) for symbol in line[0].symbols):
+                return None
+            reach = line[0] * (extent - 1)
+            if self.facts.proves(at_most(0, line[0])):
+                greatest += reach
+            elif self.facts.proves(at_most(line[0], 0)):
+                least += reach
+            else:
+                return None
+        return least, greatest
+
+
+@dataclass
+class _Checker:
+    op: te.ComputeOp | te.SerialOp
+    needs: dict[Condition, str]
+
+    def check(
+        self, node: te.Expr, scope: _Scope, done: dict[te.Expr, te.Expr] | None = None
+    ) -> te.Expr:
+        done = {} if done is None else done
+        if node not in done:
+            done[node] = self._checked(node, scope, done)
+        return done[node]
+
+    def _checked(self, node: te.Expr, scope: _Scope, done: dict[te.Expr, te.Expr]) -> te.Expr:
         match node:
             case te.Load():
-                return _guarded_load(node, shapes[position_of(node.source)], facts, spare)
+                return self._load(node, scope)
             case te.When():
-                then = guarded(node.then, facts.assuming(node.condition))
-                otherwise = guarded(node.otherwise, facts.assuming(node.condition.negated()))
+                then = self.check(node.then, scope.given(node.condition))
+                otherwise = self.check(node.otherwise, scope.given(node.condition.negated()))
                 return te.When(node.condition, then, otherwise)
             case te.Reduce():
-                element = guarded(node.element, facts.inside(node.axis, node.extent))
+                element = self.check(node.element, scope.inside((node.axis, node.extent)))
                 return te.Reduce(node.axis, node.extent, node.reducer, element)
             case te.Lookup():
-                element = guarded(node.element, facts.inside(node.axis, node.extent))
-                position = guarded(node.position, facts)
+                element = self.check(
+                    node.element, scope.given(None).inside((node.axis, node.extent))
+                )
+                position = self.check(node.position, scope, done)
                 return te.Lookup(node.axis, node.extent, node.wraps, position, element)
             case _:
-                return node.rebuild(lambda child: guarded(child, facts), lambda dim: dim)
+                return node.rebuild(lambda child: self.check(child, scope, done), lambda dim: dim)
 
-    for axis, extent in zip(body.axes, op.result.type.shape, strict=True):
-        facts = facts.inside(axis, extent)
-    return guarded(body.expr, facts)
+    def _load(self, load: te.Load, scope: _Scope) -> te.Expr:
+        shape = type_of(load.source, self.op.inputs).shape
+        name = (
+            load.source.name
+            if isinstance(load.source, Variable)
+            else self.op.inputs[position_of(load.source)].name_hint
+        )
+        reason = f"{name}{format_dims(load.indices)} is outside its shape {format_dims(shape)}"
+        fresh = (axis for n in count() if (axis := Axis(f"g{n}")) not in scope.extents)
+        guarded = {
+            position: next(fresh)
+            for position, (index, size) in enumerate(zip(load.indices, shape, strict=True))
+            if not self._settled_ahead(index, size, scope, reason)
+        }
+        indices = (
+            guarded[i].dim if i in guarded else index for i, index in enumerate(load.indices)
+        )
+        result: te.Expr = te.Load(load.source, tuple(indices))
+        for position, axis in reversed(guarded.items()):
+            result = te.Lookup(
+                axis, shape[position], False, te.Index(load.indices[position]), result
+            )
+        return result
 
-
-def _guarded_load(load: te.Load, shape: Sequence[Dim], facts: Facts, spare: list[Axis]) -> te.Expr:
-    unproved = {
-        position: spare[position]
-        for position, (index, size) in enumerate(zip(load.indices, shape, strict=True))
-        if not (facts.proves(at_most(0, index)) and facts.proves(at_most(index + 1, size)))
-    }
-    indices = [unproved[i].dim if i in unproved else index for i, index in enumerate(load.indices)]
-    result: te.Expr = te.Load(load.source, tuple(indices))
-    for position, axis in reversed(unproved.items()):
-        result = te.Lookup(axis, shape[position], False, te.Index(load.indices[position]), result)
-    return result
+    def _settled_ahead(self, index: Dim, size: Dim, scope: _Scope, reason: str) -> bool:
+        """Whether the index needs no check of its own, being proved or left to the callers."""
+        extremes = scope.extremes(index)
+        least, greatest = extremes or (index, index)
+        # By how much it misses, at either end.
+        misses = [
+            worst
+            for anywhere, worst in ((-index, -least), (index + 1 - size, greatest + 1 - size))
+            if not (
+                scope.facts.proves(at_most(anywhere, 0)) or scope.facts.proves(at_most(worst, 0))
+            )
+        ]
+        if any(scope.facts.refutes(at_most(miss, 0)) for miss in misses):
+            raise VerifyException(reason)
+        for miss in misses if extremes else ():
+            may_be_empty = [n for n in scope.extents.values() if n.interval()[0] < 1]
+            self.needs.setdefault(at_most(minimum(miss, *may_be_empty), 0), reason)
+        return extremes is not None or not misses

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import MAX_DEPTH, Stage, plan_kernel
 from anyshape.analysis.indexed_graph import NONE, IndexedGraph
@@ -34,8 +35,17 @@ class FuseOps(Pass):
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
         for function in relax_functions(module):
+            _erase_unused_calls(function, library)
             _Fusion(function, library).run()
         library.drop_abandoned()
+
+
+def _erase_unused_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
+    """An unused reader would keep its operand from fusing. A call that checks something stays."""
+    for op in list(function.walk(reverse=True)):
+        callee = library.callee(op) if isinstance(op, relax.CallDpsOp) else None
+        if callee and not callee.can_fail and not any(result.uses for result in op.results):
+            Rewriter(op).erase(op)
 
 
 @dataclass(frozen=True)
@@ -52,8 +62,11 @@ class _Fusion:
         self.tensors: dict[SSAValue, te.Tensor] = {}
         self.calls: dict[int, _Call] = {}
         constants = constant_values(function, library.functions)
+        pinned = overwritten_values(function)
         for op in function.walk():
-            if isinstance(op, relax.CallDpsOp) and library.callee(op) and len(op.outputs) == 1:
+            if not (isinstance(op, relax.CallDpsOp) and library.callee(op)):
+                continue
+            if len(op.outputs) == 1 and pinned.isdisjoint((*op.args, *op.outputs)):
                 (output,) = library.inline(op, self.tensors)
                 stages = te.stages_of([output], [self.tensors[value] for value in op.args])
                 self.tensors[op.outputs[0]] = output

@@ -23,11 +23,17 @@ class KernelLibrary:
         self.functions = functions(module, te.FuncOp)
         self._called = self._callees()
         self._known: dict[te.Outline, str] | None = None
+        self._routines: dict[te.Routine, str] = {}
 
     def callee(self, op: relax.CallDpsOp) -> te.FuncOp | None:
-        """The function that `op` calls, unless its loads still wait for `check-bounds`."""
+        """The function that `op` calls, if a pass is free to replace the call.
+
+        It is not if the function is serial or still waits for `check-bounds`, or if the result has
+        been given a buffer.
+        """
         function = self.functions.get(op.kernel or "")
-        return function if function is not None and function.in_bounds else None
+        is_free = function and function.in_bounds and not (function.serial or op.is_bound)
+        return function if is_free else None
 
     def inline(self, op: relax.CallDpsOp, tensors: dict[SSAValue, te.Tensor]) -> list[te.Tensor]:
         """The call's results as stages over `tensors`, to which it adds the missing arguments."""
@@ -52,6 +58,13 @@ class KernelLibrary:
             SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes
         )
 
+    def routine(self, routine: te.Routine) -> SymbolRefAttr:
+        if routine not in self._routines:
+            self._routines[routine] = self._insert(
+                routine.function(self._names.symbol(routine.name))
+            )
+        return SymbolRefAttr(self._routines[routine])
+
     def drop_abandoned(self) -> None:
         """Erases the functions that have lost their last call since the library was opened."""
         for name in self._called - self._callees():
@@ -60,18 +73,23 @@ class KernelLibrary:
     def _add(self, outline: te.Outline, stage_names: Sequence[str]) -> str:
         stems = [stem for stem in dict.fromkeys(map(stem_of, stage_names)) if stem]
         name = self._names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
-        self.functions[name] = outline.function(name, stage_names)
-        self._module.body.block.add_op(self.functions[name])
-        self._called.add(name)
-        return name
+        return self._insert(outline.function(name, stage_names))
+
+    def _insert(self, function: te.FuncOp) -> str:
+        self._module.body.block.add_op(function)
+        self.functions[function.symbol] = function
+        self._called.add(function.symbol)
+        return function.symbol
 
     def _outlines(self) -> dict[te.Outline, str]:
         if self._known is None:
             self._known = {}
             for name, function in self.functions.items():
+                if function.serial or not function.in_bounds:
+                    continue
                 outline = te.outline(*function.tensors())[0]
                 # Only a function in the canonical form binds its sizes as a new one would.
-                if function.in_bounds and outline.describes(function):
+                if outline.describes(function):
                     self._known.setdefault(outline, name)
         return self._known
 

@@ -36,6 +36,8 @@ class SplitCall(RewritePattern):
             values[stage] = rewriter.insert(
                 self.library.call(values, stage, types.get(stage))
             ).outputs[0]
+        if op.is_bound and isinstance(last := values[outputs[0]].owner, relax.CallDpsOp):
+            last.bind(op.space, op.into)
         rewriter.replace(op, [], [values[output] for output in outputs])
 
 
@@ -50,7 +52,7 @@ class SplitStages(Pass):
         too_much = {
             name
             for name, function in library.functions.items()
-            if function.in_bounds and not _is_one_kernel(function)
+            if function.in_bounds and not function.serial and not _is_one_kernel(function)
         }
         for function in relax_functions(module) if too_much else ():
             apply_patterns(function.walk(), SplitCall(library, too_much))

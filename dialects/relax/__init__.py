@@ -39,6 +39,7 @@ from anyshape.dialects.relax.structure import (
     ShapeOp,
 )
 from anyshape.dialects.relax.tensor_op import TensorOp
+from anyshape.dialects.relax.value_dependent import NonzeroOp, UniqueOp, ValueDependentOp
 from anyshape.dialects.types import RefType, ShapeType, TensorType, TupleType
 
 RELAX = Dialect(
@@ -50,6 +51,7 @@ RELAX = Dialect(
         *(*ELEMENTWISE.values(), CastOp),
         *(*REDUCTIONS.values(), SoftmaxOp, MatmulOp),
         *(ReshapeOp, TransposeOp, ExpandOp, SliceOp, ConcatOp, GatherOp, SizesOp, IotaOp),
+        *(NonzeroOp, UniqueOp),
     ],
     [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],
 )
@@ -80,6 +82,7 @@ __all__ = [
     "LoopOp",
     "MatchShapeOp",
     "MatmulOp",
+    "NonzeroOp",
     "OutputOp",
     "RefCreateOp",
     "RefReadOp",
@@ -99,5 +102,7 @@ __all__ = [
     "TupleGetOp",
     "TupleOp",
     "TupleType",
+    "UniqueOp",
+    "ValueDependentOp",
     "YieldOp",
 ]

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, SymbolRefAttr, i32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
     irdl_op_definition,
     opt_attr_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     traits_def,
@@ -39,6 +40,8 @@ SHAPE_OF = "vm.builtin.shape_of"
 """From a tensor to its shape."""
 TENSOR_TO_SHAPE = "vm.builtin.tensor_to_shape"
 """From the elements of a 1-D i64 tensor to a shape."""
+SPACES = ("global", "shared", "local")
+"""Where a buffer may be. On a CPU all three are main memory."""
 
 
 @irdl_op_definition
@@ -125,6 +128,9 @@ class CallDpsOp(IRDLOperation):
 
         %y = relax.call_dps @tile(%x) : (!relax.tensor<[n], f32>) -> !relax.tensor<[n * 2], f32>
 
+    `in "global"`, `"shared"` or `"local"` gives a result a buffer of its own, so that it is never
+    fused away. `into(%t : T)` puts it in the buffer of an earlier result, which it overwrites.
+
     `lower-shapes` adds `with(...)`: each result's byte count and shape, then a kernel's sizes.
     """
 
@@ -133,13 +139,16 @@ class CallDpsOp(IRDLOperation):
 
     callee = prop_def(SymbolRefAttr | StringAttr)
     sizes = opt_prop_def(DimsAttr)
+    space = opt_prop_def(StringAttr)
     args = var_operand_def()
+    into = opt_operand_def(TensorType)
     shapes = var_operand_def(ShapeType)
     outputs = var_result_def(TensorType)
 
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     assembly_format = (
-        "$callee `(` $args `)` (`sizes` $sizes^)? (`with` `(` $shapes^ `:` type($shapes) `)`)?"
+        "$callee `(` $args `)` (`sizes` $sizes^)? (`in` $space^)?"
+        " (`into` `(` $into^ `:` type($into) `)`)? (`with` `(` $shapes^ `:` type($shapes) `)`)?"
         " attr-dict `:` functional-type($args, $outputs)"
     )
 
@@ -152,7 +161,7 @@ class CallDpsOp(IRDLOperation):
         shapes: Sequence[SSAValue] = (),
     ) -> None:
         super().__init__(
-            operands=[args, shapes],
+            operands=[args, [], shapes],
             properties={"callee": callee, "sizes": DimsAttr.of(sizes) if sizes else None},
             result_types=[results],
         )
@@ -161,6 +170,19 @@ class CallDpsOp(IRDLOperation):
     def kernel(self) -> str | None:
         """The name of the `te.func` that it calls, if it is not a packed function."""
         return self.callee.string_value() if isinstance(self.callee, SymbolRefAttr) else None
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the program says which buffer the result is in."""
+        return self.space is not None or self.into is not None
+
+    def bind(self, space: StringAttr | None, into: SSAValue | None) -> None:
+        groups = (self.args, [into] if into else [], self.shapes)
+        self.operands = [value for group in groups for value in group]
+        self.properties["operandSegmentSizes"] = DenseArrayBase.from_list(
+            i32, list(map(len, groups))
+        )
+        self.space = space
 
     def callee_sizes(self, callee: te.FuncOp) -> dict[Symbol, Dim]:
         """The value at this call of each of the callee's symbols that the call determines."""
@@ -192,6 +214,12 @@ class CallDpsOp(IRDLOperation):
             raise VerifyException("there is no result to fill; use relax.call_packed")
         for value in self.args:
             shaped_type(value)
+        if self.is_bound and len(self.outputs) != 1:
+            raise VerifyException("only a call with one result can be given a buffer")
+        if self.space is not None and (self.space.data not in SPACES or self.into):
+            raise VerifyException(
+                f"a new buffer is in one of {', '.join(SPACES)}, and not into another"
+            )
         if self.kernel is None:
             if self.sizes:
                 raise VerifyException("only a te.func takes sizes; pass a relax.shape instead")

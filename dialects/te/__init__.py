@@ -1,5 +1,6 @@
 """Tensor expressions: what each element of a tensor is, as an expression of its indices."""
 
+from anyshape.dialects.te.algorithms import Routine
 from anyshape.dialects.te.builder import (
     Tensor,
     compute,
@@ -26,6 +27,7 @@ from anyshape.dialects.te.expr import (
 )
 from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.te.outline import Outline, outline
+from anyshape.dialects.te.serial import SerialOp
 
 __all__ = [
     "TE",
@@ -43,6 +45,8 @@ __all__ = [
     "Outline",
     "Reduce",
     "ReturnOp",
+    "Routine",
+    "SerialOp",
     "Tensor",
     "When",
     "call",

@@ -22,7 +22,6 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
-from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import (
@@ -38,24 +37,20 @@ from anyshape.dialects.dim import (
 )
 from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.function import FunctionOp, TerminatorOp, parse_value, terminator
+from anyshape.dialects.function import FunctionOp, TerminatorOp, terminator
 from anyshape.dialects.te.builder import Tensor, copy_of, source_of
-from anyshape.dialects.te.expr import Expr, Load, Source
-from anyshape.dialects.te.syntax import MAX_DEPTH, ExprParser, ExprPrinter
+from anyshape.dialects.te.expr import Expr, Load
+from anyshape.dialects.te.operands import (
+    NamedOperands,
+    Operand,
+    parse_numbered_operands,
+    position_of,
+    print_with_operands,
+    verify_reads,
+)
+from anyshape.dialects.te.serial import ProgramAttr, SerialOp
+from anyshape.dialects.te.syntax import ExprParser, ExprPrinter
 from anyshape.dialects.types import TensorType, tensor_type
-
-
-@dataclass(frozen=True)
-class Operand:
-    """The source of a load inside an attribute, which cannot hold an SSA value."""
-
-    position: int
-    dtype: DType
-
-
-def position_of(source: Source) -> int:
-    assert isinstance(source, Operand)
-    return source.position
 
 
 @dataclass(frozen=True)
@@ -86,16 +81,8 @@ class BodyAttr(Data[Body], SpacedOpaqueSyntaxAttribute):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Body:
-        square = parser.Delimiter.SQUARE
-        dtypes = parser.parse_comma_separated_list(square, lambda: DType.parse(parser))
-
-        def operand() -> Operand:
-            token = parser._parse_token(MLIRTokenKind.PERCENT_IDENT, "expected an expression")  # pyright: ignore[reportPrivateUsage]
-            if not token.text[1:].isdigit() or int(token.text[1:]) >= len(dtypes):
-                parser.raise_error("expected an operand's position", token.span)
-            return Operand(int(token.text[1:]), dtypes[int(token.text[1:])])
-
-        return Body(tuple(dtypes), *ExprParser(parser, operand).body())
+        dtypes, operand = parse_numbered_operands(parser)
+        return Body(dtypes, *ExprParser(parser, operand).body())
 
     def print_parameter(self, printer: Printer) -> None:
         text = self.data.text(ExprPrinter(lambda s: f"%{position_of(s)}", condition_in_words))
@@ -131,9 +118,14 @@ class FuncOp(FunctionOp):
         return list(dict.fromkeys(dim.symbol for dim in dims if dim.symbol))
 
     @property
+    def serial(self) -> SerialOp | None:
+        """Its one stage, if that is serial. Then it has no `tensors`, and fuses with nothing."""
+        return op if isinstance(op := self.block.first_op, SerialOp) else None
+
+    @property
     def can_fail(self) -> bool:
         bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
-        return any(node.can_fail for body in bodies for node in body.walk())
+        return bool(self.serial) or any(node.can_fail for body in bodies for node in body.walk())
 
     def tensors(
         self, inputs: Sequence[Tensor] | None = None, sizes: Mapping[Symbol, Dim] | None = None
@@ -168,8 +160,11 @@ class FuncOp(FunctionOp):
             if isinstance(op, ComputeOp):
                 dims = [dim for node in op.body.data.expr.walk() for dim in node.dims]
                 self._verify_sizes(op, op.results, dims)
+            elif isinstance(op, SerialOp):
+                self._verify_sizes(op, op.results, op.dims)
+                _verify_serial(op, returned)
             elif op is not returned:
-                raise OpError(op, "a te.func holds only te.compute and te.return")
+                raise OpError(op, "a te.func holds only te.compute and te.return, or one te.serial")
 
     def _verify_sizes(self, op: IRDLOperation, values: Sequence[SSAValue], dims: list[Dim]) -> None:
         dims += [dim for value in values for dim in tensor_type(value).shape]
@@ -194,6 +189,15 @@ class FuncOp(FunctionOp):
     def print_clauses(self, printer: Printer) -> None:
         printer.print_string(f" sizes {format_dims(self.passed_sizes)}" if self.sizes else "")
         printer.print_string(" in_bounds" if self.in_bounds else "")
+
+
+def _verify_serial(op: SerialOp, returned: TerminatorOp) -> None:
+    if op.prev_op is not None or op.next_op is not returned:
+        raise OpError(op, "a te.serial is the only stage of its function")
+    needs_memory = {result for result in op.outputs if result.type.rank}
+    results = set(returned.values)
+    if len(results) != len(returned.values) or not needs_memory <= results <= set(op.outputs):
+        raise OpError(op, "the function returns each variable once, and may leave out only scalars")
 
 
 @irdl_op_definition
@@ -226,44 +230,25 @@ class ComputeOp(IRDLOperation):
 
     def verify_(self) -> None:
         body, type = self.body.data, self.result.type
-        inputs = [tensor_type(value) for value in self.inputs]
-        if body.operands != tuple(item.dtype for item in inputs):
-            raise VerifyException("the body's operand types differ from the operands'")
         if len(body.axes) != type.rank:
             raise VerifyException(f"there are {len(body.axes)} axes for a rank of {type.rank}")
         if body.expr.dtype is not type.dtype:
             raise VerifyException(
                 f"the body gives {body.expr.dtype}, but the type says {type.dtype}"
             )
-        if body.expr.depth > MAX_DEPTH:
-            raise VerifyException(f"the body nests deeper than {MAX_DEPTH}; split it into stages")
-        for node in body.expr.walk():
-            if isinstance(node, Load):
-                rank = inputs[position_of(node.source)].rank
-                if len(node.indices) != rank:
-                    raise VerifyException(f"{format_dims(node.indices)} indexes a rank of {rank}")
+        verify_reads(body.operands, self.inputs, [body.expr])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        inputs: dict[SSAValue, Operand] = {}
-
-        def operand() -> Operand:
-            value = parse_value(parser)
-            return inputs.setdefault(value, Operand(len(inputs), tensor_type(value).dtype))
-
-        axes, expr = ExprParser(parser, operand).body()
+        operands = NamedOperands(parser)
+        axes, expr = ExprParser(parser, operands.parse).body()
         parser.parse_punctuation(":")
-        dtypes = tuple(operand.dtype for operand in inputs.values())
-        return cls(list(inputs), Body(dtypes, axes, expr), parser.parse_type())
+        return cls(operands.values, Body(operands.dtypes, axes, expr), parser.parse_type())
 
     def print(self, printer: Printer) -> None:
-        # Only the printer knows what a value is called, so the text is cut at each operand.
-        text = self.body.data.text(ExprPrinter(lambda source: f"\0{position_of(source)}\0", str))
-        for index, piece in enumerate(f" {text} : {self.result.type}".split("\0")):
-            if index % 2:
-                printer.print_operand(self.inputs[int(piece)])
-            else:
-                printer.print_string(piece)
+        body = self.body.data
+        print_with_operands(printer, self.inputs, lambda name: body.text(ExprPrinter(name, str)))
+        printer.print_string(f" : {self.result.type}")
 
 
 @irdl_op_definition
@@ -275,4 +260,4 @@ class ReturnOp(TerminatorOp):
     traits = traits_def(HasParent(FuncOp))
 
 
-TE = Dialect("te", [FuncOp, ComputeOp, ReturnOp], [BodyAttr])
+TE = Dialect("te", [FuncOp, ComputeOp, SerialOp, ReturnOp], [BodyAttr, ProgramAttr])

@@ -8,8 +8,9 @@ lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts 
 guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from xdsl.parser import AttrParser
@@ -33,6 +34,23 @@ from anyshape.dialects.te.expr import (
 
 MAX_DEPTH = 100
 _INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
+
+
+def is_reserved(name: str) -> bool:
+    words = (
+        "index",
+        "when",
+        "lookup",
+        "guard",
+        "for",
+        "if",
+        "while",
+        "true",
+        "false",
+        "inf",
+        "nan",
+    )
+    return name in (*words, *PRIMITIVES, *REDUCERS, *DType.__members__)
 
 
 @dataclass
@@ -86,6 +104,8 @@ _Parsed: TypeAlias = Expr | float
 class ExprParser:
     parser: AttrParser
     source: Callable[[], Source]
+    variables: Mapping[str, Source] = field(default_factory=dict[str, Source])
+    axes: dict[str, Axis] = field(default_factory=dict[str, Axis])
 
     def body(self) -> tuple[tuple[Axis, ...], Expr]:
         """`(i, j) -> expression`"""
@@ -99,7 +119,7 @@ class ExprParser:
         parser.parse_punctuation("->")
         start = parser.pos
         try:
-            return tuple(self.axes.values()), self._expr()
+            return tuple(self.axes.values()), self.expr()
         except VerifyException as error:
             parser.raise_error(str(error), start)
 
@@ -107,8 +127,24 @@ class ExprParser:
     def _dims(self) -> DimParser:
         return DimParser(self.parser, self.axes)
 
-    def _expr(self) -> Expr:
-        return self._typed([self._infix()])[0]
+    def expr(self, dtype: DType | None = None) -> Expr:
+        """`dtype` is what a bare number stands for."""
+        value = self._infix()
+        if dtype is not None and not isinstance(value, Expr):
+            return _literal(value, dtype)
+        return self._typed([value])[0]
+
+    def new_axis(self) -> Axis:
+        axis = Axis(self.parser.parse_identifier_or_str_literal())
+        if axis.name in self.axes:
+            self.parser.raise_error(f"there is already an axis called {axis}")
+        return axis
+
+    @contextmanager
+    def inside(self, axis: Axis) -> Generator[None]:
+        outer, self.axes = self.axes, self.axes | {axis.name: axis}
+        yield
+        self.axes = outer
 
     def _infix(self, level: int = 1) -> _Parsed:
         operand = (lambda: self._infix(level + 1)) if level == 1 else self._primary
@@ -135,6 +171,8 @@ class ExprParser:
         name = parser.parse_optional_identifier()
         if name is None:
             return Load(self.source(), self._dims.dims())
+        if name in self.variables:
+            return Load(self.variables[name], self._dims.dims())
         parser.parse_punctuation("(")
         value = self._form(name, start)
         parser.parse_punctuation(")")
@@ -167,19 +205,15 @@ class ExprParser:
         return Call(name, self._typed(args[:conditions]) + self._typed(args[conditions:]))
 
     def _binder(self, name: str) -> Expr:
-        axis = Axis(self.parser.parse_identifier_or_str_literal())
-        if axis.name in self.axes:
-            self.parser.raise_error(f"there is already an axis called {axis}")
-        position = None
+        axis, position = self.new_axis(), None
         if name not in REDUCERS:
             self.parser.parse_punctuation("=")
-            position = self._expr()
+            position = self.expr()
         self.parser.parse_keyword("in")
         extent = self._dims.dim()
         self.parser.parse_punctuation(",")
-        outer, self.axes = self.axes, self.axes | {axis.name: axis}
-        body = self._expr()
-        self.axes = outer
+        with self.inside(axis):
+            body = self.expr()
         if position is None:
             return Reduce(axis, extent, name, body)
         return Lookup(axis, extent, name == "lookup", position, body)

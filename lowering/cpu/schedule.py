@@ -8,19 +8,23 @@ from xdsl.dialects.builtin import ModuleOp, i64
 
 from anyshape.analysis.contraction import find_contraction
 from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import tensor_type
 from anyshape.lowering.cpu.evaluate import Evaluator
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cpu.register_tile import strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
+from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.target import Target
-from anyshape.lowering.kernel_builder import KernelBuilder
+from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 
@@ -40,10 +44,11 @@ class ScheduleCpu(Pass):
             if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
                 raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
         CheckBounds().run(module, names)
+        accesses = kernel_accesses(module)
         scheduler = _Scheduler(module, names, Target.host())
         for function in functions(module, te.FuncOp).values():
             with blame(function):
-                scheduled = scheduler.kernel(function)
+                scheduled = scheduler.kernel(function, accesses[function.symbol])
             scheduled.location = function.location
             module.body.block.insert_op_before(scheduled, function)
             module.body.block.erase_op(function)
@@ -56,34 +61,49 @@ class _Scheduler:
     target: Target
     strip_functions: dict[DType, str] = field(default_factory=dict[DType, str])
 
-    def kernel(self, function: te.FuncOp) -> kernel.FuncOp:
-        inputs, outputs = function.tensors()
-        symbols = function.symbols
+    def kernel(self, function: te.FuncOp, access: KernelAccess) -> kernel.FuncOp:
+        tensors, symbols = parameters_of(function), function.symbols
         builder = KernelBuilder(
             function.symbol,
             [
-                *((tensor.name, kernel.BufferType((tensor.dtype, True))) for tensor in inputs),
-                *((f"out{i}", kernel.BufferType((t.dtype, False))) for i, t in enumerate(outputs)),
+                *(
+                    (
+                        value.name_hint or "",
+                        kernel.BufferType((tensor_type(value).dtype, access.is_readonly(i))),
+                    )
+                    for i, value in enumerate(tensors)
+                ),
                 *(
                     (s.name if s.name.isascii() and s.name.isidentifier() else "size", i64)
                     for s in symbols
                 ),
             ],
         )
-        buffers = dict(zip([*inputs, *outputs], builder.parameters, strict=False))
-        sizes = dict(zip(symbols, builder.parameters[len(buffers) :], strict=True))
-        for output in outputs:
-            plan = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
-            nest = Nest.of(output, plan.kept_in_output if plan else None)
-            contraction = find_contraction(nest.body, nest.axes)
-            nest = nest if contraction else nest.with_plain_rows()
-            evaluator = Evaluator(builder, self.target, nest, buffers, buffers[output])
-            if contraction is None:
-                schedule_rows(evaluator, Point(builder, sizes))
-            else:
-                strip = self._strip_function(contraction.sum.dtype)
-                MatmulSchedule(evaluator, contraction, strip).emit(Point(builder, sizes))
+        if access.overlapping:
+            builder.function.overlapping = IntsAttr(tuple(sorted(access.overlapping)))
+        buffers, sizes = builder.parameters[: len(tensors)], builder.parameters[len(tensors) :]
+        point = Point(builder, dict(zip(symbols, sizes, strict=True)))
+        if function.serial:
+            SerialSchedule(
+                function.serial, dict(zip(tensors, buffers, strict=True)), point, self.target
+            ).emit()
+        else:
+            inputs, outputs = function.tensors()
+            for output in outputs:
+                self._nest(output, dict(zip([*inputs, *outputs], buffers, strict=True)), point)
         return builder.finish()
+
+    def _nest(self, output: te.Tensor, buffers: dict[te.Tensor, Value], point: Point) -> None:
+        plan = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
+        nest = Nest.of(output, plan.kept_in_output if plan else None)
+        contraction = find_contraction(nest.body, nest.axes)
+        nest = nest if contraction else nest.with_plain_rows()
+        evaluator = Evaluator(point.builder, self.target, nest, buffers, buffers[output])
+        if contraction is None:
+            schedule_rows(evaluator, point.branch())
+        else:
+            strip = self._strip_function(contraction.sum.dtype)
+            MatmulSchedule(evaluator, contraction, strip).emit(point.branch())
 
     def _strip_function(self, dtype: DType) -> str:
         if dtype not in self.strip_functions:

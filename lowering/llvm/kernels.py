@@ -48,13 +48,18 @@ def emit_kernel(module: ir.Module, op: kernel.FuncOp) -> None:
     function.linkage = "internal"
     function.args[0].name = "context"
     emitter = _KernelEmitter(Code(function))
-    for argument, parameter in zip(op.args, function.args[1:], strict=True):
-        emitter.define(argument, parameter)
-        if isinstance(argument.type, kernel.BufferType):
-            readonly = ["readonly"] if argument.type.readonly else []
-            parameter.attributes = _ArgumentAttributes(["noalias", *readonly])
+    emitter.take(op.args, function.args[1:])
     emitter.block(op.block)
     emitter.code.b.ret_void()
+
+
+def _attributes(value: SSAValue) -> list[str]:
+    """What the write sets have found out about a kernel's buffer."""
+    function = value.owner.parent_op()
+    if not (isinstance(value.type, kernel.BufferType) and isinstance(function, kernel.FuncOp)):
+        return []
+    overlaps = function.overlapping and function.args.index(value) in function.overlapping.data
+    return ["noalias"] * (not overlaps) + ["readonly"] * value.type.readonly
 
 
 def _type(type: Attribute) -> ir.Type:
@@ -69,9 +74,14 @@ def _stored(dtype: DType) -> DType:
 
 
 class _KernelEmitter(Emitter[ir.Value]):
-    def __init__(self, code: Code, context: ir.Value | None = None) -> None:
+    def __init__(self, code: Code) -> None:
         super().__init__(code)
-        self.context = context or code.args[0]
+        self.context = code.args[0]
+
+    def take(self, values: Sequence[SSAValue], parameters: Sequence[ir.Value]) -> None:
+        for value, parameter in zip(values, parameters, strict=True):
+            self.define(value, parameter)
+            parameter.attributes = _ArgumentAttributes(_attributes(value))
 
     def define(self, value: SSAValue, result: ir.Value) -> None:
         is_new = not isinstance(result, ir.Constant) and result.name.startswith(".")
@@ -233,6 +243,18 @@ class _KernelEmitter(Emitter[ir.Value]):
         b.position_at_end(after)
         return self._merge((initial, before), (yielded, last))
 
+    @emits(scf.ConditionOp)
+    def _condition(self, op: scf.ConditionOp, holds: ir.Value) -> None:
+        """The loop takes its operand."""
+
+    @emits(scf.WhileOp)
+    def _while(self, op: scf.WhileOp) -> None:
+        with self.code.forever() as done:
+            (holds,), _ = self._region(op.before_region.block)
+            with self.code.only_if(self.code.b.not_(holds)):
+                self.code.b.branch(done)
+            self.block(op.after_region.block)
+
     @emits(scf.IfOp)
     def _if(self, op: scf.IfOp, condition: ir.Value) -> list[ir.Value]:
         edges: list[tuple[list[ir.Value], ir.Block]] = []
@@ -248,36 +270,53 @@ class _KernelEmitter(Emitter[ir.Value]):
         used = dict.fromkeys(value for inner in op.body.walk() for value in inner.operands)
         outer = {value: self.values[value] for value in used if value in self.values}
         captured = [value for value, made in outer.items() if not isinstance(made, ir.Constant)]
-        if any(arithmetic.lanes_of(outer[value]) > 1 for value in captured):
-            raise error_at(op, "a vector cannot be handed to other threads")
-        closure = code.array([self.context, *(outer[value] for value in captured)], "closure")
-        task = self._outline(op, outer, captured)
+        if any(not _can_be_shared(value) for value in captured):
+            raise error_at(op, "other threads can be handed only scalars and the kernel's buffers")
+        body, args = self._outline(op, outer, captured), [outer[value] for value in captured]
 
         pool = code.get(self.context, Context, "pool")
         has_two_tasks = code.compare(code.b.ashr(count, I64(1)), ">=", grain)
-        with code.b.if_else(code.b.and_(has_two_tasks, code.compare(pool, "!=", NULL))) as (
-            shared,
-            alone,
-        ):
+        is_shared = code.b.and_(has_two_tasks, code.compare(pool, "!=", NULL))
+        with code.b.if_else(is_shared) as (shared, alone):
             with shared:
-                code.call_pointer(
-                    code.get(pool, Pool, "run"), VOID, pool, task, closure, count, grain
+                closure, run = (
+                    code.array([self.context, *args], "closure"),
+                    code.get(pool, Pool, "run"),
                 )
+                code.call_pointer(run, VOID, pool, _task(body), closure, count, grain)
             with alone:
-                code.call(task, closure, 0, count)
+                code.call(body, self.context, *args, 0, count)
 
     def _outline(
         self, op: kernel.ParallelOp, outer: dict[SSAValue, ir.Value], captured: list[SSAValue]
     ) -> ir.Function:
-        name = self.code.module.get_unique_name(f"{self.code.function.name}.task")
-        code = define(self.code.module, name, VOID, closure=PTR, begin=I64, end=I64)
-        emitter = _KernelEmitter(code, code.item(code.args[0], 0, PTR))
-        emitter.values |= outer | dict(zip(op.body.block.args, code.args[1:], strict=True))
-        for slot, value in enumerate(captured, start=1):
-            emitter.define(value, code.item(code.args[0], slot, outer[value].type))
+        """The body as a function of the context, the values that it uses, and its range."""
+        module, values = self.code.module, [*captured, *op.body.block.args]
+        name = module.get_unique_name(f"{self.code.function.name}.range")
+        function = declare(module, name, VOID, [PTR, *(_type(value.type) for value in values)])
+        function.linkage, function.args[0].name = "internal", "context"
+        emitter = _KernelEmitter(Code(function))
+        emitter.values |= outer
+        emitter.take(values, function.args[1:])
         emitter.block(op.body.block)
-        code.b.ret_void()
-        return code.function
+        emitter.code.b.ret_void()
+        return function
+
+
+def _can_be_shared(value: SSAValue) -> bool:
+    if isinstance(value.type, kernel.BufferType):
+        return isinstance(value.owner, Block)
+    return dtype_and_lanes(value.type)[1] == 1
+
+
+def _task(body: ir.Function) -> ir.Function:
+    """`body` as the thread pool calls it, with all but the range in a closure."""
+    code = define(body.module, f"{body.name}.task", VOID, closure=PTR, begin=I64, end=I64)
+    closure, *ends = code.args
+    unpacked = [code.item(closure, slot, arg.type) for slot, arg in enumerate(body.args[:-2])]
+    code.call(body, *unpacked, *ends)
+    code.b.ret_void()
+    return code.function
 
 
 def _add_edges(phis: Sequence[ir.Value], *edges: tuple[Sequence[ir.Value], ir.Block]) -> None:

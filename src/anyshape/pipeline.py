@@ -20,6 +20,8 @@ from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.infer_shapes import InferShapes, NumberUnknownDims
 from anyshape.transforms.insert_frees import InsertFrees
 from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.order_buffers import OrderBuffers
+from anyshape.transforms.split_reductions import SplitReductions
 from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.unique_names import UniqueNames
 
@@ -32,6 +34,8 @@ PIPELINE: tuple[type[Pass], ...] = (
     FuseOps,
     PackWeights,
     LiftConstants,
+    SplitReductions,
+    OrderBuffers,
     LowerShapes,
     LowerAllocs,
     InsertFrees,

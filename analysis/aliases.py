@@ -1,0 +1,86 @@
+"""Which values lie in the same memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from xdsl.ir import Operation, SSAValue
+
+from anyshape.dialects import kernel, memory, relax
+from anyshape.dialects.function import TerminatorOp, terminator
+
+
+def source_of(value: SSAValue) -> SSAValue | None:
+    """The value of which `value` is a view, or whose buffer it shares."""
+    match op := value.owner:
+        case relax.CallDpsOp():
+            return op.into
+        case relax.DataflowOp():
+            return terminator(op.body.block).values[op.results.index(value)]
+        case relax.ReshapeOp() | relax.MatchShapeOp() | kernel.AdvanceOp():
+            return op.operands[0]
+        case memory.ViewOp() | memory.AllocTensorOp():
+            return op.operands[0]
+        case _:
+            return None
+
+
+def buffer_of(value: SSAValue) -> SSAValue:
+    """The first value in that memory: an argument, a constant, a storage or a call's result."""
+    while (source := source_of(value)) is not None:
+        value = source
+    return value
+
+
+def same_buffer(values: Iterable[SSAValue]) -> set[SSAValue]:
+    """Every value that is sure to lie in the buffer of one of `values`."""
+    found = set(map(buffer_of, values))
+    stack = list(found)
+    while stack:
+        value = stack.pop()
+        later = {result for result in _made_from(value) if source_of(result) is value} - found
+        found |= later
+        stack += later
+    return found
+
+
+def may_hold(value: SSAValue) -> set[SSAValue]:
+    """The values through which the elements of `value` may still be read.
+
+    Besides its views, these are what a call, a branch, a loop, a tuple or a cell may pass on.
+    """
+    found, stack = {value}, [value]
+    while stack:
+        later = set(_passed_on(stack.pop())) - found
+        found |= later
+        stack += later
+    return found
+
+
+def overwritten_values(function: Operation) -> set[SSAValue]:
+    """Those that may lie in a buffer that several calls fill in turn, so that reads cannot move."""
+    calls = (op for op in function.walk() if isinstance(op, relax.CallDpsOp))
+    shared = same_buffer(op.into for op in calls if op.into is not None)
+    return {holder for value in shared for holder in may_hold(value)}
+
+
+def _made_from(value: SSAValue) -> Iterator[SSAValue]:
+    for op in (use.operation for use in value.uses):
+        yield from _holder(op).results
+
+
+def _passed_on(value: SSAValue) -> Iterator[SSAValue]:
+    for op in (_holder(use.operation) for use in value.uses):
+        # These read their operands, and put their results in other memory.
+        if isinstance(op, relax.CallDpsOp | relax.CallPackedOp | relax.FuncOp):
+            continue
+        if isinstance(op, relax.TensorOp) and not isinstance(op, relax.ReshapeOp):
+            continue
+        yield from op.results
+        yield from (cell for cell in op.operands if isinstance(cell.type, relax.RefType))
+        yield from (arg for region in op.regions for arg in region.block.args)
+
+
+def _holder(op: Operation) -> Operation:
+    """A terminator's operands become the results of the op around it."""
+    return (op.parent_op() or op) if isinstance(op, TerminatorOp) else op

@@ -1,0 +1,83 @@
+"""What a piece of IR writes, at any level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from anyshape.analysis.aliases import buffer_of, same_buffer
+from anyshape.dialects import kernel, relax, te
+from anyshape.dialects.function import FunctionOp, functions, module_of, terminator
+
+
+def written_tensors(
+    piece: Operation, callees: Mapping[str, FunctionOp] | None = None
+) -> set[SSAValue]:
+    """The targets of the stores in `piece` and the outputs of its calls, with all their aliases.
+
+    `callees` are the module's functions, for a caller that asks often.
+    """
+    known = functions(module_of(piece), FunctionOp) if callees is None else callees
+    return same_buffer(target for op in piece.walk() for target in _targets(op, known))
+
+
+def parameters_of(function: FunctionOp) -> list[SSAValue]:
+    """What a kernel takes. A `te` function's results are filled in, and follow its inputs."""
+    results = terminator(function.block).values if isinstance(function, te.FuncOp) else ()
+    return [*function.args, *results]
+
+
+def _targets(op: Operation, callees: Mapping[str, FunctionOp]) -> Iterator[SSAValue]:
+    match op:
+        case te.ComputeOp() | te.SerialOp() | relax.CallDpsOp():
+            yield from op.results
+        case relax.TensorOp() if not isinstance(op, relax.ReshapeOp):
+            yield op.result
+        case relax.CallPackedOp() if op.destinations:
+            yield from op.args[len(op.args) - op.destinations.value.data :]
+        case kernel.StoreOp():
+            yield op.buffer
+        case kernel.CallOp() | kernel.InvokeOp() if op.callee.string_value() in callees:
+            positions = _written_positions(callees[op.callee.string_value()], callees)
+            yield from (value for i, value in enumerate(op.operands) if i in positions)
+        case _:
+            pass
+
+
+def _written_positions(function: FunctionOp, callees: Mapping[str, FunctionOp]) -> set[int]:
+    # Without the function itself, so that one that invokes itself is looked at once.
+    others = {name: callee for name, callee in callees.items() if callee is not function}
+    written = written_tensors(function, others)
+    # An input that is returned as it is gets copied, so only its second place is written.
+    return {
+        position
+        for position, value in enumerate(parameters_of(function))
+        if value in written or position >= len(function.args)
+    }
+
+
+@dataclass(frozen=True)
+class KernelAccess:
+    """How a kernel uses its buffers, by their positions, over all its calls."""
+
+    outputs: set[int]
+    overlapping: set[int]
+    """Those that may be an output's memory under another name, and such outputs."""
+
+    def is_readonly(self, position: int) -> bool:
+        return position not in self.outputs and position not in self.overlapping
+
+
+def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
+    kernels = functions(module, te.FuncOp)
+    accesses = {name: KernelAccess(_written_positions(f, {}), set()) for name, f in kernels.items()}
+    for op in module.walk():
+        if isinstance(op, kernel.CallOp) and (access := accesses.get(op.callee.string_value())):
+            buffers = list(map(buffer_of, op.tensors))
+            for output in access.outputs & set(range(len(buffers))):
+                sharing = {i for i, buffer in enumerate(buffers) if buffer is buffers[output]}
+                access.overlapping.update(sharing if len(sharing) > 1 else ())
+    return accesses

@@ -1,0 +1,109 @@
+"""Ops whose size depends on values: one kernel counts, the count is bound, and one fills."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from xdsl.irdl import irdl_op_definition, traits_def
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, product
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.binding import ChecksResults
+from anyshape.dialects.relax.rules import Requirements
+from anyshape.dialects.relax.tensor_op import TensorOp, syntax
+from anyshape.dialects.te import Expr, call
+from anyshape.dialects.te.algorithms import merge_sort, positions_of_true, sorts_before
+from anyshape.dialects.types import TensorType
+
+
+class Steps(Protocol):
+    """What a definition can do besides `te.compute`. Each step is at least one op."""
+
+    def flattened(self, x: te.Tensor) -> te.Tensor: ...
+
+    def serial(self, routine: te.Routine, x: te.Tensor, *results: TensorType) -> te.Tensor:
+        """The first of the routine's results."""
+        ...
+
+    def bind(self, size: Dim, count: te.Tensor) -> None:
+        """Matches `size` against the one element of `count`."""
+        ...
+
+
+class ValueDependentOp(TensorOp):
+    """The last size of its result is `?`, which a `match_shape` can give a name."""
+
+    traits = traits_def(ChecksResults())
+    assembly_format = syntax()
+
+    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
+        raise NotImplementedError
+
+
+def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
+    def count(_: Dim) -> Expr:
+        return te.reduce("sum", mask.shape, _ones(mask))
+
+    steps.bind(size, te.compute([1], count, "count"))
+    return steps.serial(positions_of_true(), mask, TensorType.of([size], DType.i64))
+
+
+def _ones(mask: te.Tensor) -> Callable[[Dim], Expr]:
+    return lambda k: te.cast(mask[k], DType.i64)
+
+
+@irdl_op_definition
+class NonzeroOp(ValueDependentOp):
+    """The indices of the non-zero elements as `[rank, ?]`: one row for each axis."""
+
+    name = "relax.nonzero"
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        if not inputs[0].rank:
+            raise VerifyException("a scalar has no indices")
+        return TensorType.of([inputs[0].rank, UNKNOWN], DType.i64)
+
+    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
+        flat = steps.flattened(x)
+        mask = te.compute(flat.shape, lambda *at: te.cast(flat[at], DType.i1), "mask")
+        found = _positions(steps, mask, result.shape[1])
+
+        def index(row: Dim, column: Dim) -> Expr:
+            def along(axis: int) -> Expr:
+                inner = te.Index(product(x.shape[axis + 1 :]))
+                position = found[column] / inner if axis + 1 < len(x.shape) else found[column]
+                return call("rem", position, te.Index(x.shape[axis])) if axis else position
+
+            value = along(0)
+            for axis in range(1, len(x.shape)):
+                value = te.When(at_most(axis, row), along(axis), value)
+            return value
+
+        return te.compute([len(x.shape), result.shape[1]], index)
+
+
+@irdl_op_definition
+class UniqueOp(ValueDependentOp):
+    """The distinct elements in ascending order, as NumPy's `unique`: all NaNs are one, and last."""
+
+    name = "relax.unique"
+
+    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
+        return inputs[0].with_dims([UNKNOWN])
+
+    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
+        flat = steps.flattened(x)
+        ordered = steps.serial(merge_sort(x.dtype), flat, flat.type, flat.type)
+
+        def is_first(i: Dim) -> Expr:
+            differs = sorts_before(ordered[i - 1], ordered[i])
+            return te.When(at_most(1, i), differs, te.const(True, DType.i1))
+
+        found = _positions(steps, te.compute(flat.shape, is_first, "first"), result.shape[0])
+        k = Axis("k")
+        return te.compute(
+            result.shape, lambda *at: te.Lookup(k, flat.shape[0], False, found[at], ordered[k.dim])
+        )

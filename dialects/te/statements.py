@@ -1,0 +1,152 @@
+"""The serial form: statements that run in order, for what no expression of indices can say.
+
+    for i in n { ... }      while condition { ... }      if condition { ... }      out[a, b] = value
+
+Variables are tensors that start as zeros. A store's indices are values, and are checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects.dim import Axis, Dim, DimLike, DimParser
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.te.expr import Expr, ExprLike, Load, const
+from anyshape.dialects.te.syntax import ExprParser, ExprPrinter
+from anyshape.dialects.types import TensorType
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    type: TensorType
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    def __getitem__(self, indices: DimLike | tuple[DimLike, ...]) -> Expr:
+        return Load(self, tuple(map(Dim.of, indices if isinstance(indices, tuple) else (indices,))))
+
+    def store(self, value: ExprLike, *at: Expr) -> Store:
+        return Store(self, at, value if isinstance(value, Expr) else const(value, self.dtype))
+
+
+@dataclass(frozen=True)
+class Store:
+    target: Variable
+    at: tuple[Expr, ...]
+    value: Expr
+
+    def __post_init__(self) -> None:
+        name, type = self.target.name, self.target.type
+        if len(self.at) != type.rank or any(index.dtype is not DType.i64 for index in self.at):
+            raise VerifyException(f"{name} takes {type.rank} i64 indices")
+        if self.value.dtype is not type.dtype:
+            raise VerifyException(f"{name} holds {type.dtype}, not {self.value.dtype}")
+
+
+@dataclass(frozen=True)
+class For:
+    axis: Axis
+    extent: Dim
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: tuple[Statement, ...]
+
+    def __post_init__(self) -> None:
+        if self.condition.dtype is not DType.i1:
+            raise VerifyException(f"a condition is an i1, not {self.condition.dtype}")
+
+
+@dataclass(frozen=True)
+class While(If):
+    """Repeats for as long as the condition holds."""
+
+
+Statement: TypeAlias = Store | For | If
+
+
+def walk(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        yield from () if isinstance(statement, Store) else walk(statement.body)
+
+
+def expressions(body: Sequence[Statement]) -> Iterator[Expr]:
+    for statement in walk(body):
+        if isinstance(statement, Store):
+            yield from (*statement.at, statement.value)
+        elif isinstance(statement, If):
+            yield statement.condition
+
+
+def map_expressions(
+    body: Sequence[Statement],
+    change: Callable[[Expr, tuple[For, ...]], Expr],
+    around: tuple[For, ...] = (),
+) -> tuple[Statement, ...]:
+    """`change` is also told the loops that an expression is in."""
+
+    def changed(statement: Statement) -> Statement:
+        match statement:
+            case Store():
+                at = tuple(change(index, around) for index in statement.at)
+                return Store(statement.target, at, change(statement.value, around))
+            case For():
+                inside = (*around, statement)
+                return replace(statement, body=map_expressions(statement.body, change, inside))
+            case If():
+                inner = map_expressions(statement.body, change, around)
+                return replace(statement, condition=change(statement.condition, around), body=inner)
+
+    return tuple(map(changed, body))
+
+
+def lines(body: Sequence[Statement], printer: ExprPrinter) -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, Store):
+            at = ", ".join(map(printer.text, statement.at))
+            yield f"{statement.target.name}[{at}] = {printer.text(statement.value)}"
+            continue
+        if isinstance(statement, For):
+            yield f"for {statement.axis} in {statement.extent} {{"
+        else:
+            keyword = "while" if isinstance(statement, While) else "if"
+            yield f"{keyword} {printer.text(statement.condition)} {{"
+        yield from (f"  {line}" for line in lines(statement.body, printer))
+        yield "}"
+
+
+def parse_block(reader: ExprParser, variables: Mapping[str, Variable]) -> tuple[Statement, ...]:
+    parser, body = reader.parser, list[Statement]()
+    parser.parse_punctuation("{")
+    while not parser.parse_optional_punctuation("}"):
+        start = parser.pos
+        word = parser.expect(parser.parse_optional_identifier, "expected a statement")
+        if word in variables:
+            at = parser.parse_comma_separated_list(
+                parser.Delimiter.SQUARE, lambda: reader.expr(DType.i64)
+            )
+            parser.parse_punctuation("=")
+            body.append(Store(variables[word], tuple(at), reader.expr(variables[word].dtype)))
+        elif word == "for":
+            axis = reader.new_axis()
+            parser.parse_keyword("in")
+            extent = DimParser(parser, reader.axes).dim()
+            with reader.inside(axis):
+                body.append(For(axis, extent, parse_block(reader, variables)))
+        elif word in ("if", "while"):
+            kind = If if word == "if" else While
+            body.append(kind(reader.expr(DType.i1), parse_block(reader, variables)))
+        else:
+            parser.raise_error("expected for, while, if or a store to a variable", start)
+    return tuple(body)

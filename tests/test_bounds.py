@@ -1,0 +1,66 @@
+"""Reads that a user's te function makes are proved in range, or checked."""
+
+import numpy as np
+import pytest
+from support import compile_text
+
+import anyshape
+
+
+def program(body, result="n"):
+    types = f"(f32[n], f32[m]) -> f32[{result}]"
+    return f"""
+        te.func @f(%x: f32[n], %t: f32[m]) -> f32[{result}] {{
+          %y = te.compute (i) -> {body} : f32[{result}]
+          te.return %y : f32[{result}]
+        }}
+        relax.func @main(%x: f32[n], %t: f32[m]) -> f32[{result}] {{
+          %y = relax.call_dps @f(%x, %t) : {types}
+          relax.return %y : f32[{result}]
+        }}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "indices"),
+    [
+        ("%t[i + 2]", lambda i, n, m: [i + 2]),
+        ("%t[m - 1 - 2 * i]", lambda i, n, m: [m - 1 - 2 * i]),
+        ("%t[i * i]", lambda i, n, m: [i * i]),
+        ("%t[i floordiv 3]", lambda i, n, m: [i // 3]),
+        ("%t[n - 3]", lambda i, n, m: [n - 3]),
+        ("sum(k in 3, %t[i + k])", lambda i, n, m: [i, i + 1, i + 2]),
+        ("sum(k in n - 2, %t[i + k])", lambda i, n, m: [i + k for k in range(n - 2)]),
+        ("sum(k in i, %t[k + 1])", lambda i, n, m: [k + 1 for k in range(i)]),
+        ("when(i < 4, %t[i], 0.0)", lambda i, n, m: [i] * (i < 4)),
+    ],
+)
+def test_a_call_fails_exactly_when_it_would_read_outside(body, indices):
+    model = compile_text(program(body))
+    outcomes = set()
+    for n in (0, 1, 2, 3, 5, 19):
+        for m in (0, 1, 2, 3, 4, 7, 20, 21, 37, 400):
+            x, t = np.zeros(n, np.float32), np.arange(m, dtype=np.float32) + 1
+            read = [indices(i, n, m) for i in range(n)]
+            is_inside = all(0 <= index < m for row in read for index in row)
+            outcomes.add(is_inside)
+            if is_inside:
+                assert model(x, t).tolist() == [t[row].sum() for row in read]
+            else:
+                with pytest.raises(anyshape.InputError, match=r"outside its shape|out of range"):
+                    model(x, t)
+    assert outcomes == {True, False}
+
+
+def test_a_hoisted_check_names_the_read_and_the_sizes():
+    with pytest.raises(anyshape.InputError) as error:
+        compile_text(program("%t[i + 2]"))(np.zeros(5, np.float32), np.zeros(6, np.float32))
+    assert "t[i + 2] is outside its shape [m]" in str(error.value)
+    assert "m is 6, from axis 0 of t" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "body", ["%x[i + 1]", "%x[i - 1]", "%x[n]", "%t[-1]", "sum(k in 2, %x[i + k])"]
+)
+def test_a_read_that_is_always_outside_does_not_compile(body):
+    with pytest.raises(anyshape.CompileError, match=r"test.mlir:3:.* is outside its shape"):
+        compile_text(program(body))

@@ -1,0 +1,166 @@
+"""`order-buffers`: tensors that share a buffer take turns in it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from anyshape.analysis.aliases import buffer_of, may_hold
+from anyshape.analysis.fusibility import Access, Stage
+from anyshape.analysis.write_sets import written_tensors
+from anyshape.dialects import relax, te
+from anyshape.dialects.diagnostics import describe, error_at
+from anyshape.dialects.dim import symbols_in
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
+from anyshape.transforms.base import Pass, relax_functions
+
+
+@dataclass(frozen=True)
+class OrderBuffers(Pass):
+    """Delays each call that overwrites a tensor until after that tensor's last read.
+
+    %b = call_dps @f(%x) into(%a)        %c = call_dps @g(%a)
+    %c = call_dps @g(%a)            ->   %b = call_dps @f(%x) into(%a)
+    """
+
+    name = "order-buffers"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        kernels = functions(module, te.FuncOp)
+        for function in relax_functions(module):
+            blocks: dict[Block, list[list[relax.CallDpsOp]]] = {}
+            for writers in writers_by_buffer(function).values():
+                assert writers[0].parent is not None
+                blocks.setdefault(writers[0].parent, []).append(writers)
+            for block, buffers in blocks.items():
+                _reorder(block, buffers, kernels)
+
+
+def writers_by_buffer(function: relax.FuncOp) -> dict[SSAValue, list[relax.CallDpsOp]]:
+    """For each buffer that is shared, the calls that fill it, in turn."""
+    buffers: dict[SSAValue, list[relax.CallDpsOp]] = {}
+    for op in function.walk():
+        if not isinstance(op, relax.CallDpsOp) or op.into is None:
+            continue
+        first = buffer_of(op.into)
+        if not isinstance(first.owner, relax.CallDpsOp) or first.owner.parent is not op.parent:
+            raise error_at(op, f"cannot overwrite %{first.name_hint}: {_why_not(op, function)}")
+        buffers.setdefault(first, [first.owner]).append(op)
+    return buffers
+
+
+def _why_not(op: relax.CallDpsOp, function: relax.FuncOp) -> str:
+    written = written_tensors(op)
+    if not written.isdisjoint(function.args):
+        return "it is the caller's input"
+    if any(isinstance(value.owner, relax.ConstantOp) for value in written):
+        return "it is a constant"
+    return "only the result of a call_dps in the same block has a buffer to share"
+
+
+def _reorder(
+    block: Block, buffers: list[list[relax.CallDpsOp]], kernels: Mapping[str, te.FuncOp]
+) -> None:
+    waits_for = _program_order(block)
+    overwrites: dict[tuple[Operation, Operation], SSAValue] = {}
+    for writers in buffers:
+        tensors = [buffer_of(writers[1].outputs[0]), *(op.outputs[0] for op in writers[1:])]
+        for (earlier, writer), tensor in zip(pairwise(writers), tensors, strict=False):
+            waits_for[writer].add(earlier)
+            for reader in _readers(tensor, block):
+                if reader is not writer:
+                    waits_for[writer].add(reader)
+                    overwrites[reader, writer] = tensor
+                elif not _works_in_place(writer, tensor, kernels):
+                    raise error_at(
+                        writer,
+                        f"it would overwrite %{tensor.name_hint} while it still reads it;"
+                        " only an elementwise read can be in place",
+                    )
+
+    position = {op: index for index, op in enumerate(block.ops)}
+    sorter = TopologicalSorter(waits_for)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        reader, writer = next(edge for edge in pairwise(error.args[1]) if edge in overwrites)
+        name = overwrites[reader, writer].name_hint
+        raise error_at(
+            writer,
+            f"it overwrites %{name}, which {describe(reader)} reads, and that cannot run first",
+        ) from None
+    ready: list[tuple[int, Operation]] = []
+    while sorter.is_active():
+        for op in sorter.get_ready():
+            heapq.heappush(ready, (position[op], op))
+        _, op = heapq.heappop(ready)
+        op.detach()
+        block.add_op(op)
+        sorter.done(op)
+
+
+def _program_order(block: Block) -> dict[Operation, set[Operation]]:
+    """What each op must follow: its operands, the checks and bindings above, and other effects."""
+    waits_for: dict[Operation, set[Operation]] = {}
+    last_check: set[Operation] = set()
+    last_effect: set[Operation] = set()
+    for op in block.ops:
+        makers = (value.owner for inner in op.walk() for value in inner.operands)
+        waits_for[op] = last_check | {
+            m for m in makers if isinstance(m, Operation) and m.parent is block
+        }
+        if _has_effects(op):
+            waits_for[op] |= last_effect
+            last_effect = {op}
+        binds = op.has_trait(relax.ChecksResults) or bool(op.regions)
+        if (
+            isinstance(op, relax.AssertOp)
+            or (binds and symbols_in(*op.result_types))
+            or isinstance(op, relax.DataflowOp)
+        ):
+            last_check = {op}
+    assert block.last_op is not None
+    waits_for[block.last_op] |= waits_for.keys() - {block.last_op}
+    return waits_for
+
+
+def _has_effects(op: Operation) -> bool:
+    if isinstance(op, relax.CallDpsOp):
+        return op.kernel is None
+    return not isinstance(
+        op, relax.TensorOp | relax.ConstantOp | relax.AssertOp | relax.MatchShapeOp
+    )
+
+
+def _readers(tensor: SSAValue, block: Block) -> set[Operation]:
+    uses = (use for value in may_hold(tensor) for use in value.uses)
+    reading = (
+        use.operation
+        for use in uses
+        if not isinstance(use.operation, relax.CallDpsOp) or use.index < len(use.operation.args)
+    )
+    # A reader outside the block has it from the terminator, which is a reader too.
+    return {op for op in map(block.find_ancestor_op_in_block, reading) if op is not None}
+
+
+def _works_in_place(
+    op: relax.CallDpsOp, tensor: SSAValue, kernels: Mapping[str, te.FuncOp]
+) -> bool:
+    """Whether each element of `tensor` is read only for the element that takes its place."""
+    function = kernels.get(op.kernel or "")
+    if function is None or function.serial:
+        return False
+    inputs, (output,) = function.tensors()
+    holders = may_hold(tensor)
+    aliased = {item for item, value in zip(inputs, op.args, strict=True) if value in holders}
+    if te.stages_of([output]) != [output] or any(t.dtype is not output.dtype for t in aliased):
+        return False
+    reads = Stage(output).reads
+    return all(access is Access.ALIGNED for load, access in reads if load.source in aliased)
