@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr,
 from xdsl.ir import AttributeInvT, Operation, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from anyshape.dialects import relax
 from anyshape.dialects.registry import DIALECTS
@@ -31,6 +33,8 @@ def parse_mlir(
 ) -> ModuleOp:
     """Raises xDSL's `ParseError`. A constant's file is found relative to `path`."""
     parser = _LocatingParser(context, text, name_of(path), first_line)
+    if parser.pos == len(text):
+        parser.raise_error("the text holds no program")
     module = parser.parse_module(implicit_module)
     for op in module.walk() if path is not None else ():
         if isinstance(op, relax.ConstantOp) and isinstance(op.value, relax.FileAttr) and path:
@@ -39,9 +43,23 @@ def parse_mlir(
     return module
 
 
+class _Lexer(MLIRLexer):
+    """xDSL prints "é" as "\\C3\\A9", and its own lexer then takes that for bytes and not text."""
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.BYTES_LIT:
+            with suppress(UnicodeDecodeError):
+                StringLiteral.from_span(token.span).bytes_contents.decode()
+                return replace(token, kind=MLIRTokenKind.STRING_LIT)
+        return token
+
+
 class _LocatingParser(Parser):
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         super().__init__(context, text, name)
+        self._parser_state.lexer = _Lexer(self.lexer.input)
+        self._resume_from(0)
         self._text, self._file, self._first_line = text, StringAttr(name), first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._in_dataflow: set[str] = set()

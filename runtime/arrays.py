@@ -84,7 +84,7 @@ def unflatten(arrays: Iterator[Array], port: Port) -> Any:
 def _dense(value: Any, port: Port) -> Array:
     array = _as_array(value, port)
     if array.dtype != port.dtype:
-        if array.dtype.newbyteorder("=") != port.dtype:
+        if array.dtype.isnative or array.dtype.newbyteorder("=") != port.dtype:
             raise InputError(f"{port.name} has dtype {array.dtype}, expected {port.dtype}")
         array = array.astype(port.dtype)
     return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from anyshape.runtime.abi import Block, Context, DLTensor
-from anyshape.runtime.arrays import Allocation, Window, describe, flatten
+from anyshape.runtime.arrays import Allocation, Array, Window, describe, flatten
 from anyshape.runtime.artifact import ExternCall, Port
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, InputError
 
 Sites: TypeAlias = Sequence[tuple[ExternCall, Callable[..., Any]]]
 """Each place where the code calls a packed function, and that function."""
@@ -23,6 +23,8 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
 
 def resolve(calls: Sequence[ExternCall], functions: Mapping[str, Any]) -> Sites:
+    if not isinstance(functions, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise CompileError("externs is a mapping from names to functions")
     if missing := sorted({call.name for call in calls if not callable(functions.get(call.name))}):
         names = ", ".join(map(repr, missing))
         raise CompileError(f"the program calls {names}; pass a function for each in externs")
@@ -96,9 +98,7 @@ class Externs:
             return array if port.kind == "tensor" else tuple(array.tolist())
 
         try:
-            self._take_results(
-                call, function(*map(argument, range(count), call.arguments)), tensors
-            )
+            self._call(call, function, list(map(argument, range(count), call.arguments)), tensors)
         finally:
             # A view that the function kept, or that a traceback holds, outlives the native tensor.
             for reference, block in windows:
@@ -117,7 +117,12 @@ class Externs:
             self._adopted[block] = Allocation(block)
         return self._adopted[block]
 
-    def _take_results(self, call: ExternCall, returned: Any, tensors: Any) -> None:
+    def _call(
+        self, call: ExternCall, function: Callable[..., Any], arguments: list[Any], tensors: Any
+    ) -> None:
+        returned = function(*arguments)
+        if call.destinations:
+            _require_filled(call.name, arguments[-call.destinations :], returned)
         if call.results:
             several = Port(f"the result of {call.name}", None, None, "tuple", call.results)
             arrays = flatten(returned, call.results[0] if len(call.results) == 1 else several)
@@ -127,3 +132,21 @@ class Externs:
                 describe(array if array.base is None else array.copy(), tensors[position])
                 for position, array in enumerate(arrays, start=len(call.arguments))
             ]
+
+
+def _require_filled(name: str, destinations: Sequence[Array], returned: Any) -> None:
+    """A function that returns its result instead would leave garbage in the destination."""
+    values: Sequence[Any] = returned if len(destinations) > 1 else [returned]
+    if not isinstance(values, tuple | list):
+        return
+    for value, destination in zip(values, destinations, strict=False):
+        if value is destination or not isinstance(value, np.ndarray | np.generic):
+            continue
+        array = np.asarray(cast(Array, value))
+        if array.shape == destination.shape and not np.array_equal(
+            array.astype(destination.dtype), destination, equal_nan=True
+        ):
+            raise InputError(
+                f"{name} returned its result, but must write it into the array that it is given,"
+                " as in out[...] = result"
+            )

@@ -53,6 +53,8 @@ class Model:
         offered = [port.name for port in self._outputs]
         if isinstance(output_names, str):
             raise InputError(f"the output names are a list, as in [{output_names!r}]")
+        if not isinstance(output_names, list | tuple | None):
+            raise InputError("the output names are a list, or None for all of them")
         if unknown := [name for name in output_names or () if name not in offered]:
             raise InputError(
                 f"there is no output called {unknown[0]}; the model gives {', '.join(offered)}"

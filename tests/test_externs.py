@@ -148,6 +148,18 @@ def test_a_result_may_be_a_strided_view_of_an_argument(harness):
     assert_array_equal(harness.model(floats(5)), 2 * floats(5)[::-1])
 
 
+def test_returning_a_result_in_place_of_filling_it_is_refused(harness):
+    def fill_and_return(x, out):
+        out[...] = result = x + x
+        return result
+
+    harness.f = lambda x, out: x + 0.123
+    with pytest.raises(anyshape.InputError, match="f returned its result"):
+        harness.model(floats(50))
+    harness.f = fill_and_return
+    assert_array_equal(harness.model(floats(50)), 2 * floats(50))
+
+
 def test_arguments_are_read_only(harness):
     harness.f = lambda x, out: x.fill(0)
     with pytest.raises(ValueError, match="read-only"):

@@ -6,15 +6,16 @@ import argparse
 import dataclasses
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from io import BytesIO, StringIO
 from pathlib import Path
-from typing import IO, ClassVar
+from typing import IO, Any, ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
+from xdsl.utils.arg_spec import parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.utils.target import Target as OutputTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
@@ -46,6 +47,13 @@ class LlvmIr(OutputTarget):
 
 class AnyshapeOpt(xDSLOptMain):
     version_format: ClassVar[str] = "anyshape-opt, on xDSL {xdsl_version}"
+
+    def __init__(self, arguments: Sequence[str] | None = None) -> None:
+        try:
+            super().__init__("Runs anyshape's passes on a module.", arguments)
+        except (ValueError, ArgSpecParseError) as error:
+            # From the text of -p, -t or -f.
+            raise CompileError(str(error)) from None
 
     def register_all_dialects(self) -> None:
         super().register_all_dialects()
@@ -91,12 +99,12 @@ class AnyshapeOpt(xDSLOptMain):
         )
 
     def setup_pipeline(self) -> None:
-        try:
-            self.pipeline = PassPipeline.parse_spec(
-                self.available_passes, self.args.passes, self._between
-            )
-        except (ValueError, ArgSpecParseError) as error:
-            raise CompileError(str(error)) from None
+        passes = self.available_passes
+        self.pipeline = PassPipeline.parse_spec(passes, self.args.passes, self._between)
+        # The base class would meet a wrong option of the target only after all the work.
+        target = parse_spec(self.args.target)
+        factory: Callable[..., Any] = self.available_targets[target.name]
+        factory().from_spec(target)
 
     def _between(
         self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
@@ -139,7 +147,7 @@ def _report(error: Exception, expected: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return exit_status(lambda: AnyshapeOpt("Runs anyshape's passes on a module.", arguments).run())
+    return exit_status(lambda: AnyshapeOpt(arguments).run())
 
 
 if __name__ == "__main__":

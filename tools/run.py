@@ -15,7 +15,7 @@ import numpy as np
 
 import anyshape
 from anyshape.dialects.dim import format_dims
-from anyshape.runtime.arrays import Array, unflatten
+from anyshape.runtime.arrays import Array, flatten, unflatten
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import InputError
 from anyshape.tools.made_up import Sizes, made_up
@@ -49,12 +49,16 @@ def _run(args: argparse.Namespace) -> None:
     dims = {name: _size(name, text) for name, text in _pairs("--dim", args.dim).items()}
     if args.output is not None and not args.output.absolute().parent.is_dir():
         raise InputError(f"cannot write {args.output}: there is no such folder")
+    if args.output is not None and args.output.is_dir():
+        raise InputError(f"cannot write {args.output}: it is a folder")
     model = anyshape.compile(args.model, threads=args.threads)
     leaves = [leaf for port in model.inputs for leaf in port.leaves()]
     if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
         taken = ", ".join(map(str, leaves))
         raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
 
+    for leaf in (leaf for leaf in leaves if leaf.kind == "shape" and leaf.name in arrays):
+        (arrays[leaf.name],) = flatten(arrays[leaf.name], leaf)
     sizes = Sizes(leaves, dims, arrays)
     for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
         arrays[leaf.name], how = made_up(leaf, sizes)
