@@ -1,5 +1,6 @@
 """From a text file's bytes to its text."""
 
+from io import StringIO
 from pathlib import Path
 
 from anyshape.runtime.errors import CompileError
@@ -11,7 +12,7 @@ def name_of(path: Path | None) -> str:
 
 def decode(data: bytes, path: Path | None) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return StringIO(data.decode("utf-8-sig"), newline=None).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CompileError(

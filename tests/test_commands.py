@@ -157,17 +157,23 @@ class TestOpt:
     def test_errors(self, anyshape_opt, arguments, stdin, message):
         anyshape_opt(*arguments, stdin=stdin).failed(message)
 
+    def test_an_unknown_target_lists_the_known_ones(self, anyshape_opt, capsys):
+        with pytest.raises(SystemExit):
+            anyshape_opt(TILE, "-t", "llvm")
+        assert "choose from mlir, llvm-ir" in capsys.readouterr().err
+
     def test_a_failure_leaves_the_output_file_alone(self, anyshape_opt):
         Path("out.mlir").write_text("before")
         anyshape_opt("-o", "out.mlir", stdin=UNFIT).failed()
         assert Path("out.mlir").read_text() == "before"
 
     @pytest.mark.parametrize("name", ["tile.mlir", "matmul.onnxtxt"])
-    def test_files_from_windows(self, anyshape_opt, name):
+    @pytest.mark.parametrize("newline", ["\r\n", "\r"])
+    def test_files_from_other_systems(self, anyshape_opt, name, newline):
         text = TILE.read_text() if name == "tile.mlir" else MATMUL
         Path(name).write_text(text)
         expected = anyshape_opt(name).succeeded()
-        Path(name.upper()).write_text(text, encoding="utf-8-sig", newline="\r\n")
+        Path(name.upper()).write_text(text, encoding="utf-8-sig", newline=newline)
         assert anyshape_opt(name.upper()).succeeded() == expected
 
 

@@ -15,6 +15,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
+from xdsl.targets.mlir import MLIRTarget
 from xdsl.utils.arg_spec import parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.utils.target import Target as OutputTarget
@@ -66,7 +67,8 @@ class AnyshapeOpt(xDSLOptMain):
             self.register_pass(name, lambda item=item: item)
 
     def register_all_targets(self) -> None:
-        super().register_all_targets()
+        # xDSL's other targets know none of these dialects, and end in a traceback on them.
+        self.available_targets[MLIRTarget.name] = lambda: MLIRTarget
         self.available_targets[LlvmIr.name] = lambda: LlvmIr
 
     def register_all_frontends(self) -> None:
