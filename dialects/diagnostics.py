@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
 )
 from xdsl.ir import Attribute, Operation
+from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
 
 from anyshape.runtime.errors import CompileError
@@ -69,6 +70,10 @@ def blame(op: Operation) -> Generator[None]:
 
 def verify(module: ModuleOp) -> None:
     """Like `module.verify()`, but the error names the op's place and does not dump the module."""
+    # A call's verifier looks at its callee, whose own turn may come later.
+    for op in (op for op in module.ops if isinstance(op, IRDLOperation)):
+        with blame(op):
+            op.get_irdl_definition().verify(op)
     for op in module.walk(region_first=True):
         with blame(op):
             op.verify(verify_nested_ops=False)

@@ -87,6 +87,14 @@ class AllocTensorOp(_TensorInOp):
         properties = {"offset": IntegerAttr(0, i64)}
         super().__init__(operands=[storage, shape], properties=properties, result_types=[type])
 
+    def verify_(self) -> None:
+        super().verify_()
+        offset, dtype = self.offset.value.data, self.tensor.type.dtype
+        if offset < 0 or offset % dtype.size:
+            raise VerifyException(
+                f"the offset {offset} is not a whole number of {dtype} elements into the storage"
+            )
+
 
 @irdl_op_definition
 class ViewOp(_TensorInOp):
@@ -102,6 +110,12 @@ class ViewOp(_TensorInOp):
 
     def __init__(self, source: SSAValue, shape: SSAValue, type: Attribute) -> None:
         super().__init__(operands=[source, shape], result_types=[type])
+
+    def verify_(self) -> None:
+        super().verify_()
+        before, after = tensor_type(self.source).dtype, self.tensor.type.dtype
+        if before is not after:
+            raise VerifyException(f"a view cannot turn {before} into {after}")
 
 
 class _CountingOp(IRDLOperation):

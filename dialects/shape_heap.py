@@ -11,7 +11,15 @@ from string import Formatter
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import I64, ArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, i64
-from xdsl.ir import Attribute, Block, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import (
+    Attribute,
+    Block,
+    Dialect,
+    Operation,
+    ParametrizedAttribute,
+    SSAValue,
+    TypeAttribute,
+)
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -49,6 +57,9 @@ from anyshape.dialects.function import (
 )
 from anyshape.dialects.types import ShapeType
 
+_MOST_SLOTS = 2**18
+"""Two megabytes of the stack."""
+
 
 def escape(text: str) -> str:
     """`text` as a template that stands for itself."""
@@ -58,10 +69,12 @@ def escape(text: str) -> str:
 def template_fields(template: str, *names: str) -> list[int]:
     """The slots that `template` shows. It may also use the fields called `names`."""
     try:
-        fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
-        return [int(field) for field in fields if field not in names]
+        parts = list(Formatter().parse(template))
+        if not any(style or conversion for _, _, style, conversion in parts):
+            return [int(f) for _, f, _, _ in parts if f is not None and f not in names]
     except ValueError:
-        raise VerifyException(f"{template!r} is not a message template") from None
+        pass
+    raise VerifyException(f"{template!r} is not a message template")
 
 
 @irdl_attr_definition
@@ -77,9 +90,9 @@ class FuncOp(FunctionOp):
 
     def verify_(self) -> None:
         super().verify_()
-        if self.function_type.inputs.data != (HeapType(),) or self.outputs:
+        returned = terminator(self.block, ReturnOp).values
+        if self.function_type.inputs.data != (HeapType(),) or self.outputs or returned:
             raise VerifyException("a shape function takes the heap and returns nothing")
-        terminator(self.block, ReturnOp)
         for op in self.block.ops:
             if not isinstance(op, SetOp | CheckOp | ReturnOp):
                 raise OpError(op, "a shape function holds only set, check and return")
@@ -160,6 +173,8 @@ class CheckOp(IRDLOperation):
         return _slots_read(self.conditions, self.message)
 
     def verify_(self) -> None:
+        if not self.conditions.data:
+            raise VerifyException("there is nothing to check")
         _ = self.reads
 
     @classmethod
@@ -188,8 +203,8 @@ class AllocOp(IRDLOperation):
         super().__init__(properties={"size": IntegerAttr(size, i64)}, result_types=[HeapType()])
 
     def verify_(self) -> None:
-        if self.size.value.data < 0:
-            raise VerifyException("the size of a heap cannot be negative")
+        if not 0 <= self.size.value.data <= _MOST_SLOTS:
+            raise VerifyException(f"a heap has from 0 to {_MOST_SLOTS} slots")
         if self.parent is not None:
             self._verify_block(self.parent, set(), functions(module_of(self), FuncOp))
 
@@ -204,15 +219,17 @@ class AllocOp(IRDLOperation):
                 written.add(slot)
 
         for op in block.ops:
+            _verify_early(op)
             if isinstance(op, StoreShapeOp) and op.heap is self.heap:
-                for axis, slot in enumerate(op.slots.data):
-                    access(op, *(([slot], []) if axis in op.checked.data else ([], [slot])))
+                for reads, writes in op.accesses():
+                    access(op, reads, writes)
             elif isinstance(op, LoadShapeOp) and op.heap is self.heap:
                 access(op, op.slots.data)
             elif isinstance(op, CallOp) and op.heap is self.heap:
                 if op.callee.string_value() not in callees:
                     raise OpError(op, f"{op.callee} is not a shape function")
                 for step in callees[op.callee.string_value()].block.ops:
+                    _verify_early(step)
                     if isinstance(step, SetOp | CheckOp):
                         access(
                             step,
@@ -221,6 +238,15 @@ class AllocOp(IRDLOperation):
                         )
             for inner in (inner for region in op.regions for inner in region.blocks):
                 self._verify_block(inner, set(written), callees)
+
+
+def _verify_early(op: Operation) -> None:
+    """The heap's verifier relies on the form of the ops that use it, whose turn comes later."""
+    try:
+        if isinstance(op, StoreShapeOp | LoadShapeOp | CallOp | SetOp | CheckOp):
+            op.verify(verify_nested_ops=False)
+    except VerifyException as error:
+        raise OpError(op, str(error)) from None
 
 
 @irdl_op_definition
@@ -254,11 +280,26 @@ class StoreShapeOp(IRDLOperation):
             operands=[shape, heap], properties={**lists, "messages": strings(messages)}
         )
 
+    def accesses(self) -> list[tuple[list[int], list[int]]]:
+        """The slots that each step reads and writes: first the rank's check, then each axis."""
+        messages = (message.data for message in self.messages)
+        steps = [(template_fields(next(messages), "rank"), list[int]())]
+        for axis, slot in enumerate(self.slots.data):
+            if axis in self.checked.data:
+                steps.append(([slot, *template_fields(next(messages), "shape")], []))
+            else:
+                steps.append(([], [slot]))
+        return steps
+
     def verify_(self) -> None:
-        if len(self.messages) != 1 + len(self.checked.data):
+        rank, checked = len(self.slots.data), self.checked.data
+        if checked != tuple(axis for axis in range(rank) if axis in checked):
+            raise VerifyException(
+                f"{format_dims(checked)} are not axes of a rank of {rank}, in order"
+            )
+        if len(self.messages) != 1 + len(checked):
             raise VerifyException("expected a message for the rank and one for each check")
-        for position, message in enumerate(self.messages):
-            template_fields(message.data, "shape" if position else "rank")
+        self.accesses()
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -102,6 +102,8 @@ class ConstantOp(IRDLOperation):
         length = data.length if isinstance(data, FileSlice) else len(data)
         if length != size:
             raise VerifyException(f"{self.result.type} takes {size} bytes, not {length}")
+        if self.result.type.dtype is DType.i1 and isinstance(data, bytes) and data.strip(b"\0\1"):
+            raise VerifyException("a boolean is the byte 0 or 1")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -132,8 +134,10 @@ class ConstantOp(IRDLOperation):
                 raise VerifyException(f"{type} has {_count(type)} elements, not {len(listed)}")
             data = np.array([type.dtype.exactly(n) for n in numbers], type.dtype.numpy).tobytes()
             return cls(BytesAttr(data * _count(type) if listed is None else data), type)
-        except (VerifyException, MemoryError, OverflowError) as error:
-            parser.raise_error(str(error) or "this constant does not fit in memory", start)
+        except VerifyException as error:
+            parser.raise_error(str(error), start)
+        except (MemoryError, OverflowError):
+            parser.raise_error("this constant does not fit in memory", start)
 
     def print(self, printer: Printer) -> None:
         elements, type = self.elements, self.result.type

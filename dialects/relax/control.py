@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import IntAttr
@@ -36,7 +37,7 @@ from anyshape.dialects.function import (
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.rules import in_callers_terms, verify_fit
 from anyshape.dialects.relax.structure import verify_terminator
-from anyshape.dialects.types import RefType, TensorType, TupleType
+from anyshape.dialects.types import RefType, Shaped, TensorType, TupleType
 
 BOOLEAN = TensorType.of([], DType.i1)
 
@@ -73,7 +74,7 @@ class IfOp(IRDLOperation):
 
     def verify_(self) -> None:
         _verify_condition(self.condition)
-        TupleType(tuple(self.result_types))
+        _verify_plain(self.result_types, "a branch cannot give")
         for region in self.regions:
             if region.block.args:
                 raise VerifyException("a branch has no arguments")
@@ -117,7 +118,8 @@ class LoopOp(IRDLOperation):
 
     def verify_(self) -> None:
         _verify_condition(self.condition)
-        carried = TupleType(tuple(self.body.block.arg_types)).data
+        carried = self.body.block.arg_types
+        _verify_plain(carried, "a loop cannot carry")
         # Each turn binds anew, so the sizes of one say nothing about those of the next.
         loose = [without_sizes(type) for type in carried]
         verify_fit(loose, self.initial.types, "initial value")
@@ -266,6 +268,12 @@ def content_of(cell: SSAValue) -> Attribute:
 
 def without_sizes(type: Attribute) -> Attribute:
     return in_callers_terms(type, {})
+
+
+def _verify_plain(types: Sequence[Attribute], complaint: str) -> None:
+    for type in types:
+        if not isinstance(type, Shaped | TupleType):
+            raise VerifyException(f"{complaint} {type}, only tensors, shapes and tuples")
 
 
 def _verify_condition(value: SSAValue) -> None:

@@ -5,24 +5,28 @@
    numbered unknown is also bound by the result of any op that checks its results.
 3. Symbols outlive a dataflow block, but not a branch or a loop body.
 4. A dataflow block holds no control flow and no reference.
-5. Calls and returns fit.
+5. Calls and returns fit, and so do the constants that the initializer computes.
+6. The heap and memory appear only in a lowered function, and tuples only in any other.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
+from xdsl.dialects.builtin import IntAttr, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
+from anyshape.dialects import kernel, te
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import Condition, Symbol, symbols_in
 from anyshape.dialects.function import FunctionOp, functions, module_of, terminator
 from anyshape.dialects.relax.binding import ChecksResults, matched_dims, solve
 from anyshape.dialects.relax.calls import CallDpsOp, CallOp, CallPackedOp
+from anyshape.dialects.relax.constants import ConstantOp
 from anyshape.dialects.relax.control import NotInDataflow
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.structure import DataflowOp, FuncOp, MatchShapeOp, verify_terminator
-from anyshape.dialects.types import RefType
+from anyshape.dialects.types import RefType, Shaped, TupleType, shaped_type, tensor_type
 
 
 def verify_function(function: FuncOp) -> None:
@@ -32,11 +36,21 @@ def verify_function(function: FuncOp) -> None:
 class _Verifier:
     def __init__(self, function: FuncOp) -> None:
         self.function = function
-        self.callees = functions(module_of(function), FunctionOp) if function.parent else {}
         self.visible: set[SSAValue] = set()
+
+    @cached_property
+    def callees(self) -> dict[str, FunctionOp]:
+        return functions(module_of(self.function), FunctionOp) if self.function.parent else {}
+
+    @cached_property
+    def initializers(self) -> list[FuncOp]:
+        return [op for op in self.callees.values() if isinstance(op, FuncOp) and op.initializer]
 
     def run(self) -> None:
         function, bound = self.function, set[Symbol]()
+        if function.initializer and len(self.initializers) > 1:
+            raise VerifyException("a module has only one initializer")
+        self._level(function.block.arg_types)
         self._bind(function.block.arg_types, bound, function.constraints)
         self._use([function.where] if function.where else [], bound)
         self._block(function.block, bound)
@@ -64,6 +78,7 @@ class _Verifier:
         uses_cell = any(isinstance(type, RefType) for type in op.operand_types)
         if isinstance(op.parent_op(), DataflowOp) and (op.has_trait(NotInDataflow) or uses_cell):
             raise VerifyException("a dataflow block holds no control flow and no reference")
+        self._level(op.result_types)
         self._use(op.properties.values(), bound)
         for block in (block for region in op.regions for block in region.blocks):
             inner = bound if isinstance(op, DataflowOp) else set(bound)
@@ -76,6 +91,26 @@ class _Verifier:
             self._bind(op.result_types, bound)
         self._use(op.result_types, bound)
         self._call(op)
+        if isinstance(op, ConstantOp) and isinstance(op.value, IntAttr):
+            self._initialized(op.value.data, op.result.type)
+
+    def _level(self, types: Sequence[Attribute]) -> None:
+        for type in types:
+            if self.function.lowered and isinstance(type, TupleType):
+                raise VerifyException("a lowered function has no tuples")
+            if not self.function.lowered and not isinstance(type, Shaped | TupleType | RefType):
+                raise VerifyException(f"{type} is not a relax type")
+
+    def _initialized(self, position: int, type: Attribute) -> None:
+        if self.function.initializer:
+            raise VerifyException("an initializer cannot read its own results")
+        results = self.initializers[0].outputs if self.initializers else ()
+        if not 0 <= position < len(results):
+            raise VerifyException(f"the module's initializer has no result {position}")
+        if results[position] != type:
+            raise VerifyException(
+                f"result {position} of the initializer is {results[position]}, not {type}"
+            )
 
     def _bind(
         self, types: Sequence[Attribute], bound: set[Symbol], constraints: Iterable[Condition] = ()
@@ -100,13 +135,32 @@ class _Verifier:
             if not isinstance(callee, FuncOp):
                 raise VerifyException(f"{op.callee} is not a relax.func")
             op.infer(callee, Requirements())
-        elif isinstance(op, CallPackedOp) and op.destinations and not self.function.lowered:
-            raise VerifyException("a call cannot write its arguments; use relax.call_dps")
+        elif isinstance(op, CallPackedOp) and op.destinations:
+            if not self.function.lowered:
+                raise VerifyException("a call cannot write its arguments; use relax.call_dps")
+            if not 0 <= (count := op.destinations.value.data) <= len(op.args):
+                raise VerifyException(f"it cannot fill {count} of {len(op.args)} arguments")
+        elif isinstance(op, kernel.CallOp):
+            self._launch(op)
+        elif isinstance(op, CallDpsOp) and op.shapes and not self.function.lowered:
+            raise VerifyException("with(...) is for lower-shapes to add")
         elif isinstance(op, CallDpsOp) and op.kernel is not None and not self.function.lowered:
             callee = self.callees.get(op.kernel)
             if not isinstance(callee, te.FuncOp):
                 raise VerifyException(f"{op.callee} is not a te.func")
             op.infer(callee, Requirements())
+
+    def _launch(self, op: kernel.CallOp) -> None:
+        if not self.function.lowered:
+            raise VerifyException("only a lowered function runs kernels; use relax.call_dps")
+        callee = self.callees.get(op.callee.string_value())
+        given = [*(tensor_type(t).dtype for t in op.tensors), *[i64] * shaped_type(op.sizes).rank]
+        if isinstance(callee, kernel.FuncOp):
+            types = callee.function_type.inputs
+            if given != [t.dtype if isinstance(t, kernel.BufferType) else t for t in types]:
+                raise VerifyException(f"{op.callee} takes {callee.function_type.inputs}")
+        elif not isinstance(callee, te.FuncOp):
+            raise VerifyException(f"{op.callee} is not a kernel")
 
 
 def _why_hidden(value: SSAValue, user: Operation) -> str:

@@ -25,7 +25,7 @@ from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.diagnostics import OpError
-from anyshape.dialects.dim import UNKNOWN, Condition, ConditionsAttr
+from anyshape.dialects.dim import UNKNOWN, Condition, ConditionsAttr, map_dims
 from anyshape.dialects.function import (
     FunctionOp,
     TerminatorOp,
@@ -38,7 +38,7 @@ from anyshape.dialects.function import (
 from anyshape.dialects.names import survives_parsing
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.rules import verify_fit
-from anyshape.dialects.types import RefType, Shaped, ShapeType, TupleType, shaped_type
+from anyshape.dialects.types import RefType, Shaped, ShapeType, TupleType, leaves, shaped_type
 
 PRIVATE = StringAttr("private")
 
@@ -86,7 +86,13 @@ class FuncOp(FunctionOp):
                 raise VerifyException(f"{type} is not a relax type")
         if any(isinstance(type, RefType) for type in self.outputs):
             raise VerifyException("a function cannot return a reference")
+        if self.sym_visibility not in (None, PRIVATE, StringAttr("public")):
+            raise VerifyException(f"a function is public or private, not {self.sym_visibility}")
+        if self.initializer and self.args:
+            raise VerifyException("an initializer has no parameters")
         seen = self.signature or self.function_type
+        if _leaf_kinds(seen) != _leaf_kinds(self.function_type):
+            raise VerifyException("the signature does not flatten to the function's type")
         for names, types in ((self.input_names, seen.inputs), (self.output_names, seen.outputs)):
             if names is not None and not len(names) == len(set(names)) == len(types):
                 raise VerifyException(f"{names} is not {len(types)} different names")
@@ -110,6 +116,8 @@ class FuncOp(FunctionOp):
         clauses: dict[str, Attribute] = {}
         if parser.parse_optional_keyword("where"):
             clauses["where"] = ConditionsAttr.parse_infix(parser)
+            if parser.parse_optional_punctuation(","):
+                parser.raise_error("join conditions with `and`")
         names = [argument.name.text[1:] for argument in arguments]
         if not all(survives_parsing(name) or name.isdigit() for name in names):
             clauses["inputs"] = strings(names)
@@ -240,6 +248,12 @@ class ShapeOp(IRDLOperation):
     def verify_(self) -> None:
         if UNKNOWN in self.result.type.shape:
             raise VerifyException("every size of the shape must be given")
+
+
+def _leaf_kinds(type: FunctionType) -> list[list[Attribute]]:
+    """The parameters and the results, with tuples flattened and sizes left out."""
+    sides = (type.inputs.data, type.outputs.data)
+    return [[map_dims(leaf, lambda _: UNKNOWN) for leaf in leaves(side)] for side in sides]
 
 
 def verify_terminator(op: TerminatorOp, declared: Sequence[Attribute], what: str) -> None:
