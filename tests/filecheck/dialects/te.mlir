@@ -1,0 +1,31 @@
+// RUN: %roundtrip
+// RUN: filecheck "%s" --input-file "%t.mlir"
+
+builtin.module {
+  te.func @stages(%x: !relax.tensor<[n, m], f32>, %ids: !relax.tensor<[k], i32>) -> (!relax.tensor<[n], f32>, !relax.tensor<[k, m], f32>) {
+// CHECK: "te.compute"(%x) <{body = #te<body [f32] (i, j) -> %0[i, j mod m] * 2.0>}>
+    %tiled = te.compute (i, j) -> %x[i, j mod m] * 2.0 : !relax.tensor<[n, m * 2], f32>
+    %peak = te.compute (i) -> max(j in m, abs(%x[i, j])) : !relax.tensor<[n], f32>
+    // Floats do not associate, so parentheses on the right stay.
+    %nested = te.compute (i) -> (%peak[i] + 1.0) * %peak[i] - (%peak[i] - 2.0) / (%peak[i] * 3.0) : !relax.tensor<[n], f32>
+    %counted = te.compute (i) -> f32(index(i + n)) + f32(0.5) * f32(4.0) : !relax.tensor<[n], f32>
+    %selected = te.compute (i) -> select(lt(%peak[i], 0.0), 0.0, %peak[i]) : !relax.tensor<[n], f32>
+// CHECK: when(i + 1 le n, %0[i], 0.0)
+    %padded = te.compute (i) -> when(i + 1 <= n, %peak[i], 0.0) : !relax.tensor<[n + 1], f32>
+    %rows = te.compute (i, j) -> lookup(r = %ids[i] in n, %x[r, j]) : !relax.tensor<[k, m], f32>
+    %guarded = te.compute (i) -> guard(r = %ids[i] in n, %peak[r]) : !relax.tensor<[k], f32>
+    %total = te.compute () -> sum(i in n, sum(j in m, %x[i, j])) : !relax.tensor<[], f32>
+    te.return %nested, %rows : !relax.tensor<[n], f32>, !relax.tensor<[k, m], f32>
+  }
+
+// CHECK: sizes = #dim<list [s]>
+  te.func @ramp() -> !relax.tensor<[s * 2], i64> sizes [s] in_bounds {
+    %y = te.compute (i) -> index(i floordiv 2) : !relax.tensor<[s * 2], i64>
+    te.return %y : !relax.tensor<[s * 2], i64>
+  }
+
+  relax.func @main(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n * 2], i64> {
+    %y = relax.call_dps @ramp() sizes [n] : () -> !relax.tensor<[n * 2], i64>
+    relax.return %y : !relax.tensor<[n * 2], i64>
+  }
+}

@@ -1,0 +1,20 @@
+// RUN: anyshape-opt "%s" -p legalize-ops,lift-constants | filecheck "%s"
+
+// The file does not exist: no pass reads a weight's bytes.
+// CHECK: relax.func @main(
+// CHECK-NEXT: %e0 = relax.constant initialized 0 : !relax.tensor<[4, 2], f32>
+// CHECK-NEXT: %y0 = relax.call_dps @add0(%x, %e0)
+// CHECK-NEXT: relax.return %y0
+// CHECK: relax.func private @init0() -> !relax.tensor<[4, 2], f32> attributes {initializer} {
+// CHECK-NEXT: %w0 = relax.constant file<"/no/such/weights.bin", 0, 32>
+// CHECK-NEXT: %t0 = relax.call_dps @transpose0(%w0)
+// CHECK-NEXT: %e0 = relax.call_dps @exp0(%t0)
+// CHECK-NEXT: relax.return %e0
+relax.func @main(%x: !relax.tensor<[n, 4, 2], f32>) -> !relax.tensor<[n, 4, 2], f32> {
+  %unused = relax.constant [1.0, 2.0] : !relax.tensor<[2], f32>
+  %w = relax.constant file<"/no/such/weights.bin", 0, 32> : !relax.tensor<[2, 4], f32>
+  %t = relax.transpose %w axes [1, 0] : (!relax.tensor<[2, 4], f32>) -> !relax.tensor<[4, 2], f32>
+  %e = relax.exp %t : (!relax.tensor<[4, 2], f32>) -> !relax.tensor<[4, 2], f32>
+  %y = relax.add %x, %e : (!relax.tensor<[n, 4, 2], f32>, !relax.tensor<[4, 2], f32>) -> !relax.tensor<[n, 4, 2], f32>
+  relax.return %y : !relax.tensor<[n, 4, 2], f32>
+}
