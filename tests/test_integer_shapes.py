@@ -62,3 +62,29 @@ def test_merged_sizes_have_one_id():
       relax.return %y0 : f32[?, ?]
     }""")
     assert shapes(function, DimIds(function)) == {"a": (-2, -3), "b": (-3, -5), "y0": (-2, -5)}
+
+
+def test_an_element_count_merges_ids():
+    (function,) = inferred("""
+    relax.func @main(%a: f32[?2], %b: f32[?3, 4]) -> f32[?, 2, 2] {
+      %y0 = relax.reshape %b to [?2, 2, 2] : (f32[?3, 4]) -> f32[?, 2, 2]
+      relax.return %y0 : f32[?, 2, 2]
+    }""")
+    assert shapes(function, DimIds(function)) == {"a": (-2,), "b": (-2, 4), "y0": (-2, 2, 2)}
+
+
+def test_a_merge_in_one_branch_leaves_the_same_id_in_the_other_alone():
+    (function,) = inferred("""
+    relax.func @main(%a: f32[3], %any: f32[*], %c: i1[]) -> f32[?] {
+      %y0 = relax.if %c -> f32[?] {
+        %merged0 = relax.match_shape %any : f32[*] -> f32[?5]
+        %again0 = relax.match_shape %merged0 : f32[?5] -> f32[3]
+        relax.yield %again0 : f32[3]
+      } else {
+        %free0 = relax.match_shape %any : f32[*] -> f32[?5]
+        relax.yield %free0 : f32[?5]
+      }
+      relax.return %y0 : f32[?]
+    }""")
+    found = shapes(function, DimIds(function))
+    assert (found["merged0"], found["free0"]) == ((3,), (-5,))

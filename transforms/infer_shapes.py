@@ -8,7 +8,7 @@ bound it now checks it. Anything else becomes a `relax.assert` ahead of the op.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -74,9 +74,6 @@ class _Scope:
         default_factory=list[tuple[Condition, Operation]]
     )
 
-    def nested(self) -> _Scope:
-        return _Scope(self.facts.copy(), dict(self.bound), len(self.bound), list(self.history))
-
 
 class _Inference:
     def __init__(
@@ -84,6 +81,8 @@ class _Inference:
     ) -> None:
         self.function, self.callees, self.acts = function, callees, acts
         self.merged: dict[Symbol, Dim] = {}
+        self.ended: set[Symbol] = set()
+        """Those that a finished block has bound. A later symbol of that name is another one."""
         self.asserts: list[relax.AssertOp] = []
         types = {value.type for op in function.walk() for value in values_defined_by(op)}
         taken = [symbol.unknown_number or 0 for symbol in symbols_in(*types)]
@@ -96,18 +95,37 @@ class _Inference:
             self._learn(function, scope)
         function.set_signature(function.outputs)
         self._block(function.block, scope)
-        settled: dict[Symbol, Dim] = {}
-        for symbol in sorted(self.merged, key=lambda symbol: symbol.key):
-            settled[symbol] = self._settle(self.merged[symbol], settled)
-        substitute_dims(function, settled)
+        substitute_dims(function, {s: self._settle(s.dim) for s in scope.bound if s in self.merged})
         for op in self.asserts:
             if all(map(Facts().proves, op.conditions.data)):
                 Rewriter(op).erase(op)
 
-    def _settle(self, dim: Dim, settled: Mapping[Symbol, Dim]) -> Dim:
-        while (new := dim.substitute(settled).substitute(self.merged)) != dim:
+    def _settle(self, dim: Dim) -> Dim:
+        """`dim` without merged unknowns. Each is merged into earlier symbols, so this ends."""
+        start = dim.symbol
+        while (new := dim.substitute(self.merged)) != dim:
             dim = new
+        if start is not None and start in self.merged:
+            self.merged[start] = dim
         return dim
+
+    def _nested(self, block: Block, outer: _Scope) -> list[Attribute]:
+        """Infers a branch or a loop body. Returns its terminator's types, then its arguments'."""
+        # Copying the tables for each block would take quadratic time, so they are cut back instead.
+        scope = _Scope(outer.facts.copy(), outer.bound, len(outer.bound), outer.history)
+        events = len(scope.history)
+        self._bind(block.args, scope)
+        self._block(block, scope)
+        types = [*terminator(block).operand_types, *block.arg_types]
+        del scope.history[events:]
+        local = [scope.bound.popitem()[0] for _ in range(len(scope.bound) - scope.inherited)]
+        self.ended.update(local)
+        # Another block may bind the same numbers, and what holds here need not hold there.
+        settled = {s: self._settle(s.dim) for s in reversed(local) if s in self.merged}
+        substitute_dims(block, settled)
+        for symbol in settled:
+            del self.merged[symbol]
+        return [_seen_from(outer, type) for type in types]
 
     def _block(self, block: Block, scope: _Scope) -> None:
         for op in list(block.ops):
@@ -181,20 +199,15 @@ class _Inference:
 
     def _branches(self, op: relax.IfOp, scope: _Scope) -> list[Attribute]:
         _require_scalar(op.condition)
-        yielded: list[list[Attribute]] = []
-        for region in op.regions:
-            self._block(region.block, scope.nested())
-            yielded.append([_seen_from(scope, t) for t in terminator(region.block).operand_types])
-        pairs = zip(*yielded, strict=True)
+        pairs = zip(*(self._nested(region.block, scope) for region in op.regions), strict=True)
         return [zip_types(a, b, _in_common, "", ranks_may_differ=True) for a, b in pairs]
 
     def _loop(self, op: relax.LoopOp, scope: _Scope) -> list[Attribute]:
         _require_scalar(op.condition)
-        body, inner = op.body.block, scope.nested()
-        self._bind(body.args, inner)
-        self._block(body, inner)
+        body = op.body.block
+        types = self._nested(body, scope)
         _require_scalar(terminator(body).values[0])
-        return [_seen_from(scope, type) for type in body.arg_types]
+        return types[len(terminator(body).values) :]
 
     def _bind(
         self, values: Sequence[SSAValue], scope: _Scope, where: Iterable[Condition] = ()
@@ -222,9 +235,9 @@ class _Inference:
     def _write_back(self, condition: Condition, scope: _Scope) -> bool:
         if condition.relation != "==":
             return False
-        lhs, rhs = (self._settle(side, {}) for side in (condition.lhs, condition.rhs))
-        for unknown, value in ((lhs.symbol, rhs), (rhs.symbol, lhs)):
-            if unknown is None or unknown.unknown_number is None:
+        lhs, rhs = (self._settle(side) for side in (condition.lhs, condition.rhs))
+        for unknown, value in ((lhs.symbol, rhs), (rhs.symbol, lhs), *_solutions(lhs - rhs)):
+            if unknown is None or unknown.unknown_number is None or unknown in self.ended:
                 continue
             # It must be bound in this very scope, and after all that its value is made of.
             position = scope.bound[unknown]
@@ -234,6 +247,15 @@ class _Inference:
                 self.merged[unknown] = value
                 return True
         return False
+
+
+def _solutions(zero: Dim) -> Iterator[tuple[Symbol, Dim]]:
+    """The symbols that `zero == 0` gives as sizes: `a` is `2 * b`, from `4 * a - 8 * b`."""
+    for symbol in zero.symbols:
+        if (line := zero.linear_in(symbol)) and line[0].constant:
+            value = (-line[1]).divided_exactly(line[0])
+            if value is not None and value.interval()[0] >= 0:
+                yield symbol, value
 
 
 def _require_scalar(condition: SSAValue) -> None:

@@ -1,6 +1,8 @@
-"""Replaces symbols throughout a function."""
+"""Replaces symbols throughout a function or a block."""
 
 from collections.abc import Mapping
+
+from xdsl.ir import Block
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame
@@ -8,11 +10,13 @@ from anyshape.dialects.dim import Dim, Symbol, map_dims
 from anyshape.transforms.base import retype
 
 
-def substitute_dims(function: relax.FuncOp, values: Mapping[Symbol, Dim]) -> None:
+def substitute_dims(scope: relax.FuncOp | Block, values: Mapping[Symbol, Dim]) -> None:
     def change(dim: Dim) -> Dim:
         return dim.substitute(values)
 
-    for op in function.walk() if values else ():
+    for argument in scope.args if isinstance(scope, Block) else ():
+        retype(argument, map_dims(argument.type, change))
+    for op in scope.walk() if values else ():
         arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
         with blame(op):
             for value in (*arguments, *op.results):
