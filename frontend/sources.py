@@ -34,7 +34,10 @@ def read_source(source: Any) -> ModuleOp:
 
         return import_model(source)
     kind = type(source).__name__  # pyright: ignore[reportUnknownArgumentType]
-    raise CompileError(f"cannot compile a {kind}; pass a path, an onnx.ModelProto or a ModuleOp")
+    raise CompileError(
+        f"cannot compile a {kind}; pass a path, an onnx.ModelProto, a ModuleOp or an"
+        " @anyshape.function"
+    )
 
 
 def format_of(path: Path) -> str:

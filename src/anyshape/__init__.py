@@ -6,16 +6,25 @@ from typing import TYPE_CHECKING, Any
 from anyshape.runtime.errors import CompileError, Error, InputError
 
 if TYPE_CHECKING:
+    from anyshape import ops, te
     from anyshape.compiler import compile
     from anyshape.runtime.model import Model
+    from anyshape.tracing import function
 
-__all__ = ["CompileError", "Error", "InputError", "Model", "compile"]
+__all__ = ["CompileError", "Error", "InputError", "Model", "compile", "function", "ops", "te"]
 
 # Imported on first use, so that running a model never loads the compiler.
-_HOMES = {"compile": "anyshape.compiler", "Model": "anyshape.runtime.model"}
+_HOMES = {
+    "compile": "anyshape.compiler",
+    "function": "anyshape.tracing",
+    "Model": "anyshape.runtime.model",
+}
+_MODULES = ("ops", "te")
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"anyshape.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'anyshape' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape import pipeline
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
+from anyshape.frontend.python.program import Program
 from anyshape.frontend.sources import read_source
 from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.module import build_artifact
@@ -27,7 +28,7 @@ MAX_THREADS = 1024
 
 
 def compile(
-    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp,
+    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
@@ -37,8 +38,8 @@ def compile(
     """Compiles a program once, for every size of its symbols.
 
     Args:
-        source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model, or an xDSL module, which is
-            left as it is.
+        source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model, an xDSL module, which is
+            left as it is, or a traced function, whose own `threads` and `externs` are the defaults.
         target: "cpu", this machine's processor.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
@@ -50,6 +51,10 @@ def compile(
     """
     if target != "cpu":
         raise CompileError(f"there is no target {target!r}; the only one is 'cpu'")
+    if isinstance(source, Program):
+        threads = source.threads if threads is None else threads
+        externs = {**source.trace.externs, **(externs or {})}
+        source = source.module
     if threads is not None:
         threads = _integer("threads", threads, 1, MAX_THREADS)
     with pipeline.limited_nesting():

@@ -1,0 +1,1 @@
+"""Python functions, traced to relax and `te`. `anyshape.ops` and `anyshape.te` are its faces."""

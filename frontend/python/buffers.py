@@ -1,0 +1,131 @@
+"""Where a tensor's elements are kept. Left alone, the compiler decides, and most get no memory."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from xdsl.dialects.builtin import StringAttr
+
+from anyshape.dialects import relax
+from anyshape.dialects.relax.calls import SPACES
+from anyshape.frontend.python import manipulation
+from anyshape.frontend.python.bodies import definition
+from anyshape.frontend.python.compute import compute
+from anyshape.frontend.python.errors import error, kind_of
+from anyshape.frontend.python.queries import Kind, kind, traced
+from anyshape.frontend.python.sizes import ShapeLike
+from anyshape.frontend.python.tensor import Tensor
+
+
+class Buffer:
+    """Memory that its tensors fill in turn. It is as large as the largest of them.
+
+    `memory` is "global", "shared" or "local". On a CPU all three are main memory.
+    """
+
+    def __init__(self, memory: str = "global") -> None:
+        if memory not in SPACES:
+            raise error(f"there is no memory called {memory!r}; use one of {', '.join(SPACES)}")
+        self.memory = memory
+        self.tensors: tuple[Tensor, ...] = ()
+        """In the order in which they were made."""
+
+    def __repr__(self) -> str:
+        return f"<{self.memory} buffer of {', '.join(x.name for x in self.tensors) or 'nothing'}>"
+
+
+def bind(x: Tensor, buffer: Buffer | Tensor) -> Buffer:
+    """Computes `x` into a buffer, or into the buffer of another tensor.
+
+    The function is reordered so that no tensor is overwritten before its last read.
+    """
+    _call_of(x)
+    if isinstance(buffer, Tensor):
+        owner = _viewed(buffer)
+        _call_of(owner, overwritten=True)
+        buffer = owner.buffer or bind(owner, Buffer())
+    if not isinstance(buffer, Buffer):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise error(f"expected a te.Buffer or a tensor, not {kind_of(buffer)}")
+    for other in buffer.tensors:
+        if other.value.owner.parent is not x.value.owner.parent:
+            raise error(f"{x.name} and {other.name} are not in the same function, branch or loop")
+    unbind(x)
+    x.buffer = buffer
+    _refill(buffer, x)
+    return buffer
+
+
+def unbind(x: Tensor) -> None:
+    """Leaves the place of `x` to the compiler again."""
+    buffer = traced(x).buffer
+    if buffer is not None:
+        _call_of(x).bind(None, None)
+        x.buffer = None
+        _refill(buffer, x)
+
+
+def with_buffer(x: Tensor, memory: str = "global") -> Buffer:
+    """Gives `x` a buffer of its own, so that it is stored and not fused into its readers."""
+    return bind(x, Buffer(memory))
+
+
+def predecessors(x: Tensor) -> list[Tensor]:
+    """The tensors that have its buffer before `x` does."""
+    tensors = x.buffer.tensors if traced(x).buffer and x.buffer else (x,)
+    return list(tensors[: [item.value for item in tensors].index(x.value)])
+
+
+def inline(x: Tensor) -> Tensor:
+    """From here on, a `te.compute` that reads `x` computes the element itself. Returns `x`."""
+    traced(x).use()
+    definition(x)
+    if x.buffer is not None:
+        raise error(f"{x.name} is bound to a buffer, so it cannot be inlined; unbind it first")
+    x.is_inlined = True
+    return x
+
+
+def reshape(x: Tensor, shape: ShapeLike) -> Tensor:
+    """A view of the buffer of `x`, with the same number of elements. One size may be -1."""
+    if traced(x).is_inlined:
+        raise error(f"{x.name} is inlined, so it has no buffer to share; use te.reshape_copied")
+    return manipulation.reshape(x, shape)
+
+
+def reshape_copied(x: Tensor, shape: ShapeLike, name: str = "copy") -> Tensor:
+    """Like `reshape`, but in a new buffer."""
+    view = manipulation.reshape(traced(x), shape)
+    copy = compute(view.shape, lambda *at: view[at], name)
+    with_buffer(copy)
+    return copy
+
+
+def _viewed(x: Tensor) -> Tensor:
+    while kind(x) is Kind.VIEW and isinstance(x.value.owner, relax.ReshapeOp | relax.MatchShapeOp):
+        x = x.trace.tensors[x.value.owner.operands[0]]
+    return x
+
+
+def _call_of(x: Tensor, overwritten: bool = False) -> relax.CallDpsOp:
+    """The call that fills `x`, which must be one that can be given a buffer."""
+    op = traced(x).use().owner
+    if x.is_inlined:
+        raise error(f"{x.name} is inlined, so it has no buffer")
+    if overwritten and kind(x) in (Kind.PLACEHOLDER, Kind.CONSTANT):
+        what = "a constant" if kind(x) is Kind.CONSTANT else "the caller's input"
+        raise error(f"cannot overwrite {x.name}: it is {what}")
+    if not isinstance(op, relax.CallDpsOp) or len(op.outputs) != 1:
+        raise error(
+            f"{x.name} has no buffer to choose; only the result of te.compute, or the one result"
+            " of ops.call_dps, has. te.reshape_copied makes such a tensor"
+        )
+    return op
+
+
+def _refill(buffer: Buffer, moved: Tensor) -> None:
+    """Writes the buffer's order into the calls: the first has it, and each goes into the last."""
+    buffer.tensors = tuple(x for x in moved.trace.tensors.values() if x.buffer is buffer)
+    for first in buffer.tensors[:1]:
+        _call_of(first).bind(StringAttr(buffer.memory), None)
+    for earlier, later in pairwise(buffer.tensors):
+        _call_of(later).bind(None, earlier.value)

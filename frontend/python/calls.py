@@ -1,0 +1,132 @@
+"""Calls of other traced functions, and of packed functions outside the module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
+from xdsl.ir import Attribute, SSAValue
+
+from anyshape.dialects import relax
+from anyshape.dialects.dim import UNKNOWN, map_dims
+from anyshape.dialects.function import FunctionOp, functions
+from anyshape.dialects.relax.rules import in_callers_terms
+from anyshape.dialects.types import TensorType
+from anyshape.frontend.python.compute import checked_name
+from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.matching import matched
+from anyshape.frontend.python.operands import as_tensor, common_dtype, is_weak
+from anyshape.frontend.python.program import Program
+from anyshape.frontend.python.sizes import allocatable_dims, size_of
+from anyshape.frontend.python.specs import parse_type
+from anyshape.frontend.python.structures import fields_of, packed, unpacked
+from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import current
+
+
+def call_packed(name: str, /, *args: Any, out: str | Sequence[str] = ()) -> Any:
+    """Calls `externs[name]`, which returns its results. They are checked against `out`.
+
+    `out` is a type such as "f32[n, k]", or a tuple of types for a tuple of results. A size that is
+    new in it is bound. An argument is a tensor, or a tuple of sizes.
+    """
+    trace, types = current(), _types(out)
+    arguments = [_argument(arg) for arg in args]
+    # Only `match_shape` binds a name, so the call leaves those sizes open.
+    loose = [map_dims(type, lambda dim: dim if trace.is_bound(dim) else UNKNOWN) for type in types]
+    numbered = [trace.numbered(type) for type in loose]
+    trace.bind(numbered)
+    op = trace.emit(relax.CallPackedOp(checked_name(name), arguments, numbered))
+    results = [Tensor(value) for value in op.outputs]
+    triples = zip(results, types, loose, strict=True)
+    return _like(out, [x if type == known else matched(x, type) for x, type, known in triples])
+
+
+def call_dps(name: str, /, *args: Any, out: str | Sequence[str]) -> Any:
+    """Allocates tensors of the types `out`, and passes them after `args` to `externs[name]`.
+
+    `out` is a type such as "f32[n, 2 * m]", or a tuple of types for a tuple of results. An argument
+    is a tensor, or a tuple of sizes.
+    """
+    types = _types(out)
+    if not types:
+        raise error("call_dps needs an output to fill; without one, use ops.call_packed")
+    for type in types:
+        if type.dims is None:
+            raise error("call_dps allocates its outputs, so their ranks must be known")
+        allocatable_dims([size_of(dim) for dim in type.dims])
+    callee, arguments = StringAttr(checked_name(name)), [_argument(arg) for arg in args]
+    op = current().emit(relax.CallDpsOp(callee, arguments, types))
+    return _like(out, [Tensor(value) for value in op.outputs])
+
+
+def _types(out: Any) -> list[TensorType]:
+    fields = fields_of(out)
+    return [parse_type(spec) for spec in ([out] if fields is None else fields)]
+
+
+def _like(out: Any, results: Sequence[Tensor]) -> Any:
+    return results[0] if fields_of(out) is None else tuple(results)
+
+
+def _argument(arg: Any) -> SSAValue:
+    if fields_of(arg) is None:
+        return as_tensor(arg).use()
+    type = relax.ShapeType.of(allocatable_dims(arg))
+    return current().emit(relax.ShapeOp.create(result_types=[type])).result
+
+
+def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A `relax.call` of a private copy of `program`."""
+    trace, callee = current(), _copied_in(program)
+    names, symbol = program.trace.parameter_names, program.trace.function.symbol
+    if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+        raise error(f"{symbol} takes each of ({', '.join(names)}) once")
+    given = [*args, *(kwargs[name] for name in names[len(args) :])]
+    pairs = zip(given, callee.block.arg_types, strict=True)
+    values = [packed(_adapted(arg, type)) for arg, type in pairs]
+
+    def call(results: Sequence[Attribute]) -> relax.CallOp:
+        properties = {"callee": SymbolRefAttr(callee.symbol)}
+        return relax.CallOp.create(operands=values, properties=properties, result_types=results)
+
+    draft = call([in_callers_terms(type, {}) for type in callee.outputs])
+    try:
+        with at_users_line():
+            types = [trace.numbered(type) for type in draft.infer(callee, trace.rules())]
+    finally:
+        draft.erase()
+    trace.bind(types)
+    results = tuple(map(unpacked, trace.emit(call(types), symbol).outputs))
+    return results if program.returns_tuple else results[0]
+
+
+def _adapted(arg: Any, type: Attribute) -> Any:
+    """A number or a size takes the parameter's element type, if that can hold it."""
+    if not (isinstance(type, TensorType) and is_weak(arg)):
+        return arg
+    fits = common_dtype([arg, type.dtype.numpy.type(0)]) is type.dtype
+    return as_tensor(arg, type.dtype) if fits else arg
+
+
+def _copied_in(program: Program) -> relax.FuncOp:
+    trace = current()
+    if program.trace not in trace.callees:
+        copies = functions(program.module.clone(), FunctionOp)
+        entry = copies[program.trace.function.symbol]
+        assert isinstance(entry, relax.FuncOp)
+        entry.sym_visibility = relax.PRIVATE
+        renamed = {name: trace.names.symbol(name) for name in copies}
+        for name, function in copies.items():
+            function.sym_name = StringAttr(renamed[name])
+            for op in function.walk():
+                if isinstance(callee := op.properties.get("callee"), SymbolRefAttr):
+                    op.properties["callee"] = SymbolRefAttr(renamed[callee.string_value()])
+            function.detach()
+            trace.add_function(function)
+        trace.callees[program.trace] = entry
+        for name, extern in program.trace.externs.items():
+            if trace.externs.setdefault(name, extern) != extern:
+                raise error(f"two different externs are called {name!r}; rename one")
+    return trace.callees[program.trace]

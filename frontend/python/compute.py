@@ -1,0 +1,145 @@
+"""Tensor expressions: a tensor from a function of its indices."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import REDUCERS
+from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.operands import Operand, as_expr, settled_dtype
+from anyshape.frontend.python.scalars import Scalar
+from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, allocatable_dims, as_dim
+from anyshape.frontend.python.specs import as_dtype
+from anyshape.frontend.python.stages import emit_stage
+from anyshape.frontend.python.tensor import Tensor, constant_tensor
+from anyshape.frontend.python.trace import current
+
+
+class ReduceAxis(Size):
+    """An index that a reduction runs over."""
+
+    def __init__(self, axis: Axis, extent: Dim) -> None:
+        super().__init__(axis.dim)
+        self.axis, self.extent = axis, extent
+
+
+def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute") -> Tensor:
+    """The tensor whose element at `[i, j, ...]` is `fn(i, j, ...)`.
+
+    `fn` runs once, on symbolic indices. A read that may be out of bounds is checked at run time.
+    """
+    trace, dims = current(), allocatable_dims(shape)
+    axes = [trace.new_axis(hint) for hint in _index_names(fn, len(dims))]
+    trace.open_computes += 1
+    try:
+        body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
+    finally:
+        trace.open_computes -= 1
+    return emit_stage(dims, axes, body, checked_name(name))
+
+
+def reduce_axis(extent: SizeLike, name: str = "k") -> ReduceAxis:
+    """An index from 0 up to `extent`, for the `axis` of a reduction.
+
+    The extent may depend on the indices around it. If it is not positive, the axis is empty.
+    """
+    hint = checked_name(name)
+    return ReduceAxis(current().new_axis(_ascii(hint, "k")), as_dim(extent, "an extent"))
+
+
+def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "const") -> Tensor:
+    """A tensor that knows its elements, as `.array`. A read at constant indices is a literal.
+
+    An array keeps its type. Python's floats become f32, and its integers i64.
+    """
+    target = None if dtype is None else as_dtype(dtype).numpy
+    try:
+        array = np.asarray(values, target)
+    except (TypeError, ValueError, OverflowError) as problem:
+        raise error(f"cannot make a constant of this: {problem}") from None
+    if target is None and array.dtype.kind == "f" and not hasattr(values, "dtype"):
+        array = array.astype(np.float32)
+    return constant_tensor(array, checked_name(name))
+
+
+class Reduction(Protocol):
+    def __call__(
+        self, x: Operand, /, axis: ReduceAxis | Sequence[ReduceAxis], init: Operand | None = None
+    ) -> Scalar: ...
+
+
+def _reduction(reducer: str, doc: str) -> Reduction:
+    def function(
+        x: Operand, /, axis: ReduceAxis | Sequence[ReduceAxis], init: Operand | None = None
+    ) -> Scalar:
+        axes = _reduce_axes(reducer, axis)
+        dtype = settled_dtype(x) if init is None else settled_dtype(x, init)
+        if reducer in ("all", "any"):
+            dtype = DType.i1
+        elif reducer in ("sum", "prod") and dtype is DType.i1:
+            dtype = DType.i64
+        expr = as_expr(x, dtype)
+        with at_users_line():
+            for item in reversed(axes):
+                expr = te.Reduce(item.axis, item.extent, reducer, expr)
+            if init is not None:
+                expr = te.call(REDUCERS[reducer], as_expr(init, dtype), expr)
+        return Scalar(expr)
+
+    function.__name__ = function.__qualname__ = reducer
+    function.__doc__ = f"{doc} `axis` is one `reduce_axis` or several."
+    return function
+
+
+sum = _reduction("sum", "The sum of `x`, starting from `init` or 0.")
+prod = _reduction("prod", "The product of `x`, starting from `init` or 1.")
+max = _reduction("max", "The largest `x`, starting from `init` or the type's lowest value.")
+min = _reduction("min", "The smallest `x`, starting from `init` or the type's highest value.")
+all = _reduction("all", "Whether every `x` is true, starting from `init` or true.")
+any = _reduction("any", "Whether some `x` is true, starting from `init` or false.")
+
+
+def _reduce_axes(reducer: str, axis: Any) -> list[ReduceAxis]:
+    axes: list[Any] = list(axis) if isinstance(axis, tuple | list) else [axis]  # pyright: ignore[reportUnknownArgumentType]
+    if not builtins.all(isinstance(item, ReduceAxis) for item in axes):
+        raise error(
+            f"the axis of te.{reducer} comes from te.reduce_axis, but it is {axis!r}; to reduce a"
+            f" whole tensor, use ops.{reducer}"
+        )
+    if len({item.axis for item in axes}) < len(axes):
+        raise error(f"an axis appears twice in {axes}")
+    return axes
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise error(f"a name is a string, not {kind_of(name)}")
+    return name
+
+
+def _ascii(name: str, otherwise: str) -> str:
+    return name if name.isascii() and name.isidentifier() else otherwise
+
+
+def _index_names(fn: Any, rank: int) -> list[str]:
+    if not callable(fn):
+        raise error(f"te.compute takes a function of the indices, not {kind_of(fn)}")
+    signature = inspect.signature(fn)
+    try:
+        signature.bind(*range(rank))
+    except TypeError:
+        raise error(
+            f"the shape has a rank of {rank}, so the function must take that many indices, not"
+            f" {signature}"
+        ) from None
+    named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    return [_ascii(named[i] if i < len(named) else "", f"i{i}") for i in range(rank)]

@@ -1,0 +1,87 @@
+"""Functions that make tensors out of numbers and sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from anyshape.dialects import relax
+from anyshape.dialects.dim import DimsAttr, maximum
+from anyshape.frontend.python.compute import compute, constant
+from anyshape.frontend.python.elementwise import astype
+from anyshape.frontend.python.errors import error, integer
+from anyshape.frontend.python.manipulation import stack
+from anyshape.frontend.python.operands import Operand, as_tensor
+from anyshape.frontend.python.sizes import ShapeLike, SizeLike, known_dims, size_of
+from anyshape.frontend.python.specs import as_dtype
+from anyshape.frontend.python.symbolic import Symbolic
+from anyshape.frontend.python.tensor import Tensor, apply
+
+
+def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor from an array, a number, a size, or nested lists of those."""
+    if not _holds_symbols(obj):
+        return constant(obj, dtype)
+    if isinstance(obj, tuple | list):
+        items: list[Any] = list(obj)  # pyright: ignore[reportUnknownArgumentType]
+        return stack([asarray(item, dtype) for item in items])
+    return as_tensor(obj, None if dtype is None else as_dtype(dtype))
+
+
+def _holds_symbols(obj: Any) -> bool:
+    if isinstance(obj, tuple | list):
+        return any(map(_holds_symbols, obj))  # pyright: ignore[reportUnknownArgumentType]
+    return isinstance(obj, Symbolic)
+
+
+def arange(
+    start: SizeLike,
+    /,
+    stop: SizeLike | None = None,
+    step: int = 1,
+    *,
+    dtype: DTypeLike = np.int64,
+) -> Tensor:
+    """The integers from `start` up to `stop`, or from 0 up to `start`."""
+    first, last = known_dims([0, start] if stop is None else [start, stop])
+    if (step := integer(step, "the step")) == 0:
+        raise error("the step cannot be 0")
+    span = maximum(last - first if step > 0 else first - last, 0)
+    counted = apply(relax.IotaOp, length=DimsAttr.of([(span + abs(step) - 1) // abs(step)]))
+    scaled = counted if step == 1 else counted * step
+    return as_tensor(scaled if first == 0 else scaled + size_of(first), as_dtype(dtype))
+
+
+def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor whose every element is `fill_value`."""
+    return compute(
+        shape, lambda *_: fill_value if dtype is None else astype(fill_value, dtype), "full"
+    )
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = np.float32) -> Tensor:
+    """A tensor of zeros."""
+    return full(shape, 0, dtype)
+
+
+def ones(shape: ShapeLike, dtype: DTypeLike = np.float32) -> Tensor:
+    """A tensor of ones."""
+    return full(shape, 1, dtype)
+
+
+def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+    """`full`, with the shape and by default the type of `x`."""
+    x = as_tensor(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
+    """`zeros`, with the shape and by default the type of `x`."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
+    """`ones`, with the shape and by default the type of `x`."""
+    return full_like(x, 1, dtype)

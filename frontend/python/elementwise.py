@@ -1,0 +1,297 @@
+"""Elementwise functions. Of tensors they give a tensor, and of elements a scalar expression.
+
+Sizes stay sizes under `+`, `-`, `*`, `//`, `%`, `minimum` and `maximum`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from anyshape.dialects import dim, relax, te
+from anyshape.dialects.dim import Dim
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import FLOATS, PRIMITIVES
+from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_expr,
+    as_tensor,
+    common_dtype,
+    dtype_of,
+    gives_scalar,
+    is_weak,
+    settled_dtype,
+)
+from anyshape.frontend.python.scalars import Scalar, choose, index_condition
+from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
+from anyshape.frontend.python.specs import as_dtype
+from anyshape.frontend.python.tensor import apply
+from anyshape.frontend.python.trace import known_facts
+
+_ON_SIZES: dict[str, Callable[..., Dim]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": lambda size: dim.maximum(size, -size),
+    "minimum": dim.minimum,
+    "maximum": dim.maximum,
+}
+
+
+def call(name: str, *operands: Operand, floating: bool = False) -> Any:
+    """The elementwise op `relax.name`, or its definition applied to scalars."""
+    if name in _ON_SIZES and _are_sizes(*operands):
+        return size_of(_ON_SIZES[name](*map(as_dim, operands)))
+    floating = floating or (name in PRIMITIVES and PRIMITIVES[name].kinds == FLOATS)
+    dtype, kind = common_dtype(operands, floating), relax.ELEMENTWISE[name]
+    if not gives_scalar(operands):
+        return apply(kind, *(as_tensor(x, dtype) for x in operands))
+    with at_users_line():
+        expr = kind.ELEMENT(*(as_expr(x, dtype) for x in operands))
+    return Scalar(expr, all(map(is_weak, operands)))
+
+
+def _are_sizes(*operands: Operand) -> bool:
+    return all(map(is_size, operands)) and any(map(is_weak, operands))
+
+
+def _compare(name: str, a: Operand, b: Operand) -> Any:
+    if _are_sizes(a, b):
+        expr = te.call(name, te.Index(as_dim(a)), te.Index(as_dim(b)))
+        condition, facts = index_condition(expr), known_facts()
+        assert condition is not None
+        if (holds := facts.proves(condition)) or facts.refutes(condition):
+            expr = te.const(holds, DType.i1)
+        return Scalar(expr, is_weak=True)
+    dtype = common_dtype([a, b])
+    if dtype.kind in "iu" and dtype.size < 8 and (isinstance(a, Size) or isinstance(b, Size)):
+        # A size need not fit a narrow type.
+        a, b = astype(a, DType.i64), astype(b, DType.i64)
+    return call(name, a, b)
+
+
+def _unary(name: str, primitive: str, doc: str, floating: bool = False) -> Callable[[Operand], Any]:
+    def function(x: Operand, /) -> Any:
+        return call(primitive, x, floating=floating)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def _binary(name: str, primitive: str, doc: str) -> Callable[[Operand, Operand], Any]:
+    def function(x1: Operand, x2: Operand, /) -> Any:
+        return call(primitive, x1, x2)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+abs = _unary("abs", "abs", "The absolute value.")
+negative = _unary("negative", "neg", "`-x`")
+sqrt = _unary("sqrt", "sqrt", "The square root.")
+exp = _unary("exp", "exp", "`e ** x`")
+log = _unary("log", "log", "The natural logarithm.")
+erf = _unary("erf", "erf", "The error function.")
+tanh = _unary("tanh", "tanh", "The hyperbolic tangent.")
+sin = _unary("sin", "sin", "The sine.")
+cos = _unary("cos", "cos", "The cosine.")
+relu = _unary("relu", "relu", "`maximum(x, 0)`")
+sigmoid = _unary("sigmoid", "sigmoid", "`1 / (1 + exp(-x))`", floating=True)
+add = _binary("add", "add", "`x1 + x2`")
+subtract = _binary("subtract", "sub", "`x1 - x2`")
+multiply = _binary("multiply", "mul", "`x1 * x2`")
+maximum = _binary("maximum", "maximum", "The larger of the two. A NaN comes through.")
+minimum = _binary("minimum", "minimum", "The smaller of the two. A NaN comes through.")
+bitwise_and = _binary("bitwise_and", "and", "`x1 & x2`")
+bitwise_or = _binary("bitwise_or", "or", "`x1 | x2`")
+bitwise_xor = _binary("bitwise_xor", "xor", "`x1 ^ x2`")
+
+
+def bitwise_invert(x: Operand, /) -> Any:
+    """`~x`"""
+    if isinstance(x, Scalar) and isinstance(x.expr, te.Const) and x.expr.dtype is DType.i1:
+        return Scalar(te.const(not x.expr.value, DType.i1), x.is_weak)
+    return call("not", x)
+
+
+def positive(x: Operand, /) -> Any:
+    """`+x`"""
+    dtype_of(x)
+    return x
+
+
+def floor(x: Operand, /) -> Any:
+    """The largest integer that is not above `x`, in the type of `x`."""
+    return call("floor", x) if dtype_of(x).is_float else x
+
+
+def ceil(x: Operand, /) -> Any:
+    """The smallest integer that is not below `x`, in the type of `x`."""
+    return call("ceil", x) if dtype_of(x).is_float else x
+
+
+def square(x: Operand, /) -> Any:
+    """`x * x`"""
+    return multiply(x, x)
+
+
+def reciprocal(x: Operand, /) -> Any:
+    """`1 / x`"""
+    return divide(1, x)
+
+
+def sign(x: Operand, /) -> Any:
+    """-1, 0 or 1, and NaN for NaN."""
+    above = where(greater(x, 0), 1, x)
+    return where(less(x, 0), -1, above) if dtype_of(x).kind in "if" else above
+
+
+def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Any:
+    """`x`, kept between `min` and `max`."""
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def isnan(x: Operand, /) -> Any:
+    """Whether `x` is a NaN."""
+    return not_equal(x, x)
+
+
+def isinf(x: Operand, /) -> Any:
+    """Whether `x` is infinite."""
+    return equal(abs(x), math.inf)
+
+
+def isfinite(x: Operand, /) -> Any:
+    """Whether `x` is neither infinite nor a NaN."""
+    return less(abs(x), math.inf)
+
+
+def divide(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 / x2`, which is a float."""
+    return call("div", x1, x2, floating=True)
+
+
+def floor_divide(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 // x2`. An integer division by zero is an `InputError`."""
+    if _are_sizes(x1, x2):
+        return size_of(as_dim(x1) // _divisor(x2))
+    if common_dtype([x1, x2]).is_float:
+        return floor(divide(x1, x2))
+    toward_zero = call("div", x1, x2)
+    rest = subtract(x1, multiply(toward_zero, x2))
+    return where(_opposes(rest, x2), subtract(toward_zero, 1), toward_zero)
+
+
+def remainder(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 % x2`, which has the sign of `x2`. For floats it is `x1 - x1 // x2 * x2`."""
+    if _are_sizes(x1, x2):
+        return size_of(as_dim(x1) % _divisor(x2))
+    if common_dtype([x1, x2]).is_float:
+        return subtract(x1, multiply(floor_divide(x1, x2), x2))
+    rest = call("rem", x1, x2)
+    return where(_opposes(rest, x2), add(rest, x2), rest)
+
+
+def _divisor(size: Operand) -> Dim:
+    if as_dim(size) == 0:
+        raise error("division by zero")
+    return as_dim(size)
+
+
+def _opposes(rest: Operand, divisor: Operand) -> Any:
+    return where(less(divisor, 0), greater(rest, 0), less(rest, 0))
+
+
+def pow(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 ** x2`. An integer's exponent is a constant that is not negative."""
+    if common_dtype([x1, x2]).is_float:
+        is_root = is_weak(x2) and isinstance(x2, float) and x2 == 0.5
+        return sqrt(x1) if is_root else call("pow", x1, x2)
+    if not isinstance(x2, int) or x2 < 0:
+        raise error(
+            "an integer's exponent must be a constant that is not negative; convert the base to a"
+            " float with astype"
+        )
+    if x2 < 2:
+        return x1 if x2 else add(multiply(x1, 0), 1)
+    even = square(pow(x1, x2 // 2))
+    return multiply(even, x1) if x2 % 2 else even
+
+
+def equal(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 == x2`"""
+    return _compare("eq", x1, x2)
+
+
+def not_equal(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 != x2`"""
+    return bitwise_invert(equal(x1, x2)) if _are_sizes(x1, x2) else _compare("ne", x1, x2)
+
+
+def less(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 < x2`"""
+    return _compare("lt", x1, x2)
+
+
+def less_equal(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 <= x2`"""
+    return _compare("le", x1, x2)
+
+
+def greater(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 > x2`"""
+    return _compare("lt", x2, x1)
+
+
+def greater_equal(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 >= x2`"""
+    return _compare("le", x2, x1)
+
+
+def logical_and(x1: Operand, x2: Operand, /) -> Any:
+    """Whether both are not zero."""
+    return bitwise_and(astype(x1, DType.i1), astype(x2, DType.i1))
+
+
+def logical_or(x1: Operand, x2: Operand, /) -> Any:
+    """Whether either is not zero."""
+    return bitwise_or(astype(x1, DType.i1), astype(x2, DType.i1))
+
+
+def logical_xor(x1: Operand, x2: Operand, /) -> Any:
+    """Whether just one is not zero."""
+    return bitwise_xor(astype(x1, DType.i1), astype(x2, DType.i1))
+
+
+def logical_not(x: Operand, /) -> Any:
+    """Whether `x` is zero."""
+    return bitwise_invert(astype(x, DType.i1))
+
+
+def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
+    """`x1` where `condition` holds, else `x2`.
+
+    Inside `te.compute`, a condition on indices guards the reads of the side that is not taken.
+    """
+    if gives_scalar([condition, x1, x2]):
+        dtype = common_dtype([x1, x2])
+        expr = choose(as_expr(condition, DType.i1), as_expr(x1, dtype), as_expr(x2, dtype))
+        return Scalar(expr, is_weak(x1) and is_weak(x2))
+    dtype = settled_dtype(x1, x2)
+    sides = (as_tensor(x1, dtype), as_tensor(x2, dtype))
+    return apply(relax.ELEMENTWISE["select"], as_tensor(condition, DType.i1), *sides)
+
+
+def astype(x: Operand, dtype: DTypeLike | DType, /) -> Any:
+    """`x` in another element type. Floats go to integers toward zero and saturate."""
+    target = as_dtype(dtype)
+    return Scalar(as_expr(x, target)) if gives_scalar([x]) else as_tensor(x, target)

@@ -1,0 +1,59 @@
+"""Finds the line of the user's program that is being traced, for locations and errors."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import operator
+from collections.abc import Generator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.runtime.errors import CompileError
+
+_NOT_THE_USERS = ("anyshape", "contextlib", "numpy")
+
+
+def users_location() -> FileLineColLoc:
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_USERS:
+        frame = frame.f_back
+    column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[2] or 0
+    file = StringAttr(frame.f_code.co_filename)
+    return FileLineColLoc(file, IntAttr(frame.f_lineno), IntAttr(column + 1))
+
+
+def error(message: str) -> CompileError:
+    """`message` at the user's line, which it quotes."""
+    at = users_location()
+    file, line = at.filename.data, at.line.data
+    source = linecache.getline(file, line).strip()
+    return CompileError(f"{file}:{line}:{at.column.data}: {message}\n    {source}".rstrip())
+
+
+@contextmanager
+def at_users_line() -> Generator[None]:
+    """Turns a broken rule of the dialects into a `CompileError`."""
+    try:
+        yield
+    except VerifyException as broken:
+        raise error(str(broken)) from None
+
+
+def kind_of(value: object) -> str:
+    """`a list`, for messages."""
+    name = type(value).__name__
+    return "None" if value is None else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
+
+
+def integer(value: Any, what: str) -> int:
+    """An argument that has to be known while tracing, such as an axis."""
+    try:
+        return operator.index(value)
+    except (TypeError, CompileError):
+        raise error(f"{what} must be a constant integer, not {value!r}") from None

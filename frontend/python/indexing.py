@@ -1,0 +1,193 @@
+"""`x[...]`: NumPy's indexing of a whole tensor, or the read of one element in `te.compute`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal, maximum, minimum
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.tensor_op import broadcast_indices
+from anyshape.frontend.python.compute import compute
+from anyshape.frontend.python.creation import asarray
+from anyshape.frontend.python.errors import at_users_line, error, integer
+from anyshape.frontend.python.manipulation import permute_dims, take, with_dims
+from anyshape.frontend.python.matching import nonzero
+from anyshape.frontend.python.operands import Operand, as_expr, is_per_element
+from anyshape.frontend.python.scalars import Scalar
+from anyshape.frontend.python.sizes import Size, as_dim, is_size, known_dims, size_of
+from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.trace import current, in_compute
+
+_ALL = slice(None)
+
+
+def index(x: Tensor, key: Any) -> Tensor | Scalar:
+    items: list[Any] = list(key) if isinstance(key, tuple) else [key]  # pyright: ignore[reportUnknownArgumentType]
+    is_point = len(items) == x.ndim and all(map(_is_one_index, items))
+    if is_point and (in_compute() or any(map(is_per_element, items))):
+        return _element(x, items)
+    if any(map(is_per_element, items)):
+        given = ", ".join(map(repr, items))
+        raise error(f"an element of {x} needs one integer index for each axis, not [{given}]")
+    return _subtensor(x, [_parsed(item) for item in items])
+
+
+def _is_one_index(item: object) -> bool:
+    return is_size(item) or isinstance(item, Scalar) or (isinstance(item, Tensor) and not item.ndim)
+
+
+def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
+    """A constant or a loaded index may count from the end. One made of indices and sizes not."""
+    indices: list[Dim] = []
+    lookups: list[tuple[Axis, Dim, te.Expr]] = []
+    for axis, (item, size) in enumerate(zip(items, x.dims, strict=True)):
+        position = te.Index(as_dim(item)) if is_size(item) else as_expr(item)
+        if position.dtype.kind not in "iu":
+            raise error(f"an index is an integer, but {item} is {position.dtype}; use astype")
+        if isinstance(position, te.Const):
+            position = te.Index(Dim.of(int(position.value)))
+        if not isinstance(position, te.Index):
+            # `compute` makes the name unique, and until then equal reads are one expression.
+            lookups.append((Axis(f"p{axis}#0"), size, position))
+            indices.append(lookups[-1][0].dim)
+            continue
+        at = position.value + size if (position.value.constant or 0) < 0 else position.value
+        if None not in (at.constant, size.constant) and not 0 <= at.offset < size.offset:
+            raise error(f"the index {item} is out of bounds for axis {axis} of {x}")
+        indices.append(at)
+    if x.array is not None and all(at.constant is not None for at in indices):
+        return Scalar(as_expr(x.array[tuple(at.offset for at in indices)]))
+    expr: te.Expr = te.Load(x.source, tuple(indices))
+    for found, size, position in reversed(lookups):
+        expr = te.Lookup(found, size, True, position, expr)
+    return Scalar(expr)
+
+
+def _parsed(item: Any) -> Any:
+    """A size, a slice, None, Ellipsis or a tensor."""
+    if is_size(item) or isinstance(item, slice) or item is None or item is Ellipsis:
+        return item  # pyright: ignore[reportUnknownVariableType]
+    if isinstance(item, Tensor | Scalar | np.ndarray | list):
+        tensor = asarray(item)
+        if tensor.type.dtype.kind in "iu" or (tensor.type.dtype is DType.i1 and tensor.ndim):
+            return tensor
+    raise error(
+        f"{item!r} cannot be an index; use an integer, a size, a slice, None, ..., or a tensor of"
+        " integers or booleans"
+    )
+
+
+def _subtensor(x: Tensor, written: list[Any]) -> Tensor:
+    items = _one_for_each_axis(x, written)
+    entries = list(zip((item for item in items if item is not None), x.dims, strict=True))
+    ranges = {
+        axis: _range(item, size, f"axis {axis} of {x}")
+        for axis, (item, size) in enumerate(entries)
+        if not isinstance(item, Tensor)
+    }
+    if cut := {axis: r for axis, r in ranges.items() if r != (0, x.dims[axis], 1)}:
+        starts, stops, steps = zip(*cut.values(), strict=True)
+        bounds = {"starts": DimsAttr.of(starts), "stops": DimsAttr.of(stops)}
+        x = apply(relax.SliceOp, x, declared=None, axes=list(cut), steps=steps, **bounds)
+    old = iter(x.dims)
+    sizes = [Dim.of(1) if item is None else next(old) for item in items]
+    kept = [(item, size) for item, size in zip(items, sizes, strict=True) if not is_size(item)]
+    x = with_dims(x, [size for _, size in kept])
+    arrays = {axis: item for axis, (item, _) in enumerate(kept) if isinstance(item, Tensor)}
+    if not arrays:
+        return x
+    # As in NumPy, the new axes go first if anything stands between the integer indices.
+    places = [i for i, item in enumerate(written) if is_size(item) or isinstance(item, Tensor)]
+    return _gathered(x, arrays, 0 if places[-1] - places[0] >= len(places) else min(arrays))
+
+
+def _one_for_each_axis(x: Tensor, written: list[Any]) -> list[Any]:
+    """Without Ellipsis, and with each mask as the indices of its true elements."""
+
+    def is_mask(item: object) -> bool:
+        return isinstance(item, Tensor) and item.type.dtype is DType.i1
+
+    used = sum(i.ndim if is_mask(i) else i is not None and i is not Ellipsis for i in written)
+    ellipses = sum(item is Ellipsis for item in written)
+    if used > x.ndim or ellipses > 1:
+        raise error(f"too many indices for {x}")
+    items: list[Any] = []
+    for item in written if ellipses else [*written, Ellipsis]:
+        if is_mask(item):
+            sizes = x.dims[sum(earlier is not None for earlier in items) :]
+            for own, size in zip(item.dims, sizes, strict=False):
+                current().require(equal(own, size), f"the mask {item} does not fit {x}")
+            items += nonzero(item)
+        else:
+            items += [_ALL] * (x.ndim - used) if item is Ellipsis else [item]
+    return items
+
+
+def _range(item: Any, size: Dim, where: str) -> tuple[Dim, Dim, int]:
+    """The start, stop and step of `relax.slice`."""
+    if not isinstance(item, slice):
+        (at,) = known_dims(item)
+        reason = f"the index {at} is out of bounds for {where}"
+        current().require(at_most(-size, at), reason)
+        current().require(at_most(at + 1, size), reason)
+        at = _from_start(at, size)
+        return at, at + 1, 1
+    start, stop, step = item.start, item.stop, item.step  # pyright: ignore
+    if (step := 1 if step is None else integer(step, "the step of a slice")) == 0:
+        raise error("the step of a slice cannot be 0")
+    first, last = (Dim.of(0), size) if step > 0 else (size - 1, Dim.of(-1))
+    return _bound(start, first, size, step), _bound(stop, last, size, step), step
+
+
+def _bound(given: Any, default: Dim, size: Dim, step: int) -> Dim:
+    if given is None:
+        return default
+    if not is_size(given):
+        raise error(
+            f"a slice's bounds are integers or sizes, not {given!r}; for a position that is"
+            " computed, index with start + ops.arange(length)"
+        )
+    (at,) = known_dims(given)
+    # In `x[: n - 1]`, a negative bound is clamped to the same place whether it wraps or not.
+    if_negative = current().facts.assuming(at_most(at, -1))
+    is_clamped = at.constant is None and if_negative.proves(at_most(at + size, -(step < 0)))
+    return at if is_clamped else _from_start(at, size)
+
+
+def _from_start(at: Dim, size: Dim) -> Dim:
+    """`at`, or `size + at` if it is negative."""
+    facts = current().facts
+    if facts.proves(at_most(0, at)):
+        return at
+    return at + size * (1 if facts.proves(at_most(at, -1)) else minimum(maximum(-at, 0), 1))
+
+
+def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
+    """Indexes each axis in `arrays`. The axes of their common shape start at `first`."""
+    if len(arrays) == 1:
+        ((axis, indices),) = arrays.items()
+        if axis != first:
+            x = permute_dims(x, [axis, *(i for i in range(x.ndim) if i != axis)])
+        return take(x, indices, axis=first)
+    with at_users_line():
+        rules = current().rules()
+        common = rules.broadcast(*(item.dims for item in arrays.values()))
+    current().check(rules.unproved)
+    others = [size for axis, size in enumerate(x.dims) if axis not in arrays]
+    end = first + len(common)
+
+    def element(*at: Size) -> Operand:
+        rest, inside = iter(at[:first] + at[end:]), [i.dim for i in at[first:end]]
+
+        def position(item: Tensor) -> Operand:
+            dims = tuple(map(current().facts.resolve, item.dims))
+            return item[tuple(map(size_of, broadcast_indices(dims, common, inside)))]
+
+        return x[tuple(position(arrays[i]) if i in arrays else next(rest) for i in range(x.ndim))]
+
+    shape = [*others[:first], *common, *others[first:]]
+    return compute(list(map(size_of, shape)), element, "gather")

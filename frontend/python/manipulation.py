@@ -1,0 +1,164 @@
+"""Functions that rearrange a tensor's elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from anyshape.dialects import relax
+from anyshape.dialects.dim import Dim, DimsAttr, at_most, equal, format_dims, product
+from anyshape.dialects.relax.rules import normalized_axes
+from anyshape.frontend.python.compute import compute
+from anyshape.frontend.python.elementwise import where
+from anyshape.frontend.python.errors import at_users_line, error, integer
+from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
+from anyshape.frontend.python.sizes import (
+    ShapeLike,
+    Size,
+    SizeLike,
+    as_dim,
+    known_dims,
+    size_of,
+)
+from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.trace import current
+
+Axes: TypeAlias = int | Sequence[int]
+
+
+def as_axes(axis: Any, rank: int) -> list[int]:
+    """Positions from 0. None is all of them."""
+    if axis is None:
+        return list(range(rank))
+    items: Sequence[Any] = axis if isinstance(axis, tuple | list | range) else [axis]  # pyright: ignore[reportUnknownVariableType]
+    with at_users_line():
+        return normalized_axes([integer(item, "an axis") for item in items], rank)
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    return as_axes(integer(axis, "the axis"), rank)[0]
+
+
+def with_dims(x: Tensor, dims: Sequence[Dim]) -> Tensor:
+    return x if tuple(dims) == x.dims else apply(relax.ReshapeOp, x, shape=DimsAttr.of(dims))
+
+
+def reshape(x: Operand, /, shape: ShapeLike) -> Tensor:
+    """The same elements in another shape. One size may be -1, for whatever is left."""
+    return apply(relax.ReshapeOp, as_tensor(x), shape=DimsAttr.of(known_dims(shape)))
+
+
+def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in the order of `axes`."""
+    x = as_tensor(x)
+    return apply(relax.TransposeOp, x, axes=as_axes(axes, x.ndim))
+
+
+def matrix_transpose(x: Operand, /) -> Tensor:
+    """`x.mT`"""
+    return as_tensor(x).mT
+
+
+def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
+    """`x` with new axes of size 1, at the positions `axis` of the result."""
+    x = as_tensor(x)
+    rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, old = as_axes(axis, rank), iter(x.dims)
+    return with_dims(x, [Dim.of(1) if i in new else next(old) for i in range(rank)])
+
+
+def squeeze(x: Operand, /, axis: Axes) -> Tensor:
+    """`x` without the axes `axis`, whose size must be 1."""
+    x = as_tensor(x)
+    axes = as_axes(axis, x.ndim)
+    for i in axes:
+        current().require(equal(x.dims[i], 1), f"cannot squeeze axis {i} of {format_dims(x.dims)}")
+    return with_dims(x, [dim for i, dim in enumerate(x.dims) if i not in axes])
+
+
+def broadcast_to(x: Operand, /, shape: ShapeLike) -> Tensor:
+    """`x`, stretched to `shape`."""
+    x, dims = as_tensor(x), known_dims(shape)
+    reason = f"cannot broadcast {format_dims(x.dims)} to {format_dims(dims)}"
+    if x.ndim > len(dims):
+        raise error(reason)
+    stretched = apply(relax.ExpandOp, x, shape=DimsAttr.of(dims))
+    # `expand` would also stretch a 1 in `shape`.
+    for actual, wanted in zip(stretched.dims, dims, strict=True):
+        current().require(equal(actual, wanted), reason)
+    return with_dims(stretched, dims)
+
+
+def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
+    """Joins tensors along an axis. With `axis=None` they are flattened first."""
+    parts = _of_one_type(arrays)
+    if axis is None:
+        parts, axis = [with_dims(x, [product(x.dims)]) for x in parts], 0
+    return apply(relax.ConcatOp, *parts, axis=as_axis(axis, parts[0].ndim))
+
+
+def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new axis."""
+    return concat([expand_dims(x, axis) for x in _of_one_type(arrays)], axis=axis)
+
+
+def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
+    """The entries at `indices` along an axis, or of `x` flattened. Negative ones count back."""
+    x = as_tensor(x)
+    if axis is None:
+        x, axis = with_dims(x, [product(x.dims)]), 0
+    return apply(relax.GatherOp, x, as_tensor(indices), axis=as_axis(axis, x.ndim))
+
+
+def flip(x: Operand, /, *, axis: Axes | None = None) -> Tensor:
+    """`x` reversed along `axis`, or along all axes."""
+    x = as_tensor(x)
+    axes = as_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+
+
+def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
+    """`x`, repeated along each axis."""
+    tensor, counts = as_tensor(x), known_dims(repetitions)
+    for count in counts:
+        current().require(at_most(0, count), f"cannot repeat {count} times")
+    rank = max(tensor.ndim, len(counts))
+    dims, counts = ((Dim.of(1),) * (rank - len(part)) + part for part in (tensor.dims, counts))
+
+    def element(*at: Size) -> Operand:
+        triples = list(zip(at, dims, counts, strict=True))[rank - tensor.ndim :]
+        return tensor[
+            tuple(i if n == 1 else i % size_of(d) if d != 0 else i for i, d, n in triples)
+        ]
+
+    shape = [size_of(dim * count) for dim, count in zip(dims, counts, strict=True)]
+    return compute(shape, element, "tile")
+
+
+def tril(x: Operand, /, *, k: SizeLike = 0) -> Tensor:
+    """`x` with zeros above its `k`-th diagonal."""
+    return _triangle(as_tensor(x), as_dim(k, "k"), is_lower=True)
+
+
+def triu(x: Operand, /, *, k: SizeLike = 0) -> Tensor:
+    """`x` with zeros below its `k`-th diagonal."""
+    return _triangle(as_tensor(x), as_dim(k, "k"), is_lower=False)
+
+
+def _triangle(x: Tensor, k: Dim, is_lower: bool) -> Tensor:
+    if x.ndim < 2:
+        raise error(f"{x} has no diagonal; it needs two axes")
+
+    def element(*at: Size) -> Operand:
+        diagonal, column = at[-2] + size_of(k), at[-1]
+        return where(column <= diagonal if is_lower else column >= diagonal, x[at], False)
+
+    return compute(x.shape, element, "tril" if is_lower else "triu")
+
+
+def _of_one_type(arrays: Any) -> list[Tensor]:
+    if not isinstance(arrays, tuple | list) or not arrays:
+        raise error("expected a list or a tuple of one or more tensors")
+    items: list[Operand] = list(arrays)  # pyright: ignore[reportUnknownArgumentType]
+    dtype = settled_dtype(*items)
+    return [as_tensor(x, dtype) for x in items]

@@ -1,0 +1,154 @@
+"""The start and the end of a trace: a function's parameters and its results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, SSAValue
+
+from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import verify
+from anyshape.dialects.dim import symbols_in
+from anyshape.dialects.function import strings
+from anyshape.frontend.python.compute import checked_name
+from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.sizes import ShapeLike, as_dims
+from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, parse_type
+from anyshape.frontend.python.structures import fields_of, packed, unpacked
+from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import ACTIVE, Trace, current
+
+
+class Program:
+    """A traced function, with what it asks of `anyshape.compile`."""
+
+    def __init__(
+        self,
+        name: str,
+        where: str | None = None,
+        threads: int | None = None,
+        externs: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        self.trace = Trace(name)
+        self.threads = threads
+        self.returns_tuple = False
+        self.trace.externs.update(externs or {})
+        self._has_returned = self._is_whole = False
+        if where is not None:
+            self.trace.function.where = parse_conditions(where)
+        with at_users_line():
+            for condition in self.trace.function.constraints:
+                self.trace.rules().require(condition, "no sizes fit")
+
+    @property
+    def module(self) -> ModuleOp:
+        """Its IR: one public `relax.func`, and the functions that it calls."""
+        if not self._is_whole:
+            name = self.trace.function.symbol
+            raise error(f"{name} cannot be used before its `with` block has run to its end")
+        return self.trace.module
+
+    def returns(self, *results: Any) -> None:
+        """Ends the function with one or more tensors, or tuples of them."""
+        trace = self.trace
+        if trace is not current() or len(trace.scopes) > 1 or self._has_returned:
+            raise error("returns is called once, directly in the program's own `with` block")
+        if not results:
+            raise error("a function returns one or more tensors")
+        values = [packed(result) for result in results]
+        trace.emit(relax.ReturnOp(values))
+        trace.function.set_signature([value.type for value in values])
+        self.returns_tuple, self._has_returned = len(results) > 1, True
+
+    @contextmanager
+    def tracing(self) -> Generator[None]:
+        trace = self.trace
+        token = ACTIVE.set(trace)
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
+            trace.is_finished = True
+        if not isinstance(trace.function.block.last_op, relax.ReturnOp):
+            raise error(f"the block of {trace.function.symbol} must end with .returns(...)")
+        if trace.parameter_names != [argument.name_hint for argument in trace.function.args]:
+            trace.function.input_names = strings(trace.parameter_names)
+        trace.names.commit()
+        verify(trace.module)
+        self._is_whole = True
+
+    def run(self, fn: Callable[..., Any], specs: Sequence[Spec]) -> None:
+        """Traces `fn` on one parameter for each of `specs`."""
+        names = _parameter_names(fn, len(specs))
+        with self.tracing():
+            values = [_parameter(n, _type_of(spec)) for n, spec in zip(names, specs, strict=True)]
+            _bind_parameters(self.trace)
+            result = fn(*map(unpacked, values))
+            if result is None:
+                name = self.trace.function.symbol
+                raise error(f"{name} returns None; a function returns a tensor or a tuple of them")
+            fields = fields_of(result)
+            self.returns(*([result] if fields is None else fields))
+            self.returns_tuple = fields is not None
+
+
+def placeholder(shape: ShapeLike, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:
+    """The next parameter of a `te.program`. A string in `shape` is a symbol, as in `("n", 4)`."""
+    trace = current()
+    if not trace.takes_placeholders or len(trace.scopes) > 1:
+        raise error(
+            "te.placeholder belongs directly under `with te.program(name):`; a decorated function"
+            " gets its inputs as parameters"
+        )
+    with at_users_line():
+        type = relax.TensorType.of(as_dims(shape), as_dtype(dtype))
+    value = _parameter(None if name is None else checked_name(name), type)
+    trace.scope.bound.update(symbols_in(value.type))
+    return Tensor(value)
+
+
+def _bind_parameters(trace: Trace) -> None:
+    function = trace.function
+    trace.bind(function.block.arg_types, function.constraints)
+    for symbol in symbols_in(function.where) if function.where else ():
+        if symbol not in trace.scope.bound:
+            raise error(f"where speaks of {symbol}, which is in no parameter's type")
+
+
+def _parameter(name: str | None, type: Attribute) -> SSAValue:
+    trace = current()
+    if name in trace.parameter_names:
+        raise error(f"there is already a parameter called {name}")
+    block = trace.function.block
+    value = block.insert_arg(trace.numbered(type), len(block.args))
+    given = trace.names.name(value, name or "")
+    trace.parameter_names.append(name or given)
+    return value
+
+
+def _type_of(spec: Spec) -> Attribute:
+    fields = fields_of(spec)
+    return parse_type(spec) if fields is None else relax.TupleType(tuple(map(_type_of, fields)))
+
+
+def _parameter_names(fn: Any, count: int) -> list[str]:
+    if not callable(fn):
+        raise error(f"anyshape.function decorates a function, not {kind_of(fn)}")
+    signature = inspect.signature(fn)
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        raise error(
+            f"the function takes {signature}, but {count} types are given; give one for each"
+            ' parameter, as in @anyshape.function("f32[n, 4]", "i64[n]")'
+        ) from None
+    parameters = signature.parameters.values()
+    named = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
+    return named[:count] + [f"{rest}{position}" for position in range(count - len(named))]

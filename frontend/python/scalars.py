@@ -1,0 +1,84 @@
+"""One element of a tensor, as the function given to `te.compute` sees it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Condition, at_most, equal
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.te.syntax import ExprPrinter
+from anyshape.frontend.python.sizes import readable
+from anyshape.frontend.python.symbolic import Symbolic
+
+_DEEPEST_SHOWN = 6
+
+
+class Scalar(Symbolic):
+    """A scalar expression, such as `A[i, k] * 2` or `i < n`."""
+
+    def __init__(self, expr: te.Expr, is_weak: bool = False) -> None:
+        self.expr = expr
+        self.is_weak = is_weak
+        """Made of Python numbers and sizes alone, so it takes the type of what it meets."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.expr.dtype.numpy
+
+    def astype(self, dtype: DTypeLike) -> Scalar:
+        from anyshape.frontend.python.elementwise import astype
+
+        return astype(self, dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.expr.value) if isinstance(self.expr, te.Const) else super().__bool__()
+
+    def __repr__(self) -> str:
+        if (condition := index_condition(self.expr)) is not None:
+            return readable(condition)
+        if self.expr.depth > _DEEPEST_SHOWN:
+            return f"<an expression of type {self.expr.dtype}>"
+        return readable(ExprPrinter(str, str).text(self.expr))
+
+    def _description(self) -> str:
+        return f"the value of {self}"
+
+
+def index_condition(expr: te.Expr) -> Condition | None:
+    """What `expr` says, if it compares two indices or sizes."""
+    match expr:
+        case te.Call(primitive="eq", args=(te.Index(value=lhs), te.Index(value=rhs))):
+            return equal(lhs, rhs)
+        case te.Call(primitive="le", args=(te.Index(value=lhs), te.Index(value=rhs))):
+            return at_most(lhs, rhs)
+        case te.Call(primitive="lt", args=(te.Index(value=lhs), te.Index(value=rhs))):
+            return at_most(lhs + 1, rhs)
+        case _:
+            return None
+
+
+def choose(condition: te.Expr, then: te.Expr, otherwise: te.Expr) -> te.Expr:
+    """A `select` whose conditions on indices become `when`s, which guard the reads under them."""
+    if (on_indices := index_condition(condition)) is not None:
+        return te.When(on_indices, then, otherwise)
+    if isinstance(condition, te.Const):
+        return then if condition.value else otherwise
+    match condition if _decides_by_index(condition) else None:
+        case te.Call(primitive="not", args=(inner,)):
+            return choose(inner, otherwise, then)
+        case te.Call(primitive="and" | "or" as joint, args=parts):
+            first, second = sorted(parts, key=_decides_by_index, reverse=True)
+            rest = choose(second, then, otherwise)
+            return choose(first, rest, otherwise) if joint == "and" else choose(first, then, rest)
+        case _:
+            return te.call("select", condition, then, otherwise)
+
+
+def _decides_by_index(condition: te.Expr) -> bool:
+    if isinstance(condition, te.Call) and condition.primitive in ("and", "or", "not"):
+        return condition.dtype is DType.i1 and any(map(_decides_by_index, condition.args))
+    return isinstance(condition, te.Const) or index_condition(condition) is not None

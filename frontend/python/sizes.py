@@ -1,0 +1,98 @@
+"""Sizes and indices as users hold them. One that is constant is a plain `int`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, format_dims
+from anyshape.frontend.python.errors import error
+from anyshape.frontend.python.specs import parse_dim
+from anyshape.frontend.python.symbolic import Symbolic
+from anyshape.frontend.python.trace import current
+
+SizeLike: TypeAlias = "Size | int | str"
+ShapeLike: TypeAlias = "SizeLike | Sequence[SizeLike]"
+
+
+class Size(Symbolic):
+    """An integer expression of sizes and indices, such as `2 * m` or `j % m`."""
+
+    def __init__(self, dim: Dim) -> None:
+        self.dim = dim
+
+    def __hash__(self) -> int:
+        return hash(self.dim)
+
+    def __repr__(self) -> str:
+        return readable(self.dim)
+
+    def _description(self) -> str:
+        return f"the {'index' if has_axes(self.dim) else 'size'} {self}"
+
+
+def size_of(dim: Dim) -> Size | int:
+    return Size(dim) if dim.constant is None else dim.constant
+
+
+def has_axes(dim: Dim) -> bool:
+    return any(isinstance(symbol, Axis) for symbol in dim.symbols)
+
+
+def readable(item: object) -> str:
+    """Its text, without the numbers that keep axes of one name apart."""
+    return re.sub(r'"([^"]*)#\d+"', r"\1", str(item))
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, Size | int | np.integer) and not isinstance(value, bool)
+
+
+def as_dim(value: Any, what: str = "a size") -> Dim:
+    if isinstance(value, Size):
+        return value.dim
+    if isinstance(value, str):
+        return parse_dim(value)
+    if not is_size(value):
+        raise error(f"{what} must be an integer or follow from shapes, but it is {value!r}")
+    if not -(2**63) <= int(value) < 2**63:
+        raise error(f"{what} must fit in 64 bits, but it is {value}")
+    return Dim.of(int(value))
+
+
+def as_dims(shape: Any) -> tuple[Dim, ...]:
+    """A shape that may bring in new symbols."""
+    sizes: Sequence[Any] = shape if isinstance(shape, tuple | list) else [shape]  # pyright: ignore[reportUnknownVariableType]
+    dims = tuple(map(as_dim, sizes))
+    if any(map(has_axes, dims)):
+        raise error(f"the shape {readable(format_dims(dims))} depends on an index")
+    return dims
+
+
+def known_dims(shape: Any) -> tuple[Dim, ...]:
+    """A shape whose symbols all have values here."""
+    dims = as_dims(shape)
+    require_bound(dims)
+    return dims
+
+
+def allocatable_dims(shape: Any) -> tuple[Dim, ...]:
+    dims = known_dims(shape)
+    for dim in dims:
+        current().require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
+    return dims
+
+
+def require_bound(dims: Iterable[Dim]) -> None:
+    bound = current().scope.bound
+    for symbol in (symbol for dim in dims for symbol in dim.symbols):
+        if symbol.dim == UNKNOWN:
+            raise error("every size must be known here, so none can be ?")
+        if symbol not in bound and not isinstance(symbol, Axis):
+            raise error(
+                f"the size {symbol} has no value here; bind it in a parameter's type or with"
+                " ops.match_shape, and not inside a branch or a loop that has ended"
+            )

@@ -1,0 +1,93 @@
+"""The parts that a reduction lowers to. Their names derive from its own."""
+
+from __future__ import annotations
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import at_most
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import Derived, derivation_of, derived_name, original_name
+from anyshape.frontend.python.buffers import with_buffer
+from anyshape.frontend.python.errors import error
+from anyshape.frontend.python.queries import Store, required_reduction, store_to, traced
+from anyshape.frontend.python.sizes import SizeLike, known_dims
+from anyshape.frontend.python.stages import emit_stage
+from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import current
+
+
+def lower_reduction(x: Tensor) -> tuple[Tensor, Store]:
+    """The tensor `c0__reduce_init` that `x` starts as, and the update at each point."""
+    traced(x).use()
+    reduction = required_reduction(x)
+    stage = reduction.stage
+    init = _derive(x, Derived.REDUCE_INIT, te.Tensor(stage.type, "", stage.axes, reduction.start))
+    so_far = te.Load(x.source, tuple(axis.dim for axis in stage.axes))
+    return init, store_to(x, stage, reduction.combined(so_far, reduction.element))
+
+
+def split_reduction(x: Tensor, factor: SizeLike) -> Tensor:
+    """Makes `x` the total of partial results, and returns those as `c0_split_transform`.
+
+    Each covers `factor` steps of the first reduce axis, and their index comes first.
+    """
+    op, reduction = traced(x).use().owner, required_reduction(x)
+    if not isinstance(op, relax.CallDpsOp) or op.parent is not current().scope.block:
+        raise error(f"{x.name} must come from te.compute, in this very function, branch or loop")
+    if x.value.uses:
+        raise error(f"{x.name} is already in use; split it before anything reads it")
+    if not reduction.can_split:
+        raise error(f"{x.name} cannot be split, since its extent depends on an index")
+    (step,) = known_dims([factor])
+    current().require(at_most(1, step), "the factor of a split must be positive")
+    parts = reduction.partial(step, "")
+    partial = _derive(x, Derived.SPLIT, parts)
+    with_buffer(partial)
+    total = reduction.total(parts)
+    assert total.body is not None
+    body = total.body.rewrite(
+        on_load=lambda load: te.Load(partial.source, load.indices) if load.source is parts else load
+    )
+    _redefine(x, op, emit_stage(total.shape, total.axes, body, "total"))
+    return partial
+
+
+def is_reduce_init(x: Tensor) -> bool:
+    return derivation_of(traced(x).name) is Derived.REDUCE_INIT
+
+
+def is_split_transform(x: Tensor) -> bool:
+    return derivation_of(traced(x).name) is Derived.SPLIT
+
+
+def original(x: Tensor) -> Tensor:
+    """The reduction that `x` is a part of, or else `x`."""
+    return _called(traced(x), original_name(x.name)) or x
+
+
+def _called(x: Tensor, name: str) -> Tensor | None:
+    return next((item for item in x.trace.tensors.values() if item.name == name), None)
+
+
+def _derive(x: Tensor, kind: Derived, stage: te.Tensor) -> Tensor:
+    name, existing = derived_name(x.name, kind), _called(x, derived_name(x.name, kind))
+    if existing is not None and kind is Derived.SPLIT:
+        raise error(f"{x.name} is already split; split {name} to go further")
+    assert stage.body is not None
+    return existing or emit_stage(stage.shape, stage.axes, stage.body, name)
+
+
+def _redefine(x: Tensor, op: relax.CallDpsOp, new: Tensor) -> None:
+    """Has `op` make the call that made `new`, so that `x` stays the same value with its name."""
+    trace, made = x.trace, new.value.owner
+    assert isinstance(made, relax.CallDpsOp)
+    old, space, into = functions(trace.module, te.FuncOp)[op.kernel or ""], op.space, op.into
+    op.operands, op.properties = made.operands, dict(made.properties)
+    op.bind(space, into)
+    x.stage, x.operands = new.stage, new.operands
+    del trace.tensors[new.value]
+    for dead in (made, old):
+        dead.detach()
+        dead.erase()
+    # What was emitted for the parts belongs ahead of it.
+    op.detach()
+    trace.scope.block.add_op(op)

@@ -1,0 +1,122 @@
+"""From a scalar expression to a call of a `te.func` of one stage."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain, count
+
+from xdsl.dialects.builtin import SymbolRefAttr
+from xdsl.ir import Attribute, Block
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Axis, Dim, DimsAttr, dims_in, symbols_in
+from anyshape.dialects.names import stem_of
+from anyshape.dialects.te.syntax import MAX_DEPTH
+from anyshape.dialects.types import TensorType
+from anyshape.frontend.python.errors import at_users_line, error, users_location
+from anyshape.frontend.python.sizes import readable, require_bound
+from anyshape.frontend.python.tensor import Source, Tensor
+from anyshape.frontend.python.trace import current
+
+
+def emit_stage(dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: str) -> Tensor:
+    """The tensor whose element at `axes` is `body`. `check-bounds` sees to its reads."""
+    if stray := sorted(map(readable, body.axes - set(axes))):
+        raise error(
+            f"the index {stray[0]} has no value here; a reduce axis needs a reduction around it,"
+            f" as in te.sum(..., axis={stray[0]}), and any other stays in its own te.compute"
+        )
+    if body.depth > MAX_DEPTH:
+        raise error(f"the expression nests deeper than {MAX_DEPTH}; split it into several computes")
+    require_bound(dim for node in body.walk() for dim in node.dims)
+    trace = current()
+    stage, operands = _stage(dims, axes, body, name)
+    arguments = [operands[source].use() for source in stage.sources]
+    function = _function(trace.names.symbol(name), stage)
+    trace.add_function(function)
+    call = relax.CallDpsOp(
+        SymbolRefAttr(function.symbol), arguments, [stage.type], function.passed_sizes
+    )
+    (value,) = trace.emit(call, name).outputs
+    named = te.Tensor(stage.type, value.name_hint or name, stage.axes, stage.body)
+    return Tensor(value, stage=named, operands=operands)
+
+
+def _stage(
+    dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: str
+) -> tuple[te.Tensor, dict[te.Tensor, Tensor]]:
+    # Sizes that are known to be equal get one spelling, since a te.func knows no facts.
+    resolve = current().facts.resolve
+    placeholders: dict[Tensor, te.Tensor] = {}
+
+    def over_placeholder(load: te.Load) -> te.Expr:
+        assert isinstance(load.source, Source)
+        tensor = load.source.tensor
+        if tensor not in placeholders:
+            type = tensor.type.with_dims(map(resolve, tensor.dims))
+            placeholders[tensor] = te.placeholder(type, tensor.name)
+        return te.Load(placeholders[tensor], load.indices)
+
+    body = body.rewrite(resolve, over_placeholder)
+    with at_users_line():
+        type = TensorType.of(map(resolve, dims), body.dtype)
+    inside = DimsAttr.of(dim for node in body.walk() for dim in node.dims)
+    symbols = symbols_in(type, inside, *(item.type for item in placeholders.values()))
+    taken = {symbol.name for symbol in symbols if not isinstance(symbol, Axis)}
+    names: dict[Axis, Dim] = {}
+    plain: list[Axis] = []
+    for axis in axes:
+        plain.append(_plain(axis, taken))
+        names[axis] = plain[-1].dim
+        taken.add(plain[-1].name)
+    stage = te.Tensor(type, name, tuple(plain), _with_plain_axes(body, names, taken))
+    return stage, {placeholder: tensor for tensor, placeholder in placeholders.items()}
+
+
+def _plain(axis: Axis, taken: Collection[str]) -> Axis:
+    """The name that the user gave `axis`, or one like it that hides no other."""
+    hint = axis.name.partition("#")[0]
+    names = chain([hint], (f"{hint.rstrip('0123456789')}{number}" for number in count()))
+    return Axis(next(name for name in names if name not in taken))
+
+
+def _with_plain_axes(expr: te.Expr, names: Mapping[Axis, Dim], taken: set[str]) -> te.Expr:
+    done: dict[te.Expr, te.Expr] = {}
+
+    def rename(dim: Dim) -> Dim:
+        return dim.substitute(names)
+
+    def visit(node: te.Expr) -> te.Expr:
+        if node not in done:
+            is_binder = isinstance(node, te.Binder)
+            done[node] = rebind(node) if is_binder else node.rebuild(visit, rename)
+        return done[node]
+
+    def rebind(node: te.Binder) -> te.Expr:
+        axis, extent = _plain(node.axis, taken), rename(node.extent)
+        inner = _with_plain_axes(node.body, {**names, node.axis: axis.dim}, taken | {axis.name})
+        if isinstance(node, te.Lookup):
+            return te.Lookup(axis, extent, node.wraps, visit(node.position), inner)
+        assert isinstance(node, te.Reduce)
+        return te.Reduce(axis, extent, node.reducer, inner)
+
+    return visit(expr)
+
+
+def _function(symbol: str, stage: te.Tensor) -> te.FuncOp:
+    block = Block(arg_types=[source.type for source in stage.sources])
+    for argument, source in zip(block.args, stage.sources, strict=True):
+        argument.name_hint = source.name
+    compute = te.ComputeOp(block.args, te.Body.of(stage), stage.type)
+    compute.result.name_hint = stem_of(stage.name) or None
+    block.add_ops([compute, te.ReturnOp([compute.result])])
+
+    types = [*block.arg_types, stage.type]
+    whole = set(dims_in(*types))
+    inside = DimsAttr.of(dim for node in stage.nodes for dim in node.dims)
+    sizes = (s.dim for s in symbols_in(*types, inside) if not isinstance(s, Axis))
+    passed = [size for size in sizes if size not in whole]
+    properties: dict[str, Attribute] = {"sizes": DimsAttr.of(passed)} if passed else {}
+    function = te.FuncOp.of(symbol, block, [stage.type], **properties)
+    function.location = compute.location = users_location()
+    return function

@@ -1,0 +1,62 @@
+"""Nested tuples of tensors, as functions, branches and loops take and give them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from xdsl.dialects.builtin import IntAttr
+from xdsl.ir import SSAValue
+
+from anyshape.dialects import relax
+from anyshape.frontend.python.operands import as_tensor
+from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import current
+
+Nested: TypeAlias = "Tensor | tuple[Nested, ...]"
+Outline: TypeAlias = "tuple[Outline, ...] | None"
+"""The tuples alone, with None for each tensor."""
+
+
+def fields_of(item: Any) -> list[Any] | None:
+    return list(item) if isinstance(item, tuple | list) else None  # pyright: ignore[reportUnknownArgumentType]
+
+
+def leaves_of(item: Any) -> list[Any]:
+    fields = fields_of(item)
+    return [item] if fields is None else [leaf for field in fields for leaf in leaves_of(field)]
+
+
+def outline_of(item: Any) -> Outline:
+    fields = fields_of(item)
+    return None if fields is None else tuple(map(outline_of, fields))
+
+
+def describe(outline: Outline) -> str:
+    return "a tensor" if outline is None else str(outline).replace("None", "tensor")
+
+
+def filled(outline: Outline, leaves: Iterator[Tensor]) -> Nested:
+    return next(leaves) if outline is None else tuple(filled(part, leaves) for part in outline)
+
+
+def packed(item: Any) -> SSAValue:
+    """One value: a tensor, or a `relax.tuple`."""
+    fields = fields_of(item)
+    if fields is None:
+        return as_tensor(item).use()
+    values = [packed(field) for field in fields]
+    type = relax.TupleType(tuple(value.type for value in values))
+    return current().emit(relax.TupleOp.create(operands=values, result_types=[type])).result
+
+
+def unpacked(value: SSAValue) -> Nested:
+    if not isinstance(value.type, relax.TupleType):
+        return Tensor(value)
+    reads = (
+        relax.TupleGetOp.create(
+            operands=[value], properties={"index": IntAttr(position)}, result_types=[type]
+        )
+        for position, type in enumerate(value.type.data)
+    )
+    return tuple(unpacked(current().emit(read).result) for read in reads)

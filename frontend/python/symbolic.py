@@ -1,0 +1,107 @@
+"""What sizes, scalars and tensors share: Python's operators, and having no value yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from anyshape.frontend.python.errors import error
+
+_RENAMED_UFUNCS = {"power": "pow", "absolute": "abs", "invert": "bitwise_invert"}
+
+
+def _function(name: str) -> Callable[..., Any] | None:
+    # Here, because these functions speak of every subclass of `Symbolic`.
+    from anyshape.frontend.python import elementwise, reductions
+
+    return getattr(reductions if name == "matmul" else elementwise, name, None)
+
+
+def _apply(name: str, *operands: object) -> Any:
+    function = _function(name)
+    assert function is not None
+    return function(*operands)
+
+
+def _unary(name: str) -> Callable[[Any], Any]:
+    return lambda self: _apply(name, self)
+
+
+def _binary(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _apply(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: _apply(name, other, self)
+
+
+class Symbolic:
+    """A value that is not known until the compiled function runs."""
+
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _binary("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _binary("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _binary("remainder"), _reflected("remainder")
+    __pow__, __rpow__ = _binary("pow"), _reflected("pow")
+    __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
+
+    def __eq__(self, other: object) -> Any:
+        return _apply("equal", self, other) if _is_operand(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _apply("not_equal", self, other) if _is_operand(other) else NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> bool:
+        self._refuse(
+            "`if`, `while`, `and`, `or`, `not`, `min` or `max`",
+            "choose with ops.where, te.select or ops.cond, repeat with ops.while_loop, combine"
+            " conditions with &, | and ~, and use ops.minimum and ops.maximum",
+        )
+
+    def __index__(self) -> int:
+        self._refuse(
+            "`range`, `int` or the index of a list",
+            "repeat with ops.fori_loop, sum over a te.reduce_axis, count with ops.arange, and"
+            " convert with ops.astype",
+        )
+
+    def __float__(self) -> float:
+        self._refuse("`float` or `math`", "use anyshape.ops, as in ops.sqrt(x) or ops.astype")
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        self._refuse(
+            "NumPy", "use anyshape.ops, and wrap an array in ops.asarray before you index it"
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
+        """NumPy comes here for `array + tensor`."""
+        name = _RENAMED_UFUNCS.get(ufunc.__name__, ufunc.__name__)
+        if method != "__call__" or kwargs or _function(name) is None:
+            self._refuse(f"np.{ufunc.__name__} in this form", "use anyshape.ops")
+        return _apply(name, *inputs)
+
+    def _description(self) -> str:
+        raise NotImplementedError
+
+    def _refuse(self, use: str, advice: str) -> NoReturn:
+        raise error(
+            f"{self._description()} is not known until the function runs, so it cannot be used in"
+            f" {use}; {advice}"
+        )
+
+
+def _is_operand(value: object) -> bool:
+    return isinstance(value, Symbolic | int | float | np.generic | np.ndarray)

@@ -1,0 +1,196 @@
+"""A tensor of the function that is being traced."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.ir import Attribute, SSAValue
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, IntsAttr, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.types import TensorType, tensor_type
+from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.sizes import Size, size_of
+from anyshape.frontend.python.specs import as_dtype
+from anyshape.frontend.python.symbolic import Symbolic
+from anyshape.frontend.python.trace import current
+
+
+class Tensor(Symbolic):
+    """An SSA value with a symbolic shape. It has NumPy's operators, and is never changed."""
+
+    def __init__(
+        self,
+        value: SSAValue,
+        *,
+        stage: te.Tensor | None = None,
+        operands: Mapping[te.Tensor, Tensor] | None = None,
+        array: NDArray[Any] | None = None,
+    ) -> None:
+        self.value = value
+        self.stage = stage
+        """The stage over placeholders that defines it, if `te.compute` made it."""
+        self.operands = dict(operands or {})
+        """The tensor that each of the stage's placeholders stands for."""
+        self.array = array
+        """Its elements, if it is a constant."""
+        self.trace = current()
+        self.trace.tensors[value] = self
+        self._scope = self.trace.scope
+
+    @property
+    def name(self) -> str:
+        return self.value.name_hint or ""
+
+    @property
+    def type(self) -> TensorType:
+        return tensor_type(self.value)
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """`shape` in the compiler's terms."""
+        if self.type.dims is None:
+            raise error(f"the rank of {self.name} is not known; give it one with ops.match_shape")
+        return self.type.dims
+
+    @property
+    def shape(self) -> tuple[Size | int, ...]:
+        return tuple(map(size_of, self.dims))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype.numpy
+
+    @property
+    def ndim(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Size | int:
+        return size_of(self.type.with_dims(self.dims).count)
+
+    @property
+    def T(self) -> Tensor:
+        """All axes in reverse."""
+        return apply(relax.TransposeOp, self, axes=range(self.ndim)[::-1])
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
+        if self.ndim < 2:
+            raise error(f"{self} has no two axes to exchange")
+        return apply(
+            relax.TransposeOp, self, axes=[*range(self.ndim - 2), self.ndim - 1, self.ndim - 2]
+        )
+
+    # The functions behind these methods make tensors, so they are imported late.
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        from anyshape.frontend.python.elementwise import astype
+
+        return astype(self, dtype)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        from anyshape.frontend.python.manipulation import reshape
+
+        return reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        """NumPy's indexing. Inside `te.compute`, an index for every axis reads one element."""
+        from anyshape.frontend.python.indexing import index
+
+        return index(self, key)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise error("a tensor cannot be changed; make a new one with ops.where or te.compute")
+
+    def __len__(self) -> int:
+        if not self.dims:
+            raise error(f"{self} has no axes, and so no length")
+        if self.dims[0].constant is None:
+            Size(self.dims[0])._refuse("`len` or `for`", "use .shape[0], and ops.fori_loop")
+        return self.dims[0].offset
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[position] for position in range(len(self))])
+
+    def __eq__(self, other: object) -> Any:
+        """Elementwise while tracing. Afterwards it is identity, so that `in` works on lists."""
+        return self is other if self.trace.is_finished else super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self is not other if self.trace.is_finished else super().__ne__(other)
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        dims = self.type.dims
+        return f"{self.name}: {self.type.dtype}{'[*]' if dims is None else format_dims(dims)}"
+
+    def use(self) -> SSAValue:
+        """Its value, as the operand of an op that is about to be emitted."""
+        if self.trace is not current():
+            owner = self.trace.function.symbol
+            raise error(f"{self.name} belongs to the function {owner}; pass it as an argument")
+        if not any(scope is self._scope for scope in self.trace.scopes):
+            raise error(f"{self.name} was made in a branch or a loop; return it from there")
+        return self.value
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(self, self.type.dtype)
+
+    def _description(self) -> str:
+        return f"the value of the tensor {self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """What a load reads until `compute` gives it a placeholder."""
+
+    tensor: Tensor
+    dtype: DType
+
+    def __str__(self) -> str:
+        return self.tensor.name
+
+
+def apply(
+    kind: type[relax.TensorOp],
+    *inputs: Tensor,
+    declared: TensorType | None = None,
+    **properties: Attribute | Sequence[int] | int | None,
+) -> Tensor:
+    """Emits a tensor op. `declared` says what its shape rule cannot know, as for a cast."""
+    trace, values = current(), [x.use() for x in inputs]
+    for x in inputs:
+        _ = x.dims
+    attributes = {name: _attribute(item) for name, item in properties.items() if item is not None}
+    draft = kind.of(values, declared or TensorType.of(None, DType.f32), **attributes)
+    try:
+        with at_users_line():
+            type = draft.infer(trace.rules())
+    finally:
+        draft.erase()
+    return Tensor(trace.emit(kind.of(values, type, **attributes)).result)
+
+
+def constant_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
+    own = np.array(array, as_dtype(array.dtype).numpy, order="C")
+    own.flags.writeable = False
+    with at_users_line():
+        op = relax.ConstantOp.of(own)
+    return Tensor(current().emit(op, name).result, array=own)
+
+
+def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:
+    if isinstance(item, Attribute):
+        return item
+    return IntegerAttr(item, i64) if isinstance(item, int) else IntsAttr(tuple(item))
