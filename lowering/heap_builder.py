@@ -84,7 +84,9 @@ class HeapScope:
         def mismatch(dim: Dim) -> str:
             item, _ = unverified[dim]
             actual = format_dims(f"{{{self.heap.slot(size)}}}" for size in item.dims)
-            return self._mismatch(item, prefix, actual, dim)
+            # A symbol that is solved from `dim` has no value when `dim` does not fit.
+            solved = {found.symbol for found in solutions if found.observed == dim}
+            return self._mismatch(item, prefix, actual, [s for s in dim.symbols if s not in solved])
 
         for solution in (found for found in solutions if found.symbol not in self.origins):
             if solution.observed is None:
@@ -138,7 +140,7 @@ class HeapScope:
         for axis, dim in enumerate(item.dims):
             if dim in self.written:
                 checked.append(axis)
-                messages.append(self._mismatch(item, prefix, "{shape}", dim))
+                messages.append(self._mismatch(item, prefix, "{shape}", dim.symbols))
             elif dim.symbol:
                 self.origins[dim.symbol] = f"axis {axis} of {item.subject}"
             else:
@@ -148,10 +150,10 @@ class HeapScope:
         slots = [self.heap.slot(dim) for dim in item.dims]
         return shape_heap.StoreShapeOp(item.shape, self.heap.value, slots, checked, messages)
 
-    def _mismatch(self, item: Observed, prefix: str, actual: str, dim: Dim) -> str:
+    def _mismatch(self, item: Observed, prefix: str, actual: str, symbols: Iterable[Symbol]) -> str:
         expected = escape(format_dims(item.dims))
         text = f"{escape(prefix + item.subject)} has shape {actual}, expected {expected}"
-        return self._explained(text, dim.symbols)
+        return self._explained(text, symbols)
 
     def _explained(self, template: str, symbols: Iterable[Symbol]) -> str:
         for symbol in (symbol for symbol in symbols if symbol in self.origins):

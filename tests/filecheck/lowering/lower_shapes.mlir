@@ -16,7 +16,7 @@ relax.func @repeated(%a: !relax.tensor<[n, n], f32>, %b: !relax.tensor<[m, n], f
 // A symbol inside an expression is solved, and its remainder checked. Constraints come after.
 // CHECK: shape_heap.func @shape_func0(
 // CHECK-NEXT: shape_heap.set H[1] = {{\(H\[0\] - 1\) floordiv 2|\(H\[0\] \+ 1\) floordiv 2 - 1}},
-// CHECK-NEXT: shape_heap.check H[0] == H[1] * 2 + 1,
+// CHECK-NEXT: shape_heap.check H[0] == H[1] * 2 + 1, "x has shape [{0}], expected [n * 2 + 1]"{{$}}
 // CHECK-NEXT: shape_heap.check H[1] <= 512,
 // CHECK-NEXT: shape_heap.return
 relax.func @odd(%x: !relax.tensor<[2 * n + 1], f32>) where n <= 512 {
