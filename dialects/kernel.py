@@ -96,8 +96,12 @@ class FuncOp(FunctionOp):
     traits = traits_def(NoTerminator())
 
     def verify_(self) -> None:
+        # Here, because the invariants speak of this dialect's ops.
+        from anyshape.dialects.kernel_invariants import verify_kernel
+
         super().verify_()
         _require(not self.outputs, "a kernel has no results")
+        verify_kernel(self)
 
 
 @irdl_op_definition
@@ -321,6 +325,9 @@ class ScratchOp(IRDLOperation):
     result = result_def(BufferType)
 
     assembly_format = "$count attr-dict `:` type($result)"
+
+    def verify_(self) -> None:
+        _require(self.count.value.data >= 0, "the count cannot be negative")
 
 
 @irdl_op_definition

@@ -17,7 +17,12 @@ from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
 from xdsl.targets.mlir import MLIRTarget
 from xdsl.utils.arg_spec import parse_spec
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+from xdsl.utils.exceptions import (
+    ArgSpecParseError,
+    DiagnosticException,
+    ParseError,
+    ShrinkException,
+)
 from xdsl.utils.target import Target as OutputTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -138,6 +143,11 @@ class AnyshapeOpt(xDSLOptMain):
                 _report(error, expected=self.args.parsing_diagnostics)
             except (CompileError, DiagnosticException) as error:
                 _report(error, expected=self.args.verify_diagnostics)
+            except ShrinkException:
+                # A pass has met what a test-case reducer is looking for, which success tells it.
+                return
+        if self.args.shrink:
+            raise CompileError("no pass asked to shrink this input")
         if isinstance(output, StringIO) and self.args.output_file is not None:
             Path(self.args.output_file).write_text(output.getvalue(), encoding="utf-8")
 
