@@ -9,9 +9,10 @@ then stands. That follows from how its readers index it, starting from the outpu
 - rearranged, but with no element needed twice;
 - or repeated, like an operand of a matrix product.
 
-A stage that only moves data may stand anywhere. Any other must not be repeated, and an expensive
-one must stand in one place. There is one exception: a stage that is needed both in sweeps and at
-the output's element is kept in the output's row in between. That makes softmax one kernel.
+A stage that only moves data may stand in a few places of any kind. Any other must not be repeated,
+and an expensive one must stand in one place. There is one exception: a stage that is needed both in
+sweeps and at the output's element is kept in the output's row in between. That makes softmax one
+kernel.
 """
 
 from __future__ import annotations
@@ -27,8 +28,10 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.primitives import PRIMITIVES
 
-MAX_DEPTH = 120
+MAX_DEPTH = 80
 """Bounds a kernel's size, and the recursion of the passes that walk its expression."""
+_MOST_COPIES = 8
+"""How often even a cheap stage may be inlined. Each stencil in a chain multiplies the copies."""
 
 
 class Access(Enum):
@@ -146,6 +149,8 @@ def plan_kernel(stages: Sequence[Stage]) -> KernelPlan | None:
 
 
 def _may_stand(stage: Stage, places: set[_Place]) -> bool:
+    if len(places) > _MOST_COPIES:
+        return False
     if stage.only_moves:
         return True
     if _REPEATED in places:

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import (
+    Apply,
     Axis,
     Dim,
     DimsAttr,
@@ -180,8 +181,8 @@ class ConcatOp(TensorOp):
                 _replaced(first.shape, axis), _replaced(other.shape, axis), strict=True
             ):
                 rules.same(a, b, reason)
-        joined = _replaced(first.shape, axis, total(item.shape[axis] for item in inputs))
-        return TensorType.of(joined, same_dtype(*inputs))
+        length = _rejoined(total(item.shape[axis] for item in inputs), rules)
+        return TensorType.of(_replaced(first.shape, axis, length), same_dtype(*inputs))
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         axis = normalized_axis(self.axis.value.data, result.rank)
@@ -268,6 +269,13 @@ class IotaOp(TensorOp):
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         return te.compute(result.shape, te.Index)
+
+
+def _rejoined(length: Dim, rules: Requirements) -> Dim:
+    """`n` for `min(n, 1) + max(n - 1, 0)`: the slices of an axis add up to that axis again."""
+    clamps = [atom for atom in length.atoms if isinstance(atom, Apply) and not atom.is_infix]
+    candidates = (arg for clamp in clamps for arg in clamp.args) if len(clamps) > 1 else ()
+    return next((arg for arg in candidates if rules.facts.proves(equal(length, arg))), length)
 
 
 def _piecewise(index: Dim, starts: Sequence[Dim], pieces: Sequence[te.Expr]) -> te.Expr:

@@ -62,13 +62,14 @@ class MeanOp(ReduceOp):
     REDUCER: ClassVar[str] = "sum"
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        total = super().define(result, *inputs)
-        count = te.Index(product(inputs[0].shape[axis] for axis in self.axes.data))
-        # A count need not fit a narrow integer type.
-        wide = result.dtype if result.dtype.size >= 4 else count.dtype
+        (x,) = inputs
+        count = te.Index(product(x.shape[axis] for axis in self.axes.data))
+        # Neither the sum nor the count need fit a narrow integer type.
+        if not x.dtype.is_float and x.dtype.size < count.dtype.size:
+            x = te.compute(x.shape, lambda *at: te.cast(inputs[0][at], count.dtype), "wide")
+        total = super().define(result, x)
         return te.compute(
-            total.shape,
-            lambda *at: te.cast(te.cast(total[at], wide) / te.cast(count, wide), result.dtype),
+            total.shape, lambda *at: te.cast(total[at] / te.cast(count, x.dtype), result.dtype)
         )
 
 

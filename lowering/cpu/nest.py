@@ -124,20 +124,16 @@ class _Inliner:
             result = self.element(
                 te.source_of(node), tuple(i.substitute(values) for i in node.indices)
             )
-        elif isinstance(node, te.Reduce | te.Lookup):
+        elif isinstance(node, te.Binder):
             extent = node.extent.substitute(values)
             axis = self._axis_for(node, extent, values)
             body = self._expand(node.body, {**values, node.axis: axis.dim}, {})
-            if isinstance(node, te.Reduce):
-                result = te.Reduce(axis, extent, node.reducer, body)
-            else:
-                result = te.Lookup(
-                    axis, extent, node.wraps, self._expand(node.position, values, done), body
-                )
+            result = node.rebound(axis, extent, body, lambda c: self._expand(c, values, done))
         else:
-            result = node.rebuild(
-                lambda c: self._expand(c, values, done), lambda d: d.substitute(values)
-            )
+            # Recursing from inside `rebuild` would take several times the stack.
+            for child in node.children:
+                self._expand(child, values, done)
+            result = node.rebuild(done.__getitem__, lambda dim: dim.substitute(values))
         done[node] = result
         return result
 

@@ -1,0 +1,111 @@
+"""The schedule for matrix products, at the edges of its tiles and blocks."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from differential import Program, grid, small
+
+TAILS = [
+    *grid(m=range(1, 10), n=(1, 15, 16, 17, 33), k=(1, 3, 4, 7)),
+    *grid(m=(0, 13), n=(0, 63, 64, 65, 130), k=(0, 511, 512, 513, 1030)),
+    *grid(m=(257, 258, 259, 345, 700), n=[70], k=(5, 520)),
+]
+
+
+def transposed(p, x):
+    return p.op("transpose axes [1, 0]", np.transpose, x)
+
+
+def weights(p, *shape, dtype=np.float32):
+    return p.constant(small(np.random.default_rng(shape), shape, np.dtype(dtype)))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_operands_plain_and_transposed(dtype):
+    p, outputs = Program(), []
+    for flips_a, flips_b in [(False, False), (False, True), (True, False), (True, True)]:
+        a = p.input(f"{dtype}[{'k, m' if flips_a else 'm, k'}]", small)
+        b = p.input(f"{dtype}[{'n, k' if flips_b else 'k, n'}]", small)
+        a, b = transposed(p, a) if flips_a else a, transposed(p, b) if flips_b else b
+        outputs.append(p.op("matmul", np.matmul, a, b))
+    p.check(outputs, TAILS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_constant_weights(dtype):
+    p, outputs = Program(), []
+    for k, n in [(0, 5), (5, 0), (1, 1), (1, 9), (9, 1), (7, 16), (13, 37), (513, 65), (1100, 130)]:
+        a = p.input(f"f{8 * np.dtype(dtype).itemsize}[m, {k}]", small)
+        outputs.append(p.op("matmul", np.matmul, a, weights(p, k, n, dtype=dtype)))
+    p.check(outputs, grid(m=(0, 1, 5, 6, 7, 13, 259, 350)))
+
+
+def test_weights_transposed_shared_batched_and_on_the_left():
+    p = Program()
+    x, shared = p.input("f32[b, m, 21]", small), weights(p, 21, 21)
+    matmul = partial(p.op, "matmul", np.matmul)
+    outputs = [
+        matmul(x, transposed(p, weights(p, 35, 21))),
+        matmul(matmul(x, shared), shared),
+        p.op("neg", np.negative, shared),
+        matmul(p.input("f32[2, m, 21]", small), weights(p, 2, 21, 19)),
+        matmul(p.input("f32[21]", small), shared),
+        matmul(x, weights(p, 21)),
+        matmul(shared, p.input("f32[21, m]", small)),
+        matmul(shared, weights(p, 21, 3)),
+    ]
+    p.check(outputs, grid(b=(0, 1, 3), m=(0, 1, 7, 100)))
+
+
+def test_epilogues():
+    p = Program()
+    a, b = p.input("f32[m, k]", small), p.input("f32[k, n]", small)
+    bias, column, residual = (p.input(f"f32[{shape}]", small) for shape in ("n", "m, 1", "m, n"))
+    product = partial(p.op, "matmul", np.matmul, a, b)
+    square = product()
+    outputs = [
+        p.op("relu", lambda x: np.maximum(x, 0), p.op("add", np.add, product(), bias)),
+        p.op("mul", np.multiply, p.op("sub", np.subtract, residual, product()), column),
+        p.op("mul", np.multiply, square, p.op("abs", np.abs, square)),
+        p.op("lt", np.less, product(), bias),
+        p.op("cast", lambda x: x.astype(np.int64), product()),
+        transposed(p, product()),
+    ]
+    p.check(outputs, TAILS)
+
+
+def test_an_epilogue_checks_only_real_elements():
+    p = Program()
+    product = p.op("matmul", np.matmul, p.input("f32[m, 9]", small), weights(p, 9, 21))
+    whole = p.op("cast", lambda x: x.astype(np.int32), product)
+    ones = p.input("i32[m, 21]", lambda _, shape, dtype: np.ones(shape, dtype))
+    p.check([p.op("div", np.floor_divide, whole, ones)], grid(m=(0, 1, 7)))
+
+
+def test_nan_and_infinity_stay_in_their_own_rows_and_columns():
+    def spiked(random, shape, dtype):
+        values = small(random, shape, dtype)
+        values.flat[random.integers(values.size, size=2)] = np.nan, np.inf
+        return values
+
+    def plainly(a, b):
+        return (a[:, :, None] * b).sum(1)
+
+    p = Program()
+    a, b = p.input("f32[m, 19]", spiked), p.input("f32[19, n]", spiked)
+    outputs = [p.op("matmul", plainly, a, right) for right in (b, weights(p, 19, 21))]
+    p.check(outputs, grid(m=(1, 7, 20), n=(1, 17, 70)))
+
+
+def test_attention():
+    p = Program()
+    q, k, v = (p.input(f"f32[b, {length}, 3, 20]") for length in "stt")
+
+    def heads(x, order):
+        return p.op(f"transpose axes {order}", partial(np.transpose, axes=order), x)
+
+    scores = p.op("matmul", np.matmul, heads(q, [0, 2, 1, 3]), heads(k, [0, 2, 3, 1]))
+    weighted = p.op("tanh", np.tanh, p.op("add", np.add, scores, p.input("f32[b, 1, 1, t]")))
+    mixed = heads(p.op("matmul", np.matmul, weighted, heads(v, [0, 2, 1, 3])), [0, 2, 1, 3])
+    p.check([mixed], grid(b=(0, 1, 2), s=(0, 1, 13), t=(0, 1, 77)), 1e-4)
