@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, Facts, at_most, equal, maximum, minimum, product
+from anyshape.dialects.dim import Dim, Facts, at_most, equal, format_dims, maximum, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.frontend.onnx.node import Node, converts
@@ -18,10 +18,11 @@ from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import MOST_EVALUATED, Value, dims_array, flag, scalar
 
 _SAME_AS_RELAX = {
+    1: {"Not": "not"},
     6: {
         **{"Neg": "neg", "Abs": "abs", "Floor": "floor", "Ceil": "ceil", "Sqrt": "sqrt"},
         **{"Exp": "exp", "Log": "log", "Erf": "erf", "Tanh": "tanh", "Sin": "sin", "Cos": "cos"},
-        **{"Relu": "relu", "Sigmoid": "sigmoid", "Not": "not"},
+        **{"Relu": "relu", "Sigmoid": "sigmoid"},
     },
     7: {
         **{"Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "Where": "select"},
@@ -30,6 +31,7 @@ _SAME_AS_RELAX = {
     },
 }
 """By the opset from which they broadcast as NumPy does."""
+_MOST_FACTORS = 256
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add"}
 _REDUCTIONS = {
     "ReduceSum": "sum",
@@ -46,13 +48,9 @@ def _quotient(facts: Facts, a: Dim, b: Dim) -> Dim | None:
 
 
 def _is_equal(facts: Facts, a: Dim, b: Dim) -> Dim | None:
-    return (
-        Dim.of(1)
-        if facts.proves(equal(a, b))
-        else Dim.of(0)
-        if facts.refutes(equal(a, b))
-        else None
-    )
+    if facts.proves(equal(a, b)):
+        return Dim.of(1)
+    return Dim.of(0) if facts.refutes(equal(a, b)) else None
 
 
 def _total(function: Callable[..., Dim]) -> Callable[..., Dim | None]:
@@ -87,15 +85,17 @@ def _on_sizes(node: Node, name: str, *inputs: Value) -> Value | None:
         return None
     columns = (np.broadcast_to(array, shape).ravel().tolist() for array in arrays)
     results = [ON_SIZES[name](node.build.rules.facts, *row) for row in zip(*columns, strict=True)]
-    # Where the op would wrap around, let it.
-    dims = [
-        dim
-        for dim in results
-        if dim is not None and all(abs(c) < 2**62 for c in dim.terms.values())
-    ]
+    dims = [dim for dim in results if dim is not None and _is_manageable(dim)]
     if len(dims) < len(results):
         return None
     return Value.of_sizes(dims_array(dims).reshape(shape), DType.i1 if name == "eq" else DType.i64)
+
+
+def _is_manageable(dim: Dim) -> bool:
+    """Not if the op would wrap around, or if repeated products have made the expression huge."""
+    limit = 2**62 if dim.constant is None else 2**63
+    fits = all(-limit <= coefficient < limit for coefficient in dim.terms.values())
+    return fits and sum(map(len, dim.terms)) <= _MOST_FACTORS
 
 
 for _since, _table in _SAME_AS_RELAX.items():
@@ -156,8 +156,9 @@ def _gemm(node: Node) -> Value:
 
     def scaled(x: Value, name: str) -> Value:
         factor = attributes.get(name, 1.0)
-        if not x.dtype.is_float and factor != int(factor):
-            raise VerifyException(f"{name} must be a whole number for {x.dtype}")
+        low, high = x.dtype.limits
+        if not x.dtype.is_float and not (factor.is_integer() and low <= factor <= high):
+            raise VerifyException(f"{name} is {factor}, which is not a value of {x.dtype}")
         return x if factor == 1 else build.elementwise("mul", x, scalar(factor, x.dtype))
 
     if any(len(x.shape) != 2 for x in node.inputs[:2]):
@@ -169,7 +170,13 @@ def _gemm(node: Node) -> Value:
     result, bias = scaled(build.apply(relax.MatmulOp, a, b), "alpha"), node.optional(2)
     if bias is None or attributes.get("beta") == 0:
         return result
-    return build.elementwise("add", result, scaled(bias, "beta"))
+    total = build.elementwise("add", result, scaled(bias, "beta"))
+    reason = f"C of {format_dims(bias.shape)} does not stretch to {format_dims(result.shape)}"
+    if len(total.shape) > 2:
+        raise VerifyException(reason)
+    for size, wanted in zip(total.shape, result.shape, strict=True):
+        build.require(equal(size, wanted), reason)
+    return total
 
 
 @converts("Softmax")

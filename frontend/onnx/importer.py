@@ -41,6 +41,9 @@ def import_model(
         raise CompileError(f"{path or 'the model'} is not an ONNX model with a graph and outputs")
     opset = max((o.version for o in model.opset_import if o.domain in _DEFAULT_DOMAINS), default=0)
     _refuse_unsupported(graph, opset)
+    if graph.sparse_initializer:
+        name = graph.sparse_initializer[0].values.name
+        raise CompileError(f"initializer {name}: sparse tensors are not supported")
 
     values: dict[str, Value] = {}
     for tensor in graph.initializer:
@@ -111,6 +114,13 @@ def _check(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
         onnx.checker.check_node(node, context)
     except (onnx.checker.ValidationError, ValueError) as error:
         raise VerifyException(str(error).splitlines()[0]) from None
+    # The checker lets these two through.
+    last = onnx.defs.get_schema(node.op_type, opset).inputs[-1:]
+    if last and last[0].option == last[0].option.Variadic and "" in node.input:
+        raise VerifyException("an input's name is empty")
+    for attribute in node.attribute:
+        if attribute.ref_attr_name:
+            raise VerifyException(f"{attribute.name} refers to a function's attribute")
 
 
 @contextmanager

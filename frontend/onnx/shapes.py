@@ -9,7 +9,16 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, DimsAttr, equal, format_dims, maximum, minimum, product
+from anyshape.dialects.dim import (
+    Dim,
+    DimsAttr,
+    at_most,
+    equal,
+    format_dims,
+    maximum,
+    minimum,
+    product,
+)
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.frontend.onnx.node import Node, converts
@@ -65,16 +74,12 @@ def _size(node: Node) -> Value:
 
 
 def _expanded(node: Node, x: Value, shape: Sequence[Dim]) -> Value:
-    sizes = (
-        _fixed(node.build.rules.broadcast(x.shape, tuple(shape))) if x.sizes is not None else None
-    )
-    if (
-        x.sizes is not None
-        and sizes
-        and min(sizes) >= 0
-        and product(sizes).offset <= MOST_EVALUATED
-    ):
-        return Value.of_sizes(np.broadcast_to(x.sizes, sizes), x.dtype)
+    # Against a symbolic shape even a result of fixed size needs the op, for its check.
+    if x.sizes is not None and (target := _fixed(shape)) is not None:
+        with suppress(ValueError):  # Relax's rule explains what is wrong.
+            sizes = np.broadcast_to(x.sizes, np.broadcast_shapes(x.sizes.shape, tuple(target)))
+            if sizes.size <= MOST_EVALUATED:
+                return Value.of_sizes(sizes, x.dtype)
     return node.build.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
 
 
@@ -99,6 +104,8 @@ def _range(node: Node) -> Value:
     build, (start, limit, delta) = node.build, node.inputs
     if any(value.shape for value in node.inputs):
         raise VerifyException("the start, the limit and the delta must be scalars")
+    if start.dtype.is_float:
+        raise VerifyException("a range of floats is not supported")
     (first,), (last,), (step,) = (
         start.dims("the start"),
         limit.dims("the limit"),
@@ -116,10 +123,18 @@ def _reshape(node: Node) -> Value:
     x, target = node.inputs[0], node.inputs[1].dims("the shape")
     for axis, size in enumerate(() if node.attributes.get("allowzero") else target):
         # A 0 stands for the input's size on that axis.
+        copied = x.shape[axis] if axis < len(x.shape) else None
         if size == 0:
-            if axis >= len(x.shape):
+            if copied is None:
                 raise VerifyException(f"the 0 on axis {axis} has no size to copy")
-            target[axis] = x.shape[axis]
+            target[axis] = copied
+        elif size.constant is None and size != copied:
+            # Choosing between the two at run time would hide this size from every later proof.
+            node.build.require(
+                at_most(1 if copied is None else minimum(copied, 1), size),
+                f"the target's size {size} on axis {axis} must be positive, because without "
+                f"allowzero a 0 would stand for that axis of {format_dims(x.shape)}",
+            )
     return _reshaped(node, x, target)
 
 
@@ -176,9 +191,12 @@ def _concat(node: Node) -> Value:
 def _gather(node: Node) -> Value:
     (x, ids), axis = node.inputs, node.attributes.get("axis", 0)
     if x.sizes is not None and x.sizes.ndim and (ids.sizes is not None or ids.constant is not None):
-        with suppress(IndexError, VerifyException):  # Then it is an error at run time.
+        with suppress(
+            IndexError, OverflowError, VerifyException
+        ):  # Then it is an error at run time.
             at = np.array(ids.integers("indices"), np.int64).reshape(_fixed(ids.shape) or ())
-            return Value.of_sizes(np.take(x.sizes, at, axis), x.dtype)
+            if np.size(taken := np.take(x.sizes, at, axis)) <= MOST_EVALUATED:
+                return Value.of_sizes(taken, x.dtype)
     return node.build.apply(relax.GatherOp, x, ids, axis=axis)
 
 
@@ -207,7 +225,7 @@ def _slice(node: Node) -> Value:
         return Value.of_sizes(x.sizes[tuple(parts)], x.dtype)
     bounds = {"starts": DimsAttr.of(starts), "stops": DimsAttr.of(stops)}
     steps = [max(min(step, _BEYOND_ANY_SIZE), -_BEYOND_ANY_SIZE) for step in steps]
-    return node.build.apply(relax.SliceOp, x, declared=None, axes=axes, steps=steps, **bounds)
+    return node.build.apply(relax.SliceOp, x, axes=axes, steps=steps, **bounds)
 
 
 def _from_start(bound: Dim, size: Dim) -> Dim:

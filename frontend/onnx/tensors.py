@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx.helper
 import onnx.numpy_helper
@@ -30,32 +32,40 @@ def stored_tensor(
     tensor: onnx.TensorProto, model: Path | None, raw: FileSlice | None = None
 ) -> Value:
     """`raw` is where the model's own file has the data. A large tensor stays a reference to it."""
+    if min(tensor.dims, default=0) < 0:
+        raise VerifyException(f"its shape {list(tensor.dims)} has a negative size")
     type = relax.TensorType.of(tensor.dims, element_type(tensor.data_type))
     size = math.prod(tensor.dims) * type.dtype.size
-    is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
-    if is_external:
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raw = _external_slice(tensor, model, size)
     if raw is not None and raw.length != size:
         raise VerifyException(f"it has {raw.length} bytes, but {type} takes {size}")
     if raw is not None and math.prod(tensor.dims) > MOST_EVALUATED:
         return Value(type, constant=relax.FileAttr(raw))
     try:
-        return Value.of(onnx.numpy_helper.to_array(tensor, str(model.parent) if model else ""))
-    except (ValueError, OSError, onnx.checker.ValidationError) as error:
+        if raw is None:
+            return Value.of(onnx.numpy_helper.to_array(tensor))
+        # onnx's own reader refuses symbolic links, of which download caches are made.
+        elements = np.fromfile(
+            raw.path, type.dtype.numpy, math.prod(tensor.dims), offset=raw.offset
+        )
+        return Value.of(elements.reshape(tensor.dims))
+    except (ValueError, OSError) as error:
         raise VerifyException(f"its data does not fit {type}: {error}") from None
 
 
 def _external_slice(tensor: onnx.TensorProto, model: Path | None, size: int) -> FileSlice:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
+    location = str(entries.get("location", ""))
     if model is None:
         raise VerifyException(f"its data is in {location}; compile the model from its path")
     if Path(location).is_absolute() or ".." in Path(location).parts:
         raise VerifyException(f"its data is in {location}, outside the model's folder")
-    offset, length = entries.get("offset", "0"), entries.get("length", str(size))
+    offset, length = str(entries.get("offset", 0)), str(entries.get("length", size))
     if not (offset.isdecimal() and length.isdecimal()):
         raise VerifyException(f"the offset {offset} or the length {length} is not a number")
     path = model.absolute().parent / location
-    if not path.is_file() or path.stat().st_size < int(offset) + int(length):
+    # Unlike `Path.is_file`, this raises for no name, however long.
+    if not os.path.isfile(path) or path.stat().st_size < int(offset) + int(length):  # noqa: PTH113
         raise VerifyException(f"its data is in {path}, which is missing or too short")
     return FileSlice(str(path), int(offset), int(length))

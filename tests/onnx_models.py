@@ -1,0 +1,68 @@
+"""Short ways to write an ONNX model, and to hold it against ONNX Runtime."""
+
+import re
+
+import numpy as np
+import onnx
+import onnxruntime
+from differential import assert_agrees, ordinary
+
+import anyshape
+
+
+def onnx_model(inputs, body, opset=18):
+    """`body` is in ONNX's text syntax. The values whose names start with `y` are the outputs.
+
+    As an operand, `[1, 2]` is an int64 vector and `#3` an int64 scalar.
+    """
+    constants = []
+
+    def named(match):
+        if match["attributes"]:
+            return match[0]
+        value = (
+            f"value_int = {match['scalar']}"
+            if match["scalar"]
+            else f"value_ints: ints = {match[0]}"
+        )
+        constants.append(f"const{len(constants)} = Constant<{value}>()")
+        return f"const{len(constants) - 1}"
+
+    body = re.sub(r"(?P<attributes><[^<>]*>)|\[[^\[\]]*\]|#(?P<scalar>-?\d+)", named, body)
+    header = f'<ir_version: 9, opset_import: ["" : {opset}, "custom" : 1]>'
+    nodes = "\n".join([*constants, body])
+    model = onnx.parser.parse_model(f"{header} g ({inputs}) => () {{ {nodes} }}")
+    names = (name for node in model.graph.node for name in node.output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name[0] == "y")
+    return model
+
+
+def reference(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, options)
+
+
+def feeds_for(model, sizes, values=ordinary):
+    random, feeds = np.random.default_rng(list(sizes.values())), {}
+    for item in model.graph.input:
+        tensor = item.type.tensor_type
+        shape = tuple(sizes.get(dim.dim_param, dim.dim_value) for dim in tensor.shape.dim)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        feeds[item.name] = np.asarray(values(random, shape, dtype))
+    return feeds
+
+
+def check_onnx(model, runs, values=ordinary):
+    """Compiles once, compares at each of the sizes in `runs`, and returns the compiled model."""
+    compiled, oracle = anyshape.compile(model, threads=2), reference(model)
+    for sizes in runs:
+        feeds = feeds_for(model, sizes, values)
+        results = zip(
+            model.graph.output, compiled.run(None, feeds), oracle.run(None, feeds), strict=True
+        )
+        for output, got, want in results:
+            assert_agrees(got, want, 1e-5, f"{output.name} at {sizes}")
+    return compiled

@@ -1,0 +1,207 @@
+"""Weights in and beside ONNX files, and models that are wrong or not supported."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from differential import assert_agrees
+from onnx_models import onnx_model
+
+import anyshape
+from anyshape import CompileError
+from anyshape.frontend.onnx import import_binary
+
+WEIGHTS = np.arange(40 * 30, dtype=np.float32).reshape(40, 30) % 7
+BIAS = np.arange(30, dtype=np.float32)
+X = np.arange(80, dtype=np.float32).reshape(2, 40)
+
+
+def linear_layer():
+    model = onnx_model("float[n, 40] x", "t = MatMul(x, w) y = Add(t, b)")
+    stored = (onnx.numpy_helper.from_array(*pair) for pair in [(WEIGHTS, "w"), (BIAS, "b")])
+    model.graph.initializer.extend(stored)
+    return model
+
+
+@pytest.fixture
+def external(tmp_path):
+    path = tmp_path / "model.onnx"
+    onnx.save(linear_layer(), path, save_as_external_data=True, location="data", size_threshold=0)
+    return path
+
+
+def assert_is_the_layer(source):
+    assert_agrees(anyshape.compile(source)(X), X @ WEIGHTS + BIAS)
+
+
+def test_weights_in_memory_and_in_the_models_file(tmp_path):
+    assert_is_the_layer(linear_layer())
+    onnx.save(linear_layer(), tmp_path / "model.onnx")
+    assert_is_the_layer(tmp_path / "model.onnx")
+    (tmp_path / "model.onnxtxt").write_text(onnx.printer.to_text(with_typed_outputs()))
+    assert_is_the_layer(tmp_path / "model.onnxtxt")
+
+
+def with_typed_outputs():
+    model = linear_layer()
+    # The declared shape is wrong, as in some real files.
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", 1, [7, 7]))
+    return model
+
+
+def test_an_initializer_that_is_also_an_input_is_a_constant():
+    model = linear_layer()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [30]))
+    assert_is_the_layer(model)
+
+
+def test_external_data(external):
+    assert_is_the_layer(external)
+
+
+def test_external_data_behind_a_link_as_in_download_caches(external, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "data").rename(tmp_path / "blobs/0")
+    (tmp_path / "data").symlink_to("blobs/0")
+    assert_is_the_layer(external)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("location", "gone", "missing or too short"),
+        ("location", "../data", "outside the model's folder"),
+        ("location", "x" * 300, "missing or too short"),
+        ("offset", "999999", "missing or too short"),
+        ("offset", "-4", "not a number"),
+        ("length", "8", "it has 8 bytes"),
+    ],
+)
+def test_wrong_external_data(external, key, value, message):
+    model = onnx.load(external, load_external_data=False)
+    next(e for e in model.graph.initializer[0].external_data if e.key == key).value = value
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(CompileError, match=f"initializer w: .*{message}"):
+        anyshape.compile(external)
+
+
+def test_external_data_needs_the_models_path(external):
+    with pytest.raises(CompileError, match="compile the model from its path"):
+        anyshape.compile(onnx.load(external, load_external_data=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("m.onnx", b"", "not an ONNX model"),
+        ("m.onnx", b"<html>not found</html>", "not an ONNX model"),
+        ("m.onnx", linear_layer().SerializeToString()[:2000], "cut short"),
+        ("m.onnx", b"version https://git-lfs", "Git LFS pointer"),
+        ("m.onnxtxt", b"g (float[n] x) => (float[n] y) { y = Neg(x }", "line: 1"),
+        ("m.onnxtxt", b"g (float[99999999999999999999] x) => (float y) { }", "m.onnxtxt"),
+    ],
+    ids=range(6),
+)
+def test_bad_files(tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(CompileError, match=message):
+        anyshape.compile(tmp_path / name)
+
+
+def test_all_unsupported_ops_are_listed_at_once():
+    body = "a = Det(x) b = custom.Thing(a) c = Det(b) d = Neg(c) e = Add(d, d) y = Hardmax(e)"
+    with pytest.raises(CompileError) as caught:
+        anyshape.compile(onnx_model("float[n, n] x", body, opset=6))
+    assert str(caught.value).splitlines()[1:] == [
+        "  Det at a and 1 more",
+        "  custom.Thing at b",
+        "  Add of opset 6 at e",
+        "  Hardmax at y",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Neg(nowhere)", "no earlier node defines nowhere"),
+        ("y = Neg(x) y = Abs(x)", "y is defined twice"),
+        ("y = Add(x)", "input size 1"),
+        ("y = Add(x, i)", "cannot mix f32 and i64"),
+        ("y = Neg<alpha = 1>(x)", "Unrecognized attribute: alpha"),
+        ("y = Softmax<axis = 1.5>(x)", "axis"),
+        ("y = Softmax<axis: int = @outer>(x)", "axis"),
+        ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
+        ("y = Concat(x, x)", "'axis' is missing"),
+        ('y = Concat<axis = 0>("")', "empty"),
+        ('y = Max(x, "")', "empty"),
+        ("y = Concat<axis = 1>([1], [2])", "axis 1 is out of range"),
+        ("y = Cast<to = 10>(x)", "float16 is not supported"),
+        ("y = Cast<to = 999>(x)", "number 999"),
+        ("y = Transpose<perm = [0, 0]>(x)", "twice"),
+        ("y = Reshape(x, i)", "must follow from constants and shapes"),
+        ("y = Reshape(x, [-1, -1])", "only one size"),
+        ("y = Reshape(x, [-2, 3])", "negative"),
+        ("y = Reshape(x, [1, 1, 0])", "no size to copy"),
+        ("y = Reshape<allowzero = 1>(x, [0, -1])", "cannot reshape"),
+        ("y = Reshape([1, 2, 3], [2, 2])", "cannot reshape"),
+        ("y = Expand([1], [-1])", "negative"),
+        ("y = Expand(x, [2])", "cannot broadcast"),
+        ("y = Squeeze(x)", "rank depends"),
+        ("y = Squeeze(x, [1])", "cannot squeeze"),
+        ("y = Unsqueeze(x, [3])", "out of range"),
+        ("y = Slice(x, [0], [1], [0], [0])", "step that is not 0"),
+        ("y = Slice(x, [0, 0], [1])", "each axis needs"),
+        ("y = Gather(x, x)", "indices are integers"),
+        ("y = Range(#0, #5, #0)", "the delta is 0"),
+        ("f = Constant<value_float = 1.0>() y = Range(f, f, f)", "floats is not supported"),
+        ("y = MatMul(x, #1)", "cannot mix"),
+        ("y = Gemm(x, i)", "must be matrices"),
+        ("j = Cast<to = 12>(x) y = Gemm<alpha = -1.0, transA = 1>(j, j)", "not a value of ui32"),
+        ('y = Constant<value_string = "a">()', "only one dense tensor"),
+        ("y = ConstantOfShape<value = float[2] {1, 2}>([1])", "one element"),
+        ("y = Constant<value = float[3] {1, 2}>()", "data"),
+    ],
+)
+def test_wrong_nodes_are_named(body, message):
+    with pytest.raises(CompileError, match=f"(?s) at y: .*{message}"):
+        anyshape.compile(onnx_model("float[n, 3] x, int64[2] i", body))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "opset", "message"),
+    [
+        ("string[n] x", 18, "input x: the element type string"),
+        ("seq(float[n]) x", 18, "input x: only tensors"),
+        ("float[n] x, float[n] x", 18, "input x: there are two"),
+        ("float[] x", 18, "rank"),
+        ("float[n] x", 999, "opset 999"),
+    ],
+)
+def test_wrong_graphs(inputs, opset, message):
+    with pytest.raises(CompileError, match=message):
+        anyshape.compile(onnx_model(inputs, "y = Softmax(x)", opset))
+
+
+def damaged(seed):
+    model = onnx_model(
+        "float[n, 3] x",
+        """s = Shape(x) g = Gather<axis = 0>(s, [1, 0]) r = Reshape(x, g) t = Transpose(r)
+        c = Constant<value = float[3] {1, 2, 3}>() a = Add(t, w) u = Unsqueeze(c, [0])
+        j = Concat<axis = 0>(a, u) l = Slice(j, [1], [9], [0], [2]) y = Cast<to = 7>(l)""",
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(BIAS[:3], "w"))
+    rng, data = random.Random(seed), bytearray(model.SerializeToString())
+    position = rng.randrange(len(data))
+    data[position] = rng.choice([rng.randrange(256), data[position] ^ 1, data[position] | 128])
+    return bytes(data)
+
+
+def test_damaged_files_are_imported_or_refused():
+    refused = 0
+    for seed in range(400):
+        try:
+            import_binary(damaged(seed), None).verify()
+        except CompileError:
+            refused += 1
+    assert 0 < refused < 400

@@ -1,0 +1,133 @@
+"""The importer's evaluation of shape subgraphs."""
+
+import random
+
+import numpy as np
+import pytest
+from differential import assert_agrees, grid
+from onnx_models import check_onnx, feeds_for, onnx_model, reference
+
+import anyshape
+from anyshape.dialects import relax
+from anyshape.frontend.onnx import import_model
+
+
+def random_arithmetic(seed):
+    """Nodes that start from `s`, a vector of three sizes, and each give such a vector."""
+    rng, names, lines = random.Random(seed), ["s"], []
+
+    def numbers(low, high):
+        return str([rng.randint(low, high) for _ in range(3)])
+
+    for i in range(14):
+        a, b = rng.choice(names[-3:]), rng.choice([*names, numbers(-5, 5)])
+        start, stop, step = rng.randint(-5, 5), rng.randint(-5, 5), rng.choice([1, 2, -1, -2])
+        divisors = rng.choice([numbers(1, 4), numbers(1, 4), numbers(-4, -1)])
+        lines.append(
+            rng.choice(
+                [
+                    *(f"y{i} = {op}({a}, {b})" for op in ("Add", "Sub", "Max", "Min")),
+                    f"y{i} = Mul({a}, {rng.choice(['s', numbers(-3, 3)])})",
+                    f"y{i} = Neg({a})",
+                    f"y{i} = Div({a}, {divisors})",
+                    f"t{i} = Max({b}, #1) y{i} = Div({a}, t{i})",
+                    f"t{i} = Equal({a}, {rng.choice([b, '#-1'])}) y{i} = Where(t{i}, {b}, s)",
+                    f"y{i} = Gather({a}, {numbers(-3, 2)})",
+                    f"t{i} = Slice({a}, [{start}], [{stop}], [0], [{step}])"
+                    f" u{i} = Concat<axis = 0>(t{i}, {b}) y{i} = Slice(u{i}, [0], [3])",
+                    f"t{i} = Unsqueeze({a}, [1]) u{i} = Expand(t{i}, [3, 2]) v{i} = Transpose(u{i})"
+                    f" w{i} = Reshape(v{i}, [3, -1]) y{i} = Gather<axis = 1>(w{i}, #1)",
+                ]
+            )
+        )
+        names.append(f"y{i}")
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_arithmetic_on_sizes_agrees_with_the_ops_at_run_time(seed):
+    body = random_arithmetic(seed)
+    evaluated = onnx_model("bool[n, m, k] x", f"s = Shape(x) {body}")
+    computed = onnx_model("int64[3] s", body)
+    assert any(isinstance(op, relax.SizesOp) for op in import_model(evaluated).walk())
+    from_shape, from_values = anyshape.compile(evaluated), anyshape.compile(computed)
+    oracle = reference(computed)
+    for sizes in grid(n=(0, 1, 2, 7), m=(0, 1, 4), k=(0, 1, 3, 11)):
+        s = np.array(list(sizes.values()))
+        results = from_shape(np.zeros(s, bool)), from_values(s), oracle.run(None, {"s": s})
+        for by_importer, at_run_time, want in zip(*results, strict=True):
+            assert_agrees(by_importer, want, what=body)
+            assert_agrees(at_run_time, want, what=body)
+
+
+def test_a_shape_subgraph_leaves_no_ops_behind():
+    """PyTorch's export of `x.expand(n, -1, -1)`, then of splitting the last axis into heads."""
+    model = onnx_model(
+        "float[1, m, 6] x, float[n] z",
+        """n = Shape(z) wanted = Concat<axis = 0>(n, [-1, -1]) rank = Shape(wanted)
+        ones = ConstantOfShape<value = int64[1] {1}>(rank) minus = Mul(ones, #-1)
+        kept = Equal(wanted, minus) target = Where(kept, ones, wanted) wide = Expand(x, target)
+        s = Shape(wide) front = Slice(s, [0], [-1]) width = Gather(s, [-1]) head = Div(width, #2)
+        split = Concat<axis = 0>(front, [2], head) y = Reshape(wide, split)""",
+    )
+    ops = [op.name for op in import_model(model).walk() if op.results]
+    assert ops == ["relax.expand", "relax.reshape"]
+    check_onnx(model, grid(n=(0, 1, 3), m=(0, 1, 5)))
+
+
+def test_sizes_wrap_around_as_the_ops_do():
+    body = """top = Max(#9223372036854775807, #0) y0 = Add(top, #1) y1 = Mul(top, top)
+    end = Unsqueeze(top, [0]) y2 = Slice(x, [1], end)"""
+    check_onnx(onnx_model("float[n] x", body), grid(n=(0, 4)))
+
+
+def test_repeated_squaring_of_sizes_is_left_to_run_time():
+    squares = " ".join(f"s{i + 1} = Mul(s{i}, s{i})" for i in range(12))
+    body = f"a = Shape(x) b = Shape(z) s0 = Sub(a, b) {squares} y = Identity(s12)"
+    check_onnx(onnx_model("float[n] x, float[m] z", body), grid(n=(1, 2), m=(1, 2)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "good", "bad", "message"),
+    [
+        (
+            "float[n, m] x, float[a, b] z",
+            "s = Shape(z) y = Reshape(x, s)",
+            [(2, 3, 3, 2), (0, 3, 0, 5), (0, 0, 4, 0)],
+            # ONNX would make this [3, 0], where taking the target literally gives [0, 0].
+            (3, 0, 0, 0),
+            "size a on axis 0 must be positive",
+        ),
+        (
+            "float[n] x, float[a, b] z",
+            "s = Shape(z) y = Reshape(x, s)",
+            [(6, 3, 2), (0, 0, 2)],
+            (0, 2, 0),
+            "size b on axis 1 must be positive",
+        ),
+        ("float[n] x", "s = Shape(x) y = Expand([1, 2, 3], s)", [(1,), (3,)], (2,), "broadcast"),
+        ("float[n, m] x", "y = Squeeze(x, [0])", [(1, 0), (1, 4)], (2, 0), "cannot squeeze"),
+        (
+            "float[n, 2] a, float[m, 1] c",
+            "y = Gemm<transB = 1>(a, a, c)",
+            [(3, 1), (3, 3), (1, 1)],
+            (1, 3),
+            "does not stretch",
+        ),
+        ("float[n] x", "s = Shape(x) y = Div(#6, s)", [(1,), (4,)], (0,), "division by zero"),
+        (
+            "float[n] x",
+            "s = Shape(x) t = Sub(s, #2) y = ConstantOfShape(t)",
+            [(2,), (5,)],
+            (1,),
+            "negative",
+        ),
+    ],
+)
+def test_what_evaluation_cannot_prove_is_checked(inputs, body, good, bad, message):
+    model = onnx_model(inputs, body)
+    dims = (dim for item in model.graph.input for dim in item.type.tensor_type.shape.dim)
+    symbols = [dim.dim_param for dim in dims if dim.dim_param]
+    compiled = check_onnx(model, [dict(zip(symbols, sizes, strict=True)) for sizes in good])
+    with pytest.raises(anyshape.InputError, match=message):
+        compiled.run(None, feeds_for(model, dict(zip(symbols, bad, strict=True))))
