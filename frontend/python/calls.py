@@ -14,13 +14,13 @@ from anyshape.dialects.function import FunctionOp, functions
 from anyshape.dialects.relax.rules import in_callers_terms
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.compute import checked_name
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import at_users_line, error, fields_of, one_or_many
 from anyshape.frontend.python.matching import matched
 from anyshape.frontend.python.operands import as_tensor, common_dtype, is_weak
 from anyshape.frontend.python.program import Program
 from anyshape.frontend.python.sizes import allocatable_dims, size_of
 from anyshape.frontend.python.specs import parse_type
-from anyshape.frontend.python.structures import fields_of, packed, unpacked
+from anyshape.frontend.python.structures import packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
 
@@ -62,8 +62,7 @@ def call_dps(name: str, /, *args: Any, out: str | Sequence[str]) -> Any:
 
 
 def _types(out: Any) -> list[TensorType]:
-    fields = fields_of(out)
-    return [parse_type(spec) for spec in ([out] if fields is None else fields)]
+    return [parse_type(spec) for spec in one_or_many(out)]
 
 
 def _like(out: Any, results: Sequence[Tensor]) -> Any:
@@ -81,7 +80,7 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
     """A `relax.call` of a private copy of `program`."""
     trace, callee = current(), _copied_in(program)
     names, symbol = program.trace.parameter_names, program.trace.function.symbol
-    if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+    if len(args) > len(names) or set(kwargs) != set(names[len(args) :]):
         raise error(f"{symbol} takes each of ({', '.join(names)}) once")
     given = [*args, *(kwargs[name] for name in names[len(args) :])]
     pairs = zip(given, callee.block.arg_types, strict=True)

@@ -14,7 +14,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS
-from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.errors import at_users_line, error, kind_of, one_or_many
 from anyshape.frontend.python.operands import Operand, as_expr, settled_dtype
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, allocatable_dims, as_dim
@@ -109,7 +109,7 @@ any = _reduction("any", "Whether some `x` is true, starting from `init` or false
 
 
 def _reduce_axes(reducer: str, axis: Any) -> list[ReduceAxis]:
-    axes: list[Any] = list(axis) if isinstance(axis, tuple | list) else [axis]  # pyright: ignore[reportUnknownArgumentType]
+    axes = one_or_many(axis)
     if not builtins.all(isinstance(item, ReduceAxis) for item in axes):
         raise error(
             f"the axis of te.{reducer} comes from te.reduce_axis, but it is {axis!r}; to reduce a"

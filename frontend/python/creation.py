@@ -11,7 +11,7 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import DimsAttr, maximum
 from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
-from anyshape.frontend.python.errors import error, integer
+from anyshape.frontend.python.errors import error, fields_of, integer
 from anyshape.frontend.python.manipulation import stack
 from anyshape.frontend.python.operands import Operand, as_tensor
 from anyshape.frontend.python.sizes import ShapeLike, SizeLike, known_dims, size_of
@@ -24,15 +24,14 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor from an array, a number, a size, or nested lists of those."""
     if not _holds_symbols(obj):
         return constant(obj, dtype)
-    if isinstance(obj, tuple | list):
-        items: list[Any] = list(obj)  # pyright: ignore[reportUnknownArgumentType]
+    if items := fields_of(obj):
         return stack([asarray(item, dtype) for item in items])
     return as_tensor(obj, None if dtype is None else as_dtype(dtype))
 
 
 def _holds_symbols(obj: Any) -> bool:
-    if isinstance(obj, tuple | list):
-        return any(map(_holds_symbols, obj))  # pyright: ignore[reportUnknownArgumentType]
+    if items := fields_of(obj):
+        return any(map(_holds_symbols, items))
     return isinstance(obj, Symbolic)
 
 

@@ -6,7 +6,6 @@ Sizes stay sizes under `+`, `-`, `*`, `//`, `%`, `minimum` and `maximum`.
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -28,17 +27,22 @@ from anyshape.frontend.python.operands import (
     settled_dtype,
 )
 from anyshape.frontend.python.scalars import Scalar, choose, index_condition
-from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
+from anyshape.frontend.python.sizes import as_dim, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.tensor import apply
 from anyshape.frontend.python.trace import known_facts
 
+
+def _magnitude(size: Dim) -> Dim:
+    return dim.maximum(size, -size)
+
+
 _ON_SIZES: dict[str, Callable[..., Dim]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "abs": lambda size: dim.maximum(size, -size),
+    "add": Dim.__add__,
+    "sub": Dim.__sub__,
+    "mul": Dim.__mul__,
+    "neg": Dim.__neg__,
+    "abs": _magnitude,
     "minimum": dim.minimum,
     "maximum": dim.maximum,
 }
@@ -70,10 +74,15 @@ def _compare(name: str, a: Operand, b: Operand) -> Any:
             expr = te.const(holds, DType.i1)
         return Scalar(expr, is_weak=True)
     dtype = common_dtype([a, b])
-    if dtype.kind in "iu" and dtype.size < 8 and (isinstance(a, Size) or isinstance(b, Size)):
-        # A size need not fit a narrow type.
+    if dtype.kind in "iu" and dtype.size < 8 and not (_fits(a, dtype) and _fits(b, dtype)):
         a, b = astype(a, DType.i64), astype(b, DType.i64)
     return call(name, a, b)
+
+
+def _fits(x: Operand, dtype: DType) -> bool:
+    """Whether `x` is sure to keep its value in the integer type that it is promoted to."""
+    low, high = dtype.limits
+    return low <= x <= high if isinstance(x, int) else not is_weak(x)
 
 
 def _unary(name: str, primitive: str, doc: str, floating: bool = False) -> Callable[[Operand], Any]:

@@ -1,4 +1,4 @@
-"""Finds the line of the user's program that is being traced, for locations and errors."""
+"""The line of the user's program that is being traced, and the reading of its arguments."""
 
 from __future__ import annotations
 
@@ -43,6 +43,15 @@ def at_users_line() -> Generator[None]:
         yield
     except VerifyException as broken:
         raise error(str(broken)) from None
+
+
+def fields_of(item: Any) -> list[Any] | None:
+    """The items of a tuple or a list, and None for anything else."""
+    return list(item) if isinstance(item, tuple | list | range) else None  # pyright: ignore[reportUnknownArgumentType]
+
+
+def one_or_many(item: Any) -> list[Any]:
+    return [item] if (fields := fields_of(item)) is None else fields
 
 
 def kind_of(value: object) -> str:

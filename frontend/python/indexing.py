@@ -11,6 +11,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices
+from anyshape.frontend.python.bodies import inlined_body
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.creation import asarray
 from anyshape.frontend.python.errors import at_users_line, error, integer
@@ -52,7 +53,7 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
             position = te.Index(Dim.of(int(position.value)))
         if not isinstance(position, te.Index):
             # `compute` makes the name unique, and until then equal reads are one expression.
-            lookups.append((Axis(f"p{axis}#0"), size, position))
+            lookups.append((Axis(f"p{axis}#"), size, position))
             indices.append(lookups[-1][0].dim)
             continue
         at = position.value + size if (position.value.constant or 0) < 0 else position.value
@@ -61,7 +62,7 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
         indices.append(at)
     if x.array is not None and all(at.constant is not None for at in indices):
         return Scalar(as_expr(x.array[tuple(at.offset for at in indices)]))
-    expr: te.Expr = te.Load(x.source, tuple(indices))
+    expr = inlined_body(x, indices) if x.is_inlined else te.Load(x.source, tuple(indices))
     for found, size, position in reversed(lookups):
         expr = te.Lookup(found, size, True, position, expr)
     return Scalar(expr)
@@ -117,7 +118,7 @@ def _one_for_each_axis(x: Tensor, written: list[Any]) -> list[Any]:
         raise error(f"too many indices for {x}")
     items: list[Any] = []
     for item in written if ellipses else [*written, Ellipsis]:
-        if is_mask(item):
+        if isinstance(item, Tensor) and is_mask(item):
             sizes = x.dims[sum(earlier is not None for earlier in items) :]
             for own, size in zip(item.dims, sizes, strict=False):
                 current().require(equal(own, size), f"the mask {item} does not fit {x}")

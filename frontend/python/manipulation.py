@@ -10,7 +10,7 @@ from anyshape.dialects.dim import Dim, DimsAttr, at_most, equal, format_dims, pr
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.elementwise import where
-from anyshape.frontend.python.errors import at_users_line, error, integer
+from anyshape.frontend.python.errors import at_users_line, error, fields_of, integer, one_or_many
 from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
 from anyshape.frontend.python.sizes import (
     ShapeLike,
@@ -30,9 +30,8 @@ def as_axes(axis: Any, rank: int) -> list[int]:
     """Positions from 0. None is all of them."""
     if axis is None:
         return list(range(rank))
-    items: Sequence[Any] = axis if isinstance(axis, tuple | list | range) else [axis]  # pyright: ignore[reportUnknownVariableType]
     with at_users_line():
-        return normalized_axes([integer(item, "an axis") for item in items], rank)
+        return normalized_axes([integer(item, "an axis") for item in one_or_many(axis)], rank)
 
 
 def as_axis(axis: Any, rank: int) -> int:
@@ -62,7 +61,7 @@ def matrix_transpose(x: Operand, /) -> Tensor:
 def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
     """`x` with new axes of size 1, at the positions `axis` of the result."""
     x = as_tensor(x)
-    rank = x.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    rank = x.ndim + len(one_or_many(axis))
     new, old = as_axes(axis, rank), iter(x.dims)
     return with_dims(x, [Dim.of(1) if i in new else next(old) for i in range(rank)])
 
@@ -157,8 +156,7 @@ def _triangle(x: Tensor, k: Dim, is_lower: bool) -> Tensor:
 
 
 def _of_one_type(arrays: Any) -> list[Tensor]:
-    if not isinstance(arrays, tuple | list) or not arrays:
+    if not (items := fields_of(arrays)):
         raise error("expected a list or a tuple of one or more tensors")
-    items: list[Operand] = list(arrays)  # pyright: ignore[reportUnknownArgumentType]
     dtype = settled_dtype(*items)
     return [as_tensor(x, dtype) for x in items]

@@ -50,6 +50,7 @@ def unique_values(x: Operand, /) -> Tensor:
     return _counted(relax.UniqueOp, x, x.type.with_dims([UNKNOWN]))
 
 
-def _counted(kind: type[relax.NonzeroOp | relax.UniqueOp], x: Tensor, type: TensorType) -> Tensor:
-    op = current().emit(kind.create(operands=[x.use()], result_types=[type]))
-    return matched(Tensor(op.results[0]), type)
+def _counted(kind: type[relax.ValueDependentOp], x: Tensor, type: TensorType) -> Tensor:
+    trace = current()
+    trace.bind([type := trace.numbered(type)])
+    return Tensor(trace.emit(kind.of([x.use()], type)).result)

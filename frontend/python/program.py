@@ -17,10 +17,10 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import symbols_in
 from anyshape.dialects.function import strings
 from anyshape.frontend.python.compute import checked_name
-from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.errors import at_users_line, error, fields_of, kind_of
 from anyshape.frontend.python.sizes import ShapeLike, as_dims
 from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, parse_type
-from anyshape.frontend.python.structures import fields_of, packed, unpacked
+from anyshape.frontend.python.structures import packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import ACTIVE, Trace, current
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, format_dims
-from anyshape.frontend.python.errors import error
+from anyshape.frontend.python.errors import error, one_or_many
 from anyshape.frontend.python.specs import parse_dim
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import current
@@ -44,7 +44,7 @@ def has_axes(dim: Dim) -> bool:
 
 def readable(item: object) -> str:
     """Its text, without the numbers that keep axes of one name apart."""
-    return re.sub(r'"([^"]*)#\d+"', r"\1", str(item))
+    return re.sub(r'"([^"]*)#\d*"', r"\1", str(item))
 
 
 def is_size(value: object) -> bool:
@@ -65,8 +65,7 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
 
 def as_dims(shape: Any) -> tuple[Dim, ...]:
     """A shape that may bring in new symbols."""
-    sizes: Sequence[Any] = shape if isinstance(shape, tuple | list) else [shape]  # pyright: ignore[reportUnknownVariableType]
-    dims = tuple(map(as_dim, sizes))
+    dims = tuple(map(as_dim, one_or_many(shape)))
     if any(map(has_axes, dims)):
         raise error(f"the shape {readable(format_dims(dims))} depends on an index")
     return dims

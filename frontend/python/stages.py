@@ -95,10 +95,7 @@ def _with_plain_axes(expr: te.Expr, names: Mapping[Axis, Dim], taken: set[str]) 
     def rebind(node: te.Binder) -> te.Expr:
         axis, extent = _plain(node.axis, taken), rename(node.extent)
         inner = _with_plain_axes(node.body, {**names, node.axis: axis.dim}, taken | {axis.name})
-        if isinstance(node, te.Lookup):
-            return te.Lookup(axis, extent, node.wraps, visit(node.position), inner)
-        assert isinstance(node, te.Reduce)
-        return te.Reduce(axis, extent, node.reducer, inner)
+        return node.rebound(axis, extent, inner, visit)
 
     return visit(expr)
 

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import relax
+from anyshape.frontend.python.errors import fields_of
 from anyshape.frontend.python.operands import as_tensor
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
@@ -16,10 +17,6 @@ from anyshape.frontend.python.trace import current
 Nested: TypeAlias = "Tensor | tuple[Nested, ...]"
 Outline: TypeAlias = "tuple[Outline, ...] | None"
 """The tuples alone, with None for each tensor."""
-
-
-def fields_of(item: Any) -> list[Any] | None:
-    return list(item) if isinstance(item, tuple | list) else None  # pyright: ignore[reportUnknownArgumentType]
 
 
 def leaves_of(item: Any) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -21,6 +21,9 @@ from anyshape.frontend.python.sizes import Size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import current
+
+if TYPE_CHECKING:
+    from anyshape.frontend.python.buffers import Buffer
 
 
 class Tensor(Symbolic):
@@ -41,6 +44,9 @@ class Tensor(Symbolic):
         """The tensor that each of the stage's placeholders stands for."""
         self.array = array
         """Its elements, if it is a constant."""
+        self.buffer: Buffer | None = None
+        """The buffer that it is bound to, if any."""
+        self.is_inlined = False
         self.trace = current()
         self.trace.tensors[value] = self
         self._scope = self.trace.scope
