@@ -1,5 +1,15 @@
 """Tensor expressions: a tensor is defined by what its element is, as a function of its indices."""
 
+from anyshape.frontend.python.buffers import (
+    Buffer,
+    bind,
+    inline,
+    predecessors,
+    reshape,
+    reshape_copied,
+    unbind,
+    with_buffer,
+)
 from anyshape.frontend.python.compute import (
     all,
     any,
@@ -31,37 +41,81 @@ from anyshape.frontend.python.elementwise import (
 from anyshape.frontend.python.elementwise import astype as cast
 from anyshape.frontend.python.elementwise import where as select
 from anyshape.frontend.python.program import placeholder
+from anyshape.frontend.python.queries import (
+    Kind,
+    as_store,
+    body_at,
+    dependencies,
+    domain,
+    initial_value,
+    isl_domain,
+    kind,
+    reduction_kind,
+    same_shape,
+    uses,
+)
+from anyshape.frontend.python.splitting import (
+    is_reduce_init,
+    is_split_transform,
+    lower_reduction,
+    original,
+    split_reduction,
+)
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.tracing import program
 
 __all__ = [
+    "Buffer",
+    "Kind",
     "Tensor",
     "abs",
     "all",
     "any",
+    "as_store",
+    "bind",
+    "body_at",
     "cast",
     "ceil",
     "compute",
     "constant",
     "cos",
+    "dependencies",
+    "domain",
     "erf",
     "exp",
     "floor",
+    "initial_value",
+    "inline",
+    "is_reduce_init",
+    "is_split_transform",
+    "isl_domain",
     "isnan",
+    "kind",
     "log",
+    "lower_reduction",
     "max",
     "maximum",
     "min",
     "minimum",
+    "original",
     "placeholder",
     "pow",
+    "predecessors",
     "prod",
     "program",
     "reduce_axis",
+    "reduction_kind",
+    "reshape",
+    "reshape_copied",
+    "same_shape",
     "select",
     "sigmoid",
     "sin",
+    "split_reduction",
     "sqrt",
     "sum",
     "tanh",
+    "unbind",
+    "uses",
+    "with_buffer",
 ]
