@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -17,6 +19,36 @@ from anyshape.dialects.relax.binding import solve
 from anyshape.dialects.shape_heap import escape
 from anyshape.dialects.types import Dims
 from anyshape.transforms.base import Rewriter
+
+_KeyT = TypeVar("_KeyT")
+_ValueT = TypeVar("_ValueT")
+
+
+class _Table(Mapping[_KeyT, _ValueT]):
+    """A growing table that starts with what `outer` holds now. Copies would be quadratic."""
+
+    def __init__(self, outer: _Table[_KeyT, _ValueT] | None = None) -> None:
+        self._own: dict[_KeyT, tuple[int, _ValueT]] = {}
+        self._outer, self._inherited = outer, 0 if outer is None else len(outer)
+
+    def __setitem__(self, key: _KeyT, value: _ValueT) -> None:
+        if key not in self:
+            self._own[key] = (len(self), value)
+
+    def __getitem__(self, key: _KeyT) -> _ValueT:
+        table, visible = self, len(self)
+        while table is not None:
+            if (entry := table._own.get(key)) is not None and entry[0] < visible:
+                return entry[1]
+            table, visible = table._outer, table._inherited
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[_KeyT]:
+        yield from islice(self._outer or (), self._inherited)
+        yield from self._own
+
+    def __len__(self) -> int:
+        return self._inherited + len(self._own)
 
 
 @dataclass
@@ -55,14 +87,14 @@ class HeapScope:
     block: Block
     anchor: Operation | None = None
     """The op after which the current shape function is called; None for the start of the block."""
-    written: set[Dim] = field(default_factory=set[Dim])
-    origins: dict[Symbol, str] = field(default_factory=dict[Symbol, str])
-    loaded: dict[Dims, SSAValue] = field(default_factory=dict[Dims, SSAValue])
+    written: _Table[Dim, None] = field(default_factory=_Table[Dim, None])
+    origins: _Table[Symbol, str] = field(default_factory=_Table[Symbol, str])
+    loaded: _Table[Dims, SSAValue] = field(default_factory=_Table[Dims, SSAValue])
     _current: Block | None = None
 
     def nested(self, block: Block) -> HeapScope:
         return HeapScope(
-            self.heap, block, None, set(self.written), dict(self.origins), dict(self.loaded)
+            self.heap, block, None, _Table(self.written), _Table(self.origins), _Table(self.loaded)
         )
 
     def bind(
@@ -103,7 +135,7 @@ class HeapScope:
                 message = mismatch(solution.observed)
             value = (known - self._in_slots(solution.rest)) // solution.slope
             self._emit(shape_heap.SetOp(self.heap.slot(solution.symbol.dim), value, message))
-            self.written.add(solution.symbol.dim)
+            self.written[solution.symbol.dim] = None
             self.origins[solution.symbol] = origin
         for dim in unverified:
             stored = Slot(self.heap.slot(dim)).dim
@@ -121,7 +153,7 @@ class HeapScope:
                 is_safe = dim.constant is not None and 0 <= dim.constant < 2**63
                 message = "" if is_safe else self._explained(fault, dim.symbols)
                 self._emit(shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message))
-                self.written.add(dim)
+                self.written[dim] = None
 
     def load(self, dims: Dims, place: str, rewriter: PatternRewriter) -> SSAValue:
         if dims not in self.loaded:
@@ -145,7 +177,7 @@ class HeapScope:
                 self.origins[dim.symbol] = f"axis {axis} of {item.subject}"
             else:
                 unverified[dim] = (item, axis)
-            self.written.add(dim)
+            self.written[dim] = None
             self.heap.slot(dim)
         slots = [self.heap.slot(dim) for dim in item.dims]
         return shape_heap.StoreShapeOp(item.shape, self.heap.value, slots, checked, messages)
