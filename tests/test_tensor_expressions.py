@@ -94,6 +94,19 @@ def test_reads_are_checked():
             fn(*wrong)
 
 
+def test_dividing_by_a_size_or_an_index_that_is_zero_is_an_error():
+    @anyshape.function("f32[n]", "f32[m]", "f32[p]")
+    def fn(x, y, z):
+        (n,), (m,), (p,) = x.shape, y.shape, z.shape
+        return te.compute((n,), lambda i: i // m), te.compute((n,), lambda i: 7 % (p - i))
+
+    assert [r.tolist() for r in fn(floats(3), floats(2), floats(4))] == [[0, 0, 1], [3, 1, 1]]
+    assert [r.size for r in fn(floats(0), floats(0), floats(0))] == [0, 0]
+    for m, p in [(0, 4), (2, 2)]:
+        with pytest.raises(InputError, match="by zero"):
+            fn(floats(3), floats(m), floats(p))
+
+
 def test_constants_know_their_values():
     @anyshape.function("f32[n]", "f32[]")
     def fn(x, scale):

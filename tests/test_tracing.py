@@ -291,6 +291,8 @@ MISTAKES = {
     "float16 is not supported": lambda x: x.astype("float16"),
     "not a list; convert it with ops.asarray": lambda x: ops.add(x, [1, 2]),
     "the size k has no value here": lambda x: ops.zeros(("k",)),
+    "too large for f32": lambda x: x * 10**400,
+    "an axis must be a constant integer": lambda x: ops.permute_dims(x, None),
     "is negative": lambda x: ops.zeros((-1,)),
     r"does not have the shape \[k, 5\]": lambda x: ops.match_shape(x, ("k", 5)),
     "a condition is one boolean": lambda x: ops.cond(x > 0, lambda: x, lambda: x),

@@ -39,11 +39,11 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
     """
     trace, dims = current(), allocatable_dims(shape)
     axes = [trace.new_axis(hint) for hint in _index_names(fn, len(dims))]
-    trace.open_computes += 1
+    trace.open_computes.append(dims)
     try:
         body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
     finally:
-        trace.open_computes -= 1
+        trace.open_computes.pop()
     return emit_stage(dims, axes, body, checked_name(name))
 
 
@@ -52,8 +52,10 @@ def reduce_axis(extent: SizeLike, name: str = "k") -> ReduceAxis:
 
     The extent may depend on the indices around it. If it is not positive, the axis is empty.
     """
-    hint = checked_name(name)
-    return ReduceAxis(current().new_axis(_ascii(hint, "k")), as_dim(extent, "an extent"))
+    trace = current()
+    axis = trace.new_axis(_ascii(checked_name(name), "k"))
+    trace.reduce_extents[axis] = as_dim(extent, "an extent")
+    return ReduceAxis(axis, trace.reduce_extents[axis])
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "const") -> Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from anyshape.dialects import relax
@@ -41,7 +40,7 @@ def arange(
     stop: SizeLike | None = None,
     step: int = 1,
     *,
-    dtype: DTypeLike = np.int64,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The integers from `start` up to `stop`, or from 0 up to `start`."""
     first, last = known_dims([0, start] if stop is None else [start, stop])
@@ -50,7 +49,7 @@ def arange(
     span = maximum(last - first if step > 0 else first - last, 0)
     counted = apply(relax.IotaOp, length=DimsAttr.of([(span + abs(step) - 1) // abs(step)]))
     scaled = counted if step == 1 else counted * step
-    return as_tensor(scaled if first == 0 else scaled + size_of(first), as_dtype(dtype))
+    return asarray(scaled if first == 0 else scaled + size_of(first), dtype)
 
 
 def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
@@ -60,14 +59,14 @@ def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) 
     )
 
 
-def zeros(shape: ShapeLike, dtype: DTypeLike = np.float32) -> Tensor:
-    """A tensor of zeros."""
-    return full(shape, 0, dtype)
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of zeros, by default of f32."""
+    return full(shape, 0.0, dtype)
 
 
-def ones(shape: ShapeLike, dtype: DTypeLike = np.float32) -> Tensor:
-    """A tensor of ones."""
-    return full(shape, 1, dtype)
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+    """A tensor of ones, by default of f32."""
+    return full(shape, 1.0, dtype)
 
 
 def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:

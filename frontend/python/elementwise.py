@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -27,10 +28,10 @@ from anyshape.frontend.python.operands import (
     settled_dtype,
 )
 from anyshape.frontend.python.scalars import Scalar, choose, index_condition
-from anyshape.frontend.python.sizes import as_dim, is_size, size_of
+from anyshape.frontend.python.sizes import as_dim, has_axes, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.tensor import apply
-from anyshape.frontend.python.trace import known_facts
+from anyshape.frontend.python.trace import ACTIVE, known_facts
 
 
 def _magnitude(size: Dim) -> Dim:
@@ -191,8 +192,8 @@ def divide(x1: Operand, x2: Operand, /) -> Any:
 
 def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     """`x1 // x2`. An integer division by zero is an `InputError`."""
-    if _are_sizes(x1, x2):
-        return size_of(as_dim(x1) // _divisor(x2))
+    if _divides_as_sizes(x1, x2):
+        return size_of(as_dim(x1) // as_dim(x2))
     if common_dtype([x1, x2]).is_float:
         return floor(divide(x1, x2))
     toward_zero = call("div", x1, x2)
@@ -202,18 +203,35 @@ def floor_divide(x1: Operand, x2: Operand, /) -> Any:
 
 def remainder(x1: Operand, x2: Operand, /) -> Any:
     """`x1 % x2`, which has the sign of `x2`. For floats it is `x1 - x1 // x2 * x2`."""
-    if _are_sizes(x1, x2):
-        return size_of(as_dim(x1) % _divisor(x2))
+    if _divides_as_sizes(x1, x2):
+        return size_of(as_dim(x1) % as_dim(x2))
     if common_dtype([x1, x2]).is_float:
         return subtract(x1, multiply(floor_divide(x1, x2), x2))
     rest = call("rem", x1, x2)
     return where(_opposes(rest, x2), add(rest, x2), rest)
 
 
-def _divisor(size: Operand) -> Dim:
-    if as_dim(size) == 0:
+def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
+    """A division of sizes checks nothing, so this makes sure first that the divisor is not 0."""
+    if not _are_sizes(x1, x2):
+        return False
+    divisor, trace = as_dim(x2), ACTIVE.get()
+    if divisor == 0:
         raise error("division by zero")
-    return as_dim(size)
+    if has_axes(divisor):
+        return known_facts().proves(dim.at_most(1, divisor))
+    if trace is None or divisor.constant is not None:
+        return True
+    # Nothing is divided in a loop that is empty, as for `j % m` with `j` below `2 * m`.
+    swept = (trace.reduce_extents.get(symbol) for symbol in as_dim(x1).symbols)
+    loops = [n for n in chain(*trace.open_computes, swept) if n is not None and not has_axes(n)]
+    inside = trace.facts
+    for extent in loops:
+        inside = inside.assuming(dim.at_most(1, extent))
+    if not inside.proves(dim.at_most(1, divisor)):
+        is_safe = dim.at_most(dim.minimum(1, *loops), _magnitude(divisor))
+        trace.require(is_safe, f"division by zero: {divisor} is 0")
+    return True
 
 
 def _opposes(rest: Operand, divisor: Operand) -> Any:

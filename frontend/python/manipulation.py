@@ -50,7 +50,7 @@ def reshape(x: Operand, /, shape: ShapeLike) -> Tensor:
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in the order of `axes`."""
     x = as_tensor(x)
-    return apply(relax.TransposeOp, x, axes=as_axes(axes, x.ndim))
+    return apply(relax.TransposeOp, x, axes=as_axes(one_or_many(axes), x.ndim))
 
 
 def matrix_transpose(x: Operand, /) -> Tensor:
@@ -62,7 +62,7 @@ def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
     """`x` with new axes of size 1, at the positions `axis` of the result."""
     x = as_tensor(x)
     rank = x.ndim + len(one_or_many(axis))
-    new, old = as_axes(axis, rank), iter(x.dims)
+    new, old = as_axes(one_or_many(axis), rank), iter(x.dims)
     return with_dims(x, [Dim.of(1) if i in new else next(old) for i in range(rank)])
 
 

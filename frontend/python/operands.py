@@ -7,6 +7,7 @@ and on their own become i64 or f32.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -152,5 +153,7 @@ def _literal(value: float, dtype: DType) -> te.Expr:
         return te.const(bool(value), dtype)
     if isinstance(value, float) and not dtype.is_float:
         return te.cast(te.const(value, DType.f64), dtype)
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise error(f"this integer is too large for {dtype}")
     with at_users_line():
         return te.const(dtype.exactly(value), dtype)

@@ -90,7 +90,7 @@ class Symbolic:
         """NumPy comes here for `array + tensor`."""
         name = _RENAMED_UFUNCS.get(ufunc.__name__, ufunc.__name__)
         if method != "__call__" or kwargs or _function(name) is None:
-            self._refuse(f"np.{ufunc.__name__} in this form", "use anyshape.ops")
+            self._refuse("this function of NumPy", "use the one in anyshape.ops")
         return _apply(name, *inputs)
 
     def _description(self) -> str:

@@ -50,7 +50,9 @@ class Trace:
         self.callees: dict[Trace, relax.FuncOp] = {}
         """The private copies of the traced functions that this one calls."""
         self.externs: dict[str, Callable[..., Any]] = {}
-        self.open_computes = 0
+        self.open_computes: list[Sequence[Dim]] = []
+        """The shape of each `te.compute` whose function is running."""
+        self.reduce_extents: dict[Symbol, Dim] = {}
         self.takes_placeholders = False
         self.is_finished = False
         self._unknowns, self._axes = count(2), count()
@@ -152,4 +154,4 @@ def known_facts() -> Facts:
 
 def in_compute() -> bool:
     trace = ACTIVE.get()
-    return trace is not None and trace.open_computes > 0
+    return trace is not None and bool(trace.open_computes)

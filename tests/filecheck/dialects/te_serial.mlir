@@ -86,3 +86,19 @@ te.func @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
   %y = te.serial (y: !relax.tensor<[n], f32>) { }
   te.return %y : !relax.tensor<[n], f32>
 }
+
+// -----
+
+// ERROR: expected a statement
+te.func @f() -> !relax.tensor<[], f32> {
+  %y = te.serial (y: !relax.tensor<[], f32>) { 1.0 }
+  te.return %y : !relax.tensor<[], f32>
+}
+
+// -----
+
+// ERROR: the results' types differ from the variables'
+te.func @f() -> !relax.tensor<[], i64> {
+  %y = "te.serial"() <{program = #te<program [] (y: !relax.tensor<[], f32>) { }>}> : () -> !relax.tensor<[], i64>
+  te.return %y : !relax.tensor<[], i64>
+}
