@@ -92,3 +92,12 @@ def test_a_users_serial_function_has_its_reads_and_stores_checked():
     bins, running = model(x, w)
     np.testing.assert_array_equal(bins, np.bincount(x, w, 4))
     np.testing.assert_array_equal(running, np.cumsum(w))
+
+
+def test_a_scalar_has_no_indices():
+    with pytest.raises(anyshape.CompileError, match="a scalar has no indices"):
+        compile_text("""
+            relax.func @main(%x: f32[]) -> i64[0, ?] {
+              %i = relax.nonzero %x : (f32[]) -> i64[0, ?]
+              relax.return %i : i64[0, ?]
+            }""")

@@ -250,6 +250,13 @@ class Binder(Expr):
     def body(self) -> Expr:
         return self.children[-1]
 
+    def rebound(self, axis: Axis, extent: Dim, body: Expr, outside: Callable[[Expr], Expr]) -> Expr:
+        """The same binder around `body`. `outside` changes what the axis is not in scope for."""
+        if isinstance(self, Lookup):
+            return Lookup(axis, extent, self.wraps, outside(self.position), body)
+        assert isinstance(self, Reduce)
+        return Reduce(axis, extent, self.reducer, body)
+
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Binder):

@@ -9,26 +9,27 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Apply, Atom, Axis, Dim, Symbol
 
-_KEYWORDS = frozenset(
-    ["exists", "and", "or", "implies", "not", "infty", "infinity", "nan", "min", "max", "rat", "true", "false", "ceild", "floord", "mod", "ceil", "floor"]
-)
+_KEYWORDS = {
+    *("exists", "and", "or", "implies", "not", "true", "false", "infty", "infinity", "nan"),
+    *("min", "max", "rat", "mod", "ceil", "ceild", "floor", "floord"),
+}
 
 
-def isl_domain(name: str, axes: Sequence[tuple[Axis, Dim]]) -> tuple[str, dict[str, Dim]]:
-    """`[n] -> { c0[i, k] : 0 <= i < n and 0 <= k < 4 }`, and the size that each parameter is.
+def isl_domain(name: str, axes: Sequence[tuple[Axis, Dim]]) -> str:
+    """`[n] -> { c0[i, k] : 0 <= i < n and 0 <= k < 4 }`
 
     An extent that is not affine in the symbols becomes a parameter of its own.
     """
     names = _Names()
-    dimensions = [names.of(axis.dim, axis.name) for axis, _ in axes]
+    dimensions = [names.of(axis.dim, axis.name.partition("#")[0]) for axis, _ in axes]
     bounds = [
         f"0 <= {dimension} < {names.extent(extent)}"
         for dimension, (_, extent) in zip(dimensions, axes, strict=True)
     ]
-    parameters = {text: dim for dim, text in names.given.items() if text not in dimensions}
+    parameters = [text for text in names.given.values() if text not in dimensions]
     condition = f" : {' and '.join(bounds)}" if bounds else ""
     head = f"[{', '.join(parameters)}] -> " if parameters else ""
-    return f"{head}{{ {_identifier(name)}[{', '.join(dimensions)}]{condition} }}", parameters
+    return f"{head}{{ {_identifier(name)}[{', '.join(dimensions)}]{condition} }}"
 
 
 def _identifier(hint: str) -> str:

@@ -61,7 +61,8 @@ def is_split_transform(x: Tensor) -> bool:
 
 def original(x: Tensor) -> Tensor:
     """The reduction that `x` is a part of, or else `x`."""
-    return _called(traced(x), original_name(x.name)) or x
+    found = _called(x, original_name(traced(x).name))
+    return x if found is None else found
 
 
 def _called(x: Tensor, name: str) -> Tensor | None:
@@ -70,10 +71,12 @@ def _called(x: Tensor, name: str) -> Tensor | None:
 
 def _derive(x: Tensor, kind: Derived, stage: te.Tensor) -> Tensor:
     name, existing = derived_name(x.name, kind), _called(x, derived_name(x.name, kind))
-    if existing is not None and kind is Derived.SPLIT:
-        raise error(f"{x.name} is already split; split {name} to go further")
-    assert stage.body is not None
-    return existing or emit_stage(stage.shape, stage.axes, stage.body, name)
+    if existing is None:
+        assert stage.body is not None
+        return emit_stage(stage.shape, stage.axes, stage.body, name)
+    if kind is Derived.SPLIT:
+        raise error(f"{x.name} is already split")
+    return existing
 
 
 def _redefine(x: Tensor, op: relax.CallDpsOp, new: Tensor) -> None:
