@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from enum import Enum
 from typing import Any
 
@@ -62,6 +64,9 @@ class DType(Enum):
         """The shortest text that `parse_number` reads back as `value`."""
         if self.kind == "b":
             return "true" if value else "false"
+        if math.isnan(value) and (bits := struct.pack(">d", value)) != struct.pack(">d", math.nan):
+            # Its sign and payload, as those of an f64.
+            return f"nan(0x{bits.hex().upper()})"
         text = str(self.numpy.type(value))
         # MLIR's lexer wants a point in every float.
         return text.replace("e", ".0e") if "e" in text and "." not in text else text
@@ -89,7 +94,18 @@ _WORDS: dict[str, float] = {"true": True, "false": False, "inf": np.inf, "nan": 
 
 def parse_optional_number(parser: AttrParser) -> float | None:
     word = parser.parse_optional_keyword_in(_WORDS)
+    if word == "nan" and parser.parse_optional_punctuation("("):
+        return _parse_nan_bits(parser)
     return _WORDS[word] if word else parser.parse_optional_number()
+
+
+def _parse_nan_bits(parser: AttrParser) -> float:
+    start = parser.pos
+    bits = parser.parse_integer(allow_boolean=False, allow_negative=False)
+    if bits >= 2**64 or not math.isnan(value := struct.unpack(">d", bits.to_bytes(8))[0]):
+        parser.raise_error("expected the 64 bits of a NaN", start)
+    parser.parse_punctuation(")")
+    return value
 
 
 def parse_number(parser: AttrParser) -> float:

@@ -223,9 +223,15 @@ def _slice(node: Node) -> Value:
             end = stop.offset if stop.offset >= 0 else 0 if step > 0 else None
             parts[axis] = slice(start.offset, end, step)
         return Value.of_sizes(x.sizes[tuple(parts)], x.dtype)
-    bounds = {"starts": DimsAttr.of(starts), "stops": DimsAttr.of(stops)}
     steps = [max(min(step, _BEYOND_ANY_SIZE), -_BEYOND_ANY_SIZE) for step in steps]
-    return node.build.apply(relax.SliceOp, x, axes=axes, steps=steps, **bounds)
+    return node.build.apply(
+        relax.SliceOp,
+        x,
+        axes=axes,
+        steps=steps,
+        starts=DimsAttr.of(starts),
+        stops=DimsAttr.of(stops),
+    )
 
 
 def _from_start(bound: Dim, size: Dim) -> Dim:
