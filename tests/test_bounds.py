@@ -64,3 +64,26 @@ def test_a_hoisted_check_names_the_read_and_the_sizes():
 def test_a_read_that_is_always_outside_does_not_compile(body):
     with pytest.raises(anyshape.CompileError, match=r"test.mlir:3:.* is outside its shape"):
         compile_text(program(body))
+
+
+@pytest.mark.parametrize(
+    ("body", "element"),
+    [
+        ("%t[i mod m]", lambda i, m: i % m + 1),
+        ("f32(index(i floordiv (m - 2)))", lambda i, m: i // (m - 2)),
+        ("f32(index(7 mod (m - i)))", lambda i, m: 7 % (m - i)),
+        ("when(i >= 2, f32(index(i floordiv m)), 9.0)", lambda i, m: i // m if i >= 2 else 9),
+    ],
+)
+def test_a_call_fails_exactly_when_an_index_is_divided_by_zero(body, element):
+    model = compile_text(program(body))
+    for n in (0, 2, 19):
+        for m in (0, 1, 2, 5, 40):
+            x, t = np.zeros(n, np.float32), np.arange(m, dtype=np.float32) + 1
+            try:
+                expected = [element(i, m) for i in range(n)]
+            except ZeroDivisionError:
+                with pytest.raises(anyshape.InputError, match="division by zero"):
+                    model(x, t)
+            else:
+                assert model(x, t).tolist() == expected

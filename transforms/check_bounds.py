@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -11,7 +11,18 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, place
-from anyshape.dialects.dim import Axis, Condition, Dim, Facts, at_most, format_dims, minimum
+from anyshape.dialects.dim import (
+    Apply,
+    Axis,
+    Condition,
+    Dim,
+    Facts,
+    at_most,
+    format_dims,
+    maximum,
+    minimum,
+)
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.operands import position_of, type_of
@@ -96,6 +107,9 @@ class _Scope:
     def given(self, condition: Condition | None) -> _Scope:
         return _Scope(self.facts.assuming(condition), self.extents, is_sure=False)
 
+    def fresh_axes(self) -> Iterator[Axis]:
+        return (axis for n in count() if (axis := Axis(f"g{n}")) not in self.extents)
+
     def extremes(self, index: Dim) -> tuple[Dim, Dim] | None:
         """The least and the greatest value that `index` really takes, if it is affine."""
         if not self.is_sure:
@@ -125,8 +139,32 @@ class _Checker:
     ) -> te.Expr:
         done = {} if done is None else done
         if node not in done:
-            done[node] = self._checked(node, scope, done)
+            divisors = _doubtful_divisors(node, scope.facts)
+            done[node] = (
+                self._dividing(node, scope, divisors)
+                if divisors
+                else self._checked(node, scope, done)
+            )
         return done[node]
+
+    def _dividing(self, node: te.Expr, scope: _Scope, divisors: list[Dim]) -> te.Expr:
+        """Dividing an index by zero is an error, as it is for a value."""
+        if not divisors:
+            return self._checked(node, scope, {})
+        divisor, *others = divisors
+        not_zero = at_most(1, _magnitude(divisor))
+        inside = replace(scope, facts=scope.facts.assuming(not_zero))
+        if scope.is_sure and not any(isinstance(symbol, Axis) for symbol in divisor.symbols):
+            self._need(1 - not_zero.rhs, scope, f"division by zero: {divisor} is 0")
+            return self._dividing(node, inside, others)
+        axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)
+        body = self._dividing(node, inside.inside((axis, Dim.of(1))), others)
+        return te.Lookup(axis, Dim.of(1), False, zero, body)
+
+    def _need(self, miss: Dim, scope: _Scope, reason: str) -> None:
+        """Has the callers check that `miss` is not positive, unless a loop around it is empty."""
+        may_be_empty = [n for n in scope.extents.values() if n.interval()[0] < 1]
+        self.needs.setdefault(at_most(minimum(miss, *may_be_empty), 0), reason)
 
     def _checked(self, node: te.Expr, scope: _Scope, done: dict[te.Expr, te.Expr]) -> te.Expr:
         match node:
@@ -156,7 +194,7 @@ class _Checker:
             else self.op.inputs[position_of(load.source)].name_hint
         )
         reason = f"{name}{format_dims(load.indices)} is outside its shape {format_dims(shape)}"
-        fresh = (axis for n in count() if (axis := Axis(f"g{n}")) not in scope.extents)
+        fresh = scope.fresh_axes()
         guarded = {
             position: next(fresh)
             for position, (index, size) in enumerate(zip(load.indices, shape, strict=True))
@@ -187,6 +225,18 @@ class _Checker:
         if any(scope.facts.refutes(at_most(miss, 0)) for miss in misses):
             raise VerifyException(reason)
         for miss in misses if extremes else ():
-            may_be_empty = [n for n in scope.extents.values() if n.interval()[0] < 1]
-            self.needs.setdefault(at_most(minimum(miss, *may_be_empty), 0), reason)
+            self._need(miss, scope, reason)
         return extremes is not None or not misses
+
+
+def _magnitude(dim: Dim) -> Dim:
+    return maximum(dim, -dim)
+
+
+def _doubtful_divisors(node: te.Expr, facts: Facts) -> list[Dim]:
+    """Those in the node's own indices that may be 0, innermost first."""
+    atoms = [atom for dim in node.dims for atom in dim.walk()]
+    divisors = (
+        atom.args[1] for atom in reversed(atoms) if isinstance(atom, Apply) and atom.is_infix
+    )
+    return [divisor for divisor in divisors if not facts.proves(at_most(1, _magnitude(divisor)))]
