@@ -46,6 +46,8 @@ def small(random, shape, dtype):
 def assert_agrees(got, want, tolerance=0, what=""):
     """`tolerance` is relative to each element, or to 1 for those that are smaller."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape), what
+    if got.tobytes() == want.tobytes():  # Much quicker than NumPy's assertions.
+        return
     if want.dtype.kind == "f" and tolerance:
         np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=what)
     else:

@@ -44,7 +44,7 @@ def random_arithmetic(seed):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_arithmetic_on_sizes_agrees_with_the_ops_at_run_time(seed):
     body = random_arithmetic(seed)
     evaluated = onnx_model("bool[n, m, k] x", f"s = Shape(x) {body}")

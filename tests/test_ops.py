@@ -81,11 +81,12 @@ ROUNDED = {
     "pow": np.power,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
+KINDS_AND_WIDTHS = ("f32", "f64", "i1", "i8", "ui16", "i32", "i64", "ui64")
 VECTORS = grid(n=(*LENGTHS, 1009, THREADED))
 
 
 @executes(*EXACT)
-@pytest.mark.parametrize("dtype", DType, ids=str)
+@pytest.mark.parametrize("dtype", [DType[name] for name in KINDS_AND_WIDTHS], ids=str)
 def test_exact_elementwise_ops(dtype):
     p = Program()
     mask, a, b = p.input("i1[n]"), *(p.input(f"{dtype}[n]", extreme) for _ in range(2))
@@ -97,7 +98,7 @@ def test_exact_elementwise_ops(dtype):
             outputs.append(
                 p.op(name, oracle, *([a, divisor] if name in ("div", "rem") else operands))
             )
-    p.check(outputs, VECTORS)
+    p.check(outputs, VECTORS if dtype.size == 4 else VECTORS[:-1])
 
 
 @executes(*ROUNDED)

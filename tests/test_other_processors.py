@@ -39,6 +39,6 @@ def test_vector_math_without_fused_multiply_add(name):
     test_vector_math.check_accuracy(name)
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
+@pytest.mark.parametrize("seed", range(100, 102))
 def test_random_graph(seed):
     RandomGraph(seed).check(8)

@@ -220,8 +220,8 @@ def test_convolution():
         ("guard(k = %ids[i] in n, %x[k])", [0, -1], "index -1 .* size 4"),
         ("lookup(k = %ids[i] in n, %x[k])", [0, 4], "index 4 .* size 4"),
         ("lookup(k = %ids[i] in n + 1, %x[k])", [4, 0], "index 4 .* size 4"),
-        ("%x[i + 1] * 0.0 + %x[0]", [0, 0, 0, 0], "index 4 .* size 4"),
-        ("sum(k in m, %x[k] * 0.0) + %x[0]", [0] * 5, "index 4 .* size 4"),
+        ("%x[i + 1] * 0.0 + %x[0]", [0, 0, 0, 0], r"(?s)x\[i \+ 1\] is outside.*n is 4"),
+        ("sum(k in m, %x[k] * 0.0) + %x[0]", [0] * 5, r"(?s)x\[k\] is outside.*m is 5"),
     ],
 )
 def test_reads_out_of_range_are_input_errors(element, wrong, message):

@@ -7,7 +7,7 @@ import pytest
 from support import compile_text
 
 EXACT = {"exp": np.exp, "erf": np.vectorize(math.erf), "tanh": np.tanh}
-MOST_ULPS = {"exp": 1.5, "erf": 8, "tanh": 8}
+MOST_ULPS = {"exp": 1.25, "erf": 7, "tanh": 7}
 
 
 def compiled(name):
