@@ -207,6 +207,19 @@ def test_what_the_prover_says_holds_at_every_point():
     assert min(proved, refuted) > 200 * ROUNDS
 
 
+@pytest.mark.parametrize("kind", ["floordiv", "mod", "min", "max", "broadcast"])
+def test_the_prover_never_overstates_the_least_value_of_an_atom_less_its_arguments(kind):
+    """Such terms nearly cancel, so a bound that is off by one shows. Random trees rarely do."""
+    n, m, _ = (symbol.dim for symbol in SIZES)
+    points = [dict(zip(SIZES, (a, b, 0), strict=True)) for a in range(8) for b in range(5)]
+    firsts, seconds = (n, n + 1, n - 2, 3 - n), (Dim.of(2), Dim.of(3), m, m + 1)
+    for a, b, sign in itertools.product(firsts, seconds, (1, -1)):
+        atom = ON_DIMS[kind](a, b)
+        for dim in (atom, atom - a, atom - b, atom * b - a, atom * b - a + b, atom * 2 - a - b):
+            least = min(value for _, value in defined(dim * sign, points))
+            assert not Facts().proves(at_most(least + 1, dim * sign)), dim * sign
+
+
 def test_a_broadcast_requires_exactly_what_numpy_does():
     for rng in generators(300):
         facts, points, parts, story = random_facts(rng)
