@@ -31,6 +31,7 @@ def program(body, result="n"):
         ("sum(k in 3, %t[i + k])", lambda i, n, m: [i, i + 1, i + 2]),
         ("sum(k in n - 2, %t[i + k])", lambda i, n, m: [i + k for k in range(n - 2)]),
         ("sum(k in i, %t[k + 1])", lambda i, n, m: [k + 1 for k in range(i)]),
+        ("when(i == n, %x[i], %t[i])", lambda i, n, m: [i]),
         ("when(i < 4, %t[i], 0.0)", lambda i, n, m: [i] * (i < 4)),
     ],
 )

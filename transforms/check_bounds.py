@@ -170,6 +170,11 @@ class _Checker:
         match node:
             case te.Load():
                 return self._load(node, scope)
+            case te.When() if scope.facts.refutes(node.condition):
+                # A side that is never taken may read anywhere.
+                return self.check(node.otherwise, scope, done)
+            case te.When() if scope.facts.proves(node.condition):
+                return self.check(node.then, scope, done)
             case te.When():
                 then = self.check(node.then, scope.given(node.condition))
                 otherwise = self.check(node.otherwise, scope.given(node.condition.negated()))
