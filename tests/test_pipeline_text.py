@@ -1,5 +1,6 @@
 """After every pass, the text of a module is the whole of it."""
 
+import gc
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -170,3 +171,4 @@ def test_many_threads_give_the_text_that_one_does():
         sys.setswitchinterval(interval)
     for result, wanted in zip(results, expected * 2, strict=True):
         assert_same(result, wanted, "in a thread")
+    assert gc.isenabled()
