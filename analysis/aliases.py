@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.dialects import kernel, memory, relax
-from anyshape.dialects.function import TerminatorOp, terminator
+from anyshape.dialects.function import TerminatorOp, functions, module_of, terminator
 
 
 def source_of(value: SSAValue) -> SSAValue | None:
@@ -44,14 +44,15 @@ def same_buffer(values: Iterable[SSAValue]) -> set[SSAValue]:
     return found
 
 
-def may_hold(value: SSAValue) -> set[SSAValue]:
+def may_hold(value: SSAValue, entered: frozenset[Operation] = frozenset()) -> set[SSAValue]:
     """The values through which the elements of `value` may still be read.
 
     Besides its views, these are what a call, a branch, a loop, a tuple or a cell may pass on.
+    `entered` are the callees that are already being looked into.
     """
     found, stack = {value}, [value]
     while stack:
-        later = set(_passed_on(stack.pop())) - found
+        later = set(_passed_on(stack.pop(), entered)) - found
         found |= later
         stack += later
     return found
@@ -69,8 +70,10 @@ def _made_from(value: SSAValue) -> Iterator[SSAValue]:
         yield from _holder(op).results
 
 
-def _passed_on(value: SSAValue) -> Iterator[SSAValue]:
-    for op in (_holder(use.operation) for use in value.uses):
+def _passed_on(value: SSAValue, entered: frozenset[Operation]) -> Iterator[SSAValue]:
+    for op, position in ((_holder(use.operation), use.index) for use in value.uses):
+        if isinstance(op, relax.CallOp) and _only_reads(op, position, entered):
+            continue
         # These read their operands, and put their results in other memory.
         if isinstance(op, relax.CallDpsOp | relax.CallPackedOp | relax.FuncOp):
             continue
@@ -79,6 +82,16 @@ def _passed_on(value: SSAValue) -> Iterator[SSAValue]:
         yield from op.results
         yield from (cell for cell in op.operands if isinstance(cell.type, relax.RefType))
         yield from (arg for region in op.regions for arg in region.block.args)
+
+
+def _only_reads(call: relax.CallOp, position: int, entered: frozenset[Operation]) -> bool:
+    """Whether the callee neither returns that argument nor leaves it in a cell of the caller."""
+    callee = functions(module_of(call), relax.FuncOp)[call.callee.string_value()]
+    if callee in entered:
+        return False
+    holders = may_hold(callee.args[position], entered | {callee})
+    cells = [arg for arg in callee.args if isinstance(arg.type, relax.RefType)]
+    return holders.isdisjoint((*terminator(callee.block).values, *cells))
 
 
 def _holder(op: Operation) -> Operation:

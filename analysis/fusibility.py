@@ -155,6 +155,9 @@ def _may_stand(stage: Stage, places: set[_Place]) -> bool:
         return True
     if _REPEATED in places:
         return False
+    if stage.can_fail and any(access is Access.ONCE for access, _ in places):
+        # The elements that nothing reads would go unchecked.
+        return False
     if stage.contracts and any(a not in (Access.ALIGNED, Access.PERMUTED) for a, _ in places):
         return False
     # When the output is itself a statistic, these two are one place.

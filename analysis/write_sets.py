@@ -38,6 +38,8 @@ def _targets(op: Operation, callees: Mapping[str, FunctionOp]) -> Iterator[SSAVa
             yield op.result
         case relax.CallPackedOp() if op.destinations:
             yield from op.args[len(op.args) - op.destinations.value.data :]
+        case relax.CallOp() | relax.CallPackedOp():
+            yield from (value for value in op.results if isinstance(value.type, relax.TensorType))
         case kernel.StoreOp():
             yield op.buffer
         case kernel.CallOp() | kernel.InvokeOp() if op.callee.string_value() in callees:

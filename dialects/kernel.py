@@ -23,7 +23,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator
+from xdsl.traits import HasParent, NoTerminator
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
@@ -167,6 +167,34 @@ class ParallelOp(IRDLOperation):
             printer.print_string(word)
             printer.print_operand(value)
         print_body(printer, self.body)
+
+
+@irdl_op_definition
+class RepeatOp(IRDLOperation):
+    """Runs its body until a `kernel.stop_unless` in it stops it.
+
+    It stands in for `scf.while`, which xDSL cannot parse back once it has printed its location.
+    """
+
+    name = "kernel.repeat"
+
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+    assembly_format = "$body attr-dict"
+
+    def verify_(self) -> None:
+        _require(not self.body.block.args, "the body takes no arguments")
+
+
+@irdl_op_definition
+class StopUnlessOp(IRDLOperation):
+    name = "kernel.stop_unless"
+
+    condition = operand_def(i1)
+
+    traits = traits_def(HasParent(RepeatOp))
+    assembly_format = "$condition attr-dict"
 
 
 @irdl_op_definition
@@ -429,7 +457,7 @@ class FaultOp(IRDLOperation):
 KERNEL = Dialect(
     "kernel",
     [
-        *(FuncOp, CallOp, InvokeOp, ParallelOp, FaultOp),
+        *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, FaultOp),
         *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp),
         *(ScratchOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
     ],

@@ -115,7 +115,7 @@ class HeapScope:
 
         def mismatch(dim: Dim) -> str:
             item, _ = unverified[dim]
-            actual = format_dims(f"{{{self.heap.slot(size)}}}" for size in item.dims)
+            actual = self._stored_shape(item)
             # A symbol that is solved from `dim` has no value when `dim` does not fit.
             solved = {found.symbol for found in solutions if found.observed == dim}
             return self._mismatch(item, prefix, actual, [s for s in dim.symbols if s not in solved])
@@ -172,7 +172,7 @@ class HeapScope:
         for axis, dim in enumerate(item.dims):
             if dim in self.written:
                 checked.append(axis)
-                messages.append(self._mismatch(item, prefix, "{shape}", dim.symbols))
+                messages.append(self._disagreement(item, prefix, dim, unverified))
             elif dim.symbol:
                 self.origins[dim.symbol] = f"axis {axis} of {item.subject}"
             else:
@@ -181,6 +181,21 @@ class HeapScope:
             self.heap.slot(dim)
         slots = [self.heap.slot(dim) for dim in item.dims]
         return shape_heap.StoreShapeOp(item.shape, self.heap.value, slots, checked, messages)
+
+    def _disagreement(
+        self, item: Observed, prefix: str, dim: Dim, unverified: dict[Dim, tuple[Observed, int]]
+    ) -> str:
+        other, _ = unverified.get(dim, (item, 0))
+        if other is item:
+            return self._mismatch(item, prefix, "{shape}", dim.symbols)
+        # The slot holds what the other has, which is not checked yet. Either may be the wrong one.
+        expected = escape(f"{format_dims(other.dims)} and {format_dims(item.dims)}")
+        first = f"{escape(prefix + other.subject)} has shape {self._stored_shape(other)}"
+        second = f"{escape(item.subject)} has shape {{shape}}"
+        return self._explained(f"{first} and {second}, expected {expected}", dim.symbols)
+
+    def _stored_shape(self, item: Observed) -> str:
+        return format_dims(f"{{{self.heap.slot(size)}}}" for size in item.dims)
 
     def _mismatch(self, item: Observed, prefix: str, actual: str, symbols: Iterable[Symbol]) -> str:
         expected = escape(format_dims(item.dims))

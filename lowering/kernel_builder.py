@@ -196,12 +196,10 @@ class KernelBuilder:
 
     @contextmanager
     def as_long_as(self, condition: Callable[[], Value]) -> Generator[None]:
-        with self._block() as test:
-            self._emit(scf.ConditionOp, [condition()])
         with self._block() as body:
+            self._emit(kernel.StopUnlessOp, [condition()])
             yield
-            self._emit(scf.YieldOp, [])
-        self._scopes[-1].block.add_op(scf.WhileOp([], [], [test], [body]))
+        self._scopes[-1].block.add_op(kernel.RepeatOp.create(regions=[Region(body)]))
 
     @contextmanager
     def only_if(self, condition: Value) -> Generator[None]:

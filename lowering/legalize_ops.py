@@ -63,6 +63,8 @@ class _Definition:
 
     def serial(self, routine: te.Routine, x: te.Tensor, *results: TensorType) -> te.Tensor:
         call = relax.CallDpsOp(self.library.routine(routine), [self._value(x)], results)
+        for result, variable in zip(call.outputs, routine.variables, strict=False):
+            result.name_hint = variable.name
         return self._tensor(self.rewriter.insert(call).outputs[0])
 
     def bind(self, size: Dim, count: te.Tensor) -> None:

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from support import compile_text
+from support import compile_text, parse
 
 import anyshape
+from anyshape.dialects.registry import new_context
+from anyshape.transforms.check_bounds import CheckBounds
 
 
 def program(body, result="n"):
@@ -32,6 +34,13 @@ def program(body, result="n"):
         ("sum(k in n - 2, %t[i + k])", lambda i, n, m: [i + k for k in range(n - 2)]),
         ("sum(k in i, %t[k + 1])", lambda i, n, m: [k + 1 for k in range(i)]),
         ("when(i == n, %x[i], %t[i])", lambda i, n, m: [i]),
+        ("when(i >= 2, %t[i - 1], 0.0)", lambda i, n, m: [i - 1] * (i >= 2)),
+        ("when(i >= 2, 0.0, %t[i + 1])", lambda i, n, m: [i + 1] * (i < 2)),
+        ("when(n >= 3, %t[i], 0.0)", lambda i, n, m: [i] * (n >= 3)),
+        ("when(i * 2 < n, %t[i], 0.0)", lambda i, n, m: [i] * (i * 2 < n)),
+        ("sum(k in i + 1, %t[2 * i - k])", lambda i, n, m: [2 * i - k for k in range(i + 1)]),
+        ("%t[max(i - 2, 1)]", lambda i, n, m: [max(i - 2, 1)]),
+        ("sum(k in 0, %x[n]) + %t[i]", lambda i, n, m: [i]),
         ("when(i < 4, %t[i], 0.0)", lambda i, n, m: [i] * (i < 4)),
     ],
 )
@@ -88,3 +97,60 @@ def test_a_call_fails_exactly_when_an_index_is_divided_by_zero(body, element):
                     model(x, t)
             else:
                 assert model(x, t).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "%t[i floordiv 2]",
+        "when(i >= 1, %t[i - 1], 0.0)",
+        "sum(k in i + 1, %t[k])",
+        "lookup(k = i64(%x[i]) in n, %x[k] * %t[i])",
+    ],
+)
+def test_monotonic_reads_are_checked_ahead_of_the_kernel(body):
+    module = parse(program(body))
+    CheckBounds().apply(new_context(), module)
+    assert "relax.assert" in str(module)
+    assert "guard(" not in str(module)
+
+
+def sized(body, size, result="2"):
+    """The kernel is fused with a concat, so no tensor or argument of that size is ever made."""
+    return compile_text(f"""
+        te.func @f(%x: f32[n]) -> f32[{result}] sizes [w] {{
+          %y = te.compute (i) -> {body} : f32[{result}]
+          te.return %y : f32[{result}]
+        }}
+        relax.func @main(%x: f32[n], %s: !relax.shape<[k]>) -> f32[?] {{
+          %y = relax.call_dps @f(%x) sizes [{size}] : (f32[n]) -> f32[?]
+          %z = relax.concat %y, %x axis 0 : (f32[?], f32[n]) -> f32[?]
+          relax.return %z : f32[?]
+        }}""")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "good", "expected", "bad", "message"),
+    [
+        (("%x[i + w]", "n - k"), 3, [1, 2], 10**11, "the size w of @f0 is negative"),
+        (("%x[0]", "k", "w - 3"), 4, [0], 1, "the size w - 3 of @f0 is negative"),
+        (("%x[min(i * w, n - 1)]", "k", "n"), 2, [0, 2, 3, 3], 2**62, r"index i \* w is too large"),
+    ],
+)
+def test_proofs_rest_on_sizes_that_are_checked(arguments, good, expected, bad, message):
+    model, x = sized(*arguments), np.arange(4, dtype=np.float32)
+    assert model(x, [good]).tolist() == [*expected, *x]
+    with pytest.raises(anyshape.InputError, match=message):
+        model(x, [bad])
+
+
+def test_fusion_keeps_the_check_of_an_element_that_is_not_read():
+    model = compile_text("""
+        relax.func @main(%x: f32[n], %i: i64[m]) -> f32[?] {
+          %y = relax.gather %x, %i axis 0 : (f32[n], i64[m]) -> f32[m]
+          %z = relax.slice %y axes [0] from [0] to [1] by [1] : (f32[m]) -> f32[?]
+          relax.return %z : f32[?]
+        }""")
+    assert model(np.float32([5, 6]), np.array([1, 0])).tolist() == [6]
+    with pytest.raises(anyshape.InputError, match="index 40000"):
+        model(np.float32([5, 6]), np.array([1, 40000]))

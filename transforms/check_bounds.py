@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import count
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.analysis.index_ranges import IndexScope
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, place
 from anyshape.dialects.dim import (
@@ -18,10 +18,12 @@ from anyshape.dialects.dim import (
     Dim,
     Facts,
     at_most,
+    dims_in,
     format_dims,
     maximum,
     minimum,
 )
+from anyshape.dialects.dim.expr import Atom, Interval
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
@@ -32,13 +34,15 @@ from anyshape.dialects.te.statements import For, Variable, map_expressions
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 
+_ADDRESSES, _LARGEST_INDEX = 2**48, 2**63 - 1
+
 
 @dataclass(frozen=True)
 class CheckBounds(Pass):
     """Proves each index in range, or has it checked, and marks the function `in_bounds`.
 
-    An affine index is checked once, at its extremes, ahead of each call. Any other is checked where
-    it is read. One that is sure to be out of range is an error.
+    An index that is monotonic in each axis is checked once, at its extremes, ahead of each
+    call. Any other is checked where it is read. One that is sure to be out of range is an error.
 
         %x[i + k]   ->   relax.assert min(n, k + n - m) <= 0       (an empty loop reads nothing)
         %x[i * i]   ->   guard(g0 = index(i * i) in m, %x[g0])
@@ -67,78 +71,47 @@ def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, needs: dict[Condition
 
 def _check(function: te.FuncOp) -> dict[Condition, str]:
     """Guards the function's reads, and returns the conditions that are left to its callers."""
-    needs: dict[Condition, str] = {}
+    # All that is proved here takes sizes not to be negative. Once fused, nothing else checks that.
+    given = dims_in(*function.block.arg_types)
+    made = dims_in(*(type for op in function.block.ops for type in op.result_types))
+    sizes = [dim for dim in (*function.passed_sizes, *made) if dim not in given]
+    needs = {at_most(0, dim): f"the size {dim} of @{function.symbol} is negative" for dim in sizes}
     for op in function.block.ops:
         with blame(op):
             if isinstance(op, te.ComputeOp):
                 body = op.body.data
-                scope = _Scope().inside(*zip(body.axes, op.result.type.shape, strict=True))
-                op.body = BodyAttr(replace(body, expr=_Checker(op, needs).check(body.expr, scope)))
+                scope = IndexScope().inside(*zip(body.axes, op.result.type.shape, strict=True))
+                op.body = BodyAttr(
+                    replace(body, expr=_Checker(op, needs, given).check(body.expr, scope))
+                )
             elif isinstance(op, te.SerialOp):
-                _check_statements(op)
+                _check_statements(op, needs, given)
     function.in_bounds = UnitAttr()
     return needs
 
 
-def _check_statements(op: te.SerialOp) -> None:
+def _check_statements(op: te.SerialOp, needs: dict[Condition, str], given: Sequence[Dim]) -> None:
     def checked(expr: te.Expr, loops: Sequence[For]) -> te.Expr:
-        scope = _Scope(is_sure=False).inside(*((loop.axis, loop.extent) for loop in loops))
-        return _Checker(op, {}).check(expr, scope)
+        scope = IndexScope(is_sure=False).inside(*((loop.axis, loop.extent) for loop in loops))
+        return _Checker(op, needs, given).check(expr, scope)
 
     program = op.program.data
     op.program = ProgramAttr(replace(program, body=map_expressions(program.body, checked)))
-
-
-@dataclass(frozen=True)
-class _Scope:
-    facts: Facts = field(default_factory=Facts)
-    extents: dict[Axis, Dim] = field(default_factory=dict[Axis, Dim])
-    is_sure: bool = True
-    """Whether an expression here is evaluated at every point of the box that `extents` span."""
-
-    def inside(self, *loops: tuple[Axis, Dim]) -> _Scope:
-        scope = self
-        for axis, extent in loops:
-            is_box = not any(isinstance(symbol, Axis) for symbol in extent.symbols)
-            facts = scope.facts.inside(axis, extent)
-            scope = _Scope(facts, scope.extents | {axis: extent}, scope.is_sure and is_box)
-        return scope
-
-    def given(self, condition: Condition | None) -> _Scope:
-        return _Scope(self.facts.assuming(condition), self.extents, is_sure=False)
-
-    def fresh_axes(self) -> Iterator[Axis]:
-        return (axis for n in count() if (axis := Axis(f"g{n}")) not in self.extents)
-
-    def extremes(self, index: Dim) -> tuple[Dim, Dim] | None:
-        """The least and the greatest value that `index` really takes, if it is affine."""
-        if not self.is_sure:
-            return None
-        least = greatest = index.substitute(dict.fromkeys(self.extents, Dim.of(0)))
-        for axis, extent in self.extents.items():
-            line = index.linear_in(axis)
-            if line is None or any(isinstance(symbol, Axis) for symbol in line[0].symbols):
-                return None
-            reach = line[0] * (extent - 1)
-            if self.facts.proves(at_most(0, line[0])):
-                greatest += reach
-            elif self.facts.proves(at_most(line[0], 0)):
-                least += reach
-            else:
-                return None
-        return least, greatest
 
 
 @dataclass
 class _Checker:
     op: te.ComputeOp | te.SerialOp
     needs: dict[Condition, str]
+    given: Sequence[Dim]
+    """The sizes of the function's inputs."""
 
     def check(
-        self, node: te.Expr, scope: _Scope, done: dict[te.Expr, te.Expr] | None = None
+        self, node: te.Expr, scope: IndexScope, done: dict[te.Expr, te.Expr] | None = None
     ) -> te.Expr:
         done = {} if done is None else done
         if node not in done:
+            self._rule_out_overflow(node, scope)
             divisors = _doubtful_divisors(node, scope.facts)
             done[node] = (
                 self._dividing(node, scope, divisors)
@@ -147,7 +120,20 @@ class _Checker:
             )
         return done[node]
 
-    def _dividing(self, node: te.Expr, scope: _Scope, divisors: list[Dim]) -> te.Expr:
+    def _rule_out_overflow(self, node: te.Expr, scope: IndexScope) -> None:
+        """Proofs are about integers, but a kernel's wrap around. That is harmless in a sum whose
+        total is in range, and not in what is compared or divided."""
+        atoms = [atom for dim in node.dims for atom in dim.walk() if isinstance(atom, Apply)]
+        compared = [arg for atom in atoms for arg in atom.args]
+        compared += node.dims if isinstance(node, te.When | te.Binder) else []
+        in_memory: dict[Atom, Interval] = {d.atom: (0, _ADDRESSES) for d in self.given if d.atom}
+        for dim in compared:
+            if (most := scope.magnitude(dim)).interval(in_memory)[1] > _LARGEST_INDEX:
+                self.needs.setdefault(
+                    at_most(most, _LARGEST_INDEX), f"the index {dim} is too large"
+                )
+
+    def _dividing(self, node: te.Expr, scope: IndexScope, divisors: list[Dim]) -> te.Expr:
         """Dividing an index by zero is an error, as it is for a value."""
         if not divisors:
             return self._checked(node, scope, {})
@@ -158,15 +144,14 @@ class _Checker:
             self._need(1 - not_zero.rhs, scope, f"division by zero: {divisor} is 0")
             return self._dividing(node, inside, others)
         axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)
-        body = self._dividing(node, inside.inside((axis, Dim.of(1))), others)
+        body = self._dividing(node, inside.at_some(axis, Dim.of(1)), others)
         return te.Lookup(axis, Dim.of(1), False, zero, body)
 
-    def _need(self, miss: Dim, scope: _Scope, reason: str) -> None:
-        """Has the callers check that `miss` is not positive, unless a loop around it is empty."""
-        may_be_empty = [n for n in scope.extents.values() if n.interval()[0] < 1]
-        self.needs.setdefault(at_most(minimum(miss, *may_be_empty), 0), reason)
+    def _need(self, miss: Dim, scope: IndexScope, reason: str) -> None:
+        """Has the callers check that `miss` is not positive, unless nothing here runs."""
+        self.needs.setdefault(at_most(minimum(miss, *scope.counts), 0), reason)
 
-    def _checked(self, node: te.Expr, scope: _Scope, done: dict[te.Expr, te.Expr]) -> te.Expr:
+    def _checked(self, node: te.Expr, scope: IndexScope, done: dict[te.Expr, te.Expr]) -> te.Expr:
         match node:
             case te.Load():
                 return self._load(node, scope)
@@ -183,15 +168,13 @@ class _Checker:
                 element = self.check(node.element, scope.inside((node.axis, node.extent)))
                 return te.Reduce(node.axis, node.extent, node.reducer, element)
             case te.Lookup():
-                element = self.check(
-                    node.element, scope.given(None).inside((node.axis, node.extent))
-                )
+                element = self.check(node.element, scope.at_some(node.axis, node.extent))
                 position = self.check(node.position, scope, done)
                 return te.Lookup(node.axis, node.extent, node.wraps, position, element)
             case _:
                 return node.rebuild(lambda child: self.check(child, scope, done), lambda dim: dim)
 
-    def _load(self, load: te.Load, scope: _Scope) -> te.Expr:
+    def _load(self, load: te.Load, scope: IndexScope) -> te.Expr:
         shape = type_of(load.source, self.op.inputs).shape
         name = (
             load.source.name
@@ -215,8 +198,10 @@ class _Checker:
             )
         return result
 
-    def _settled_ahead(self, index: Dim, size: Dim, scope: _Scope, reason: str) -> bool:
+    def _settled_ahead(self, index: Dim, size: Dim, scope: IndexScope, reason: str) -> bool:
         """Whether the index needs no check of its own, being proved or left to the callers."""
+        if scope.is_never_reached:
+            return True
         extremes = scope.extremes(index)
         least, greatest = extremes or (index, index)
         # By how much it misses, at either end.

@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.analysis.call_graph import callees_first
 from anyshape.analysis.dim_facts import established_by
 from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax, te
@@ -43,7 +44,7 @@ class NumberUnknownDims(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         callees = functions(module, FunctionOp)
-        for function in relax_functions(module):
+        for function in callees_first(relax_functions(module)):
             _Inference(function, callees, acts=False).run()
 
 
@@ -58,7 +59,7 @@ class InferShapes(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         callees = functions(module, FunctionOp)
-        for function in relax_functions(module):
+        for function in callees_first(relax_functions(module)):
             _Inference(function, callees, acts=True).run()
 
 

@@ -132,10 +132,12 @@ def _program_order(block: Block) -> dict[Operation, set[Operation]]:
 
 
 def _has_effects(op: Operation) -> bool:
-    if isinstance(op, relax.CallDpsOp):
-        return op.kernel is None
-    return not isinstance(
-        op, relax.TensorOp | relax.ConstantOp | relax.AssertOp | relax.MatchShapeOp
+    """Whether it may reach an extern or a cell."""
+    return any(
+        isinstance(inner, relax.CallOp | relax.CallPackedOp)
+        or (isinstance(inner, relax.CallDpsOp) and inner.kernel is None)
+        or any(isinstance(type, relax.RefType) for type in inner.operand_types)
+        for inner in op.walk()
     )
 
 

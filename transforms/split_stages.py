@@ -8,7 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
-from anyshape.dialects.names import NameTable
+from anyshape.dialects.names import Derived, NameTable, derivation_of
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
 
@@ -26,7 +26,9 @@ class SplitCall(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        if op.kernel not in self.too_much:
+        # The parts of a split reduction were one kernel before it was split, and still are.
+        is_partial = derivation_of(op.outputs[0].name_hint or "") is Derived.SPLIT
+        if op.kernel not in self.too_much or is_partial:
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         outputs = self.library.inline(op, tensors)

@@ -27,6 +27,7 @@ from anyshape.lowering.cpu.rows import grain, unravel
 from anyshape.lowering.kernel_builder import Value
 
 _STRIPS_IN_A_BLOCK = 43
+"""Twice as many if B has to be packed, which is done once for each block."""
 _FMAS_IN_A_UNIT_OF_WORK = 4
 
 
@@ -41,6 +42,11 @@ def is_packed(contraction: Contraction, width: int) -> bool:
     return (
         isinstance(right, te.Load) and right.indices == at and te.source_of(right).shape[2] == width
     )
+
+
+def _has_rows(contraction: Contraction) -> bool:
+    loads = (node for node in contraction.right.walk() if isinstance(node, te.Load))
+    return any(stride_along(offset_of(load), contraction.columns) == 1 for load in loads)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,8 @@ class MatmulSchedule:
         self.dtype = contraction.sum.dtype
         self.width = evaluator.target.panel_width(self.dtype)
         self.strip_rows = evaluator.target.tile_rows
-        self.block_rows = self.strip_rows * _STRIPS_IN_A_BLOCK
+        strips = _STRIPS_IN_A_BLOCK * (1 if is_packed(contraction, self.width) else 2)
+        self.block_rows = self.strip_rows * strips
         self.batch = dict(evaluator.nest.axes)
         self.row_axis = contraction.rows or Axis("row")
         self.m = self.batch.pop(self.row_axis, Dim.of(1))
@@ -132,22 +139,25 @@ class MatmulSchedule:
         packed = builder.scratch(self.dtype, BLOCK_DEPTH * BLOCK_COLUMNS).named("panels")
         stride = depth.length * width
 
-        def pack(first: Value, mask: Value | None) -> None:
-            panel = builder.advance(packed, (first - columns.start) * depth.length)
-            with builder.loop("k", 0, depth.length) as k:
-                at = point.at(contraction.sum.axis, depth.start + k.index)
-                row = self.evaluator.lanes_of(
-                    contraction.right, at.across(contraction.columns, first, width, mask)
-                )
-                builder.store(row, panel, k.index * width)
+        def pack(first: Value, k: Value, mask: Value | None = None) -> None:
+            at = point.at(contraction.sum.axis, depth.start + k)
+            at = at.across(contraction.columns, first, width, mask)
+            place = (first - columns.start) * depth.length + k * width
+            builder.store(self.evaluator.lanes_of(contraction.right, at), packed, place)
 
         has_tail = self.n % width != 0
         whole = columns.stop - columns.length % width if has_tail else columns.stop
-        with builder.loop("column", columns.start, whole, width) as column:
-            pack(column.index, None)
+        loops = [("column", columns.start, whole, width), ("k", 0, depth.length, 1)]
+        # The inner loop is the one along which B's elements are neighbours.
+        if _has_rows(contraction):
+            with builder.loop(*loops[1]) as k, builder.loop(*loops[0]) as column:
+                pack(column.index, k.index)
+        else:
+            with builder.loop(*loops[0]) as column, builder.loop(*loops[1]) as k:
+                pack(column.index, k.index)
         if has_tail:
-            with builder.only_if(whole < columns.stop):
-                pack(whole, point.first_lanes(columns.stop - whole, width))
+            with builder.only_if(whole < columns.stop), builder.loop(*loops[1]) as k:
+                pack(whole, k.index, point.first_lanes(columns.stop - whole, width))
         return builder.advance(packed, 0, readonly=True), stride
 
     def _strip(self, point: Point, strip: _Span, depth: _Span) -> tuple[Value, Value]:

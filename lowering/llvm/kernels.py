@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from llvmlite import ir
 from xdsl.dialects import scf
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from anyshape.dialects import kernel
 from anyshape.dialects.diagnostics import error_at
@@ -77,6 +77,7 @@ class _KernelEmitter(Emitter[ir.Value]):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
         self.context = code.args[0]
+        self._exits: dict[Operation | None, ir.Block] = {}
 
     def take(self, values: Sequence[SSAValue], parameters: Sequence[ir.Value]) -> None:
         for value, parameter in zip(values, parameters, strict=True):
@@ -243,17 +244,15 @@ class _KernelEmitter(Emitter[ir.Value]):
         b.position_at_end(after)
         return self._merge((initial, before), (yielded, last))
 
-    @emits(scf.ConditionOp)
-    def _condition(self, op: scf.ConditionOp, holds: ir.Value) -> None:
-        """The loop takes its operand."""
+    @emits(kernel.RepeatOp)
+    def _repeat(self, op: kernel.RepeatOp) -> None:
+        with self.code.forever() as self._exits[op]:
+            self.block(op.body.block)
 
-    @emits(scf.WhileOp)
-    def _while(self, op: scf.WhileOp) -> None:
-        with self.code.forever() as done:
-            (holds,), _ = self._region(op.before_region.block)
-            with self.code.only_if(self.code.b.not_(holds)):
-                self.code.b.branch(done)
-            self.block(op.after_region.block)
+    @emits(kernel.StopUnlessOp)
+    def _stop_unless(self, op: kernel.StopUnlessOp, condition: ir.Value) -> None:
+        with self.code.only_if(self.code.b.not_(condition)):
+            self.code.b.branch(self._exits[op.parent_op()])
 
     @emits(scf.IfOp)
     def _if(self, op: scf.IfOp, condition: ir.Value) -> list[ir.Value]:

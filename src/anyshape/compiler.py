@@ -69,6 +69,7 @@ def compile(
 def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
     entry = entry_function(module)
     types = [*entry.block.arg_types, *(type for op in entry.walk() for type in op.result_types)]
+    types += [entry.where] if entry.where else []
     known = [symbol.name for symbol in symbols_in(*types)] if dims else []
     if dims and entry.lowered:
         raise CompileError("dims cannot be fixed in a module whose shapes are already lowered")

@@ -58,3 +58,52 @@ relax.func @main() -> !relax.tensor<[4], f32> {
   %a, %b = relax.call_dps "first"() in "global" : () -> (!relax.tensor<[4], f32>, !relax.tensor<[4], f32>)
   relax.return %a : !relax.tensor<[4], f32>
 }
+
+// -----
+
+// A callee that only reads its argument does not keep it alive, and pure branches change places.
+// CHECK-LABEL: relax.func @main
+// CHECK-NEXT: %a0 = relax.call_dps @copy0
+// CHECK-NEXT: %negated0 = relax.call @negate0(%a0)
+// CHECK-NEXT: %of_a0 = relax.if
+// CHECK: %b0 = relax.call_dps @copy0(%negated0) into(%a0
+// CHECK-NEXT: %of_b0 = relax.if
+relax.func @main(%x: !relax.tensor<[4], f32>, %c: !relax.tensor<[], i1>) -> (!relax.tensor<[4], f32>, !relax.tensor<[4], f32>, !relax.tensor<[4], f32>) {
+  %a = relax.call_dps @copy(%x) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  %negated = relax.call @negate(%a) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  %b = relax.call_dps @copy(%negated) into(%a : !relax.tensor<[4], f32>) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  %of_b = relax.if %c -> !relax.tensor<[4], f32> {
+    relax.yield %b : !relax.tensor<[4], f32>
+  } else {
+    relax.yield %x : !relax.tensor<[4], f32>
+  }
+  %of_a = relax.if %c -> !relax.tensor<[4], f32> {
+    %y = relax.exp %a : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+    relax.yield %y : !relax.tensor<[4], f32>
+  } else {
+    relax.yield %x : !relax.tensor<[4], f32>
+  }
+  relax.return %negated, %of_a, %of_b : !relax.tensor<[4], f32>, !relax.tensor<[4], f32>, !relax.tensor<[4], f32>
+}
+relax.func private @negate(%x: !relax.tensor<[4], f32>) -> !relax.tensor<[4], f32> {
+  %y = relax.neg %x : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  relax.return %y : !relax.tensor<[4], f32>
+}
+te.func @copy(%x: !relax.tensor<[4], f32>) -> !relax.tensor<[4], f32> {
+  %y = te.compute (i) -> %x[i] : !relax.tensor<[4], f32>
+  te.return %y : !relax.tensor<[4], f32>
+}
+
+// -----
+
+// One that returns its argument does.
+// CHECK: it overwrites %a0, which relax.return
+relax.func @main(%x: !relax.tensor<[4], f32>) -> !relax.tensor<[4], f32> {
+  %a = relax.call_dps "first"(%x) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  %same = relax.call @same(%a) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  %b = relax.call_dps "second"(%x) into(%a : !relax.tensor<[4], f32>) : (!relax.tensor<[4], f32>) -> !relax.tensor<[4], f32>
+  relax.return %same : !relax.tensor<[4], f32>
+}
+relax.func private @same(%x: !relax.tensor<[4], f32>) -> !relax.tensor<[4], f32> {
+  relax.return %x : !relax.tensor<[4], f32>
+}

@@ -1,0 +1,131 @@
+"""The values that the axes of a `te` expression take, at one place in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from anyshape.dialects.dim import (
+    Apply,
+    Atom,
+    Axis,
+    Condition,
+    Dim,
+    Facts,
+    at_most,
+    maximum,
+    minimum,
+    product,
+    total,
+)
+
+
+def _axes_in(dim: Dim) -> list[Axis]:
+    return [symbol for symbol in dim.symbols if isinstance(symbol, Axis)]
+
+
+@dataclass(frozen=True)
+class IndexScope:
+    facts: Facts = field(default_factory=Facts)
+    extents: dict[Axis, Dim] = field(default_factory=dict[Axis, Dim])
+    swept: dict[Axis, tuple[Dim, Dim]] = field(default_factory=dict[Axis, tuple[Dim, Dim]])
+    """The first and the last value of each axis that takes all those between, outermost first."""
+    conditions: tuple[Dim, ...] = ()
+    """Sizes that are positive exactly when the choices around this place lead to it."""
+    is_sure: bool = True
+    """Whether `swept` and `conditions` say exactly at which points this place is evaluated."""
+
+    def inside(self, *loops: tuple[Axis, Dim]) -> IndexScope:
+        scope = self
+        for axis, extent in loops:
+            # A loop that is empty for only some outer indices would leave holes.
+            is_whole = not _axes_in(extent) or (
+                all(outer in scope.swept for outer in _axes_in(extent))
+                and scope.facts.proves(at_most(1, extent))
+            )
+            swept = scope.swept | {axis: (Dim.of(0), extent - 1)}
+            scope = replace(
+                scope.at_some(axis, extent), swept=swept, is_sure=scope.is_sure and is_whole
+            )
+        return scope
+
+    def at_some(self, axis: Axis, extent: Dim) -> IndexScope:
+        """With an axis whose one value is in range, but otherwise unknown."""
+        return replace(
+            self, facts=self.facts.inside(axis, extent), extents=self.extents | {axis: extent}
+        )
+
+    def given(self, condition: Condition | None) -> IndexScope:
+        scope = replace(self, facts=self.facts.assuming(condition))
+        if condition is None or condition.relation != "<=":
+            return replace(scope, is_sure=False)
+        slack = condition.rhs - condition.lhs
+        axes = _axes_in(slack)
+        if not axes:
+            return replace(scope, conditions=(*self.conditions, slack + 1))
+        line = slack.linear_in(axes[0]) if len(axes) == 1 and axes[0] in self.swept else None
+        if line is None or line[0] not in (1, -1) or _axes_in(self.extents[axes[0]]):
+            return replace(scope, is_sure=False)
+        first, last = self.swept[axes[0]]
+        span = (maximum(first, -line[1]), last) if line[0] == 1 else (first, minimum(last, line[1]))
+        return replace(scope, swept=self.swept | {axes[0]: span})
+
+    @property
+    def counts(self) -> list[Dim]:
+        """Sizes of which one is not positive exactly when nothing is evaluated here."""
+        lengths = [last - first + 1 for first, last in self.swept.values()]
+        return [n for n in (*lengths, *self.conditions) if not _axes_in(n) and n.interval()[0] < 1]
+
+    @property
+    def is_never_reached(self) -> bool:
+        return any(n.interval()[1] < 1 for n in (*self.counts, *self.extents.values()))
+
+    def fresh_axes(self) -> Iterator[Axis]:
+        return (axis for n in count() if (axis := Axis(f"g{n}")) not in self.extents)
+
+    def extremes(self, index: Dim) -> tuple[Dim, Dim] | None:
+        """The least and the greatest value that `index` really takes, if they can be told."""
+        least, greatest = (self._extreme(index, sign) for sign in (-1, 1))
+        return None if least is None or greatest is None else (least, greatest)
+
+    def magnitude(self, dim: Dim) -> Dim:
+        """A polynomial in sizes that is no smaller than `dim`, its parts or their negations."""
+
+        def of(atom: Atom) -> Dim:
+            if isinstance(atom, Apply):
+                return total(map(self.magnitude, atom.args))
+            return self.magnitude(self.extents[atom]) if isinstance(atom, Axis) else atom.dim
+
+        return total(product(map(of, monomial)) * abs(c) for monomial, c in dim.terms.items())
+
+    def _extreme(self, index: Dim, sign: int) -> Dim | None:
+        for axis, ends in reversed(self.swept.items()):
+            directions = self._directions(index, axis)
+            if len(directions) > 1:
+                return None
+            index = index.substitute({axis: ends[sign in directions]})
+        return index if self.is_sure and not _axes_in(index) else None
+
+    def _directions(self, dim: Dim, axis: Axis) -> set[int]:
+        """Which ways `dim` may move as `axis` grows: 1 for up, and -1 for down."""
+        directions: set[int] = set()
+        for atom in (atom for atom in dim.atoms if axis in atom.dim.symbols):
+            slope = dim.long_division(atom.dim)[0]
+            if (
+                isinstance(atom, Apply)
+                and atom.kind == "floordiv"
+                and (atom.args[1].constant or 0) > 0
+            ):
+                inner = self._directions(atom.args[0], axis)
+            elif isinstance(atom, Apply) and atom.kind in ("min", "max"):
+                inner = {way for arg in atom.args for way in self._directions(arg, axis)}
+            else:
+                inner = {1} if atom == axis else {1, -1}
+            signs = [
+                s
+                for s in (1, -1)
+                if not _axes_in(slope) and self.facts.proves(at_most(0, slope * s))
+            ]
+            directions |= {way * s for way in inner for s in signs[:1] or (1, -1)}
+        return directions
