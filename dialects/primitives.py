@@ -41,9 +41,9 @@ PRIMITIVES = {
         Primitive("add", 2, NUMBERS),
         Primitive("sub", 2, NUMBERS),
         Primitive("mul", 2, NUMBERS),
-        # On integers, div rounds toward zero and rem takes the dividend's sign.
+        # On integers, div rounds toward zero. rem is exact, and takes the dividend's sign.
         Primitive("div", 2, NUMBERS),
-        Primitive("rem", 2, "iu"),
+        Primitive("rem", 2, NUMBERS),
         # A NaN in either operand comes through.
         Primitive("maximum", 2, ALL),
         Primitive("minimum", 2, ALL),

@@ -25,11 +25,15 @@ def test_a_late_reader_runs_before_the_overwrite(memory):
         x = te.placeholder("n")
         a = mapped(x, lambda v: v + 1, "a")
         b = te.compute(2 * x.shape[0], lambda i: x[i // 2] * 10, "b")
-        buffer = te.with_buffer(a, memory)
+        buffer = te.bind_new_buffer(a, memory)
         te.bind(b, buffer)
         program.returns(b - 1, te.reshape(a, (1, -1)) * 2)
     assert (te.kind(a), te.kind(b)) == ("compute", "sharer")
-    assert (te.predecessors(a), te.predecessors(b), buffer.tensors) == ([], [a], (a, b))
+    assert (te.buffer_predecessors(a), te.buffer_predecessors(b), buffer.tensors) == (
+        [],
+        [a],
+        (a, b),
+    )
     for n in (0, 1, 17, 100_003):
         long, short = program(ramp(n))
         np.testing.assert_array_equal(long, np.repeat(ramp(n), 2) * 10 - 1)
@@ -74,10 +78,10 @@ def test_unbinding_closes_the_gap():
         buffer = te.Buffer()
         for tensor in (c, a, b):
             te.bind(tensor, buffer)
-        assert te.predecessors(c)[1] is b
+        assert te.buffer_predecessors(c)[1] is b
         te.unbind(b)
         program.returns(b, c)
-    assert (buffer.tensors, b.buffer, te.predecessors(c)) == ((a, c), None, [a])
+    assert (buffer.tensors, b.buffer, te.buffer_predecessors(c)) == ((a, c), None, [a])
     assert [y.tolist() for y in program(ramp(2))] == [[1, 2], [2, 3]]
 
 
@@ -222,3 +226,8 @@ def test_write_sets_are_the_same_at_every_level(passes):
     assert [written(op) for op in calls] == [shared, shared, {"c1", "d1"}]
     assert written(function("main")) == shared | {"c1", "d1"}
     assert [name.rstrip("0") for name in written(function("f"))] == ["y"]
+
+
+def test_only_binding_changes_a_tensors_buffer():
+    with pytest.raises(AttributeError), te.program():
+        mapped(te.placeholder("n"), te.exp, "a").buffer = te.Buffer()

@@ -50,7 +50,7 @@ EXACT = {
     "sub": (NUMBERS, np.subtract),
     "mul": (NUMBERS, np.multiply),
     "div": (NUMBERS, divide),
-    "rem": ("iu", np.fmod),
+    "rem": (NUMBERS, np.fmod),
     "maximum": (ALL, np.maximum),
     "minimum": (ALL, np.minimum),
     "neg": (NUMBERS, np.negative),

@@ -113,7 +113,7 @@ def test_a_body_inlined_in_a_compute_captures_no_axis():
         ("sum", "f32", 0),
         ("prod", "i32", 1),
         ("max", "f32", -np.inf),
-        ("min", "i8", 127),
+        ("min", "int8", 127),
         ("all", "bool", True),
         ("any", "bool", False),
     ],
@@ -124,7 +124,7 @@ def test_initial_values_are_what_an_empty_axis_gives(reducer, dtype, start):
         y = te.compute((), lambda: getattr(te, reducer)(x[k], k))
         program.returns(y)
     assert (te.reduction_kind(y), te.reduction_kind(x)) == (reducer, None)
-    assert te.initial_value(y).expr.value == program(np.zeros(0, x.dtype)) == start
+    assert float(te.initial_value(y)) == program(np.zeros(0, x.dtype)) == start
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ def test_a_reduction_lowers_to_an_init_and_an_update():
     assert init.name == "c0__reduce_init"
     assert str(update) == "c0[i] = maximum(c0[i], x[i, k])"
     assert (te.is_reduce_init(init), te.is_split_transform(init), te.is_reduce_init(c)) == (1, 0, 0)
-    assert te.original(init) is te.original(c) is c
+    assert te.original_reduction(init) is te.original_reduction(c) is c
     assert [y.tolist() for y in program(np.float32([[0, -1], [3, 2]]))] == [[0.5, 3], [0.5, 0.5]]
 
 
@@ -181,7 +181,7 @@ def test_a_split_reduction_has_a_partial_tensor(factor):
         program.returns(c, partial)
     assert partial.name == "c0_split_transform"
     assert te.is_split_transform(partial)
-    assert te.original(partial) is c
+    assert te.original_reduction(partial) is c
     assert names(te.dependencies(c)) == [partial.name]
     for m in (0, 1, 8, 21):
         values, step = np.arange(3 * m, dtype="f").reshape(3, m), 8 if factor == 8 else 4
@@ -198,3 +198,59 @@ def test_isl_has_no_set_for_an_extent_that_is_not_affine_in_an_axis():
         program.returns(y := te.compute(x.shape, lambda i: te.sum(1, te.reduce_axis(i * i))))
     with pytest.raises(anyshape.CompileError, match=r"ISL has no set for the extent i \* i"):
         te.isl_domain(y)
+
+
+def test_membership_while_tracing_emits_nothing():
+    with te.program() as program:
+        x, y = te.placeholder("n"), te.placeholder("n")
+        b = y * y
+        assert x not in te.dependencies(b)
+        assert te.dependencies(b) != [x]
+        assert te.dependencies(x + b).index(b) == 1
+        program.returns(b)
+    assert "relax.eq" not in str(program.module)
+
+
+def test_bodies_of_built_in_ops(graph):
+    assert "exp(d0[i0, i1] - max(" in str(te.as_store(graph["E"]))
+    assert str(te.body_at(graph["C"], 0, -1)) == "sum(k in p, A[0, k] * B[k, m - 1])"
+
+
+def test_a_domain_has_the_axes_of_a_reduction_inside_arithmetic():
+    with te.program() as program:
+        x, k = te.placeholder(("n", "m")), te.reduce_axis("m")
+        mean = te.compute("n", lambda i: te.sum(x[i, k], k) / x.shape[1], "c")
+        spread = te.compute("n", lambda i: te.max(x[i, k], k) - te.min(x[i, k], k))
+        program.returns(mean, spread)
+    assert te.isl_domain(mean) == "[n, m] -> { c0[i, k] : 0 <= i < n and 0 <= k < m }"
+    assert list(te.domain(spread)) == ["i"]
+
+
+def test_a_split_keeps_the_order_of_a_buffer():
+    with te.program() as program:
+        x, k = te.placeholder("n", name="x"), te.reduce_axis("n")
+        s = te.compute((), lambda: te.sum(x[k], k), "s")
+        b = te.compute((), lambda: te.max(x[k], k), "b")
+        te.split_reduction(s, 3)
+        te.bind(b, s)
+        program.returns(y := s * 2 + b)
+    assert names(te.dependencies(y, True))[:4] == ["x", "s0_split_transform", "s0", "b0"]
+    assert program(np.arange(7, dtype="f")) == 48
+
+
+def test_a_factor_must_be_known_before_the_reduction():
+    with pytest.raises(anyshape.CompileError, match="is not known yet where s0"), te.program():
+        x, k = te.placeholder("n"), te.reduce_axis("n")
+        s = te.compute((), lambda: te.sum(x[k], k), "s")
+        te.split_reduction(s, x[x > 0].shape[0] + 1)
+
+
+@pytest.mark.parametrize("start", [0, np.float32(0)], ids=["traced twice", "traced once"])
+def test_an_init_made_in_a_loop_outlives_it(start):
+    with te.program() as program:
+        x, k = te.placeholder("n"), te.reduce_axis("n")
+        c = te.compute((), lambda: te.sum(x[k], k, init=5), "c")
+        looped = ops.fori_loop(0, 3, lambda i, s: s + te.lower_reduction(c)[0], start)
+        program.returns(looped, init := te.lower_reduction(c)[0])
+    assert (init.name, te.original_reduction(init)) == ("c0__reduce_init", c)
+    assert program(np.ones(2, "f")) == (15, 5)

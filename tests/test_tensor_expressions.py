@@ -172,3 +172,35 @@ def test_a_wrong_program_is_refused():
             te.compute(A.shape, lambda i, j: A[i])
     with pytest.raises(CompileError, match="cannot be used before"):
         anyshape.compile(unfinished)
+
+
+@pytest.mark.parametrize("read", [lambda c, i: te.inline(c)[i], te.body_at])
+def test_an_inlined_read_keeps_its_bounds_check(read):
+    @anyshape.function("f32[n]")
+    def head(x):
+        c = x[:2]
+        return te.compute(x.shape, lambda i: read(c, i))
+
+    assert head(np.float32([4, 5])).tolist() == [4, 5]
+    with pytest.raises(InputError, match="out of"):
+        head(floats(3))
+
+
+def test_an_inlined_read_in_bounds_has_no_check():
+    @anyshape.function("f32[n]", "i64[n]")
+    def prefix(x, ids):
+        c = te.inline(x * 2)
+        return te.compute(x.shape, lambda i: te.sum(c[k := te.reduce_axis(i + 1)], k) + c[ids[i]])
+
+    assert "guard" not in str(prefix.module)
+    assert prefix(np.float32([1, 2]), np.array([-1, 0])).tolist() == [6, 8]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_small_integers_are_summed_in_64_bits(dtype):
+    with te.program() as program:
+        x, k = te.placeholder("n", dtype), te.reduce_axis("n")
+        program.returns(*(te.compute((), lambda f=f: f(x[k], k)) for f in (te.sum, te.prod)))
+    values = np.full(7, 100, dtype)
+    for got, want in zip(program(values), (values.sum(), values.prod()), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

@@ -158,7 +158,7 @@ def test_shapes_are_sizes_and_plain_integers():
         assert str(ops.minimum(n * four + 1, 9)) == "min(n * 4 + 1, 9)"
         with pytest.raises(AttributeError):
             x.name = "other"
-        return x.reshape(n // 2, 8), ops.zeros((y.shape[0] + 1,), "i8")
+        return x.reshape(n // 2, 8), ops.zeros((y.shape[0] + 1,), "int8")
 
     assert [r.shape for r in fn(floats(4, 4), y=floats(2))] == [(2, 8), (3,)]
     with pytest.raises(InputError, match="n <= 8"):
@@ -265,7 +265,7 @@ def test_run_time_errors_name_the_line():
 
 def leaks_from_a_branch(x):
     made = []
-    ops.cond(True, lambda: made.append(x + 1) or x, lambda: x)
+    ops.cond(ops.any(x > 0), lambda: made.append(x + 1) or x, lambda: x)
     return made[0]
 
 
@@ -296,7 +296,7 @@ MISTAKES = {
     "is negative": lambda x: ops.zeros((-1,)),
     r"does not have the shape \[k, 5\]": lambda x: ops.match_shape(x, ("k", 5)),
     "a condition is one boolean": lambda x: ops.cond(x > 0, lambda: x, lambda: x),
-    "one branch gives a tensor": lambda x: ops.cond(True, lambda: x, lambda: (x, x)),
+    "one branch gives a tensor": lambda x: ops.cond(ops.any(x > 0), lambda: x, lambda: (x, x)),
     "rank must stay the same": lambda x: ops.fori_loop(0, 2, lambda i, v: v[0], x),
     "is not a tensor type": lambda x: ops.call_dps("f", x, out="f32"),
     "belongs directly under": lambda x: te.placeholder((1,)),
@@ -337,3 +337,123 @@ def test_a_tensor_stays_in_its_function():
         kept[0] + 1
     with pytest.raises(CompileError, match="x belongs to the function main"):
         anyshape.function("f32[n]")(lambda y: y + kept[0])
+
+
+def exactly_as_numpy(specs, fn, *args):
+    """Also in the sign of each zero."""
+    traced = anyshape.function(*specs)(lambda *args: fn(ops, *args))
+    with np.errstate(all="ignore"):
+        expected = fn(np, *args)
+    for got, want in zip(traced(*args), expected, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+        np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[got == 0]))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f32", np.float32), ("f64", np.float64)])
+def test_float_division_and_rounding_are_exact(name, dtype):
+    def fn(xp, a, b):
+        rounded = [xp.round(a), xp.trunc(a)]
+        return [*divmod(a[:, None], b), a % 0.1, a // 0.1, *divmod(5.0, b), *rounded]
+
+    sizes = [0, 0.1, 0.49999997, 0.5, 1, 1.5, 2.5, 3, 5, 8388609, 1e8, 1e30, 1e-30, np.inf, np.nan]
+    values = np.concatenate([dtype(sizes), -dtype(sizes), floats(40).astype(dtype) * 9])
+    exactly_as_numpy([f"{name}[n]", f"{name}[m]"], fn, values, values)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("i8", np.int8), ("ui32", np.uint32)])
+def test_shifts(name, dtype):
+    def fn(xp, a, b):
+        return [a << b, a >> b, 1 << b, a >> 2, dtype(3) << b, *divmod(a, 7)]
+
+    values = np.array([0, 1, 5, 7, 8, 31, 32, 127, -1, -128]).astype(dtype)
+    exactly_as_numpy([f"{name}[n, 1]", f"{name}[m]"], fn, values[:, None], values)
+
+
+def test_logarithms_are_exact_at_powers():
+    logs = anyshape.function("f64[n]", "f32[n]")(lambda a, b: (ops.log10(a), ops.log2(b)))
+    powers = np.arange(23)
+    for got in logs(np.float64([float(10 ** int(p)) for p in powers]), np.float32(2**powers)):
+        assert got.tolist() == powers.tolist()
+    tiny = logs(np.float64([1e-323]), np.float32([1e-45]))
+    np.testing.assert_allclose(np.concatenate(tiny), [np.log10(1e-323), -149], rtol=1e-6)
+
+
+def test_searching_and_moving():
+    def fn(xp, x, ids):
+        holed = xp.where(x > 1.5, np.nan, xp.round(x))
+        return [
+            *(xp.tan(x), xp.log2(x), xp.log10(x)),
+            *(xp.argmax(holed, axis=1), xp.argmin(holed, axis=0, keepdims=True), xp.argmax(x)),
+            xp.argmin(ids, keepdims=True),
+            xp.moveaxis(x[None], (0, 1), (-1, 1)),
+            *(xp.roll(x, 4), xp.roll(x, (-1, x.shape[0]), axis=(0, 1))),
+            xp.eye(*x.shape, k=1, dtype=xp.int8),
+            *(xp.take_along_axis(x, ids, axis=1), xp.take_along_axis(x, ids[:1], axis=-1)),
+            *(x.sum(), x.mean(0), x.max(axis=1, keepdims=True), x.min()),
+            *(ids.sum(dtype=xp.int8), xp.prod(ids, axis=1, dtype=xp.float64)),
+        ]
+
+    calls = [(floats(n, m), np.arange(n * 3).reshape(n, 3) % m - 1) for n, m in [(1, 1), (5, 19)]]
+    agree(["f32[n, m]", "i64[n, 3]"], fn, *calls)
+
+
+def test_nothing_rolls_but_has_no_largest_element():
+    empty = np.zeros((2, 0), np.float32)
+    assert anyshape.function("f32[n, m]")(lambda x: ops.roll(x, 1, axis=1))(empty).shape == (2, 0)
+    with pytest.raises(InputError, match="is empty, so it has no index"):
+        anyshape.function("f32[n, m]")(lambda x: ops.argmax(x, axis=1))(empty)
+
+
+def test_a_decided_condition_traces_one_branch():
+    def third(x):
+        return ops.cond(x.shape[0] > 2, lambda: x[2], lambda: x[0])
+
+    assert anyshape.function("f32[2]")(third)(np.float32([4, 5])) == 4
+    assert anyshape.function("f32[n + 3]")(third)(np.float32([4, 5, 6])) == 6
+
+
+@pytest.mark.parametrize(("spec", "dtype", "zero"), [("f64[n]", "f8", 0.0), ("f32[n]", "f4", 0)])
+def test_python_numbers_are_weak_in_control_flow(spec, dtype, zero):
+    def fn(xp, x):
+        if xp is np:
+            return [x.sum(), x[0] if x.sum() > 0 else x.dtype.type(0.1)]
+        total = ops.fori_loop(0, x.shape[0], lambda i, s: s + x[i], zero)
+        return [total, ops.cond(total > 0, lambda: x[0], lambda: 0.1)]
+
+    for sign in (1, -1):
+        exactly_as_numpy([spec], fn, sign * np.array([0.1, 0.2, 0.7], dtype))
+
+
+def test_a_loop_that_is_traced_again_keeps_the_checks_before_it():
+    @anyshape.function("f64[n]")
+    def climb(x):
+        return ops.while_loop(lambda s: s < x[3], lambda s: s + x[0], 0)
+
+    assert climb(np.float64([0.75, 0, 0, 2])) == 2.25
+    with pytest.raises(InputError, match="index 3 is out of bounds"):
+        climb(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda x: x.astype("i8"), 'np.int8 or "int8", or else "int64"'),
+        (lambda x: ops.zeros(2, "i1"), 'np.bool or "bool", or else "int8"'),
+        (lambda x: ops.match_shape(x, "f32[k]"), "is a type, but a shape is expected"),
+        (lambda x: x << 1, "only integers can be shifted"),
+    ],
+)
+def test_near_misses_say_what_to_write(fn, message):
+    with pytest.raises(CompileError, match=message):
+        anyshape.function("f32[n]")(fn)
+
+
+def test_a_missing_function_says_what_to_write():
+    with pytest.raises(AttributeError, match=r"no 'argsort'.*array API standard.*te\.compute"):
+        _ = ops.argsort
+
+
+def test_a_function_is_only_called():
+    double = anyshape.function("f32[n]")(lambda x: x + x)
+    assert isinstance(double, anyshape.Function)
+    assert not {"run", "tracing", "returns_tuple"} & set(dir(double))

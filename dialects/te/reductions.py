@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyshape.dialects.dim import Axis, Dim, maximum, minimum
 from anyshape.dialects.primitives import REDUCERS, identity
@@ -82,3 +82,14 @@ class Reduction:
         while Axis(name) in taken:
             name += "_"
         return Axis(name)
+
+
+def swept_axes(stage: Tensor) -> list[tuple[Axis, Dim]]:
+    """The axes of the one reduction in the body, as in `sum(...) / m`. None if it has several."""
+    if (whole := Reduction.of(stage)) is not None:
+        return list(whole.axes)
+    found = [node for node in stage.nodes if isinstance(node, Reduce)]
+    outermost = [node for node in found if not any(node in other.element.walk() for other in found)]
+    if len(outermost) != 1 or not outermost[0].axes.issubset(stage.axes):
+        return []
+    return swept_axes(replace(stage, body=outermost[0]))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dim import Axis, Dim, at_most
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.tensor import Tensor
 
@@ -27,6 +27,23 @@ def inlined_body(x: Tensor, indices: Sequence[Dim]) -> te.Expr:
     """The element of `x` at `indices`, in terms of what `x` reads."""
     stage, operands = _stage_and_operands(x)
     return _Expander(x, operands, fresh_axes=True).element(stage, indices)
+
+
+def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = ()) -> te.Expr:
+    """`inlined_body`, checked as the read that it replaces. A lookup checks its own index."""
+    checked: list[Dim] = []
+    guards: list[tuple[Axis, Dim, Dim]] = []
+    for at, size in zip(indices, x.dims, strict=True):
+        facts = x.trace.facts_at(at)
+        if at in looked_up or all(map(facts.proves, (at_most(0, at), at_most(at + 1, size)))):
+            checked.append(at)
+        else:
+            guards.append((axis := x.trace.new_axis("g"), size, at))
+            checked.append(axis.dim)
+    expr = inlined_body(x, checked)
+    for axis, size, at in reversed(guards):
+        expr = te.Lookup(axis, size, False, te.Index(at), expr)
+    return expr
 
 
 def _stage_and_operands(x: Tensor) -> tuple[te.Tensor, Mapping[te.Tensor, Tensor]]:

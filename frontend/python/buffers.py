@@ -14,7 +14,7 @@ from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.errors import error, kind_of
 from anyshape.frontend.python.queries import Kind, kind, traced
 from anyshape.frontend.python.sizes import ShapeLike
-from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.tensor import Tensor, Tensors
 
 
 class Buffer:
@@ -27,7 +27,7 @@ class Buffer:
         if memory not in SPACES:
             raise error(f"there is no memory called {memory!r}; use one of {', '.join(SPACES)}")
         self.memory = memory
-        self.tensors: tuple[Tensor, ...] = ()
+        self.tensors = Tensors()
         """In the order in which they were made."""
 
     def __repr__(self) -> str:
@@ -50,7 +50,7 @@ def bind(x: Tensor, buffer: Buffer | Tensor) -> Buffer:
         if other.value.owner.parent is not x.value.owner.parent:
             raise error(f"{x.name} and {other.name} are not in the same function, branch or loop")
     unbind(x)
-    x.buffer = buffer
+    x.trace.buffers[x.value] = buffer
     _refill(buffer, x)
     return buffer
 
@@ -60,19 +60,19 @@ def unbind(x: Tensor) -> None:
     buffer = traced(x).buffer
     if buffer is not None:
         _call_of(x).bind(None, None)
-        x.buffer = None
+        del x.trace.buffers[x.value]
         _refill(buffer, x)
 
 
-def with_buffer(x: Tensor, memory: str = "global") -> Buffer:
+def bind_new_buffer(x: Tensor, memory: str = "global") -> Buffer:
     """Gives `x` a buffer of its own, so that it is stored and not fused into its readers."""
     return bind(x, Buffer(memory))
 
 
-def predecessors(x: Tensor) -> list[Tensor]:
+def buffer_predecessors(x: Tensor) -> Tensors:
     """The tensors that have its buffer before `x` does."""
-    tensors = x.buffer.tensors if traced(x).buffer and x.buffer else (x,)
-    return list(tensors[: [item.value for item in tensors].index(x.value)])
+    buffer = traced(x).buffer
+    return Tensors(buffer.tensors[: buffer.tensors.index(x)] if buffer else ())
 
 
 def inline(x: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ def reshape_copied(x: Tensor, shape: ShapeLike, name: str = "copy") -> Tensor:
     """Like `reshape`, but in a new buffer."""
     view = manipulation.reshape(traced(x), shape)
     copy = compute(view.shape, lambda *at: view[at], name)
-    with_buffer(copy)
+    bind_new_buffer(copy)
     return copy
 
 
@@ -124,7 +124,7 @@ def _call_of(x: Tensor, overwritten: bool = False) -> relax.CallDpsOp:
 
 def _refill(buffer: Buffer, moved: Tensor) -> None:
     """Writes the buffer's order into the calls: the first has it, and each goes into the last."""
-    buffer.tensors = tuple(x for x in moved.trace.tensors.values() if x.buffer is buffer)
+    buffer.tensors = Tensors(x for x in moved.trace.tensors.values() if x.buffer is buffer)
     for first in buffer.tensors[:1]:
         _call_of(first).bind(StringAttr(buffer.memory), None)
     for earlier, later in pairwise(buffer.tensors):

@@ -98,7 +98,7 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
         draft.erase()
     trace.bind(types)
     results = tuple(map(unpacked, trace.emit(call(types), symbol).outputs))
-    return results if program.returns_tuple else results[0]
+    return results if program.trace.returns_tuple else results[0]
 
 
 def _adapted(arg: Any, type: Attribute) -> Any:

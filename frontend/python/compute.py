@@ -39,6 +39,7 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
     """
     trace, dims = current(), allocatable_dims(shape)
     axes = [trace.new_axis(hint) for hint in _index_names(fn, len(dims))]
+    trace.index_extents.update(zip(axes, dims, strict=True))
     trace.open_computes.append(dims)
     try:
         body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
@@ -79,16 +80,21 @@ class Reduction(Protocol):
     ) -> Scalar: ...
 
 
+def accumulator(reducer: str, dtype: DType) -> DType:
+    """The type in which elements of `dtype` are combined."""
+    if reducer in ("all", "any"):
+        return DType.i1
+    if reducer in ("sum", "prod") and not dtype.is_float:
+        return DType.ui64 if dtype.kind == "u" else DType.i64
+    return dtype
+
+
 def _reduction(reducer: str, doc: str) -> Reduction:
     def function(
         x: Operand, /, axis: ReduceAxis | Sequence[ReduceAxis], init: Operand | None = None
     ) -> Scalar:
         axes = _reduce_axes(reducer, axis)
-        dtype = settled_dtype(x) if init is None else settled_dtype(x, init)
-        if reducer in ("all", "any"):
-            dtype = DType.i1
-        elif reducer in ("sum", "prod") and dtype is DType.i1:
-            dtype = DType.i64
+        dtype = accumulator(reducer, settled_dtype(x) if init is None else settled_dtype(x, init))
         expr = as_expr(x, dtype)
         with at_users_line():
             for item in reversed(axes):
@@ -102,8 +108,8 @@ def _reduction(reducer: str, doc: str) -> Reduction:
     return function
 
 
-sum = _reduction("sum", "The sum of `x`, starting from `init` or 0.")
-prod = _reduction("prod", "The product of `x`, starting from `init` or 1.")
+sum = _reduction("sum", "The sum of `x`, in 64 bits for integers, starting from `init` or 0.")
+prod = _reduction("prod", "The product of `x`, in 64 bits for integers, starting from `init` or 1.")
 max = _reduction("max", "The largest `x`, starting from `init` or the type's lowest value.")
 min = _reduction("min", "The smallest `x`, starting from `init` or the type's highest value.")
 all = _reduction("all", "Whether every `x` is true, starting from `init` or true.")

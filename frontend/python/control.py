@@ -5,18 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.ir import Block, Region
 
-from anyshape.dialects import relax
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import UNKNOWN
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.elementwise import less
 from anyshape.frontend.python.errors import error, kind_of
-from anyshape.frontend.python.operands import Operand, as_tensor, common_dtype, dtype_of, is_weak
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_tensor,
+    common_dtype,
+    dtype_of,
+    is_weak,
+    settled_dtype,
+)
+from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.structures import describe, filled, leaves_of, outline_of
 from anyshape.frontend.python.tensor import Tensor
-from anyshape.frontend.python.trace import current, in_compute
+from anyshape.frontend.python.trace import Scope, current, in_compute
 
 
 def cond(
@@ -25,29 +34,36 @@ def cond(
     """Runs `true_fn(*operands)` if `pred` holds, and `false_fn(*operands)` if not.
 
     Both give a tensor, or the same tuple of tensors. A size on which they differ is a new symbol.
+    If `pred` is already known while tracing, only the function that it picks is called.
     """
     _require_functions("ops.cond", true_fn, false_fn)
+    if _is_decided(pred):
+        result = (true_fn if pred else false_fn)(*operands)
+        return filled(outline_of(result), map(as_tensor, leaves_of(result)))
     trace, condition = current(), _condition(pred)
 
-    def branch(fn: Callable[..., Any]) -> tuple[Region, Any, list[TensorType]]:
-        with trace.nested(block := Block()):
-            result = fn(*operands)
-            results = [as_tensor(leaf) for leaf in leaves_of(result)]
-            trace.emit(relax.YieldOp([x.use() for x in results]))
-        return Region(block), outline_of(result), [x.type for x in results]
+    def branch(fn: Callable[..., Any]) -> tuple[Scope, Any]:
+        with trace.nested(scope := trace.inner_scope(Block())):
+            return scope, fn(*operands)
 
-    then, outline, first = branch(true_fn)
-    otherwise, other_outline, second = branch(false_fn)
+    def close(scope: Scope, own: Any, other: Any) -> list[TensorType]:
+        pairs = zip(leaves_of(own), leaves_of(other), strict=True)
+        with trace.nested(scope):
+            results = [as_tensor(a, settled_dtype(a, b) if is_weak(a) else None) for a, b in pairs]
+            trace.emit(relax.YieldOp([x.use() for x in results]))
+        return [x.type for x in results]
+
+    (then, first), (otherwise, second) = branch(true_fn), branch(false_fn)
+    outline, other_outline = outline_of(first), outline_of(second)
     if outline != other_outline:
         raise error(f"one branch gives {describe(outline)}, the other {describe(other_outline)}")
     types: list[TensorType] = []
-    for a, b in zip(first, second, strict=True):
+    for a, b in zip(close(then, first, second), close(otherwise, second, first), strict=True):
         if a.dtype is not b.dtype:
             raise error(f"one branch gives {a.dtype}, the other {b.dtype}; convert one with astype")
         types.append(trace.numbered(_in_common(a, b)))
-    op = relax.IfOp.create(
-        operands=[condition.use()], result_types=types, regions=[then, otherwise]
-    )
+    regions = [Region(then.block), Region(otherwise.block)]
+    op = relax.IfOp.create(operands=[condition.use()], result_types=types, regions=regions)
     trace.bind(types)
     return filled(outline, map(Tensor, trace.emit(op).outputs))
 
@@ -55,26 +71,36 @@ def cond(
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any, /) -> Any:
     """Repeats `value = body_fn(value)` while `cond_fn(value)` holds, and gives the last value.
 
-    The value is a tensor or a tuple of them. Its sizes may change from turn to turn; `body_fn` is
-    then traced again with new symbols for those.
+    The value is a tensor or a tuple of them. Its sizes may change from turn to turn, and a Python
+    number in `init` takes the type that the body gives it; `body_fn` is then traced again.
     """
     _require_functions("ops.while_loop", cond_fn, body_fn)
-    trace, outline = current(), outline_of(init)
-    initial = [as_tensor(leaf) for leaf in leaves_of(init)]
-    start = _condition(cond_fn(filled(outline, iter(initial))))
-    carried = [x.type for x in initial]
+    trace, outline, leaves = current(), outline_of(init), leaves_of(init)
+    tried = [[settled_dtype(leaf) for leaf in leaves]]
+    carried: list[TensorType] | None = None
     while True:
-        undo, body = trace.checkpoint(), Block(arg_types=map(trace.numbered, carried))
-        with trace.nested(body):
+        undo = trace.checkpoint()
+        initial = [as_tensor(leaf, dtype) for leaf, dtype in zip(leaves, tried[-1], strict=True)]
+        start = _condition(cond_fn(filled(outline, iter(initial))))
+        carried = carried or [x.type for x in initial]
+        body = Block(arg_types=map(trace.numbered, carried))
+        with trace.nested(trace.inner_scope(body)):
+            for argument in body.args:
+                trace.names.name(argument, "state")
             trace.bind(body.arg_types)
             result = body_fn(filled(outline, map(Tensor, body.args)))
             if outline_of(result) != outline:
                 found = describe(outline_of(result))
                 raise error(f"the loop starts with {describe(outline)}, but its body gives {found}")
-            following = _next_state(leaves_of(result), initial)
-            again = _condition(cond_fn(filled(outline, iter(following))))
-            trace.emit(relax.YieldOp([x.use() for x in (again, *following)]))
-            widened = [_widened(a, x.type) for a, x in zip(carried, following, strict=True)]
+            dtypes = list(map(_carried_dtype, leaves, initial, leaves_of(result)))
+            if dtypes in tried:
+                following = _next_state(leaves_of(result), initial)
+                again = _condition(cond_fn(filled(outline, iter(following))))
+                trace.emit(relax.YieldOp([x.use() for x in (again, *following)]))
+                widened = [_widened(a, x.type) for a, x in zip(carried, following, strict=True)]
+            else:
+                tried.append(dtypes)
+                widened = None
         if widened == carried:
             break
         body.erase(safe_erase=False)
@@ -109,6 +135,18 @@ def _require_functions(name: str, *fns: object) -> None:
     for fn in fns:
         if not callable(fn):
             raise error(f"{name} takes functions, such as `lambda: x + 1`, not {kind_of(fn)}")
+
+
+def _is_decided(pred: object) -> bool:
+    if isinstance(pred, Scalar):
+        return isinstance(pred.expr, te.Const) and pred.expr.dtype is DType.i1
+    return isinstance(pred, bool | np.bool_)
+
+
+def _carried_dtype(given: Any, first: Tensor, following: Any) -> DType:
+    if not is_weak(given):
+        return first.type.dtype
+    return settled_dtype(first if is_weak(following) else given, following)
 
 
 def _condition(pred: Any) -> Tensor:

@@ -13,7 +13,7 @@ from anyshape.frontend.python.elementwise import astype
 from anyshape.frontend.python.errors import error, fields_of, integer
 from anyshape.frontend.python.manipulation import stack
 from anyshape.frontend.python.operands import Operand, as_tensor
-from anyshape.frontend.python.sizes import ShapeLike, SizeLike, known_dims, size_of
+from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, known_dims, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.tensor import Tensor, apply
@@ -67,6 +67,24 @@ def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of ones, by default of f32."""
     return full(shape, 1.0, dtype)
+
+
+def eye(
+    n_rows: SizeLike,
+    n_cols: SizeLike | None = None,
+    /,
+    *,
+    k: SizeLike = 0,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """A matrix with ones on its `k`-th diagonal and zeros elsewhere, by default of f32."""
+    shape, offset = (n_rows, n_rows if n_cols is None else n_cols), size_of(*known_dims([k]))
+    target = "f32" if dtype is None else dtype
+
+    def element(i: Size, j: Size) -> Operand:
+        return astype(j == i + offset, target)
+
+    return compute(shape, element, "eye")
 
 
 def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:

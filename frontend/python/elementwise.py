@@ -22,16 +22,19 @@ from anyshape.frontend.python.operands import (
     as_expr,
     as_tensor,
     common_dtype,
+    common_shape,
     dtype_of,
     gives_scalar,
     is_weak,
     settled_dtype,
+    stretched_indices,
 )
 from anyshape.frontend.python.scalars import Scalar, choose, index_condition
 from anyshape.frontend.python.sizes import as_dim, has_axes, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
+from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import apply
-from anyshape.frontend.python.trace import ACTIVE, known_facts
+from anyshape.frontend.python.trace import ACTIVE, current, known_facts
 
 
 def _magnitude(size: Dim) -> Dim:
@@ -132,6 +135,38 @@ def bitwise_invert(x: Operand, /) -> Any:
     return call("not", x)
 
 
+def bitwise_left_shift(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 << x2`. A count that is negative, or not below the width, shifts every bit out."""
+    return _shift("shl", x1, x2)
+
+
+def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 >> x2`, which keeps the sign. Counts are as for `bitwise_left_shift`."""
+    return _shift("shr", x1, x2)
+
+
+def _shift(primitive: str, x1: Operand, x2: Operand) -> Any:
+    dtype = common_dtype([x1, x2])
+    if dtype.kind not in "iu":
+        raise error(f"only integers can be shifted, not {dtype}; convert with astype")
+
+    def element(x: te.Expr, count: te.Expr) -> te.Expr:
+        last = 8 * dtype.size - 1
+        fits = te.call("and", te.call("le", 0, count), te.call("le", count, last))
+        keeps_sign = primitive == "shr" and dtype.kind == "i"
+        emptied = te.call("shr", x, last) if keeps_sign else te.const(0, dtype)
+        return te.call("select", fits, te.call(primitive, x, count), emptied)
+
+    if gives_scalar([x1, x2]):
+        return Scalar(element(as_expr(x1, dtype), as_expr(x2, dtype)), is_weak(x1) and is_weak(x2))
+    operands = as_tensor(x1, dtype), as_tensor(x2, dtype)
+    dims = common_shape(*operands)
+    axes = [current().new_axis(f"i{position}") for position in range(len(dims))]
+    at = [axis.dim for axis in axes]
+    reads = (te.Load(x.source, stretched_indices(x.dims, dims, at)) for x in operands)
+    return emit_stage(dims, axes, element(*reads), primitive)
+
+
 def positive(x: Operand, /) -> Any:
     """`+x`"""
     dtype_of(x)
@@ -146,6 +181,47 @@ def floor(x: Operand, /) -> Any:
 def ceil(x: Operand, /) -> Any:
     """The smallest integer that is not below `x`, in the type of `x`."""
     return call("ceil", x) if dtype_of(x).is_float else x
+
+
+def trunc(x: Operand, /) -> Any:
+    """`x` rounded toward zero, in the type of `x`."""
+    return where(less(x, 0), ceil(x), floor(x)) if dtype_of(x).is_float else x
+
+
+def round(x: Operand, /) -> Any:
+    """The nearest integer, and the even one of two, in the type of `x`."""
+    if not dtype_of(x).is_float:
+        return x
+    below = floor(x)
+    fraction, half = subtract(x, below), multiply(below, 0.5)
+    is_odd_tie = bitwise_and(equal(fraction, 0.5), not_equal(half, floor(half)))
+    return where(bitwise_or(greater(fraction, 0.5), is_odd_tie), ceil(x), below)
+
+
+def tan(x: Operand, /) -> Any:
+    """The tangent."""
+    return divide(sin(x), cos(x))
+
+
+def log2(x: Operand, /) -> Any:
+    """The logarithm to base 2."""
+    return _logarithm(x, 2.0)
+
+
+def log10(x: Operand, /) -> Any:
+    """The logarithm to base 10."""
+    return _logarithm(x, 10.0)
+
+
+def _logarithm(x: Operand, base: float) -> Any:
+    """Exact at the powers of `base`, which the quotient alone can miss."""
+    quotient = divide(log(x), math.log(base))
+    whole = floor(add(quotient, 0.5))
+    is_power = equal(pow(base, whole), x)
+    if base != 2:
+        # A subnormal is too coarse to be the power that rounds to it.
+        is_power = bitwise_and(is_power, greater(x, 2.0**-126))
+    return where(is_power, whole, quotient)
 
 
 def square(x: Operand, /) -> Any:
@@ -195,20 +271,40 @@ def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     if _divides_as_sizes(x1, x2):
         return size_of(as_dim(x1) // as_dim(x2))
     if common_dtype([x1, x2]).is_float:
-        return floor(divide(x1, x2))
+        return _floor_divide_floats(*_promoted(x1, x2))
     toward_zero = call("div", x1, x2)
     rest = subtract(x1, multiply(toward_zero, x2))
     return where(_opposes(rest, x2), subtract(toward_zero, 1), toward_zero)
 
 
 def remainder(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 % x2`, which has the sign of `x2`. For floats it is `x1 - x1 // x2 * x2`."""
+    """`x1 % x2`, which has the sign of `x2`."""
     if _divides_as_sizes(x1, x2):
         return size_of(as_dim(x1) % as_dim(x2))
-    if common_dtype([x1, x2]).is_float:
-        return subtract(x1, multiply(floor_divide(x1, x2), x2))
+    if is_float := common_dtype([x1, x2]).is_float:
+        x1, x2 = _promoted(x1, x2)
     rest = call("rem", x1, x2)
-    return where(_opposes(rest, x2), add(rest, x2), rest)
+    rest = where(_opposes(rest, x2), add(rest, x2), rest)
+    # A zero has a sign too.
+    return where(less(x2, 0), negative(abs(rest)), abs(rest)) if is_float else rest
+
+
+def _floor_divide_floats(x1: Operand, x2: Operand) -> Any:
+    """From the exact remainder, since `x1 / x2` may round up to an integer, as `1 / 0.1` does."""
+    rest, quotient = call("rem", x1, x2), divide(x1, x2)
+    near = divide(subtract(x1, rest), x2)
+    near = where(_opposes(rest, x2), subtract(near, 1), near)
+    below = floor(near)
+    whole = where(greater(subtract(near, below), 0.5), add(below, 1), below)
+    return where(equal(x2, 0), quotient, where(equal(near, 0), multiply(quotient, 0), whole))
+
+
+def _promoted(x1: Operand, x2: Operand) -> tuple[Operand, Operand]:
+    """Both in their common type, so that every step sees a number rounded in the same way."""
+    if is_weak(x1) and is_weak(x2):
+        return x1, x2
+    dtype = common_dtype([x1, x2])
+    return astype(x1, dtype), astype(x2, dtype)
 
 
 def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:

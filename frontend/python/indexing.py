@@ -10,14 +10,19 @@ import numpy as np
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal, maximum, minimum
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.tensor_op import broadcast_indices
-from anyshape.frontend.python.bodies import inlined_body
+from anyshape.frontend.python.bodies import guarded_body
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.creation import asarray
-from anyshape.frontend.python.errors import at_users_line, error, integer
+from anyshape.frontend.python.errors import error, integer
 from anyshape.frontend.python.manipulation import permute_dims, take, with_dims
 from anyshape.frontend.python.matching import nonzero
-from anyshape.frontend.python.operands import Operand, as_expr, is_per_element
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_expr,
+    common_shape,
+    is_per_element,
+    stretched_indices,
+)
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, as_dim, is_size, known_dims, size_of
 from anyshape.frontend.python.tensor import Tensor, apply
@@ -48,7 +53,7 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
     for axis, (item, size) in enumerate(zip(items, x.dims, strict=True)):
         position = te.Index(as_dim(item)) if is_size(item) else as_expr(item)
         if position.dtype.kind not in "iu":
-            raise error(f"an index is an integer, but {item} is {position.dtype}; use astype")
+            raise error(f"an index is an integer, but {item!r} is {position.dtype}; use astype")
         if isinstance(position, te.Const):
             position = te.Index(Dim.of(int(position.value)))
         if not isinstance(position, te.Index):
@@ -56,13 +61,13 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
             lookups.append((Axis(f"p{axis}#"), size, position))
             indices.append(lookups[-1][0].dim)
             continue
-        at = position.value + size if (position.value.constant or 0) < 0 else position.value
-        if None not in (at.constant, size.constant) and not 0 <= at.offset < size.offset:
-            raise error(f"the index {item} is out of bounds for axis {axis} of {x}")
-        indices.append(at)
+        indices.append(x.position(axis, position.value))
     if x.array is not None and all(at.constant is not None for at in indices):
         return Scalar(as_expr(x.array[tuple(at.offset for at in indices)]))
-    expr = inlined_body(x, indices) if x.is_inlined else te.Load(x.source, tuple(indices))
+    if x.is_inlined:
+        expr = guarded_body(x, indices, [found.dim for found, _, _ in lookups])
+    else:
+        expr = te.Load(x.source, tuple(indices))
     for found, size, position in reversed(lookups):
         expr = te.Lookup(found, size, True, position, expr)
     return Scalar(expr)
@@ -174,10 +179,7 @@ def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
         if axis != first:
             x = permute_dims(x, [axis, *(i for i in range(x.ndim) if i != axis)])
         return take(x, indices, axis=first)
-    with at_users_line():
-        rules = current().rules()
-        common = rules.broadcast(*(item.dims for item in arrays.values()))
-    current().check(rules.unproved)
+    common = common_shape(*arrays.values())
     others = [size for axis, size in enumerate(x.dims) if axis not in arrays]
     end = first + len(common)
 
@@ -185,8 +187,7 @@ def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
         rest, inside = iter(at[:first] + at[end:]), [i.dim for i in at[first:end]]
 
         def position(item: Tensor) -> Operand:
-            dims = tuple(map(current().facts.resolve, item.dims))
-            return item[tuple(map(size_of, broadcast_indices(dims, common, inside)))]
+            return item[tuple(map(size_of, stretched_indices(item.dims, common, inside)))]
 
         return x[tuple(position(arrays[i]) if i in arrays else next(rest) for i in range(x.ndim))]
 

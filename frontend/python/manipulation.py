@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any, TypeAlias
 
 from anyshape.dialects import relax
@@ -11,7 +12,7 @@ from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.elementwise import where
 from anyshape.frontend.python.errors import at_users_line, error, fields_of, integer, one_or_many
-from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
+from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype, stretched_indices
 from anyshape.frontend.python.sizes import (
     ShapeLike,
     Size,
@@ -51,6 +52,16 @@ def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in the order of `axes`."""
     x = as_tensor(x)
     return apply(relax.TransposeOp, x, axes=as_axes(one_or_many(axes), x.ndim))
+
+
+def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> Tensor:
+    """`x` with the axes `source` at the positions `destination`, and the others in their order."""
+    x = as_tensor(x)
+    moved, places = (as_axes(one_or_many(axes), x.ndim) for axes in (source, destination))
+    if len(moved) != len(places):
+        raise error(f"cannot move {len(moved)} axes to {len(places)} positions")
+    at, rest = dict(zip(places, moved, strict=True)), (i for i in range(x.ndim) if i not in moved)
+    return permute_dims(x, [at[i] if i in at else next(rest) for i in range(x.ndim)])
 
 
 def matrix_transpose(x: Operand, /) -> Tensor:
@@ -107,6 +118,48 @@ def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     if axis is None:
         x, axis = with_dims(x, [product(x.dims)]), 0
     return apply(relax.GatherOp, x, as_tensor(indices), axis=as_axis(axis, x.ndim))
+
+
+def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tensor:
+    """For each of `indices`, that entry of `x` along `axis`. The other axes broadcast."""
+    source, picks = as_tensor(x), as_tensor(indices)
+    if source.ndim != picks.ndim:
+        raise error(f"{source} and its indices {picks} must have the same rank")
+    along, rules = as_axis(axis, source.ndim), current().rules()
+    outer = (*source.dims[:along], Dim.of(1), *source.dims[along + 1 :])
+    with at_users_line():
+        common = rules.broadcast(outer, picks.dims)
+    current().check(rules.unproved)
+
+    def element(*at: Size) -> Operand:
+        def stretched(dims: Sequence[Dim]) -> list[Any]:
+            return list(map(size_of, stretched_indices(dims, common, [i.dim for i in at])))
+
+        position = stretched(outer)
+        position[along] = picks[tuple(stretched(picks.dims))]
+        return source[tuple(position)]
+
+    return compute(list(map(size_of, common)), element, "take")
+
+
+def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes | None = None) -> Tensor:
+    """`x` shifted along `axis`, or flattened. What leaves at one end comes in at the other."""
+    tensor, shifts = as_tensor(x), known_dims(shift)
+    if axis is None:
+        flat = with_dims(tensor, [product(tensor.dims)])
+        return with_dims(roll(flat, shift, axis=0), tensor.dims)
+    axes = as_axes(axis, tensor.ndim)
+    if len(shifts) not in (1, len(axes)):
+        raise error(f"cannot roll {len(axes)} axes by {len(shifts)} shifts")
+    by = dict(zip(axes, cycle(map(size_of, shifts))))
+
+    def element(*at: Size) -> Operand:
+        pairs = enumerate(zip(at, tensor.dims, strict=True))
+        return tensor[
+            tuple((i - by[a]) % size_of(d) if a in by and d != 0 else i for a, (i, d) in pairs)
+        ]
+
+    return compute(tensor.shape, element, "roll")
 
 
 def flip(x: Operand, /, *, axis: Axes | None = None) -> Tensor:

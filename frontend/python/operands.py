@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import DimsAttr
+from anyshape.dialects.dim import Dim, DimsAttr
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import at_users_line, error, kind_of
 from anyshape.frontend.python.scalars import Scalar
@@ -24,7 +25,7 @@ from anyshape.frontend.python.sizes import Size, has_axes, require_bound
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, apply, constant_tensor
-from anyshape.frontend.python.trace import in_compute
+from anyshape.frontend.python.trace import current, in_compute
 
 Operand: TypeAlias = "Tensor | Scalar | Size | float | np.generic | NDArray[Any]"
 
@@ -82,6 +83,23 @@ def settled_dtype(*operands: Operand) -> DType:
     return DType.f32 if dtype.is_float and not has_doubles else dtype
 
 
+def common_shape(*tensors: Tensor) -> tuple[Dim, ...]:
+    """The shape that they broadcast to, with a check where that is in doubt."""
+    rules = current().rules()
+    with at_users_line():
+        common = rules.broadcast(*(x.dims for x in tensors))
+    current().check(rules.unproved)
+    return common
+
+
+def stretched_indices(
+    dims: Sequence[Dim], common: Sequence[Dim], at: Sequence[Dim]
+) -> tuple[Dim, ...]:
+    """Where a tensor of the shape `dims`, broadcast to `common`, has its element `at`."""
+    resolve = current().facts.resolve
+    return tuple(broadcast_indices(tuple(map(resolve, dims)), tuple(map(resolve, common)), at))
+
+
 def is_scalar(x: object) -> bool:
     return not isinstance(x, Tensor | np.ndarray)
 
@@ -129,7 +147,7 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
     dtype = dtype or settled_dtype(x)
     if is_per_element(x):
         raise error(
-            f"expected a whole tensor, but {x} is one element; inside te.compute, reduce with"
+            f"expected a whole tensor, but {x!r} is one element; inside te.compute, reduce with"
             " te.sum and its kin"
         )
     if isinstance(x, Size):

@@ -37,9 +37,8 @@ class Program:
     ) -> None:
         self.trace = Trace(name)
         self.threads = threads
-        self.returns_tuple = False
         self.trace.externs.update(externs or {})
-        self._has_returned = self._is_whole = False
+        self._has_returned = False
         if where is not None:
             self.trace.function.where = parse_conditions(where)
         with at_users_line():
@@ -49,7 +48,7 @@ class Program:
     @property
     def module(self) -> ModuleOp:
         """Its IR: one public `relax.func`, and the functions that it calls."""
-        if not self._is_whole:
+        if not self.trace.is_whole:
             name = self.trace.function.symbol
             raise error(f"{name} cannot be used before its `with` block has run to its end")
         return self.trace.module
@@ -64,38 +63,40 @@ class Program:
         values = [packed(result) for result in results]
         trace.emit(relax.ReturnOp(values))
         trace.function.set_signature([value.type for value in values])
-        self.returns_tuple, self._has_returned = len(results) > 1, True
+        trace.returns_tuple, self._has_returned = len(results) > 1, True
 
-    @contextmanager
-    def tracing(self) -> Generator[None]:
-        trace = self.trace
-        token = ACTIVE.set(trace)
-        try:
-            yield
-        finally:
-            ACTIVE.reset(token)
-            trace.is_finished = True
-        if not isinstance(trace.function.block.last_op, relax.ReturnOp):
-            raise error(f"the block of {trace.function.symbol} must end with .returns(...)")
-        if trace.parameter_names != [argument.name_hint for argument in trace.function.args]:
-            trace.function.input_names = strings(trace.parameter_names)
-        trace.names.commit()
-        verify(trace.module)
-        self._is_whole = True
 
-    def run(self, fn: Callable[..., Any], specs: Sequence[Spec]) -> None:
-        """Traces `fn` on one parameter for each of `specs`."""
-        names = _parameter_names(fn, len(specs))
-        with self.tracing():
-            values = [_parameter(n, _type_of(spec)) for n, spec in zip(names, specs, strict=True)]
-            _bind_parameters(self.trace)
-            result = fn(*map(unpacked, values))
-            if result is None:
-                name = self.trace.function.symbol
-                raise error(f"{name} returns None; a function returns a tensor or a tuple of them")
-            fields = fields_of(result)
-            self.returns(*([result] if fields is None else fields))
-            self.returns_tuple = fields is not None
+@contextmanager
+def tracing(program: Program) -> Generator[None]:
+    trace = program.trace
+    token = ACTIVE.set(trace)
+    try:
+        yield
+    finally:
+        ACTIVE.reset(token)
+        trace.is_finished = True
+    if not isinstance(trace.function.block.last_op, relax.ReturnOp):
+        raise error(f"the block of {trace.function.symbol} must end with .returns(...)")
+    if trace.parameter_names != [argument.name_hint for argument in trace.function.args]:
+        trace.function.input_names = strings(trace.parameter_names)
+    trace.names.commit()
+    verify(trace.module)
+    trace.is_whole = True
+
+
+def trace_function(program: Program, fn: Callable[..., Any], specs: Sequence[Spec]) -> None:
+    """Traces `fn` on one parameter for each of `specs`."""
+    names = _parameter_names(fn, len(specs))
+    with tracing(program):
+        values = [_parameter(n, _type_of(spec)) for n, spec in zip(names, specs, strict=True)]
+        _bind_parameters(program.trace)
+        result = fn(*map(unpacked, values))
+        if result is None:
+            name = program.trace.function.symbol
+            raise error(f"{name} returns None; a function returns a tensor or a tuple of them")
+        fields = fields_of(result)
+        program.returns(*([result] if fields is None else fields))
+        program.trace.returns_tuple = fields is not None
 
 
 def placeholder(shape: ShapeLike, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:

@@ -10,12 +10,12 @@ from xdsl.ir import Operation, SSAValue
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, equal, format_dims
 from anyshape.dialects.te import isl
-from anyshape.dialects.te.reductions import Reduction
-from anyshape.frontend.python.bodies import definition, has_body, inlined_body
+from anyshape.dialects.te.reductions import Reduction, swept_axes
+from anyshape.frontend.python.bodies import definition, guarded_body, has_body, inlined_body
 from anyshape.frontend.python.errors import at_users_line, error, kind_of
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, SizeLike, as_dim, readable, size_of
-from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.tensor import Tensor, Tensors
 
 
 class Kind(StrEnum):
@@ -72,8 +72,8 @@ def kind(x: Tensor) -> Kind:
             return Kind.CALL if isinstance(op, Operation) else Kind.PLACEHOLDER
 
 
-def dependencies(x: Tensor, transitive: bool = False) -> list[Tensor]:
-    """The tensors that `x` reads, or all that it follows from, in the order they were made."""
+def dependencies(x: Tensor, transitive: bool = False) -> Tensors:
+    """The tensors that `x` reads, or all that it follows from, in program order."""
     tensors, found = traced(x).trace.tensors, set[SSAValue]()
     stack = _read_by(x.value)
     while stack:
@@ -81,7 +81,7 @@ def dependencies(x: Tensor, transitive: bool = False) -> list[Tensor]:
             found.add(value)
             # A tuple is not a tensor, so look through it.
             stack += _read_by(value) if transitive or value not in tensors else []
-    return [tensor for value, tensor in tensors.items() if value in found]
+    return Tensors(tensor for value, tensor in tensors.items() if value in found)
 
 
 def _read_by(value: SSAValue) -> list[SSAValue]:
@@ -95,7 +95,7 @@ def _read_by(value: SSAValue) -> list[SSAValue]:
 
 def uses(x: Tensor, other: Tensor) -> bool:
     """Whether `x` reads `other` directly."""
-    return any(tensor is traced(other) for tensor in dependencies(x))
+    return traced(other) in dependencies(x)
 
 
 def same_shape(a: Tensor, b: Tensor) -> bool:
@@ -130,8 +130,8 @@ def initial_value(x: Tensor) -> Scalar:
 
 def _axes(x: Tensor, reduce_axes: bool) -> list[tuple[Axis, Dim]]:
     own = definition(x).axes if has_body(traced(x)) else [Axis(f"i{i}") for i in range(x.ndim)]
-    reduction = reduction_of(x) if reduce_axes else None
-    return [*zip(own, x.dims, strict=True), *(reduction.axes if reduction else ())]
+    swept = swept_axes(definition(x)) if reduce_axes and has_body(x) else []
+    return [*zip(own, x.dims, strict=True), *swept]
 
 
 def domain(x: Tensor, reduce_axes: bool = True) -> dict[str, Size | int]:
@@ -149,7 +149,8 @@ def body_at(x: Tensor, *indices: SizeLike) -> Scalar:
     """The expression for one element. Inside `te.compute`, it recomputes that element in place."""
     if len(indices) != traced(x).ndim:
         raise error(f"{x} takes {x.ndim} indices, not {len(indices)}")
-    return Scalar(inlined_body(x, [as_dim(index, "an index") for index in indices]))
+    at = [x.position(axis, as_dim(index, "an index")) for axis, index in enumerate(indices)]
+    return Scalar((inlined_body if x.trace.is_finished else guarded_body)(x, at))
 
 
 def as_store(x: Tensor) -> Store:

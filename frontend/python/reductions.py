@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import UnitAttr
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import product
-from anyshape.dialects.dtypes import DType
-from anyshape.frontend.python.elementwise import maximum, sqrt, square
-from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis
+from anyshape.dialects.dim import at_most, product
+from anyshape.frontend.python.compute import accumulator, compute
+from anyshape.frontend.python.elementwise import isnan, maximum, sqrt, square, where
+from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis, with_dims
 from anyshape.frontend.python.operands import Operand, as_tensor, common_dtype, settled_dtype
 from anyshape.frontend.python.sizes import size_of
+from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.trace import current
 
 
 class Reduction(Protocol):
@@ -22,34 +25,78 @@ class Reduction(Protocol):
     ) -> Tensor: ...
 
 
+def _reduce(reducer: str, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    flag = UnitAttr() if keepdims else None
+    return apply(relax.REDUCTIONS[reducer], x, axes=as_axes(axis, x.ndim), keepdims=flag)
+
+
 def _reduction(reducer: str, doc: str) -> Reduction:
     def function(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
         x = as_tensor(x)
-        x = as_tensor(x, _accumulator(reducer, x))
-        flag = UnitAttr() if keepdims else None
-        return apply(relax.REDUCTIONS[reducer], x, axes=as_axes(axis, x.ndim), keepdims=flag)
+        dtype = accumulator(reducer, common_dtype([x], floating=reducer == "mean"))
+        return _reduce(reducer, as_tensor(x, dtype), axis, keepdims)
 
     function.__name__ = function.__qualname__ = reducer
     function.__doc__ = f"{doc} along `axis`, or along all axes."
     return function
 
 
-def _accumulator(reducer: str, x: Tensor) -> DType:
-    dtype = x.type.dtype
-    if reducer in ("all", "any"):
-        return DType.i1
-    if reducer in ("sum", "prod") and not dtype.is_float:
-        return DType.ui64 if dtype.kind == "u" else DType.i64
-    return common_dtype([x], floating=reducer == "mean")
+def sum(
+    x: Operand,
+    /,
+    axis: Axes | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The sum along `axis`, or along all axes, in `dtype` or for integers in 64 bits."""
+    return _reduce("sum", _summand(as_tensor(x), dtype), axis, keepdims)
 
 
-sum = _reduction("sum", "The sum, in 64 bits for integers,")
-prod = _reduction("prod", "The product, in 64 bits for integers,")
+def prod(
+    x: Operand,
+    /,
+    axis: Axes | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> Tensor:
+    """The product along `axis`, or along all axes, in `dtype` or for integers in 64 bits."""
+    return _reduce("prod", _summand(as_tensor(x), dtype), axis, keepdims)
+
+
+def _summand(x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    return as_tensor(x, accumulator("sum", x.type.dtype) if dtype is None else as_dtype(dtype))
+
+
 max = _reduction("max", "The largest element, or the type's lowest value if there is none,")
 min = _reduction("min", "The smallest element, or the type's highest value if there is none,")
 all = _reduction("all", "Whether every element is true")
 any = _reduction("any", "Whether some element is true")
 mean = _reduction("mean", "The mean")
+
+
+def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first largest element or NaN along `axis`, or in `x` flattened."""
+    return _index_of(max, as_tensor(x), axis, keepdims)
+
+
+def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """The index of the first smallest element or NaN along `axis`, or in `x` flattened."""
+    return _index_of(min, as_tensor(x), axis, keepdims)
+
+
+def _index_of(extreme: Reduction, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is None:
+        index = _index_of(extreme, with_dims(x, [product(x.dims)]), 0, False)
+        return index.reshape([1] * x.ndim) if keepdims else index
+    along = as_axis(axis, x.ndim)
+    current().require(
+        at_most(1, x.dims[along]), f"axis {along} of {x} is empty, so it has no index"
+    )
+    is_hit = (x == extreme(x, along, keepdims=True)) | isnan(x)
+    indices = compute(x.shape, lambda *at: where(is_hit[at], at[along], x.shape[along]), "index")
+    return min(indices, along, keepdims=keepdims)
 
 
 def var(

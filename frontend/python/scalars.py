@@ -10,11 +10,12 @@ from numpy.typing import DTypeLike
 from anyshape.dialects import te
 from anyshape.dialects.dim import Condition, at_most, equal
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.syntax import ExprPrinter
+from anyshape.dialects.te.syntax import MAX_DEPTH, ExprPrinter
 from anyshape.frontend.python.sizes import readable
 from anyshape.frontend.python.symbolic import Symbolic
 
 _DEEPEST_SHOWN = 6
+_LONGEST_SHOWN = 100_000
 
 
 class Scalar(Symbolic):
@@ -37,15 +38,35 @@ class Scalar(Symbolic):
     def __bool__(self) -> bool:
         return bool(self.expr.value) if isinstance(self.expr, te.Const) else super().__bool__()
 
+    def __float__(self) -> float:
+        return float(self.expr.value) if isinstance(self.expr, te.Const) else super().__float__()
+
+    def __int__(self) -> int:
+        return int(self.expr.value) if isinstance(self.expr, te.Const) else self.__index__()
+
+    def __str__(self) -> str:
+        return self._text(self.expr.depth <= MAX_DEPTH and _length(self.expr) <= _LONGEST_SHOWN)
+
     def __repr__(self) -> str:
+        return self._text(self.expr.depth <= _DEEPEST_SHOWN)
+
+    def _text(self, in_full: bool) -> str:
         if (condition := index_condition(self.expr)) is not None:
             return readable(condition)
-        if self.expr.depth > _DEEPEST_SHOWN:
+        if not in_full:
             return f"<an expression of type {self.expr.dtype}>"
         return readable(ExprPrinter(str, str).text(self.expr))
 
     def _description(self) -> str:
-        return f"the value of {self}"
+        return f"the value of {self!r}"
+
+
+def _length(expr: te.Expr) -> int:
+    """The nodes in its text, which repeats a shared one and so can grow exponentially."""
+    lengths: dict[te.Expr, int] = {}
+    for node in sorted(expr.walk(), key=lambda node: node.depth):
+        lengths[node] = 1 + sum(lengths[child] for child in node.children)
+    return lengths[expr]
 
 
 def index_condition(expr: te.Expr) -> Condition | None:

@@ -24,9 +24,15 @@ _TENSOR = re.compile(r"\s*(\w+)\s*(\[.*\])\s*", re.DOTALL)
 
 
 def as_dtype(dtype: DTypeLike | DType) -> DType:
-    """The IR's spellings come first, so "i8" is one byte here, and not NumPy's eight."""
+    """Takes NumPy's spellings and the IR's, but none on which the two disagree."""
     if isinstance(dtype, DType):
         return dtype
+    if isinstance(dtype, str) and dtype in ("i1", "i8"):
+        ours, numpys = DType[dtype].value, np.dtype(dtype).name
+        raise error(
+            f'"{dtype}" is {ours} in a type such as "{dtype}[n]", but {numpys} to NumPy; write'
+            f' np.{ours} or "{ours}", or else "{numpys}"'
+        )
     if isinstance(dtype, str) and dtype in DType.__members__:
         return DType[dtype]
     # NumPy would read "u8" as eight bytes too.
@@ -46,10 +52,12 @@ def parse_type(spec: Any) -> TensorType:
     is_unranked = match[2][1:-1].strip() == "*"
     dims = None if is_unranked else _parse(match[2], lambda p: DimParser(p).dims(True))
     with at_users_line():
-        return TensorType.of(dims, as_dtype(match[1]))
+        return TensorType.of(dims, as_dtype(DType.__members__.get(match[1], match[1])))
 
 
 def parse_dim(text: str) -> Dim:
+    if _TENSOR.fullmatch(text):
+        raise error(f'{text!r} is a type, but a shape is expected; pass its sizes, as in ("k", 4)')
     return _parse(text, lambda parser: DimParser(parser).dim(allow_unknown=True))
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
+
+from xdsl.ir import Operation
+
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import at_most
+from anyshape.dialects.dim import Dim, at_most, symbols_in
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import Derived, derivation_of, derived_name, original_name
-from anyshape.frontend.python.buffers import with_buffer
+from anyshape.frontend.python.buffers import bind_new_buffer
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.queries import Store, required_reduction, store_to, traced
 from anyshape.frontend.python.sizes import SizeLike, known_dims
@@ -17,10 +21,13 @@ from anyshape.frontend.python.trace import current
 
 def lower_reduction(x: Tensor) -> tuple[Tensor, Store]:
     """The tensor `c0__reduce_init` that `x` starts as, and the update at each point."""
-    traced(x).use()
-    reduction = required_reduction(x)
+    op, reduction = traced(x).use().owner, required_reduction(x)
+    assert isinstance(op, Operation)
     stage = reduction.stage
-    init = _derive(x, Derived.REDUCE_INIT, te.Tensor(stage.type, "", stage.axes, reduction.start))
+    with current().ahead_of(op):
+        init = _derive(
+            x, Derived.REDUCE_INIT, te.Tensor(stage.type, "", stage.axes, reduction.start)
+        )
     so_far = te.Load(x.source, tuple(axis.dim for axis in stage.axes))
     return init, store_to(x, stage, reduction.combined(so_far, reduction.element))
 
@@ -38,17 +45,28 @@ def split_reduction(x: Tensor, factor: SizeLike) -> Tensor:
     if not reduction.can_split:
         raise error(f"{x.name} cannot be split, since its extent depends on an index")
     (step,) = known_dims([factor])
-    current().require(at_most(1, step), "the factor of a split must be positive")
-    parts = reduction.partial(step, "")
-    partial = _derive(x, Derived.SPLIT, parts)
-    with_buffer(partial)
-    total = reduction.total(parts)
-    assert total.body is not None
-    body = total.body.rewrite(
-        on_load=lambda load: te.Load(partial.source, load.indices) if load.source is parts else load
-    )
-    _redefine(x, op, emit_stage(total.shape, total.axes, body, "total"))
+    _require_known_before(x, step)
+    with current().ahead_of(op):
+        current().require(at_most(1, step), "the factor of a split must be positive")
+        parts = reduction.partial(step, "")
+        partial = _derive(x, Derived.SPLIT, parts)
+        bind_new_buffer(partial)
+        total = reduction.total(parts)
+        assert total.body is not None
+        body = total.body.rewrite(
+            on_load=lambda load: (
+                te.Load(partial.source, load.indices) if load.source is parts else load
+            )
+        )
+        _redefine(x, op, emit_stage(total.shape, total.axes, body, "total"))
     return partial
+
+
+def _require_known_before(x: Tensor, factor: Dim) -> None:
+    earlier = takewhile(lambda value: value is not x.value, x.trace.tensors)
+    types = [*x.trace.function.block.arg_types, *(value.type for value in earlier)]
+    if not set(factor.symbols).issubset(symbols_in(*types)):
+        raise error(f"the factor {factor} is not known yet where {x.name} is computed")
 
 
 def is_reduce_init(x: Tensor) -> bool:
@@ -59,7 +77,7 @@ def is_split_transform(x: Tensor) -> bool:
     return derivation_of(traced(x).name) is Derived.SPLIT
 
 
-def original(x: Tensor) -> Tensor:
+def original_reduction(x: Tensor) -> Tensor:
     """The reduction that `x` is a part of, or else `x`."""
     found = _called(x, original_name(traced(x).name))
     return x if found is None else found
@@ -91,6 +109,3 @@ def _redefine(x: Tensor, op: relax.CallDpsOp, new: Tensor) -> None:
     for dead in (made, old):
         dead.detach()
         dead.erase()
-    # What was emitted for the parts belongs ahead of it.
-    op.detach()
-    trace.scope.block.add_op(op)

@@ -9,7 +9,13 @@ import numpy as np
 
 from anyshape.frontend.python.errors import error
 
-_RENAMED_UFUNCS = {"power": "pow", "absolute": "abs", "invert": "bitwise_invert"}
+_RENAMED_UFUNCS = {
+    "power": "pow",
+    "absolute": "abs",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+}
 
 
 def _function(name: str) -> Callable[..., Any] | None:
@@ -50,11 +56,19 @@ class Symbolic:
     __and__, __rand__ = _binary("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _binary("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
+    __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return _apply("floor_divide", self, other), _apply("remainder", self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return _apply("floor_divide", other, self), _apply("remainder", other, self)
 
     def __eq__(self, other: object) -> Any:
         return _apply("equal", self, other) if _is_operand(other) else NotImplemented

@@ -16,7 +16,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, IntsAttr, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import at_users_line, error, fields_of
 from anyshape.frontend.python.sizes import Size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
@@ -24,6 +24,7 @@ from anyshape.frontend.python.trace import current
 
 if TYPE_CHECKING:
     from anyshape.frontend.python.buffers import Buffer
+    from anyshape.frontend.python.manipulation import Axes
 
 
 class Tensor(Symbolic):
@@ -44,8 +45,6 @@ class Tensor(Symbolic):
         """The tensor that each of the stage's placeholders stands for."""
         self.array = array
         """Its elements, if it is a constant."""
-        self.buffer: Buffer | None = None
-        """The buffer that it is bound to, if any."""
         self.is_inlined = False
         self.trace = current()
         self.trace.tensors[value] = self
@@ -54,6 +53,11 @@ class Tensor(Symbolic):
     @property
     def name(self) -> str:
         return self.value.name_hint or ""
+
+    @property
+    def buffer(self) -> Buffer | None:
+        """The buffer that it is bound to, if any. `te.bind` and `te.unbind` change it."""
+        return self.trace.buffers.get(self.value)
 
     @property
     def type(self) -> TensorType:
@@ -108,6 +112,20 @@ class Tensor(Symbolic):
 
         return reshape(self, shape[0] if len(shape) == 1 else shape)
 
+    def sum(
+        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Tensor:
+        return _reductions().sum(self, axis, dtype=dtype, keepdims=keepdims)
+
+    def mean(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+        return _reductions().mean(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+        return _reductions().max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+        return _reductions().min(self, axis, keepdims=keepdims)
+
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. Inside `te.compute`, an index for every axis reads one element."""
         from anyshape.frontend.python.indexing import index
@@ -140,6 +158,14 @@ class Tensor(Symbolic):
         dims = self.type.dims
         return f"{self.name}: {self.type.dtype}{'[*]' if dims is None else format_dims(dims)}"
 
+    def position(self, axis: int, index: Dim) -> Dim:
+        """`index` from the start of the axis. A negative constant counts from its end."""
+        size = self.dims[axis]
+        at = index + size if (index.constant or 0) < 0 else index
+        if None not in (at.constant, size.constant) and not 0 <= at.offset < size.offset:
+            raise error(f"the index {index} is out of bounds for axis {axis} of {self}")
+        return at
+
     def use(self) -> SSAValue:
         """Its value, as the operand of an op that is about to be emitted."""
         if self.trace is not current():
@@ -155,6 +181,35 @@ class Tensor(Symbolic):
 
     def _description(self) -> str:
         return f"the value of the tensor {self.name}"
+
+
+def _reductions() -> Any:
+    from anyshape.frontend.python import reductions
+
+    return reductions
+
+
+class Tensors(tuple[Tensor, ...]):
+    """A tuple that compares by identity, since `==` on a tensor is an op while tracing."""
+
+    def __contains__(self, item: object) -> bool:
+        return self.count(item) > 0
+
+    def count(self, value: object, /) -> int:
+        return sum(x is value for x in self)
+
+    def index(self, value: object, /, *bounds: Any) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return [x is value for x in self].index(True, *bounds)
+
+    def __eq__(self, other: object) -> bool:
+        items = fields_of(other)
+        return items is not None and list(map(id, self)) == list(map(id, items))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
 
 
 @dataclass(frozen=True, eq=False)

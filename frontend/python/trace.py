@@ -15,11 +15,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import place
 from anyshape.dialects.dim import UNKNOWN, Axis, Condition, Dim, Facts, Symbol, map_dims
+from anyshape.dialects.function import FunctionOp, functions
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.relax.binding import matched_dims, solve
 from anyshape.frontend.python.errors import at_users_line, error, users_location
 
 if TYPE_CHECKING:
+    from anyshape.frontend.python.buffers import Buffer
     from anyshape.frontend.python.tensor import Tensor
 
 _OpT = TypeVar("_OpT", bound=Operation)
@@ -45,7 +47,8 @@ class Trace:
         self.names = NameTable(self.module)
         self.scopes = [Scope(self.function.block)]
         self.tensors: dict[SSAValue, Tensor] = {}
-        """Every tensor of the function, in the order in which they were made."""
+        """Every tensor of the function, in program order."""
+        self.buffers: dict[SSAValue, Buffer] = {}
         self.parameter_names: list[str] = []
         self.callees: dict[Trace, relax.FuncOp] = {}
         """The private copies of the traced functions that this one calls."""
@@ -53,8 +56,11 @@ class Trace:
         self.open_computes: list[Sequence[Dim]] = []
         """The shape of each `te.compute` whose function is running."""
         self.reduce_extents: dict[Symbol, Dim] = {}
-        self.takes_placeholders = False
+        self.index_extents: dict[Symbol, Dim] = {}
+        self.takes_placeholders = self.returns_tuple = False
         self.is_finished = False
+        self.is_whole = False
+        """Finished, and without an error."""
         self._unknowns, self._axes = count(2), count()
 
     @property
@@ -65,29 +71,59 @@ class Trace:
     def facts(self) -> Facts:
         return self.scope.facts
 
+    def inner_scope(self, block: Block) -> Scope:
+        """For the body of a branch or a loop, whose op is made afterwards."""
+        return Scope(block, self.facts.copy(), set(self.scope.bound))
+
     @contextmanager
-    def nested(self, block: Block) -> Generator[None]:
-        """Emits into `block`, the body of a branch or a loop whose op is made afterwards."""
+    def nested(self, scope: Scope) -> Generator[None]:
+        """Emits into an `inner_scope`."""
         # Only what is in the module can be named, so a stand-in holds the block meanwhile.
-        self.scope.block.add_op(holder := relax.LoopOp.create(regions=[Region(block)]))
-        self.scopes.append(Scope(block, self.facts.copy(), set(self.scope.bound)))
+        self.scope.block.add_op(holder := relax.LoopOp.create(regions=[Region(scope.block)]))
+        self.scopes.append(scope)
         try:
-            for argument in block.args:
-                self.names.name(argument, "state")
             yield
         finally:
             self.scopes.pop()
-            holder.regions[0].detach_block(block)
+            holder.regions[0].detach_block(scope.block)
             self.scope.block.erase_op(holder)
 
+    @contextmanager
+    def ahead_of(self, op: Operation) -> Generator[None]:
+        """What is emitted meanwhile goes before `op`, which may be in an enclosing scope."""
+        scopes, known = self.scopes, set(self.tensors)
+        depth = next(i for i, scope in enumerate(scopes) if scope.block is op.parent)
+        self.scopes, block = scopes[: depth + 1], scopes[depth].block
+        old = set(block.ops)
+        try:
+            yield
+        finally:
+            self.scopes = scopes
+            for new in [new for new in block.ops if new not in old]:
+                block.insert_op_before(block.detach_op(new), op)
+            order = [value for value in self.tensors if value in known]
+            at = order.index(op.results[0])
+            order[at:at] = [value for value in self.tensors if value not in known]
+            self.tensors = {value: self.tensors[value] for value in order}
+
     def checkpoint(self) -> Callable[[], None]:
-        """Gives a function that forgets the tensors and the functions made since."""
-        tensors, callees, ops = dict(self.tensors), dict(self.callees), set(self.module.ops)
+        """Gives a function that forgets what was appended and learned since. It works once."""
+        tensors, callees, ops = set(self.tensors), dict(self.callees), set(self.module.ops)
+        scope, last = self.scope, self.scope.block.last_op
+        facts, bound = scope.facts.copy(), set(scope.bound)
 
         def undo() -> None:
-            self.tensors, self.callees = tensors, callees
-            for op in [op for op in self.module.ops if op not in ops]:
-                self.module.body.block.erase_op(op)
+            while (op := scope.block.last_op) is not None and op is not last:
+                scope.block.erase_op(op, safe_erase=False)
+            scope.facts, scope.bound, self.callees = facts, bound, callees
+            # What went `ahead_of` an older op stays, with its function, since its name is taken.
+            blocks = [outer.block for outer in self.scopes]
+            stays = {v for v in self.tensors if v not in tensors and v.owner.parent in blocks}
+            self.tensors = {v: x for v, x in self.tensors.items() if v in tensors or v in stays}
+            called = {v.owner.kernel for v in stays if isinstance(v.owner, relax.CallDpsOp)}
+            for name, function in functions(self.module, FunctionOp).items():
+                if function not in ops and name not in called:
+                    self.module.body.block.erase_op(function)
 
         return undo
 
@@ -131,6 +167,19 @@ class Trace:
 
     def is_bound(self, dim: Dim) -> bool:
         return self.scope.bound.issuperset(dim.symbols)
+
+    def facts_at(self, index: Dim) -> Facts:
+        """What is known wherever `index` is evaluated: its axes are within their extents."""
+        extents = self.index_extents | self.reduce_extents
+
+        def inside(facts: Facts, dim: Dim) -> Facts:
+            for symbol in dim.symbols:
+                if isinstance(symbol, Axis) and symbol in extents:
+                    extent = extents.pop(symbol)
+                    facts = inside(facts, extent).inside(symbol, extent)
+            return facts
+
+        return inside(self.facts, index)
 
     def new_axis(self, name: str) -> Axis:
         """An index that differs from all others. `compute` takes the number off again."""

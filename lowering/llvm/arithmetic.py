@@ -14,6 +14,7 @@ _INSTRUCTIONS = {  # for floats, and for integers
     "sub": ("fsub", "sub"),
     "mul": ("fmul", "mul"),
     "div": ("fdiv", ""),
+    "rem": ("frem", ""),
     "neg": ("fneg", ""),
     "and": ("", "and_"),
     "or": ("", "or_"),

@@ -9,14 +9,25 @@ if TYPE_CHECKING:
     from anyshape import ops, te
     from anyshape.compiler import compile
     from anyshape.runtime.model import Model
-    from anyshape.tracing import function
+    from anyshape.tracing import Function, function
 
-__all__ = ["CompileError", "Error", "InputError", "Model", "compile", "function", "ops", "te"]
+__all__ = [
+    "CompileError",
+    "Error",
+    "Function",
+    "InputError",
+    "Model",
+    "compile",
+    "function",
+    "ops",
+    "te",
+]
 
 # Imported on first use, so that running a model never loads the compiler.
 _HOMES = {
     "compile": "anyshape.compiler",
     "function": "anyshape.tracing",
+    "Function": "anyshape.tracing",
     "Model": "anyshape.runtime.model",
 }
 _MODULES = ("ops", "te")

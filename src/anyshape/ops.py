@@ -3,11 +3,17 @@
 Names and broadcasting are those of the array API standard. The default float is f32.
 """
 
+import typing as _typing
+
+from numpy import bool_ as bool
+from numpy import float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+
 from anyshape.frontend.python.calls import call_dps, call_packed
 from anyshape.frontend.python.control import cond, fori_loop, while_loop
 from anyshape.frontend.python.creation import (
     arange,
     asarray,
+    eye,
     full,
     full_like,
     ones,
@@ -21,7 +27,9 @@ from anyshape.frontend.python.elementwise import (
     astype,
     bitwise_and,
     bitwise_invert,
+    bitwise_left_shift,
     bitwise_or,
+    bitwise_right_shift,
     bitwise_xor,
     ceil,
     clip,
@@ -40,6 +48,8 @@ from anyshape.frontend.python.elementwise import (
     less,
     less_equal,
     log,
+    log2,
+    log10,
     logical_and,
     logical_not,
     logical_or,
@@ -54,13 +64,16 @@ from anyshape.frontend.python.elementwise import (
     reciprocal,
     relu,
     remainder,
+    round,
     sigmoid,
     sign,
     sin,
     sqrt,
     square,
     subtract,
+    tan,
     tanh,
+    trunc,
     where,
 )
 from anyshape.frontend.python.manipulation import (
@@ -69,11 +82,14 @@ from anyshape.frontend.python.manipulation import (
     expand_dims,
     flip,
     matrix_transpose,
+    moveaxis,
     permute_dims,
     reshape,
+    roll,
     squeeze,
     stack,
     take,
+    take_along_axis,
     tile,
     tril,
     triu,
@@ -82,6 +98,8 @@ from anyshape.frontend.python.matching import match_shape, nonzero, unique_value
 from anyshape.frontend.python.reductions import (
     all,
     any,
+    argmax,
+    argmin,
     matmul,
     max,
     mean,
@@ -99,12 +117,17 @@ __all__ = [
     "all",
     "any",
     "arange",
+    "argmax",
+    "argmin",
     "asarray",
     "astype",
     "bitwise_and",
     "bitwise_invert",
+    "bitwise_left_shift",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
+    "bool",
     "broadcast_to",
     "call_dps",
     "call_packed",
@@ -118,7 +141,10 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "eye",
     "flip",
+    "float32",
+    "float64",
     "floor",
     "floor_divide",
     "fori_loop",
@@ -126,12 +152,18 @@ __all__ = [
     "full_like",
     "greater",
     "greater_equal",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
     "isfinite",
     "isinf",
     "isnan",
     "less",
     "less_equal",
     "log",
+    "log2",
+    "log10",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -144,6 +176,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "moveaxis",
     "multiply",
     "negative",
     "nonzero",
@@ -158,6 +191,8 @@ __all__ = [
     "relu",
     "remainder",
     "reshape",
+    "roll",
+    "round",
     "sigmoid",
     "sign",
     "sin",
@@ -170,10 +205,17 @@ __all__ = [
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
+    "tan",
     "tanh",
     "tile",
     "tril",
     "triu",
+    "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "unique_values",
     "var",
     "where",
@@ -181,3 +223,12 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+# Hidden from type checkers, which would otherwise accept every name.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise AttributeError(
+            f"anyshape.ops has no {name!r}. It has only a part of the array API standard, listed in"
+            " ops.__all__; write the function with te.compute, or call NumPy's with ops.call_packed"
+        )

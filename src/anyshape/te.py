@@ -3,14 +3,15 @@
 from anyshape.frontend.python.buffers import (
     Buffer,
     bind,
+    bind_new_buffer,
+    buffer_predecessors,
     inline,
-    predecessors,
     reshape,
     reshape_copied,
     unbind,
-    with_buffer,
 )
 from anyshape.frontend.python.compute import (
+    ReduceAxis,
     all,
     any,
     compute,
@@ -43,6 +44,7 @@ from anyshape.frontend.python.elementwise import where as select
 from anyshape.frontend.python.program import placeholder
 from anyshape.frontend.python.queries import (
     Kind,
+    Store,
     as_store,
     body_at,
     dependencies,
@@ -54,11 +56,13 @@ from anyshape.frontend.python.queries import (
     same_shape,
     uses,
 )
+from anyshape.frontend.python.scalars import Scalar
+from anyshape.frontend.python.sizes import Size
 from anyshape.frontend.python.splitting import (
     is_reduce_init,
     is_split_transform,
     lower_reduction,
-    original,
+    original_reduction,
     split_reduction,
 )
 from anyshape.frontend.python.tensor import Tensor
@@ -67,13 +71,19 @@ from anyshape.tracing import program
 __all__ = [
     "Buffer",
     "Kind",
+    "ReduceAxis",
+    "Scalar",
+    "Size",
+    "Store",
     "Tensor",
     "abs",
     "all",
     "any",
     "as_store",
     "bind",
+    "bind_new_buffer",
     "body_at",
+    "buffer_predecessors",
     "cast",
     "ceil",
     "compute",
@@ -97,10 +107,9 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
-    "original",
+    "original_reduction",
     "placeholder",
     "pow",
-    "predecessors",
     "prod",
     "program",
     "reduce_axis",
@@ -117,5 +126,4 @@ __all__ = [
     "tanh",
     "unbind",
     "uses",
-    "with_buffer",
 ]

@@ -12,7 +12,7 @@ from anyshape.compiler import compile
 from anyshape.frontend.python.calls import call_program
 from anyshape.frontend.python.compute import checked_name
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.program import Program
+from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
 from anyshape.frontend.python.trace import ACTIVE
 from anyshape.runtime.model import Model
@@ -28,7 +28,7 @@ class Function(Program):
         if ACTIVE.get() is not None:
             return call_program(self, args, kwargs)
         results = self._compiled()(*args, **kwargs)
-        is_tuple_of_one = self.returns_tuple and len(self.trace.function.outputs) == 1
+        is_tuple_of_one = self.trace.returns_tuple and len(self.trace.function.outputs) == 1
         return (results,) if is_tuple_of_one else results
 
     def _compiled(self) -> Model:
@@ -69,7 +69,7 @@ def function(
     def decorate(fn: Callable[..., Any]) -> Function:
         name: str = getattr(fn, "__name__", "")
         traced = Function(name if name.isidentifier() else "main", where, threads, externs)
-        traced.run(fn, specs)
+        trace_function(traced, fn, specs)
         functools.update_wrapper(traced, fn, updated=())
         return traced
 
@@ -92,5 +92,5 @@ def program(
     """
     traced = Function(checked_name(name) or "main", where, threads, externs)
     traced.trace.takes_placeholders = True
-    with traced.tracing():
+    with tracing(traced):
         yield traced
