@@ -99,6 +99,7 @@ class Context(ctypes.Structure):
         ("externs", c_void_p),  # an array of `Extern`, one for each call site
         ("pool", c_void_p),  # null for one thread
         ("stack_limit", c_void_p),  # recursion stops before the stack reaches this address
+        ("stack_end", c_void_p),  # the lowest address of the calling thread's stack
         ("live", c_void_p),
         ("spare", c_void_p),
         ("lent", c_void_p),  # during an extern call, the block of each argument

@@ -83,7 +83,8 @@ class NativeFunction:
             context = self._idle.pop()
         except IndexError:
             context = abi.Context(weights=ctypes.addressof(self._table))
-        context.pool, context.stack_limit = POOLS.address(*self._pool), _stack_limit()
+        context.pool = POOLS.address(*self._pool)
+        context.stack_limit, context.stack_end = _stack_bounds()
         return context
 
 
@@ -131,11 +132,12 @@ def _trim(library: Any, contexts: list[abi.Context]) -> None:
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[abi.TRIM])(ctypes.addressof(context))
 
 
-def _stack_limit() -> int:
-    if not hasattr(_thread, "stack_limit"):
+def _stack_bounds() -> tuple[int, int]:
+    """Where recursion stops on this thread, and where its stack ends."""
+    if not hasattr(_thread, "bounds"):
         end, size = _stack()
-        _thread.stack_limit = end + min(_STACK_RESERVE, size // 2)
-    return _thread.stack_limit
+        _thread.bounds = end + min(_STACK_RESERVE, size // 2), end
+    return _thread.bounds
 
 
 def _stack() -> tuple[int, int]:

@@ -1,10 +1,15 @@
 """The schedule for matrix products, at the edges of its tiles and blocks."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
 from differential import Program, grid, small
+from support import compile_text
+
+import anyshape
 
 TAILS = [
     *grid(m=range(1, 10), n=(1, 15, 16, 17, 33), k=(1, 3, 4, 7)),
@@ -109,3 +114,20 @@ def test_attention():
     weighted = p.op("tanh", np.tanh, p.op("add", np.add, scores, p.input("f32[b, 1, 1, t]")))
     mixed = heads(p.op("matmul", np.matmul, weighted, heads(v, [0, 2, 1, 3])), [0, 2, 1, 3])
     p.check([mixed], grid(b=(0, 1, 2), s=(0, 1, 13), t=(0, 1, 77)), 1e-4)
+
+
+def test_a_thread_with_too_little_stack_gets_an_error():
+    model = compile_text("""
+        relax.func @main(%a: f64[n, n]) -> f64[n, n] {
+          %y = relax.matmul %a, %a : (f64[n, n], f64[n, n]) -> f64[n, n]
+          relax.return %y : f64[n, n]
+        }""")
+    usual = threading.stack_size(256 * 1024)
+    try:
+        with ThreadPoolExecutor(1) as small:
+            error = small.submit(model, np.eye(600)).exception()
+    finally:
+        threading.stack_size(usual)
+    assert isinstance(error, anyshape.InputError)
+    assert "KiB of stack" in str(error)
+    np.testing.assert_array_equal(model(np.eye(600)), np.eye(600))

@@ -34,6 +34,8 @@ from anyshape.runtime.abi import BLOCK_HEADER, Box, Context, DLTensor, Status
 from anyshape.runtime.artifact import ExternCall, Weight
 
 _FAULT_TEXT = 160
+_PLAIN_FRAMES = 16 * 1024
+"""Ample stack for a kernel and all that it calls, without their scratch memory."""
 
 
 @dataclass
@@ -232,11 +234,26 @@ class _HostEmitter(Emitter[HostValue]):
         args += [code.item(sizes.dims, axis) for axis in range(shaped_type(op.sizes).rank)]
         if name not in self.program.kernels or len(args) != len(self.program.kernels[name].args):
             raise error_at(op, f"{op.callee} is not a kernel that takes these arguments")
+        self._require_stack(self.program.kernels[name], place(op))
         code.call(
             kernel_function(code.module, name, [arg.type for arg in args]), self.context, *args
         )
         if name in self.program.faulting:
             self._report_fault(name if place(op) == op.name else place(op))
+
+    def _require_stack(self, callee: kernel.FuncOp, where: str) -> None:
+        """A kernel's scratch memory is on the stack, of which a thread may have little."""
+        scratch = (op for op in callee.walk() if isinstance(op, kernel.ScratchOp))
+        size = sum(op.count.value.data * op.result.type.dtype.size for op in scratch)
+        if size > _PLAIN_FRAMES:
+            code, needed = self.code, size + _PLAIN_FRAMES
+            end = code.offset(code.get(self.context, Context, "stack_end"), needed)
+            message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
+            code.fail_if(
+                code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end),
+                message,
+                code.text(where),
+            )
 
     def _report_fault(self, where: str) -> None:
         code = self.code
