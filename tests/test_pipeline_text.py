@@ -2,6 +2,7 @@
 
 import gc
 import re
+import runpy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from io import StringIO
@@ -11,6 +12,7 @@ import pytest
 from support import EXAMPLES, ROOT, expand_types, parse
 from xdsl.printer import Printer
 
+import anyshape
 from anyshape import pipeline
 from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax
@@ -23,6 +25,7 @@ from anyshape.lowering.llvm.module import emit_module
 from anyshape.tools.opt import main
 
 FILES = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "tests" / "programs").glob("*.mlir")])
+TRACED = sorted(path for path in EXAMPLES.glob("*.py") if "@anyshape.function" in path.read_text())
 
 PROGRAMS = {
     "control_flow": """
@@ -148,6 +151,17 @@ def test_programs(name, tmp_path):
     path = tmp_path / f"{name}.mlir"
     path.write_text(expand_types(PROGRAMS[name]), encoding="utf-8")
     check_every_stage(path, tmp_path)
+
+
+@pytest.mark.parametrize("script", TRACED, ids=lambda path: path.stem)
+def test_traced_examples(script, tmp_path):
+    found = runpy.run_path(str(script)).values()
+    functions = [item for item in found if isinstance(item, anyshape.Function)]
+    assert functions
+    for function in functions:
+        path = tmp_path / "traced.mlir"
+        path.write_text(text_of(function.module), encoding="utf-8")
+        check_every_stage(path, tmp_path)
 
 
 def test_minilm(minilm_path, tmp_path):
