@@ -40,7 +40,7 @@ def find_contraction(body: te.Expr, axes: Sequence[tuple[Axis, Dim]]) -> Contrac
         case _:
             return None
     depth = sums[0].axis
-    if depth == columns or any(isinstance(symbol, Axis) for symbol in sums[0].extent.symbols):
+    if depth == columns or sums[0].extent.axes:
         return None
     if columns in left.axes or not {columns, depth} <= right.axes or depth not in left.axes:
         return None

@@ -188,6 +188,6 @@ def _varying(indexed: list[tuple[Dim, Dim]]) -> list[tuple[Dim, Dim]]:
 
 def _only_axis(index: Dim) -> Axis | None:
     """The axis of which `index` is a one-to-one function, if there is one."""
-    axes = [symbol for symbol in index.symbols if isinstance(symbol, Axis)]
+    axes = index.axes
     line = index.linear_in(axes[0]) if len(axes) == 1 else None
     return axes[0] if line is not None and line[0].constant else None

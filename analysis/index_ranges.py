@@ -21,10 +21,6 @@ from anyshape.dialects.dim import (
 )
 
 
-def _axes_in(dim: Dim) -> list[Axis]:
-    return [symbol for symbol in dim.symbols if isinstance(symbol, Axis)]
-
-
 @dataclass(frozen=True)
 class IndexScope:
     facts: Facts = field(default_factory=Facts)
@@ -40,8 +36,8 @@ class IndexScope:
         scope = self
         for axis, extent in loops:
             # A loop that is empty for only some outer indices would leave holes.
-            is_whole = not _axes_in(extent) or (
-                all(outer in scope.swept for outer in _axes_in(extent))
+            is_whole = not extent.axes or (
+                all(outer in scope.swept for outer in extent.axes)
                 and scope.facts.proves(at_most(1, extent))
             )
             swept = scope.swept | {axis: (Dim.of(0), extent - 1)}
@@ -61,11 +57,11 @@ class IndexScope:
         if condition is None or condition.relation != "<=":
             return replace(scope, is_sure=False)
         slack = condition.rhs - condition.lhs
-        axes = _axes_in(slack)
+        axes = slack.axes
         if not axes:
             return replace(scope, conditions=(*self.conditions, slack + 1))
         line = slack.linear_in(axes[0]) if len(axes) == 1 and axes[0] in self.swept else None
-        if line is None or line[0] not in (1, -1) or _axes_in(self.extents[axes[0]]):
+        if line is None or line[0] not in (1, -1) or self.extents[axes[0]].axes:
             return replace(scope, is_sure=False)
         first, last = self.swept[axes[0]]
         span = (maximum(first, -line[1]), last) if line[0] == 1 else (first, minimum(last, line[1]))
@@ -75,7 +71,7 @@ class IndexScope:
     def counts(self) -> list[Dim]:
         """Sizes of which one is not positive exactly when nothing is evaluated here."""
         lengths = [last - first + 1 for first, last in self.swept.values()]
-        return [n for n in (*lengths, *self.conditions) if not _axes_in(n) and n.interval()[0] < 1]
+        return [n for n in (*lengths, *self.conditions) if not n.axes and n.interval()[0] < 1]
 
     @property
     def is_never_reached(self) -> bool:
@@ -105,7 +101,7 @@ class IndexScope:
             if len(directions) > 1:
                 return None
             index = index.substitute({axis: ends[sign in directions]})
-        return index if self.is_sure and not _axes_in(index) else None
+        return index if self.is_sure and not index.axes else None
 
     def _directions(self, dim: Dim, axis: Axis) -> set[int]:
         """Which ways `dim` may move as `axis` grows: 1 for up, and -1 for down."""
@@ -123,9 +119,7 @@ class IndexScope:
             else:
                 inner = {1} if atom == axis else {1, -1}
             signs = [
-                s
-                for s in (1, -1)
-                if not _axes_in(slope) and self.facts.proves(at_most(0, slope * s))
+                s for s in (1, -1) if not slope.axes and self.facts.proves(at_most(0, slope * s))
             ]
             directions |= {way * s for way in inner for s in signs[:1] or (1, -1)}
         return directions

@@ -7,17 +7,16 @@ python benchmarks/against_numpy.py --threads 1 2
 import argparse
 import os
 import statistics
-import time
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+from turns import one_turn
 
 import anyshape
 from anyshape import te
 
 EPSILON = 1e-6
-TURN_SECONDS = 0.2
 SETTLE_SECONDS = 0.3
 """Long enough for one side's spinning threads to sleep before the other is timed."""
 
@@ -47,17 +46,6 @@ CASES = {
 }
 
 
-def one_turn(function: Callable[..., object], arrays: list[np.ndarray]) -> float:
-    time.sleep(SETTLE_SECONDS)
-    function(*arrays)
-    times: list[float] = []
-    end = time.perf_counter() + TURN_SECONDS
-    while (start := time.perf_counter()) < end or len(times) < 2:
-        function(*arrays)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
@@ -73,7 +61,10 @@ def main() -> None:
             sides = (anyshape.compile(written, threads=threads), reference)
             with threadpool_limits(threads):
                 np.testing.assert_allclose(*(side(*arrays) for side in sides), rtol=1e-4, atol=1e-3)
-                turns = [[one_turn(side, arrays) for side in sides] for _ in range(options.turns)]
+                turns = [
+                    [one_turn(partial(side, *arrays), SETTLE_SECONDS) for side in sides]
+                    for _ in range(options.turns)
+                ]
             ours, numpys = (statistics.median(times) * 1e3 for times in zip(*turns, strict=True))
             print(f"| {name} | {threads} | {ours:.3f} | {numpys:.3f} | {numpys / ours:.2f}x |")
 

@@ -7,16 +7,15 @@ python benchmarks/against_onnxruntime.py --shapes 1x128 --threads 2
 import argparse
 import statistics
 import time
-from collections.abc import Callable
 
 import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
+from turns import one_turn
 
 import anyshape
 
 TOLERANCE = 1e-4
-TURN_SECONDS = 0.2
 SETTLE_SECONDS = 0.15
 """Long enough for one runtime's spinning threads to sleep before the other is timed."""
 
@@ -28,17 +27,6 @@ def encoder_inputs(batch: int, length: int) -> dict[str, np.ndarray]:
         "attention_mask": np.ones_like(ids),
         "token_type_ids": np.zeros_like(ids),
     }
-
-
-def one_turn(call: Callable[[], object]) -> float:
-    time.sleep(SETTLE_SECONDS)
-    call()
-    times: list[float] = []
-    while sum(times) < TURN_SECONDS or len(times) < 2:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def compare(path: str, threads: int, shapes: list[tuple[int, ...]], turns: int) -> None:
@@ -60,7 +48,7 @@ def compare(path: str, threads: int, shapes: list[tuple[int, ...]], turns: int) 
         difference = np.abs(got - expected).max() if got.shape == expected.shape else np.inf
         if not difference <= TOLERANCE:
             raise SystemExit(f"the results differ by {difference} at {shape}")
-        rounds = [[one_turn(call) for call in calls] for _ in range(turns)]
+        rounds = [[one_turn(call, SETTLE_SECONDS) for call in calls] for _ in range(turns)]
         our_ms, their_ms = (1e3 * statistics.median(column) for column in zip(*rounds, strict=True))
         ratio = statistics.median(peer / own for own, peer in rounds)
         print(f"| {shape} | {difference:.0e} | {our_ms:.2f} | {their_ms:.2f} | {ratio:.2f} |")

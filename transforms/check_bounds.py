@@ -13,7 +13,6 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, place
 from anyshape.dialects.dim import (
     Apply,
-    Axis,
     Condition,
     Dim,
     Facts,
@@ -140,7 +139,7 @@ class _Checker:
         divisor, *others = divisors
         not_zero = at_most(1, _magnitude(divisor))
         inside = replace(scope, facts=scope.facts.assuming(not_zero))
-        if scope.is_sure and not any(isinstance(symbol, Axis) for symbol in divisor.symbols):
+        if scope.is_sure and not divisor.axes:
             self._need(1 - not_zero.rhs, scope, f"division by zero: {divisor} is 0")
             return self._dividing(node, inside, others)
         axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)

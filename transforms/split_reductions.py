@@ -10,7 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, maximum, product
+from anyshape.dialects.dim import Dim, maximum, product
 from anyshape.dialects.names import Derived, NameTable, derivation_of, derived_name
 from anyshape.dialects.te.reductions import Reduction
 from anyshape.dialects.types import tensor_type
@@ -72,7 +72,7 @@ def _is_worth_splitting(reduction: Reduction) -> bool:
     extents = [extent for _, extent in reduction.axes]
     return (
         _is_few(reduction.stage.type)
-        and not any(isinstance(symbol, Axis) for extent in extents for symbol in extent.symbols)
+        and not any(extent.axes for extent in extents)
         and extents[0].interval()[1] > 1
         and product(extents).interval()[1] > 2 * _ELEMENTS_IN_A_PART
     )

@@ -181,6 +181,11 @@ class Dim:
     def symbols(self) -> tuple[Symbol, ...]:
         return tuple(dict.fromkeys(atom for atom in self.walk() if isinstance(atom, Symbol)))
 
+    @cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """Those of its symbols that are indices, and not sizes."""
+        return tuple(symbol for symbol in self.symbols if isinstance(symbol, Axis))
+
     def __add__(self, other: DimLike) -> Dim:
         return total((self, other))
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, maximum, minimum
+from anyshape.dialects.dim import Dim, IntsAttr, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import Requirements, with_distinct_unknowns
 from anyshape.dialects.types import Dims, TensorType, tensor_type
@@ -44,8 +45,15 @@ class TensorOp(IRDLOperation):
         return irdl_op_definition(type(f"{name.title()}Op", (cls,), members))  # pyright: ignore
 
     @classmethod
-    def of(cls, inputs: Sequence[SSAValue], result: TensorType, **properties: Attribute) -> Self:
-        return cls.create(operands=inputs, properties=properties, result_types=[result])
+    def of(
+        cls,
+        inputs: Sequence[SSAValue],
+        result: TensorType,
+        **properties: Attribute | Sequence[int] | int | None,
+    ) -> Self:
+        """A property may be given as an integer or a list of them. None leaves it out."""
+        attributes = {key: _attribute(item) for key, item in properties.items() if item is not None}
+        return cls.create(operands=inputs, properties=attributes, result_types=[result])
 
     def infer(self, rules: Requirements) -> TensorType:
         if len(self.inputs) != (self.ARITY if self.ARITY is not None else len(self.inputs) or 1):
@@ -60,6 +68,12 @@ class TensorOp(IRDLOperation):
         rules.refine(
             self.result.type, inferred, f"the result is {inferred}, not {self.result.type}"
         )
+
+
+def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:
+    if isinstance(item, Attribute):
+        return item
+    return IntegerAttr(item, i64) if isinstance(item, int) else IntsAttr(tuple(item))
 
 
 def same_dtype(*types: TensorType) -> DType:

@@ -69,7 +69,7 @@ class Expr(metaclass=_Interned):
     @cached_property
     def axes(self) -> frozenset[Axis]:
         """The index variables on which the value depends."""
-        own = frozenset(s for dim in self.dims for s in dim.symbols if isinstance(s, Axis))
+        own = frozenset(axis for dim in self.dims for axis in dim.axes)
         if isinstance(self, Binder):
             outside = (child.axes for child in self.children[:-1])
             return own.union(*outside, self.body.axes - {self.axis})

@@ -63,7 +63,7 @@ class _Names:
     def extent(self, dim: Dim) -> str:
         if _is_affine(dim):
             return self._affine(dim)
-        if any(isinstance(symbol, Axis) for symbol in dim.symbols):
+        if dim.axes:
             raise VerifyException(
                 f"ISL has no set for the extent {dim}: it is not affine in an axis"
             )

@@ -75,7 +75,7 @@ class Reduction:
     @property
     def can_split(self) -> bool:
         """Not if the outermost extent differs from element to element."""
-        return not any(isinstance(symbol, Axis) for symbol in self.axes[0][1].symbols)
+        return not self.axes[0][1].axes
 
     def _free_axis(self, name: str) -> Axis:
         taken = {*self.stage.axes, *(n.axis for n in self.stage.nodes if isinstance(n, Binder))}

@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import UNKNOWN_LOC, IntegerAttr, LocationAttr, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import place
-from anyshape.dialects.dim import Condition, Dim, DimLike, DimsAttr, IntsAttr
+from anyshape.dialects.dim import Condition, Dim, DimLike, DimsAttr
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.transforms.base import retype
@@ -96,13 +96,10 @@ class Builder:
         **properties: Attribute | Sequence[int] | int | None,
     ) -> Value:
         """`declared` says what the shape rule cannot know, such as a cast's element type."""
-        attributes = {
-            name: _attribute(item) for name, item in properties.items() if item is not None
-        }
         op = kind.of(
             [self.ssa(value) for value in inputs],
             declared or TensorType.of(None, DType.f32),
-            **attributes,
+            **properties,
         )
         type = op.infer(self.rules)
         self._append(op)
@@ -156,9 +153,3 @@ def flag(is_set: object) -> Attribute | None:
 
 def scalar(number: float, dtype: DType) -> Value:
     return Value.of(np.array(number, dtype.numpy))
-
-
-def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:
-    if isinstance(item, Attribute):
-        return item
-    return IntegerAttr(item, i64) if isinstance(item, int) else IntsAttr(tuple(item))

@@ -39,7 +39,7 @@ def size_of(dim: Dim) -> Size | int:
 
 
 def has_axes(dim: Dim) -> bool:
-    return any(isinstance(symbol, Axis) for symbol in dim.symbols)
+    return bool(dim.axes)
 
 
 def readable(item: object) -> str:

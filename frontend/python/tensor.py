@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, IntsAttr, format_dims
+from anyshape.dialects.dim import Dim, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.frontend.python.errors import at_users_line, error, fields_of
@@ -233,14 +232,13 @@ def apply(
     trace, values = current(), [x.use() for x in inputs]
     for x in inputs:
         _ = x.dims
-    attributes = {name: _attribute(item) for name, item in properties.items() if item is not None}
-    draft = kind.of(values, declared or TensorType.of(None, DType.f32), **attributes)
+    draft = kind.of(values, declared or TensorType.of(None, DType.f32), **properties)
     try:
         with at_users_line():
             type = draft.infer(trace.rules())
     finally:
         draft.erase()
-    return Tensor(trace.emit(kind.of(values, type, **attributes)).result)
+    return Tensor(trace.emit(kind.of(values, type, **properties)).result)
 
 
 def constant_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
@@ -249,9 +247,3 @@ def constant_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
     with at_users_line():
         op = relax.ConstantOp.of(own)
     return Tensor(current().emit(op, name).result, array=own)
-
-
-def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:
-    if isinstance(item, Attribute):
-        return item
-    return IntegerAttr(item, i64) if isinstance(item, int) else IntsAttr(tuple(item))

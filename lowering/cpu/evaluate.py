@@ -15,6 +15,7 @@ from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cpu.vector_math import INLINE_F32
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 
+OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 _SHORTEST_VECTORISED = 4
 _CHEAP_NODES = 24
 
@@ -167,7 +168,7 @@ class Evaluator:
         with builder.only_if(self._any(is_wrong)):
             culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
             size = builder.fold("maximum", is_wrong.select(extent, -(2**63)))
-            builder.fault("index {0} is out of range for an axis of size {1}", culprit, size)
+            builder.fault(OUT_OF_RANGE, culprit, size)
         return self._under(is_valid, lookup.body, point.at(lookup.axis, index))
 
     def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:

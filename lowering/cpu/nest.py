@@ -99,7 +99,7 @@ class Nest:
 
 
 def _is_size(dim: Dim) -> bool:
-    return dim.interval()[0] >= 0 and not any(isinstance(s, Axis) for s in dim.symbols)
+    return dim.interval()[0] >= 0 and not dim.axes
 
 
 class _Inliner:

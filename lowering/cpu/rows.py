@@ -72,9 +72,7 @@ def _work(body: te.Expr, axis: Axis) -> Dim:
 
     def cost(node: te.Expr) -> Dim | int:
         if isinstance(node, te.Reduce) and axis in node.axes:
-            inner = {
-                symbol: Dim.of(1) for symbol in node.extent.symbols if isinstance(symbol, Axis)
-            }
+            inner = dict.fromkeys(node.extent.axes, Dim.of(1))
             return node.extent.substitute(inner) * sum(1 for _ in node.body.walk())
         return _EXPENSIVE_WORK if is_expensive(node) else 1
 

@@ -12,7 +12,7 @@ from anyshape.dialects.te.expr import Source
 from anyshape.dialects.te.operands import Operand
 from anyshape.dialects.te.statements import For, Statement, Store, While, map_expressions
 from anyshape.dialects.types import tensor_type
-from anyshape.lowering.cpu.evaluate import Evaluator
+from anyshape.lowering.cpu.evaluate import OUT_OF_RANGE, Evaluator
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cpu.target import Target
@@ -75,7 +75,7 @@ class SerialSchedule:
             index, size = self._value(expr, point), point.index(dim)
             is_inside = (index >= 0) & (index < size)
             with builder.only_if(~is_inside):
-                builder.fault("index {0} is out of range for an axis of size {1}", index, size)
+                builder.fault(OUT_OF_RANGE, index, size)
             offset, is_valid = offset * size + index, is_valid & is_inside
         with builder.only_if(is_valid):
             builder.store(value, self.buffers[self.tensors[store.target]], offset)
