@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 
 import onnx
@@ -13,22 +14,24 @@ import onnx.defs
 import onnx.helper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
 from anyshape.dialects.function import strings
-from anyshape.dialects.names import stem_of, survives_parsing
-from anyshape.frontend.onnx import arithmetic, shapes
+from anyshape.dialects.names import NameTable, stem_of, survives_parsing
 from anyshape.frontend.onnx.inputs import input_types
-from anyshape.frontend.onnx.node import CONVERTERS, Node
+from anyshape.frontend.onnx.node import CONVERTERS, Node, outputs_of
+from anyshape.frontend.onnx.ops import register_families
 from anyshape.frontend.onnx.tensors import stored_tensor
 from anyshape.frontend.onnx.values import Builder, Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
+from anyshape.transforms.kernel_library import KernelLibrary
 
-FAMILIES = (arithmetic, shapes)
-"""Importing one enters its ops in the table of converters."""
+register_families()
+
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 
 
@@ -51,7 +54,8 @@ def import_model(
             values[tensor.name] = stored_tensor(tensor, path, (stored or {}).get(tensor.name))
             values[tensor.name].hint = _short_name(tensor.name)
     types = input_types([item for item in graph.input if item.name not in values])
-    builder = Builder(Block(arg_types=types.values()))
+    module = ModuleOp([])
+    builder = Builder(Block(arg_types=types.values()), KernelLibrary(module, NameTable(module)))
     for argument, (name, type) in zip(builder.block.args, types.items(), strict=True):
         argument.name_hint = name if survives_parsing(name) else stem_of(name) or None
         argument.location = named_location(name)
@@ -65,15 +69,21 @@ def import_model(
             attributes = {
                 item.name: onnx.helper.get_attribute_value(item) for item in node.attribute
             }
-            result = CONVERTERS[node.op_type][1](
-                Node(node.op_type, opset, given, attributes, builder, path)
+            wanted = tuple(map(bool, node.output))
+            converted = CONVERTERS[node.op_type][1](
+                Node(node.op_type, opset, given, attributes, builder, path, wanted)
             )
-            if node.output[0] in values:
-                raise VerifyException(f"{node.output[0]} is defined twice")
-        values[node.output[0]] = result
-        result.hint = result.hint or _short_name(node.output[0])
-        if result.ssa is not None and result.ssa.name_hint is None:
-            result.ssa.name_hint = result.hint or None
+            for name, result in zip_longest(node.output, outputs_of(converted)):
+                if not name:
+                    continue
+                if name in values:
+                    raise VerifyException(f"{name} is defined twice")
+                if result is None:
+                    raise VerifyException(f"the output {name} is not supported")
+                values[name] = result
+                result.hint = result.hint or _short_name(name)
+                if result.ssa is not None and result.ssa.name_hint is None:
+                    result.ssa.name_hint = result.hint or None
 
     with _at("the graph's outputs"):
         results = [builder.ssa(_lookup(values, output.name)) for output in graph.output]
@@ -81,7 +91,8 @@ def import_model(
     function = relax.FuncOp.of("main", builder.block, returned.operand_types)
     function.input_names = strings(types)
     function.output_names = strings(output.name for output in graph.output)
-    return ModuleOp([function])
+    Rewriter.insert_op(function, InsertPoint.at_start(module.body.block))
+    return module
 
 
 def _refuse_unsupported(graph: onnx.GraphProto, opset: int) -> None:

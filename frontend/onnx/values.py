@@ -8,7 +8,7 @@ tensor, or for a constant, until an op needs it at run time.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,12 +17,13 @@ from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr, UnitAtt
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import relax
+from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import place
 from anyshape.dialects.dim import Condition, Dim, DimLike, DimsAttr
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.transforms.base import retype
+from anyshape.transforms.kernel_library import KernelLibrary
 
 Array: TypeAlias = NDArray[Any]
 
@@ -84,9 +85,12 @@ def dims_array(dims: Iterable[DimLike]) -> Array:
 @dataclass
 class Builder:
     block: Block
+    library: KernelLibrary
     rules: relax.Requirements = field(default_factory=relax.Requirements)
     """Only to give each result its type. `infer-shapes` adds the checks."""
     location: LocationAttr = UNKNOWN_LOC
+    stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
+    """The value that each placeholder stands for."""
 
     def apply(
         self,
@@ -104,6 +108,29 @@ class Builder:
         type = op.infer(self.rules)
         self._append(op)
         return Value(type, ssa=retype(op.result, type))
+
+    def tensor(self, value: Value) -> te.Tensor:
+        """`value` for a `te` expression to read. A constant of one element becomes a literal."""
+        type = value.type.with_dims(map(self.rules.facts.resolve, value.shape))
+        if isinstance(value.constant, relax.BytesAttr) and type.count == 1:
+            return te.full(type, np.frombuffer(value.constant.data, type.dtype.numpy).item())
+        self.stand_ins[tensor := te.placeholder(type)] = value
+        return tensor
+
+    def compute(self, output: te.Tensor, name: str, in_bounds: bool = False) -> Value:
+        """Calls the stages from which `output` is made, which read results of `tensor`.
+
+        `check-bounds` proves or checks each read, unless the converter vouches for them all.
+        """
+        if output in self.stand_ins:
+            return self.stand_ins[output]
+        stages = te.stages_of([output])
+        read = dict.fromkeys(x for stage in stages for x in stage.sources if x.body is None)
+        values = {tensor: self.ssa(self.stand_ins[tensor]) for tensor in read}
+        op = self.library.call(values, replace(output, name=name))
+        if not in_bounds:
+            self.library.functions[op.kernel or ""].in_bounds = None
+        return Value(output.type, ssa=self._append(op).results[0])
 
     def require(self, condition: Condition, reason: str) -> None:
         """Checks something that ONNX demands and the relax ops for it do not."""
