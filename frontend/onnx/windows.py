@@ -55,6 +55,13 @@ class Window:
         return self.after != 0 or (self.ceil_mode and self.stride > 1)
 
 
+def spatial_sizes(shape: Sequence[Dim]) -> Sequence[Dim]:
+    """Those after the batch and the channels."""
+    if len(shape) < 3:
+        raise VerifyException(f"the input has rank {len(shape)}, so it has no spatial axis")
+    return shape[2:]
+
+
 def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list[Window]:
     """One for each of the spatial `sizes`, by the node's attributes. No `count` is negative."""
     rank = len(sizes)
@@ -109,8 +116,11 @@ def padded_load(
 ) -> te.Expr:
     """`x` at `leading` and a position for each window, or `fill` where that is in a pad."""
     pairs = list(taps)
-    element = x[*leading, *(position for _, position in pairs)]
-    for window, position in reversed(pairs):
+    return unless_padding(pairs, x[*leading, *(position for _, position in pairs)], fill)
+
+
+def unless_padding(taps: Iterable[tuple[Window, Dim]], element: te.Expr, fill: te.Expr) -> te.Expr:
+    for window, position in reversed(list(taps)):
         if window.overhangs:
             element = te.When(at_most(position + 1, window.size), element, fill)
         if window.before != 0:
