@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# For every process that a test starts, too. Tests of the cache give it a folder of their own.
+os.environ["ANYSHAPE_CACHE"] = "off"
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 

@@ -48,7 +48,7 @@ class LlvmIr(OutputTarget):
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         pipeline.lower(module)
-        output.write(emit_module(module, Target.host()).llvm_ir)
+        output.write(emit_module(module, Target.of(module)).llvm_ir)
 
 
 class AnyshapeOpt(xDSLOptMain):

@@ -45,7 +45,7 @@ class ScheduleCpu(Pass):
                 raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
         CheckBounds().run(module, names)
         accesses = kernel_accesses(module)
-        scheduler = _Scheduler(module, names, Target.host())
+        scheduler = _Scheduler(module, names, Target.of(module))
         for function in functions(module, te.FuncOp).values():
             with blame(function):
                 scheduled = scheduler.kernel(function, accesses[function.symbol])

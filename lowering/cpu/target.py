@@ -6,8 +6,26 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import llvmlite.binding as llvm
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from anyshape.dialects.dtypes import DType
+from anyshape.runtime.errors import CompileError
+
+CPU = "anyshape.cpu"
+"""The module attribute that names a baseline. Without it, code is made for this machine."""
+
+_V1 = "+cmov,+cx8,+fxsr,+mmx,+sse,+sse2"
+_V2 = f"{_V1},+crc32,+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3"
+_V3 = f"{_V2},+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+xsave"
+_V4 = f"{_V3},+avx512bw,+avx512cd,+avx512dq,+avx512f,+avx512vl"
+_BASELINES = {
+    "x86-64": ("x86_64", "x86-64", _V1),
+    "x86-64-v2": ("x86_64", "x86-64-v2", _V2),
+    "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
+    "armv8-a": ("aarch64", "generic", "+neon"),
+}
+"""The architecture, LLVM's name and the features of each."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +40,28 @@ class Target:
     def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+    @staticmethod
+    def named(name: str) -> Target:
+        """A baseline, which many processors can run, on this machine's operating system."""
+        if name not in _BASELINES:
+            raise CompileError(f"there is no cpu {name!r}; there are {', '.join(_BASELINES)}")
+        architecture, cpu, features = _BASELINES[name]
+        system = Target.host().triple.partition("-")[2]
+        return Target(f"{architecture}-{system}", cpu, features)
+
+    @staticmethod
+    def of(module: ModuleOp) -> Target:
+        """What a module is being compiled for. Passes ask this, and never the machine."""
+        name = module.attributes.get(CPU)
+        if name is None:
+            return Target.host()
+        return Target.named(name.data if isinstance(name, StringAttr) else str(name))
+
+    @property
+    def baseline(self) -> Target:
+        """The oldest processor of the same architecture."""
+        return Target(self.triple, "x86-64" if self.is_x86 else "generic", "")
 
     @cached_property
     def features(self) -> frozenset[str]:
