@@ -1,4 +1,7 @@
-"""Element types. In the IR they are MLIR's scalar types; `iN` is signed and `i1` is a boolean."""
+"""Element types. In the IR they are MLIR's scalar types; `iN` is signed and `i1` is a boolean.
+
+f16 and bf16 are storage types: an operation on them is done in f32, and rounded to nearest even.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,14 @@ import struct
 from enum import Enum
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from xdsl.dialects.builtin import IntegerType, Signedness, f32, f64
+from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
+
+_FLOATS = {"float16": f16, "bfloat16": bf16, "float32": f32, "float64": f64}
 
 
 class DType(Enum):
@@ -26,17 +32,20 @@ class DType(Enum):
     ui16 = "uint16"
     ui32 = "uint32"
     ui64 = "uint64"
+    f16 = "float16"
+    bf16 = np.dtype(ml_dtypes.bfloat16).name
     f32 = "float32"
     f64 = "float64"
 
     def __init__(self, numpy_name: str) -> None:
         self.numpy: np.dtype[Any] = np.dtype(numpy_name)
-        self.kind = self.numpy.kind
+        self.kind = "f" if numpy_name in _FLOATS else self.numpy.kind
         self.size = self.numpy.itemsize
         self.is_float = self.kind == "f"
+        self.is_half = self.is_float and self.size == 2
         self.attribute: Attribute
         if self.is_float:
-            self.attribute = f32 if self.size == 4 else f64
+            self.attribute = _FLOATS[numpy_name]
         else:
             sign = Signedness.UNSIGNED if self.kind == "u" else Signedness.SIGNLESS
             self.attribute = IntegerType(1 if self.kind == "b" else self.size * 8, sign)
@@ -54,6 +63,11 @@ class DType(Enum):
         return _BY_ATTRIBUTE.get(attribute) or parser.raise_error(_unsupported(attribute), start)
 
     @property
+    def computed(self) -> DType:
+        """The type in which its arithmetic is done."""
+        return DType.f32 if self.is_half else self
+
+    @property
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest value."""
         if self.is_float:
@@ -68,6 +82,9 @@ class DType(Enum):
             # Its sign and payload, as those of an f64.
             return f"nan(0x{bits.hex().upper()})"
         text = str(self.numpy.type(value))
+        if self is DType.bf16 and math.isfinite(value):
+            candidates = (float(f"{float(value):.{digits}e}") for digits in range(4))
+            text = str(next(n for n in candidates if self.rounded(n) == self.rounded(value)))
         # MLIR's lexer wants a point in every float.
         return text.replace("e", ".0e") if "e" in text and "." not in text else text
 
@@ -81,7 +98,8 @@ class DType(Enum):
     def rounded(self, value: float) -> float:
         """`value` as this type holds it."""
         with np.errstate(over="ignore"):
-            return self.numpy.type(value).item()
+            # ml_dtypes takes no integer of more than 64 bits.
+            return self.numpy.type(float(value) if self.is_half else value).item()
 
     def __str__(self) -> str:
         return self.name

@@ -19,6 +19,8 @@ class Primitive:
     compares: bool = False
     expensive: bool = False
     """Dearer than a trip through memory, so fusion does not compute it twice."""
+    first_is_apart: bool = False
+    """Whether the first operand's type is not that of the others."""
 
     def result(self, operands: Sequence[DType]) -> DType:
         if len(operands) != self.arity:
@@ -27,6 +29,10 @@ class Primitive:
             condition, *operands = operands
             if condition is not DType.i1:
                 raise VerifyException(f"the condition of select is {condition}, not i1")
+        if self.name == "bitcast":
+            source, *operands = operands
+            if source.size != operands[0].size or source is DType.i1:
+                raise VerifyException(f"the bits of {source} do not make {operands[0]}")
         dtype = operands[0]
         if any(other is not dtype for other in operands):
             raise VerifyException(f"{self.name} cannot mix {' and '.join(map(str, operands))}")
@@ -34,6 +40,12 @@ class Primitive:
             raise VerifyException(f"{self.name} is not defined on {dtype}")
         return DType.i1 if self.compares else dtype
 
+
+_TRANSCENDENTAL = (
+    *("exp", "expm1", "log", "log1p", "erf"),
+    *("sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
 
 PRIMITIVES = {
     primitive.name: primitive
@@ -51,14 +63,11 @@ PRIMITIVES = {
         Primitive("abs", 1, NUMBERS),
         Primitive("floor", 1, FLOATS),
         Primitive("ceil", 1, FLOATS),
+        # A tie goes to the even integer.
+        Primitive("round", 1, FLOATS),
         Primitive("sqrt", 1, FLOATS),
         Primitive("fma", 3, FLOATS),
-        Primitive("exp", 1, FLOATS, expensive=True),
-        Primitive("log", 1, FLOATS, expensive=True),
-        Primitive("erf", 1, FLOATS, expensive=True),
-        Primitive("tanh", 1, FLOATS, expensive=True),
-        Primitive("sin", 1, FLOATS, expensive=True),
-        Primitive("cos", 1, FLOATS, expensive=True),
+        *(Primitive(name, 1, FLOATS, expensive=True) for name in _TRANSCENDENTAL),
         Primitive("pow", 2, FLOATS, expensive=True),
         Primitive("and", 2, BITS),
         Primitive("or", 2, BITS),
@@ -71,7 +80,9 @@ PRIMITIVES = {
         Primitive("ne", 2, ALL, compares=True),
         Primitive("lt", 2, ALL, compares=True),
         Primitive("le", 2, ALL, compares=True),
-        Primitive("select", 3, ALL),
+        Primitive("select", 3, ALL, first_is_apart=True),
+        # The bits of the first operand, as the type of the second.
+        Primitive("bitcast", 2, NUMBERS, first_is_apart=True),
     ]
 }
 

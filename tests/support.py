@@ -10,7 +10,7 @@ from anyshape.frontend.mlir import parse_mlir
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
 
-_SHORT_TYPE = re.compile(r"(?<![%\w.])(f32|f64|u?i\d+)\[([^\[\]]*)\]")
+_SHORT_TYPE = re.compile(r"(?<![%\w.])(b?f\d\d|u?i\d+)\[([^\[\]]*)\]")
 
 
 def expand_types(text):

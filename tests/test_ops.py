@@ -58,6 +58,7 @@ EXACT = {
     "relu": (NUMBERS, lambda x: np.maximum(x, 0)),
     "floor": (FLOATS, np.floor),
     "ceil": (FLOATS, np.ceil),
+    "round": (FLOATS, np.rint),
     "sqrt": (FLOATS, np.sqrt),
     "and": (BITS, np.bitwise_and),
     "or": (BITS, np.bitwise_or),
@@ -78,10 +79,13 @@ ROUNDED = {
     "tanh": np.tanh,
     "sin": np.sin,
     "cos": np.cos,
+    **{name: getattr(np, name) for name in ["expm1", "log1p", "tan", "asin", "acos", "atan"]},
+    **{name: getattr(np, name) for name in ["sinh", "cosh", "asinh", "acosh", "atanh"]},
     "pow": np.power,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
 KINDS_AND_WIDTHS = ("f32", "f64", "i1", "i8", "ui16", "i32", "i64", "ui64")
+NOT_HALVES = [dtype for dtype in DType if not dtype.is_half]
 VECTORS = grid(n=(*LENGTHS, 1009, THREADED))
 
 
@@ -141,11 +145,11 @@ def of_any_magnitude(random, shape, dtype):
 
 
 @executes("cast")
-@pytest.mark.parametrize("source", DType, ids=str)
+@pytest.mark.parametrize("source", NOT_HALVES, ids=str)
 def test_cast(source):
     p = Program()
     x = p.input(f"{source}[n]", of_any_magnitude)
-    p.check([p.op("cast", partial(converted, dtype=to), x) for to in DType], VECTORS[:-1])
+    p.check([p.op("cast", partial(converted, dtype=to), x) for to in NOT_HALVES], VECTORS[:-1])
 
 
 @pytest.mark.parametrize("name", ["div", "rem"])

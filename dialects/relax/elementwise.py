@@ -16,15 +16,23 @@ from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, synta
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.types import TensorType
 
+
+def sigmoid(x: Expr) -> Expr:
+    """Written so that nothing overflows on the way to a tiny result."""
+    wide = te.widened(x)
+    small = call("exp", -call("abs", wide))
+    return te.cast(call("select", call("lt", wide, 0), small, 1) / (1 + small), x.dtype)
+
+
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "relu": lambda x: call("maximum", x, 0),
-    "sigmoid": lambda x: 1 / (1 + call("exp", -x)),
+    "sigmoid": sigmoid,
 }
 _BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "gt": lambda a, b: call("lt", b, a),
     "ge": lambda a, b: call("le", b, a),
 }
-_ONLY_IN_KERNELS = ("fma", "shl", "shr")
+_ONLY_IN_KERNELS = ("fma", "shl", "shr", "bitcast")
 
 _TABLE: dict[str, tuple[int, Callable[..., Expr]]] = {
     **{

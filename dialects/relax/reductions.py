@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, IntsAttr, format_dims, product
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
 from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
 from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
@@ -19,6 +20,10 @@ from anyshape.dialects.types import Dims, TensorType
 
 def _reduced_shape(shape: Dims, axes: Sequence[int], keep: bool) -> list[Dim]:
     return [Dim.of(1) if i in axes else d for i, d in enumerate(shape) if keep or i not in axes]
+
+
+def converted(x: te.Tensor, dtype: DType) -> te.Tensor:
+    return x if x.dtype is dtype else te.compute(x.shape, lambda *at: te.cast(x[at], dtype), "wide")
 
 
 def reduced(reducer: str, x: te.Tensor, axes: Sequence[int], keep: bool = True) -> te.Tensor:
@@ -65,8 +70,8 @@ class MeanOp(ReduceOp):
         (x,) = inputs
         count = te.Index(product(x.shape[axis] for axis in self.axes.data))
         # Neither the sum nor the count need fit a narrow integer type.
-        if not x.dtype.is_float and x.dtype.size < count.dtype.size:
-            x = te.compute(x.shape, lambda *at: te.cast(inputs[0][at], count.dtype), "wide")
+        is_narrow = not x.dtype.is_float and x.dtype.size < count.dtype.size
+        x = converted(x, count.dtype if is_narrow else x.dtype.computed)
         total = super().define(result, x)
         return te.compute(
             total.shape, lambda *at: te.cast(total[at] / te.cast(count, x.dtype), result.dtype)
@@ -92,7 +97,7 @@ class SoftmaxOp(TensorOp):
         return inputs[0]
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x,) = inputs
+        x = converted(inputs[0], result.dtype.computed)
         axis = normalized_axis(self.axis.value.data, result.rank)
 
         def row(at: Sequence[Dim]) -> list[Dim]:
@@ -101,7 +106,9 @@ class SoftmaxOp(TensorOp):
         peak = reduced("max", x, [axis])
         exp = te.compute(x.shape, lambda *at: te.call("exp", x[at] - peak[row(at)]), "exp")
         total = reduced("sum", exp, [axis])
-        return te.compute(x.shape, lambda *at: exp[at] * (1 / total[row(at)]))
+        return te.compute(
+            x.shape, lambda *at: te.cast(exp[at] * (1 / total[row(at)]), result.dtype)
+        )
 
 
 @irdl_op_definition

@@ -24,6 +24,8 @@ from anyshape.dialects.te.expr import (
     call,
     cast,
     const,
+    reduction,
+    widened,
 )
 from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.te.outline import Outline, outline
@@ -57,6 +59,8 @@ __all__ = [
     "outline",
     "placeholder",
     "reduce",
+    "reduction",
     "source_of",
     "stages_of",
+    "widened",
 ]

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from anyshape.dialects.dim import Axis, Dim, DimLike
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Const, Expr, Load, Reduce, const
+from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
 from anyshape.dialects.types import TensorType
 
 
@@ -83,7 +83,7 @@ def reduce(reducer: str, extents: Sequence[Dim], element: Callable[..., Expr]) -
     axes = [Axis(f"k{position}") for position in range(len(extents))]
     body = element(*(axis.dim for axis in axes))
     for axis, extent in reversed(list(zip(axes, extents, strict=True))):
-        body = Reduce(axis, extent, reducer, body)
+        body = reduction(axis, extent, reducer, body)
     return body
 
 

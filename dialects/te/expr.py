@@ -305,3 +305,23 @@ def call(primitive: str, *args: ExprLike) -> Expr:
             return base if power == 1 else base * call("pow", base, power - 1)
         case _:
             return Call(primitive, operands)
+
+
+def widened(value: Expr) -> Expr:
+    """`value` in the type in which its arithmetic is done."""
+    if isinstance(value, Const):
+        return const(value.value, value.dtype.computed)
+    return cast(value, value.dtype.computed)
+
+
+def reduction(axis: Axis, extent: Dim, reducer: str, element: Expr) -> Expr:
+    """16-bit floats are combined in f32, where a product or an inner reduction stays unrounded."""
+    dtype = element.dtype
+    match element:
+        case Cast(value=Reduce() as inner) if dtype.is_half and inner.dtype is DType.f32:
+            element = inner
+        case Call(primitive="mul") if dtype.is_half and reducer == "sum":
+            element = call("mul", *map(widened, element.args))
+        case _:
+            element = widened(element)
+    return cast(Reduce(axis, extent, reducer, element), dtype)

@@ -30,6 +30,7 @@ from anyshape.dialects.te.expr import (
     Reduce,
     Source,
     When,
+    reduction,
 )
 
 MAX_DEPTH = 100
@@ -74,7 +75,8 @@ class ExprPrinter:
                 text = f" {sign} ".join(self._operands(expr.args, (level, level + 1)))
                 return f"({text})" if level < binding else text
             case Call():
-                head = [self.text(expr.args[0])] if expr.primitive == "select" else []
+                is_apart = PRIMITIVES[expr.primitive].first_is_apart
+                head = [self.text(expr.args[0])] if is_apart else []
                 return (
                     f"{expr.primitive}({', '.join(head + self._operands(expr.args[len(head) :]))})"
                 )
@@ -201,8 +203,8 @@ class ExprParser:
         if name not in PRIMITIVES:
             parser.raise_error(f"{name} is not a scalar function", start)
         args = self._arguments()
-        conditions = int(name == "select")
-        return Call(name, self._typed(args[:conditions]) + self._typed(args[conditions:]))
+        apart = int(PRIMITIVES[name].first_is_apart)
+        return Call(name, self._typed(args[:apart]) + self._typed(args[apart:]))
 
     def _binder(self, name: str) -> Expr:
         axis, position = self.new_axis(), None
@@ -215,7 +217,7 @@ class ExprParser:
         with self.inside(axis):
             body = self.expr()
         if position is None:
-            return Reduce(axis, extent, name, body)
+            return reduction(axis, extent, name, body)
         return Lookup(axis, extent, name == "lookup", position, body)
 
     def _arguments(self) -> list[_Parsed]:

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from anyshape.dialects.dtypes import DType
+from anyshape.lowering.llvm import halves
 from anyshape.lowering.llvm.code import I1, I32, Code
+from anyshape.lowering.llvm.vectors import constant as constant
+from anyshape.lowering.llvm.vectors import lanes_of as lanes_of
 
 _INSTRUCTIONS = {  # for floats, and for integers
     "add": ("fadd", "add"),
@@ -21,22 +24,19 @@ _INSTRUCTIONS = {  # for floats, and for integers
     "xor": ("", "xor"),
 }
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
-_INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "sqrt": "sqrt", "fma": "fmuladd"}
-
-
-class _Splat(ir.Constant):
-    """LLVM's short form for a vector of one constant, which llvmlite writes out in full."""
-
-    def __init__(self, type: ir.Type, element: ir.Value) -> None:
-        self.type, self.constant = type, element
-
-    def _get_reference(self) -> str:
-        return f"splat ({self.constant})"
+_INTRINSICS = {
+    "abs": "fabs",
+    "floor": "floor",
+    "ceil": "ceil",
+    "round": "rint",
+    "sqrt": "sqrt",
+    "fma": "fmuladd",
+}
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     scalar: ir.Type = I1 if dtype is DType.i1 else ir.IntType(8 * dtype.size)
-    if dtype.is_float:
+    if dtype.is_float and not dtype.is_half:
         scalar = ir.FloatType() if dtype.size == 4 else ir.DoubleType()
     return scalar if lanes == 1 else ir.VectorType(scalar, lanes)
 
@@ -46,16 +46,6 @@ def suffix(type: ir.Type) -> str:
     if isinstance(type, ir.VectorType):
         return f"v{type.count}{suffix(type.element)}"
     return type.intrinsic_name
-
-
-def constant(type: ir.Type, value: float) -> ir.Value:
-    if isinstance(type, ir.VectorType):
-        return _Splat(type, constant(type.element, value))
-    return type(int(value) if isinstance(type, ir.IntType) else value)
-
-
-def lanes_of(value: ir.Value) -> int:
-    return value.type.count if isinstance(value.type, ir.VectorType) else 1
 
 
 def shuffle(code: Code, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
@@ -72,10 +62,15 @@ def splat(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:
 def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value:
     """`dtype` is that of the operands."""
     b = code.b
-    if instruction := _INSTRUCTIONS.get(primitive, ("", ""))[not dtype.is_float]:
-        return getattr(b, instruction)(*args)
     if primitive == "select":
         return b.select(*args)
+    if primitive == "bitcast":
+        return b.bitcast(args[0], args[1].type)
+    if dtype.is_half:
+        result = apply(code, primitive, DType.f32, *(halves.widen(code, x, dtype) for x in args))
+        return result if primitive in _RELATIONS else halves.narrow(code, result, dtype)
+    if instruction := _INSTRUCTIONS.get(primitive, ("", ""))[not dtype.is_float]:
+        return getattr(b, instruction)(*args)
     if primitive in _RELATIONS:
         return _compare(code, _RELATIONS[primitive], dtype, *args)
     if primitive in ("maximum", "minimum"):
@@ -145,6 +140,15 @@ def _libm(code: Code, name: str, args: Sequence[ir.Value]) -> ir.Value:
 
 def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
     b, type = code.b, llvm_type(target, lanes_of(value))
+    if source is target:
+        return value
+    if source.is_half:
+        return cast(code, halves.widen(code, value, source), DType.f32, target)
+    if target.is_half:
+        if source is DType.f32 or source.size < 4:
+            return halves.narrow(code, cast(code, value, source, DType.f32), target)
+        double = cast(code, value, source, DType.f64)
+        return halves.narrow(code, halves.rounded_to_odd(code, double), target)
     if target is DType.i1:
         return _compare(code, "!=", source, value, constant(value.type, 0))
     if source.is_float and target.is_float:

@@ -92,7 +92,10 @@ class _KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ConstantOp)
     def _constant(self, op: kernel.ConstantOp) -> ir.Value:
-        return arithmetic.constant(_type(op.result.type), op.value)
+        is_half = dtype_and_lanes(op.result.type)[0].is_half
+        return arithmetic.constant(
+            _type(op.result.type), op.bits.value.data if is_half else op.value
+        )
 
     @emits(kernel.IotaOp)
     def _iota(self, op: kernel.IotaOp) -> ir.Value:

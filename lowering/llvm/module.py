@@ -14,6 +14,7 @@ from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.function import functions
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
 from anyshape.lowering.llvm.kernels import emit_kernel
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
@@ -35,6 +36,8 @@ class Emitted:
 def emit_module(module: ModuleOp, target: Target) -> Emitted:
     program = Program(ir.Module("anyshape"), functions(module, kernel.FuncOp))
     program.module.triple = target.triple
+    if "f16c" in target.features:
+        declare_f16c(program.module)
     main, initializer = entry_function(module), None
     weights: dict[int, Weight] = {}
     for op in module.ops:

@@ -1,0 +1,28 @@
+"""LLVM's types and constants, for scalars and vectors alike."""
+
+from llvmlite import ir
+
+
+class _Splat(ir.Constant):
+    """LLVM's short form for a vector of one constant, which llvmlite writes out in full."""
+
+    def __init__(self, type: ir.Type, element: ir.Value) -> None:
+        self.type, self.constant = type, element
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def constant(type: ir.Type, value: float) -> ir.Value:
+    if isinstance(type, ir.VectorType):
+        return _Splat(type, constant(type.element, value))
+    return type(int(value) if isinstance(type, ir.IntType) else value)
+
+
+def lanes_of(value: ir.Value) -> int:
+    return value.type.count if isinstance(value.type, ir.VectorType) else 1
+
+
+def like(sample: ir.Value, element: ir.Type) -> ir.Type:
+    """`element` in as many lanes as `sample` has."""
+    return element if lanes_of(sample) == 1 else ir.VectorType(element, lanes_of(sample))
