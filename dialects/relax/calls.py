@@ -40,6 +40,9 @@ SHAPE_OF = "vm.builtin.shape_of"
 """From a tensor to its shape."""
 TENSOR_TO_SHAPE = "vm.builtin.tensor_to_shape"
 """From the elements of a 1-D i64 tensor to a shape."""
+RANDOM_STATE = "vm.builtin.random_state"
+"""Fills its destination with the model's seed, and a count that it never gives twice."""
+RANDOM_STATE_TYPE = TensorType.of([2], DType.ui64)
 SPACES = ("global", "shared", "local")
 """Where a buffer may be. On a CPU all three are main memory."""
 

@@ -12,6 +12,7 @@ from xdsl.ir import Block, SSAValue
 from anyshape.dialects import kernel, memory, relax, shape_heap
 from anyshape.dialects.diagnostics import describe, error_at, place
 from anyshape.dialects.function import terminator
+from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
 from anyshape.dialects.types import shaped_type
 from anyshape.lowering.llvm.allocator import Allocator, retain
 from anyshape.lowering.llvm.boundary import (
@@ -276,7 +277,19 @@ class _HostEmitter(Emitter[HostValue]):
                     self.code, args[0], f"the shape at {place(op)}"
                 )
             ]
+        if op.callee.data == RANDOM_STATE:
+            return self._random_state(op, args)
         return self._extern(op, args)
+
+    def _random_state(self, op: relax.CallPackedOp, args: Sequence[HostValue]) -> list[HostValue]:
+        if op.operand_types != (RANDOM_STATE_TYPE,) or op.results or not op.destinations:
+            raise error_at(op, f"{RANDOM_STATE} is for a call_dps that gives {RANDOM_STATE_TYPE}")
+        code = self.code
+        seed, draws = (code.get(self.context, Context, name) for name in ("seed", "draws"))
+        code.set_item(args[0].data, 0, seed)
+        code.set_item(args[0].data, 1, draws)
+        code.set(self.context, Context, draws=code.b.add(draws, I64(1)))
+        return []
 
     def _extern(self, op: relax.CallPackedOp, args: Sequence[HostValue]) -> list[HostValue]:
         code, boundary, name = self.code, self.program.boundary, op.callee.data
