@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.dialects import kernel, memory, relax
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.function import TerminatorOp, functions, module_of, terminator
+from anyshape.dialects.types import shaped_type
 
 
 def source_of(value: SSAValue) -> SSAValue | None:
@@ -30,6 +32,15 @@ def buffer_of(value: SSAValue) -> SSAValue:
     while (source := source_of(value)) is not None:
         value = source
     return value
+
+
+def region_of(value: SSAValue) -> tuple[SSAValue, Dim | None]:
+    """Its buffer, and its offset if that is the arena, where live tensors coincide or lie apart."""
+    while (source := source_of(value)) is not None:
+        if isinstance(value.owner, memory.AllocTensorOp) and value.owner.place is not None:
+            return source, shaped_type(value.owner.place).shape[0]
+        value = source
+    return value, None
 
 
 def same_buffer(values: Iterable[SSAValue]) -> set[SSAValue]:

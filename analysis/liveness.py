@@ -28,10 +28,15 @@ class Liveness:
                 self.last_use[base] = home(base).find_ancestor_op_in_block(op)
         if isinstance(op, memory.AllocTensorOp | memory.ViewOp):
             self._base[op.tensor] = self.base(op.operands[0])
-        elif not isinstance(op, relax.ConstantOp):
+        elif not _outlives_call(op):
             self.last_use |= dict.fromkeys(filter(holds_memory, op.results), op)
         if isinstance(op, relax.LoopOp):
             self.last_use |= dict.fromkeys(filter(holds_memory, op.body.block.args))
+
+
+def _outlives_call(op: Operation) -> bool:
+    is_arena = isinstance(op, memory.AllocStorageOp) and op.arena is not None
+    return is_arena or isinstance(op, relax.ConstantOp)
 
 
 def home(value: SSAValue) -> Block:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from anyshape.analysis.aliases import buffer_of, same_buffer
+from anyshape.analysis.aliases import region_of, same_buffer
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.function import FunctionOp, functions, module_of, terminator
 
@@ -78,8 +78,8 @@ def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
     accesses = {name: KernelAccess(_written_positions(f, {}), set()) for name, f in kernels.items()}
     for op in module.walk():
         if isinstance(op, kernel.CallOp) and (access := accesses.get(op.callee.string_value())):
-            buffers = list(map(buffer_of, op.tensors))
-            for output in access.outputs & set(range(len(buffers))):
-                sharing = {i for i, buffer in enumerate(buffers) if buffer is buffers[output]}
+            regions = list(map(region_of, op.tensors))
+            for output in access.outputs & set(range(len(regions))):
+                sharing = {i for i, region in enumerate(regions) if region == regions[output]}
                 access.overlapping.update(sharing if len(sharing) > 1 else ())
     return accesses

@@ -15,6 +15,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -35,7 +36,8 @@ class StorageType(ParametrizedAttribute, TypeAttribute):
 class AllocStorageOp(IRDLOperation):
     """`%storage = memory.alloc_storage %bytes in "host" : !relax.shape<[n * 4]>`
 
-    Storage that `escapes` to the caller is not taken from the blocks that calls reuse.
+    Storage that `escapes` to the caller is not taken from the blocks that calls reuse. There is
+    only one `arena`, which nobody owns or frees: asking for it ends the tensors that lay in it.
     """
 
     name = "memory.alloc_storage"
@@ -44,18 +46,24 @@ class AllocStorageOp(IRDLOperation):
     size = operand_def(ShapeType)
     space = prop_def(StringAttr)
     escapes = opt_prop_def(UnitAttr)
+    arena = opt_prop_def(UnitAttr)
     storage = result_def(StorageType)
 
-    assembly_format = "$size `in` $space (`escapes` $escapes^)? attr-dict `:` type($size)"
+    assembly_format = (
+        "$size `in` $space (`escapes` $escapes^)? (`arena` $arena^)? attr-dict `:` type($size)"
+    )
 
-    def __init__(self, size: SSAValue) -> None:
-        super().__init__(operands=[size], properties={"space": HOST}, result_types=[StorageType()])
+    def __init__(self, size: SSAValue, arena: bool = False) -> None:
+        properties = {"space": HOST, "arena": UnitAttr() if arena else None}
+        super().__init__(operands=[size], properties=properties, result_types=[StorageType()])
 
     def verify_(self) -> None:
         if shaped_type(self.size).rank != 1:
             raise VerifyException("the size of a storage is one number of bytes")
         if self.space != HOST:
             raise VerifyException(f"there is no memory space {self.space}")
+        if self.arena and self.escapes:
+            raise VerifyException("the arena cannot escape")
 
 
 class _TensorInOp(IRDLOperation):
@@ -69,26 +77,37 @@ class _TensorInOp(IRDLOperation):
 
 @irdl_op_definition
 class AllocTensorOp(_TensorInOp):
-    """`%y = memory.alloc_tensor %storage, %shape offset 0 : !relax.shape<[n]> -> T`"""
+    """`%y = memory.alloc_tensor %storage, %shape offset 0 : !relax.shape<[n]> -> T`
+
+    `at(%place : !relax.shape<[start, bytes]>)` adds an offset that is computed at run time.
+    """
 
     name = "memory.alloc_tensor"
     ROLE: ClassVar[str] = "tensor"
 
     storage = operand_def(StorageType)
     shape = operand_def(ShapeType)
+    place = opt_operand_def(ShapeType)
     offset = prop_def(IntegerAttr[I64])
     tensor = result_def(TensorType)
 
     assembly_format = (
-        "$storage `,` $shape `offset` $offset attr-dict `:` type($shape) `->` type($tensor)"
+        "$storage `,` $shape `offset` $offset (`at` `(` $place^ `:` type($place) `)`)?"
+        " attr-dict `:` type($shape) `->` type($tensor)"
     )
 
-    def __init__(self, storage: SSAValue, shape: SSAValue, type: Attribute) -> None:
+    def __init__(
+        self, storage: SSAValue, shape: SSAValue, type: Attribute, place: SSAValue | None = None
+    ) -> None:
         properties = {"offset": IntegerAttr(0, i64)}
-        super().__init__(operands=[storage, shape], properties=properties, result_types=[type])
+        super().__init__(
+            operands=[storage, shape, place], properties=properties, result_types=[type]
+        )
 
     def verify_(self) -> None:
         super().verify_()
+        if self.place is not None and shaped_type(self.place).rank != 2:
+            raise VerifyException("a place is an offset and a number of bytes")
         offset, dtype = self.offset.value.data, self.tensor.type.dtype
         if offset < 0 or offset % dtype.size:
             raise VerifyException(

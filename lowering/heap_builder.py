@@ -91,6 +91,7 @@ class HeapScope:
     origins: _Table[Symbol, str] = field(default_factory=_Table[Symbol, str])
     loaded: _Table[Dims, SSAValue] = field(default_factory=_Table[Dims, SSAValue])
     _current: Block | None = None
+    _first_late: Operation | None = None
 
     def nested(self, block: Block) -> HeapScope:
         return HeapScope(
@@ -146,13 +147,16 @@ class HeapScope:
             text = self._explained(escape(f"{message}\n  expected {condition}"), condition.symbols)
             self._emit(shape_heap.CheckOp([condition.map_dims(self._in_slots)], text))
 
-    def compute(self, dims: Iterable[Dim], place: str) -> None:
+    def compute(self, dims: Iterable[Dim], place: str, late: bool = False) -> None:
+        """What is `late` stays at the end of the shape function, so that other errors go first."""
         for dim in dims:
             if dim not in self.written:
                 fault = escape(f"{place}: the size {dim} is negative, undefined or too large")
                 is_safe = dim.constant is not None and 0 <= dim.constant < 2**63
                 message = "" if is_safe else self._explained(fault, dim.symbols)
-                self._emit(shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message))
+                self._emit(
+                    shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message), late
+                )
                 self.written[dim] = None
 
     def load(self, dims: Dims, place: str, rewriter: PatternRewriter) -> SSAValue:
@@ -211,11 +215,11 @@ class HeapScope:
     def _in_slots(self, dim: Dim) -> Dim:
         return dim.substitute({s: Slot(self.heap.slot(s.dim)).dim for s in dim.symbols})
 
-    def _emit(self, op: Operation) -> None:
+    def _emit(self, op: Operation, late: bool = False) -> None:
         heap = self.heap
         if self._current is None:
             self._current = Block([shape_heap.ReturnOp()], arg_types=[shape_heap.HeapType()])
-            self._current.args[0].name_hint = "H"
+            self._current.args[0].name_hint, self._first_late = "H", None
             function = shape_heap.FuncOp.of(heap.names.symbol("shape_func"), self._current)
             heap.module.body.block.insert_op_before(function, heap.function)
             point = (
@@ -224,4 +228,7 @@ class HeapScope:
             call = shape_heap.CallOp(function.symbol, heap.value)
             Rewriter(self.anchor or heap.function).insert(call, point)
         assert self._current.last_op is not None
-        self._current.insert_op_before(op, self._current.last_op)
+        following = None if late else self._first_late
+        self._current.insert_op_before(op, following or self._current.last_op)
+        if late and self._first_late is None:
+            self._first_late = op

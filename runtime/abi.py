@@ -12,14 +12,18 @@ from enum import IntEnum
 MAX_RANK = 32
 BLOCK_HEADER = 64
 """The bytes between a `Block` and its data, and the alignment of both."""
+MAX_ALLOCATION = 2**40
+"""The most bytes in one block, be it a tensor or the arena."""
 MESSAGE_SIZE = 4096
 
 ENTRY = "anyshape_main"
 INITIALIZER = "anyshape_init"
 TRIM = "anyshape_trim"
-"""`void (Context*)`: frees the blocks that a context keeps for reuse."""
+"""`void (Context*)`: frees the arena and the blocks that a context keeps for reuse."""
 POOL_START = "anyshape_pool_start"
 """`void (Pool*, int64 threads)`."""
+POOL_STOP = "anyshape_pool_stop"
+"""`void (Pool*)`: joins the workers of an idle pool."""
 
 DLPACK_CPU = 1
 DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
@@ -30,6 +34,7 @@ class Status(IntEnum):
     OK = 0
     BAD_INPUT = 1
     EXTERN_FAILED = 2
+    CANCELLED = 3
 
 
 class DLTensor(ctypes.Structure):
@@ -75,19 +80,19 @@ class Pool(ctypes.Structure):
     """A thread pool, and the one job that it is running."""
 
     _fields_ = [
-        ("run", c_void_p),  # void (Pool*, task, closure, int64 count, int64 grain)
+        ("run", c_void_p),  # void (Pool*, task, closure, int64 begin, int64 end, int64 grain)
         ("threads", c_int64),
+        ("lanes", c_void_p),  # what is left for each thread
+        ("stopping", c_int64),
+        ("_apart", c_char * 64),  # idle workers poll the fields above, which jobs do not write
         ("busy", c_int64),
-        ("_apart", c_char * 64),  # idle workers poll the next field's cache line
-        ("unclaimed", c_int64),
-        ("unfinished", c_int64),
         ("task", c_void_p),  # void (closure, int64 begin, int64 end)
         ("closure", c_void_p),
+        ("begin", c_int64),
         ("count", c_int64),
         ("chunks", c_int64),
-        ("sleepers", c_int64),
-        ("mutex", c_int64 * 16),
-        ("wakeup", c_int64 * 16),
+        ("sharers", c_int64),  # how many lanes have chunks of this job
+        ("unfinished", c_int64),
     ]
 
 
@@ -106,6 +111,13 @@ class Context(ctypes.Structure):
         ("fault", c_void_p),  # the format string of the first check that failed in a kernel
         ("fault_values", c_int64 * 2),
         ("message", c_char * MESSAGE_SIZE),
+        ("arena", c_void_p),  # the block in which planned tensors lie
+        ("allocate_result", c_void_p),  # null, or `Block* (int64 size)`, which sets `capacity`
+        ("cancel", c_int64),  # any thread may set it to end the call, which then clears it
+        ("poll", c_void_p),  # null, or `int32 (Context*)`, which cancels unless it gives 0
+        ("polled", c_int64),  # when `poll` was last asked
+        ("seed", c_uint64),  # of the random ops
+        ("draws", c_uint64),  # how many random tensors they have made
     ]
 
 

@@ -1,8 +1,8 @@
 """The native allocator: counted blocks, on lists that belong to one context.
 
-A freed block is kept for reuse, so a warm call neither asks the system for memory nor touches fresh
-pages. A request that no spare block fits replaces one, so there are never more blocks than were
-once live together.
+Planned tensors lie in the context's arena, which only grows. Any other freed block is kept for
+reuse too, so a warm call neither asks the system for memory nor touches fresh pages. A request that
+no spare block fits replaces one, so there are never more blocks than were once live together.
 """
 
 from __future__ import annotations
@@ -12,7 +12,9 @@ from functools import cached_property
 from llvmlite import ir
 
 from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
-from anyshape.runtime.abi import BLOCK_HEADER, TRIM, Block, Context
+from anyshape.runtime.abi import BLOCK_HEADER, MAX_ALLOCATION, TRIM, Block, Context
+
+_NO_MEMORY = f"cannot allocate %lld bytes (the limit for one allocation is {MAX_ALLOCATION})"
 
 
 def unlink(code: Code, block: ir.Value) -> None:
@@ -42,34 +44,83 @@ class Allocator:
     def __init__(self, module: ir.Module) -> None:
         self.module = module
 
+    def obtain(self, code: Code, size: ir.Value) -> ir.Value:
+        """A fresh block that knows its capacity, or null."""
+        made = code.array([NULL], "made")
+        whole = code.b.add(size, I64(BLOCK_HEADER))
+        failed = code.call_c("posix_memalign", I32, made, BLOCK_HEADER, whole)
+        block = code.b.select(code.compare(failed, "==", 0), code.item(made, 0, PTR), NULL)
+        with code.only_if(code.compare(block, "!=", NULL)):
+            code.set(block, Block, capacity=size)
+        return block
+
+    def give_back(self, code: Code, block: ir.Value) -> None:
+        code.call_c("free", VOID, block)
+
+    def data(self, code: Code, block: ir.Value) -> ir.Value:
+        return code.offset(block, BLOCK_HEADER)
+
     def allocate(self, code: Code, size: ir.Value, reusable: bool) -> ir.Value:
         """A block with one reference. If there is no memory, the calling function fails."""
         block = code.call(self._allocate, code.args[0], size, I1(int(reusable)))
-        code.fail_if(code.compare(block, "==", NULL), "cannot allocate %lld bytes", size)
+        code.fail_if(code.compare(block, "==", NULL), _NO_MEMORY, size)
         return block
+
+    def arena(self, code: Code, size: ir.Value) -> ir.Value:
+        """The context's arena, with room for `size` bytes. What lay in it is lost."""
+        block = code.call(self._arena, code.args[0], size)
+        code.fail_if(code.compare(block, "==", NULL), _NO_MEMORY, size)
+        return block
+
+    @cached_property
+    def _arena(self) -> ir.Function:
+        code = define(self.module, "allocator.arena", PTR, context=PTR, size=I64)
+        context, size = code.args
+        _refuse_too_large(code, size)
+        block = code.get(context, Context, "arena")
+        with (
+            code.only_if(code.compare(block, "!=", NULL)),
+            code.only_if(code.compare(code.get(block, Block, "capacity"), ">=", size)),
+        ):
+            code.b.ret(block)
+        self._drop_arena(code)
+        # Sizes tend to creep up, as in decoding. Pages that are never touched cost nothing.
+        block = self.obtain(code, code.b.add(size, code.b.lshr(size, I64(3))))
+        code.set(context, Context, arena=block)
+        code.b.ret(block)
+        return code.function
+
+    def _drop_arena(self, code: Code) -> None:
+        block = code.get(code.args[0], Context, "arena")
+        with code.only_if(code.compare(block, "!=", NULL)):
+            self.give_back(code, block)
+            code.set(code.args[0], Context, arena=NULL)
 
     @cached_property
     def _allocate(self) -> ir.Function:
         code = define(self.module, "allocator.allocate", PTR, context=PTR, size=I64, reusable=I1)
-        _, size, reusable = code.args
+        context, size, reusable = code.args
+        _refuse_too_large(code, size)
         found = code.array([NULL], "found")
         with code.only_if(reusable):
             self._take_best_spare(code, found)
         with code.only_if(code.compare(code.item(found, 0, PTR), "==", NULL)):
-            whole = code.b.add(size, I64(BLOCK_HEADER))
-            failed = code.call_c("posix_memalign", I32, found, BLOCK_HEADER, whole)
-            with code.only_if(code.compare(failed, "!=", 0)):
-                code.b.ret(NULL)
-            kept = code.b.zext(reusable, I64)
-            code.set(code.item(found, 0, PTR), Block, capacity=size, reusable=kept, adopted=0)
+            callers = code.get(context, Context, "allocate_result")
+            is_callers = code.b.and_(code.b.not_(reusable), code.compare(callers, "!=", NULL))
+            with code.b.if_else(is_callers) as (from_caller, from_system):
+                with from_caller:
+                    code.set_item(found, 0, code.call_pointer(callers, PTR, size))
+                with from_system:
+                    code.set_item(found, 0, self.obtain(code, size))
         block = code.item(found, 0, PTR)
-        code.set(block, Block, references=1)
+        with code.only_if(code.compare(block, "==", NULL)):
+            code.b.ret(NULL)
+        code.set(block, Block, references=1, reusable=code.b.zext(reusable, I64), adopted=0)
         _push(code, block, "live")
         code.b.ret(block)
         return code.function
 
-    @staticmethod
-    def _take_best_spare(code: Code, found: ir.Value) -> None:
+    def _take_best_spare(self, code: Code, found: ir.Value) -> None:
         context, size, _ = code.args
         first = code.get(context, Context, "spare")
         cursor, least = code.array([first], "cursor"), code.array([2**63 - 1], "least")
@@ -92,7 +143,7 @@ class Allocator:
                 unlink(code, best)
             with none_fits, code.only_if(code.compare(first, "!=", NULL)):
                 unlink(code, first)
-                code.call_c("free", VOID, first)
+                self.give_back(code, first)
 
     @cached_property
     def release(self) -> ir.Function:
@@ -111,6 +162,7 @@ class Allocator:
     def release_all(self) -> ir.Function:
         """Gives back whatever a call still holds, however it ended."""
         code = define(self.module, "allocator.release_all", VOID, context=PTR)
+        code.set(code.args[0], Context, cancel=0)
         with code.forever() as done:
             code.call(self._retire, code.args[0], _first_or_leave(code, "live", done))
         code.b.ret_void()
@@ -131,17 +183,23 @@ class Allocator:
             with keep:
                 _push(code, block, "spare")
             with drop:
-                code.call_c("free", VOID, block)
+                self.give_back(code, block)
         code.b.ret_void()
         return code.function
 
     def export_trim(self) -> None:
         code = define(self.module, TRIM, VOID, exported=True, context=PTR)
+        self._drop_arena(code)
         with code.forever() as done:
             block = _first_or_leave(code, "spare", done)
             unlink(code, block)
-            code.call_c("free", VOID, block)
+            self.give_back(code, block)
         code.b.ret_void()
+
+
+def _refuse_too_large(code: Code, size: ir.Value) -> None:
+    with code.only_if(code.b.icmp_unsigned(">", size, I64(MAX_ALLOCATION))):
+        code.b.ret(NULL)
 
 
 def _first_or_leave(code: Code, list_name: str, exit: ir.Block) -> ir.Value:

@@ -58,13 +58,14 @@ class Code:
     def __init__(self, function: ir.Function) -> None:
         self.function, self.module = function, function.module
         self.args: Sequence[ir.Value] = function.args
-        self._frame = ir.IRBuilder(function.append_basic_block("frame"))
+        self.at_entry = ir.IRBuilder(function.append_basic_block("frame"))
+        """Writes what runs once, ahead of everything else."""
         self.b = ir.IRBuilder(function.append_basic_block("start"))
-        self._frame.position_before(self._frame.branch(self.b.block))
+        self.at_entry.position_before(self.at_entry.branch(self.b.block))
 
     def stack(self, size: int, name: str = "", align: int = 8) -> ir.Value:
         """Bytes in the function's frame, so that a loop does not grow the stack."""
-        slot = self._frame.alloca(ir.ArrayType(I8, max(size, 1)), name=name)
+        slot = self.at_entry.alloca(ir.ArrayType(I8, max(size, 1)), name=name)
         slot.type, slot.align = PTR, align
         return slot
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from types import MappingProxyType
 
 from llvmlite import ir
@@ -14,6 +15,7 @@ from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
+from anyshape.lowering.llvm.cancellation import count_turn, run_in_slices
 from anyshape.lowering.llvm.code import (
     I1,
     I32,
@@ -27,7 +29,8 @@ from anyshape.lowering.llvm.code import (
     printf_format,
 )
 from anyshape.lowering.llvm.emitter import Emitter, emits
-from anyshape.runtime.abi import Context, Pool
+from anyshape.lowering.llvm.guard_pages import guarded_end, poison
+from anyshape.runtime.abi import Context
 
 _SCRATCH_ALIGNMENT = 64
 
@@ -78,6 +81,13 @@ class _KernelEmitter(Emitter[ir.Value]):
         super().__init__(code)
         self.context = code.args[0]
         self._exits: dict[Operation | None, ir.Block] = {}
+
+    @cached_property
+    def _turns(self) -> ir.Value:
+        """How often its `repeat` loops have gone round, all together."""
+        turns = self.code.stack(8, "turns")
+        self.code.at_entry.store(I64(0), turns)
+        return turns
 
     def take(self, values: Sequence[SSAValue], parameters: Sequence[ir.Value]) -> None:
         for value, parameter in zip(values, parameters, strict=True):
@@ -131,9 +141,11 @@ class _KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ScratchOp)
     def _scratch(self, op: kernel.ScratchOp) -> ir.Value:
-        return self.code.stack(
-            op.count.value.data * op.result.type.dtype.size, align=_SCRATCH_ALIGNMENT
-        )
+        size = op.count.value.data * op.result.type.dtype.size
+        scratch = self.code.stack(size, align=_SCRATCH_ALIGNMENT)
+        if guarded_end():
+            poison(self.code, scratch, I64(size), self.code.at_entry)
+        return scratch
 
     @emits(kernel.AdvanceOp)
     def _address(
@@ -250,6 +262,7 @@ class _KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.RepeatOp)
     def _repeat(self, op: kernel.RepeatOp) -> None:
         with self.code.forever() as self._exits[op]:
+            count_turn(self.code, self._turns)
             self.block(op.body.block)
 
     @emits(kernel.StopUnlessOp)
@@ -276,17 +289,15 @@ class _KernelEmitter(Emitter[ir.Value]):
             raise error_at(op, "other threads can be handed only scalars and the kernel's buffers")
         body, args = self._outline(op, outer, captured), [outer[value] for value in captured]
 
-        pool = code.get(self.context, Context, "pool")
         has_two_tasks = code.compare(code.b.ashr(count, I64(1)), ">=", grain)
-        is_shared = code.b.and_(has_two_tasks, code.compare(pool, "!=", NULL))
-        with code.b.if_else(is_shared) as (shared, alone):
-            with shared:
+        with code.b.if_else(has_two_tasks) as (large, small):
+            with large:
                 closure, run = (
                     code.array([self.context, *args], "closure"),
-                    code.get(pool, Pool, "run"),
+                    run_in_slices(code.module),
                 )
-                code.call_pointer(run, VOID, pool, _task(body), closure, count, grain)
-            with alone:
+                code.call(run, self.context, _task(body), closure, count, grain)
+            with small:
                 code.call(body, self.context, *args, 0, count)
 
     def _outline(

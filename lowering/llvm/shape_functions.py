@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from anyshape.dialects import shape_heap
 from anyshape.dialects.dim import Apply, Atom, Condition, Dim, Slot
+from anyshape.dialects.dim.expr import Monomial
 from anyshape.lowering.llvm.code import I1, I32, I64, PTR, Code, declare, printf_format
 
 
@@ -21,14 +22,14 @@ def emit_shape_function(module: ir.Module, op: shape_heap.FuncOp) -> None:
     function.attributes.add("alwaysinline")
     function.args[0].name, function.args[1].name = "context", op.args[0].name_hint or "heap"
     code, heap = Code(function), function.args[1]
+    sizes = SizeArithmetic(code, heap)
     for step in op.block.ops:
-        sizes = _Arithmetic(code, heap)
         if isinstance(step, shape_heap.SetOp):
             value = sizes.dim(step.value.data[0])
             if step.message.data or step.value.data[0].constant is None:
                 sizes.require(code.compare(value, ">=", 0))
                 sizes.report(step.message.data)
-            code.set_item(heap, step.slot.value.data, value)
+            sizes.set(step.slot.value.data, value)
         elif isinstance(step, shape_heap.CheckOp):
             for condition in step.conditions.data:
                 sizes.require(sizes.holds(condition))
@@ -36,17 +37,26 @@ def emit_shape_function(module: ir.Module, op: shape_heap.FuncOp) -> None:
     code.succeed()
 
 
-class _Arithmetic:
+class SizeArithmetic:
     def __init__(self, code: Code, heap: ir.Value) -> None:
         self.code, self.b, self.heap = code, code.b, heap
         self.is_valid: ir.Value = I1(1)
+        self._known: dict[Monomial, ir.Value] = {}
+        """Products of atoms that are computed already. The steps of a function share most."""
+
+    def set(self, slot: int, value: ir.Value) -> None:
+        self.code.set_item(self.heap, slot, value)
+        if (Slot(slot),) in self._known:
+            self._known.clear()
 
     def require(self, condition: ir.Value) -> None:
-        self.is_valid = self.b.and_(self.is_valid, condition)
+        is_first = self.is_valid == I1(1)
+        self.is_valid = condition if is_first else self.b.and_(self.is_valid, condition)
 
     def report(self, template: str) -> None:
         shown = [self.code.item(self.heap, slot) for slot in shape_heap.template_fields(template)]
         self.code.fail_if(self.b.not_(self.is_valid), printf_format(template), *shown)
+        self.is_valid = I1(1)
 
     def holds(self, condition: Condition) -> ir.Value:
         lhs, rhs = self.dim(condition.lhs), self.dim(condition.rhs)
@@ -60,10 +70,20 @@ class _Arithmetic:
             if not -(2**63) <= coefficient < 2**63:
                 self.require(I1(0))
                 continue
-            factors = [self._atom(atom) for atom in monomial]
+            factors = [self._product(monomial)] if monomial else []
             factors += [I64(coefficient)] if coefficient != 1 or not factors else []
             terms.append(reduce(lambda a, b: self._checked("smul", a, b), factors))
         return reduce(lambda a, b: self._checked("sadd", a, b), terms) if terms else I64(0)
+
+    def _product(self, monomial: Monomial) -> ir.Value:
+        if monomial not in self._known:
+            factors = (self._product((atom,)) for atom in monomial)
+            self._known[monomial] = (
+                self._atom(monomial[0])
+                if len(monomial) == 1
+                else reduce(lambda a, b: self._checked("smul", a, b), factors)
+            )
+        return self._known[monomial]
 
     def _checked(self, operation: str, left: ir.Value, right: ir.Value) -> ir.Value:
         pair = getattr(self.b, f"{operation}_with_overflow")(left, right)

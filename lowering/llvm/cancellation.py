@@ -1,0 +1,99 @@
+"""How a running call is stopped: the context's `cancel` flag, and the `poll` function that sets it.
+
+Loops, calls and the slices of large kernels are checkpoints. Once the flag is set, large kernels do
+nothing, and the host function returns before it next acts on a tensor's content. So a kernel call
+costs no check of its own.
+"""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
+from anyshape.runtime.abi import Context, Pool, Status
+
+_CHEAP_CLOCK = 6
+"""Linux's CLOCK_MONOTONIC_COARSE, and macOS's CLOCK_MONOTONIC."""
+_POLL_BITS = 26
+"""`poll` is asked at most once in 2 ** 26 ns, which is 67 ms."""
+_TURNS_BETWEEN_CHECKS = 1 << 14
+_TASKS_IN_A_SLICE = 256
+"""For each thread."""
+
+
+def nanoseconds(code: Code, clock: int) -> ir.Value:
+    time = code.stack(16, "time")
+    code.call_c("clock_gettime", I32, I32(clock), time)
+    return code.b.add(code.b.mul(code.item(time, 0), I64(10**9)), code.item(time, 1))
+
+
+def leave_if_cancelled(code: Code, polls: bool = False) -> None:
+    """For a host function."""
+    cancelled = code.call(_checkpoint(code.module), code.args[0]) if polls else _flag(code)
+    code.fail_if(cancelled, "the call was cancelled", status=Status.CANCELLED)
+
+
+def count_turn(code: Code, turns: ir.Value) -> None:
+    """For a kernel's loop that may never end. `turns` is a counter on the stack."""
+    turn = code.b.add(code.item(turns, 0), I64(1))
+    code.set_item(turns, 0, turn)
+    is_due = code.compare(code.b.and_(turn, I64(_TURNS_BETWEEN_CHECKS - 1)), "==", 0)
+    with (
+        code.only_if(is_due, likely=False),
+        code.only_if(code.call(_checkpoint(code.module), code.args[0])),
+    ):
+        code.b.ret_void()
+
+
+def run_in_slices(module: ir.Module) -> ir.Function:
+    """Runs a task over `[0, count)`, on the pool if there is one, with checkpoints in between."""
+    if function := module.globals.get(name := "cancellation.run_in_slices"):
+        return function
+    code = define(module, name, VOID, context=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
+    (context, task, closure, count, grain), b = code.args, code.b
+    pool, done = code.get(context, Context, "pool"), code.array([0], "done")
+    with code.forever() as finished:
+        begin = code.item(done, 0)
+        with code.only_if(code.compare(begin, ">=", count)):
+            b.branch(finished)
+        with code.only_if(code.call(_checkpoint(module), context)):
+            b.branch(finished)
+
+        def slice_end(threads: ir.Value) -> ir.Value:
+            end = b.add(begin, b.mul(b.mul(grain, threads), I64(_TASKS_IN_A_SLICE)))
+            code.set_item(done, 0, end := code.call_c("llvm.smin.i64", I64, end, count))
+            return end
+
+        with b.if_else(code.compare(pool, "!=", NULL)) as (shared, alone):
+            with shared:
+                end = slice_end(
+                    code.call_c("llvm.smax.i64", I64, code.get(pool, Pool, "threads"), 1)
+                )
+                run = code.get(pool, Pool, "run")
+                code.call_pointer(run, VOID, pool, task, closure, begin, end, grain)
+            with alone:
+                code.call_pointer(task, VOID, closure, begin, slice_end(I64(1)))
+    b.ret_void()
+    return code.function
+
+
+def _flag(code: Code) -> ir.Value:
+    place = code.field(code.args[0], Context, "cancel")
+    return code.compare(code.b.load_atomic(place, "monotonic", 8, "cancel", typ=I64), "!=", 0)
+
+
+def _checkpoint(module: ir.Module) -> ir.Function:
+    """Asks `poll` if it is time to, and tells whether the call is cancelled."""
+    if function := module.globals.get(name := "cancellation.checkpoint"):
+        return function
+    code = define(module, name, I1, context=PTR)
+    (context,), b = code.args, code.b
+    poll = code.get(context, Context, "poll")
+    with code.only_if(b.and_(code.compare(poll, "!=", NULL), b.not_(_flag(code)))):
+        now = b.lshr(nanoseconds(code, _CHEAP_CLOCK), I64(_POLL_BITS))
+        with code.only_if(code.compare(now, "!=", code.get(context, Context, "polled"))):
+            code.set(context, Context, polled=now)
+            with code.only_if(code.compare(code.call_pointer(poll, I32, context), "!=", 0)):
+                b.atomic_rmw("xchg", code.field(context, Context, "cancel"), I64(1), "monotonic")
+    b.ret(_flag(code))
+    return code.function
