@@ -13,7 +13,7 @@ from anyshape.dialects.diagnostics import blame
 from anyshape.dialects.dim import Dim, DimsAttr, Facts
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
 from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.kernel_library import KernelLibrary
 
@@ -49,10 +49,15 @@ class _Definition:
         op, result = self.op, self._resolved(self.op.result)
         tensors = {value: self._tensor(value) for value in dict.fromkeys(op.inputs)}
         inputs = [tensors[value] for value in op.inputs]
-        if isinstance(op, relax.ValueDependentOp):
+        if isinstance(op, relax.SteppedOp):
             output = op.define_in_steps(self, result, *inputs)
         else:
             output = op.define(result, *inputs)
+        if output.body is None and output not in inputs:
+            made = retype(self.values[output], op.result.type)
+            made.name_hint = None
+            self.rewriter.replace(op, [], [made])
+            return
         output = replace(output, name=role_of(op))
         self.rewriter.replace(op, self.library.call(self.values, output, op.result.type))
 
@@ -61,11 +66,11 @@ class _Definition:
         op = relax.ReshapeOp.of([self._value(x)], type, shape=DimsAttr(type.shape))
         return self._tensor(self.rewriter.insert(op).result)
 
-    def serial(self, routine: te.Routine, x: te.Tensor, *results: TensorType) -> te.Tensor:
-        call = relax.CallDpsOp(self.library.routine(routine), [self._value(x)], results)
-        for result, variable in zip(call.outputs, routine.variables, strict=False):
-            result.name_hint = variable.name
-        return self._tensor(self.rewriter.insert(call).outputs[0])
+    def run(self, routine: te.Routine) -> list[te.Tensor]:
+        call = self.rewriter.insert(self.library.run(routine, self._value))
+        for result, array in zip(call.outputs, routine.arrays, strict=True):
+            result.name_hint = array.name
+        return list(map(self._tensor, call.outputs))
 
     def bind(self, size: Dim, count: te.Tensor) -> None:
         types = [relax.ShapeType.of([size])]

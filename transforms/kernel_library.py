@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, SSAValue
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable, stem_of
+from anyshape.dialects.te.routine import RoutineOutline
 from anyshape.dialects.types import tensor_type
 
 _STAGES_IN_A_NAME = 3
@@ -23,7 +24,7 @@ class KernelLibrary:
         self.functions = functions(module, te.FuncOp)
         self._called = self._callees()
         self._known: dict[te.Outline, str] | None = None
-        self._routines: dict[te.Routine, str] = {}
+        self._routines: dict[RoutineOutline, str] = {}
 
     def callee(self, op: relax.CallDpsOp) -> te.FuncOp | None:
         """The function that `op` calls, if a pass is free to replace the call.
@@ -58,12 +59,15 @@ class KernelLibrary:
             SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes
         )
 
-    def routine(self, routine: te.Routine) -> SymbolRefAttr:
-        if routine not in self._routines:
-            self._routines[routine] = self._insert(
-                routine.function(self._names.symbol(routine.name))
-            )
-        return SymbolRefAttr(self._routines[routine])
+    def run(self, routine: te.Routine, value: Callable[[te.Tensor], SSAValue]) -> relax.CallDpsOp:
+        """A call that gives the routine's arrays. `value` supplies each tensor that it reads."""
+        outline, inputs, sizes = routine.outline()
+        if outline not in self._routines:
+            function = outline.function(self._names.symbol(routine.name))
+            self._routines[outline] = self._insert(function)
+        types = [array.type for array in routine.arrays]
+        callee = SymbolRefAttr(self._routines[outline])
+        return relax.CallDpsOp(callee, list(map(value, inputs)), types, sizes)
 
     def drop_abandoned(self) -> None:
         """Erases the functions that have lost their last call since the library was opened."""

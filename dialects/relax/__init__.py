@@ -15,6 +15,7 @@ from anyshape.dialects.relax.control import (
     TupleOp,
     YieldOp,
 )
+from anyshape.dialects.relax.convolution import ConvOp
 from anyshape.dialects.relax.elementwise import ELEMENTWISE, CastOp
 from anyshape.dialects.relax.movement import (
     ConcatOp,
@@ -28,6 +29,9 @@ from anyshape.dialects.relax.movement import (
 )
 from anyshape.dialects.relax.reductions import REDUCTIONS, MatmulOp, SoftmaxOp
 from anyshape.dialects.relax.rules import Requirements
+from anyshape.dialects.relax.scans import CumulativeOp, GatherAlongOp, ScatterAlongOp, ScatterOp
+from anyshape.dialects.relax.sorting import ArgsortOp
+from anyshape.dialects.relax.stepped import SteppedOp
 from anyshape.dialects.relax.structure import (
     PRIVATE,
     AssertOp,
@@ -49,8 +53,9 @@ RELAX = Dialect(
         *(CallOp, CallPackedOp, CallDpsOp),
         *(IfOp, LoopOp, YieldOp, TupleOp, TupleGetOp, RefCreateOp, RefReadOp, RefWriteOp),
         *(*ELEMENTWISE.values(), CastOp),
-        *(*REDUCTIONS.values(), SoftmaxOp, MatmulOp),
+        *(*REDUCTIONS.values(), SoftmaxOp, MatmulOp, ConvOp),
         *(ReshapeOp, TransposeOp, ExpandOp, SliceOp, ConcatOp, GatherOp, SizesOp, IotaOp),
+        *(CumulativeOp, ScatterOp, ScatterAlongOp, GatherAlongOp, ArgsortOp),
         *(NonzeroOp, UniqueOp),
     ],
     [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],
@@ -63,6 +68,7 @@ __all__ = [
     "RELAX",
     "SHAPE_OF",
     "TENSOR_TO_SHAPE",
+    "ArgsortOp",
     "AssertOp",
     "BytesAttr",
     "CallDpsOp",
@@ -72,10 +78,13 @@ __all__ = [
     "ChecksResults",
     "ConcatOp",
     "ConstantOp",
+    "ConvOp",
+    "CumulativeOp",
     "DataflowOp",
     "ExpandOp",
     "FileAttr",
     "FuncOp",
+    "GatherAlongOp",
     "GatherOp",
     "IfOp",
     "IotaOp",
@@ -91,11 +100,14 @@ __all__ = [
     "Requirements",
     "ReshapeOp",
     "ReturnOp",
+    "ScatterAlongOp",
+    "ScatterOp",
     "ShapeOp",
     "ShapeType",
     "SizesOp",
     "SliceOp",
     "SoftmaxOp",
+    "SteppedOp",
     "TensorOp",
     "TensorType",
     "TransposeOp",

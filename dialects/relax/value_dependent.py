@@ -3,44 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol
 
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, product
+from anyshape.dialects.dim import UNKNOWN, Dim, at_most, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.rules import Requirements
-from anyshape.dialects.relax.tensor_op import TensorOp, syntax
+from anyshape.dialects.relax.stepped import SteppedOp, Steps
+from anyshape.dialects.relax.tensor_op import syntax
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.algorithms import merge_sort, positions_of_true, sorts_before
+from anyshape.dialects.te.lookups import take
+from anyshape.dialects.te.routine import Line
 from anyshape.dialects.types import TensorType
 
 
-class Steps(Protocol):
-    """What a definition can do besides `te.compute`. Each step is at least one op."""
-
-    def flattened(self, x: te.Tensor) -> te.Tensor: ...
-
-    def serial(self, routine: te.Routine, x: te.Tensor, *results: TensorType) -> te.Tensor:
-        """The first of the routine's results."""
-        ...
-
-    def bind(self, size: Dim, count: te.Tensor) -> None:
-        """Matches `size` against the one element of `count`."""
-        ...
-
-
-class ValueDependentOp(TensorOp):
+class ValueDependentOp(SteppedOp):
     """The last size of its result is `?`, which a `match_shape` can give a name."""
 
     traits = traits_def(ChecksResults())
     assembly_format = syntax()
-
-    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
-        raise NotImplementedError
 
 
 def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
@@ -48,7 +33,7 @@ def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
         return te.reduce("sum", mask.shape, _ones(mask))
 
     steps.bind(size, te.compute([1], count, "count"))
-    return steps.serial(positions_of_true(), mask, TensorType.of([size], DType.i64))
+    return steps.run(positions_of_true(mask, size))[0]
 
 
 def _ones(mask: te.Tensor) -> Callable[[Dim], Expr]:
@@ -66,7 +51,8 @@ class NonzeroOp(ValueDependentOp):
             raise VerifyException("a scalar has no indices")
         return TensorType.of([inputs[0].rank, UNKNOWN], DType.i64)
 
-    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
+    def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        (x,) = inputs
         flat = steps.flattened(x)
         mask = te.compute(flat.shape, lambda *at: te.cast(flat[at], DType.i1), "mask")
         found = _positions(steps, mask, result.shape[1])
@@ -94,16 +80,15 @@ class UniqueOp(ValueDependentOp):
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         return inputs[0].with_dims([UNKNOWN])
 
-    def define_in_steps(self, steps: Steps, result: TensorType, x: te.Tensor) -> te.Tensor:
-        flat = steps.flattened(x)
-        ordered = steps.serial(merge_sort(x.dtype), flat, flat.type, flat.type)
+    def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        flat, routine = steps.flattened(inputs[0]), te.Routine("sort")
+        items, spare = routine.copy("sorted", flat), routine.array("spare", flat.type)
+        merge_sort(routine, Line(items), Line(spare), te.Index(flat.shape[0]), sorts_before)
+        ordered, _ = steps.run(routine)
 
         def is_first(i: Dim) -> Expr:
             differs = sorts_before(ordered[i - 1], ordered[i])
             return te.When(at_most(1, i), differs, te.const(True, DType.i1))
 
         found = _positions(steps, te.compute(flat.shape, is_first, "first"), result.shape[0])
-        k = Axis("k")
-        return te.compute(
-            result.shape, lambda *at: te.Lookup(k, flat.shape[0], False, found[at], ordered[k.dim])
-        )
+        return te.compute(result.shape, lambda *at: take(ordered, [found[at]]))

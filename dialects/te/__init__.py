@@ -1,6 +1,5 @@
 """Tensor expressions: what each element of a tensor is, as an expression of its indices."""
 
-from anyshape.dialects.te.algorithms import Routine
 from anyshape.dialects.te.builder import (
     Tensor,
     compute,
@@ -29,6 +28,7 @@ from anyshape.dialects.te.expr import (
 )
 from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.te.outline import Outline, outline
+from anyshape.dialects.te.routine import Routine
 from anyshape.dialects.te.serial import SerialOp
 
 __all__ = [

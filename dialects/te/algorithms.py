@@ -1,54 +1,19 @@
-"""Serial routines that ops are built from."""
+"""Sorting and selecting, as statements for a routine."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import TypeAlias
 
-from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Block
-
-from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Expr, Index, Load, Lookup, call
-from anyshape.dialects.te.operands import Operand
-from anyshape.dialects.te.ops import FuncOp, ReturnOp
-from anyshape.dialects.te.serial import Program, SerialOp
-from anyshape.dialects.te.statements import For, If, Statement, Variable, While
+from anyshape.dialects.te.builder import Tensor
+from anyshape.dialects.te.expr import Expr, Index, call
+from anyshape.dialects.te.routine import Line, Routine
 from anyshape.dialects.types import TensorType
 
-_N, _I = Dim.of("n"), Axis("i")
-
-
-@dataclass(frozen=True)
-class Routine:
-    """A serial function of one vector of length `n`. It returns all its variables but scalars."""
-
-    name: str
-    dtype: DType
-    variables: tuple[Variable, ...]
-    body: tuple[Statement, ...]
-
-    def function(self, name: str) -> FuncOp:
-        block = Block(arg_types=[TensorType.of([_N], self.dtype)])
-        block.args[0].name_hint = "x"
-        op = SerialOp(block.args, Program((self.dtype,), self.variables, self.body))
-        for result, variable in zip(op.outputs, self.variables, strict=True):
-            result.name_hint = variable.name
-        returned = ReturnOp([result for result in op.outputs if result.type.rank])
-        block.add_ops([op, returned])
-        return FuncOp.of(name, block, returned.operand_types, in_bounds=UnitAttr())
-
-
-def _counters(*names: str) -> list[Variable]:
-    return [Variable(name, TensorType.of([], DType.i64)) for name in names]
-
-
-def positions_of_true() -> Routine:
-    """The caller has counted them, and gives the result that length."""
-    found, (cursor,) = Variable("found", TensorType.of(["count"], DType.i64)), _counters("cursor")
-    keep = (found.store(Index(_I.dim), cursor[()]), cursor.store(cursor[()] + 1))
-    body = For(_I, _N, (If(Load(Operand(0, DType.i1), (_I.dim,)), keep),))
-    return Routine("positions", DType.i1, (found, cursor), (body,))
+Order: TypeAlias = Callable[[Expr, Expr], Expr]
+"""Whether one item comes strictly before another. It may add statements that work that out."""
 
 
 def sorts_before(a: Expr, b: Expr) -> Expr:
@@ -61,48 +26,88 @@ def sorts_before(a: Expr, b: Expr) -> Expr:
     )
 
 
-def merge_sort(dtype: DType) -> Routine:
-    """Merges runs of 1, 2, 4, ... elements. The second result is its working space."""
-    runs, merged = (Variable(name, TensorType.of([_N], dtype)) for name in ("sorted", "merged"))
-    counters = width, left, middle, right, end, out, takes = _counters(
-        "width", "left", "middle", "right", "end", "out", "takes"
-    )
-    length, here = Index(_N), Index(_I.dim)
+def positions_of_true(mask: Tensor, count: Dim) -> Routine:
+    """Where the vector `mask` is true. The caller has counted how often that is."""
+    routine = Routine("positions")
+    found = routine.array("found", TensorType.of([count], DType.i64))
+    cursor = routine.scalar("cursor")
+    with routine.loop(*mask.shape) as (i,), routine.only_if(mask[i]):
+        found[cursor.value] = Index(i)
+        cursor.value += 1
+    return routine
 
-    def element(position: Expr) -> Expr:
-        k = Axis("k")
-        return Lookup(k, _N, False, call("minimum", position, length - 1), runs[k.dim])
 
-    def below(counter: Variable, limit: Expr) -> Expr:
-        return call("lt", counter[()], limit)
+def merge_sort(routine: Routine, items: Line, spare: Line, length: Expr, precedes: Order) -> None:
+    """A stable sort of the first `length` items, which merges runs of 1, 2, 4, ... of them."""
+    width = routine.scalar("width", 1)
+    with routine.as_long_as(call("lt", width.value, length)):
+        out = routine.scalar("out")
+        with routine.as_long_as(call("lt", out.value, length)):
+            left = routine.scalar("left", out.value)
+            middle = routine.scalar("middle", call("minimum", left.value + width.value, length))
+            right = routine.scalar("right", middle.value)
+            end = routine.scalar("end", call("minimum", middle.value + width.value, length))
+            with routine.as_long_as(call("lt", out.value, end.value)):
+                a = routine.scalar("a", items[call("minimum", left.value, length - 1)]).value
+                b = routine.scalar("b", items[call("minimum", right.value, length - 1)]).value
+                overtakes = call("and", call("lt", right.value, end.value), precedes(b, a))
+                is_spent = call("le", middle.value, left.value)
+                takes_right = routine.scalar("takes_right", call("or", is_spent, overtakes)).value
+                spare[out.value] = call("select", takes_right, b, a)
+                left.value = call("select", takes_right, left.value, left.value + 1)
+                right.value = call("select", takes_right, right.value + 1, right.value)
+                out.value += 1
+        with routine.count_to(length) as position:
+            items[position] = spare[position]
+        width.value *= 2
 
-    right_is_less = call(
-        "and", below(right, end[()]), sorts_before(element(right[()]), element(left[()]))
-    )
-    takes_left = call("and", below(left, middle[()]), call("not", right_is_less))
-    merge_one = (
-        takes.store(call("select", takes_left, left[()], right[()])),
-        merged.store(element(takes[()]), out[()]),
-        right.store(call("select", call("lt", takes[()], middle[()]), right[()], right[()] + 1)),
-        left.store(call("select", call("lt", takes[()], middle[()]), left[()] + 1, left[()])),
-        out.store(out[()] + 1),
-    )
-    merge_two_runs = (
-        left.store(out[()]),
-        middle.store(call("minimum", left[()] + width[()], length)),
-        right.store(middle[()]),
-        end.store(call("minimum", middle[()] + width[()], length)),
-        While(below(out, end[()]), merge_one),
-    )
-    double_the_runs = (
-        out.store(0),
-        While(below(out, length), merge_two_runs),
-        For(_I, _N, (runs.store(merged[_I.dim], here),)),
-        width.store(width[()] * 2),
-    )
-    body = (
-        For(_I, _N, (runs.store(Load(Operand(0, dtype), (_I.dim,)), here),)),
-        width.store(1),
-        While(below(width, length), double_the_runs),
-    )
-    return Routine("sort", dtype, (runs, merged, *counters), body)
+
+def select_first(
+    routine: Routine,
+    chosen: Line,
+    count: Dim,
+    size: Dim,
+    key: Callable[[Dim | Expr], Expr],
+    precedes: Order,
+) -> None:
+    """Puts in `chosen` the `count` positions below `size` whose keys come first, in that order.
+
+    Until the end `chosen` is a heap, with the one that comes last at its root. Most positions are
+    therefore turned away by a single comparison. Of equal keys the earlier position comes first.
+    """
+
+    def is_ahead(a: Expr, b: Expr) -> Expr:
+        wins_tie = call("and", call("lt", a, b), call("not", precedes(key(b), key(a))))
+        return call("or", precedes(key(a), key(b)), wins_tie)
+
+    def sink(position: Expr, start: Dim, end: Dim) -> None:
+        """Puts `position` at `start`, and lets it sink to its place in the heap below `end`."""
+        hole, limit = routine.scalar("hole", Index(start)), Index(end)
+        child = routine.scalar("child", hole.value * 2 + 1)
+        with routine.as_long_as(call("lt", child.value, limit)):
+            sibling = call("minimum", child.value + 1, limit - 1)
+            first = routine.scalar("first", chosen[child.value]).value
+            second = routine.scalar("second", chosen[sibling]).value
+            child.value = call("select", is_ahead(first, second), sibling, child.value)
+            later = routine.scalar("later", chosen[child.value]).value
+            sinks = routine.scalar("sinks", is_ahead(position, later)).value
+            with routine.only_if(sinks):
+                chosen[hole.value] = later
+                hole.value = child.value
+            child.value = call("select", sinks, hole.value * 2 + 1, limit)
+        chosen[hole.value] = position
+
+    with routine.only_if(call("lt", 0, Index(count))):
+        with routine.loop(count) as (i,):
+            sink(Index(count - 1 - i), count - 1 - i, count)
+        last_key = routine.scalar("last_key", key(chosen[0]))
+        with (
+            routine.loop(size - count) as (i,),
+            routine.only_if(precedes(key(count + i), last_key.value)),
+        ):
+            sink(Index(count + i), Dim.of(0), count)
+            last_key.value = key(chosen[0])
+        with routine.loop(count) as (i,):
+            displaced = routine.scalar("displaced", chosen[count - 1 - i])
+            chosen[count - 1 - i] = chosen[0]
+            sink(displaced.value, Dim.of(0), count - 1 - i)

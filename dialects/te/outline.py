@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import UnitAttr
@@ -48,7 +48,10 @@ class Outline:
 def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outline, list[Dim]]:
     """The function from `inputs` to `outputs`, and the sizes that a call of it must pass."""
     stages = stages_of(outputs, inputs)
-    names = _size_names([*inputs, *outputs, *stages], stages)
+    names = size_names(
+        (dim for tensor in (*inputs, *outputs, *stages) for dim in tensor.shape),
+        (dim for stage in stages for node in stage.nodes for dim in node.dims),
+    )
 
     def rename(dim: Dim) -> Dim:
         return dim.substitute(names)
@@ -75,7 +78,7 @@ def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outlin
     return result, list(passed.values())
 
 
-def _size_names(tensors: Sequence[Tensor], stages: Sequence[Tensor]) -> dict[Atom, Dim]:
+def size_names(shapes: Iterable[Dim], indices: Iterable[Dim]) -> dict[Atom, Dim]:
     """Hides what the caller's sizes are made of, but keeps the sums and products among them."""
     names: dict[Atom, Dim] = {}
 
@@ -88,9 +91,9 @@ def _size_names(tensors: Sequence[Tensor], stages: Sequence[Tensor]) -> dict[Ato
             for inner in (inner for arg in atom.args for inner in arg.atoms):
                 name(inner, whole)
 
-    for atom in (atom for tensor in tensors for dim in tensor.shape for atom in dim.atoms):
+    for atom in (atom for dim in shapes for atom in dim.atoms):
         name(atom, whole=True)
-    for dim in (dim for stage in stages for node in stage.nodes for dim in node.dims):
+    for dim in indices:
         for atom in dim.atoms:
             name(atom, whole=False)
     return names

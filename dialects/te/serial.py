@@ -22,7 +22,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import Dim, format_dims
 from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Expr, Source
+from anyshape.dialects.te.expr import Expr, Load, Source, const
 from anyshape.dialects.te.operands import (
     NamedOperands,
     parse_numbered_operands,
@@ -34,7 +34,9 @@ from anyshape.dialects.te.statements import (
     For,
     Statement,
     Variable,
+    as_fill,
     expressions,
+    fill,
     lines,
     parse_block,
     walk,
@@ -52,6 +54,22 @@ class Program:
     @property
     def expressions(self) -> list[Expr]:
         return list(expressions(self.body))
+
+    @property
+    def dims(self) -> list[Dim]:
+        extents = [item.extent for item in walk(self.body) if isinstance(item, For)]
+        return extents + [d for e in self.expressions for node in e.walk() for d in node.dims]
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        """The body, after a fill with zeros of each variable that it does not start by filling."""
+        unfilled = list(self.variables)
+        for found in map(as_fill, self.body):
+            reads = [n.source for n in found[2].walk() if isinstance(n, Load)] if found else []
+            if found is None or any(source in unfilled for source in reads):
+                break
+            unfilled = [variable for variable in unfilled if variable != found[0]]
+        return (*(fill(variable, const(0, variable.dtype)) for variable in unfilled), *self.body)
 
     def text(self, operand: Callable[[Source], str], condition: Callable[..., str]) -> list[str]:
         printer = ExprPrinter(
@@ -97,7 +115,7 @@ class ProgramAttr(Data[Program], SpacedOpaqueSyntaxAttribute):
 
 @irdl_op_definition
 class SerialOp(IRDLOperation):
-    """Runs statements on one thread. Its results are its variables, as the statements leave them.
+    """Runs statements in order. Its results are its variables, as the statements leave them.
 
     It is the only stage of its function, which returns all the variables that are not scalars.
 
@@ -124,9 +142,7 @@ class SerialOp(IRDLOperation):
 
     @property
     def dims(self) -> list[Dim]:
-        program = self.program.data
-        extents = [item.extent for item in walk(program.body) if isinstance(item, For)]
-        return extents + [d for e in program.expressions for node in e.walk() for d in node.dims]
+        return self.program.data.dims
 
     def verify_(self) -> None:
         program = self.program.data

@@ -1,6 +1,7 @@
 """The serial form: statements that run in order, for what no expression of indices can say.
 
-    for i in n { ... }      while condition { ... }      if condition { ... }      out[a, b] = value
+    for i in n { ... }           while condition { ... }      out[a, b] = value
+    parallel i in n { ... }      if condition { ... }
 
 Variables are tensors that start as zeros. A store's indices are values, and are checked.
 """
@@ -15,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Axis, Dim, DimLike, DimParser
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Expr, ExprLike, Load, const
+from anyshape.dialects.te.expr import Expr, ExprLike, Index, Load, const
 from anyshape.dialects.te.syntax import ExprParser, ExprPrinter
 from anyshape.dialects.types import TensorType
 
@@ -58,6 +59,24 @@ class For:
 
 
 @dataclass(frozen=True)
+class Parallel(For):
+    """Promises that no turn touches an element that another stores, so they may run at once.
+
+    Each turn has its own copy of the scalars that the body stores, which start as zeros.
+    """
+
+    @property
+    def nest(self) -> tuple[tuple[Parallel, ...], tuple[Statement, ...]]:
+        """The perfectly nested parallel loops that make a box of turns, and what a turn does."""
+        match self.body:
+            case (Parallel() as inner,) if not inner.extent.axes:
+                loops, body = inner.nest
+                return (self, *loops), body
+            case _:
+                return (self,), self.body
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     body: tuple[Statement, ...]
@@ -89,6 +108,38 @@ def expressions(body: Sequence[Statement]) -> Iterator[Expr]:
             yield statement.condition
 
 
+def stored_scalars(body: Sequence[Statement]) -> list[Variable]:
+    targets = (statement.target for statement in walk(body) if isinstance(statement, Store))
+    return [variable for variable in dict.fromkeys(targets) if not variable.type.rank]
+
+
+def read_scalars(body: Sequence[Statement]) -> list[Variable]:
+    sources = (n.source for expr in expressions(body) for n in expr.walk() if isinstance(n, Load))
+    return [s for s in dict.fromkeys(sources) if isinstance(s, Variable) and not s.type.rank]
+
+
+def fill(variable: Variable, value: Expr) -> Statement:
+    """Stores `value` in every element."""
+    axes = [Axis(f"i{depth}") for depth in range(variable.type.rank)]
+    statement: Statement = variable.store(value, *(Index(axis.dim) for axis in axes))
+    for axis, extent in reversed(list(zip(axes, variable.type.shape, strict=True))):
+        statement = Parallel(axis, extent, (statement,))
+    return statement
+
+
+def as_fill(statement: Statement) -> tuple[Variable, tuple[Axis, ...], Expr] | None:
+    """The variable that `statement` defines whole, if it does, with its element at some axes."""
+    loops, body = statement.nest if isinstance(statement, Parallel) else ((), (statement,))
+    match body:
+        case (Store() as store,) if (store.at, store.target.type.shape) == (
+            tuple(Index(loop.axis.dim) for loop in loops),
+            tuple(loop.extent for loop in loops),
+        ):
+            return store.target, tuple(loop.axis for loop in loops), store.value
+        case _:
+            return None
+
+
 def map_expressions(
     body: Sequence[Statement],
     change: Callable[[Expr, tuple[For, ...]], Expr],
@@ -118,7 +169,8 @@ def lines(body: Sequence[Statement], printer: ExprPrinter) -> Iterator[str]:
             yield f"{statement.target.name}[{at}] = {printer.text(statement.value)}"
             continue
         if isinstance(statement, For):
-            yield f"for {statement.axis} in {statement.extent} {{"
+            keyword = "parallel" if isinstance(statement, Parallel) else "for"
+            yield f"{keyword} {statement.axis} in {statement.extent} {{"
         else:
             keyword = "while" if isinstance(statement, While) else "if"
             yield f"{keyword} {printer.text(statement.condition)} {{"
@@ -138,12 +190,13 @@ def parse_block(reader: ExprParser, variables: Mapping[str, Variable]) -> tuple[
             )
             parser.parse_punctuation("=")
             body.append(Store(variables[word], tuple(at), reader.expr(variables[word].dtype)))
-        elif word == "for":
+        elif word in ("for", "parallel"):
+            loop = For if word == "for" else Parallel
             axis = reader.new_axis()
             parser.parse_keyword("in")
             extent = DimParser(parser, reader.axes).dim()
             with reader.inside(axis):
-                body.append(For(axis, extent, parse_block(reader, variables)))
+                body.append(loop(axis, extent, parse_block(reader, variables)))
         elif word in ("if", "while"):
             kind = If if word == "if" else While
             body.append(kind(reader.expr(DType.i1), parse_block(reader, variables)))

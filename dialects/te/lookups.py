@@ -1,0 +1,44 @@
+"""Reads at positions that are values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+from typing import TypeAlias
+
+from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.te.builder import Tensor
+from anyshape.dialects.te.expr import Binder, Expr, Index, Lookup
+from anyshape.dialects.te.statements import Variable
+
+Position: TypeAlias = Dim | int | Expr
+
+
+def take(source: Tensor | Variable, at: Sequence[Position], wraps: bool = False) -> Expr:
+    """The element at `at`. Positions that are values are checked, and may count from the end."""
+    values = {axis: position for axis, position in enumerate(at) if isinstance(position, Expr)}
+    found = dict(zip(values, _fresh_axes(list(values.values())), strict=True))
+    indices = (found[i].dim if isinstance(p, Expr) else p for i, p in enumerate(at))
+    element = source[tuple(indices)]
+    for axis, position in reversed(values.items()):
+        element = Lookup(found[axis], source.type.shape[axis], wraps, position, element)
+    return element
+
+
+def checked_index(position: Expr, extent: Dim) -> Expr:
+    """`position` as an i64 in `[0, extent)`. A negative one counts from the end."""
+    (axis,) = _fresh_axes([position])
+    return Lookup(axis, extent, True, position, Index(axis.dim))
+
+
+def as_value(position: Position) -> Expr:
+    return position if isinstance(position, Expr) else Index(Dim.of(position))
+
+
+def _fresh_axes(positions: Sequence[Expr]) -> list[Axis]:
+    """One for each position. None of them is an axis that the positions use."""
+    nodes = [node for position in positions for node in position.walk()]
+    taken = {node.axis for node in nodes if isinstance(node, Binder)}
+    taken.update(*(node.axes for node in nodes))
+    free = (axis for number in count() if (axis := Axis(f"p{number}")) not in taken)
+    return [next(free) for _ in positions]
