@@ -139,6 +139,27 @@ class _KernelEmitter(Emitter[ir.Value]):
             vector = arithmetic.apply(code, op.primitive.data, dtype, *halves)
         return vector
 
+    @emits(kernel.ShuffleOp)
+    def _shuffle(self, op: kernel.ShuffleOp, first: ir.Value, second: ir.Value) -> ir.Value:
+        lanes = ir.VectorType(I32, len(op.lanes.data))(list(op.lanes.data))
+        return self.code.b.shuffle_vector(first, second, lanes)
+
+    @emits(kernel.WorkspaceOp)
+    def _workspace(self, op: kernel.WorkspaceOp, count: ir.Value) -> None:
+        code, b, (buffer,) = self.code, self.code.b, op.body.block.args
+        size = b.mul(count, I64(kernel.buffer_type(buffer).dtype.size))
+        memory = code.call_c("malloc", PTR, b.add(size, I64(_SCRATCH_ALIGNMENT)))
+        with b.if_else(code.compare(memory, "!=", NULL)) as (granted, refused):
+            with granted:
+                gap = b.and_(b.neg(b.ptrtoint(memory, I64)), I64(_SCRATCH_ALIGNMENT - 1))
+                self.define(buffer, code.offset(memory, gap))
+                if guarded_end():
+                    poison(code, self.values[buffer], size, b)
+                self.block(op.body.block)
+                code.call_c("free", VOID, memory)
+            with refused:
+                self._record_fault("cannot allocate {0} bytes", size)
+
     @emits(kernel.ScratchOp)
     def _scratch(self, op: kernel.ScratchOp) -> ir.Value:
         size = op.count.value.data * op.result.type.dtype.size
@@ -211,9 +232,12 @@ class _KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.FaultOp)
     def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
+        self._record_fault(op.message.data, *values)
+
+    def _record_fault(self, message: str, *values: ir.Value) -> None:
         code = self.code
         record = code.field(self.context, Context, "fault")
-        claim = code.b.cmpxchg(record, NULL, code.text(printf_format(op.message.data)), "monotonic")
+        claim = code.b.cmpxchg(record, NULL, code.text(printf_format(message)), "monotonic")
         with code.only_if(code.b.extract_value(claim, 1)):
             for index, value in enumerate(values):
                 code.set_item(code.field(self.context, Context, "fault_values"), index, value)
