@@ -1,9 +1,9 @@
 """`lower-allocs`: destinations become explicit allocations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import VerifyException
 
@@ -13,6 +13,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, apply_patterns
 
 
+@dataclass
 class AllocateDestinations(RewritePattern):
     """%y = relax.call_dps "f"(%x) with(%bytes, %shape)
 
@@ -23,19 +24,24 @@ class AllocateDestinations(RewritePattern):
         relax.call_packed "f"(%x, %y)
     """
 
+    arenas: dict[Block | None, SSAValue] = field(default_factory=dict[Block | None, SSAValue])
+    """The latest that each block has asked for."""
+
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        if len(op.shapes) != 2 * len(op.outputs) + (op.kernel is not None):
+        results = 2 * len(op.outputs)
+        if len(op.shapes) != results + (op.arena is not None) + (op.kernel is not None):
             raise VerifyException("its sizes are not on the heap; run lower-shapes first")
+        if op.arena is not None:
+            arena = memory.AllocStorageOp(op.shapes[results], arena=True)
+            self.arenas[op.parent] = rewriter.insert(arena).storage
+            arena.storage.name_hint = "arena"
         tensors: list[SSAValue] = []
         for position, type in enumerate(op.result_types):
             size, shape = op.shapes[2 * position : 2 * position + 2]
-            storage = (
-                buffer_of(op.into)
-                if op.into
-                else rewriter.insert(memory.AllocStorageOp(size)).storage
-            )
-            tensors.append(rewriter.insert(memory.AllocTensorOp(storage, shape, type)).tensor)
+            place = size if op.offsets else None
+            tensor = memory.AllocTensorOp(self._storage(op, size, rewriter), shape, type, place)
+            tensors.append(rewriter.insert(tensor).tensor)
         if isinstance(op.callee, StringAttr):
             call = relax.CallPackedOp(op.callee.data, [*op.args, *tensors], [])
             call.destinations = IntegerAttr(len(tensors), i64)
@@ -43,10 +49,19 @@ class AllocateDestinations(RewritePattern):
             call = kernel.CallOp(op.callee, [*op.args, *tensors], op.shapes[-1])
         rewriter.replace(op, call, tensors)
 
+    def _storage(self, op: relax.CallDpsOp, size: SSAValue, rewriter: PatternRewriter) -> SSAValue:
+        if op.into is not None:
+            return buffer_of(op.into)
+        if op.offsets is None:
+            return rewriter.insert(memory.AllocStorageOp(size)).storage
+        if op.parent not in self.arenas:
+            raise VerifyException("it has an offset, but no call before it asks for the arena")
+        return self.arenas[op.parent]
+
 
 @dataclass(frozen=True)
 class LowerAllocs(Pass):
-    """Gives each result of a `call_dps` a storage of its own, unless it goes `into` another's."""
+    """Puts each result of a `call_dps` in the arena, `into` another's storage, or in its own."""
 
     name = "lower-allocs"
 

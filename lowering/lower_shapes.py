@@ -25,6 +25,8 @@ from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.order_buffers import OrderBuffers, writers_by_buffer
 
+_ARENA = "the arena"
+
 
 @dataclass(frozen=True)
 class LowerShapes(Pass):
@@ -209,12 +211,19 @@ class LowerCallDps(_Lowering):
                     f"its buffer must also fit a size of {late[0]}, which is not known yet"
                 )
             scope.compute(type.shape, place)
-            shapes.append(scope.load((size,), place, rewriter))
+            scope.compute((size,), place)
+            start = op.offsets.data[position : position + 1] if op.offsets else ()
+            scope.compute(start, _ARENA, late=True)
+            shapes.append(scope.load((*start, size), place, rewriter))
             shapes.append(scope.load(type.shape, place, rewriter))
+        if op.arena is not None:
+            scope.compute(op.arena.data, _ARENA, late=True)
+            shapes.append(scope.load(op.arena.data, _ARENA, rewriter))
         if op.kernel is not None:
             shapes.append(scope.load(self.kernel_sizes[op], place, rewriter))
         lowered = relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes)
         lowered.bind(op.space, op.into)
+        lowered.arena, lowered.offsets = op.arena, op.offsets
         rewriter.replace(op, lowered)
 
 

@@ -134,7 +134,11 @@ class CallDpsOp(IRDLOperation):
     `in "global"`, `"shared"` or `"local"` gives a result a buffer of its own, so that it is never
     fused away. `into(%t : T)` puts it in the buffer of an earlier result, which it overwrites.
 
-    `lower-shapes` adds `with(...)`: each result's byte count and shape, then a kernel's sizes.
+    `plan-memory` adds `at [...]`, each result's offset in the arena, and where the arena is asked
+    for anew, `arena [bytes]`.
+
+    `lower-shapes` adds `with(...)`: each result's byte count (after its offset, if it has one) and
+    shape, then the arena's size, then a kernel's sizes.
     """
 
     name = "relax.call_dps"
@@ -143,6 +147,8 @@ class CallDpsOp(IRDLOperation):
     callee = prop_def(SymbolRefAttr | StringAttr)
     sizes = opt_prop_def(DimsAttr)
     space = opt_prop_def(StringAttr)
+    arena = opt_prop_def(DimsAttr)
+    offsets = opt_prop_def(DimsAttr)
     args = var_operand_def()
     into = opt_operand_def(TensorType)
     shapes = var_operand_def(ShapeType)
@@ -151,6 +157,7 @@ class CallDpsOp(IRDLOperation):
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
     assembly_format = (
         "$callee `(` $args `)` (`sizes` $sizes^)? (`in` $space^)?"
+        " (`arena` $arena^)? (`at` $offsets^)?"
         " (`into` `(` $into^ `:` type($into) `)`)? (`with` `(` $shapes^ `:` type($shapes) `)`)?"
         " attr-dict `:` functional-type($args, $outputs)"
     )
@@ -223,6 +230,12 @@ class CallDpsOp(IRDLOperation):
             raise VerifyException(
                 f"a new buffer is in one of {', '.join(SPACES)}, and not into another"
             )
+        if self.offsets and (self.is_bound or self.kernel is None):
+            raise VerifyException("only a te.func's results with no buffer named lie in the arena")
+        if self.offsets and len(self.offsets.data) != len(self.outputs):
+            raise VerifyException("there is one offset for each result")
+        if self.arena and (len(self.arena.data) != 1 or not self.offsets):
+            raise VerifyException("an arena has one size, and holds the results of its call")
         if self.kernel is None:
             if self.sizes:
                 raise VerifyException("only a te.func takes sizes; pass a relax.shape instead")

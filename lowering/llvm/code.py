@@ -123,10 +123,13 @@ class Code:
 
     def text(self, string: str) -> ir.Value:
         data = bytearray(string.encode(errors="backslashreplace") + b"\0")
-        type = ir.ArrayType(I8, len(data))
-        variable = ir.GlobalVariable(self.module, type, f"text{len(self.module.globals)}")
+        return self.constant(ir.ArrayType(I8, len(data))(data), "text")
+
+    def constant(self, value: ir.Value, stem: str) -> ir.Value:
+        """The address of read-only data."""
+        variable = ir.GlobalVariable(self.module, value.type, f"{stem}{len(self.module.globals)}")
         variable.linkage, variable.global_constant, variable.unnamed_addr = "private", True, True
-        variable.initializer, variable.type = type(data), PTR
+        variable.initializer, variable.type = value, PTR
         return variable
 
     def format(

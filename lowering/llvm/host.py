@@ -13,7 +13,7 @@ from anyshape.dialects import kernel, memory, relax, shape_heap
 from anyshape.dialects.diagnostics import describe, error_at, place
 from anyshape.dialects.function import terminator
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
-from anyshape.dialects.types import shaped_type
+from anyshape.dialects.types import Dims, shaped_type
 from anyshape.lowering.llvm.allocator import Allocator, retain
 from anyshape.lowering.llvm.boundary import (
     BOX_SIZE,
@@ -26,12 +26,14 @@ from anyshape.lowering.llvm.boundary import (
     host_function,
     unbox,
 )
+from anyshape.lowering.llvm.cancellation import leave_if_cancelled
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, Code, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
 from anyshape.lowering.llvm.kernels import kernel_function
+from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
 from anyshape.lowering.signature import port
-from anyshape.runtime.abi import BLOCK_HEADER, Box, Context, DLTensor, Status
+from anyshape.runtime.abi import Box, Context, DLTensor, Status
 from anyshape.runtime.artifact import ExternCall, Weight
 
 _FAULT_TEXT = 160
@@ -45,17 +47,24 @@ class Program:
 
     module: ir.Module
     kernels: dict[str, kernel.FuncOp]
+    probe: Probe = field(default_factory=Probe)
     weights: dict[Weight, int] = field(default_factory=dict[Weight, int])
     extern_calls: list[ExternCall] = field(default_factory=list[ExternCall])
 
     def __post_init__(self) -> None:
         self.allocator = Allocator(self.module)
         self.boundary = Boundary(self.module, self.allocator)
+        self.scratch = {name: _scratch_bytes(function) for name, function in self.kernels.items()}
         self.faulting = {
             name
             for name, function in self.kernels.items()
             if any(isinstance(op, kernel.FaultOp) for op in function.walk())
         }
+
+
+def _scratch_bytes(function: kernel.FuncOp) -> int:
+    scratch = (op for op in function.walk() if isinstance(op, kernel.ScratchOp))
+    return sum(op.count.value.data * op.result.type.dtype.size for op in scratch)
 
 
 def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
@@ -66,6 +75,7 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
         argument.name = name
     emitter = _HostEmitter(Code(function), program)
     emitter.run(op.block, function.args[1], function.args[2])
+    leave_if_cancelled(emitter.code)
     emitter.code.succeed()
     return emitter.weights
 
@@ -75,6 +85,10 @@ class _HostEmitter(Emitter[HostValue]):
         super().__init__(code)
         self.program, self.context = program, code.args[0]
         self.weights: dict[int, Weight] = {}
+        self._loaded: dict[SSAValue, list[ir.Value]] = {}
+        """The sizes of the shapes that came from the heap, so that no call loads them again."""
+        self._fixed_shapes: dict[Dims, ir.Value] = {}
+        self._stack_checked: dict[Block | None, int] = {}
 
     def run(self, block: Block, arguments: ir.Value, results: ir.Value) -> None:
         """Emits a block that takes its arguments from boxes and leaves its results in boxes."""
@@ -103,7 +117,18 @@ class _HostEmitter(Emitter[HostValue]):
         self.weights[slot] = op.value.data
         data = code.item(code.get(self.context, Context, "weights"), slot, PTR)
         data.name = op.result.name_hint or ""
-        return HostValue(data, NULL, I64(len(shape)), code.array([dim.offset for dim in shape]))
+        return HostValue(data, NULL, I64(len(shape)), self._fixed_shape(shape))
+
+    def _fixed_shape(self, shape: Dims) -> ir.Value:
+        if shape not in self._fixed_shapes:
+            sizes = ir.ArrayType(I64, len(shape))([dim.offset for dim in shape])
+            self._fixed_shapes[shape] = self.code.constant(sizes, "shape")
+        return self._fixed_shapes[shape]
+
+    def _size(self, shape: SSAValue, axis: int) -> ir.Value:
+        if shape in self._loaded:
+            return self._loaded[shape][axis]
+        return self.code.item(self.values[shape].dims, axis)
 
     @emits(shape_heap.AllocOp)
     def _heap(self, op: shape_heap.AllocOp) -> HostValue:
@@ -116,7 +141,7 @@ class _HostEmitter(Emitter[HostValue]):
 
     @emits(shape_heap.LoadShapeOp)
     def _load_shape(self, op: shape_heap.LoadShapeOp, heap: HostValue) -> HostValue:
-        sizes = [self.code.item(heap.data, slot) for slot in op.slots.data]
+        sizes = self._loaded[op.shape] = [self.code.item(heap.data, i) for i in op.slots.data]
         return HostValue(
             rank=I64(len(sizes)), dims=self.code.array(sizes, op.shape.name_hint or "")
         )
@@ -146,16 +171,24 @@ class _HostEmitter(Emitter[HostValue]):
                 code.set_item(heap.data, slot, sizes[axis])
 
     @emits(memory.AllocStorageOp)
-    def _storage(self, op: memory.AllocStorageOp, size: HostValue) -> HostValue:
-        block = self.program.allocator.allocate(
-            self.code, self.code.item(size.dims, 0), not op.escapes
-        )
+    def _storage(self, op: memory.AllocStorageOp, _: HostValue) -> HostValue:
+        code, allocator, size = self.code, self.program.allocator, self._size(op.size, 0)
+        if op.arena:
+            block, owner = allocator.arena(code, size), NULL
+        else:
+            block = owner = allocator.allocate(code, size, not op.escapes)
         block.name = op.storage.name_hint or ""
-        return HostValue(self.code.offset(block, BLOCK_HEADER), block)
+        return HostValue(allocator.data(code, block), owner)
 
     @emits(memory.AllocTensorOp)
-    def _tensor(self, op: memory.AllocTensorOp, storage: HostValue, shape: HostValue) -> HostValue:
-        data = self.code.offset(storage.data, I64(op.offset.value.data))
+    def _tensor(
+        self, op: memory.AllocTensorOp, storage: HostValue, shape: HostValue, *_: HostValue
+    ) -> HostValue:
+        start: ir.Value = I64(op.offset.value.data)
+        if op.place is not None:
+            planned = self._size(op.place, 0)
+            start = self.code.b.add(start, planned) if op.offset.value.data else planned
+        data = self.code.offset(storage.data, start)
         data.name = op.tensor.name_hint or ""
         return replace(shape, data=data, owner=storage.owner)
 
@@ -197,6 +230,7 @@ class _HostEmitter(Emitter[HostValue]):
 
     @emits(relax.IfOp)
     def _if(self, op: relax.IfOp, condition: HostValue) -> list[HostValue]:
+        leave_if_cancelled(self.code)
         results = boxes(self.code, len(op.results))
         with self.code.b.if_else(self._is_true(condition.data)) as sides:
             for side, region in zip(sides, op.regions, strict=True):
@@ -211,6 +245,7 @@ class _HostEmitter(Emitter[HostValue]):
         state = boxes(code, [replace(condition, owner=NULL), *initial])
         carried = code.offset(state, BOX_SIZE)
         with code.forever() as done:
+            leave_if_cancelled(code, polls=True)
             goes_on = self._is_true(code.get(state, Box, "data"))
             self._release(code.get(state, Box, "owner"))
             with code.only_if(code.b.not_(goes_on)):
@@ -221,6 +256,7 @@ class _HostEmitter(Emitter[HostValue]):
     @emits(relax.CallOp)
     def _call(self, op: relax.CallOp, *args: HostValue) -> list[HostValue]:
         code = self.code
+        leave_if_cancelled(code, polls=True)
         results = boxes(code, len(op.results))
         too_deep = code.compare(results, "<", code.get(self.context, Context, "stack_limit"))
         code.fail_if(too_deep, "%s: the recursion is too deep", code.text(describe(op)))
@@ -231,22 +267,23 @@ class _HostEmitter(Emitter[HostValue]):
     @emits(kernel.CallOp)
     def _launch(self, op: kernel.CallOp, *operands: HostValue) -> None:
         code, name, (*tensors, sizes) = self.code, op.callee.string_value(), operands
-        args = [tensor.data for tensor in tensors]
-        args += [code.item(sizes.dims, axis) for axis in range(shaped_type(op.sizes).rank)]
-        if name not in self.program.kernels or len(args) != len(self.program.kernels[name].args):
+        values = [self._size(op.sizes, axis) for axis in range(shaped_type(op.sizes).rank)]
+        callee = self.program.kernels.get(name)
+        if callee is None or len(tensors) + len(values) != len(callee.args):
             raise error_at(op, f"{op.callee} is not a kernel that takes these arguments")
-        self._require_stack(self.program.kernels[name], place(op))
-        code.call(
-            kernel_function(code.module, name, [arg.type for arg in args]), self.context, *args
-        )
+        self._require_stack(callee, op.parent, place(op))
+        with self.program.probe.around(Launch(code, op, callee, tensors, sizes)) as buffers:
+            args = [*buffers, *values]
+            function = kernel_function(code.module, name, [arg.type for arg in args])
+            code.call(function, self.context, *args)
         if name in self.program.faulting:
             self._report_fault(name if place(op) == op.name else place(op))
 
-    def _require_stack(self, callee: kernel.FuncOp, where: str) -> None:
+    def _require_stack(self, callee: kernel.FuncOp, block: Block | None, where: str) -> None:
         """A kernel's scratch memory is on the stack, of which a thread may have little."""
-        scratch = (op for op in callee.walk() if isinstance(op, kernel.ScratchOp))
-        size = sum(op.count.value.data * op.result.type.dtype.size for op in scratch)
-        if size > _PLAIN_FRAMES:
+        size = self.program.scratch[callee.symbol]
+        if size > max(_PLAIN_FRAMES, self._stack_checked.get(block, 0)):
+            self._stack_checked[block] = size
             code, needed = self.code, size + _PLAIN_FRAMES
             end = code.offset(code.get(self.context, Context, "stack_end"), needed)
             message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
@@ -260,6 +297,7 @@ class _HostEmitter(Emitter[HostValue]):
         code = self.code
         fault = code.get(self.context, Context, "fault")
         with code.only_if(code.compare(fault, "!=", NULL), likely=False):
+            leave_if_cancelled(code)
             text, values = (
                 code.stack(_FAULT_TEXT, "fault"),
                 code.field(self.context, Context, "fault_values"),
@@ -271,6 +309,7 @@ class _HostEmitter(Emitter[HostValue]):
     def _packed(self, op: relax.CallPackedOp, *args: HostValue) -> list[HostValue]:
         if op.callee.data == relax.SHAPE_OF:
             return [HostValue(rank=args[0].rank, dims=args[0].dims)]
+        leave_if_cancelled(self.code)
         if op.callee.data == relax.TENSOR_TO_SHAPE:
             return [
                 self.program.boundary.tensor_to_shape(

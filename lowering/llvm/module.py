@@ -14,9 +14,11 @@ from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.function import functions
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.guard_pages import GuardPages, guarded_end
 from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
 from anyshape.lowering.llvm.kernels import emit_kernel
+from anyshape.lowering.llvm.probe import Probe
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
 from anyshape.lowering.llvm.thread_pool import pool_module
 from anyshape.lowering.signature import entry_function, input_ports, output_ports
@@ -33,9 +35,13 @@ class Emitted:
     extern_calls: tuple[ExternCall, ...]
 
 
-def emit_module(module: ModuleOp, target: Target) -> Emitted:
+def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) -> Emitted:
     program = Program(ir.Module("anyshape"), functions(module, kernel.FuncOp))
     program.module.triple = target.triple
+    if probe is not None:
+        program.probe = probe
+    elif end := guarded_end():
+        program.probe = GuardPages(program.module, end)
     if "f16c" in target.features:
         declare_f16c(program.module)
     main, initializer = entry_function(module), None
@@ -58,8 +64,8 @@ def emit_module(module: ModuleOp, target: Target) -> Emitted:
     return Emitted(str(program.module), entry, initializer, tuple(program.extern_calls))
 
 
-def build_artifact(module: ModuleOp, target: Target) -> Artifact:
-    emitted = emit_module(module, target)
+def build_artifact(module: ModuleOp, target: Target, probe: Probe | None = None) -> Artifact:
+    emitted = emit_module(module, target, probe)
     code = object_code(emitted.llvm_ir, target)
     return Artifact(
         code, _pool_code(target), emitted.main, emitted.initializer, emitted.extern_calls

@@ -1,0 +1,116 @@
+"""When each temporary of a function is needed, ahead of shape lowering.
+
+A *stretch* is a run of ops that binds no symbol and leaves for no other block or function. All its
+sizes are known at its start. A *temporary* is a kernel's result that only kernels of the same
+stretch read, directly or through views. So no two stretches ever have temporaries at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from anyshape.analysis.aliases import source_of
+from anyshape.dialects import relax
+from anyshape.dialects.dim import UNKNOWN, Dim
+from anyshape.dialects.function import TerminatorOp
+from anyshape.dialects.types import shaped_type, tensor_type
+
+
+@dataclass(eq=False)
+class Temporary:
+    value: SSAValue
+    first: int
+    """The number, in its stretch, of the call that writes it."""
+    last: int
+    """And of the last that reads it."""
+
+    @property
+    def size(self) -> Dim:
+        type = tensor_type(self.value)
+        return type.count * type.dtype.size
+
+
+class Stretch:
+    def __init__(self, ops: list[Operation]) -> None:
+        self.calls = [op for op in ops if isinstance(op, relax.CallDpsOp)]
+        self.behind: dict[SSAValue, Temporary] = {}
+        """The temporary that a value is, or is a view of."""
+        numbers: dict[Operation, int] = {op: number for number, op in enumerate(self.calls)}
+        for op in ops:
+            if isinstance(op, relax.CallDpsOp):
+                for value in op.outputs if _may_be_planned(op) else ():
+                    self.behind[value] = Temporary(value, numbers[op], numbers[op])
+            else:
+                for value in op.results:
+                    if (source := source_of(value)) in self.behind:
+                        self.behind[value] = self.behind[source]
+
+        inside, escaping = set(ops), set[Operation | Block]()
+        for value, temporary in self.behind.items():
+            for use in value.uses:
+                user = use.operation
+                if _is_dataflow_output(user):
+                    user = user.parent_op()
+                if user not in inside or not _only_reads(user, use.index):
+                    escaping.add(temporary.value.owner)
+                elif user in numbers:
+                    temporary.last = max(temporary.last, numbers[user])
+        # A call's results are placed all or none.
+        self.behind = {v: t for v, t in self.behind.items() if t.value.owner not in escaping}
+
+    @property
+    def temporaries(self) -> list[Temporary]:
+        """In the order in which they are written."""
+        return [item for value, item in self.behind.items() if item.value is value]
+
+
+def stretches(function: relax.FuncOp) -> Iterator[Stretch]:
+    blocks = [function.block]
+    while blocks:
+        ops: list[Operation] = []
+        for op in _in_order(blocks.pop()):
+            if isinstance(op, relax.DataflowOp) or not _ends_stretch(op):
+                ops.append(op)
+                continue
+            yield Stretch(ops)
+            ops = []
+            blocks += [region.block for region in op.regions]
+
+
+def _in_order(block: Block) -> Iterator[Operation]:
+    """A dataflow block's ops, then the op that holds them."""
+    for op in block.ops:
+        if isinstance(op, relax.DataflowOp):
+            yield from (inner for inner in _in_order(op.body.block) if inner.next_op is not None)
+        yield op
+
+
+def _ends_stretch(op: Operation) -> bool:
+    binds = isinstance(op, relax.MatchShapeOp) or op.has_trait(relax.ChecksResults)
+    return isinstance(op, TerminatorOp) or bool(op.regions) or (binds and not _is_shape_of(op))
+
+
+def _is_shape_of(op: Operation | None) -> bool:
+    """Whether it gives a tensor's shape, and claims nothing new of it."""
+    if not (isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF):
+        return False
+    return shaped_type(op.outputs[0]).dims == shaped_type(op.args[0]).dims
+
+
+def _is_dataflow_output(op: Operation) -> bool:
+    return isinstance(op, TerminatorOp) and isinstance(op.parent_op(), relax.DataflowOp)
+
+
+def _may_be_planned(op: relax.CallDpsOp) -> bool:
+    """An extern may keep a view of what it is given, so its tensors are counted."""
+    known = all(type.dims is not None and UNKNOWN not in type.dims for type in op.outputs.types)
+    return known and op.kernel is not None and not op.is_bound
+
+
+def _only_reads(op: Operation | None, position: int) -> bool:
+    if isinstance(op, relax.CallDpsOp):
+        return op.kernel is not None and position < len(op.args)
+    return isinstance(op, relax.ReshapeOp | relax.DataflowOp) or _is_shape_of(op)

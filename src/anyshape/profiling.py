@@ -1,0 +1,151 @@
+"""Where a call's time goes, kernel by kernel.
+
+profiler = Profiler("model.onnx", threads=1)
+for kernel in profiler.measure(feeds):
+    print(kernel.seconds, kernel.gflops, kernel.sources)
+"""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape import pipeline
+from anyshape.analysis.origins import Origin, Origins
+from anyshape.analysis.work import Work, work_of
+from anyshape.dialects import kernel, te
+from anyshape.dialects.diagnostics import verify
+from anyshape.dialects.dim import Slot
+from anyshape.dialects.function import functions
+from anyshape.frontend.sources import read_source
+from anyshape.frontend.text import decode
+from anyshape.lowering.cpu.schedule import ScheduleCpu
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.module import build_artifact
+from anyshape.lowering.llvm.timers import Timers
+from anyshape.runtime.model import Model
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One place where a kernel is called. The amounts are for one call of the model."""
+
+    kernel: str
+    result: str
+    """The name of the value that it writes, at every level of the IR."""
+    shape: tuple[int, ...]
+    sources: tuple[Origin, ...]
+    calls: int
+    """More than one in a loop."""
+    seconds: float
+    operations: int
+    bytes: int
+
+    @property
+    def gflops(self) -> float:
+        return self.operations / self.seconds / 1e9 if self.seconds else 0.0
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profiler:
+    """Compiles a path, an ONNX model or a module with a timer around each kernel call."""
+
+    def __init__(
+        self,
+        source: object,
+        threads: int | None = None,
+        externs: Mapping[str, Callable[..., Any]] | None = None,
+    ) -> None:
+        with pipeline.limited_nesting():
+            module = read_source(source)
+            verify(module)
+            origins, types = Origins(module), _onnx_types(source)
+            work: dict[kernel.CallOp, Work] = {}
+            self._sources: dict[kernel.CallOp, tuple[Origin, ...]] = {}
+            for item in pipeline.PIPELINE:
+                for call, results, amount in _calls(module) if item is ScheduleCpu else ():
+                    work[call] = amount
+                    self._sources[call] = tuple(
+                        dict.fromkeys(
+                            Origin(origin.name, types.get(origin.name, origin.type))
+                            for origin in origins.of(call, call.tensors[-results:])
+                        )
+                    )
+                item().apply(Context(), module)
+            self._timers = Timers(work)
+            artifact = build_artifact(module, Target.of(module), self._timers)
+        # Not to be handed out: its code writes to the timers' table.
+        self._model = Model(artifact, threads, externs or {})
+        self.inputs = self._model.inputs
+
+    def measure(self, feeds: Mapping[str, Any], repeats: int = 10) -> list[KernelTime]:
+        """The kernels that ran, in program order, each with its median time after a first call."""
+        self._model.run(None, feeds)
+        tallies, times = self._timers.tallies, list[list[int]]()
+        for _ in range(max(repeats, 1)):
+            self._timers.reset()
+            self._model.run(None, feeds)
+            times.append([tally.nanoseconds for tally in tallies.values()])
+        columns = zip(*times, strict=True)
+        return [
+            KernelTime(
+                call.callee.string_value(),
+                call.tensors[-1].name_hint or "",
+                tuple(tally.dims[: tally.rank]),
+                self._sources[call],
+                tally.calls,
+                statistics.median(column) / 1e9,
+                tally.operations,
+                tally.bytes,
+            )
+            for (call, tally), column in zip(tallies.items(), columns, strict=True)
+            if tally.calls
+        ]
+
+
+def _calls(module: ModuleOp) -> Iterator[tuple[kernel.CallOp, int, Work]]:
+    """Each call of a `te` function, how many results it has, and its work in terms of slots."""
+    kernels, known = functions(module, te.FuncOp), dict[te.FuncOp, Work]()
+    for op in module.walk():
+        if isinstance(op, kernel.CallOp) and (callee := kernels.get(op.callee.string_value())):
+            if callee not in known:
+                slots = {symbol: Slot(i).dim for i, symbol in enumerate(callee.symbols)}
+                work = work_of(callee)
+                known[callee] = Work(
+                    work.operations.substitute(slots), work.bytes.substitute(slots)
+                )
+            yield op, len(callee.outputs), known[callee]
+
+
+def _onnx_types(source: Any) -> dict[str, str]:
+    """The operator of each node, by the name that its location has."""
+    if isinstance(source, ModuleOp):
+        return {}
+    import onnx
+
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
+        if path.suffix.lower() == ".mlir":
+            return {}
+        source = (
+            onnx.load_from_string(path.read_bytes())
+            if path.suffix.lower() == ".onnx"
+            else onnx.parser.parse_model(decode(path.read_bytes(), path))
+        )
+    types: dict[str, str] = {}
+    nodes = [*source.graph.node, *(node for body in source.functions for node in body.node)]
+    while nodes:
+        node = nodes.pop()
+        types[node.name or next(iter(node.output), node.op_type)] = node.op_type
+        nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
+    return types

@@ -1,0 +1,39 @@
+"""Times several sides in turns, so that a machine whose speed drifts treats them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+_LEAST_SAMPLE_SECONDS = 2e-4
+"""Quicker calls are timed in batches, lest the clock be what is measured."""
+
+
+@dataclass(frozen=True)
+class Method:
+    turns: int = 5
+    turn_seconds: float = 0.15
+    settle_seconds: float = 0.1
+    """Long enough for one side's spinning threads to sleep before the next is timed."""
+
+    def medians(self, sides: Sequence[Callable[[], object]]) -> list[float]:
+        """The seconds that a call of each side takes: the median of its turns' medians."""
+        rounds = [[self._turn(side) for side in sides] for _ in range(self.turns)]
+        return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+    def _turn(self, call: Callable[[], object]) -> float:
+        time.sleep(self.settle_seconds)
+        batch = 1
+        while _seconds(call, batch) < _LEAST_SAMPLE_SECONDS:
+            batch *= 4
+        samples = [_seconds(call, batch)]
+        while sum(samples) < self.turn_seconds:
+            samples.append(_seconds(call, batch))
+        return statistics.median(samples) / batch
+
+
+def _seconds(call: Callable[[], object], times: int) -> float:
+    start = time.perf_counter()
+    for _ in range(times):
+        call()
+    return time.perf_counter() - start

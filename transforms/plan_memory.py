@@ -1,0 +1,158 @@
+"""`plan-memory`: temporaries take turns in one arena.
+
+The arena is a row of slots. A slot is as large as the largest tensor that it ever holds, which is
+an expression where sizes cannot be compared, and tensors share one only if they are never live
+together. So the plan is right at any size, and needs no upper bound on a symbol.
+
+Tensors are placed from the largest down, so that a small one never takes the room that a large one
+needs. Each goes into a slot that it fits, the one vacated last, which is the likeliest to be in
+cache.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import accumulate
+
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.analysis.in_place import overwritable_inputs
+from anyshape.analysis.lifetimes import Stretch, Temporary, stretches
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Apply, Dim, DimsAttr, maximum
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
+from anyshape.runtime.abi import BLOCK_HEADER as ALIGNMENT
+from anyshape.transforms.base import Pass, relax_functions
+from anyshape.transforms.order_buffers import OrderBuffers
+
+_MOST_SLOTS = 64
+_MOST_SIZES_IN_A_SLOT = 6
+"""These bound the planning time and the offsets' expressions. What is left has its own storage."""
+_TYPICAL_SIZE = 128
+"""What each symbol counts as when tensors are ranked. A wrong guess costs only some room."""
+
+
+@dataclass(frozen=True)
+class PlanMemory(Pass):
+    """Gives each temporary an offset in the arena. A stretch's first gives the arena's size too.
+
+    %t = call_dps @f(%x)        %t = call_dps @f(%x) arena [n * 512] at [0]
+    %u = call_dps @g(%t)   ->   %u = call_dps @g(%t) at [n * 256]
+    %v = call_dps @g(%u)        %v = call_dps @g(%u) at [0]
+
+    The plan is made anew each time, since it holds only for these calls in this order.
+    """
+
+    name = "plan-memory"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        OrderBuffers().run(module, names)
+        kernels = functions(module, te.FuncOp)
+        planner = _Planner(cache(lambda name: overwritable_inputs(kernels[name])))
+        for function in relax_functions(module):
+            for stretch in stretches(function):
+                planner.plan(stretch)
+
+
+@dataclass
+class _Tenant:
+    """A temporary, and those that overwrite it in place one after another."""
+
+    members: list[Temporary]
+    size: Dim
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.members[0].first, self.members[-1].last
+
+
+@dataclass
+class _Slot:
+    size: Dim
+    spans: list[tuple[int, int]] = field(default_factory=list[tuple[int, int]])
+    members: list[Temporary] = field(default_factory=list[Temporary])
+
+    def idle_time(self, first: int, last: int) -> float | None:
+        """For how many calls it will have stood empty at `first`. None if it is not free."""
+        position = bisect(self.spans, (first, last))
+        idle = first - self.spans[position - 1][1] if position else math.inf
+        is_needed = position < len(self.spans) and self.spans[position][0] <= last
+        return None if idle <= 0 or is_needed else idle
+
+    def admit(self, tenant: _Tenant, size: Dim) -> None:
+        self.size = size
+        self.spans.insert(bisect(self.spans, tenant.span), tenant.span)
+        self.members += tenant.members
+
+
+class _Planner:
+    def __init__(self, overwritable: Callable[[str], set[int]]) -> None:
+        self.overwritable = overwritable
+        self.larger, self.typical = cache(maximum), cache(_typical)
+
+    def plan(self, stretch: Stretch) -> None:
+        slots: list[_Slot] = []
+        for tenant in sorted(self._tenants(stretch), key=lambda item: -self.typical(item.size)):
+            self._place(tenant, slots)
+        rooms = ((slot.size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT for slot in slots)
+        *starts, size = accumulate(rooms, initial=Dim.of(0))
+        offsets = {
+            member.value: start
+            for slot, start in zip(slots, starts, strict=True)
+            for member in slot.members
+        }
+        arena = DimsAttr.of([size])
+        for op in stretch.calls:
+            op.arena = op.offsets = None
+            if all(value in offsets for value in op.outputs):
+                op.offsets = DimsAttr.of(offsets[value] for value in op.outputs)
+                op.arena, arena = arena, None
+
+    def _tenants(self, stretch: Stretch) -> Iterator[_Tenant]:
+        tenants: dict[Temporary, _Tenant] = {}
+        for temporary in stretch.temporaries:
+            size = temporary.size
+            dying = (tenants[item] for item in self._overwritten(temporary, stretch))
+            tenant = next((item for item in dying if item.size == size), None)
+            if tenant is None:
+                yield (tenant := _Tenant([], size))
+            tenant.members.append(temporary)
+            tenants[temporary] = tenant
+
+    def _overwritten(self, result: Temporary, stretch: Stretch) -> Iterator[Temporary]:
+        """The operands whose place `result` could take."""
+        op: relax.CallDpsOp = stretch.calls[result.first]
+        operands = [stretch.behind.get(value) for value in op.args]
+        for operand in dict.fromkeys(operands):
+            if operand is not None and operand.last == result.first and op.kernel is not None:
+                positions = {i for i, other in enumerate(operands) if other is operand}
+                if positions <= self.overwritable(op.kernel):
+                    yield operand
+
+    def _place(self, tenant: _Tenant, slots: list[_Slot]) -> None:
+        idle = ((slot.idle_time(*tenant.span), number) for number, slot in enumerate(slots))
+        free = [slots[number] for _, number in sorted(item for item in idle if item[0] is not None)]
+        for slot in free:
+            if self.larger(slot.size, tenant.size) == slot.size:
+                return slot.admit(tenant, slot.size)
+        # The larger of two sizes is never more than their sum, so sharing beats a new slot.
+        for slot in free:
+            if _alternatives(size := self.larger(slot.size, tenant.size)) <= _MOST_SIZES_IN_A_SLOT:
+                return slot.admit(tenant, size)
+        if len(slots) < _MOST_SLOTS:
+            slots.append(_Slot(tenant.size))
+            slots[-1].admit(tenant, tenant.size)
+        return None
+
+
+def _typical(size: Dim) -> float:
+    return size.interval(dict.fromkeys(size.symbols, (_TYPICAL_SIZE, _TYPICAL_SIZE)))[1]
+
+
+def _alternatives(size: Dim) -> int:
+    return len(size.atom.args) if isinstance(size.atom, Apply) and size.atom.kind == "max" else 1
