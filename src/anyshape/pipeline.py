@@ -16,11 +16,15 @@ from anyshape.transforms.base import Pass
 from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
 from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
+from anyshape.transforms.fold_reshapes import FoldReshapes
+from anyshape.transforms.fuse_attention import FuseAttention
 from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.infer_shapes import InferShapes, NumberUnknownDims
 from anyshape.transforms.insert_frees import InsertFrees
 from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.merge_siblings import MergeSiblings
 from anyshape.transforms.order_buffers import OrderBuffers
+from anyshape.transforms.plan_memory import PlanMemory
 from anyshape.transforms.split_reductions import SplitReductions
 from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.unique_names import UniqueNames
@@ -31,11 +35,15 @@ PIPELINE: tuple[type[Pass], ...] = (
     CheckBounds,
     LegalizeOps,
     SplitStages,
+    MergeSiblings,
+    FoldReshapes,
     FuseOps,
+    FuseAttention,
     PackWeights,
     LiftConstants,
     SplitReductions,
     OrderBuffers,
+    PlanMemory,
     LowerShapes,
     LowerAllocs,
     InsertFrees,
