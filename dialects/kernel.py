@@ -344,6 +344,47 @@ class IotaOp(IRDLOperation):
 
 
 @irdl_op_definition
+class ShuffleOp(IRDLOperation):
+    """Picks lanes from two vectors laid end to end: `kernel.shuffle %a, %b [0, 2] : T -> T`."""
+
+    name = "kernel.shuffle"
+
+    first = operand_def(VectorType)
+    second = operand_def(VectorType)
+    lanes = prop_def(IntsAttr)
+    result = result_def(VectorType)
+
+    assembly_format = "$first `,` $second $lanes attr-dict `:` type(operands) `->` type($result)"
+
+    def verify_(self) -> None:
+        dtype, lanes = dtype_and_lanes(self.first.type)
+        _require(self.first.type == self.second.type, "the vectors' types differ")
+        _require(all(0 <= lane < 2 * lanes for lane in self.lanes.data), "there is no such lane")
+        picked = dtype, len(self.lanes.data)
+        _require(dtype_and_lanes(self.result.type) == picked, "the result type is wrong")
+
+
+@irdl_op_definition
+class WorkspaceOp(IRDLOperation):
+    """Gives its body that many aligned elements on the heap. If there are none, that is a fault.
+
+    kernel.workspace %count { ^bb0(%memory: !kernel.buffer<f32>): ... }
+    """
+
+    name = "kernel.workspace"
+
+    count = operand_def(i64)
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+    assembly_format = "$count $body attr-dict"
+
+    def verify_(self) -> None:
+        types = self.body.block.arg_types
+        _require(len(types) == 1 and isinstance(types[0], BufferType), "the body takes a buffer")
+
+
+@irdl_op_definition
 class ScratchOp(IRDLOperation):
     """Aligned elements on the stack: `%t = kernel.scratch 96 : !kernel.buffer<f32>`."""
 
@@ -458,8 +499,8 @@ KERNEL = Dialect(
     "kernel",
     [
         *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, FaultOp),
-        *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp),
-        *(ScratchOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
+        *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp, ShuffleOp),
+        *(ScratchOp, WorkspaceOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
     ],
     [BufferType],
 )

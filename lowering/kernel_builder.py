@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from anyshape.dialects import kernel
+from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES
 
@@ -141,6 +142,12 @@ class KernelBuilder:
             return value
         return self._pure(kernel.FoldOp, [value], _value_type(value.dtype, lanes), primitive)
 
+    def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
+        type, picked = _value_type(first.dtype, len(lanes)), IntsAttr(tuple(lanes))
+        return self._wrap(
+            self._emit(kernel.ShuffleOp, [first, second], type, lanes=picked).results[0]
+        )
+
     def advance(self, buffer: Value, offset: ValueLike, readonly: bool = False) -> Value:
         type = kernel.BufferType(
             (buffer.dtype, readonly or kernel.buffer_type(buffer.ssa).readonly)
@@ -230,6 +237,13 @@ class KernelBuilder:
             yield self._wrap(block.args[0]).named("begin"), self._wrap(block.args[1]).named("end")
             self._floor = 0
         op = kernel.ParallelOp.create(operands=[count.ssa, grain.ssa], regions=[Region(block)])
+        self._scopes[-1].block.add_op(op)
+
+    @contextmanager
+    def workspace(self, dtype: DType, count: Value) -> Generator[Value]:
+        with self._block([kernel.BufferType((dtype, False))]) as block:
+            yield self._wrap(block.args[0]).named("workspace")
+        op = kernel.WorkspaceOp.create(operands=[count.ssa], regions=[Region(block)])
         self._scopes[-1].block.add_op(op)
 
     def finish(self) -> kernel.FuncOp:

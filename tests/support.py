@@ -1,11 +1,18 @@
 """Short ways for tests to write and compile programs."""
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import anyshape
+from anyshape.dialects import relax, te
+from anyshape.dialects.function import functions
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
+from anyshape.frontend.sources import read_source
+from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.lowering.signature import entry_function
+from anyshape.pipeline import PIPELINE
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
@@ -22,6 +29,16 @@ def expand_types(text):
 
 def parse(text):
     return parse_mlir(new_context(), expand_types(text), Path("test.mlir"))
+
+
+def kernel_calls(source):
+    """The `te` function of each call that is left at run time once everything is fused."""
+    module = read_source(source)
+    for item in takewhile(lambda item: item is not LowerShapes, PIPELINE):
+        item().apply(new_context(), module)
+    kernels = functions(module, te.FuncOp)
+    calls = (op for op in entry_function(module).walk() if isinstance(op, relax.CallDpsOp))
+    return [kernels[call.kernel] for call in calls]
 
 
 def compile_text(text, **options):

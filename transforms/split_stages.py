@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
+from anyshape.analysis.attention import find_attention
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import Derived, NameTable, derivation_of
@@ -63,4 +64,7 @@ class SplitStages(Pass):
 
 def _is_one_kernel(function: te.FuncOp) -> bool:
     outputs = function.tensors()[1]
-    return len(outputs) == 1 and bool(plan_kernel([Stage(s) for s in te.stages_of(outputs)]))
+    if len(outputs) != 1:
+        return False
+    stages = [Stage(stage) for stage in te.stages_of(outputs)]
+    return bool(plan_kernel(stages) or find_attention(outputs[0]))

@@ -39,7 +39,7 @@ from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import FunctionOp, TerminatorOp, terminator
 from anyshape.dialects.te.builder import Tensor, copy_of, source_of
-from anyshape.dialects.te.expr import Expr, Load
+from anyshape.dialects.te.expr import Expr, Load, Reduce
 from anyshape.dialects.te.operands import (
     NamedOperands,
     Operand,
@@ -126,6 +126,11 @@ class FuncOp(FunctionOp):
     def can_fail(self) -> bool:
         bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
         return bool(self.serial) or any(node.can_fail for body in bodies for node in body.walk())
+
+    @property
+    def reduces(self) -> bool:
+        bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
+        return any(isinstance(node, Reduce) for body in bodies for node in body.walk())
 
     def tensors(
         self, inputs: Sequence[Tensor] | None = None, sizes: Mapping[Symbol, Dim] | None = None

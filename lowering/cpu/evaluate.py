@@ -9,10 +9,10 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, identity
+from anyshape.lowering.cpu import vector_math
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
 from anyshape.lowering.cpu.target import Target
-from anyshape.lowering.cpu.vector_math import INLINE_F32
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
@@ -119,12 +119,10 @@ class Evaluator:
                 return self._reduce(expr, point)
 
     def _call(self, call: te.Call, args: list[Value], point: Point) -> Value:
-        if call.dtype is DType.f32 and call.primitive in INLINE_F32:
-            return INLINE_F32[call.primitive](*args)
         if call.can_fail:
             with self.builder.only_if(self._any(self._counting(args[1].equals(0), point))):
                 self.builder.fault("integer division by zero")
-        return self.builder.apply(call.primitive, *args)
+        return vector_math.apply(call.primitive, *args)
 
     def _read(self, buffer: Value, offset: Dim, point: Point) -> Value:
         builder = self.builder

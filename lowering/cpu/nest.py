@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Axis, Dim, Facts, product, total
+from anyshape.dialects.te.inline import Inliner
 
 
 def linear_offset(indices: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
@@ -38,10 +38,9 @@ class Nest:
     def of(output: te.Tensor, kept: te.Tensor | None) -> Nest:
         domain = [(Axis(f"a{i}"), extent) for i, extent in enumerate(output.shape)]
         axes = tuple((axis, extent) for axis, extent in domain if extent != 1)
-        inliner = _Inliner(axes[-1] if axes else None)
+        inliner = Inliner(axes[-1] if axes else None)
         body = inliner.element(output, tuple(Dim.of(0) if n == 1 else a.dim for a, n in domain))
-        copies = {expr for (stage, _), expr in inliner.elements.items() if stage is kept}
-        nest = Nest(axes, body, copies.pop() if len(copies) == 1 else None)
+        nest = Nest(axes, body, inliner.only_copy(kept))
         for position in reversed(range(len(axes) - 1)):
             nest = nest._merged(position)
         return nest
@@ -100,51 +99,3 @@ class Nest:
 
 def _is_size(dim: Dim) -> bool:
     return dim.interval()[0] >= 0 and not dim.axes
-
-
-class _Inliner:
-    def __init__(self, row: tuple[Axis, Dim] | None) -> None:
-        self.row = row
-        self.elements: dict[tuple[te.Tensor, tuple[Dim, ...]], te.Expr] = {}
-
-    def element(self, tensor: te.Tensor, indices: tuple[Dim, ...]) -> te.Expr:
-        if tensor.body is None:
-            return te.Load(tensor, indices)
-        if (tensor, indices) not in self.elements:
-            values = dict(zip(tensor.axes, indices, strict=True))
-            self.elements[tensor, indices] = self._expand(tensor.body, values, {})
-        return self.elements[tensor, indices]
-
-    def _expand(
-        self, node: te.Expr, values: Mapping[Axis, Dim], done: dict[te.Expr, te.Expr]
-    ) -> te.Expr:
-        if node in done:
-            return done[node]
-        if isinstance(node, te.Load):
-            result = self.element(
-                te.source_of(node), tuple(i.substitute(values) for i in node.indices)
-            )
-        elif isinstance(node, te.Binder):
-            extent = node.extent.substitute(values)
-            axis = self._axis_for(node, extent, values)
-            body = self._expand(node.body, {**values, node.axis: axis.dim}, {})
-            result = node.rebound(axis, extent, body, lambda c: self._expand(c, values, done))
-        else:
-            # Recursing from inside `rebuild` would take several times the stack.
-            for child in node.children:
-                self._expand(child, values, done)
-            result = node.rebuild(done.__getitem__, lambda dim: dim.substitute(values))
-        done[node] = result
-        return result
-
-    def _axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
-        """A sweep of the row takes the row's axis, so that what they share is one expression."""
-        free = {symbol for axis in node.axes for symbol in values[axis].symbols}
-        if (
-            self.row
-            and isinstance(node, te.Reduce)
-            and extent == self.row[1]
-            and self.row[0] not in free
-        ):
-            return self.row[0]
-        return next(axis for number in count() if (axis := Axis(f"r{number}")) not in free)

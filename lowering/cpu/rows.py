@@ -5,7 +5,8 @@ What a row's elements share, such as the mean in a layer norm, is computed ahead
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from anyshape.dialects import te
@@ -19,6 +20,7 @@ TASK_WORK = 60_000
 _EXPENSIVE_WORK = 16
 _PIECE = 4096
 _PIECE_OF_REDUCTIONS = 64
+_PIECE_AXIS = Axis("piece")
 
 
 def schedule_rows(evaluator: Evaluator, point: Point) -> None:
@@ -36,11 +38,9 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
     with (
         builder.only_if(point.index(nest.size) > 0),
         builder.parallel(point.index(rows * pieces), grain(work)) as (begin, end),
-        builder.loop("item", begin, end) as items,
+        points(begin, end, [*outer, (_PIECE_AXIS, pieces)], point) as item,
     ):
-        count = point.index(pieces)
-        row = replace(unravel(items.index / count, outer, point), starts_row=True)
-        start = items.index % count * (piece or 0)
+        row, start = replace(item, starts_row=True), item.values[_PIECE_AXIS] * (piece or 0)
         run = Run(axis, start, stop if piece is None else stop.at_most(start + piece), length)
         evaluator.sweep(nest.body, run, row, lambda element: evaluator.write(nest.body, element))
 
@@ -56,6 +56,30 @@ def unravel(flat: Value, axes: Sequence[tuple[Axis, Dim]], point: Point) -> Poin
         size = point.index(extent)
         point, flat = point.at(axis, flat % size if position else flat), flat / size
     return point
+
+
+@contextmanager
+def points(
+    begin: Value, end: Value, axes: Sequence[tuple[Axis, Dim]], point: Point
+) -> Generator[Point]:
+    """A loop over a range of `unravel`'s points, which counts as an odometer does: no division."""
+    builder, moving = point.builder, [(axis, n) for axis, n in axes if n != 1]
+    for axis in dict(axes).keys() - dict(moving):
+        point = point.at(axis, builder.constant(0))
+    first = unravel(begin, moving, point)
+    carried = [first.values[axis] for axis, _ in moving] if len(moving) > 1 else []
+    with builder.loop("item", begin, end, carried=carried) as loop:
+        for (axis, _), index in zip(moving, loop.carried or [loop.index], strict=False):
+            point = point.at(axis, index)
+        yield point
+        carry = builder.constant(1)
+        for position in reversed(range(len(carried))):
+            following = loop.carried[position] + carry
+            wraps = following.equals(point.index(moving[position][1]))
+            loop.carried[position], carry = (
+                wraps.select(0, following),
+                builder.cast(wraps, carry.dtype),
+            )
 
 
 def _piece_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:

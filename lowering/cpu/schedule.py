@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp, i64
 
+from anyshape.analysis.attention import find_attention
 from anyshape.analysis.contraction import find_contraction
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
@@ -16,6 +17,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
+from anyshape.lowering.cpu.attention import AttentionSchedule
 from anyshape.lowering.cpu.evaluate import Evaluator
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.matmul import MatmulSchedule
@@ -24,6 +26,7 @@ from anyshape.lowering.cpu.register_tile import strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
@@ -94,12 +97,17 @@ class _Scheduler:
         return builder.finish()
 
     def _nest(self, output: te.Tensor, buffers: dict[te.Tensor, Value], point: Point) -> None:
+        if attention := find_attention(output):
+            AttentionSchedule(attention, self.target, buffers, buffers[output]).emit(point.branch())
+            return
         plan = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
         nest = Nest.of(output, plan.kept_in_output if plan else None)
         contraction = find_contraction(nest.body, nest.axes)
         nest = nest if contraction else nest.with_plain_rows()
         evaluator = Evaluator(point.builder, self.target, nest, buffers, buffers[output])
-        if contraction is None:
+        if crossing := find_crossing(nest):
+            schedule_tiles(evaluator, crossing, point.branch())
+        elif contraction is None:
             schedule_rows(evaluator, point.branch())
         else:
             strip = self._strip_function(contraction.sum.dtype)

@@ -14,6 +14,12 @@ builtin.module {
     kernel.parallel %begin to %end in %n grain %four {
       scf.for %i = %begin to %end step %four : i64 {
         %lanes = kernel.iota : vector<4xi64>
+// CHECK: "kernel.shuffle"(%lanes, %lanes)
+        %swapped = kernel.shuffle %lanes, %lanes [1, 4] : vector<4xi64>, vector<4xi64> -> vector<2xi64>
+// CHECK: "kernel.workspace"(%n)
+        kernel.workspace %n {
+        ^bb0(%memory: !kernel.buffer<f32>):
+        }
         %limit = kernel.splat %end : i64 -> vector<4xi64>
 // CHECK: "kernel.apply"(%lanes, %limit) <{primitive = "lt"}>
         %mask = kernel.apply lt(%lanes, %limit) : vector<4xi1>

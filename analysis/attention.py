@@ -1,0 +1,199 @@
+"""Finds attention in a graph of stages: two matrix products with a softmax of rows between them.
+
+    scores[j]  = f(sum(d, query[d] * key[j, d]))         for one query
+    weights[j] = g(scores, j)                            which combines the row, and takes an exp
+    output[e]  = h(sum(j, weights[j] * value[j, e]))
+
+`f`, `g` and `h` are whatever the stages say, so scales, masks and caps need no cases of their own.
+Each query needs only its own row of scores, and so the whole matrix of them never has to exist.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.te.inline import Inliner
+from anyshape.dialects.types import Dims, TensorType
+
+DEPTH, KEY = Axis("depth"), Axis("key")
+"""`d` and `j` above. `e` is the output's last axis."""
+
+
+@dataclass(frozen=True)
+class Attention:
+    axes: tuple[tuple[Axis, Dim], ...]
+    """The output's, in its order. All but the last and `queries` are batch axes."""
+    queries: Axis
+    depth: Dim
+    keys: Dim
+
+    query: te.Expr
+    key: te.Expr
+    scores: te.Expr
+    """It reads the first product as `product_row[KEY]`."""
+    weights: te.Expr
+    """It reads the scores from `score_row`."""
+    kept: te.Expr | None
+    """The part of `weights` that a sweep should keep, as in `Nest`."""
+    value: te.Expr
+    output: te.Expr
+    """It reads the second product from `mixed_row`."""
+
+    product_row: te.Tensor
+    score_row: te.Tensor
+    mixed_row: te.Tensor
+
+
+@dataclass(frozen=True)
+class _Product:
+    """A stage with a sum of products, whose last two axes are the rows and the columns."""
+
+    stage: te.Tensor
+    sum: te.Reduce
+    left: te.Expr
+    right: te.Expr
+
+    @staticmethod
+    def of(stage: te.Tensor) -> _Product | None:
+        parts = [node for node in stage.nodes if isinstance(node, te.Binder | te.When)]
+        match parts, stage.axes:
+            case [te.Reduce(reducer="sum", element=te.Call("mul", (a, b))) as sum], (
+                *_,
+                row,
+                column,
+            ):
+                left, right = (b, a) if column in a.axes else (a, b)
+                is_sorted = column in right.axes - left.axes and row not in right.axes
+                is_plain = sum.dtype is stage.dtype and sum.dtype.is_float and not sum.extent.axes
+                return _Product(stage, sum, left, right) if is_sorted and is_plain else None
+            case _:
+                return None
+
+    def at(self, expr: te.Expr, indices: Dims, depth: Axis, inliner: Inliner) -> te.Expr:
+        values = {**dict(zip(self.stage.axes, indices, strict=True)), self.sum.axis: depth.dim}
+        return inliner.expand(expr, values, {})
+
+    def reading(self, row: te.Tensor) -> te.Tensor:
+        """The stage, with its sums taken from `row`."""
+        assert self.stage.body is not None
+        body = self.stage.body.replaced(self.sum, row[self.stage.axes[-1].dim])
+        return te.Tensor(self.stage.type, self.stage.name, self.stage.axes, body)
+
+
+class _MismatchError(Exception):
+    """A tensor is read somewhere other than in the row of the query at hand."""
+
+
+def find_attention(output: te.Tensor) -> Attention | None:
+    stages = te.stages_of([output])
+    products = [product for product in map(_Product.of, stages) if product]
+    if len(products) != 2 or any(node.can_fail for stage in stages for node in stage.nodes):
+        return None
+    first, second = products
+    if not isinstance(second.left, te.Load):
+        return None
+    weights = te.source_of(second.left)
+    scores = _last_before_rows_combine(first.stage, weights)
+    if scores is None or not _is_softmax(te.stages_of([weights], [scores])):
+        return None
+    operands = {*first.stage.sources, *second.stage.sources} - {weights}
+    elementwise = [te.stages_of([x]) for x in operands]
+    elementwise += [te.stages_of([scores], [first.stage]), te.stages_of([output], [second.stage])]
+    if not all(map(_is_elementwise, elementwise)) or second.stage.dtype is not weights.dtype:
+        return None
+    try:
+        return _in_output_axes(output, first, scores, weights, second)
+    except _MismatchError:
+        return None
+
+
+def _last_before_rows_combine(product: te.Tensor, weights: te.Tensor) -> te.Tensor | None:
+    """The last stage, ahead of any reduction, through which alone the weights read the product."""
+    found = None
+    for stage in te.stages_of([weights], product.sources):
+        if found and Stage(stage).reduces:
+            break
+        if stage.type == product.type == weights.type and product in te.stages_of([stage]):
+            found = found if product in te.stages_of([weights], [stage]) else stage
+    return found
+
+
+def _is_softmax(stages: Sequence[te.Tensor]) -> bool:
+    nodes = [node for stage in stages for node in stage.nodes]
+    has_exp = any(isinstance(node, te.Call) and node.primitive == "exp" for node in nodes)
+    return has_exp and any(isinstance(node, te.Reduce) for node in nodes)
+
+
+def _is_elementwise(tensors: Sequence[te.Tensor]) -> bool:
+    stages = [Stage(tensor) for tensor in tensors]
+    return not stages or (not any(s.reduces for s in stages) and plan_kernel(stages) is not None)
+
+
+def _in_output_axes(
+    output: te.Tensor, first: _Product, scores: te.Tensor, weights: te.Tensor, second: _Product
+) -> Attention:
+    axes = tuple((Axis(f"a{i}"), extent) for i, extent in enumerate(output.shape))
+    here = tuple(axis.dim for axis, _ in axes)
+    mixed_at = _only_read(output, here, second.stage)
+    extents = {axis.dim: extent for axis, extent in axes}
+    read = [(i, n) for i, n in zip(mixed_at, second.stage.shape, strict=True) if n != 1]
+    if {*read} != {(i, n) for i, n in extents.items() if n != 1} or mixed_at[-1:] != here[-1:]:
+        raise _MismatchError
+    if len(dict(read)) < len(read):
+        raise _MismatchError
+    queries = mixed_at[-2].axes[0] if second.stage.shape[-2] != 1 else Axis("query")
+
+    keys, at = second.sum.extent, (*mixed_at[:-1], KEY.dim)
+    product_row, score_row, mixed_row = (
+        te.placeholder(TensorType.of([length], weights.dtype))
+        for length in (keys, keys, output.shape[-1])
+    )
+
+    def in_row(stage: te.Tensor, element: Callable[[Dims], te.Expr]) -> Inliner:
+        def read(indices: Dims) -> te.Expr:
+            places = zip(indices[:-1], at, stage.shape, strict=False)
+            if any(index != wanted and size != 1 for index, wanted, size in places):
+                raise _MismatchError
+            return element(indices)
+
+        return Inliner((KEY, keys), {stage: read})
+
+    def finished(product: _Product, row: te.Tensor) -> Inliner:
+        return in_row(product.stage, lambda at: Inliner().element(product.reading(row), at))
+
+    plan = plan_kernel([Stage(stage) for stage in te.stages_of([weights], [scores])])
+    weight = second.at(second.left, mixed_at, KEY, in_row(weights, lambda at: score_row[at[-1]]))
+    if plan is None or weight is not score_row[KEY.dim]:
+        raise _MismatchError
+    if weights.shape != (*second.stage.shape[:-1], keys):
+        raise _MismatchError
+    softmax = in_row(scores, lambda at: score_row[at[-1]])
+    return Attention(
+        axes=axes,
+        queries=queries,
+        depth=first.sum.extent,
+        keys=keys,
+        query=first.at(first.left, at, DEPTH, Inliner()),
+        key=first.at(first.right, at, DEPTH, Inliner()),
+        scores=finished(first, product_row).element(scores, at),
+        weights=softmax.element(weights, at),
+        kept=softmax.only_copy(plan.kept_in_output),
+        value=second.at(second.right, mixed_at, KEY, Inliner()),
+        output=finished(second, mixed_row).element(output, here),
+        product_row=product_row,
+        score_row=score_row,
+        mixed_row=mixed_row,
+    )
+
+
+def _only_read(reader: te.Tensor, at: Dims, stage: te.Tensor) -> Dims:
+    """The indices at which the reader's element `at` reads `stage`."""
+    body = Inliner(stand_ins={stage: lambda indices: te.Load(stage, indices)}).element(reader, at)
+    loads = [node for node in body.walk() if isinstance(node, te.Load) and node.source is stage]
+    if len(loads) != 1:
+        raise _MismatchError
+    return loads[0].indices

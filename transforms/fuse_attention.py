@@ -1,0 +1,109 @@
+"""`fuse-attention`: joins the three kernels of attention, so that no scores are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from anyshape.analysis.aliases import overwritten_values
+from anyshape.analysis.attention import find_attention
+from anyshape.analysis.constants import constant_values
+from anyshape.analysis.fusibility import Stage
+from anyshape.dialects import relax, te
+from anyshape.dialects.names import NameTable
+from anyshape.transforms.base import Pass, apply_patterns, relax_functions
+from anyshape.transforms.kernel_library import KernelLibrary
+
+
+@dataclass
+class JoinAroundSoftmax(RewritePattern):
+    """%s = call_dps @matmul_add(%q, %k, %mask)
+    %w = call_dps @softmax(%s)
+    %y = call_dps @matmul(%w, %v)                 ->   %y = call_dps @attention(%q, %k, %mask, %v)
+
+    Cheap work on an operand, such as a scale, comes along: the kernel copies its operands anyway.
+    """
+
+    library: KernelLibrary
+    constants: set[SSAValue]
+    pinned: set[SSAValue]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
+        for softmax in self._feeding(op) if self._is_free(op) and self._reduces(op) else ():
+            for scores in self._feeding(softmax) if self._reduces(softmax) else ():
+                core = [scores, softmax, op]
+                if scores.result_types != softmax.result_types or not self._reduces(scores):
+                    continue
+                # A constant operand is better packed once, as its own product would have it.
+                if any(self._has_constant_matrix(call) for call in (scores, op)):
+                    continue
+                cheap = [call for end in (scores, op) for call in self._cheap(self._feeding(end))]
+                if self._join([*cheap, *core], rewriter) or self._join(core, rewriter):
+                    return
+
+    def _is_free(self, op: relax.CallDpsOp) -> bool:
+        is_alone = len(op.outputs) == 1 and op.outputs[0] not in self.constants
+        touched = (*op.args, *op.outputs)
+        return is_alone and self.pinned.isdisjoint(touched) and bool(self.library.callee(op))
+
+    def _feeding(self, op: relax.CallDpsOp) -> list[relax.CallDpsOp]:
+        """The calls whose results only `op` reads."""
+        calls = (value.owner for value in op.args if value.has_one_use())
+        return [
+            call
+            for call in calls
+            if isinstance(call, relax.CallDpsOp)
+            and call.parent is op.parent
+            and self._is_free(call)
+        ]
+
+    def _reduces(self, op: relax.CallDpsOp) -> bool:
+        return self.library.functions[op.kernel or ""].reduces
+
+    def _has_constant_matrix(self, op: relax.CallDpsOp) -> bool:
+        tensors: dict[SSAValue, te.Tensor] = {}
+        stages = map(Stage, te.stages_of(self.library.inline(op, tensors)))
+        constants = {tensors[value] for value in op.args if value in self.constants}
+        operands = [x for stage in stages if stage.reduces for x in stage.tensor.sources]
+        leaves = (x for operand in operands for s in te.stages_of([operand]) for x in s.sources)
+        return not constants.isdisjoint((*operands, *leaves))
+
+    def _cheap(self, calls: Iterable[relax.CallDpsOp]) -> Iterable[relax.CallDpsOp]:
+        for call in calls:
+            stages = te.stages_of(self.library.inline(call, {}))
+            if not any(stage.is_expensive or stage.can_fail for stage in map(Stage, stages)):
+                yield call
+
+    def _join(self, calls: list[relax.CallDpsOp], rewriter: PatternRewriter) -> bool:
+        tensors: dict[SSAValue, te.Tensor] = {}
+        for call in calls:
+            (tensors[call.outputs[0]],) = self.library.inline(call, tensors)
+        *earlier, last = calls
+        output = tensors[last.outputs[0]]
+        if find_attention(output) is None:
+            return False
+        values = {tensor: value for value, tensor in tensors.items() if tensor.body is None}
+        rewriter.replace(last, self.library.call(values, output, last.outputs[0].type))
+        for call in reversed(earlier):
+            rewriter.erase(call)
+        return True
+
+
+@dataclass(frozen=True)
+class FuseAttention(Pass):
+    """Makes one kernel of a matrix product, a softmax of its rows, and a product with those."""
+
+    name = "fuse-attention"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        library = KernelLibrary(module, names)
+        for function in relax_functions(module):
+            constants = constant_values(function, library.functions)
+            pattern = JoinAroundSoftmax(library, constants, overwritten_values(function))
+            apply_patterns(function.walk(), pattern)
+        library.drop_abandoned()
