@@ -5,6 +5,8 @@
 3. An invocation fits its callee.
 """
 
+from collections.abc import Sequence
+
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -48,9 +50,13 @@ def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
         callee = functions(module_of(op), FuncOp).get(op.callee.string_value())
         if callee is None:
             raise VerifyException(f"{op.callee} is not a kernel.func")
-        taken = callee.function_type.inputs
-        if len(op.args) != len(taken) or not all(map(_fits, op.operand_types, taken)):
-            raise VerifyException(f"{op.callee} takes {taken}")
+        verify_arguments(op.operand_types, callee)
+
+
+def verify_arguments(given: Sequence[Attribute], callee: FuncOp) -> None:
+    taken = callee.function_type.inputs
+    if len(given) != len(taken) or not all(map(_fits, given, taken)):
+        raise VerifyException(f"@{callee.symbol} takes {taken}")
 
 
 def _fits(given: Attribute, taken: Attribute) -> bool:

@@ -4,6 +4,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin
 from xdsl.dialects.scf import Scf
 
+from anyshape.dialects.cuda import CUDA
 from anyshape.dialects.dim import DIM
 from anyshape.dialects.kernel import KERNEL
 from anyshape.dialects.memory import MEMORY
@@ -11,7 +12,7 @@ from anyshape.dialects.relax import RELAX
 from anyshape.dialects.shape_heap import SHAPE_HEAP
 from anyshape.dialects.te import TE
 
-DIALECTS = (DIM, RELAX, TE, SHAPE_HEAP, MEMORY, KERNEL)
+DIALECTS = (DIM, RELAX, TE, SHAPE_HEAP, MEMORY, KERNEL, CUDA)
 
 
 def new_context() -> Context:

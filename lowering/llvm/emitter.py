@@ -25,11 +25,12 @@ def emits(kind: type[Operation]) -> Callable[[_MethodT], _MethodT]:
 
 
 class Emitter(Generic[_ValueT]):
-    _methods: ClassVar[dict[type[Operation], Callable[..., Any]]]
+    _methods: ClassVar[dict[type[Operation], Callable[..., Any]]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls._methods = {item.emits: item for item in vars(cls).values() if hasattr(item, "emits")}
+        own = {item.emits: item for item in vars(cls).values() if hasattr(item, "emits")}
+        cls._methods = cls._methods | own
 
     def __init__(self, code: Code) -> None:
         self.code = code
