@@ -24,6 +24,15 @@ def sigmoid(x: Expr) -> Expr:
     return te.cast(call("select", call("lt", wide, 0), small, 1) / (1 + small), x.dtype)
 
 
+def shifted(primitive: str, x: Expr, count: Expr) -> Expr:
+    """`shl` or `shr`. A count that is negative, or not below the width, shifts every bit out."""
+    last = 8 * x.dtype.size - 1
+    fits = call("and", call("le", 0, count), call("le", count, last))
+    keeps_sign = primitive == "shr" and x.dtype.kind == "i"
+    emptied = call("shr", x, last) if keeps_sign else te.const(0, x.dtype)
+    return call("select", fits, call(primitive, x, count), emptied)
+
+
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "relu": lambda x: call("maximum", x, 0),
     "sigmoid": sigmoid,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar
 
 from xdsl.dialects.builtin import I64, IntegerAttr, UnitAttr
@@ -20,6 +21,11 @@ from anyshape.dialects.types import Dims, TensorType
 
 def _reduced_shape(shape: Dims, axes: Sequence[int], keep: bool) -> list[Dim]:
     return [Dim.of(1) if i in axes else d for i, d in enumerate(shape) if keep or i not in axes]
+
+
+def row_of(axes: Sequence[int], at: Sequence[Dim]) -> list[Dim]:
+    """Where a reduction that keeps its `axes` has the result that covers the element `at`."""
+    return [Dim.of(0) if i in axes else index for i, index in enumerate(at)]
 
 
 def converted(x: te.Tensor, dtype: DType) -> te.Tensor:
@@ -99,10 +105,7 @@ class SoftmaxOp(TensorOp):
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         x = converted(inputs[0], result.dtype.computed)
         axis = normalized_axis(self.axis.value.data, result.rank)
-
-        def row(at: Sequence[Dim]) -> list[Dim]:
-            return [Dim.of(0) if i == axis else index for i, index in enumerate(at)]
-
+        row = partial(row_of, [axis])
         peak = reduced("max", x, [axis])
         exp = te.compute(x.shape, lambda *at: te.call("exp", x[at] - peak[row(at)]), "exp")
         total = reduced("sum", exp, [axis])
@@ -121,28 +124,41 @@ class MatmulOp(TensorOp):
     assembly_format = syntax()
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
-        a, b = (item.shape for item in inputs)
         dtype = PRIMITIVES["mul"].result([same_dtype(*inputs)] * 2)
-        if not (a and b):
-            raise VerifyException("cannot multiply a scalar as a matrix")
-        reason = f"cannot multiply {format_dims(a)} by {format_dims(b)}"
-        rules.same(a[-1], b[-min(len(b), 2)], reason)
-        columns = b[-1:] if len(b) > 1 else ()
-        return TensorType.of(rules.broadcast(a[:-2], b[:-2]) + a[-2:-1] + columns, dtype)
+        return TensorType.of(product_shape(rules, inputs[0].shape, inputs[1].shape), dtype)
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         a, b = inputs
-        has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
-        batch = result.shape[: result.rank - has_rows - has_columns]
+        return matrix_product(result.shape, a.shape, b.shape, a.__getitem__, b.__getitem__)
 
-        def element(*at: Dim) -> te.Expr:
-            in_a, in_b = (broadcast_indices(x.shape[:-2], batch, at[: len(batch)]) for x in inputs)
-            row = at[len(batch) : len(batch) + has_rows]
-            column = at[len(batch) + has_rows :]
 
-            def term(k: Dim) -> te.Expr:
-                return a[*in_a, *row, k] * b[*in_b, k, *column]
+def product_shape(rules: Requirements, a: Dims, b: Dims) -> Dims:
+    if not (a and b):
+        raise VerifyException("cannot multiply a scalar as a matrix")
+    reason = f"cannot multiply {format_dims(a)} by {format_dims(b)}"
+    rules.same(a[-1], b[-min(len(b), 2)], reason)
+    return rules.broadcast(a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
-            return te.reduce("sum", a.shape[-1:], term)
 
-        return te.compute(result.shape, element)
+def matrix_product(
+    shape: Dims,
+    a: Dims,
+    b: Dims,
+    left: Callable[[Sequence[Dim]], te.Expr],
+    right: Callable[[Sequence[Dim]], te.Expr],
+) -> te.Tensor:
+    """`left` and `right` give the elements of operands whose shapes are `a` and `b`."""
+    has_rows, has_columns = len(a) > 1, len(b) > 1
+    batch = shape[: len(shape) - has_rows - has_columns]
+
+    def element(*at: Dim) -> te.Expr:
+        in_a, in_b = (broadcast_indices(x[:-2], batch, at[: len(batch)]) for x in (a, b))
+        row = at[len(batch) : len(batch) + has_rows]
+        column = at[len(batch) + has_rows :]
+
+        def term(k: Dim) -> te.Expr:
+            return left([*in_a, *row, k]) * right([*in_b, k, *column])
+
+        return te.reduce("sum", a[-1:], term)
+
+    return te.compute(shape, element)

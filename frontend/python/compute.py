@@ -98,7 +98,7 @@ def _reduction(reducer: str, doc: str) -> Reduction:
         expr = as_expr(x, dtype)
         with at_users_line():
             for item in reversed(axes):
-                expr = te.Reduce(item.axis, item.extent, reducer, expr)
+                expr = te.reduction(item.axis, item.extent, reducer, expr)
             if init is not None:
                 expr = te.call(REDUCERS[reducer], as_expr(init, dtype), expr)
         return Scalar(expr)

@@ -16,6 +16,7 @@ from anyshape.dialects import dim, relax, te
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import FLOATS, PRIMITIVES
+from anyshape.dialects.relax.elementwise import shifted
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.operands import (
     Operand,
@@ -116,6 +117,7 @@ erf = _unary("erf", "erf", "The error function.")
 tanh = _unary("tanh", "tanh", "The hyperbolic tangent.")
 sin = _unary("sin", "sin", "The sine.")
 cos = _unary("cos", "cos", "The cosine.")
+tan = _unary("tan", "tan", "The tangent.")
 relu = _unary("relu", "relu", "`maximum(x, 0)`")
 sigmoid = _unary("sigmoid", "sigmoid", "`1 / (1 + exp(-x))`", floating=True)
 add = _binary("add", "add", "`x1 + x2`")
@@ -150,21 +152,16 @@ def _shift(primitive: str, x1: Operand, x2: Operand) -> Any:
     if dtype.kind not in "iu":
         raise error(f"only integers can be shifted, not {dtype}; convert with astype")
 
-    def element(x: te.Expr, count: te.Expr) -> te.Expr:
-        last = 8 * dtype.size - 1
-        fits = te.call("and", te.call("le", 0, count), te.call("le", count, last))
-        keeps_sign = primitive == "shr" and dtype.kind == "i"
-        emptied = te.call("shr", x, last) if keeps_sign else te.const(0, dtype)
-        return te.call("select", fits, te.call(primitive, x, count), emptied)
-
     if gives_scalar([x1, x2]):
-        return Scalar(element(as_expr(x1, dtype), as_expr(x2, dtype)), is_weak(x1) and is_weak(x2))
+        return Scalar(
+            shifted(primitive, as_expr(x1, dtype), as_expr(x2, dtype)), is_weak(x1) and is_weak(x2)
+        )
     operands = as_tensor(x1, dtype), as_tensor(x2, dtype)
     dims = common_shape(*operands)
     axes = [current().new_axis(f"i{position}") for position in range(len(dims))]
     at = [axis.dim for axis in axes]
     reads = (te.Load(x.source, stretched_indices(x.dims, dims, at)) for x in operands)
-    return emit_stage(dims, axes, element(*reads), primitive)
+    return emit_stage(dims, axes, shifted(primitive, *reads), primitive)
 
 
 def positive(x: Operand, /) -> Any:
@@ -190,17 +187,7 @@ def trunc(x: Operand, /) -> Any:
 
 def round(x: Operand, /) -> Any:
     """The nearest integer, and the even one of two, in the type of `x`."""
-    if not dtype_of(x).is_float:
-        return x
-    below = floor(x)
-    fraction, half = subtract(x, below), multiply(below, 0.5)
-    is_odd_tie = bitwise_and(equal(fraction, 0.5), not_equal(half, floor(half)))
-    return where(bitwise_or(greater(fraction, 0.5), is_odd_tie), ceil(x), below)
-
-
-def tan(x: Operand, /) -> Any:
-    """The tangent."""
-    return divide(sin(x), cos(x))
+    return call("round", x) if dtype_of(x).is_float else x
 
 
 def log2(x: Operand, /) -> Any:

@@ -68,6 +68,8 @@ def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
             map(is_scalar, operands)
         )
         return (DType.i1, DType.i64, DType.f32 if narrows else DType.f64)[rank]
+    if len(set(highest)) > 1:
+        highest = [item.computed for item in highest]
     dtype = DType(np.result_type(*(item.numpy for item in highest)).name)
     if _RANK_OF_KIND[dtype.kind] != rank:
         raise error(
@@ -80,7 +82,7 @@ def settled_dtype(*operands: Operand) -> DType:
     """The type of a result that can no longer be weak."""
     dtype = common_dtype(operands)
     has_doubles = any(dtype_of(x) is DType.f64 and not is_weak(x) for x in operands)
-    return DType.f32 if dtype.is_float and not has_doubles else dtype
+    return DType.f32 if dtype is DType.f64 and not has_doubles else dtype
 
 
 def common_shape(*tensors: Tensor) -> tuple[Dim, ...]:

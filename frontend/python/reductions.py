@@ -104,6 +104,9 @@ def var(
 ) -> Tensor:
     """The variance: the squared deviations, divided by their number less `correction`."""
     x = as_tensor(x)
+    if (dtype := x.type.dtype).is_half:
+        wide = var(as_tensor(x, dtype.computed), axis, correction=correction, keepdims=keepdims)
+        return as_tensor(wide, dtype)
     squares = square(x - mean(x, axis, keepdims=True))
     count = size_of(product(x.dims[i] for i in as_axes(axis, x.ndim)))
     return sum(squares, axis, keepdims=keepdims) / maximum(count - correction, 0)

@@ -32,6 +32,7 @@ _INTRINSICS = {
     "sqrt": "sqrt",
     "fma": "fmuladd",
 }
+_LARGEST_F32_IN_I32 = 2**31 - 128
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
@@ -154,10 +155,28 @@ def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
     if source.is_float and target.is_float:
         return (b.fpext if target.size > source.size else b.fptrunc)(value, type)
     if source.is_float:
-        name = "fptosi" if target.kind == "i" else "fptoui"
-        return code.call_c(f"llvm.{name}.sat.{suffix(type)}.{suffix(value.type)}", type, value)
+        return _saturate(code, value, source, target)
     if target.is_float:
         return (b.sitofp if source.kind == "i" else b.uitofp)(value, type)
     if source is DType.i1 or target.size > source.size:
         return (b.sext if source.kind == "i" else b.zext)(value, type)
     return b.trunc(value, type)
+
+
+def _saturate(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
+    b, type = code.b, llvm_type(target, lanes_of(value))
+    low, high = map(int, target.limits)
+    if high >= 2**31:
+        name = "fptosi" if target.kind == "i" else "fptoui"
+        return code.call_c(f"llvm.{name}.sat.{suffix(type)}.{suffix(value.type)}", type, value)
+    # On x86 that intrinsic goes lane by lane, but clamping and converting to i32 do not.
+    is_exact = source.rounded(high) == high
+    bounds = {">": low, "<": high if is_exact else _LARGEST_F32_IN_I32}
+    clamped = b.select(b.fcmp_ordered("ord", value, value), value, constant(value.type, 0))
+    for relation, number in bounds.items():
+        bound = constant(value.type, number)
+        clamped = b.select(b.fcmp_ordered(relation, clamped, bound), clamped, bound)
+    whole = b.trunc(b.fptosi(clamped, llvm_type(DType.i32, lanes_of(value))), type)
+    if is_exact:
+        return whole
+    return b.select(b.fcmp_ordered(">", value, clamped), constant(type, high), whole)
