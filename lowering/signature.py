@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import error_at
@@ -57,6 +58,11 @@ def output_ports(function: relax.FuncOp) -> tuple[Port, ...]:
     types = (function.signature or function.function_type).outputs
     names = [name.data for name in function.output_names or ()]
     return tuple(map(port, names or (f"output{i}" for i in range(len(types))), types))
+
+
+def optional_inputs(function: relax.FuncOp) -> tuple[str, ...]:
+    names = function.attributes.get("optional")
+    return tuple(name.data for name in names) if isa(names, ArrayAttr[StringAttr]) else ()
 
 
 def leaf_names(ports: Sequence[Port]) -> list[str]:

@@ -4,28 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from anyshape.runtime.abi import DLPACK_CODES, DLPACK_CPU, DLTensor
+from anyshape.runtime.abi import BLOCK_HEADER, DLPACK_CODES, DLPACK_CPU, DLTensor
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import InputError
 from anyshape.runtime.jit import LIBC
 
 Array: TypeAlias = NDArray[Any]
 
-_PYTHON_SCALARS: dict[type, str] = {bool: "b", int: "iuf", float: "f"}
+_DLPACK_BFLOAT = 4
+_PYTHON_SCALARS: dict[type, str] = {bool: "b", int: "iufV", float: "fV"}
 """The kinds of dtype that each may stand for."""
 
 
 class Allocation:
     """A native block that Python frees once no array lies in it."""
 
-    def __init__(self, address: int) -> None:
-        self._address, self._free = address, LIBC.free
+    def __init__(self, address: int, free: Callable[[int], None] = LIBC.free) -> None:
+        self._address, self._free = address, free
 
     def __del__(self) -> None:
         self._free(self._address)
@@ -36,7 +37,7 @@ class Window:
 
     def __init__(self, tensor: DLTensor, port: Port, owner: object, writable: bool) -> None:
         assert port.dtype is not None
-        self.owner = owner
+        self.owner, self._dtype = owner, port.dtype
         self.__array_interface__ = {
             "version": 3,
             "data": (tensor.data, not writable),
@@ -46,14 +47,34 @@ class Window:
             ),
         }
 
+    def array(self) -> Array:
+        """The interface has no way to say bfloat16, so that comes as plain bytes."""
+        array = np.asarray(self)
+        return array.view(self._dtype) if array.dtype.kind == "V" else array
+
+
+def aligned_bytes(size: int) -> Array:
+    """Uninitialized, and aligned like a native block."""
+    padded = np.empty(size + BLOCK_HEADER, np.uint8)
+    return padded[-padded.ctypes.data % BLOCK_HEADER :][:size]
+
 
 def describe(array: Array, tensor: DLTensor) -> object:
     """Fills `tensor` in from a dense array. Keep the result for as long as `tensor` is in use."""
     shape = (ctypes.c_int64 * array.ndim)(*array.shape)
     tensor.data, tensor.shape, tensor.ndim = array.ctypes.data, ctypes.addressof(shape), array.ndim
-    tensor.code, tensor.bits, tensor.lanes = DLPACK_CODES[array.dtype.kind], 8 * array.itemsize, 1
-    tensor.device_type = DLPACK_CPU
+    set_dtype(tensor, array.dtype)
     return array, shape
+
+
+def dlpack_code(dtype: np.dtype[Any]) -> int:
+    """bfloat16, which is not NumPy's own, is the only type of the kind "V"."""
+    return _DLPACK_BFLOAT if dtype.kind == "V" else DLPACK_CODES[dtype.kind]
+
+
+def set_dtype(tensor: DLTensor, dtype: np.dtype[Any]) -> None:
+    tensor.code, tensor.bits, tensor.lanes = dlpack_code(dtype), 8 * dtype.itemsize, 1
+    tensor.device_type = DLPACK_CPU
 
 
 def flatten(value: Any, port: Port) -> Iterator[Array]:

@@ -1,11 +1,17 @@
-"""What the compiler hands to the runtime: object code, and plain data that describes it."""
+"""What the compiler hands to the runtime: object code, and plain data that describes it.
+
+A saved model holds these classes field by field, and must open in every later release. So a field
+is never renamed or removed, and a new one has a default that suits the files which lack it.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -62,15 +68,52 @@ class Entry:
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    weights: dict[int, Weight]
-    """The slots of the weight table that it reads."""
+    weights: Mapping[int, Weight | NDArray[Any]]
+    """The slots of the weight table that it reads. A loaded artifact has an array in each."""
+    optional: tuple[str, ...] = ()
+    """Inputs that the source allows, and that are constants unless they are among `inputs`."""
+    is_light: bool = False
+    """Whether small inputs mean little work: a few kernels, and no size or loop set by values."""
+
+
+@dataclass(frozen=True)
+class Processor:
+    """What the code needs of the machine, in LLVM's words."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Support:
+    """Code that is the same for many models, and stays loaded when they go."""
+
+    pool_code: bytes
+    pool_size: int
+    call_code: bytes
+    call_version: int
+
+
+@dataclass(frozen=True)
+class DeviceCode:
+    """The kernels of a model whose `code` launches them on a GPU."""
+
+    ptx: str
+    kernels: tuple[str, ...]
+    uses_blas: bool
+    tf32: bool
 
 
 @dataclass(frozen=True)
 class Artifact:
     code: bytes
-    pool_code: bytes
-    """The thread pool, apart because it stays loaded when the model goes."""
+    processor: Processor
+    context_size: int
+    support: Support
     main: Entry
     initializer: Entry | None
-    extern_calls: tuple[ExternCall, ...] = field(default=())
+    extern_calls: tuple[ExternCall, ...] = ()
+    device: DeviceCode | None = None
+    weight_files: tuple[tuple[str, str], ...] = ()
+    """In the cache, the path and the hash of each file of weights that it was made from."""

@@ -94,7 +94,7 @@ class Externs:
             window = Window(tensors[position], port, self._borrowed, writable)
             if lent[position]:
                 windows.append((weakref.ref(window), lent[position]))
-            array = np.asarray(window)
+            array = window.array()
             return array if port.kind == "tensor" else tuple(array.tolist())
 
         try:

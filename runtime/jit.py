@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import os
-import threading
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from anyshape.runtime.abi import POOL_START, Pool
+from anyshape.runtime.artifact import Processor
 from anyshape.runtime.errors import CompileError
+
+LIBC = ctypes.CDLL(None)
+LIBC.calloc.restype, LIBC.calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_size_t]
+LIBC.free.restype, LIBC.free.argtypes = None, [ctypes.c_void_p]
 
 _library_numbers = itertools.count()
 
@@ -44,40 +46,25 @@ def link(code: bytes, exports: Iterable[str]) -> Any:
         raise CompileError(f"cannot load the compiled code: {error}") from None
 
 
-class _Pools:
-    """One pool for each number of threads, shared by all models and kept for good.
-
-    Unloading the code under a worker would crash it. A forked child has none, so it starts over.
-    """
-
-    def __init__(self) -> None:
-        self._forget()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
-
-    def _forget(self) -> None:
-        self._lock = threading.Lock()
-        self._addresses: dict[int, int] = {}
-
-    def address(self, code: bytes, threads: int) -> int | None:
-        if threads > 1 and threads not in self._addresses:
-            with self._lock:
-                if threads not in self._addresses:
-                    self._addresses[threads] = self._start(code, threads)
-        return self._addresses.get(threads)
-
-    @staticmethod
-    def _start(code: bytes, threads: int) -> int:
-        library = link(code, [POOL_START])
-        start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])
-        library.detach()
-        address = LIBC.calloc(1, ctypes.sizeof(Pool))
-        start(address, threads)
-        return address
+@cache
+def this_processor() -> Processor:
+    features = sorted(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(features))
 
 
-LIBC = ctypes.CDLL(None)
-LIBC.calloc.restype, LIBC.calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_size_t]
-LIBC.free.restype, LIBC.free.argtypes = None, [ctypes.c_void_p]
+def require(needed: Processor) -> None:
+    """Raises unless this machine can run code that was made for `needed`."""
+    here = this_processor()
+    if _platform(needed.triple) != _platform(here.triple):
+        raise CompileError(f"the code is for {needed.triple}, but this machine is {here.triple}")
+    if missing := sorted(set(needed.features) - set(here.features)):
+        raise CompileError(
+            f"the code is for {needed.cpu} and needs {', '.join(missing)}, which this processor"
+            " lacks; compile the model here, or for an older baseline with --cpu or cpu="
+        )
 
-POOLS = _Pools()
+
+def _platform(triple: str) -> list[str]:
+    """Without the vendor and the system's version, which do not change the ABI."""
+    architecture, _, *system = triple.replace("arm64", "aarch64").split("-")
+    return [architecture, *(part.rstrip("0123456789.") for part in system)]

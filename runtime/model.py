@@ -2,25 +2,64 @@
 
 from __future__ import annotations
 
+import io
+import operator
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, Protocol
 
-from anyshape.runtime import native
-from anyshape.runtime.arrays import flatten, unflatten
+from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Port
-from anyshape.runtime.errors import InputError
+from anyshape.runtime.errors import CompileError, InputError
+from anyshape.runtime.fast_call import FastCall, decline
+
+MAX_THREADS = 1024
+
+
+class Runner(Protocol):
+    """An artifact, loaded on the processor or on a GPU."""
+
+    fast: FastCall
+
+    @property
+    def artifact(self) -> Artifact:
+        """What to save: it has no initializer, and its weights are arrays."""
+        ...
+
+    def run(self, values: Sequence[Any]) -> list[Any]: ...
 
 
 class Model:
-    """Native code that runs at any shape. `anyshape.compile` makes one.
+    """Native code that runs at any shape. `anyshape.compile` and `anyshape.load` make one.
 
     It never writes its inputs, its results are fresh arrays, and many threads may call it at once.
     """
 
-    def __init__(self, artifact: Artifact, threads: int | None, externs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        artifact: Artifact,
+        threads: int | None,
+        externs: Mapping[str, Any],
+        seed: int | None = None,
+        variant: Callable[[frozenset[str]], Model] | None = None,
+    ) -> None:
+        """`variant` gives the same model with some of its optional inputs as real ones."""
+        self._options, self._variant = (threads, externs, seed), variant
+        self._optional = artifact.main.optional
         self._inputs, self._outputs = artifact.main.inputs, artifact.main.outputs
-        self._function = native.load(artifact, threads or _usable_cores(), externs)
+        seed = int.from_bytes(os.urandom(8)) if seed is None else seed
+        if artifact.device is None:
+            self._function: Runner = native.load(
+                artifact, threads or _usable_cores(), externs, seed
+            )
+        else:
+            cuda = import_module("anyshape.runtime.cuda.function")
+            self._function = cuda.load(artifact, externs, seed)
+        self._names = [port.name for port in self._inputs]
+        self._positions = {port.name: position for position, port in enumerate(self._outputs)}
+        is_flat = all(port.kind == "tensor" for port in (*self._inputs, *self._outputs))
+        self._fast = self._function.fast if is_flat else decline
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -33,37 +72,74 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes the inputs by position or by name. Gives the output, or a tuple of them."""
-        if len(args) > len(self._inputs):
-            raise InputError(f"got {len(args)} arguments, but {self._expected()}")
-        feeds = {port.name: value for port, value in zip(self._inputs, args, strict=False)}
-        if repeated := feeds.keys() & kwargs.keys():
-            raise InputError(f"{min(repeated)} is given twice")
-        results = self.run(None, feeds | kwargs)
+        if kwargs or (results := self._fast(*args)) is None:
+            results = self.run(None, self._by_name(args, kwargs) if args else kwargs)
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """As in ONNX Runtime: the outputs called `output_names`, or all of them for None."""
-        if not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs are a mapping from names to arrays")
-        names = [port.name for port in self._inputs]
-        if unknown := [name for name in input_feed if name not in names]:
-            raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")
-        if missing := [name for name in names if name not in input_feed]:
-            raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
-        offered = [port.name for port in self._outputs]
-        if isinstance(output_names, str):
-            raise InputError(f"the output names are a list, as in [{output_names!r}]")
-        if not isinstance(output_names, list | tuple | None):
-            raise InputError("the output names are a list, or None for all of them")
-        if unknown := [name for name in output_names or () if name not in offered]:
-            raise InputError(
-                f"there is no output called {unknown[0]}; the model gives {', '.join(offered)}"
-            )
+        wanted = None if output_names is None else self._wanted(output_names)
+        is_plain = type(input_feed) is dict and len(input_feed) == len(self._names)
+        if not is_plain or (results := self._fast(*map(input_feed.get, self._names))) is None:
+            results = self._run(input_feed)
+        return [results[position] for position in wanted] if wanted else results
 
-        arrays = [array for port in self._inputs for array in flatten(input_feed[port.name], port)]
-        leaves = iter(self._function(arrays))
-        results = {port.name: unflatten(leaves, port) for port in self._outputs}
-        return [results[name] for name in output_names or offered]
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the code, the signature and the weights to one file, for `anyshape.load`.
+
+        A file that is already there stays whole until the new one is.
+        """
+        try:
+            model_file.save(self._function.artifact, path)
+        except (OSError, ValueError) as error:
+            raise CompileError(
+                f"cannot write {path}: {getattr(error, 'strerror', error)}"
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file = io.BytesIO()
+        model_file.write(self._function.artifact, file)
+        return _unpickle, (file.getvalue(), *self._options)
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if len(args) > len(self._names):
+            raise InputError(f"got {len(args)} arguments, but {self._expected()}")
+        feeds = dict(zip(self._names, args, strict=False))
+        if repeated := feeds.keys() & kwargs.keys():
+            raise InputError(f"{min(repeated)} is given twice")
+        return feeds | kwargs
+
+    def _wanted(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise InputError(f"the output names are a list, as in [{names!r}]")
+        if not isinstance(names, list | tuple):
+            raise InputError("the output names are a list, or None for all of them")
+        try:
+            return [self._positions[name] for name in names]
+        except (KeyError, TypeError):
+            offered = list(self._positions)
+            unknown = next(name for name in names if name not in offered)
+            raise InputError(
+                f"there is no output called {unknown}; the model gives {', '.join(offered)}"
+            ) from None
+
+    def _run(self, feeds: Mapping[str, Any]) -> list[Any]:
+        """The general path, which converts whatever can be converted and explains the rest."""
+        extra = [name for name in feeds if name not in self._names]
+        if unknown := [name for name in extra if name not in self._optional]:
+            raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")
+        if missing := [name for name in self._names if name not in feeds]:
+            raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
+        if extra and self._variant is None:
+            raise InputError(
+                f"{extra[0]} has an initializer and was compiled as a constant; compile the model"
+                " from its ONNX file to give it"
+            )
+        if extra and self._variant is not None:
+            return self._variant(frozenset(extra)).run(None, feeds)
+        return self._function.run([feeds[name] for name in self._names])
 
     def _expected(self) -> str:
         names = ", ".join(port.name for port in self._inputs)
@@ -72,6 +148,54 @@ class Model:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, ports)) for ports in (self._inputs, self._outputs))
         return f"<anyshape.Model ({inputs}) -> ({outputs})>"
+
+
+def load(
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    externs: Mapping[str, Callable[..., Any]] | None = None,
+    *,
+    seed: int | None = None,
+) -> Model:
+    """Opens what `Model.save` wrote, without the compiler. The file's native code is trusted.
+
+    Args:
+        path: the file, which is mapped, and so must not be rewritten in place while in use.
+        threads: as for `anyshape.compile`.
+        externs: as for `anyshape.compile`.
+        seed: as for `anyshape.compile`.
+
+    Raises:
+        CompileError: the file is damaged, is of a newer format or is for another processor.
+    """
+    threads, seed = checked_threads(threads), checked_seed(seed)
+    artifact = model_file.read(path)
+    try:
+        return Model(artifact, threads, {} if externs is None else externs, seed)
+    except CompileError as error:
+        raise CompileError(f"{path}: {error}") from None
+
+
+def _unpickle(data: bytes, *options: Any) -> Model:
+    return Model(model_file.from_bytes(data), *options)
+
+
+def checked_threads(threads: Any) -> int | None:
+    return None if threads is None else checked_integer("threads", threads, 1, MAX_THREADS)
+
+
+def checked_seed(seed: Any) -> int | None:
+    return None if seed is None else checked_integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
+
+
+def checked_integer(name: str, value: Any, least: int, most: int) -> int:
+    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
+        raise CompileError(f"{name} must be an integer from {least} to {most}, not {value!r}")
+    return operator.index(value)
+
+
+def artifact_of(model: Model) -> Artifact:
+    return model._function.artifact  # pyright: ignore[reportPrivateUsage]
 
 
 def _usable_cores() -> int:

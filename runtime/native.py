@@ -3,72 +3,111 @@
 from __future__ import annotations
 
 import ctypes
-import threading
+import itertools
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from anyshape.runtime import abi
-from anyshape.runtime.arrays import Allocation, Array, Window, describe
+from anyshape.runtime.arrays import (
+    Allocation,
+    Array,
+    Window,
+    aligned_bytes,
+    describe,
+    flatten,
+    set_dtype,
+    unflatten,
+)
 from anyshape.runtime.artifact import Artifact, Entry, FileSlice, Port, Weight
 from anyshape.runtime.errors import CompileError, Error, InputError
 from anyshape.runtime.externs import Externs, Sites, resolve
-from anyshape.runtime.jit import LIBC, POOLS, link
+from anyshape.runtime.fast_call import FastCall, call_library, decline
+from anyshape.runtime.jit import LIBC, link, require
+from anyshape.runtime.python_abi import Frame
+from anyshape.runtime.threads import shared_pool, stack_bounds
 
-_STACK_RESERVE = 512 * 1024
-"""What recursion leaves for the deepest frame, its kernels and its packed functions."""
-_thread = threading.local()
+_STREAM_BITS = 40
+"""Each context draws its random numbers from a stream of its own, this long."""
+
+
+class _Call(NamedTuple):
+    """What one running call has to itself, and later calls reuse."""
+
+    address: int
+    frame: Frame
+    context: abi.Context
+    inputs: ctypes.Array[abi.DLTensor]
+    outputs: ctypes.Array[abi.DLTensor]
+    shapes: object
 
 
 class NativeFunction:
-    """One exported function. Each running call has its own context, which later calls reuse."""
+    """The exported function `symbol`, which `artifact.main` describes, with its weights loaded."""
 
     def __init__(
-        self,
-        library: Any,
-        symbol: str,
-        entry: Entry,
-        initialized: Sequence[Array],
-        sites: Sites,
-        pool: tuple[bytes, int],
+        self, library: Any, symbol: str, artifact: Artifact, sites: Sites, threads: int, seed: int
     ) -> None:
-        self._function = abi.Entry(library[symbol])
-        self._outputs: list[Port] = [leaf for port in entry.outputs for leaf in port.leaves()]
-        self._sites, self._pool = sites, pool
-        self._weights = {slot: _load(weight, initialized) for slot, weight in entry.weights.items()}
-        self._table = (ctypes.c_void_p * (max(self._weights, default=0) + 1))()
-        for slot, array in self._weights.items():
-            self._table[slot] = array.ctypes.data
-        self._idle: list[abi.Context] = []
+        self.artifact, entry = artifact, artifact.main
+        self._entry, self._sites = library[symbol], sites
+        self._seed, self._streams = seed, itertools.count()
+        self._inputs, self._outputs = _leaves(entry.inputs), _leaves(entry.outputs)
+        self._pool = shared_pool(artifact.support, threads)
+        self._table = (ctypes.c_void_p * (max(entry.weights, default=0) + 1))()
+        for slot, array in entry.weights.items():
+            self._table[slot] = np.asarray(array).ctypes.data
+        self._idle: list[_Call] = []
+        self._python = call_library(artifact.support)
+        self._pools_results = symbol == abi.ENTRY
+        self.fast: FastCall = decline
+        """Like a call of this object, but it gives None unless the arrays are plain and dense."""
+        if self._python is not None and not sites:
+            dtypes = [port.dtype for port in self._inputs], [port.dtype for port in self._outputs]
+            self.fast = self._python.builtin(
+                self._entry, *dtypes, self._idle, self._pool, entry.is_light, _fail
+            )
         weakref.finalize(self, _trim, library, self._idle).atexit = False
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        inputs = (abi.DLTensor * len(arrays))()
-        borrowed = [describe(array, inputs[position]) for position, array in enumerate(arrays)]
-        outputs = (abi.DLTensor * len(self._outputs))()
-        shapes = (ctypes.c_int64 * abi.MAX_RANK * len(self._outputs))()
-        for tensor, shape in zip(outputs, shapes, strict=True):
-            tensor.shape = ctypes.addressof(shape)
+    def run(self, values: Sequence[Any]) -> list[Any]:
+        """From a Python value for each input to one for each output."""
+        entry = self.artifact.main
+        pairs = zip(values, entry.inputs, strict=True)
+        leaves = iter(self([array for value, port in pairs for array in flatten(value, port)]))
+        return [unflatten(leaves, port) for port in entry.outputs]
 
-        context = self._take_context()
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        """Takes dense arrays of the right dtypes."""
+        if (results := self.fast(*arrays)) is not None:
+            return results
+        call = self._take_call()
+        try:
+            return self._run(call, arrays)
+        finally:
+            self._idle.append(call)
+
+    def _run(self, call: _Call, arrays: Sequence[Array]) -> list[Array]:
+        inputs, context = (abi.DLTensor * len(arrays))(), call.context
+        borrowed = [describe(array, inputs[position]) for position, array in enumerate(arrays)]
+        release = self._python.release if self._python and self._pools_results else LIBC.free
+        enter = partial(self._python.enter, self._entry) if self._python else abi.Entry(self._entry)
+        for tensor in call.outputs:
+            tensor.data = None
         try:
             with self._externs(context, borrowed):
-                status = self._function(ctypes.addressof(context), inputs, outputs)
-            message = context.message if status else b""
+                status = enter(ctypes.addressof(context), inputs, call.outputs)
         finally:
-            self._idle.append(context)
             blocks = [
-                tensor.data and Allocation(tensor.data - abi.BLOCK_HEADER) for tensor in outputs
+                t.data and Allocation(t.data - abi.BLOCK_HEADER, release) for t in call.outputs
             ]
         if status:
-            raise (InputError if status == abi.Status.BAD_INPUT else Error)(
-                message.decode(errors="replace")
-            )
-        parts = zip(outputs, self._outputs, blocks, strict=True)
+            _fail(status, context.message)
+        parts = zip(call.outputs, self._outputs, blocks, strict=True)
         return [
             _as_result(Window(tensor, port, block, writable=True)) for tensor, port, block in parts
         ]
@@ -76,82 +115,101 @@ class NativeFunction:
     def _externs(self, context: abi.Context, inputs: object) -> AbstractContextManager[None]:
         if not self._sites:
             return nullcontext()
-        return Externs(self._sites, context, (inputs, self._weights))
+        return Externs(self._sites, context, (inputs, self.artifact.main.weights))
 
-    def _take_context(self) -> abi.Context:
+    def _take_call(self) -> _Call:
         try:
-            context = self._idle.pop()
+            call = self._idle.pop()
         except IndexError:
-            context = abi.Context(weights=ctypes.addressof(self._table))
-        context.pool = POOLS.address(*self._pool)
-        context.stack_limit, context.stack_end = _stack_bounds()
-        return context
+            call = self._new_call()
+        context, bounds = call.context, stack_bounds()
+        context.pool = self._pool and self._pool.address()
+        context.stack_limit, context.stack_end = bounds.stack_limit, bounds.stack_end
+        return call
+
+    def _new_call(self) -> _Call:
+        size = max(self.artifact.context_size, ctypes.sizeof(abi.Context))
+        context = abi.Context.from_buffer(bytearray(size))
+        context.weights = ctypes.addressof(self._table)
+        context.seed, context.draws = self._seed, next(self._streams) << _STREAM_BITS
+        if self._python is not None:
+            context.poll = self._python.poll
+            context.allocate_result = self._python.allocate if self._pools_results else None
+        inputs, outputs = (
+            (abi.DLTensor * len(self._inputs))(),
+            (abi.DLTensor * len(self._outputs))(),
+        )
+        shapes = (ctypes.c_int64 * abi.MAX_RANK * (len(inputs) + len(outputs)))()
+        ports = *self._inputs, *self._outputs
+        for tensor, shape, port in zip([*inputs, *outputs], shapes, ports, strict=True):
+            tensor.shape = ctypes.addressof(shape)
+            set_dtype(tensor, np.dtype(port.dtype))
+        frame = Frame(*map(ctypes.addressof, (context, inputs, outputs)))
+        return _Call(ctypes.addressof(frame), frame, context, inputs, outputs, shapes)
 
 
-def load(artifact: Artifact, threads: int, externs: Mapping[str, Any]) -> NativeFunction:
+def load(artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int) -> NativeFunction:
     """Links the code, and runs the initializer. The weights that only it needs are then dropped."""
-    sites, pool = resolve(artifact.extern_calls, externs), (artifact.pool_code, threads)
+    require(artifact.processor)
+    sites = resolve(artifact.extern_calls, externs)
     symbols = [abi.ENTRY, abi.TRIM, *([abi.INITIALIZER] if artifact.initializer else [])]
     library = link(artifact.code, symbols)
-    initialized: list[Array] = []
-    if artifact.initializer is not None:
-        try:
-            initialized = NativeFunction(
-                library, abi.INITIALIZER, artifact.initializer, (), sites, pool
-            )(())
-        except InputError as error:
-            raise CompileError(f"cannot compute the constants: {error}") from None
-    return NativeFunction(library, abi.ENTRY, artifact.main, initialized, sites, pool)
+
+    def loaded(symbol: str, entry: Entry, initialized: Sequence[Array]) -> NativeFunction:
+        weights = {slot: load_weight(weight, initialized) for slot, weight in entry.weights.items()}
+        ready = replace(artifact, main=replace(entry, weights=weights), initializer=None)
+        return NativeFunction(library, symbol, ready, sites, threads, seed)
+
+    try:
+        initializer = artifact.initializer
+        initialized = loaded(abi.INITIALIZER, initializer, ())(()) if initializer else []
+    except InputError as error:
+        raise CompileError(f"cannot compute the constants: {error}") from None
+    return loaded(abi.ENTRY, artifact.main, initialized)
+
+
+def _leaves(ports: Sequence[Port]) -> list[Port]:
+    return [leaf for port in ports for leaf in port.leaves()]
+
+
+def _fail(status: int, message: bytes) -> NoReturn:
+    raise (InputError if status == abi.Status.BAD_INPUT else Error)(
+        message.decode(errors="replace")
+    )
 
 
 def _as_result(window: Window) -> Array:
     try:
-        return np.asarray(window)
+        return window.array()
     except ValueError as error:
         raise InputError(f"NumPy cannot hold a result: {error}") from None
 
 
-def _load(weight: Weight, initialized: Sequence[Array]) -> Array:
+def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
+    if isinstance(weight, np.ndarray):
+        return weight
     if isinstance(weight, int):
         if weight >= len(initialized):
             raise CompileError(f"the initializer has no result {weight}")
         return initialized[weight]
     if not isinstance(weight, FileSlice):
-        return np.frombuffer(weight, np.uint8).copy()
+        array = aligned_bytes(len(weight))
+        array[:] = np.frombuffer(weight, np.uint8)
+        return array
     # Read and not mapped, so that the model does not change or crash when its file does.
     try:
         if Path(weight.path).stat().st_size < weight.offset + weight.length:
             raise CompileError(f"{weight.path} ends before byte {weight.offset + weight.length}")
-        return np.fromfile(weight.path, np.uint8, weight.length, offset=weight.offset)
+        array = aligned_bytes(weight.length)
+        with Path(weight.path).open("rb") as file:
+            file.seek(weight.offset)
+            if file.readinto(array.data) != weight.length:
+                raise OSError("it changed while it was read")
+        return array
     except (OSError, ValueError) as error:
         raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
 
 
-def _trim(library: Any, contexts: list[abi.Context]) -> None:
-    for context in contexts:
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[abi.TRIM])(ctypes.addressof(context))
-
-
-def _stack_bounds() -> tuple[int, int]:
-    """Where recursion stops on this thread, and where its stack ends."""
-    if not hasattr(_thread, "bounds"):
-        end, size = _stack()
-        _thread.bounds = end + min(_STACK_RESERVE, size // 2), end
-    return _thread.bounds
-
-
-def _stack() -> tuple[int, int]:
-    """The lowest address of this thread's stack, and its size."""
-    LIBC.pthread_self.restype = ctypes.c_void_p
-    thread = ctypes.c_void_p(LIBC.pthread_self())
-    if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
-        LIBC.pthread_get_stackaddr_np.restype = LIBC.pthread_get_stacksize_np.restype = (
-            ctypes.c_size_t
-        )
-        length = LIBC.pthread_get_stacksize_np(thread)
-        return LIBC.pthread_get_stackaddr_np(thread) - length, length
-    attributes, end, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
-    if LIBC.pthread_getattr_np(thread, attributes) == 0:
-        LIBC.pthread_attr_getstack(attributes, ctypes.byref(end), ctypes.byref(size))
-        LIBC.pthread_attr_destroy(attributes)
-    return end.value, size.value
+def _trim(library: Any, calls: list[_Call]) -> None:
+    for call in calls:
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[abi.TRIM])(ctypes.addressof(call.context))

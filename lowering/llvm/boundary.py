@@ -16,8 +16,6 @@ from anyshape.lowering.llvm.allocator import Allocator, unlink
 from anyshape.lowering.llvm.code import I32, I64, NULL, PTR, Code, declare, define
 from anyshape.lowering.signature import input_ports, leaf_names
 from anyshape.runtime.abi import (
-    BLOCK_HEADER,
-    DLPACK_CODES,
     DLPACK_CPU,
     MAX_RANK,
     Block,
@@ -25,6 +23,7 @@ from anyshape.runtime.abi import (
     Context,
     DLTensor,
 )
+from anyshape.runtime.arrays import dlpack_code
 
 BOX_SIZE, DLTENSOR_SIZE = ctypes.sizeof(Box), ctypes.sizeof(DLTensor)
 _SLACK = 4096
@@ -102,12 +101,12 @@ class Boundary:
             device_id=0,
             ndim=code.b.trunc(value.rank, I32),
         )
-        code.set(target, DLTensor, code=DLPACK_CODES[dtype.kind], bits=8 * dtype.size, lanes=1)
+        code.set(target, DLTensor, code=dlpack_code(dtype.numpy), bits=8 * dtype.size, lanes=1)
 
     def borrow(self, code: Code, source: ir.Value, type: Attribute, name: str) -> HostValue:
         """Checks a DLTensor from outside, and gives a value that lies in its memory."""
         dtype, b = _dtype(type), code.b
-        expected = (("code", DLPACK_CODES[dtype.kind]), ("bits", 8 * dtype.size), ("lanes", 1))
+        expected = (("code", dlpack_code(dtype.numpy)), ("bits", 8 * dtype.size), ("lanes", 1))
         differs = (code.compare(code.get(source, DLTensor, key), "!=", n) for key, n in expected)
         code.fail_if(reduce(b.or_, differs), f"%s is not of type {dtype.value}", code.text(name))
         data = code.offset(
@@ -142,6 +141,9 @@ class Boundary:
         held = boxes(code, [value])
         code.propagate(code.call(self._own, code.args[0], held, _dtype(type).size))
         return unbox(code, held)
+
+    def copy_elements(self, code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
+        code.copy(target, source, size)
 
     def export(self, name: str, function: relax.FuncOp) -> None:
         """Writes the function of the native ABI, which leaves the context clean however it ends."""
@@ -204,7 +206,7 @@ class Boundary:
         size = code.item(product, 0)
         with code.only_if(code.compare(value.owner, "!=", NULL)):
             most = b.add(b.add(size, size), I64(_SLACK))
-            is_ready = code.compare(value.data, "==", code.offset(value.owner, BLOCK_HEADER))
+            is_ready = code.compare(value.data, "==", self.allocator.data(code, value.owner))
             for field, limit in (("references", I64(1)), ("adopted", I64(0)), ("capacity", most)):
                 is_ready = b.and_(
                     is_ready, code.compare(code.get(value.owner, Block, field), "<=", limit)
@@ -212,7 +214,7 @@ class Boundary:
             with code.only_if(is_ready):
                 code.succeed()
         block = self.allocator.allocate(code, size, reusable=False)
-        code.copy(data := code.offset(block, BLOCK_HEADER), value.data, size)
+        self.copy_elements(code, data := self.allocator.data(code, block), value.data, size)
         code.call(self.allocator.release, context, value.owner)
         code.set(held, Box, data=data, owner=block)
         code.succeed()

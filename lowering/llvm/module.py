@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
 
+from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.function import functions
@@ -19,11 +21,13 @@ from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
 from anyshape.lowering.llvm.kernels import emit_kernel
 from anyshape.lowering.llvm.probe import Probe
+from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
 from anyshape.lowering.llvm.thread_pool import pool_module
-from anyshape.lowering.signature import entry_function, input_ports, output_ports
-from anyshape.runtime.abi import ENTRY, INITIALIZER
-from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Weight
+from anyshape.lowering.signature import entry_function, input_ports, optional_inputs, output_ports
+from anyshape.runtime import python_abi
+from anyshape.runtime.abi import ENTRY, INITIALIZER, Context, Pool
+from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Processor, Support, Weight
 from anyshape.runtime.jit import initialize_llvm
 
 
@@ -60,7 +64,13 @@ def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) ->
             weights |= emit_host_function(program, op)
     program.boundary.export(ENTRY, main)
     program.allocator.export_trim()
-    entry = Entry(input_ports(main), output_ports(main), weights)
+    entry = Entry(
+        input_ports(main),
+        output_ports(main),
+        weights,
+        optional_inputs(main),
+        is_light(module, main),
+    )
     return Emitted(str(program.module), entry, initializer, tuple(program.extern_calls))
 
 
@@ -68,7 +78,13 @@ def build_artifact(module: ModuleOp, target: Target, probe: Probe | None = None)
     emitted = emit_module(module, target, probe)
     code = object_code(emitted.llvm_ir, target)
     return Artifact(
-        code, _pool_code(target), emitted.main, emitted.initializer, emitted.extern_calls
+        code,
+        Processor(target.triple, target.cpu, tuple(sorted(target.features))),
+        ctypes.sizeof(Context),
+        support_code(target.baseline),
+        emitted.main,
+        emitted.initializer,
+        emitted.extern_calls,
     )
 
 
@@ -89,8 +105,11 @@ def object_code(llvm_ir: str, target: Target) -> bytes:
 
 
 @cache
-def _pool_code(target: Target) -> bytes:
-    return object_code(str(pool_module(target)), target)
+def support_code(target: Target) -> Support:
+    pool, call = (
+        object_code(str(m), target) for m in (pool_module(target), call_module(target.triple))
+    )
+    return Support(pool, ctypes.sizeof(Pool), call, python_abi.VERSION)
 
 
 @cache

@@ -1,5 +1,6 @@
 """A dynamic-shape tensor compiler: compile once, run native code at any shape."""
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from anyshape.runtime.errors import CompileError, Error, InputError
 if TYPE_CHECKING:
     from anyshape import ops, te
     from anyshape.compiler import compile
-    from anyshape.runtime.model import Model
+    from anyshape.runtime.model import Model, load
     from anyshape.tracing import Function, function
 
 __all__ = [
@@ -19,15 +20,20 @@ __all__ = [
     "Model",
     "compile",
     "function",
+    "load",
     "ops",
     "te",
 ]
+
+IMPORT_TIME = time.time()
+"""A source file that is newer is not what this process runs, which the cache must know."""
 
 # Imported on first use, so that running a model never loads the compiler.
 _HOMES = {
     "compile": "anyshape.compiler",
     "function": "anyshape.tracing",
     "Function": "anyshape.tracing",
+    "load": "anyshape.runtime.model",
     "Model": "anyshape.runtime.model",
 }
 _MODULES = ("ops", "te")

@@ -2,32 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 
 from anyshape import pipeline
+from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
-from anyshape.frontend.sources import read_source
+from anyshape.frontend.sources import format_of, read_source
 from anyshape.lowering.cpu.target import CPU, Target
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.signature import entry_function
+from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.substitute_dims import substitute_dims
 
 
-def build(source: object, dims: Mapping[str, int], cpu: str | None) -> Artifact:
+def build(
+    source: object, options: Options, progress: Callable[[str], None]
+) -> tuple[Artifact, set[str]]:
+    """Also gives the files that the program's constants refer to."""
     with pipeline.limited_nesting():
         module = read_source(source)
         verify(module)
-        _fix_dims(module, dims)
-        if cpu is not None:
-            module.attributes[CPU] = StringAttr(cpu)
+        files = _constant_files(module)
+        _fix_dims(module, dict(options.dims))
+        if options.cpu is not None:
+            module.attributes[CPU] = StringAttr(options.cpu)
         target = Target.of(module)
+        _require_runnable(target)
         pipeline.lower(module)
-        return build_artifact(module, target)
+        progress("generating code")
+        return build_artifact(module, target), files
+
+
+def weight_files(source: Any) -> set[str]:
+    """The files that an ONNX file's tensors lie in."""
+    if (
+        not isinstance(source, str | os.PathLike)
+        or format_of(path := Path(cast(str, source))) == "mlir"
+    ):
+        return set()
+    from anyshape.frontend.onnx.external import external_files
+
+    return external_files(path)
+
+
+def _constant_files(module: ModuleOp) -> set[str]:
+    values = (op.value for op in module.walk() if isinstance(op, relax.ConstantOp))
+    return {value.data.path for value in values if isinstance(value, relax.FileAttr)}
+
+
+def _require_runnable(target: Target) -> None:
+    """A compile ends by running the initializer, so it cannot be for a better processor."""
+    host = Target.host()
+    if target.triple != host.triple or not target.features <= host.features:
+        raise CompileError(
+            f"this machine cannot run {target.cpu} code for {target.triple}, and a compile runs"
+            " some to compute the constants; compile on a machine that can"
+        )
 
 
 def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:

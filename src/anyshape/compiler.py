@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
-import operator
+import copy
 import os
 import sys
+import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
+from anyshape.cache import CacheEntry
+from anyshape.options import Options
+from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
-from anyshape.runtime.model import Model
+from anyshape.runtime.model import (
+    Model,
+    artifact_of,
+    checked_integer,
+    checked_seed,
+    checked_threads,
+    load,
+)
+from anyshape.runtime.model_file import SUFFIX
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
     from anyshape.frontend.python.program import Program
-
-MAX_THREADS = 1024
 
 
 def compile(
@@ -29,18 +41,21 @@ def compile(
     cache: bool = True,
     *,
     cpu: str | None = None,
+    seed: int | None = None,
 ) -> Model:
     """Compiles a program once, for every size of its symbols.
 
     Args:
         source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model, an xDSL module, which is
             left as it is, or a traced function, whose own `threads` and `externs` are the defaults.
+            A `.anyshape` file is loaded.
         target: "cpu", this machine's processor.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
         externs: a Python callable or a C function for each packed function that the program calls.
-        cache: whether a compile cache may be used. There is none so far, so it changes nothing.
+        cache: whether to look in the compile cache on disk, and to keep the result there.
         cpu: a baseline such as "x86-64-v3", for a model that is saved and run on other machines.
+        seed: of the random ops; by default, a different one for each model.
 
     Raises:
         CompileError: the program or its file is wrong, or is not supported.
@@ -51,20 +66,77 @@ def compile(
         threads = source.threads if threads is None else threads
         externs = {**source.trace.externs, **(externs or {})}
         source = source.module
-    if threads is not None:
-        threads = _integer("threads", threads, 1, MAX_THREADS)
-    sizes = {name: _integer(name, size, 0, 2**63 - 1) for name, size in (dims or {}).items()}
-    from anyshape.building import build
+    if not isinstance(dims, Mapping | None):
+        raise CompileError("dims is a mapping from symbols to sizes")
+    if not isinstance(cpu, str | None):
+        raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
+    sizes = [
+        (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
+    ]
+    options = Options(target, cpu, dims=tuple(sizes))
+    if isinstance(source, str | os.PathLike) and Path(source).suffix == SUFFIX:
+        if options != Options(target):
+            raise CompileError(f"{source} is already compiled, so its dims and cpu cannot be set")
+        return load(source, threads, externs, seed=seed)
+    externs = {} if externs is None else externs
+    return _Compile(
+        source, options, cache, checked_threads(threads), externs, checked_seed(seed)
+    ).model()
 
-    return Model(build(source, sizes, cpu), threads, externs or {})
+
+@dataclass(frozen=True)
+class _Compile:
+    source: Any
+    options: Options
+    uses_cache: bool
+    threads: int | None
+    externs: Mapping[str, Any]
+    seed: int | None
+
+    def model(self) -> Model:
+        entry = CacheEntry(self.source, self.options) if self.uses_cache else None
+        if entry is not None and (artifact := entry.read()) is not None:
+            return self._loaded(artifact)
+        from anyshape.progress import Progress
+
+        with Progress() as progress:
+            progress("reading the program")
+            from anyshape.building import build, weight_files
+
+            artifact, files = build(self.source, self.options, progress)
+            progress("computing the constants")
+            model = self._loaded(artifact)
+            if entry is not None and entry.is_usable:
+                progress("writing to the cache")
+                entry.write(artifact_of(model), files | weight_files(self.source))
+        return model
+
+    def _loaded(self, artifact: Artifact) -> Model:
+        variants = _Variants(self) if artifact.main.optional and not self.options.given else None
+        return Model(artifact, self.threads, self.externs, self.seed, variants)
+
+
+class _Variants:
+    """Compiles the program again, once for each set of optional inputs that calls give."""
+
+    def __init__(self, base: _Compile) -> None:
+        # By then, the caller may have changed its model or its working folder.
+        source = base.source
+        if isinstance(source, str | os.PathLike):
+            source = Path(source).absolute()  # pyright: ignore[reportUnknownArgumentType]
+        else:
+            source = source.clone() if hasattr(source, "clone") else copy.deepcopy(source)
+        self._base, self._lock = replace(base, source=source), threading.Lock()
+        self._models: dict[frozenset[str], Model] = {}
+
+    def __call__(self, given: frozenset[str]) -> Model:
+        with self._lock:
+            if given not in self._models:
+                options = replace(self._base.options, given=tuple(sorted(given)))
+                self._models[given] = replace(self._base, options=options).model()
+            return self._models[given]
 
 
 def _is_traced(source: object) -> TypeGuard[Program]:
     tracer = sys.modules.get("anyshape.frontend.python.program")
     return tracer is not None and isinstance(source, tracer.Program)
-
-
-def _integer(name: str, value: Any, least: int, most: int) -> int:
-    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
-        raise CompileError(f"{name} must be an integer from {least} to {most}, not {value!r}")
-    return operator.index(value)

@@ -1,0 +1,30 @@
+"""Whether a lowered program does little work on small inputs."""
+
+import math
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.dialects import kernel, relax
+
+_MOST_KERNELS = 8
+_MOST_ELEMENTS = 1024
+
+
+def is_light(module: ModuleOp, entry: relax.FuncOp) -> bool:
+    """A few kernels and small constants, with no loop or size that a value decides."""
+    if any(isinstance(type, relax.ShapeType) for type in entry.block.arg_types):
+        return False
+    kernels = 0
+    for op in entry.walk():
+        kernels += isinstance(op, kernel.CallOp)
+        if kernels > _MOST_KERNELS or isinstance(op, relax.LoopOp | relax.CallOp):
+            return False
+        if isinstance(op, relax.CallPackedOp) and op.callee.data != relax.SHAPE_OF:
+            return False
+        if (
+            isinstance(op, relax.ConstantOp)
+            and math.prod(d.offset for d in op.result.type.shape) > _MOST_ELEMENTS
+        ):
+            return False
+    return not any(isinstance(op, scf.WhileOp) for op in module.walk())

@@ -1,0 +1,1 @@
+"""A compiled model as a C library: its functions, its header, and the link."""

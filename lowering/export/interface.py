@@ -1,0 +1,256 @@
+"""The functions that a C library exports, around a model's object. `header.py` documents them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import c_int64, c_void_p
+from functools import cached_property
+
+from llvmlite import ir
+
+from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
+from anyshape.runtime import abi
+from anyshape.runtime.abi import Context, DLTensor, Status
+from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.model import MAX_THREADS
+from anyshape.runtime.threads import STACK_RESERVE
+
+FUNCTIONS = "open", "run", "error", "free", "seed", "cancel", "close"
+WEIGHTS = "anyshape_weights"
+"""The table of the weights' addresses, which the link supplies."""
+NO_MEMORY = 4
+
+_TENSOR_SIZE = ctypes.sizeof(DLTensor)
+_CPU_SET_WORDS = 16
+
+
+class _Caller(ctypes.Structure):
+    """The thread whose stack the context describes. A handle is a context followed by this."""
+
+    _fields_ = [("thread", c_int64), ("stack_top", c_void_p)]
+
+
+def interface_module(artifact: Artifact, prefix: str) -> ir.Module:
+    interface = _Interface(artifact, prefix)
+    for name in FUNCTIONS:
+        getattr(interface, f"emit_{name}")()
+    return interface.module
+
+
+class _Interface:
+    def __init__(self, artifact: Artifact, prefix: str) -> None:
+        self.artifact, self.prefix, self.module = artifact, prefix, ir.Module(prefix)
+        self.module.triple = artifact.processor.triple
+        self.inputs, self.outputs = leaves(artifact.main.inputs), leaves(artifact.main.outputs)
+        self.context_size = max(artifact.context_size, ctypes.sizeof(Context))
+
+    def _export(self, name: str, result: ir.Type, **parameters: ir.Type) -> Code:
+        return define(self.module, f"{self.prefix}_{name}", result, exported=True, **parameters)
+
+    def emit_open(self) -> None:
+        code = self._export("open", I32, threads=I32, model=PTR)
+        asked, place = code.b.sext(code.args[0], I64), code.args[1]
+        _return_if(code, _is_null(code, place), Status.BAD_INPUT)
+        code.set_item(place, 0, NULL)
+        _return_if(code, code.b.icmp_unsigned(">", asked, I64(MAX_THREADS)), Status.BAD_INPUT)
+        context = code.call_c("calloc", PTR, 1, self.context_size + ctypes.sizeof(_Caller))
+        _return_if(code, _is_null(code, context), NO_MEMORY)
+        weights = ir.GlobalVariable(self.module, I8, WEIGHTS)
+        weights.type = PTR
+        code.set(context, Context, weights=weights)
+        threads = code.b.select(code.compare(asked, "==", 0), _usable_cores(code), asked)
+        with code.only_if(code.compare(threads, ">", 1)):
+            pool = code.call_c("calloc", PTR, 1, self.artifact.support.pool_size)
+            with code.only_if(code.b.not_(_is_null(code, pool))):
+                code.call_c(abi.POOL_START, VOID, pool, threads)
+            code.set(context, Context, pool=pool)
+        code.set_item(place, 0, context)
+        code.succeed()
+
+    def emit_close(self) -> None:
+        code = self._export("close", VOID, model=PTR)
+        (context,) = code.args
+        with code.only_if(code.b.not_(_is_null(code, context))):
+            pool = code.get(context, Context, "pool")
+            with code.only_if(code.b.not_(_is_null(code, pool))):
+                code.call_c(abi.POOL_STOP, VOID, pool)
+            code.call_c(abi.TRIM, VOID, context)
+            code.call_c("free", VOID, pool)
+            code.call_c("free", VOID, context)
+        code.b.ret_void()
+
+    def emit_error(self) -> None:
+        code = self._export("error", PTR, model=PTR)
+        message = code.field(code.args[0], Context, "message")
+        absent = code.text("the model is NULL: it was not opened")
+        code.b.ret(code.b.select(_is_null(code, code.args[0]), absent, message))
+
+    def emit_seed(self) -> None:
+        code = self._export("seed", VOID, model=PTR, seed=I64)
+        with code.only_if(code.b.not_(_is_null(code, code.args[0]))):
+            code.set(code.args[0], Context, seed=code.args[1], draws=0)
+        code.b.ret_void()
+
+    def emit_cancel(self) -> None:
+        code = self._export("cancel", VOID, model=PTR)
+        with code.only_if(code.b.not_(_is_null(code, code.args[0]))):
+            code.b.atomic_rmw(
+                "xchg", code.field(code.args[0], Context, "cancel"), I64(1), "seq_cst"
+            )
+        code.b.ret_void()
+
+    def emit_free(self) -> None:
+        code = self._export("free", VOID, output=PTR)
+        (tensor,) = code.args
+        with code.only_if(code.b.not_(_is_null(code, tensor))):
+            data = code.get(tensor, DLTensor, "data")
+            with code.only_if(code.b.not_(_is_null(code, data))):
+                code.call_c("free", VOID, code.offset(data, -abi.BLOCK_HEADER))
+            code.call_c("free", VOID, code.get(tensor, DLTensor, "shape"))
+            code.call_c("memset", PTR, tensor, I32(0), _TENSOR_SIZE)
+        code.b.ret_void()
+
+    def emit_run(self) -> None:
+        code = self._export("run", I32, model=PTR, inputs=PTR, outputs=PTR)
+        context, inputs, outputs = code.args
+        with code.only_if(code.b.not_(_is_null(code, outputs))):
+            code.call_c("memset", PTR, outputs, I32(0), _TENSOR_SIZE * len(self.outputs))
+        _return_if(code, _is_null(code, context), Status.BAD_INPUT)
+        code.b.store(I8(0), code.field(context, Context, "message"))
+        for name, array, ports in (
+            ("inputs", inputs, self.inputs),
+            ("outputs", outputs, self.outputs),
+        ):
+            if ports:
+                code.fail_if(_is_null(code, array), f"{name} is NULL")
+        for position, port in enumerate(self.inputs):
+            tensor, size = code.offset(inputs, position * _TENSOR_SIZE), _element_size(port)
+            code.propagate(
+                code.call(self._check_layout, context, tensor, code.text(port.name), size)
+            )
+        self._find_stack(code)
+        status = code.call(self._enter(), *code.args)
+        with code.only_if(code.compare(status, "!=", 0)), code.count(I64(len(self.outputs))) as i:
+            tensor = code.offset(outputs, code.b.mul(i, I64(_TENSOR_SIZE)))
+            code.call_c(f"{self.prefix}_free", VOID, tensor)
+        code.b.ret(status)
+
+    def _enter(self) -> ir.Function:
+        """Gives each output room for its shape, and then for its strides, and fills those in."""
+        code = define(self.module, "library.enter", I32, context=PTR, inputs=PTR, outputs=PTR)
+        outputs, count, b = code.args[2], I64(len(self.outputs)), code.b
+        with code.count(count) as position:
+            room = code.call_c("malloc", PTR, 2 * 8 * abi.MAX_RANK)
+            code.fail_if(_is_null(code, room), "there is no memory for the outputs")
+            code.set(code.offset(outputs, b.mul(position, I64(_TENSOR_SIZE))), DLTensor, shape=room)
+        code.propagate(code.call_c(abi.ENTRY, I32, *code.args))
+        with code.count(count) as position:
+            tensor = code.offset(outputs, b.mul(position, I64(_TENSOR_SIZE)))
+            strides = code.offset(code.get(tensor, DLTensor, "shape"), abi.MAX_RANK, I64)
+            code.set(tensor, DLTensor, strides=strides)
+            _dense_strides(code, tensor, strides)
+        code.succeed()
+        return code.function
+
+    @cached_property
+    def _check_layout(self) -> ir.Function:
+        """What Python's wrapper ensures. The entry itself checks the type, rank and sizes."""
+        code = define(
+            self.module, "library.check", I32, context=PTR, tensor=PTR, name=PTR, size=I64
+        )
+        (_, tensor, name, element_size), b = code.args, code.b
+        device, ndim, data, shape, strides, byte_offset = (
+            code.get(tensor, DLTensor, field)
+            for field in ("device_type", "ndim", "data", "shape", "strides", "byte_offset")
+        )
+        is_elsewhere = code.compare(device, "!=", abi.DLPACK_CPU)
+        code.fail_if(is_elsewhere, "%s is on device type %d, and not on the CPU", name, device)
+        is_absurd = b.icmp_unsigned(">", ndim, I32(abi.MAX_RANK))
+        code.fail_if(is_absurd, f"%s has ndim %d, outside 0 to {abi.MAX_RANK}", name, ndim)
+        has_no_shape = b.and_(_is_null(code, shape), code.compare(ndim, ">", 0))
+        code.fail_if(has_no_shape, "%s has a NULL shape", name)
+        with code.count(b.sext(ndim, I64)) as axis:
+            has_no_elements = code.compare(code.item(shape, axis), "<=", 0)
+            with code.only_if(has_no_elements):
+                code.succeed()
+        code.fail_if(_is_null(code, data), "%s has NULL data", name)
+        address = b.add(b.ptrtoint(data, I64), byte_offset)
+        is_unaligned = code.compare(b.urem(address, element_size), "!=", 0)
+        message = "%s is unaligned: data + byte_offset is not a multiple of %lld"
+        code.fail_if(is_unaligned, message, name, element_size)
+        dense = code.stack(8 * abi.MAX_RANK, "dense")
+        _dense_strides(code, tensor, dense)
+        with code.only_if(b.not_(_is_null(code, strides))), code.count(b.sext(ndim, I64)) as axis:
+            given, expected = code.item(strides, axis), code.item(dense, axis)
+            matters = code.compare(code.item(shape, axis), ">", 1)
+            message = "%s is not dense and row-major: axis %lld has the stride %lld, expected %lld"
+            differs = code.compare(given, "!=", expected)
+            code.fail_if(b.and_(matters, differs), message, name, axis, given, expected)
+        code.succeed()
+        return code.function
+
+    def _find_stack(self, code: Code) -> None:
+        """Asked only when the thread changes, since on the main one it reads a file."""
+        context, b = code.args[0], code.b
+        caller, thread = code.offset(context, self.context_size), code.call_c("pthread_self", I64)
+        attributes, bounds = code.stack(128, "attributes"), code.array([NULL, 0], "bounds")
+        is_same = b.and_(
+            code.compare(code.get(caller, _Caller, "thread"), "==", thread),
+            b.and_(
+                code.compare(bounds, ">", code.get(context, Context, "stack_end")),
+                code.compare(bounds, "<", code.get(caller, _Caller, "stack_top")),
+            ),
+        )
+        with code.only_if(b.not_(is_same)):
+            failed = code.call_c("pthread_getattr_np", I32, thread, attributes)
+            with code.only_if(code.compare(failed, "==", 0)):
+                code.call_c(
+                    "pthread_attr_getstack", I32, attributes, bounds, code.offset(bounds, 8)
+                )
+                code.call_c("pthread_attr_destroy", I32, attributes)
+            end, size = code.item(bounds, 0, PTR), code.item(bounds, 1)
+            reserve = code.call_c("llvm.umin.i64", I64, b.lshr(size, I64(1)), STACK_RESERVE)
+            code.set(caller, _Caller, thread=thread, stack_top=code.offset(end, size))
+            # A coroutine runs on a stack of its own, whose bounds nobody can tell us.
+            is_known = b.and_(
+                code.compare(bounds, ">", end), code.compare(bounds, "<", code.offset(end, size))
+            )
+            limit, end = (b.select(is_known, at, NULL) for at in (code.offset(end, reserve), end))
+            code.set(context, Context, stack_limit=limit, stack_end=end)
+
+
+def leaves(ports: Sequence[Port]) -> list[Port]:
+    return [leaf for port in ports for leaf in port.leaves()]
+
+
+def _element_size(port: Port) -> int:
+    assert port.dtype is not None
+    return port.dtype.itemsize
+
+
+def _is_null(code: Code, pointer: ir.Value) -> ir.Value:
+    return code.compare(pointer, "==", NULL)
+
+
+def _return_if(code: Code, condition: ir.Value, status: int) -> None:
+    with code.only_if(condition, likely=False):
+        code.b.ret(I32(int(status)))
+
+
+def _dense_strides(code: Code, tensor: ir.Value, strides: ir.Value) -> None:
+    rank, stride = code.b.sext(code.get(tensor, DLTensor, "ndim"), I64), code.array([1], "stride")
+    with code.count(rank) as step:
+        axis = code.b.sub(code.b.sub(rank, step), I64(1))
+        code.set_item(strides, axis, code.item(stride, 0))
+        size = code.item(code.get(tensor, DLTensor, "shape"), axis)
+        code.set_item(stride, 0, code.b.mul(code.item(stride, 0), size))
+
+
+def _usable_cores(code: Code) -> ir.Value:
+    mask, cores = code.array([0] * _CPU_SET_WORDS, "mask"), code.array([0], "cores")
+    code.call_c("sched_getaffinity", I32, I32(0), 8 * _CPU_SET_WORDS, mask)
+    with code.count(I64(_CPU_SET_WORDS)) as word:
+        ones = code.call_c("llvm.ctpop.i64", I64, code.item(mask, word))
+        code.set_item(cores, 0, code.b.add(code.item(cores, 0), ones))
+    return code.item(cores, 0)

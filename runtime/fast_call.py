@@ -1,0 +1,117 @@
+"""Makes the generated builtin of `lowering/llvm/python_call.py` for a model."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_void_p, py_object
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from anyshape.runtime import python_abi
+from anyshape.runtime.arrays import Array
+from anyshape.runtime.artifact import Support
+from anyshape.runtime.errors import CompileError
+from anyshape.runtime.jit import link
+from anyshape.runtime.python_abi import ALLOCATE_RESULT, CALL, RELEASE_RESULT, ArrayObject, Plan
+from anyshape.runtime.threads import ThreadPool, stack_key
+
+FastCall: TypeAlias = Callable[..., list[Array] | None]
+
+_METH_FASTCALL = 0x80
+_NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
+"""Places in NumPy's table of C functions."""
+_TINY = 64
+"""Elements of input, with which a light model is done sooner than the GIL changes hands."""
+
+
+def decline(*_: object) -> None:
+    """The fast call of a model that has none."""
+
+
+class CallLibrary:
+    """The builtin's code and its pool of results. It is kept for good: results outlive models."""
+
+    def __init__(self, code: bytes) -> None:
+        library = link(code, python_abi.EXPORTS)
+        self.poll: int = library[python_abi.POLL]
+        # Unlike the other kind of ctypes function, this raises what `poll` has left pending.
+        self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, *[c_void_p] * 4)(library[python_abi.ENTER])
+        self.allocate: int = library[ALLOCATE_RESULT]
+        self.release = ctypes.CFUNCTYPE(None, c_void_p)(library[RELEASE_RESULT])
+        self._method = python_abi.MethodDefinition(b"call", library[CALL], _METH_FASTCALL)
+        self._main_thread = ctypes.c_size_t.from_address(library[python_abi.MAIN_THREAD])
+        self._main_thread.value = threading.main_thread().ident or 0
+        os.register_at_fork(after_in_child=self._become_main_thread)
+        library.detach()
+
+    def _become_main_thread(self) -> None:
+        self._main_thread.value = threading.get_ident()
+
+    def builtin(
+        self,
+        entry: int,
+        inputs: Sequence[object],
+        outputs: Sequence[object],
+        idle: list[Any],
+        pool: ThreadPool | None,
+        is_light: bool,
+        fail: Callable[[int, bytes], Any],
+    ) -> FastCall:
+        """`inputs` and `outputs` are dtypes. `Plan` explains the rest."""
+        dtypes, numpy = (*inputs, *outputs), _numpy_functions()
+        plan = Plan(
+            entry=entry,
+            input_count=len(inputs),
+            output_count=len(outputs),
+            dtypes=id(dtypes),
+            idle=id(idle),
+            pool=pool and ctypes.addressof(pool.running),
+            stack_key=stack_key(),
+            tiny=_TINY if is_light else 0,
+            fail=id(fail),
+            array_type=id(np.ndarray),
+            new_array=numpy[_NEW_FROM_DESCR],
+            set_base=numpy[_SET_BASE_OBJECT],
+        )
+        owner = ctypes.addressof(plan), plan, dtypes, idle, pool, fail, self
+        new = _python("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
+        return new(ctypes.addressof(self._method), owner, None)
+
+
+@cache
+def call_library(support: Support) -> CallLibrary | None:
+    """None where the builtin cannot work, which costs only time."""
+    if support.call_version != python_abi.VERSION or not _arrays_are_as_expected():
+        return None
+    try:
+        return CallLibrary(support.call_code)
+    except CompileError:  # A program that embeds Python may hide its symbols.
+        return None
+
+
+def _arrays_are_as_expected() -> bool:
+    """A build without the GIL, for one, has larger objects."""
+    if sys.implementation.name != "cpython" or object.__basicsize__ != ArrayObject.data.offset:
+        return False
+    array = np.empty((1, 1, 1))
+    seen = ArrayObject.from_address(id(array))
+    expected = array.ctypes.data, array.ndim, id(array.dtype), array.flags.num
+    return (seen.data, seen.rank, seen.dtype, seen.flags) == expected
+
+
+@cache
+def _numpy_functions() -> Any:
+    capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    table = _python("PyCapsule_GetPointer", ctypes.POINTER(c_void_p), py_object, c_char_p)
+    return table(capsule, None)
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

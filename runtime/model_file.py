@@ -1,0 +1,176 @@
+"""The file that holds a compiled model. docs/deploy.md gives the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import mmap
+import os
+import struct
+from collections.abc import Callable, Generator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+import xxhash
+
+from anyshape.runtime import artifact as classes
+from anyshape.runtime.arrays import Array, aligned_bytes
+from anyshape.runtime.artifact import Artifact
+from anyshape.runtime.errors import CompileError
+
+SUFFIX = ".anyshape"
+FORMAT = 1
+
+_MAGIC = b"\x89anyshape\r\n\x1a"
+_PREFIX = struct.Struct("<12sIQQ16s")
+"""The magic, the format, the length of the file, the length of its description and the checksum."""
+_CHECKED = _PREFIX.size - 16
+_ALIGNMENT = 64
+_CHUNK = 256 << 10
+
+
+def write(artifact: Artifact, file: IO[bytes]) -> None:
+    """The artifact is a loaded one, whose weights are arrays."""
+    encoder = _Encoder()
+    description = json.dumps(encoder.encode(artifact), separators=(",", ":")).encode()
+    body = [description, bytes(-(_PREFIX.size + len(description)) % _ALIGNMENT), *encoder.parts]
+    fields = _MAGIC, FORMAT, _PREFIX.size + sum(map(len, body)), len(description)
+    checksum = xxhash.xxh3_128(_PREFIX.pack(*fields, b"")[:_CHECKED])
+    for part in body:
+        checksum.update(part)
+    file.write(_PREFIX.pack(*fields, checksum.digest()))
+    for part in body:
+        file.write(part)
+
+
+def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True) -> None:
+    with replacing(Path(path)) as draft, draft.open("xb") as file:
+        write(artifact, file)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Generator[Path]:
+    """A name to write to, which becomes `path` in one step if all goes well."""
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():
+        raise ValueError("it is a folder" if path.is_dir() else "it is not a regular file")
+    draft = path.parent / f".anyshape-{os.urandom(8).hex()}.draft"
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Artifact:
+    """Checks the whole file, and then maps it, so that only the weights in use take memory."""
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            prefix = file.read(_PREFIX.size)
+            _check(str(path), prefix, os.fstat(file.fileno()).st_size, lambda s: digest(file, s))
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, TypeError, ValueError) as error:
+        raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    return _decode(str(path), np.frombuffer(mapped, np.uint8))
+
+
+def from_bytes(data: bytes) -> Artifact:
+    content, name = aligned_bytes(len(data)), "the pickled model"
+    content[:] = np.frombuffer(data, np.uint8)
+
+    def checksum(start: bytes) -> bytes:
+        state = xxhash.xxh3_128(start)
+        state.update(content[_PREFIX.size :].data)
+        return state.digest()
+
+    _check(name, data[: _PREFIX.size], len(data), checksum)
+    return _decode(name, content)
+
+
+def digest(file: Any, start: bytes = b"") -> bytes:
+    """Of `start` and the rest of the file, through a buffer that stays in the processor's cache."""
+    checksum, chunk = xxhash.xxh3_128(start), memoryview(bytearray(_CHUNK))
+    while length := file.readinto(chunk):
+        checksum.update(chunk[:length])
+    return checksum.digest()
+
+
+def _check(name: str, prefix: bytes, size: int, checksum: Callable[[bytes], bytes]) -> None:
+    if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+        raise CompileError(f"{name} is not a saved model; `anyshape compile` makes one")
+    if len(prefix) < _PREFIX.size:
+        raise CompileError(f"{name} is cut short: it has only {size} bytes")
+    _, format, length, _, expected = _PREFIX.unpack(prefix)
+    if format > FORMAT:
+        raise CompileError(
+            f"{name} has format {format}, and this anyshape reads up to {FORMAT}; upgrade anyshape"
+        )
+    if size < length:
+        raise CompileError(f"{name} is cut short: it has {size} of {length} bytes")
+    if checksum(prefix[:_CHECKED]) != expected:
+        raise CompileError(f"{name} is damaged: its checksum does not match")
+
+
+class _Encoder:
+    """To JSON, in which each object has one key that says what it is. Bytes go in `parts`."""
+
+    def __init__(self) -> None:
+        self.parts: list[bytes | memoryview] = []
+        self._size = 0
+
+    def encode(self, value: Any) -> Any:
+        match value:
+            case None | bool() | int() | float() | str():
+                return value
+            case bytes():
+                return {"bytes": self._place(value)}
+            case np.ndarray():
+                return {"mapped": self._place(cast(Array, value).reshape(-1).view(np.uint8).data)}
+            case np.dtype():
+                return {"dtype": value.name}
+            case tuple():
+                return [self.encode(item) for item in cast(tuple[Any, ...], value)]
+            case Mapping():
+                return {"map": self.encode(tuple(cast(Mapping[Any, Any], value).items()))}
+            case _:
+                names = [field.name for field in dataclasses.fields(value)]
+                return {type(value).__name__: {n: self.encode(getattr(value, n)) for n in names}}
+
+    def _place(self, data: bytes | memoryview) -> list[int]:
+        start, padding = self._size, bytes(-len(data) % _ALIGNMENT)
+        self.parts += data, padding
+        self._size += len(data) + len(padding)
+        return [start, len(data)]
+
+
+def _decode(name: str, content: Array) -> Artifact:
+    end = _PREFIX.size + _PREFIX.unpack_from(content.data)[3]
+    data = content[end + -end % _ALIGNMENT :]
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(decode, cast(list[Any], value)))
+        if not isinstance(value, dict):
+            return value
+        ((kind, body),) = cast(dict[str, Any], value).items()
+        match kind:
+            case "bytes" | "mapped":
+                part = data[body[0] : body[0] + body[1]]
+                return part.tobytes() if kind == "bytes" else part
+            case "dtype":
+                return np.dtype(import_module("ml_dtypes").bfloat16 if body == "bfloat16" else body)
+            case "map":
+                return dict(decode(body))
+            case _:
+                return getattr(classes, kind)(**{key: decode(item) for key, item in body.items()})
+
+    try:
+        return decode(json.loads(content[_PREFIX.size : end].tobytes()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CompileError(f"{name} needs a newer anyshape: {error}") from None

@@ -1,0 +1,99 @@
+"""The native thread pools, and the stacks of the threads that call models."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+from anyshape.runtime.abi import POOL_START
+from anyshape.runtime.artifact import Support
+from anyshape.runtime.jit import LIBC, link
+from anyshape.runtime.python_abi import StackBounds
+
+STACK_RESERVE = 512 * 1024
+"""What recursion leaves for the deepest frame, its kernels and its packed functions."""
+
+LIBC.pthread_getspecific.restype = ctypes.c_void_p
+
+
+class ThreadPool:
+    """Started at its first use and kept for good, since unloading a worker's code would crash it.
+
+    A forked child has no workers, so it starts over.
+    """
+
+    def __init__(self, support: Support, threads: int) -> None:
+        self._support, self._threads = support, threads
+        self.running = ctypes.c_void_p()
+        self._forget()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        self._lock, self.running.value = threading.Lock(), None
+
+    def address(self) -> int | None:
+        if not self.running:
+            with self._lock:
+                self.running.value = self.running.value or self._start()
+        return self.running.value
+
+    def _start(self) -> int:
+        library = link(self._support.pool_code, [POOL_START])
+        start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])
+        library.detach()
+        address = LIBC.calloc(1, self._support.pool_size)
+        start(address, self._threads)
+        return address
+
+
+_pools: dict[tuple[bytes, int], ThreadPool] = {}
+
+
+def shared_pool(support: Support, threads: int) -> ThreadPool | None:
+    """Models share a pool, unless they were made by releases whose pools differ."""
+    key = support.pool_code, threads
+    if threads > 1 and key not in _pools:
+        _pools.setdefault(key, ThreadPool(support, threads))
+    return _pools.get(key)
+
+
+@cache
+def stack_key() -> int:
+    """The pthread key under which native code finds what `stack_bounds` gave for its thread."""
+    key = ctypes.c_ulong()
+    if LIBC.pthread_key_create(ctypes.byref(key), LIBC.free):
+        raise MemoryError("the process has no thread-local key left")
+    return key.value
+
+
+def stack_bounds() -> StackBounds:
+    """Where recursion stops on this thread, and where its stack ends."""
+    if address := LIBC.pthread_getspecific(stack_key()):
+        return StackBounds.from_address(address)
+    bounds, (end, size) = (
+        StackBounds.from_address(LIBC.calloc(1, ctypes.sizeof(StackBounds))),
+        _stack(),
+    )
+    bounds.stack_limit, bounds.stack_end = end + min(STACK_RESERVE, size // 2), end
+    LIBC.pthread_setspecific(stack_key(), ctypes.byref(bounds))
+    return bounds
+
+
+def _stack() -> tuple[int, int]:
+    """The lowest address of this thread's stack, and its size."""
+    LIBC.pthread_self.restype = ctypes.c_void_p
+    thread = ctypes.c_void_p(LIBC.pthread_self())
+    if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
+        LIBC.pthread_get_stackaddr_np.restype = LIBC.pthread_get_stacksize_np.restype = (
+            ctypes.c_size_t
+        )
+        length = LIBC.pthread_get_stacksize_np(thread)
+        return LIBC.pthread_get_stackaddr_np(thread) - length, length
+    attributes, end, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
+    if LIBC.pthread_getattr_np(thread, attributes) == 0:
+        LIBC.pthread_attr_getstack(attributes, ctypes.byref(end), ctypes.byref(size))
+        LIBC.pthread_attr_destroy(attributes)
+    return end.value, size.value

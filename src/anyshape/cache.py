@@ -1,0 +1,109 @@
+"""The compile cache: a folder of saved models, each named by a hash of all that it was made from.
+
+Any trouble with it is a miss. Entries appear in one step, so processes share it without a lock.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from anyshape.fingerprints import compile_key, file_digest
+from anyshape.options import Options
+from anyshape.runtime import model_file
+from anyshape.runtime.artifact import Artifact
+from anyshape.runtime.errors import CompileError
+
+_DEFAULT_MEGABYTES = 4096
+_ENTRY = re.compile(r"[0-9a-f]{32}\.anyshape")
+_DRAFT = re.compile(r"\.anyshape-[0-9a-f]{16}\.draft")
+_ABANDONED_SECONDS = 600
+
+
+class CacheEntry:
+    """The place of one compile's result. It has none if the cache is off or cannot be trusted."""
+
+    def __init__(self, source: object, options: Options) -> None:
+        self._source, self._options, self._started = source, options, time.time_ns()
+        self._path = self._locate()
+
+    def _locate(self) -> Path | None:
+        with suppress(OSError, ValueError, RuntimeError):
+            if (folder := _folder()) and (key := compile_key(self._source, self._options)):
+                return folder / f"{key}{model_file.SUFFIX}"
+        return None
+
+    def read(self) -> Artifact | None:
+        with suppress(CompileError, OSError):
+            # An entry is native code, so one that another user could have put there is not run.
+            if self._path is None or self._path.stat().st_uid not in (0, os.geteuid()):
+                return None
+            artifact = model_file.read(self._path)
+            if all(file_digest(path) == digest for path, digest in artifact.weight_files):
+                with suppress(OSError):
+                    os.utime(self._path)
+                return replace(artifact, weight_files=())
+        return None
+
+    @property
+    def is_usable(self) -> bool:
+        return self._path is not None
+
+    def write(self, artifact: Artifact, weight_files: Iterable[str]) -> None:
+        """Unless something that it was made from has changed during the compile."""
+        if self._path is None or self._locate() != self._path:
+            return
+        is_path = isinstance(self._source, str | os.PathLike)
+        others = set(weight_files) - {str(Path(str(self._source)).absolute()) if is_path else ""}
+        with suppress(OSError, ValueError):
+            digests = tuple((path, file_digest(path)) for path in sorted(others))
+            if any(
+                self._started < Path(p).stat().st_ctime_ns <= time.time_ns() for p, _ in digests
+            ):
+                return
+            size = sum(getattr(weight, "nbytes", 0) for weight in artifact.main.weights.values())
+            if size > _most_bytes():
+                return
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _trim(self._path.parent, _most_bytes() - size)
+            # Not flushed to the disk: if a power cut damages it, its checksum will tell.
+            model_file.save(replace(artifact, weight_files=digests), self._path, durable=False)
+            _trim(self._path.parent, _most_bytes())
+
+
+def _folder() -> Path | None:
+    chosen = os.environ.get("ANYSHAPE_CACHE", "")
+    if chosen.lower() in ("off", "0") or os.environ.get("ANYSHAPE_GUARD"):
+        return None
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anyshape", "compiled")
+
+
+def _most_bytes() -> int:
+    megabytes = os.environ.get("ANYSHAPE_CACHE_MB", "")
+    return (int(megabytes) if megabytes.isdecimal() else _DEFAULT_MEGABYTES) << 20
+
+
+def _trim(folder: Path, most: int) -> None:
+    """Removes the entries that were used longest ago, and what killed processes left behind."""
+    entries: list[tuple[int, int, Path]] = []
+    for path in folder.iterdir():
+        with suppress(OSError):
+            if _ENTRY.fullmatch(path.name):
+                entries.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
+            elif (
+                _DRAFT.fullmatch(path.name)
+                and path.stat().st_mtime < time.time() - _ABANDONED_SECONDS
+            ):
+                path.unlink()
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > most:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,150 @@
+"""Hashes of a program and of the compiler, for the cache. For a path, they need no compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import gc
+import importlib.util
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any, cast
+
+import llvmlite.binding as llvm
+import xxhash
+
+import anyshape
+from anyshape.options import Options
+from anyshape.runtime.jit import this_processor
+from anyshape.runtime.model_file import digest
+
+_SUBPACKAGES = "analysis", "dialects", "frontend", "lowering", "runtime", "tools", "transforms"
+_LIBRARIES = "xdsl", "onnx", "llvmlite"
+_TRUSTED = {
+    *sys.stdlib_module_names,
+    *_LIBRARIES,
+    *("anyshape", "google", "immutabledict", "ml_dtypes", "numpy", "typing_extensions", "xxhash"),
+}
+
+
+def compile_key(source: object, options: Options) -> str | None:
+    """None if the result may depend on something that cannot be hashed."""
+    if _is_extended() or not (compiler := _compiler()) or not (program := _program(source)):
+        return None
+    parts = compiler, llvm.llvm_version_info, this_processor(), options, program
+    return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    with Path(path).open("rb", buffering=0) as file:
+        return digest(file).hex()
+
+
+def _program(source: Any) -> object:
+    if isinstance(source, str | os.PathLike):
+        # Messages name the file, and its weights are found beside it. A pipe can be read only once.
+        path = Path(cast(str, source))
+        return path.is_file() and (str(path), str(path.absolute()), file_digest(path))
+    if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
+        try:
+            return xxhash.xxh3_128_hexdigest(source.SerializeToString(deterministic=True))
+        except Exception:  # Protobuf has several errors for a message above 2 GiB.
+            return None
+    if type(source).__name__ == "ModuleOp":  # pyright: ignore[reportUnknownArgumentType]
+        from anyshape.dialects.digest import module_digest
+
+        if not _any_foreign({type(op) for op in source.walk()}):
+            return module_digest(source), str(Path.cwd())
+    return None
+
+
+def _compiler() -> str | None:
+    """Our source, and the installed files of our libraries.
+
+    None once the source is edited, since this process then runs something else.
+    """
+    checksum = xxhash.xxh3_128()
+    for name, path in _source_files():
+        with path.open("rb") as file:
+            if anyshape.IMPORT_TIME < os.fstat(file.fileno()).st_mtime <= time.time():
+                return None
+            checksum.update(b"%s\0%s\0" % (name.encode(), file.read()))
+    for library in _LIBRARIES:
+        # Their versions take longer to look up than the rest of a hit does.
+        status = (_home(library) / "__init__.py").stat()
+        checksum.update(b"%d %d\0" % (status.st_size, status.st_mtime_ns))
+    return checksum.hexdigest()
+
+
+def _source_files() -> Iterator[tuple[str, Path]]:
+    yield from ((path.name, path) for path in sorted(_home("anyshape").glob("*.py")))
+    for package in _SUBPACKAGES:
+        for folder, folders, names in os.walk(home := _home(f"anyshape.{package}")):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                yield f"{package}{folder.removeprefix(str(home))}/{name}", Path(folder, name)
+
+
+@functools.cache
+def _home(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
+    if spec is None or spec.origin is None:
+        raise FileNotFoundError(package)
+    return Path(spec.origin).parent
+
+
+def _is_extended() -> bool:
+    """Whether someone has changed the pipeline, or put code of their own in one of our tables."""
+    if not any(name.startswith("anyshape.dialects") for name in list(sys.modules)):
+        return False
+    if (pipeline := sys.modules.get("anyshape.pipeline")) and (spec := pipeline.__spec__):
+        fresh = importlib.util.module_from_spec(spec)
+        cast(Any, spec.loader).exec_module(fresh)
+        if any(getattr(pipeline, n, None) != v for n, v in vars(fresh).items() if n.isupper()):
+            return True
+    ours = (module for name, module in list(sys.modules.items()) if _package(name) == "anyshape")
+    return _any_foreign(value for module in ours for value in list(vars(module).values()))
+
+
+def _any_foreign(values: Iterable[object]) -> bool:
+    """Whether a function or a class from outside can be reached through our own."""
+    pending, seen = list(values), set[int]()
+    while pending:
+        value: Any = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, type | FunctionType):
+            if (package := _package(value.__module__)) not in _TRUSTED:
+                return True
+            if package in _LIBRARIES:
+                continue
+        pending += _parts(value)
+    return False
+
+
+def _parts(value: Any) -> Iterable[object]:
+    match value:
+        case type():
+            return list(vars(value).values())
+        case FunctionType(__closure__=tuple() as cells):
+            return gc.get_referents(*cells)
+        case staticmethod() | classmethod() | MethodType():
+            return [cast(Any, value).__func__]
+        case functools.partial():
+            return [cast(Any, value).func, *value.args]
+        case dict():
+            return list(cast(dict[object, object], value).values())
+        case list() | tuple():
+            return cast(list[object], value)
+        case _:
+            is_record = dataclasses.is_dataclass(value)
+            return list(getattr(value, "__dict__", {}).values()) if is_record else ()
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
