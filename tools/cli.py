@@ -4,8 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from anyshape.tools import run
+from anyshape.tools import inspect, run, verify
 from anyshape.tools.reporting import exit_status
+
+COMMANDS = {"run": run, "inspect": inspect, "verify": verify}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="example: anyshape run model.onnx --dim batch_size=2",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run.add_command(commands.add_parser("run", help=run.SUMMARY))
+    for name, command in COMMANDS.items():
+        command.add_command(commands.add_parser(name, help=command.SUMMARY))
     args = parser.parse_args(arguments)
     return exit_status(lambda: args.command(args))
 

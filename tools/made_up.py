@@ -39,6 +39,7 @@ class Sizes:
             self._learn(
                 port.name, array.shape if port.kind == "tensor" else array.ravel().tolist(), dims
             )
+        self.fixed = {symbol: size.offset for symbol, size in self._values.items()}
         self.defaulted = {symbol for symbol in symbols if symbol not in self._values}
         self._values |= dict.fromkeys(self.defaulted, Dim.of(DEFAULT_SIZE))
 
@@ -81,7 +82,7 @@ def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
     seed = zlib.crc32(port.name.encode())
     random = np.random.default_rng(seed)
     try:
-        if port.dtype.kind == "f":
+        if port.dtype.kind not in "biu":
             values, what = random.standard_normal(shape), "normal"
         else:
             # These suit a mask, a token type and an index into nearly anything.

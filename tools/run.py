@@ -18,6 +18,7 @@ from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array, flatten, unflatten
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import InputError
+from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.made_up import Sizes, made_up
 
 SUMMARY = "compile a model and run it once"
@@ -31,12 +32,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "example: anyshape run model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
     )
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
-    parser.add_argument(
-        "-i", "--input", action="append", default=[], metavar="NAME=FILE.npy", help="an input"
-    )
-    parser.add_argument(
-        "--dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a symbol"
-    )
+    add_input_options(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs by name"
     )
@@ -45,8 +41,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    arrays = {name: _read_array(path) for name, path in _pairs("-i", args.input).items()}
-    dims = {name: _size(name, text) for name, text in _pairs("--dim", args.dim).items()}
+    arrays, dims = given_arrays(args), given_dims(args)
     if args.output is not None and not args.output.absolute().parent.is_dir():
         raise InputError(f"cannot write {args.output}: there is no such folder")
     if args.output is not None and args.output.is_dir():
@@ -76,34 +71,6 @@ def _run(args: argparse.Namespace) -> None:
     print(f"ran in {milliseconds:.3f} ms", file=sys.stderr)
     if args.output is not None:
         _save(outputs, args.output)
-
-
-def _pairs(flag: str, items: Sequence[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for item in items:
-        name, equals, value = item.partition("=")
-        if not (name and equals):
-            raise InputError(f"{flag} takes NAME=VALUE, not {item}")
-        if name in pairs:
-            raise InputError(f"{flag} {name} is given twice")
-        pairs[name] = value
-    return pairs
-
-
-def _size(name: str, text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise InputError(f"--dim {name} takes a size of 0 or more, not {text}")
-    return int(text)
-
-
-def _read_array(path: str) -> Array:
-    try:
-        with Path(path).open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception as error:  # NumPy's header parser raises many kinds.
-        raise InputError(f"{path} is not a .npy array: {error}") from None
 
 
 def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str, Array]]:

@@ -1,0 +1,45 @@
+"""ONNX files as the commands look at them: the graph itself, without its weights' files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+import onnx.parser
+
+from anyshape.frontend.sources import format_of, read_file
+from anyshape.runtime.errors import CompileError
+
+
+def load_graph(path: Path) -> onnx.ModelProto:
+    format = format_of(path)
+    if format == "mlir":
+        raise CompileError(f"{path} is not an ONNX model")
+    data = read_file(path)
+    try:
+        is_text = format == "onnxtxt"
+        model = onnx.parser.parse_model(data.decode()) if is_text else onnx.load_from_string(data)
+    except Exception:  # The importer knows the many kinds, and says what is wrong.
+        raise CompileError(f"{path} is not an ONNX model") from None
+    if not model.graph.output:
+        raise CompileError(f"{path} has no graph with outputs")
+    return model
+
+
+def with_every_value_returned(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy whose outputs are those of all its nodes, in their order."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    nodes = (node for node in copy.graph.node if node.op_type != "Constant")
+    del copy.graph.output[:]
+    copy.graph.output.extend(
+        onnx.ValueInfoProto(name=n) for node in nodes for n in node.output if n
+    )
+    return copy
+
+
+def describe_maker(model: onnx.ModelProto, value: str) -> str:
+    for node in model.graph.node:
+        if value in node.output:
+            return f"{node.op_type} at {node.name or node.output[0]}"
+    return f"the input or initializer {value}"

@@ -1,0 +1,137 @@
+"""What can be said of a model's sizes without compiling it, and sizes at which it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from xdsl.context import Context
+from xdsl.ir import Block
+
+from anyshape import pipeline
+from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import verify
+from anyshape.dialects.dim import Apply, Condition, Dim, Facts, Symbol, at_most, symbols_in
+from anyshape.frontend.sources import read_source
+from anyshape.lowering.signature import entry_function, input_ports, output_ports
+from anyshape.runtime.artifact import Port
+from anyshape.transforms.check_bounds import CheckBounds
+from anyshape.transforms.flatten_tuples import FlattenTuples
+from anyshape.transforms.infer_shapes import InferShapes
+
+_LARGEST_TRIED = 4096
+
+
+@dataclass(frozen=True)
+class Survey:
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    symbols: list[Symbol]
+    """Those of the inputs."""
+    constraints: dict[Condition, str]
+    """What every call demands of the symbols, and why. None follows from the others."""
+    later_checks: int
+    """How many more conditions there are, on sizes that depend on values."""
+
+    @staticmethod
+    def of(source: object) -> Survey:
+        with pipeline.limited_nesting():
+            module = read_source(source)
+            verify(module)
+            for item in (InferShapes, FlattenTuples, CheckBounds):
+                item().apply(Context(), module)
+        entry = entry_function(module)
+        symbols = list(symbols_in(*entry.block.arg_types))
+        checks = [(c, "the signature") for c in entry.where.data] if entry.where else []
+        checks += _assertions(entry.block)
+        early = [(c, reason) for c, reason in checks if set(c.symbols) <= set(symbols)]
+        plain = {part: reason for whole, reason in reversed(early) for part in _plainly(whole)}
+        constraints = _without_implied(dict(reversed(plain.items())))
+        return Survey(
+            input_ports(entry), output_ports(entry), symbols, constraints, len(checks) - len(early)
+        )
+
+    def sizes_near(
+        self, wanted: Mapping[Symbol, int], free: Sequence[Symbol]
+    ) -> dict[Symbol, int] | None:
+        """Moves the `free` sizes until all constraints hold, or gives up."""
+        sizes = dict(wanted)
+        while broken := self._broken(sizes):
+            movable = [symbol for symbol in broken[0].symbols if symbol in free]
+            start = max((sizes[symbol] for symbol in movable), default=0)
+            moves = (
+                moved
+                for size in sorted(range(1, _LARGEST_TRIED + 1), key=lambda n: abs(n - start))
+                for count in (1, len(movable))
+                for symbols in combinations(reversed(movable), count)
+                if _holds(broken[0], moved := sizes | dict.fromkeys(symbols, size))
+                and len(self._broken(moved)) < len(broken)
+            )
+            if (better := next(moves, None)) is None:
+                return None
+            sizes = better
+        return sizes
+
+    def _broken(self, sizes: Mapping[Symbol, int]) -> list[Condition]:
+        return [condition for condition in self.constraints if not _holds(condition, sizes)]
+
+
+def _holds(condition: Condition, sizes: Mapping[Symbol, int]) -> bool:
+    values = {symbol: Dim.of(sizes[symbol]) for symbol in condition.symbols}
+    lhs, rhs = (side.substitute(values).constant for side in (condition.lhs, condition.rhs))
+    if lhs is None or rhs is None:
+        return False
+    if condition.relation == "broadcasts":
+        return lhs == rhs or 1 in (lhs, rhs)
+    return lhs <= rhs if condition.relation == "<=" else lhs == rhs
+
+
+def _assertions(block: Block) -> Iterator[tuple[Condition, str]]:
+    """Not those in branches and loops, which a call may never reach."""
+    for op in block.ops:
+        if isinstance(op, relax.AssertOp):
+            yield from ((condition, op.message.data) for condition in op.conditions.data)
+        elif isinstance(op, relax.DataflowOp):
+            yield from _assertions(op.regions[0].block)
+
+
+def _plainly(condition: Condition) -> list[Condition]:
+    """The same condition in simpler terms, such as `n <= 512` for `n == min(n, 512)`."""
+    lhs, rhs = condition.lhs, condition.rhs
+    if condition.relation == "==":
+        for one, other in ((lhs, rhs), (rhs, lhs)):
+            match other.atom:
+                case Apply(kind="min" | "max" as kind, args=args) if one in args:
+                    pairs = ((one, a) if kind == "min" else (a, one) for a in args if a != one)
+                    return [part for pair in pairs for part in _plainly(at_most(*pair))]
+                case _:
+                    pass
+    return _not_negative(rhs - lhs) if condition.relation == "<=" else [condition]
+
+
+def _not_negative(slack: Dim) -> list[Condition]:
+    for atom in (atom for atom in slack.atoms if isinstance(atom, Apply)):
+        slope, rest = slack.linear_in(atom) or (None, slack)
+        match atom.kind, None if slope is None else slope.constant, atom.args:
+            case ("min", 1, args) | ("max", -1, args):
+                return [c for arg in args for c in _not_negative(slack.substitute({atom: arg}))]
+            case "floordiv", 1, (top, by) if (by.constant or 0) > 0 and rest.constant is not None:
+                return _not_negative(top + rest * by)
+            case "floordiv", -1, (top, by) if (by.constant or 0) > 0 and rest.constant is not None:
+                return _not_negative((rest + 1) * by - 1 - top)
+            case _:
+                pass
+    positive = Dim({monomial: c for monomial, c in slack.terms.items() if c > 0})
+    return [at_most(positive - slack, positive)]
+
+
+def _without_implied(constraints: dict[Condition, str]) -> dict[Condition, str]:
+    for _ in ("by earlier ones", "by later ones"):
+        facts, kept = Facts(), dict[Condition, str]()
+        for condition, reason in constraints.items():
+            if not facts.proves(condition):
+                facts.assume(condition)
+                kept[condition] = reason
+        constraints = dict(reversed(kept.items()))
+    return constraints
