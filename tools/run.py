@@ -88,5 +88,7 @@ def _save(outputs: dict[str, Array], path: Path) -> None:
         with zipfile.ZipFile(draft, "w") as archive:
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array)
+                    # The format has no bfloat16, and float32 holds each one exactly.
+                    stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                    np.lib.format.write_array(member, stored)
         draft.replace(path)
