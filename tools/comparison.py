@@ -41,7 +41,7 @@ class Comparison:
         if not trials:
             listed = ", ".join(map(str, survey.constraints))
             raise InputError(f"found no sizes at which {listed}; set them with --dim")
-        model = anyshape.compile(self.path, threads=self.threads)
+        model = anyshape.compile(self.path, threads=self.threads, cache=False)
         oracle = Oracle.of(graph, self.path.parent)
         print(f"comparing with {oracle.name}")
         compared = 0

@@ -38,15 +38,12 @@ def _inspect(args: argparse.Namespace) -> None:
 
 def _print_declarations(path: Path) -> None:
     """What an ONNX file says of itself, for a model whose shapes cannot be derived."""
-    import onnx.helper
-
-    from anyshape.tools.onnx_files import load_graph
+    from anyshape.tools.onnx_files import describe_port, load_graph
 
     with suppress(CompileError):
         graph = load_graph(path).graph
         for title, items in (("inputs", graph.input), ("outputs", graph.output)):
-            lines = (onnx.helper.printable_value_info(item) for item in items)
-            _print_section(f"{title}, as declared", lines)
+            _print_section(f"{title}, as declared", map(describe_port, items))
 
 
 def _print_section(title: str, items: Iterable[object]) -> None:

@@ -43,3 +43,17 @@ def describe_maker(model: onnx.ModelProto, value: str) -> str:
         if value in node.output:
             return f"{node.op_type} at {node.name or node.output[0]}"
     return f"the input or initializer {value}"
+
+
+def describe_port(item: onnx.ValueInfoProto) -> str:
+    if not item.type.HasField("tensor_type"):
+        return f"{item.name}: {(item.type.WhichOneof('value') or 'unknown').removesuffix('_type')}"
+    tensor, names = (
+        item.type.tensor_type,
+        {n: name for name, n in onnx.TensorProto.DataType.items()},
+    )
+    dims = (
+        d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim
+    )
+    sizes = ", ".join(map(str, dims)) if tensor.HasField("shape") else "..."
+    return f"{item.name}: {names.get(tensor.elem_type, 'unknown').lower()}[{sizes}]"
