@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -68,6 +68,8 @@ class KernelAccess:
     outputs: set[int]
     overlapping: set[int]
     """Those that may be an output's memory under another name, and such outputs."""
+    in_place: dict[int, int] = field(default_factory=dict[int, int])
+    """The inputs that are an output in every call, and which."""
 
     def is_readonly(self, position: int) -> bool:
         return position not in self.outputs and position not in self.overlapping
@@ -76,10 +78,23 @@ class KernelAccess:
 def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
     kernels = functions(module, te.FuncOp)
     accesses = {name: KernelAccess(_written_positions(f, {}), set()) for name, f in kernels.items()}
+    called: set[str] = set()
     for op in module.walk():
         if isinstance(op, kernel.CallOp) and (access := accesses.get(op.callee.string_value())):
             regions = list(map(region_of, op.tensors))
             for output in access.outputs & set(range(len(regions))):
                 sharing = {i for i, region in enumerate(regions) if region == regions[output]}
                 access.overlapping.update(sharing if len(sharing) > 1 else ())
+            same = _in_place(op, access.outputs).items()
+            agreed = dict(
+                same & access.in_place.items() if op.callee.string_value() in called else same
+            )
+            accesses[op.callee.string_value()] = replace(access, in_place=agreed)
+            called.add(op.callee.string_value())
     return accesses
+
+
+def _in_place(op: kernel.CallOp, outputs: set[int]) -> dict[int, int]:
+    written = {value: i for i, value in enumerate(op.tensors) if i in outputs}
+    inputs = ((i, value) for i, value in enumerate(op.tensors) if i not in outputs)
+    return {i: written[value] for i, value in inputs if value in written}

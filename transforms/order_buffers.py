@@ -9,15 +9,16 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from anyshape.analysis.aliases import buffer_of, may_hold
+from anyshape.analysis.carried import overwrites_carried
 from anyshape.analysis.fusibility import Access, Stage
 from anyshape.analysis.write_sets import written_tensors
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import describe, error_at
 from anyshape.dialects.dim import symbols_in
-from anyshape.dialects.function import functions
+from anyshape.dialects.function import functions, module_of
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, relax_functions
 
@@ -48,6 +49,9 @@ def writers_by_buffer(function: relax.FuncOp) -> dict[SSAValue, list[relax.CallD
     buffers: dict[SSAValue, list[relax.CallDpsOp]] = {}
     for op in function.walk():
         if not isinstance(op, relax.CallDpsOp) or op.into is None:
+            continue
+        is_carried = isinstance(op.into, BlockArgument)
+        if is_carried and overwrites_carried(op, functions(module_of(op), te.FuncOp)):
             continue
         first = buffer_of(op.into)
         if not isinstance(first.owner, relax.CallDpsOp) or first.owner.parent is not op.parent:

@@ -1,0 +1,76 @@
+"""Which calls in a loop's body could update a carried tensor where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from xdsl.ir import BlockArgument, Operation
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.function import terminator
+from anyshape.dialects.te.operands import Operand
+from anyshape.dialects.te.statements import as_fill, expressions
+
+
+def updated_argument(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> BlockArgument | None:
+    """The carried tensor that `op` copies and changes, if its result then takes its place."""
+    loop, callee = op.parent_op(), kernels.get(op.kernel or "")
+    if not isinstance(loop, relax.LoopOp) or callee is None or len(op.outputs) != 1:
+        return None
+    position, (result,) = _copied_operand(callee), op.outputs
+    old = None if position is None else op.args[position]
+    if not isinstance(old, BlockArgument) or old.block is not op.parent or old.type != result.type:
+        return None
+    if any(use.operation is not op for use in old.uses) or tuple(op.args).count(old) != 1:
+        return None
+    kept = [(use.operation, use.index) for use in result.uses if not _only_reads(use.operation)]
+    # The terminator's first operand says whether to go on.
+    return old if kept == [(terminator(old.block), old.index + 1)] else None
+
+
+def owns_initial_value(loop: relax.LoopOp, position: int) -> bool:
+    """Whether it is made anew for each run of the loop, and nothing else reads it."""
+    value = loop.initial[position]
+    maker = value.owner
+    return (
+        isinstance(maker, relax.CallDpsOp)
+        and maker.parent is loop.parent
+        and maker.space is not None
+        and value.has_one_use()
+    )
+
+
+def overwrites_carried(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> bool:
+    """Whether `op` goes `into` a carried tensor, and may."""
+    old, loop = updated_argument(op, kernels), op.parent_op()
+    if old is None or op.into is not old or not isinstance(loop, relax.LoopOp):
+        return False
+    return owns_initial_value(loop, old.index)
+
+
+def _only_reads(op: Operation) -> bool:
+    return isinstance(op, relax.CallDpsOp) and op.into is None
+
+
+def _copied_operand(function: te.FuncOp) -> int | None:
+    """The input that a serial function first copies to its result, and does not read again."""
+    op = function.serial
+    if op is None or not op.program.data.body:
+        return None
+    program, (first, *rest) = op.program.data, op.program.data.body
+    match as_fill(first):
+        case (variable, axes, te.Load(source=Operand() as source) as load):
+            value = op.inputs[source.position]
+            copy = op.outputs[program.variables.index(variable)]
+            nodes = (node for expr in expressions(rest) for node in expr.walk())
+            is_copy = load.indices == tuple(axis.dim for axis in axes) and value.type == copy.type
+            if (
+                is_copy
+                and copy in terminator(function.block).values
+                and tuple(op.inputs).count(value) == 1
+                and not any(isinstance(node, te.Load) and node.source == source for node in nodes)
+            ):
+                return function.args.index(value)
+        case _:
+            pass
+    return None
