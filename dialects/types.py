@@ -100,6 +100,10 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{_format(self.dims)}, {self.dtype}>")
 
+    def __str__(self) -> str:
+        """Without a `Printer`, because shape rules word their errors ahead of need."""
+        return f"!{self.name}<{_format(self.dims)}, {self.dtype}>"
+
 
 @irdl_attr_definition
 class ShapeType(Data[Dims | None], Shaped):

@@ -10,12 +10,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache, reduce
 from typing import Any, ClassVar, TypeAlias
 
 from anyshape.runtime.errors import CompileError
 
 MAX_TERMS = 4096
+_REMEMBERED = 4096
+"""How many symbols and constants are made only once, and so keep what is known of them."""
 KEYWORDS = frozenset(
     ["floordiv", "mod", "min", "max", "broadcast", "broadcasts", "eq", "le", "lt", "ge", "gt", "H"]
 )
@@ -136,12 +138,12 @@ class Dim:
         """An integer as a constant, a string as the symbol of that name."""
         if isinstance(value, Dim):
             return value
-        return Symbol(value).dim if isinstance(value, str) else Dim({(): int(value)})
+        return _named(value) if isinstance(value, str) else _constant(int(value))
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int):
-            return self.constant == other
-        return self is other or (isinstance(other, Dim) and self.key == other.key)
+        if isinstance(other, Dim):
+            return self is other or (self._hash == other._hash and self.key == other.key)
+        return isinstance(other, int) and self.constant == other
 
     def __hash__(self) -> int:
         return self._hash
@@ -178,8 +180,12 @@ class Dim:
                     yield from arg.walk()
 
     @cached_property
+    def _all_atoms(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys(self.walk()))
+
+    @cached_property
     def symbols(self) -> tuple[Symbol, ...]:
-        return tuple(dict.fromkeys(atom for atom in self.walk() if isinstance(atom, Symbol)))
+        return tuple(atom for atom in self._all_atoms if isinstance(atom, Symbol))
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -192,6 +198,8 @@ class Dim:
     def __mul__(self, other: DimLike) -> Dim:
         if (factor := other if isinstance(other, int) else Dim.of(other).constant) is not None:
             return self if factor == 1 else Dim({m: c * factor for m, c in self.terms.items()})
+        if self.constant == 1:
+            return Dim.of(other)
         terms: dict[Monomial, int] = {}
         for right, right_coefficient in Dim.of(other).terms.items():
             for left, left_coefficient in self.terms.items():
@@ -278,7 +286,7 @@ class Dim:
                     return FUNCTIONS[atom.kind](*args)
             return atom.dim
 
-        return self.map_atoms(replace) if values else self
+        return self if values.keys().isdisjoint(self._all_atoms) else self.map_atoms(replace)
 
     def interval(self, known: Mapping[Atom, Interval] | None = None) -> Interval:
         """Bounds on the value, from the bounds of each atom on its own."""
@@ -291,6 +299,10 @@ class Dim:
         return low, high
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         # A positive term goes first where there is one: `5 - n` reads better than `-n + 5`.
         terms = list(self.terms.items())
         first = next((i for i, (_, c) in enumerate(terms) if c > 0), 0)
@@ -307,6 +319,16 @@ class Dim:
     __repr__ = __str__
 
 
+@lru_cache(_REMEMBERED)
+def _named(name: str) -> Dim:
+    return Symbol(name).dim
+
+
+@lru_cache(_REMEMBERED)
+def _constant(number: int) -> Dim:
+    return Dim({(): number})
+
+
 ZERO = Dim({})
 UNKNOWN = Dim.of("?")
 """A size about which nothing is said. Only a type may hold it, and two of them are unrelated."""
@@ -321,7 +343,7 @@ def total(dims: Iterable[DimLike]) -> Dim:
 
 
 def product(dims: Iterable[DimLike]) -> Dim:
-    return math.prod(dims, start=Dim.of(1))  # pyright: ignore[reportReturnType]
+    return reduce(Dim.__mul__, dims, Dim.of(1))
 
 
 def minimum(*dims: DimLike) -> Dim:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 from weakref import WeakValueDictionary
 
 from xdsl.utils.exceptions import VerifyException
@@ -45,43 +45,41 @@ class _Interned(type):
 
 @dataclass(frozen=True, eq=False)
 class Expr(metaclass=_Interned):
+    if TYPE_CHECKING:
+        parts: ClassVar[tuple[Any, ...]]
+        """Its fields, in order."""
+        children: ClassVar[tuple[Expr, ...]]
+        dims: ClassVar[tuple[Dim, ...]]
+        """The indices, extents and condition operands of this node itself."""
+        axes: ClassVar[frozenset[Axis]]
+        """The index variables on which the value depends."""
+        depth: ClassVar[int]
+
     def __post_init__(self) -> None:
         # Filled in now, while the children's are at hand, so that asking later never recurses.
-        _ = self.dtype, self.axes, self.depth
+        known, flat = vars(self), list[Any]()
+        for part in (parts := tuple(known.values())):
+            if isinstance(part, Condition):
+                flat += (part.lhs, part.rhs)
+            else:
+                flat += part if type(part) is tuple else (part,)  # pyright: ignore
+        children = tuple(part for part in flat if isinstance(part, Expr))
+        dims = tuple(part for part in flat if isinstance(part, Dim))
+        used = [child.axes for child in children]
+        if isinstance(self, Binder):
+            used[-1] -= {self.axis}
+        known.update(
+            parts=parts,
+            children=children,
+            dims=dims,
+            axes=frozenset[Axis]().union(*used, *(dim.axes for dim in dims)),
+            depth=1 + max((child.depth for child in children), default=0),
+        )
+        _ = self.dtype
 
     @cached_property
     def dtype(self) -> DType:
         return self.children[-1].dtype
-
-    @cached_property
-    def children(self) -> tuple[Expr, ...]:
-        return tuple(part for part in self._flat_parts if isinstance(part, Expr))
-
-    @cached_property
-    def depth(self) -> int:
-        return 1 + max((child.depth for child in self.children), default=0)
-
-    @cached_property
-    def dims(self) -> tuple[Dim, ...]:
-        """The indices, extents and condition operands of this node itself."""
-        return tuple(part for part in self._flat_parts if isinstance(part, Dim))
-
-    @cached_property
-    def axes(self) -> frozenset[Axis]:
-        """The index variables on which the value depends."""
-        own = frozenset(axis for dim in self.dims for axis in dim.axes)
-        if isinstance(self, Binder):
-            outside = (child.axes for child in self.children[:-1])
-            return own.union(*outside, self.body.axes - {self.axis})
-        return own.union(*(child.axes for child in self.children))
-
-    @property
-    def _flat_parts(self) -> Iterator[Any]:
-        for part in (getattr(self, field.name) for field in fields(self)):
-            if isinstance(part, Condition):
-                yield from (part.lhs, part.rhs)
-            else:
-                yield from part if type(part) is tuple else (part,)  # pyright: ignore
 
     def rebuild(self, on_child: Callable[[Expr], Expr], on_dim: Callable[[Dim], Dim]) -> Expr:
         """The same node over changed children and dimensions."""
@@ -95,7 +93,8 @@ class Expr(metaclass=_Interned):
                 return part.map_dims(on_dim)
             return tuple(map(change, part)) if type(part) is tuple else part  # pyright: ignore
 
-        return type(self)(*(change(getattr(self, field.name)) for field in fields(self)))
+        parts = tuple(map(change, self.parts))
+        return self if parts == self.parts else type(self)(*parts)
 
     def walk(self) -> Iterator[Expr]:
         """Each distinct node once, parents first and from left to right."""
