@@ -36,7 +36,7 @@ _HOMES = {
     "load": "anyshape.runtime.model",
     "Model": "anyshape.runtime.model",
 }
-_MODULES = ("ops", "te")
+_MODULES = ("onnx_backend", "ops", "te")
 
 
 def __getattr__(name: str) -> Any:
