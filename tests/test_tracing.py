@@ -33,6 +33,19 @@ def agree(specs, fn, *calls):
             np.testing.assert_allclose(got, want, rtol=2e-5, atol=2e-6, err_msg=f"result {number}")
 
 
+def test_running_totals_and_sorts():
+    def fn(xp, x):
+        return [
+            xp.cumulative_sum(x, axis=0),
+            xp.cumulative_prod(x[0]),
+            xp.cumulative_sum(x > 0, axis=-1),
+            xp.sort(x, axis=0),
+            xp.argsort(xp.floor(x), stable=True),
+        ]
+
+    agree(["f32[n, m]"], fn, [floats(5, 19)], [floats(1, 0)])
+
+
 def test_float_arithmetic_broadcasts():
     def fn(xp, x, y):
         return [
@@ -449,8 +462,8 @@ def test_near_misses_say_what_to_write(fn, message):
 
 
 def test_a_missing_function_says_what_to_write():
-    with pytest.raises(AttributeError, match=r"no 'argsort'.*array API standard.*te\.compute"):
-        _ = ops.argsort
+    with pytest.raises(AttributeError, match=r"no 'meshgrid'.*array API standard.*te\.compute"):
+        _ = ops.meshgrid
 
 
 def test_a_function_is_only_called():

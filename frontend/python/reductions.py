@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Protocol
 
 from numpy.typing import DTypeLike
-from xdsl.dialects.builtin import UnitAttr
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import at_most, product
 from anyshape.frontend.python.compute import accumulator, compute
 from anyshape.frontend.python.elementwise import isnan, maximum, sqrt, square, where
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis, with_dims
 from anyshape.frontend.python.operands import Operand, as_tensor, common_dtype, settled_dtype
 from anyshape.frontend.python.sizes import size_of
@@ -63,6 +64,41 @@ def prod(
 ) -> Tensor:
     """The product along `axis`, or along all axes, in `dtype` or for integers in 64 bits."""
     return _reduce("prod", _summand(as_tensor(x), dtype), axis, keepdims)
+
+
+def cumulative_sum(
+    x: Operand, /, *, axis: int | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The running sums along `axis`, which only a vector may leave out."""
+    return _cumulative("sum", _summand(as_tensor(x), dtype), axis)
+
+
+def cumulative_prod(
+    x: Operand, /, *, axis: int | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The running products along `axis`, which only a vector may leave out."""
+    return _cumulative("prod", _summand(as_tensor(x), dtype), axis)
+
+
+def _cumulative(reducer: str, x: Tensor, axis: int | None) -> Tensor:
+    if axis is None and x.ndim != 1:
+        raise error(f"{x} is not a vector, so a running total of it needs an axis")
+    along = as_axis(axis or 0, x.ndim)
+    return apply(relax.CumulativeOp, x, reducer=StringAttr(reducer), axis=along)
+
+
+def argsort(
+    x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
+) -> Tensor:
+    """The positions that sort `x` along `axis`. It is always stable, and NaN is above all."""
+    x, flag = as_tensor(x), UnitAttr() if descending else None
+    return apply(relax.ArgsortOp, x, axis=as_axis(axis, x.ndim), descending=flag)
+
+
+def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """`x` in the order that `argsort` gives."""
+    x, order = as_tensor(x), argsort(x, axis=axis, descending=descending)
+    return apply(relax.GatherAlongOp, x, order, axis=as_axis(axis, x.ndim))
 
 
 def _summand(x: Tensor, dtype: DTypeLike | None) -> Tensor:
