@@ -29,7 +29,7 @@ from anyshape.lowering.llvm.boundary import (
 from anyshape.lowering.llvm.cancellation import leave_if_cancelled
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, Code, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
-from anyshape.lowering.llvm.kernels import kernel_function
+from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
 from anyshape.lowering.signature import port
@@ -61,6 +61,12 @@ class Program:
             if any(isinstance(op, kernel.FaultOp) for op in function.walk())
         }
 
+    def emit_kernel(self, op: kernel.FuncOp) -> None:
+        emit_kernel(self.module, op)
+
+    def host_emitter(self, code: Code) -> HostEmitter:
+        return HostEmitter(code, self)
+
 
 def _scratch_bytes(function: kernel.FuncOp) -> int:
     scratch = (op for op in function.walk() if isinstance(op, kernel.ScratchOp))
@@ -73,14 +79,14 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
     function.linkage = "internal"
     for argument, name in zip(function.args, ("context", "arguments", "results"), strict=True):
         argument.name = name
-    emitter = _HostEmitter(Code(function), program)
+    emitter = program.host_emitter(Code(function))
     emitter.run(op.block, function.args[1], function.args[2])
     leave_if_cancelled(emitter.code)
     emitter.code.succeed()
     return emitter.weights
 
 
-class _HostEmitter(Emitter[HostValue]):
+class HostEmitter(Emitter[HostValue]):
     def __init__(self, code: Code, program: Program) -> None:
         super().__init__(code)
         self.program, self.context = program, code.args[0]

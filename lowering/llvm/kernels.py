@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from types import MappingProxyType
 
@@ -46,11 +46,15 @@ def kernel_function(module: ir.Module, name: str, parameters: Sequence[ir.Type])
     return declare(module, f"kernel.{name}", VOID, [PTR, *parameters])
 
 
-def emit_kernel(module: ir.Module, op: kernel.FuncOp) -> None:
-    function = kernel_function(module, op.symbol, [_type(type) for type in op.block.arg_types])
+def emit_kernel(
+    module: ir.Module, op: kernel.FuncOp, kind: Callable[[Code], KernelEmitter] | None = None
+) -> None:
+    function = kernel_function(
+        module, op.symbol, [llvm_type_of(type) for type in op.block.arg_types]
+    )
     function.linkage = "internal"
     function.args[0].name = "context"
-    emitter = _KernelEmitter(Code(function))
+    emitter = (kind or KernelEmitter)(Code(function))
     emitter.take(op.args, function.args[1:])
     emitter.block(op.block)
     emitter.code.b.ret_void()
@@ -65,7 +69,7 @@ def _attributes(value: SSAValue) -> list[str]:
     return ["noalias"] * (not overlaps) + ["readonly"] * value.type.readonly
 
 
-def _type(type: Attribute) -> ir.Type:
+def llvm_type_of(type: Attribute) -> ir.Type:
     return (
         PTR if isinstance(type, kernel.BufferType) else arithmetic.llvm_type(*dtype_and_lanes(type))
     )
@@ -76,7 +80,7 @@ def _stored(dtype: DType) -> DType:
     return DType.ui8 if dtype is DType.i1 else dtype
 
 
-class _KernelEmitter(Emitter[ir.Value]):
+class KernelEmitter(Emitter[ir.Value]):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
         self.context = code.args[0]
@@ -104,12 +108,12 @@ class _KernelEmitter(Emitter[ir.Value]):
     def _constant(self, op: kernel.ConstantOp) -> ir.Value:
         is_half = dtype_and_lanes(op.result.type)[0].is_half
         return arithmetic.constant(
-            _type(op.result.type), op.bits.value.data if is_half else op.value
+            llvm_type_of(op.result.type), op.bits.value.data if is_half else op.value
         )
 
     @emits(kernel.IotaOp)
     def _iota(self, op: kernel.IotaOp) -> ir.Value:
-        return _type(op.result.type)(list(range(dtype_and_lanes(op.result.type)[1])))
+        return llvm_type_of(op.result.type)(list(range(dtype_and_lanes(op.result.type)[1])))
 
     @emits(kernel.SplatOp)
     def _splat(self, op: kernel.SplatOp, scalar: ir.Value) -> ir.Value:
@@ -121,7 +125,7 @@ class _KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.BitcastOp)
     def _bitcast(self, op: kernel.BitcastOp, value: ir.Value) -> ir.Value:
-        return self.code.b.bitcast(value, _type(op.result.type))
+        return self.code.b.bitcast(value, llvm_type_of(op.result.type))
 
     @emits(kernel.ApplyOp)
     def _apply(self, op: kernel.ApplyOp, *args: ir.Value) -> ir.Value:
@@ -330,9 +334,11 @@ class _KernelEmitter(Emitter[ir.Value]):
         """The body as a function of the context, the values that it uses, and its range."""
         module, values = self.code.module, [*captured, *op.body.block.args]
         name = module.get_unique_name(f"{self.code.function.name}.range")
-        function = declare(module, name, VOID, [PTR, *(_type(value.type) for value in values)])
+        function = declare(
+            module, name, VOID, [PTR, *(llvm_type_of(value.type) for value in values)]
+        )
         function.linkage, function.args[0].name = "internal", "context"
-        emitter = _KernelEmitter(Code(function))
+        emitter = KernelEmitter(Code(function))
         emitter.values |= outer
         emitter.take(values, function.args[1:])
         emitter.block(op.body.block)
