@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +18,24 @@ from anyshape.runtime.errors import CompileError
 FORMATS = ("mlir", "onnx", "onnxtxt")
 
 
-def read_source(source: Any) -> ModuleOp:
-    """A module of our own, which passes may change."""
+def read_source(
+    source: Any, given: Collection[str] = (), dims: Mapping[str, int] | None = None
+) -> ModuleOp:
+    """A module of our own, which passes may change. `given` and `dims` are for ONNX's importer."""
     if isinstance(source, ModuleOp):
         return source.clone()
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
         format = format_of(path)
         try:
-            return read_bytes(read_file(path), format, path)
+            return read_bytes(read_file(path), format, path, given, dims)
         except ParseError as error:
             raise CompileError(str(error).rstrip()) from None
     if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
         # onnx takes a second to import, so only ONNX models pay for it.
         from anyshape.frontend.onnx import import_model
 
-        return import_model(source)
+        return import_model(source, None, None, given, dims)
     kind = type(source).__name__  # pyright: ignore[reportUnknownArgumentType]
     raise CompileError(
         f"cannot compile a {kind}; pass a path, an onnx.ModelProto, a ModuleOp or an"
@@ -55,10 +58,18 @@ def read_file(path: Path) -> bytes:
         raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def read_bytes(data: bytes, format: str, path: Path | None) -> ModuleOp:
+def read_bytes(
+    data: bytes,
+    format: str,
+    path: Path | None,
+    given: Collection[str] = (),
+    dims: Mapping[str, int] | None = None,
+) -> ModuleOp:
     """`path` is where `data` came from, unless that was a pipe."""
     if format == "mlir":
         return parse_mlir(new_context(), decode(data, path), path)
     from anyshape.frontend.onnx import import_binary, import_text
 
-    return import_binary(data, path) if format == "onnx" else import_text(decode(data, path), path)
+    if format == "onnx":
+        return import_binary(data, path, given, dims)
+    return import_text(decode(data, path), path, given, dims)

@@ -127,7 +127,7 @@ class SliceOp(TensorOp):
 
     assembly_format = syntax("`axes` $axes `from` $starts `to` $stops `by` $steps")
 
-    def _ranges(self, shape: Sequence[Dim]) -> list[tuple[Dim, int, Dim]]:
+    def ranges(self, shape: Sequence[Dim]) -> list[tuple[Dim, int, Dim]]:
         """The first index, the step and the length along every axis."""
         columns = (self.axes.data, self.starts.data, self.stops.data, self.steps.data)
         if len(set(map(len, columns))) != 1 or 0 in self.steps.data:
@@ -145,11 +145,11 @@ class SliceOp(TensorOp):
         return ranges
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
-        ranges = self._ranges(inputs[0].shape)
+        ranges = self.ranges(inputs[0].shape)
         return inputs[0].with_dims(rules.facts.simplify(length) for _, _, length in ranges)
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x,), ranges = inputs, self._ranges(inputs[0].shape)
+        (x,), ranges = inputs, self.ranges(inputs[0].shape)
         return te.compute(
             result.shape,
             lambda *at: x[

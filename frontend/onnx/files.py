@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -19,7 +19,9 @@ _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def import_text(text: str, path: Path | None) -> ModuleOp:
+def import_text(
+    text: str, path: Path | None, given: Collection[str] = (), dims: Mapping[str, int] | None = None
+) -> ModuleOp:
     try:
         model = onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
@@ -27,10 +29,15 @@ def import_text(text: str, path: Path | None) -> ModuleOp:
             error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
         )
         raise CompileError(f"{name_of(path)}: {reason}") from None
-    return import_model(model, path)
+    return import_model(model, path, None, given, dims)
 
 
-def import_binary(data: bytes, path: Path | None) -> ModuleOp:
+def import_binary(
+    data: bytes,
+    path: Path | None,
+    given: Collection[str] = (),
+    dims: Mapping[str, int] | None = None,
+) -> ModuleOp:
     if data.startswith(b"version https://git-lfs"):
         raise CompileError(
             f"{name_of(path)} is a Git LFS pointer; fetch the model with git lfs pull"
@@ -41,7 +48,8 @@ def import_binary(data: bytes, path: Path | None) -> ModuleOp:
         raise CompileError(f"{name_of(path)} is not an ONNX model, or is cut short") from None
     stored = list(_initializer_slices(data, path)) if path is not None and path.is_file() else []
     names = (tensor.name for tensor in model.graph.initializer)
-    return import_model(model, path, {n: s for n, s in zip(names, stored, strict=False) if s})
+    slices = {name: raw for name, raw in zip(names, stored, strict=False) if raw}
+    return import_model(model, path, slices, given, dims)
 
 
 def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:

@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import Dim, Symbol
 from anyshape.dialects.dim.syntax import dim_from_text
 from anyshape.dialects.relax import TensorType
-from anyshape.frontend.onnx.tensors import element_type
+from anyshape.frontend.onnx.tensors import UnsupportedError, element_type
 from anyshape.runtime.errors import CompileError
 
 
@@ -30,7 +30,7 @@ def input_types(inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, TensorType]:
     for item in inputs:
         try:
             if not item.type.HasField("tensor_type"):
-                raise VerifyException("only tensors are supported")
+                raise UnsupportedError(f"input {item.name}: only tensors are supported")
             if item.name in types:
                 raise VerifyException("there are two of that name")
             tensor = item.type.tensor_type

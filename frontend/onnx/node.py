@@ -5,10 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.values import Builder, Value
+from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.values import Value, vector
+
+
+class Subgraph(Protocol):
+    """A graph attribute. Calling it builds the graph, which can read the names around the node."""
+
+    @property
+    def outputs(self) -> list[str]: ...
+
+    def __call__(self, *inputs: Value) -> list[Value]: ...
+
+    def passes_on(self, input: int, output: int) -> bool:
+        """Whether that output is just that input."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -22,6 +38,8 @@ class Node:
     model: Path | None
     wanted: tuple[bool, ...] = (True,)
     """For each output, whether the model names it."""
+    ranks: tuple[int | None, ...] = ()
+    """For each output, the rank that the model declares, if any."""
 
     def wants(self, position: int) -> bool:
         return position < len(self.wanted) and self.wanted[position]
@@ -37,6 +55,32 @@ class Node:
         """A list that older opsets give as an attribute, and newer ones as an input."""
         value = self.optional(position)
         return self.attributes.get(name) if value is None else value.integers(name)
+
+    def list_input(self, name: str, position: int) -> Value | None:
+        """The same, where the input may arrive at run time."""
+        if name in self.attributes and self.optional(position) is None:
+            return vector(self.attributes[name])
+        return self.optional(position)
+
+    def declared_rank(self, position: int = 0) -> int | None:
+        return self.ranks[position] if position < len(self.ranks) else None
+
+    def result_rank(self) -> int:
+        """For a converter that cannot tell the rank itself. It must check this one at run time."""
+        if (rank := self.declared_rank()) is None:
+            raise VerifyException(
+                "the result's rank depends on the call, and the model does not declare it"
+            )
+        return rank
+
+    def one_for_each_axis(self, shape: Value) -> Value:
+        """A list of sizes with a fixed length. If it has none, that is the result's rank."""
+        if len(shape.shape) != 1:
+            raise VerifyException(f"a shape is a list of sizes, not {shape.type}")
+        length = self.build.rules.facts.resolve(shape.shape[0]).constant
+        if shape.shape[0].constant is not None:
+            return shape
+        return self.build.match(shape, [self.result_rank() if length is None else length])
 
 
 Results: TypeAlias = Value | Sequence[Value | None]

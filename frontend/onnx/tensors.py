@@ -14,18 +14,58 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.values import MOST_EVALUATED, Value
+from anyshape.frontend.onnx.values import MOST_EVALUATED, Array, Value
 from anyshape.runtime.artifact import FileSlice
+from anyshape.runtime.errors import CompileError
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
 
 
+class UnsupportedError(CompileError):
+    """The first op or type that is not supported. The importer goes on to list them all."""
+
+
+def unsupported_type(code: int) -> str | None:
+    """The name of an element type that ONNX has and the compiler does not."""
+    is_known = code != 0 and code in onnx.TensorProto.DataType.values()
+    return (
+        onnx.TensorProto.DataType.Name(code).lower() if is_known and code not in _DTYPES else None
+    )
+
+
 def element_type(code: int) -> DType:
+    if name := unsupported_type(code):
+        raise UnsupportedError(f"the element type {name} is not supported")
     if code not in _DTYPES:
-        known = code in onnx.TensorProto.DataType.values()
-        name = onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"
-        raise VerifyException(f"the element type {name} is not supported")
+        raise VerifyException(f"there is no element type number {code}")
     return _DTYPES[code]
+
+
+def type_code(dtype: DType) -> int:
+    return next(code for code, known in _DTYPES.items() if known is dtype)
+
+
+def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
+    values, indices = (
+        _loaded(stored_tensor(part, model)) for part in (tensor.values, tensor.indices)
+    )
+    try:
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        at = np.ravel_multi_index(indices.T, dense.shape) if indices.ndim == 2 else indices
+        dense.reshape(-1)[at] = values
+    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        raise VerifyException(f"its values and indices do not fit its shape: {error}") from None
+    return Value.of(dense)
+
+
+def _loaded(value: Value) -> Array:
+    if not isinstance(value.constant, relax.FileAttr):
+        assert value.array is not None
+        return value.array
+    raw, shape = value.constant.data, [size.offset for size in value.shape]
+    return np.fromfile(raw.path, value.dtype.numpy, math.prod(shape), offset=raw.offset).reshape(
+        shape
+    )
 
 
 def stored_tensor(

@@ -1,4 +1,4 @@
-"""ONNX's tensors during import, and the relax function that is built from them.
+"""ONNX's tensors during import.
 
 Small integer tensors are evaluated as the graph is read, with a `Dim` for each element. That is how
 a chain of Shape, Gather and Concat becomes the target of a reshape. Nothing is emitted for such a
@@ -8,50 +8,77 @@ tensor, or for a constant, until an op needs it at run time.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr, UnitAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import relax, te
-from anyshape.dialects.diagnostics import place
-from anyshape.dialects.dim import Condition, Dim, DimLike, DimsAttr
+from anyshape.dialects import relax
+from anyshape.dialects.dim import Condition, Dim, DimLike
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
-from anyshape.transforms.base import retype
-from anyshape.transforms.kernel_library import KernelLibrary
+
+if TYPE_CHECKING:
+    from anyshape.frontend.onnx.builder import Builder
 
 Array: TypeAlias = NDArray[Any]
 
 MOST_EVALUATED = 256
 """The most elements that a tensor of sizes may have."""
+BEYOND_ANY_SIZE = 2**62
+
+
+@dataclass(frozen=True)
+class Exact:
+    """A size that has been through a float or a narrow integer, which may have changed it."""
+
+    numerator: Dim
+    denominator: int = 1
+    provided: tuple[Condition, ...] = ()
+    """What it takes for nothing to have been rounded or wrapped."""
+
+
+@dataclass(frozen=True)
+class Unread:
+    """An element that only the run gives, named by where it first appears."""
+
+    source: Value
+    position: int
+
+
+Element: TypeAlias = Dim | Exact | Unread
 
 
 @dataclass(eq=False)
 class Value:
     type: TensorType
     sizes: Array | None = None
-    """The elements as `Dim`s, if it is a small i64 or boolean tensor that is known."""
+    """The elements as `Dim`s, if it is a small integer or boolean tensor that is known."""
     constant: relax.BytesAttr | relax.FileAttr | None = None
     ssa: SSAValue | None = None
     hint: str = ""
+    partly: Array | None = None
+    """The `Element`s of a small tensor that is computed at run time, if something is known."""
+    build: Builder | None = None
 
     @staticmethod
     def of(array: Array) -> Value:
         op = relax.ConstantOp.of(array)
         assert isinstance(op.value, relax.BytesAttr)
         value = Value(op.result.type, constant=op.value)
-        if value.dtype in (DType.i64, DType.i1) and array.size <= MOST_EVALUATED:
+        if not value.dtype.is_float and array.size <= MOST_EVALUATED:
             value.sizes = dims_array(array.ravel().tolist()).reshape(array.shape)
         return value
 
     @staticmethod
     def of_sizes(sizes: Array | Dim, dtype: DType = DType.i64) -> Value:
         array = dims_array([sizes]).reshape(()) if isinstance(sizes, Dim) else sizes
+        if (numbers := fixed(array.ravel().tolist())) is not None:
+            return Value.of(np.array(numbers, dtype.numpy).reshape(array.shape))
         return Value(TensorType.of(array.shape, dtype), array)
 
     @property
@@ -62,116 +89,57 @@ class Value:
     def dtype(self) -> DType:
         return self.type.dtype
 
-    def dims(self, what: str) -> list[Dim]:
+    @property
+    def array(self) -> Array | None:
+        """The elements of a constant that is not left in a file."""
+        if not isinstance(self.constant, relax.BytesAttr):
+            return None
+        return np.frombuffer(self.constant.data, self.dtype.numpy).reshape(fixed(self.shape) or ())
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it holds integers that are the same at every call."""
+        return not self.dtype.is_float and isinstance(self.constant, relax.BytesAttr)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether `dims` has no need to read the elements at run time."""
+        if self.partly is None:
+            return self.sizes is not None or self.is_fixed
+        return not any(isinstance(element, Unread) for element in self.partly.flat)
+
+    def dims(self, what: str, signed: bool = True) -> list[Dim]:
+        """The elements in row-major order. Those that only the run gives get new symbols.
+
+        Such an element is the difference of two symbols, and is clamped to `BEYOND_ANY_SIZE`. If
+        it is not `signed` it is one symbol, and a negative one is an input error.
+        """
+        if self.dtype.is_float:
+            raise VerifyException(f"{what} must be integers, not {self.dtype}")
         if self.sizes is not None:
             return self.sizes.ravel().tolist()
-        if isinstance(self.constant, relax.BytesAttr) and self.dtype.kind in "iu":
-            return [Dim.of(n) for n in np.frombuffer(self.constant.data, self.dtype.numpy).tolist()]
-        raise VerifyException(
-            f"{what} must follow from constants and shapes, not from a tensor's values"
-        )
+        if (array := self.array) is not None:
+            return [Dim.of(n) for n in array.ravel().tolist()]
+        if self.build is None or self.type.count.constant is None:
+            raise VerifyException(f"{what} must have a fixed number of elements")
+        return self.build.read(self, what, signed)
 
     def integers(self, what: str) -> list[int]:
-        dims = self.dims(what)
-        if any(dim.constant is None for dim in dims):
-            raise VerifyException(f"{what} must be constant")
-        return [dim.offset for dim in dims]
+        if not self.is_fixed:
+            raise VerifyException(f"{what} must be constant integers")
+        return [dim.offset for dim in self.dims(what)]
+
+
+def fixed(dims: Sequence[Dim]) -> list[int] | None:
+    return None if any(dim.constant is None for dim in dims) else [dim.offset for dim in dims]
 
 
 def dims_array(dims: Iterable[DimLike]) -> Array:
     return np.fromiter(map(Dim.of, dims), object)
 
 
-@dataclass
-class Builder:
-    block: Block
-    library: KernelLibrary
-    rules: relax.Requirements = field(default_factory=relax.Requirements)
-    """Only to give each result its type. `infer-shapes` adds the checks."""
-    location: LocationAttr = UNKNOWN_LOC
-    stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
-    """The value that each placeholder stands for."""
-
-    def apply(
-        self,
-        kind: type[relax.TensorOp],
-        *inputs: Value,
-        declared: TensorType | None = None,
-        **properties: Attribute | Sequence[int] | int | None,
-    ) -> Value:
-        """`declared` says what the shape rule cannot know, such as a cast's element type."""
-        op = kind.of(
-            [self.ssa(value) for value in inputs],
-            declared or TensorType.of(None, DType.f32),
-            **properties,
-        )
-        type = op.infer(self.rules)
-        self._append(op)
-        return Value(type, ssa=retype(op.result, type))
-
-    def tensor(self, value: Value) -> te.Tensor:
-        """`value` for a `te` expression to read. A constant of one element becomes a literal."""
-        type = value.type.with_dims(map(self.rules.facts.resolve, value.shape))
-        if isinstance(value.constant, relax.BytesAttr) and type.count == 1:
-            return te.full(type, np.frombuffer(value.constant.data, type.dtype.numpy).item())
-        self.stand_ins[tensor := te.placeholder(type)] = value
-        return tensor
-
-    def compute(self, output: te.Tensor, name: str, in_bounds: bool = False) -> Value:
-        """Calls the stages from which `output` is made, which read results of `tensor`.
-
-        `check-bounds` proves or checks each read, unless the converter vouches for them all.
-        """
-        if output in self.stand_ins:
-            return self.stand_ins[output]
-        stages = te.stages_of([output])
-        read = dict.fromkeys(x for stage in stages for x in stage.sources if x.body is None)
-        values = {tensor: self.ssa(self.stand_ins[tensor]) for tensor in read}
-        op = self.library.call(values, replace(output, name=name))
-        if not in_bounds:
-            self.library.functions[op.kernel or ""].in_bounds = None
-        return Value(output.type, ssa=self._append(op).results[0])
-
-    def require(self, condition: Condition, reason: str) -> None:
-        """Checks something that ONNX demands and the relax ops for it do not."""
-        if not self.rules.facts.proves(condition):
-            self.rules.require(condition, reason)
-            op = self._append(relax.AssertOp([condition], reason))
-            op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
-
-    def elementwise(self, name: str, *inputs: Value) -> Value:
-        return self.apply(relax.ELEMENTWISE[name], *inputs)
-
-    def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
-        return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(shape))
-
-    def cast(self, x: Value, dtype: DType) -> Value:
-        return (
-            x
-            if x.dtype is dtype
-            else self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
-        )
-
-    def ssa(self, value: Value) -> SSAValue:
-        if value.ssa is None:
-            value.ssa = self._emit(value)
-            value.ssa.name_hint = value.hint or None
-        return value.ssa
-
-    def _emit(self, value: Value) -> SSAValue:
-        if value.constant is not None:
-            return self._append(relax.ConstantOp(value.constant, value.type)).results[0]
-        dims = value.dims("a value")
-        if all(dim.constant is not None for dim in dims):
-            array = np.array([dim.offset for dim in dims], value.dtype.numpy)
-            return self.ssa(Value.of(array.reshape([size.offset for size in value.shape])))
-        flat = self.apply(relax.SizesOp, declared=value.type, values=DimsAttr.of(dims))
-        return self.ssa(flat if flat.type == value.type else self.reshape(flat, value.shape))
-
-    def _append(self, op: Operation) -> Operation:
-        op.location = self.location
-        self.block.add_op(op)
-        return op
+def vector(dims: Iterable[DimLike]) -> Value:
+    return Value.of_sizes(dims_array(dims))
 
 
 def flag(is_set: object) -> Attribute | None:

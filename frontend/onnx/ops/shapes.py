@@ -1,60 +1,17 @@
-"""Ops that make tensors, give their shapes or rearrange them."""
+"""Ops that give a tensor's shape, or the same elements in another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
-
-import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import (
-    Dim,
-    DimsAttr,
-    at_most,
-    equal,
-    format_dims,
-    maximum,
-    minimum,
-    product,
-)
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, minimum, product
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.frontend.onnx.axes import roles, with_ones, without
+from anyshape.frontend.onnx.evaluation import elements_of, is_equal, small_shape
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.tensors import stored_tensor
-from anyshape.frontend.onnx.values import MOST_EVALUATED, Value, dims_array, scalar
-
-_BEYOND_ANY_SIZE = 2**62
-_LITERALS = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
-
-
-def _fixed(dims: Sequence[Dim]) -> list[int] | None:
-    return None if any(dim.constant is None for dim in dims) else [dim.offset for dim in dims]
-
-
-def _reshaped(node: Node, x: Value, shape: Sequence[Dim]) -> Value:
-    sizes = _fixed(shape)
-    if x.sizes is not None and sizes is not None and min(sizes, default=0) >= -1:
-        with suppress(ValueError):  # Relax's rule explains what is wrong.
-            return Value.of_sizes(x.sizes.reshape(sizes), x.dtype)
-    return node.build.reshape(x, shape)
-
-
-@converts("Constant")
-def _constant(node: Node) -> Value:
-    match list(node.attributes.items()):
-        case [("value", tensor)]:
-            return stored_tensor(tensor, node.model)
-        case [(name, numbers)] if name in _LITERALS:
-            return Value.of(np.array(numbers, _LITERALS[name]))
-        case _:
-            raise VerifyException("only one dense tensor or list of numbers is supported")
+from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
 
 
 @converts("Identity")
@@ -65,7 +22,7 @@ def _identity(node: Node) -> Value:
 @converts("Shape")
 def _shape(node: Node) -> Value:
     part = slice(node.attributes.get("start"), node.attributes.get("end"))
-    return Value.of_sizes(dims_array(node.inputs[0].shape[part]))
+    return vector(node.inputs[0].shape[part])
 
 
 @converts("Size")
@@ -73,54 +30,12 @@ def _size(node: Node) -> Value:
     return Value.of_sizes(node.inputs[0].type.count)
 
 
-def _expanded(node: Node, x: Value, shape: Sequence[Dim]) -> Value:
-    # Against a symbolic shape even a result of fixed size needs the op, for its check.
-    if x.sizes is not None and (target := _fixed(shape)) is not None:
-        with suppress(ValueError):  # Relax's rule explains what is wrong.
-            sizes = np.broadcast_to(x.sizes, np.broadcast_shapes(x.sizes.shape, tuple(target)))
-            if sizes.size <= MOST_EVALUATED:
-                return Value.of_sizes(sizes, x.dtype)
-    return node.build.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
-
-
-@converts("Expand", since=8)
-def _expand(node: Node) -> Value:
-    return _expanded(node, node.inputs[0], node.inputs[1].dims("the shape"))
-
-
-@converts("ConstantOfShape", since=9)
-def _constant_of_shape(node: Node) -> Value:
-    stored = node.attributes.get("value")
-    value = scalar(0, DType.f32) if stored is None else stored_tensor(stored, node.model)
-    if value.type.count != 1:
-        raise VerifyException("the value must have one element")
-    sizes = None if value.sizes is None else value.sizes.reshape(())
-    element = Value(value.type.with_dims(()), sizes, value.constant)
-    return _expanded(node, element, node.inputs[0].dims("the shape"))
-
-
-@converts("Range", since=11)
-def _range(node: Node) -> Value:
-    build, (start, limit, delta) = node.build, node.inputs
-    if any(value.shape for value in node.inputs):
-        raise VerifyException("the start, the limit and the delta must be scalars")
-    if start.dtype.is_float:
-        raise VerifyException("a range of floats is not supported")
-    (first,), (last,), (step,) = (
-        start.dims("the start"),
-        limit.dims("the limit"),
-        delta.integers("the delta"),
-    )
-    if step == 0:
-        raise VerifyException("the delta is 0")
-    length = (maximum(last - first if step > 0 else first - last, 0) + abs(step) - 1) // abs(step)
-    steps = build.cast(build.apply(relax.IotaOp, length=DimsAttr.of([length])), start.dtype)
-    return build.elementwise("add", build.elementwise("mul", steps, delta), start)
-
-
 @converts("Reshape", since=5)
 def _reshape(node: Node) -> Value:
-    x, target = node.inputs[0], node.inputs[1].dims("the shape")
+    x, shape = node.inputs[0], node.one_for_each_axis(node.inputs[1])
+    if not shape.is_known:
+        return node.build.reshape(x, _resolved_at_run_time(node, x, shape))
+    target = shape.dims("the shape")
     for axis, size in enumerate(() if node.attributes.get("allowzero") else target):
         # A 0 stands for the input's size on that axis.
         copied = x.shape[axis] if axis < len(x.shape) else None
@@ -135,107 +50,116 @@ def _reshape(node: Node) -> Value:
                 f"the target's size {size} on axis {axis} must be positive, because without "
                 f"allowzero a 0 would stand for that axis of {format_dims(x.shape)}",
             )
-    return _reshaped(node, x, target)
+    return node.build.reshape(x, target)
+
+
+def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
+    """A kernel fills in the 0s and the -1. One that it cannot fill in stays or becomes negative."""
+    build, apply, rank = node.build, node.build.elementwise, shape.shape[0].offset
+    if shape.dtype is not DType.i64 or small_shape(shape.type) is None:
+        raise VerifyException(f"{shape.type} is not a shape")
+    zero, one, given = scalar(0, DType.i64), scalar(1, DType.i64), elements_of(shape).tolist()
+    if not node.attributes.get("allowzero"):
+        copied = vector([*x.shape, *[-2] * rank][:rank])
+        shape = apply("select", apply("eq", shape, zero), copied, shape)
+    is_open = apply("eq", shape, scalar(-1, DType.i64))
+    others = build.apply(relax.REDUCTIONS["prod"], apply("select", is_open, one, shape), axes=[0])
+    holes = build.apply(relax.REDUCTIONS["sum"], build.cast(is_open, DType.i64), axes=[0])
+    can_fill = apply("and", apply("eq", holes, one), apply("gt", others, zero))
+    left = apply("div", Value.of_sizes(x.type.count), apply("maximum", others, one))
+    filled = apply("select", apply("and", is_open, can_fill), left, shape)
+    found = build.value(build.ssa(filled)).dims("the shape", signed=False)
+    return [
+        size if isinstance(size, Dim) and (size.interval()[0] > 0 or size == old) else new
+        for size, new, old in zip(given, found, [*x.shape, *found], strict=False)
+    ]
 
 
 @converts("Flatten")
 def _flatten(node: Node) -> Value:
     (x,), axis = node.inputs, node.attributes.get("axis", 1)
     axis = axis if axis == len(x.shape) else normalized_axis(axis, len(x.shape))
-    return _reshaped(node, x, [product(x.shape[:axis]), product(x.shape[axis:])])
+    return node.build.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
 @converts("Unsqueeze")
 def _unsqueeze(node: Node) -> Value:
-    x, listed = node.inputs[0], node.integers("axes", 1) or []
-    rank, sizes = len(x.shape) + len(listed), iter(x.shape)
-    axes = normalized_axes(listed, rank)
-    return _reshaped(node, x, [Dim.of(1) if axis in axes else next(sizes) for axis in range(rank)])
+    x, axes = node.inputs[0], node.list_input("axes", 1) or vector([])
+    count = axes.type.count.constant
+    rank = node.result_rank() if count is None else len(x.shape) + count
+    node.build.require(equal(axes.type.count, rank - len(x.shape)), f"the result has {rank} axes")
+    marks, sizes = roles(node, axes, rank), iter(x.shape)
+    if fixed(marks) is None:
+        return node.build.reshape(x, with_ones(node, x.shape, marks))
+    return node.build.reshape(x, [mark if mark == 1 else next(sizes) for mark in marks])
 
 
 @converts("Squeeze")
 def _squeeze(node: Node) -> Value:
-    x, listed = node.inputs[0], node.integers("axes", 1)
-    if listed is None:
-        if _fixed(x.shape) is None:
-            raise VerifyException("without axes, the result's rank depends on which sizes are 1")
-        listed = [axis for axis, size in enumerate(x.shape) if size == 1]
-    axes = normalized_axes(listed, len(x.shape))
-    for axis in axes:
-        node.build.require(
-            equal(x.shape[axis], 1), f"cannot squeeze axis {axis} of {format_dims(x.shape)}"
-        )
-    return _reshaped(node, x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+    build, x, axes = node.build, node.inputs[0], node.list_input("axes", 1)
+    if axes is None or axes.type.count == 0:
+        marks, rank = _unit_axes(node, x), None
+    else:
+        marks, count = roles(node, axes, len(x.shape)), axes.type.count.constant
+        rank = None if count is None else len(x.shape) - count
+        for axis, (mark, size) in enumerate(zip(marks, x.shape, strict=True)):
+            reason = f"cannot squeeze axis {axis} of {format_dims(x.shape)}"
+            build.require(equal(mark * size, mark), reason)
+    if fixed(marks) is None:
+        return build.reshape(x, without(node, x.shape, marks, rank))
+    return build.reshape(x, [size for size, mark in zip(x.shape, marks, strict=True) if mark == 0])
+
+
+def _unit_axes(node: Node, x: Value) -> list[Dim]:
+    """1 for each size that is 1. The declared rank may settle those that the facts do not."""
+    marks = [is_equal(node.build.rules.facts, size, Dim.of(1)) for size in x.shape]
+    if fixed(marks) is not None:
+        return marks
+    rank = node.result_rank()
+    if rank not in (marks.count(Dim.of(0)), len(marks) - marks.count(Dim.of(1))):
+        return marks
+    open_mark = Dim.of(int(rank == marks.count(Dim.of(0))))
+    reason = f"squeezing {format_dims(x.shape)} must leave {rank} axes"
+    for mark, size in zip(marks, x.shape, strict=True):
+        if mark.constant is None:
+            node.build.require(equal(size, 1) if open_mark == 1 else equal(mark, 0), reason)
+    return [open_mark if mark.constant is None else mark for mark in marks]
 
 
 @converts("Transpose")
 def _transpose(node: Node) -> Value:
     (x,) = node.inputs
-    axes = node.attributes.get("perm", range(len(x.shape))[::-1])
-    if x.sizes is not None and sorted(axes) == list(range(x.sizes.ndim)):
-        return Value.of_sizes(x.sizes.transpose(tuple(axes)), x.dtype)
+    axes = list(node.attributes.get("perm", range(len(x.shape))[::-1]))
+    if axes == list(range(len(x.shape))):
+        return x
     return node.build.apply(relax.TransposeOp, x, axes=axes)
 
 
-@converts("Concat", since=4)
-def _concat(node: Node) -> Value:
-    first, axis = node.inputs[0], node.attributes["axis"]
-    arrays = [x.sizes for x in node.inputs if x.sizes is not None and x.dtype is first.dtype]
-    if len(arrays) == len(node.inputs) and sum(array.size for array in arrays) <= MOST_EVALUATED:
-        with suppress(ValueError):  # Relax's rule explains what is wrong.
-            return Value.of_sizes(np.concatenate(arrays, axis), first.dtype)
-    return node.build.apply(relax.ConcatOp, *node.inputs, axis=axis)
+@converts("DepthToSpace")
+def _depth_to_space(node: Node) -> Value:
+    build, ((n, c, h, w), block, is_crd) = node.build, _blocks(node)
+    build.require(equal(c % block**2, 0), f"{c} channels do not divide into blocks of {block**2}")
+    depth = c // block**2
+    split = [depth, block, block] if is_crd else [block, block, depth]
+    order = [0, 1, 4, 2, 5, 3] if is_crd else [0, 3, 4, 1, 5, 2]
+    x = build.apply(relax.TransposeOp, build.reshape(node.inputs[0], [n, *split, h, w]), axes=order)
+    return build.reshape(x, [n, depth, h * block, w * block])
 
 
-@converts("Gather")
-def _gather(node: Node) -> Value:
-    (x, ids), axis = node.inputs, node.attributes.get("axis", 0)
-    if x.sizes is not None and x.sizes.ndim and (ids.sizes is not None or ids.constant is not None):
-        with suppress(
-            IndexError, OverflowError, VerifyException
-        ):  # Then it is an error at run time.
-            at = np.array(ids.integers("indices"), np.int64).reshape(_fixed(ids.shape) or ())
-            if np.size(taken := np.take(x.sizes, at, axis)) <= MOST_EVALUATED:
-                return Value.of_sizes(taken, x.dtype)
-    return node.build.apply(relax.GatherOp, x, ids, axis=axis)
+@converts("SpaceToDepth")
+def _space_to_depth(node: Node) -> Value:
+    build, ((n, c, h, w), block, is_crd) = node.build, _blocks(node)
+    for size in (h, w):
+        build.require(equal(size % block, 0), f"{size} does not divide into blocks of {block}")
+    x = build.reshape(node.inputs[0], [n, c, h // block, block, w // block, block])
+    x = build.apply(relax.TransposeOp, x, axes=[0, 1, 3, 5, 2, 4] if is_crd else [0, 3, 5, 1, 2, 4])
+    return build.reshape(x, [n, c * block**2, h // block, w // block])
 
 
-@converts("Slice")
-def _slice(node: Node) -> Value:
-    x = node.inputs[0]
-    if node.opset >= 10:
-        starts, stops = node.inputs[1].dims("starts"), node.inputs[2].dims("ends")
-    else:
-        starts, stops = ([Dim.of(n) for n in node.attributes[name]] for name in ("starts", "ends"))
-    axes = normalized_axes(node.integers("axes", 3) or range(len(starts)), len(x.shape))
-    steps = node.integers("steps", 4) or [1] * len(starts)
-    if not len(starts) == len(stops) == len(axes) == len(steps) or 0 in steps:
-        raise VerifyException("each axis needs a start, an end and a step that is not 0")
-    sizes = [x.shape[axis] for axis in axes]
-    # Going backwards from before the start, ONNX begins at the first element.
-    starts = [
-        maximum(_from_start(bound, size), 0) for bound, size in zip(starts, sizes, strict=True)
-    ]
-    stops = [_from_start(bound, size) for bound, size in zip(stops, sizes, strict=True)]
-    if x.sizes is not None and _fixed([*starts, *stops]) is not None:
-        parts = [slice(None)] * len(x.shape)
-        for axis, start, stop, step in zip(axes, starts, stops, steps, strict=True):
-            end = stop.offset if stop.offset >= 0 else 0 if step > 0 else None
-            parts[axis] = slice(start.offset, end, step)
-        return Value.of_sizes(x.sizes[tuple(parts)], x.dtype)
-    steps = [max(min(step, _BEYOND_ANY_SIZE), -_BEYOND_ANY_SIZE) for step in steps]
-    return node.build.apply(
-        relax.SliceOp,
-        x,
-        axes=axes,
-        steps=steps,
-        starts=DimsAttr.of(starts),
-        stops=DimsAttr.of(stops),
-    )
-
-
-def _from_start(bound: Dim, size: Dim) -> Dim:
-    """A negative bound counts from the end."""
-    if abs(bound.constant or 0) >= _BEYOND_ANY_SIZE:
-        return size if bound.offset > 0 else Dim.of(-1)
-    return bound + size * minimum(maximum(-bound, 0), 1)
+def _blocks(node: Node) -> tuple[tuple[Dim, ...], int, bool]:
+    shape, block = node.inputs[0].shape, node.attributes["blocksize"]
+    if len(shape) != 4 or block < 1:
+        raise VerifyException("takes a tensor of rank 4 and a positive blocksize")
+    if (mode := node.attributes.get("mode", b"DCR")) not in (b"DCR", b"CRD"):
+        raise VerifyException(f"the mode is DCR or CRD, not {mode.decode(errors='replace')}")
+    return shape, block, mode == b"CRD"

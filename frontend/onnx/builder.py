@@ -1,0 +1,296 @@
+"""Builds the relax function for an ONNX graph."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.diagnostics import place
+from anyshape.dialects.dim import UNKNOWN, Condition, Dim, DimLike, DimsAttr, Symbol, at_most, equal
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax import TensorType
+from anyshape.dialects.types import tensor_type
+from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
+from anyshape.frontend.onnx.values import (
+    BEYOND_ANY_SIZE,
+    Exact,
+    Unread,
+    Value,
+    fixed,
+    scalar,
+    vector,
+)
+from anyshape.runtime.abi import MAX_RANK
+from anyshape.transforms.base import retype
+from anyshape.transforms.kernel_library import KernelLibrary
+
+_CHECK_NOTHING = {*MOVEMENTS, *relax.ELEMENTWISE, "cast", "sizes"} - {"gather", "scatter"}
+
+
+@dataclass
+class Builder:
+    block: Block
+    library: KernelLibrary
+    rules: relax.Requirements = field(default_factory=relax.Requirements)
+    """Only to give each result its type. `infer-shapes` adds the checks."""
+    location: LocationAttr = UNKNOWN_LOC
+    unknowns: int = 1
+    """The highest number that an unknown size has so far."""
+    stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
+    """The value that each placeholder stands for."""
+    _read: dict[Unread, Dim] = field(default_factory=dict[Unread, Dim])
+    _emitted: list[Value] = field(default_factory=list[Value])
+    """The constants and sizes that have been given an op in this block."""
+    _harmless: list[Operation] = field(default_factory=list[Operation])
+    """The ops that check nothing, and so can go if they turn out to be unused."""
+
+    def apply(
+        self,
+        kind: type[relax.TensorOp],
+        *inputs: Value,
+        declared: TensorType | None = None,
+        **properties: Attribute | Sequence[int] | int | None,
+    ) -> Value:
+        """`declared` says what the shape rule cannot know, such as a cast's element type."""
+        stand_ins = Block(arg_types=[value.type for value in inputs]).args
+        op = kind.of(stand_ins, declared or TensorType.of(None, DType.f32), **properties)
+        required = len(self.rules.unproved)
+        type = op.infer(self.rules)
+        type = type.with_dims(self.fresh() if dim == UNKNOWN else dim for dim in type.shape)
+        is_proved, value = len(self.rules.unproved) == required, None
+        if (
+            is_proved
+            and kind in (relax.ReshapeOp, relax.ExpandOp)
+            and self._same(inputs[0].type, type)
+        ):
+            return inputs[0]
+        if all(small_shape(x.type) is not None for x in inputs):
+            value = evaluate(self, op, inputs, type)
+        if value is not None and value.partly is None and is_proved:
+            return value
+        op.operands = [self.ssa(x) for x in inputs]
+        self.append(op)
+        name = op.name.removeprefix("relax.")
+        if (
+            is_proved
+            and name in _CHECK_NOTHING
+            and (name not in ("div", "rem") or type.dtype.is_float)
+        ):
+            self._harmless.append(op)
+        value = value or Value(type)
+        value.ssa, value.build = retype(op.result, type), self
+        return value
+
+    def elementwise(self, name: str, *inputs: Value) -> Value:
+        return self.apply(relax.ELEMENTWISE[name], *inputs)
+
+    def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
+        if x.ssa is not None and isinstance(x.ssa.owner, relax.ReshapeOp) and x.partly is None:
+            source = x.ssa.owner.inputs[0]
+            x = x if x.sizes is not None else self.value(source)
+        return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(shape))
+
+    def expand(self, x: Value, shape: Iterable[DimLike]) -> Value:
+        return self.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return (
+            x
+            if x.dtype is dtype
+            else self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+        )
+
+    def iota(self, length: DimLike) -> Value:
+        return self.apply(relax.IotaOp, length=DimsAttr.of([length]))
+
+    def slice(self, x: Value, axis: int, start: DimLike, stop: DimLike, step: int = 1) -> Value:
+        """The bounds are clamped, and a negative one does not count from the end."""
+        if (start, stop, step) == (0, x.shape[axis], 1):
+            return x
+        bounds = {"starts": DimsAttr.of([start]), "stops": DimsAttr.of([stop])}
+        return self.apply(relax.SliceOp, x, declared=None, axes=[axis], steps=[step], **bounds)
+
+    def window(self, x: Value, axis: int, start: Dim, length: Dim) -> Value:
+        """A slice that is known to lie within the axis, so that its length needs no clamping."""
+        if fixed([start, length, x.shape[axis]]) is not None or length == x.shape[axis]:
+            return self.slice(x, axis, start, start + length)
+        source = self.tensor(x)
+        shape = [length if i == axis else size for i, size in enumerate(source.shape)]
+        part = te.compute(shape, lambda *at: source[*at[:axis], at[axis] + start, *at[axis + 1 :]])
+        return self.compute(part, "slice", in_bounds=True)
+
+    def tensor(self, value: Value) -> te.Tensor:
+        """`value` for a `te` expression to read. A constant of one element becomes a literal."""
+        type = value.type.with_dims(map(self.rules.facts.resolve, value.shape))
+        if (array := value.array) is not None and array.size == 1:
+            return te.full(type, array.item())
+        self.stand_ins[tensor := te.placeholder(type)] = value
+        return tensor
+
+    def compute(self, output: te.Tensor, name: str, in_bounds: bool = False) -> Value:
+        """Calls the stages from which `output` is made, which read results of `tensor`.
+
+        `check-bounds` proves or checks each read, unless the converter vouches for them all.
+        """
+        if output in self.stand_ins:
+            return self.stand_ins[output]
+        stages = te.stages_of([output])
+        read = dict.fromkeys(x for stage in stages for x in stage.sources if x.body is None)
+        values = {tensor: self.ssa(self.stand_ins[tensor]) for tensor in read}
+        op = self.library.call(values, replace(output, name=name))
+        if not in_bounds:
+            self.library.functions[op.kernel or ""].in_bounds = None
+        return self.value(self.append(op).results[0])
+
+    def run(self, routine: te.Routine) -> list[Value]:
+        """Calls a routine that reads results of `tensor`, and gives its arrays."""
+        op = self.library.run(routine, lambda x: self.ssa(self.compute(x, x.name, in_bounds=True)))
+        return [self.value(result) for result in self.append(op).results]
+
+    def element(self, value: Value, what: str) -> te.Expr:
+        """The only element of `value`."""
+        self.require(equal(value.type.count, 1), f"{what} must have one element")
+        return self.tensor(value)[[0] * len(value.shape)]
+
+    def require(self, condition: Condition, reason: str) -> None:
+        """Checks something that ONNX demands and the relax ops for it do not."""
+        if not self.rules.facts.proves(condition):
+            self.rules.require(condition, reason)
+            op = self.append(relax.AssertOp([condition], reason))
+            op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
+
+    def require_true(self, truth: Value, reason: str) -> None:
+        """Checks all the elements of a boolean tensor."""
+        if truth.shape:
+            truth = self.apply(relax.REDUCTIONS["all"], truth, axes=range(len(truth.shape)))
+        self.require(equal(truth.dims(reason)[0], 1), reason)
+
+    def fresh(self) -> Dim:
+        """A new unknown size, which some op must bind."""
+        self.unknowns += 1
+        return Symbol.unknown(self.unknowns).dim
+
+    def match(self, x: Value, dims: Iterable[DimLike]) -> Value:
+        op = relax.MatchShapeOp(self.ssa(x), x.type.with_dims(dims))
+        return self.value(self.append(op).results[0])
+
+    def named(self, dims: Iterable[Dim]) -> list[Dim]:
+        """Trades sizes that are not plain for new symbols, which keeps later proofs short."""
+        dims = list(dims)
+        involved = [dim for dim in dict.fromkeys(dims) if dim.constant is None and not dim.symbol]
+        symbols = dict(zip(involved, self._bind(vector(involved)), strict=True))
+        return [symbols.get(dim, dim) for dim in dims]
+
+    def read(self, x: Value, what: str, signed: bool) -> list[Dim]:
+        """Serves `Value.dims` for a tensor that is computed at run time."""
+        if small_shape(x.type) is None:
+            raise VerifyException(f"{what} has too many elements")
+        elements = elements_of(x).ravel().tolist()
+        signed = signed and x.dtype.kind == "i"
+
+        def is_new(element: Unread) -> bool:
+            return element not in self._read or not (signed or self._read[element].symbol)
+
+        new = {e: i for i, e in enumerate(elements) if isinstance(e, Unread) and is_new(e)}
+        if new:
+            flat = self.reshape(self.cast(x, DType.i64), [len(elements)])
+            if len(new) < len(elements):
+                flat = self.apply(relax.GatherOp, flat, vector(new.values()), axis=0)
+            dims = self._bind_signed(flat) if signed else self._bind(flat)
+            self._read.update(zip(new, dims, strict=True))
+        for condition in (c for e in elements if isinstance(e, Exact) for c in e.provided):
+            self.require(condition, f"{what} goes through a type that cannot hold it exactly")
+        dims = [
+            self._read[e] if isinstance(e, Unread) else e.numerator if isinstance(e, Exact) else e
+            for e in elements
+        ]
+        for dim in () if signed else dims:
+            self.require(at_most(0, dim), f"{what} is negative")
+        return dims
+
+    @contextmanager
+    def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
+        """Builds into a new block. What is learned or emitted there is not seen outside it."""
+        outer = self.block, self.rules, self.location, self._read, self._emitted
+        self.block, self._read, self._emitted = Block(arg_types=types), dict(self._read), []
+        self.rules = relax.Requirements(self.rules.facts.copy())
+        try:
+            yield self.block
+        except Exception:
+            discard(self.block)
+            raise
+        finally:
+            for value in self._emitted:
+                value.ssa = None
+            self.block, self.rules, self.location, self._read, self._emitted = outer
+
+    def value(self, ssa: SSAValue) -> Value:
+        return Value(tensor_type(ssa), ssa=ssa, build=self)
+
+    def ssa(self, value: Value) -> SSAValue:
+        if value.ssa is None:
+            value.ssa = self._emit(value)
+            value.ssa.name_hint = value.hint or None
+            self._emitted.append(value)
+        return value.ssa
+
+    def append(self, op: Operation) -> Operation:
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    def drop_unused(self) -> None:
+        for op in reversed(self._harmless):
+            if op.parent is not None and not any(op.results[0].uses):
+                op.parent.erase_op(op)
+        self.library.drop_abandoned()
+
+    def _same(self, a: TensorType, b: TensorType) -> bool:
+        resolve = self.rules.facts.resolve
+        return list(map(resolve, a.shape)) == list(map(resolve, b.shape))
+
+    def _emit(self, value: Value) -> SSAValue:
+        def added(op: Operation) -> SSAValue:
+            self._harmless.append(self.append(op))
+            return op.results[0]
+
+        if value.constant is not None:
+            return added(relax.ConstantOp(value.constant, value.type))
+        dims, type = DimsAttr.of(value.dims("a value")), TensorType.of(value.shape, DType.i64)
+        flat = type.with_dims([type.count] if type.rank else [])
+        result = added(relax.SizesOp.of([], flat, values=dims))
+        if flat != type:
+            result = added(relax.ReshapeOp.of([result], type, shape=DimsAttr(type.shape)))
+        return result if type == value.type else added(relax.CastOp.of([result], value.type))
+
+    def _bind(self, sizes: Value) -> list[Dim]:
+        """A new symbol for each element of an i64 vector."""
+        symbols = [self.fresh() for _ in range(sizes.shape[0].offset)]
+        for start in range(0, len(symbols), MAX_RANK):
+            part = symbols[start : start + MAX_RANK]
+            source = self.ssa(self.slice(sizes, 0, start, start + len(part)))
+            op = relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [source], [relax.ShapeType.of(part)])
+            self.append(op).results[0].name_hint = "sh"
+        return symbols
+
+    def _bind_signed(self, numbers: Value) -> list[Dim]:
+        """Symbols are never negative, so each number is one part above 0 less one part below."""
+        apply, count = self.elementwise, numbers.shape[0].offset
+        low, high = (scalar(bound, DType.i64) for bound in (-BEYOND_ANY_SIZE, BEYOND_ANY_SIZE))
+        clamped = apply("minimum", apply("maximum", numbers, low), high)
+        parts = apply("relu", apply("mul", clamped, Value.of(np.array([[1], [-1]], np.int64))))
+        symbols = self._bind(self.reshape(parts, [2 * count]))
+        return [above - below for above, below in zip(symbols, symbols[count:], strict=False)]
+
+
+def discard(block: Block) -> None:
+    """Takes a block that will not be kept off the lists of its operands' uses."""
+    for op in list(block.walk(reverse=True)):
+        op.operands = []

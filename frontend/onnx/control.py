@@ -1,0 +1,234 @@
+"""Branches and loops over `Value`s."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax import ShapeType, TensorType
+from anyshape.dialects.types import shaped_type
+from anyshape.frontend.onnx.builder import Builder, discard
+from anyshape.frontend.onnx.evaluation import is_less
+from anyshape.frontend.onnx.values import Value, scalar, vector
+from anyshape.runtime.errors import CompileError
+
+Branch: TypeAlias = Callable[[], Sequence[Value]]
+Body: TypeAlias = Callable[[Dim, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+"""From the turn and the carried values, to the next carried values and this turn's rows."""
+_Turn: TypeAlias = Callable[[Dim, list[Value]], tuple[Value, Dim, list[Value]]]
+
+_FIRST_CAPACITY = 16
+
+
+class MisfitError(CompileError):
+    """A node cannot work on the values that it is given."""
+
+
+class RanksDifferError(Exception):
+    """What a branch gives has another rank than what the other gives."""
+
+
+def truth_of(build: Builder, condition: Value) -> Value:
+    if condition.dtype is not DType.i1:
+        raise VerifyException(f"a condition is a boolean, not {condition.dtype}")
+    return build.reshape(condition, [])
+
+
+def choose(
+    build: Builder, condition: Value, then: Branch, otherwise: Branch, any_ranks: bool = False
+) -> list[Value]:
+    """Runs one of two branches. If one can never work, taking it is an input error."""
+    condition, branches = truth_of(build, condition), {1: then, 0: otherwise}
+    known = None if condition.sizes is None else build.rules.facts.simplify(condition.sizes.item())
+    if known is not None and known.constant is not None:
+        return list(branches[known.offset]())
+    blocks: list[Block] = []
+    given: list[list[TensorType]] = []
+    for truth, branch in branches.items():
+        try:
+            with build.nested() as block:
+                if known is not None:
+                    # It always holds here. Saying so decides later tests of the same thing.
+                    build.require(equal(known, truth), "this branch is not taken")
+                results = branch()
+                build.append(relax.YieldOp([build.ssa(x) for x in results]))
+        except (MisfitError, VerifyException) as error:
+            for block in blocks:
+                discard(block)
+            (actual,) = condition.dims("the condition")
+            build.require(
+                equal(actual, 1 - truth), f"the branch that is taken cannot work: {error}"
+            )
+            return list(branches[1 - truth]())
+        blocks.append(block)
+        given.append([x.type for x in results])
+    if len({tuple(type.dtype for type in types) for types in given}) > 1:
+        raise VerifyException("the branches give different numbers or types of results")
+    types = [_either(build, a, b) for a, b in zip(*given, strict=True)]
+    if not any_ranks and any(type.dims is None for type in types):
+        for block in blocks:
+            discard(block)
+        raise RanksDifferError
+    regions = [Region(block) for block in blocks]
+    op = relax.IfOp.create(operands=[build.ssa(condition)], result_types=types, regions=regions)
+    return [build.value(result) for result in build.append(op).results]
+
+
+def _either(build: Builder, a: TensorType, b: TensorType) -> TensorType:
+    if a.dims is None or b.dims is None or a.rank != b.rank:
+        return a.with_dims(None)
+    return a.with_dims(x if x == y else build.fresh() for x, y in zip(a.dims, b.dims, strict=True))
+
+
+def loop(
+    build: Builder,
+    trips: Dim | None,
+    initial: Sequence[Value],
+    body: Body,
+    conditional: bool = False,
+) -> tuple[list[Value], list[Value]]:
+    """Runs `body` for `trips` turns. Gives the carried values, and the rows stacked on a new axis.
+
+    A `conditional` loop also ends once its first carried value is false.
+    """
+    count = len(initial)
+
+    def goes_on(turn: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
+        is_early = Dim.of(1) if end is None else is_less(build.rules.facts, turn, end)
+        go = Value.of_sizes(is_early, DType.i1)
+        return build.elementwise("and", go, state[0]) if conditional else go
+
+    def run(first: Dim, end: Dim | None, state: list[Value]) -> tuple[Dim, list[Value]]:
+        def one_turn(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
+            for bound in (bound for bound in (end, trips) if bound is not None):
+                build.require(at_most(turn + 1, bound), "the loop has run too long")
+            carried, rows = body(turn, state[:count])
+            pairs = zip(state[count:], rows, strict=True)
+            state = [*carried, *(_with_row(build, stack, turn, row) for stack, row in pairs)]
+            return goes_on(turn + 1, end, state), turn + 1, state
+
+        return _repeat(build, goes_on(first, end, state), first, state, one_turn)
+
+    def grow_and_run(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
+        end = minimum(turn * 2 + _FIRST_CAPACITY, *([] if trips is None else [trips]))
+        (end,) = build.named([end])
+        stacks = [_lengthened(build, stack, end) for stack in state[count:]]
+        turn, state = run(turn, end, [*state[:count], *stacks])
+        return goes_on(turn, trips, state), turn, state
+
+    if trips == 0:
+        conditional = False
+    rows, zero = _row_types(build, trips, initial, body), Dim.of(0)
+    is_counted = trips is not None and not conditional
+    capacity = trips if trips is not None and is_counted else zero
+    state = [*initial, *(_zeros(build, [capacity, *row.shape], row.dtype) for row in rows)]
+    if is_counted or not rows:
+        turns, state = run(zero, trips, state)
+    else:
+        turns, state = _repeat(build, goes_on(zero, trips, state), zero, state, grow_and_run)
+    length = capacity if is_counted else turns
+    for stack in state[count:]:
+        build.require(at_most(length, stack.shape[0]), "the loop has lost a row")
+    return state[:count], [build.slice(stack, 0, 0, length) for stack in state[count:]]
+
+
+def _row_types(
+    build: Builder, trips: Dim | None, initial: Sequence[Value], body: Body
+) -> list[TensorType]:
+    """Those of the first turn, with 0 for each size that is not known ahead of the loop."""
+    newest = build.unknowns
+    with build.nested([x.type for x in initial]) as block:
+        turn = build.fresh()
+        if trips is not None and trips != 0:
+            build.rules.facts.assume(at_most(turn + 1, trips))
+        _, rows = body(turn, [build.value(argument) for argument in block.args])
+    discard(block)
+
+    def ahead(dim: Dim) -> Dim:
+        is_local = any((symbol.unknown_number or 0) > newest for symbol in dim.symbols)
+        return Dim.of(0) if is_local else maximum(dim, 0)
+
+    return [row.type.with_dims(map(ahead, row.shape)) for row in rows]
+
+
+def _zeros(build: Builder, shape: Sequence[Dim], dtype: DType) -> Value:
+    return build.expand(scalar(0, dtype), shape)
+
+
+def _lengthened(build: Builder, stack: Value, length: Dim) -> Value:
+    more = _zeros(build, [length - stack.shape[0], *stack.shape[1:]], stack.dtype)
+    return build.apply(relax.ConcatOp, stack, more, axis=0)
+
+
+def _with_row(build: Builder, stack: Value, turn: Dim, row: Value) -> Value:
+    if len(stack.shape) != len(row.shape) + 1:
+        raise VerifyException("the rank of a scan output changes from turn to turn")
+    pairs = list(zip(stack.shape[1:], row.shape, strict=True))
+    if all(build.rules.facts.proves(equal(a, b)) for a, b in pairs):
+        return build.apply(relax.ScatterOp, stack, vector([turn]), row)
+    # Only the first turn tells the shape, so the stack is made anew on each.
+    reason = f"the shape {format_dims(row.shape)} of a scan output changes from turn to turn"
+    for a, b in pairs:
+        build.require(at_most(minimum(turn, maximum(a - b, b - a)), 0), reason)
+    earlier = build.reshape(build.slice(stack, 0, 0, turn), [turn, *row.shape])
+    return build.apply(relax.ConcatOp, earlier, build.reshape(row, [1, *row.shape]), axis=0)
+
+
+def _repeat(
+    build: Builder, go: Value, first: Dim, initial: Sequence[Value], one_turn: _Turn
+) -> tuple[Dim, list[Value]]:
+    """A `relax.loop` that carries a count and some tensors.
+
+    Each size is taken to stay as it starts. If the body shows otherwise, that size becomes a symbol
+    that each turn binds anew, and the body is built again.
+    """
+    changing: set[tuple[int, int]] = set()
+
+    def carried_types() -> list[Attribute]:
+        types = (
+            x.type.with_dims(
+                build.fresh() if (position, axis) in changing else size
+                for axis, size in enumerate(x.shape)
+            )
+            for position, x in enumerate(initial)
+        )
+        return [ShapeType.of([build.fresh()]), *types]
+
+    def as_shape(count: Dim) -> SSAValue:
+        return build.append(relax.ShapeOp.create(result_types=[ShapeType.of([count])])).results[0]
+
+    while True:
+        with build.nested(carried_types()) as block:
+            before = [build.value(argument) for argument in block.args[1:]]
+            again, count, after = one_turn(shaped_type(block.args[0]).shape[0], before)
+            changed = _changed_sizes(build, before, after) - changing
+            build.append(relax.YieldOp([build.ssa(again), as_shape(count), *map(build.ssa, after)]))
+        if not changed:
+            break
+        changing |= changed
+        discard(block)
+    operands = [build.ssa(go), as_shape(first), *map(build.ssa, initial)]
+    op = relax.LoopOp.create(
+        operands=operands, result_types=carried_types(), regions=[Region(block)]
+    )
+    counted, *results = build.append(op).results
+    return shaped_type(counted).shape[0], [build.value(result) for result in results]
+
+
+def _changed_sizes(
+    build: Builder, before: Sequence[Value], after: Sequence[Value]
+) -> set[tuple[int, int]]:
+    changed: set[tuple[int, int]] = set()
+    for position, (old, new) in enumerate(zip(before, after, strict=True)):
+        if old.dtype is not new.dtype or len(old.shape) != len(new.shape):
+            raise VerifyException(f"a carried {old.type} comes back as {new.type}")
+        for axis, sizes in enumerate(zip(old.shape, new.shape, strict=True)):
+            if not build.rules.facts.proves(equal(*sizes)):
+                changed.add((position, axis))
+    return changed

@@ -1,0 +1,295 @@
+"""Walks a graph's nodes, its subgraphs and the functions that it calls."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+import onnx.checker
+import onnx.helper
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax
+from anyshape.dialects.diagnostics import named_location
+from anyshape.dialects.names import stem_of
+from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.control import MisfitError, RanksDifferError, choose
+from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
+from anyshape.frontend.onnx.node import CONVERTERS, Node, outputs_of
+from anyshape.frontend.onnx.ordering import in_order, name_of, subgraphs
+from anyshape.frontend.onnx.support import FunctionKey, call_key, has_converter, why_unsupported
+from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
+from anyshape.frontend.onnx.values import Value
+from anyshape.runtime.artifact import FileSlice
+from anyshape.runtime.errors import CompileError
+
+_MOST_FORKS = 32
+_KEEP_RANK = {"identity", "cast", *relax.ELEMENTWISE}
+
+_Finish: TypeAlias = Callable[[list[Value]], list[Value]]
+"""What is left to build once a graph has its outputs."""
+
+
+@dataclass
+class Import:
+    """What all the graphs of one model share."""
+
+    build: Builder
+    path: Path | None
+    ir_version: int
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    forks: Iterator[int] = field(default_factory=lambda: iter(range(_MOST_FORKS)))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that a graph's nodes can read."""
+
+    shared: Import
+    opset: int
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap[str, Value | None])
+    """None is an optional input that a function's caller has left out."""
+    ranks: Mapping[str, int] = field(default_factory=dict[str, int])
+    """As the model declares them. They are asked for only where nothing else tells, and checked."""
+    prefix: str = ""
+    callers: tuple[FunctionKey, ...] = ()
+
+    def graph(
+        self,
+        graph: onnx.GraphProto,
+        inputs: Mapping[str, Value],
+        stored: Mapping[str, FileSlice] | None = None,
+        finish: _Finish = list,
+    ) -> list[Value]:
+        """Builds `graph` inside this scope. `stored` says where the file has its initializers."""
+        values: dict[str, Value | None] = dict(inputs)
+        tensors = {tensor.name: tensor for tensor in graph.initializer}
+        sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        for name in (name for name in (*tensors, *sparse) if name not in inputs):
+            with _at(f"initializer {name}", CompileError):
+                value = (
+                    stored_tensor(tensors[name], self.shared.path, (stored or {}).get(name))
+                    if name in tensors
+                    else sparse_tensor(sparse[name], self.shared.path)
+                )
+            values[name], value.hint = value, _short_name(name)
+        nodes = in_order(graph.node, values)
+        ranks = _declared_ranks(nodes, [*graph.value_info, *graph.output], {})
+        inner = replace(self, values=self.values.new_child(values), ranks=ranks)
+        return inner._walk(nodes, [output.name for output in graph.output], finish)
+
+    def _walk(
+        self, nodes: list[onnx.NodeProto], outputs: list[str], finish: _Finish
+    ) -> list[Value]:
+        for position, node in enumerate(nodes):
+            try:
+                self._define(node, self._convert(node))
+            except RanksDifferError:
+                return self._fork(node, nodes[position + 1 :], outputs, finish)
+        results = [self._lookup(name, "the graph's outputs") for name in outputs]
+        if None in results:
+            raise CompileError(f"the output {outputs[results.index(None)]} is an absent input")
+        return finish([result for result in results if result])
+
+    def _fork(
+        self, node: onnx.NodeProto, rest: list[onnx.NodeProto], outputs: list[str], finish: _Finish
+    ) -> list[Value]:
+        """An If whose branches differ in rank takes all that follows it into each of them."""
+        place, graphs = self._place(node), {item.name: item.g for item in node.attribute}
+        if next(self.shared.forks, None) is None:
+            raise CompileError(f"{place}: more than {_MOST_FORKS} branches leave a rank open")
+
+        def go_on(results: list[Value]) -> list[Value]:
+            scope = replace(self, values=self.values.new_child())
+            scope._define(node, results)
+            return scope._walk(rest, outputs, finish)
+
+        def branch(name: str) -> Callable[[], list[Value]]:
+            return lambda: self.graph(graphs[name], {}, finish=go_on)
+
+        condition = self._lookup(node.input[0], place)
+        assert condition is not None
+        with _at(place):
+            branches = branch("then_branch"), branch("else_branch")
+            return choose(self.shared.build, condition, *branches, any_ranks=True)
+
+    def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
+        shared, place = self.shared, self._place(node)
+        local = shared.functions.get(call_key(node))
+        if local is None:
+            with _at(place, CompileError):
+                if reason := why_unsupported(node, self.opset):
+                    raise UnsupportedError(f"{reason} is not supported")
+                _check(node, self.opset, shared.ir_version)
+        given = [self._lookup(name, place) if name else None for name in node.input]
+        shared.build.location = named_location(self.prefix + name_of(node))
+        with _at(place):
+            if local is not None:
+                return self._inline(node, local, given)
+            schema = schema_of(node.op_type, self.opset)
+            assert schema is not None
+            for value, formal in zip(given, schema.inputs, strict=False):
+                if value is None and formal.option != formal.option.Optional:
+                    raise VerifyException(f"the input {formal.name} is missing")
+            if not has_converter(node, self.opset):
+                return self._inline(node, schema_function(node, schema, self.opset, given), given)
+            attributes = {item.name: self._attribute(item) for item in node.attribute}
+            wanted = tuple(map(bool, node.output))
+            ranks = tuple(self.ranks.get(name) for name in node.output)
+            convert = CONVERTERS[node.op_type][1]
+            seen = Node(
+                node.op_type,
+                self.opset,
+                given,
+                attributes,
+                shared.build,
+                shared.path,
+                wanted,
+                ranks,
+            )
+            return outputs_of(convert(seen))
+
+    def _inline(
+        self, call: onnx.NodeProto, function: onnx.FunctionProto, given: Sequence[Value | None]
+    ) -> list[Value | None]:
+        if call_key(call) in self.callers:
+            raise CompileError(f"{self._place(call)}: the function calls itself")
+        if len(given) > len(function.input) or len(call.output) > len(function.output):
+            raise VerifyException("it has more inputs or outputs than its function")
+        values: dict[str, Value | None] = dict(zip_longest(function.input, given))
+        wanted = {
+            inner: outer
+            for inner, outer in zip(function.output, call.output, strict=False)
+            if outer
+        }
+        nodes = in_order(bound_nodes(function, call), values, wanted)
+        outer_ranks = {
+            inner: self.ranks[outer] for inner, outer in wanted.items() if outer in self.ranks
+        }
+        scope = Scope(
+            self.shared,
+            opset_of(function.opset_import, self.opset),
+            ChainMap(values),
+            _declared_ranks(nodes, function.value_info, outer_ranks),
+            f"{self.prefix}{name_of(call)}/",
+            (*self.callers, call_key(call)),
+        )
+        results = dict(zip(wanted, scope._walk(nodes, list(wanted), list), strict=True))
+        return [results.get(name) for name in function.output]
+
+    def _define(self, node: onnx.NodeProto, results: Sequence[Value | None]) -> None:
+        for name, result in zip_longest(node.output, results):
+            if not name:
+                continue
+            if result is None:
+                raise CompileError(f"{self._place(node)}: the output {name} is not supported")
+            self.values[name] = result
+            result.hint = result.hint or _short_name(name)
+            if result.ssa is not None and result.ssa.name_hint is None:
+                result.ssa.name_hint = result.hint or None
+
+    def _lookup(self, name: str, place: str) -> Value | None:
+        if name not in self.values:
+            raise CompileError(f"{place}: nothing defines {name}")
+        if (value := self.values[name]) is not None:
+            value.build = self.shared.build
+        return value
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        if attribute.type == attribute.GRAPH:
+            return _Subgraph(self, attribute.g)
+        return onnx.helper.get_attribute_value(attribute)
+
+    def _place(self, node: onnx.NodeProto) -> str:
+        return f"{node.op_type} at {self.prefix}{name_of(node)}"
+
+
+@dataclass(frozen=True)
+class _Subgraph:
+    scope: Scope
+    graph: onnx.GraphProto
+
+    @property
+    def outputs(self) -> list[str]:
+        return [output.name for output in self.graph.output]
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        names, build = [item.name for item in self.graph.input], self.scope.shared.build
+        if len(names) != len(inputs):
+            raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
+        location = build.location
+        results = self.scope.graph(self.graph, dict(zip(names, inputs, strict=True)))
+        build.location = location
+        return results
+
+    def passes_on(self, input: int, output: int) -> bool:
+        copies = [node for node in self.graph.node if node.op_type == "Identity" and node.input]
+        name, sources = self.outputs[output], {o: n.input[0] for n in copies for o in n.output}
+        while name in sources:
+            name = sources.pop(name)
+        return name in [item.name for item in self.graph.input][input : input + 1]
+
+
+def _declared_ranks(
+    nodes: Sequence[onnx.NodeProto], infos: Sequence[onnx.ValueInfoProto], known: Mapping[str, int]
+) -> dict[str, int]:
+    types = ((info.name, info.type.tensor_type) for info in infos)
+    ranks = {name: len(type.shape.dim) for name, type in types if type.HasField("shape")}
+    ranks.update(known)
+    for node in reversed(nodes):
+        is_unary = len(node.input) == len(node.output) == 1 and node.op_type.lower() in _KEEP_RANK
+        if is_unary and node.output[0] in ranks:
+            ranks.setdefault(node.input[0], ranks[node.output[0]])
+    return ranks
+
+
+def _check(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
+    """Holds the node's inputs and attributes against its schema."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = ir_version or onnx.IR_VERSION
+    context.opset_imports = {"": opset, "ai.onnx": opset}
+    for attribute in node.attribute:
+        if attribute.ref_attr_name:
+            raise VerifyException(f"{attribute.name} refers to a function's attribute")
+    if any(item.HasField("g") or item.t.external_data for item in node.attribute):
+        # The checker would not know the names around a subgraph, or the folder of a tensor's file.
+        node = onnx.NodeProto.FromString(node.SerializeToString())
+        for graph in subgraphs(node):
+            graph.CopyFrom(onnx.GraphProto(name="subgraph"))
+        for attribute in (item for item in node.attribute if item.t.external_data):
+            attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
+    try:
+        onnx.checker.check_node(node, context)
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise VerifyException(str(error).splitlines()[0]) from None
+    schema = schema_of(node.op_type, opset)
+    last = schema.inputs[-1:] if schema else []
+    if (
+        last
+        and last[0].option == last[0].option.Variadic
+        and "" in node.input[len(schema.inputs) - 1 :]
+    ):  # pyright: ignore
+        raise VerifyException("an input's name is empty")
+
+
+@contextmanager
+def _at(place: str, kind: type[CompileError] = MisfitError) -> Generator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{place}: {error}") from None
+    except VerifyException as error:
+        raise kind(f"{place}: {error}") from None
+
+
+def _short_name(name: str) -> str:
+    """`add` for `/encoder/layer.0/Add_output_0`, and `bias` for `encoder.dense.bias`."""
+    pieces = map(stem_of, re.split(r"[/.:]", re.sub(r"_output_\d+$", "", str(name))))
+    return next((piece for piece in reversed(list(pieces)) if piece), "").lower()
