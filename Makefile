@@ -17,7 +17,7 @@ lint: $(VENV)/installed-dev
 	PYTHONPATH=src $(BIN)/lint-imports
 
 bench: $(VENV)/installed-dev
-	$(BIN)/python benchmarks/against_onnxruntime.py
+	$(BIN)/python benchmarks/table.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -6,15 +6,14 @@ python benchmarks/against_numpy.py --threads 1 2
 
 import argparse
 import os
-import statistics
 from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from turns import one_turn
 
 import anyshape
 from anyshape import te
+from anyshape.tools.timing import Method
 
 EPSILON = 1e-6
 SETTLE_SECONDS = 0.3
@@ -52,7 +51,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=5)
     options = parser.parse_args()
 
-    rng = np.random.default_rng(0)
+    rng, method = np.random.default_rng(0), Method(options.turns, settle_seconds=SETTLE_SECONDS)
     print("| Case | Threads | anyshape (ms) | NumPy (ms) | Speed against NumPy |")
     print("|---|---|---|---|---|")
     for name, (written, reference, shapes) in CASES.items():
@@ -61,11 +60,8 @@ def main() -> None:
             sides = (anyshape.compile(written, threads=threads), reference)
             with threadpool_limits(threads):
                 np.testing.assert_allclose(*(side(*arrays) for side in sides), rtol=1e-4, atol=1e-3)
-                turns = [
-                    [one_turn(partial(side, *arrays), SETTLE_SECONDS) for side in sides]
-                    for _ in range(options.turns)
-                ]
-            ours, numpys = (statistics.median(times) * 1e3 for times in zip(*turns, strict=True))
+                times = method.medians([partial(side, *arrays) for side in sides])
+            ours, numpys = (1e3 * seconds for seconds in times)
             print(f"| {name} | {threads} | {ours:.3f} | {numpys:.3f} | {numpys / ours:.2f}x |")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, BlockArgument, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import VerifyException
 
@@ -38,6 +38,9 @@ class AllocateDestinations(RewritePattern):
             arena.storage.name_hint = "arena"
         tensors: list[SSAValue] = []
         for position, type in enumerate(op.result_types):
+            if isinstance(op.into, BlockArgument):  # A carried tensor is updated where it lies.
+                tensors.append(op.into)
+                continue
             size, shape = op.shapes[2 * position : 2 * position + 2]
             place = size if op.offsets else None
             tensor = memory.AllocTensorOp(self._storage(op, size, rewriter), shape, type, place)

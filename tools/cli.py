@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from anyshape.tools import compile, inspect, run, verify
+from anyshape.tools import bench, compile, inspect, run, verify
 from anyshape.tools.reporting import exit_status
 
-COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "verify": verify}
+COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "verify": verify, "bench": bench}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

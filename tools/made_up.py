@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from anyshape.dialects.dim import Dim, Symbol, format_dims
 from anyshape.dialects.dim.syntax import dim_from_text
-from anyshape.runtime.arrays import Array
+from anyshape.runtime.arrays import Array, flatten, unflatten
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import InputError
 
@@ -92,3 +94,21 @@ def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
     return np.asarray(
         values, port.dtype
     ), f"{port.dtype}{format_dims(shape)}, seeded {what}{remark}"
+
+
+def complete_feeds(
+    inputs: Sequence[Port], given: Mapping[str, Array], dims: Mapping[str, int]
+) -> dict[str, Any]:
+    """What `Model.run` takes. The user is told of each input that had to be made up."""
+    arrays, leaves = dict(given), [leaf for port in inputs for leaf in port.leaves()]
+    if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
+        taken = ", ".join(map(str, leaves))
+        raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
+    for leaf in (leaf for leaf in leaves if leaf.kind == "shape" and leaf.name in arrays):
+        (arrays[leaf.name],) = flatten(arrays[leaf.name], leaf)
+    sizes = Sizes(leaves, dims, arrays)
+    for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
+        arrays[leaf.name], how = made_up(leaf, sizes)
+        print(f"made up {leaf.name}: {how}", file=sys.stderr)
+    values = iter(arrays[leaf.name] for leaf in leaves)
+    return {port.name: unflatten(values, port) for port in inputs}

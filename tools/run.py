@@ -15,11 +15,11 @@ import numpy as np
 
 import anyshape
 from anyshape.dialects.dim import format_dims
-from anyshape.runtime.arrays import Array, flatten, unflatten
+from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import InputError
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
-from anyshape.tools.made_up import Sizes, made_up
+from anyshape.tools.made_up import complete_feeds
 
 SUMMARY = "compile a model and run it once"
 
@@ -47,19 +47,7 @@ def _run(args: argparse.Namespace) -> None:
     if args.output is not None and args.output.is_dir():
         raise InputError(f"cannot write {args.output}: it is a folder")
     model = anyshape.compile(args.model, threads=args.threads)
-    leaves = [leaf for port in model.inputs for leaf in port.leaves()]
-    if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
-        taken = ", ".join(map(str, leaves))
-        raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
-
-    for leaf in (leaf for leaf in leaves if leaf.kind == "shape" and leaf.name in arrays):
-        (arrays[leaf.name],) = flatten(arrays[leaf.name], leaf)
-    sizes = Sizes(leaves, dims, arrays)
-    for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
-        arrays[leaf.name], how = made_up(leaf, sizes)
-        print(f"made up {leaf.name}: {how}", file=sys.stderr)
-    values = iter(arrays[leaf.name] for leaf in leaves)
-    feeds = {port.name: unflatten(values, port) for port in model.inputs}
+    feeds = complete_feeds(model.inputs, arrays, dims)
 
     start = time.perf_counter()
     results = model.run(None, feeds)

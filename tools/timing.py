@@ -13,7 +13,7 @@ _LEAST_SAMPLE_SECONDS = 2e-4
 class Method:
     turns: int = 5
     turn_seconds: float = 0.15
-    settle_seconds: float = 0.1
+    settle_seconds: float = 0.15
     """Long enough for one side's spinning threads to sleep before the next is timed."""
 
     def medians(self, sides: Sequence[Callable[[], object]]) -> list[float]:

@@ -1,0 +1,96 @@
+"""What this machine can do at most, as measured by two generated loops."""
+
+import ctypes
+import platform
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.code import I64, PTR, VOID, define
+from anyshape.lowering.llvm.module import object_code
+from anyshape.runtime.jit import link
+
+CHAINS = 12
+"""Independent sums: enough to hide the latency of each, and few enough for the registers."""
+TURNS = 20_000_000
+STREAMED_BYTES = 512 << 20
+"""Well beyond the caches."""
+
+_Loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+
+
+@dataclass(frozen=True)
+class Limits:
+    gflops: float
+    gigabytes_per_second: float
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{next(names, platform.machine())} ({Target.host().cpu})"
+
+
+def limits(threads: int, repeats: int) -> Limits:
+    lanes, library = Target.host().vector_bytes // 4, _library()
+    multiply, stream = (_Loop(library[name]) for name in ("multiply", "stream"))
+    parts = np.ones((threads, STREAMED_BYTES // 4 // threads), np.float32)
+    turns = parts.shape[1] // (CHAINS * lanes)
+    streaming = _best([partial(stream, part.ctypes.data, turns) for part in parts], repeats)
+    parts[:, : CHAINS * lanes] = 0.5
+    multiplying = _best([partial(multiply, part.ctypes.data, TURNS) for part in parts], repeats)
+    return Limits(
+        threads * TURNS * CHAINS * lanes * 2 / multiplying / 1e9, parts.nbytes / streaming / 1e9
+    )
+
+
+def _best(jobs: Sequence[Callable[[], None]], repeats: int) -> float:
+    times: list[float] = []
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        for _ in range(repeats):
+            start = time.perf_counter()
+            list(pool.map(lambda job: job(), jobs))
+            times.append(time.perf_counter() - start)
+    return min(times)
+
+
+@cache
+def _library() -> Any:
+    target, module = Target.host(), ir.Module("limits")
+    module.triple = target.triple
+    for name in ("multiply", "stream"):
+        _emit_loop(module, name, target.vector_bytes // 4)
+    return link(object_code(str(module), target), ["multiply", "stream"])
+
+
+def _emit_loop(module: ir.Module, name: str, lanes: int) -> None:
+    """Each turn updates every sum: by a multiply-add of registers, or by a vector from memory."""
+    code = define(module, name, VOID, exported=True, data=PTR, turns=I64)
+    (data, turns), b, vector = code.args, code.b, ir.VectorType(ir.FloatType(), lanes)
+
+    def load(index: ir.Value | int) -> ir.Value:
+        return b.load(code.offset(data, index, vector), align=4, typ=vector)
+
+    sums, factor = [code.stack(4 * lanes, align=4 * lanes) for _ in range(CHAINS)], load(0)
+    for chain, place in enumerate(sums):
+        b.store(load(chain), place)
+    with code.count(turns) as turn:
+        for chain, place in enumerate(sums):
+            total = b.load(place, typ=vector)
+            if name == "multiply":
+                total = code.call_c(f"llvm.fmuladd.v{lanes}f32", vector, factor, factor, total)
+            else:
+                total = b.fadd(total, load(b.add(b.mul(turn, I64(CHAINS)), I64(chain))))
+            b.store(total, place)
+    for chain, place in enumerate(sums):
+        b.store(b.load(place, typ=vector), code.offset(data, chain, vector), align=4)
+    b.ret_void()

@@ -1,0 +1,98 @@
+"""The other runtimes, each as a function from a model's file to something that runs it."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from models import Feeds
+
+Runner = Callable[[Feeds], list[np.ndarray]]
+PACKAGES = {"onnxruntime": "onnxruntime", "tvm": "apache-tvm", "iree": "iree-base-compiler"}
+_IREE_SECONDS = 120
+
+
+def versions() -> dict[str, str]:
+    """Of those that are installed."""
+    installed = {item.name.replace("_", "-"): item.version for item in metadata.distributions()}
+    return {peer: installed[name] for peer, name in PACKAGES.items() if name in installed}
+
+
+def load_tvm(path: Path, threads: int) -> Runner:
+    import tvm
+
+    machine, names = _tvm_machine(path)
+    tvm.get_global_func("runtime.config_threadpool")(1, threads)
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        results = machine["main"](*(tvm.runtime.tensor(feeds[name]) for name in names))
+        return [item.numpy() for item in ([results] if hasattr(results, "numpy") else results)]
+
+    return run
+
+
+@cache
+def _tvm_machine(path: Path) -> tuple[Any, list[str]]:
+    import llvmlite.binding as llvm
+    import onnx
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    target = tvm.target.Target({"kind": "llvm", "mcpu": llvm.get_host_cpu_name()})
+    model = onnx.load(path)
+    executable = tvm.compile(from_onnx(model), target)
+    return tvm.relax.VirtualMachine(executable, tvm.cpu()), [i.name for i in model.graph.input]
+
+
+def load_iree(path: Path, threads: int) -> Runner:
+    """With more than one thread, it takes all the cores."""
+    import onnx
+    from iree import runtime
+
+    model = onnx.load(path, load_external_data=False)
+    driver = "local-sync" if threads == 1 else "local-task"
+    module = runtime.load_vm_flatbuffer(compile_with_iree(path), driver=driver)
+    entry = next(
+        name for name in module.vm_module.function_names if name[0] != "_" and "$" not in name
+    )
+    function, names = module[entry], [item.name for item in model.graph.input]
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        results = function(*(feeds[name] for name in names))
+        return [item.to_host() for item in (results if isinstance(results, tuple) else [results])]
+
+    return run
+
+
+@cache
+def compile_with_iree(path: Path) -> bytes:
+    tools = Path(sys.executable).parent
+    with tempfile.TemporaryDirectory() as folder:
+        imported, compiled = Path(folder, "model.mlir"), Path(folder, "model.vmfb")
+        target = [
+            "--iree-hal-target-device=local",
+            "--iree-hal-local-target-device-backends=llvm-cpu",
+            "--iree-llvmcpu-target-cpu=host",
+        ]
+        for command in (
+            [tools / "iree-import-onnx", path, "--opset-version", _opset(path), "-o", imported],
+            [tools / "iree-compile", imported, *target, "-o", compiled],
+        ):
+            subprocess.run(command, check=True, capture_output=True, timeout=_IREE_SECONDS)
+        return compiled.read_bytes()
+
+
+def _opset(path: Path) -> str:
+    """IREE takes no opset before 17."""
+    import onnx
+
+    imports = onnx.load(path, load_external_data=False).opset_import
+    return str(max(17, *(item.version for item in imports if not item.domain)))
+
+
+LOADERS = {"tvm": load_tvm, "iree": load_iree}
