@@ -28,7 +28,7 @@ def build(
 ) -> tuple[Artifact, set[str]]:
     """Also gives the files that the program's constants refer to."""
     with pipeline.limited_nesting():
-        module = read_source(source)
+        module = read_source(source, options.given, dict(options.dims))
         verify(module)
         files = _constant_files(module)
         _fix_dims(module, dict(options.dims))
@@ -36,7 +36,7 @@ def build(
             module.attributes[CPU] = StringAttr(options.cpu)
         target = Target.of(module)
         _require_runnable(target)
-        pipeline.lower(module)
+        pipeline.lower(module, before=progress)
         progress("generating code")
         return build_artifact(module, target), files
 

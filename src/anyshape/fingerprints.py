@@ -119,7 +119,8 @@ def _any_foreign(values: Iterable[object]) -> bool:
             continue
         seen.add(id(value))
         if isinstance(value, type | FunctionType):
-            if (package := _package(value.__module__)) not in _TRUSTED:
+            package = _package(value.__module__)
+            if package not in _TRUSTED and not package.startswith("namedtuple_"):
                 return True
             if package in _LIBRARIES:
                 continue

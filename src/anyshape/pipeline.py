@@ -1,6 +1,6 @@
 """The passes, and the order in which a compile runs them."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 from xdsl.context import Context
@@ -55,10 +55,14 @@ PASSES = {
 }
 
 
-def lower(module: ModuleOp) -> None:
-    """Takes a module at any level down to kernels. Passes that it has had do nothing."""
+def lower(module: ModuleOp, *, before: Callable[[str], None] = lambda _: None) -> None:
+    """Takes a module at any level down to kernels. Passes that it has had do nothing.
+
+    `before` is told the name of each pass as it starts.
+    """
     context = Context()
     for item in PIPELINE:
+        before(item.name)
         item().apply(context, module)
 
 
