@@ -145,6 +145,10 @@ class Boundary:
     def copy_elements(self, code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
         code.copy(target, source, size)
 
+    def hand_over(self, code: Code, block: ir.Value) -> None:
+        """The block is the caller's from now on."""
+        unlink(code, block)
+
     def export(self, name: str, function: relax.FuncOp) -> None:
         """Writes the function of the native ABI, which leaves the context clean however it ends."""
         inner = self._entry_body(name, function)
@@ -176,7 +180,7 @@ class Boundary:
             target = code.offset(outputs, position * DLTENSOR_SIZE)
             shape = code.get(target, DLTensor, "shape")
             code.copy(shape, result.dims, _bytes_of_sizes(code, result.rank))
-            unlink(code, result.owner)
+            self.hand_over(code, result.owner)
             tensor = HostValue(result.data, NULL, result.rank, shape)
             self.lend(code, tensor, relax.TensorType.of(None, _dtype(type)), target)
         code.succeed()
