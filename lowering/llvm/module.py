@@ -19,7 +19,6 @@ from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.guard_pages import GuardPages, guarded_end
 from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
-from anyshape.lowering.llvm.kernels import emit_kernel
 from anyshape.lowering.llvm.probe import Probe
 from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
@@ -41,18 +40,22 @@ class Emitted:
 
 def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) -> Emitted:
     program = Program(ir.Module("anyshape"), functions(module, kernel.FuncOp))
-    program.module.triple = target.triple
     if probe is not None:
         program.probe = probe
     elif end := guarded_end():
         program.probe = GuardPages(program.module, end)
+    return emit_program(program, module, target)
+
+
+def emit_program(program: Program, module: ModuleOp, target: Target) -> Emitted:
+    program.module.triple = target.triple
     if "f16c" in target.features:
         declare_f16c(program.module)
     main, initializer = entry_function(module), None
     weights: dict[int, Weight] = {}
     for op in module.ops:
         if isinstance(op, kernel.FuncOp):
-            emit_kernel(program.module, op)
+            program.emit_kernel(op)
         elif isinstance(op, shape_heap.FuncOp):
             emit_shape_function(program.module, op)
         elif not isinstance(op, relax.FuncOp):
@@ -75,7 +78,10 @@ def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) ->
 
 
 def build_artifact(module: ModuleOp, target: Target, probe: Probe | None = None) -> Artifact:
-    emitted = emit_module(module, target, probe)
+    return artifact_from(emit_module(module, target, probe), target)
+
+
+def artifact_from(emitted: Emitted, target: Target) -> Artifact:
     code = object_code(emitted.llvm_ir, target)
     return Artifact(
         code,
