@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, maximum, minimum, product, total
+from anyshape.dialects.dim import Dim, maximum, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.sampling import flat_index
 from anyshape.frontend.onnx.values import Value, flag
 from anyshape.frontend.onnx.windows import (
     Window,
@@ -67,8 +68,7 @@ def _places_of(peaks: te.Tensor, pool: _Pool, node: Node) -> Value:
         def candidate(positions: list[Dim]) -> Expr:
             value = x[*at[:2], *positions]
             is_peak = call("or", call("eq", value, peaks[at]), call("ne", value, value))
-            flat = total(p * product(sizes[axis + 1 :]) for axis, p in enumerate(positions))
-            found = call("select", is_peak, te.Index(flat), nowhere)
+            found = call("select", is_peak, te.Index(flat_index(positions, sizes)), nowhere)
             return unless_padding(zip(pool.windows, positions, strict=True), found, nowhere)
 
         return pool.reduce("min", at, candidate)
@@ -95,10 +95,13 @@ def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
 def _average_pool(node: Node) -> Value:
     pool = _Pool.of(node)
     with_pads = bool(node.attributes.get("count_include_pad"))
+    # ONNX's own tests take what `ceil_mode` adds for padding, if the node lists no pads itself.
+    counts_all = with_pads and "pads" not in node.attributes
 
     def mean(*at: Dim) -> Expr:
         count = product(
-            _taps_counted(w, i, with_pads) for w, i in zip(pool.windows, at[2:], strict=True)
+            window.kernel if counts_all else _taps_counted(window, output, with_pads)
+            for window, output in zip(pool.windows, at[2:], strict=True)
         )
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
         return summed / te.cast(te.Index(count), summed.dtype)
@@ -108,7 +111,6 @@ def _average_pool(node: Node) -> Value:
 
 
 def _taps_counted(window: Window, output: Dim, with_pads: bool) -> Dim:
-    """What `ceil_mode` adds beyond the pads is never counted."""
     start = window.position(output, 0)
     first, stop = Dim.of(0), window.kernel
     if window.before != 0 and not with_pads:

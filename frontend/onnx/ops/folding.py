@@ -1,0 +1,76 @@
+"""Ops that put the contents of windows back into an image."""
+
+from __future__ import annotations
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, at_most, equal, product
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.te import Expr
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.sampling import flat_index, gathered, shaped
+from anyshape.frontend.onnx.values import Value
+from anyshape.frontend.onnx.windows import per_axis, spatial_sizes, windows
+
+
+@converts("MaxUnpool", since=9)
+def _max_unpool(node: Node) -> Value:
+    build, (x, given) = node.build, node.inputs[:2]
+    shaped(node, "I", given, x.shape)
+    shape = _unpooled_shape(node, x)
+    count, indices = product(shape), build.tensor(build.reshape(given, [x.type.count]))
+    # To `scatter`, a negative index counts from the end. Here it is an error.
+    checked = te.compute(indices.shape, lambda i: gathered("place", indices[i], count, te.Index))
+    zeros = te.full(x.type.with_dims([count]), 0)
+    flat = build.apply(
+        relax.ScatterAlongOp,
+        build.compute(zeros, "zeros", in_bounds=True),
+        build.compute(checked, "checked", in_bounds=True),
+        build.reshape(x, [x.type.count]),
+        axis=0,
+    )
+    return build.reshape(flat, shape)
+
+
+def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
+    rank = len(spatial_sizes(x.shape))
+    if (given := node.optional(2)) is not None:
+        shaped(node, "output_shape", given, [rank + 2])
+        shape = given.dims("output_shape", signed=False)
+    else:
+        kernel, strides = (per_axis(node, name, rank, 1) for name in ("kernel_shape", "strides"))
+        pads, shape = per_axis(node, "pads", 2 * rank, least=0), list(x.shape[:2])
+        for axis, size in enumerate(x.shape[2:]):
+            shape.append((size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis])
+    for size in shape:
+        node.build.require(at_most(0, size), "a size of the output is negative")
+    return shape
+
+
+@converts("Col2Im", since=18)
+def _col2im(node: Node) -> Value:
+    """Each pixel sums the taps that fall on it, so that no two threads write to one place."""
+    build, (columns, image_shape, block_shape) = node.build, node.inputs
+    sizes = image_shape.dims("image_shape", signed=False)
+    block = block_shape.dims("block_shape", signed=False)
+    sliding, taps = windows(node, sizes, block), product(block)
+    counts = [window.count for window in sliding]
+    x = shaped(node, "input", columns, [None, None, product(counts)])
+    build.require(equal(x.shape[1] % taps, 0), "the input's channels are not whole blocks")
+
+    def pixel(n: Dim, c: Dim, *at: Dim) -> Expr:
+        def term(*tap: Dim) -> Expr:
+            starts = [
+                i - w.position(Dim.of(0), k) for w, i, k in zip(sliding, at, tap, strict=True)
+            ]
+            outputs = [start // w.stride for w, start in zip(sliding, starts, strict=True)]
+            found = x[n, c * taps + flat_index(tap, block), flat_index(outputs, counts)]
+            for window, start, output in zip(sliding, starts, outputs, strict=True):
+                fits = at_most(0, start), at_most(output + 1, window.count)
+                for condition in (equal(start % window.stride, 0), *fits):
+                    found = te.When(condition, found, te.const(0, x.dtype))
+            return found
+
+        return te.reduce("any" if x.dtype is DType.i1 else "sum", block, term)
+
+    y = te.compute([x.shape[0], x.shape[1] // taps, *sizes], pixel)
+    return build.compute(y, "col2im", in_bounds=True)
