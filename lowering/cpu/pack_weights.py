@@ -2,106 +2,145 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
-from anyshape.analysis.constants import constant_values
-from anyshape.analysis.contraction import Contraction, find_contraction
-from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, at_most
+from anyshape.analysis.contraction import (
+    Contraction,
+    Loops,
+    find_contraction,
+    find_products,
+    split_groups,
+    sum_over,
+)
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, at_most
 from anyshape.dialects.names import NameTable
-from anyshape.lowering.cpu.matmul import is_packed, panel_indices
+from anyshape.lowering.cpu.panels import (
+    fits_pairs,
+    packed_start,
+    panel_indices,
+    panel_shape,
+    stored,
+    tile_for,
+)
+from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.cpu.target import Target
-from anyshape.transforms.base import Pass, apply_patterns, relax_functions
+from anyshape.transforms.base import Pass, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.opened_call import OpenedCall, opened_calls
 
 
-@dataclass
-class PackRightOperand(RewritePattern):
-    """sum(k in 384, %x[i, k] * %w[k, j])
+def _packed(call: OpenedCall, target: Target, stage: te.Tensor) -> te.Tensor:
+    assert stage.body is not None
+    if find_products(stage.body) is None:
+        return stage
+    own = tuple((axis, n) for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1)
+    ones = {axis: Dim.of(0) for axis in stage.axes if axis not in dict(own)}
+    body = stage.body.rewrite(lambda dim: dim.substitute(ones)) if ones else stage.body
+    body, axes = split_groups(body, own) or (body, own)
+    found = find_contraction(body, axes)
+    if found is None or (tile := _tile(call, target, found, axes)) is None:
+        return stage
+
+    left, right, depth = (
+        _in_pairs(found) if tile.is_paired else (found.left, found.right, found.depth)
+    )
+    if tile.is_paired and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):
+        # Narrowed once, and not again for each block of columns.
+        loops = [(axis, n) for axis, n in (*axes, *depth) if axis in left.axes]
+        rows = call.emit(_tensor(loops, stored(tile, left)), "narrowed")
+        left = te.cast(rows[[axis.dim for axis, _ in loops]], tile.sums)
+    batch = [(axis, n) for axis, n in axes[:-1] if axis in right.axes]
+    panels = call.emit(_panels(tile, stored(tile, right), batch, depth, axes[-1]), "packed")
+    at = panel_indices(tile, found.columns.dim, [axis.dim for axis, _ in depth])
+    right = te.cast(panels[*(axis.dim for axis, _ in batch), *at], tile.sums)
+    body = body.replaced(found.sum, sum_over(depth, left * right))
+    if axes != own:
+        (group, _), (last, size) = axes[-2:]
+        joined = {group: last.dim // size, last: last.dim % size}
+        body = body.rewrite(lambda dim: dim.substitute(joined))
+    return replace(stage, body=body)
+
+
+def _tile(call: OpenedCall, target: Target, found: Contraction, axes: Loops) -> Tile | None:
+    """The tile for which to pack, or None to leave the operand as it is."""
+    columns = axes[-1][1]
+    if (
+        packed_start(found, columns, tile_for(found, columns, target)) is not None
+        or any(node.can_fail for node in found.sum.walk())
+        or any(extent.interval()[0] < 0 for _, extent in found.depth)
+    ):
+        return None
+    if fits_pairs(found.left) and fits_pairs(found.right):
+        return Tile(target, found.sum.dtype, is_paired=True)
+    is_sized = not any(n.symbols for axis, n in (*axes, *found.depth) if axis in found.right.axes)
+    return Tile(target, found.sum.dtype) if is_sized and call.is_fixed(found.right) else None
+
+
+def _in_pairs(found: Contraction) -> tuple[te.Expr, te.Expr, Loops]:
+    """The operands over a depth whose innermost axis is padded with zeros to an even length."""
+    axis, extent = found.depth[-1]
+    if extent % 2 == 0:
+        return found.left, found.right, found.depth
+    left, right = (_zero_from(extent, axis.dim, side) for side in (found.left, found.right))
+    return left, right, (*found.depth[:-1], (axis, (extent + 1) // 2 * 2))
+
+
+def _zero_from(end: Dim, index: Dim, value: te.Expr) -> te.Expr:
+    return te.When(at_most(index + 1, end), value, te.const(0, value.dtype))
+
+
+def _tensor(loops: Sequence[tuple[Axis, Dim]], element: te.Expr) -> te.Tensor:
+    def at(*indices: Dim) -> te.Expr:
+        values = {axis: index for (axis, _), index in zip(loops, indices, strict=True)}
+        return element.rewrite(lambda dim: dim.substitute(values))
+
+    return te.compute([extent for _, extent in loops], at, "pack")
+
+
+def _panels(
+    tile: Tile,
+    right: te.Expr,
+    batch: Sequence[tuple[Axis, Dim]],
+    depth: Loops,
+    columns: tuple[Axis, Dim],
+) -> te.Tensor:
+    (column, n), (k, _), width = columns, depth[-1], tile.width
+    panel, lane, half = Axis("panel"), Axis("lane"), Axis("half")
+    axes = [*(axis for axis, _ in depth), lane, *[half] * tile.is_paired]
+    inner = zip(axes, panel_shape(tile, [extent for _, extent in depth]), strict=True)
+    at = {
+        column: panel.dim * width + lane.dim,
+        k: k.dim * 2 + half.dim if tile.is_paired else k.dim,
+    }
+    padded = right if n % width == 0 else _zero_from(n, column.dim, right)
+    loops = [*batch, (panel, (n + width - 1) // width), *inner]
+    return _tensor(loops, padded.rewrite(lambda dim: dim.substitute(at)))
+
+
+@dataclass(frozen=True)
+class PackWeights(Pass):
+    """Packs constant operands into panels as wide as this processor's register tile.
+
+        sum(k in 384, %x[i, k] * %w[k, j])
 
     becomes, with the first line a call of its own that `lift-constants` will move,
 
         %p = te.compute (p, k, l) -> %w[k, p * 16 + l]
         sum(k in 384, %x[i, k] * %p[j floordiv 16, k, j mod 16])
+
+    Integers that fit 16 bits are packed in pairs along `k`, even if they are not constant.
     """
-
-    library: KernelLibrary
-    constants: set[SSAValue]
-    target: Target
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        if not self.library.callee(op) or len(op.outputs) != 1 or op.outputs[0] in self.constants:
-            return
-        if self.constants.isdisjoint(op.args):
-            return
-        tensors: dict[SSAValue, te.Tensor] = {}
-        (output,) = self.library.inline(op, tensors)
-        values = {tensor: value for value, tensor in tensors.items()}
-        fixed = {tensor for tensor, value in values.items() if value in self.constants}
-        changed: dict[te.Tensor, te.Tensor] = {}
-        for stage in te.stages_of([output]):
-            new = stage
-            if (found := self._packable(stage, fixed)) is not None and stage.body is not None:
-                width = self.target.panel_width(found.sum.dtype)
-                panels = _panels(
-                    found, dict(zip(stage.axes, stage.shape, strict=True))[found.columns], width
-                )
-                values[panels] = rewriter.insert(self.library.call(values, panels)).outputs[0]
-                values[panels].name_hint = "packed"
-                right = panels[panel_indices(found.columns.dim, found.sum.axis.dim, width)]
-                product = te.Reduce(found.sum.axis, found.sum.extent, "sum", found.left * right)
-                new = replace(stage, body=stage.body.replaced(found.sum, product))
-            changed[stage] = new.rewritten(changed, lambda dim: dim)
-        if rewriter.has_done_action:
-            rewriter.replace(op, self.library.call(values, changed[output], op.outputs[0].type))
-
-    def _packable(self, stage: te.Tensor, fixed: set[te.Tensor]) -> Contraction | None:
-        domain = dict(zip(stage.axes, stage.shape, strict=True))
-        found = stage.body and find_contraction(stage.body, list(domain.items()))
-        if found is None or is_packed(found, self.target.panel_width(found.sum.dtype)):
-            return None
-        nodes = list(found.right.walk())
-        dims = [
-            domain[found.columns],
-            found.sum.extent,
-            *(dim for node in nodes for dim in node.dims),
-        ]
-        is_fixed = (
-            all({found.columns, found.sum.axis}.issuperset(dim.symbols) for dim in dims)
-            and all(node.source in fixed for node in nodes if isinstance(node, te.Load))
-            and not any(node.can_fail for node in nodes)
-        )
-        return found if is_fixed and found.sum.extent.offset >= 0 else None
-
-
-def _panels(contraction: Contraction, columns: Dim, width: int) -> te.Tensor:
-    def element(panel: Dim, depth: Dim, lane: Dim) -> te.Expr:
-        column = panel * width + lane
-        at = {contraction.columns: column, contraction.sum.axis: depth}
-        value = contraction.right.rewrite(lambda dim: dim.substitute(at))
-        if columns % width == 0:
-            return value
-        return te.When(at_most(column + 1, columns), value, te.const(0, value.dtype))
-
-    return te.compute(
-        ((columns + width - 1) // width, contraction.sum.extent, width), element, "pack"
-    )
-
-
-@dataclass(frozen=True)
-class PackWeights(Pass):
-    """Packs constant operands into panels as wide as this processor's register tile."""
 
     name = "pack-weights"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
         for function in relax_functions(module):
-            constants = constant_values(function, library.functions)
-            apply_patterns(function.walk(), PackRightOperand(library, constants, Target.host()))
+            for call in opened_calls(function, library, lambda _, callee: callee.reduces):
+                call.change_stages(partial(_packed, call, Target.of(module)))
         library.drop_abandoned()

@@ -1,10 +1,14 @@
-"""The inner loops of every matrix product, written once for each element type.
+"""The inner loops of every matrix product and convolution, written once for each element type.
 
-B comes in panels: `[depth][panel_width]`, one after another. For a few rows of A and one panel, the
-whole tile of C stays in registers while the loop runs down the panel.
+B comes in panels: `[depth][panel_width]`. For a few rows of A and one panel, the whole tile of C
+stays in registers while the loop runs down the panel. A is read where it lies: a table says where
+each row starts, and another lists the pieces of a row, such as the taps of a convolution.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 
 from xdsl.dialects.builtin import i64
 
@@ -13,61 +17,179 @@ from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 
-BLOCK_COLUMNS = 64
-"""The width of a block of B and of C. With `BLOCK_DEPTH`, a block of B stays in the L2 cache."""
-BLOCK_DEPTH = 512
-"""A tile's rows of A stay in the L1 cache at this length."""
+MOST_PANELS_IN_A_TILE = 4
 _UNROLL = 4
+_STEPS_PER_PREFETCH = 2
 
 
-def strip_function(name: str, dtype: DType, target: Target) -> kernel.FuncOp:
-    """`C[:rows] (+)= A[:rows, :depth] @ B[:depth, :panels]`, for up to `tile_rows` rows.
+@dataclass(frozen=True)
+class Tile:
+    target: Target
+    sums: DType
+    is_paired: bool = False
+    """Whether the operands are i16, and each lane takes two steps of the depth at a time."""
 
-    Meanwhile it fetches a panel from `ahead`, slowly enough to hide behind the arithmetic.
-    """
-    read, write = kernel.BufferType((dtype, True)), kernel.BufferType((dtype, False))
-    sizes = ("a_stride", "panel_stride", "rows", "depth", "panels", "accumulates")
-    buffers = [("a", read), ("b", read), ("ahead", read), ("c", write)]
-    builder = KernelBuilder(name, [*buffers, *((size, i64) for size in sizes)])
-    a, b, ahead, c, a_stride, panel_stride, rows, depth, panels, accumulates = builder.parameters
-    lanes, width = target.lanes(dtype), target.panel_width(dtype)
-    fetched_per_step = max(width * width // BLOCK_COLUMNS, 1)
+    @property
+    def operands(self) -> DType:
+        return DType.i16 if self.is_paired else self.sums
 
-    for height in range(target.tile_rows, 0, -1):
-        places = [i * BLOCK_COLUMNS + j for i in range(height) for j in range(0, width, lanes)]
-        with builder.only_if(rows.equals(height)), builder.loop("panel", 0, panels) as panel:
-            a_rows = [builder.advance(a, a_stride * row).named("a_row") for row in range(height)]
-            b_panel = builder.advance(b, panel.index * panel_stride).named("b_panel")
-            c_tile = builder.advance(c, panel.index * width).named("c_tile")
-            sums = [builder.constant(0, dtype, lanes)] * len(places)
+    @property
+    def step(self) -> int:
+        return 2 if self.is_paired else 1
 
-            # Only whole strips are worth the code of an unrolled loop.
-            unroll = _UNROLL if height == target.tile_rows else 1
-            unrolled = depth - depth % unroll
-            with builder.loop("k", 0, unrolled, unroll, sums) as k:
-                builder.prefetch(ahead, (panel.index * depth + k.index) * fetched_per_step)
-                for step in range(unroll):
-                    k.carried = _step(a_rows, b_panel, k.index + step, k.carried)
-            if unroll > 1:
-                with builder.loop("k", unrolled, depth, carried=k.carried) as k:
-                    k.carried = _step(a_rows, b_panel, k.index, k.carried)
+    @property
+    def width(self) -> int:
+        return self.target.panel_width(self.sums)
 
-            with builder.only_if(accumulates.differs(0)):
-                for place, part in zip(places, k.carried, strict=True):
-                    builder.store(builder.load(c_tile, place, lanes) + part, c_tile, place)
-            with builder.only_if(accumulates.equals(0)):
-                for place, part in zip(places, k.carried, strict=True):
-                    builder.store(part, c_tile, place)
+    @property
+    def rows(self) -> int:
+        return self.target.tile_rows
+
+    @property
+    def few_rows(self) -> int:
+        """Up to this height, one panel has too few sums to hide the latency of each."""
+        return self.rows // 2
+
+    def panels(self, height: int) -> int:
+        return 1 if height > self.few_rows else MOST_PANELS_IN_A_TILE if height == 1 else 2
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Up to a tile's rows of A."""
+
+    a: Value
+    starts: Value
+    """Where in `a` each row starts."""
+    pieces: Value
+    """The offset from a row's start, then the length, of each run of consecutive elements."""
+    piece_count: Value
+    rows: Value
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A block of B."""
+
+    b: Value
+    panel_count: Value
+    panel_stride: Value
+    depth_stride: Value
+    """Only tiles of few rows heed it. For the others it is the width of a panel."""
+    ahead: Value
+    """Other panels to fetch meanwhile, slowly enough to hide behind the arithmetic."""
+    pace: Value
+    """How many of their elements for each step along the depth."""
+
+
+@dataclass(frozen=True)
+class Sums:
+    c: Value
+    row_stride: Value
+    accumulates: Value
+    """0 to overwrite them."""
+
+
+def arguments(*parts: Strip | Panels | Sums) -> list[Value]:
+    return [getattr(part, field.name) for part in parts for field in fields(part)]
+
+
+def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
+    """`sums (+)= strip @ panels`. C has room for whole tiles."""
+    read, table = kernel.BufferType((tile.operands, True)), kernel.BufferType((DType.i64, True))
+    types = {"a": read, "b": read, "ahead": read, "starts": table, "pieces": table}
+    types["c"] = kernel.BufferType((tile.sums, False))
+    groups = [[field.name for field in fields(part)] for part in (Strip, Panels, Sums)]
+    builder = KernelBuilder(name, [(key, types.get(key, i64)) for keys in groups for key in keys])
+    given = iter(builder.parameters)
+    strip, panels, sums = ([next(given) for _ in keys] for keys in groups)
+    for height in range(tile.rows, 0, -1):
+        with builder.only_if(Strip(*strip).rows.equals(height)):
+            _tiles(tile, height, Strip(*strip), Panels(*panels), Sums(*sums))
     return builder.finish()
 
 
-def _step(a_rows: list[Value], b_panel: Value, k: Value, sums: list[Value]) -> list[Value]:
-    """Adds the outer product of A's column `k` and B's row `k` to the tile."""
-    builder, lanes, vectors = k.builder, sums[0].lanes, len(sums) // len(a_rows)
-    first = k * (vectors * lanes)
-    b_row = [builder.load(b_panel, first + j * lanes, lanes) for j in range(vectors)]
-    before, after = iter(sums), list[Value]()
-    for a_row in a_rows:
-        scalar = builder.load(a_row, k)
-        after += [builder.apply("fma", scalar, part, next(before)) for part in b_row]
-    return after
+def _tiles(tile: Tile, height: int, strip: Strip, panels: Panels, sums: Sums) -> None:
+    builder, lanes, across = strip.a.builder, tile.target.lanes(tile.sums), tile.panels(height)
+    a_rows = [builder.advance(strip.a, builder.load(strip.starts, row)) for row in range(height)]
+    with builder.loop("panel", 0, panels.panel_count, across) as panel:
+        # A wide tile that runs out of panels takes the last one again.
+        others = [(panel.index + i).at_most(panels.panel_count - 1) for i in range(1, across)]
+        firsts = [index * panels.panel_stride for index in (panel.index, *others)]
+        columns = range(0, across * tile.width, lanes)
+        zeros = [builder.constant(0, tile.sums, lanes)] * (height * len(columns))
+        with builder.loop("piece", 0, strip.piece_count, 1, [builder.constant(0), *zeros]) as piece:
+            done, *parts = piece.carried
+            start, length = (builder.load(strip.pieces, piece.index * 2 + i) for i in range(2))
+            parts = _down_panels(tile, a_rows, panels, firsts, start, length, done, parts)
+            piece.carried = [done + length, *parts]
+
+        corner = builder.advance(sums.c, panel.index * tile.width)
+        c_rows = [builder.advance(corner, sums.row_stride * row) for row in range(height)]
+        places = [(c_row, column) for c_row in c_rows for column in columns]
+        with builder.only_if(sums.accumulates.differs(0)):
+            for place, part in zip(places, piece.carried[1:], strict=True):
+                builder.store(builder.load(*place, lanes) + part, *place)
+        with builder.only_if(sums.accumulates.equals(0)):
+            for place, part in zip(places, piece.carried[1:], strict=True):
+                builder.store(part, *place)
+
+
+def _down_panels(
+    tile: Tile,
+    a_rows: Sequence[Value],
+    panels: Panels,
+    firsts: Sequence[Value],
+    start: Value,
+    length: Value,
+    done: Value,
+    parts: list[Value],
+) -> list[Value]:
+    """Adds one piece of the rows to the tile. `done` is the depth of the pieces before it."""
+    builder, vector = start.builder, parts[0].lanes * tile.step
+    stride = panels.depth_stride if len(firsts) > 1 else builder.constant(tile.width)
+
+    def advance(k: Value, steps: int, parts: list[Value]) -> list[Value]:
+        depth = k + (done - start)
+        a_columns = [builder.advance(row, k) for row in a_rows]
+        b_rows = [builder.advance(builder.advance(panels.b, at), depth * stride) for at in firsts]
+        for step in range(0, steps * tile.step, tile.step):
+            for first in firsts if step % (_STEPS_PER_PREFETCH * tile.step) == 0 else ():
+                builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
+            b = [
+                builder.load(b_row, step * tile.width + offset, vector)
+                for b_row in b_rows
+                for offset in (0, vector)
+            ]
+            a = (builder.load(a_column, step, tile.step) for a_column in a_columns)
+            if tile.is_paired:
+                a = (builder.shuffle(pair, pair, [0, 1] * (vector // 2)) for pair in a)
+            parts = outer_product(a, b, parts)
+        return parts
+
+    stop = rest = start + length
+    # Only whole strips are worth the code of an unrolled loop.
+    if len(a_rows) == tile.rows:
+        rest = start + (length & -(_UNROLL * tile.step))
+        with builder.loop("k", start, rest, _UNROLL * tile.step, parts) as k:
+            k.carried = advance(k.index, _UNROLL, k.carried)
+        parts = k.carried
+    with builder.loop("k", start if rest is stop else rest, stop, tile.step, parts) as k:
+        k.carried = advance(k.index, 1, k.carried)
+    return k.carried
+
+
+def outer_product(column: Iterable[Value], row: Sequence[Value], sums: list[Value]) -> list[Value]:
+    """Adds each scalar of `column` times each vector of `row` to `sums`, which go row by row."""
+    before = iter(sums)
+    return [_multiply_add(a, b, next(before)) for a in column for b in row]
+
+
+def _multiply_add(a: Value, b: Value, total: Value) -> Value:
+    builder = a.builder
+    if b.lanes > total.lanes:
+        # LLVM knows this for pmaddwd, and with the addition for vpdpwssd.
+        terms = builder.cast(a, total.dtype) * builder.cast(b, total.dtype)
+        even, odd = (builder.shuffle(terms, terms, range(i, b.lanes, 2)) for i in range(2))
+        return total + (even + odd)
+    return builder.apply("fma", a, b, total) if total.dtype.is_float else total + a * b

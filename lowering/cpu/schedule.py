@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import ModuleOp, i64
 
 from anyshape.analysis.attention import find_attention
-from anyshape.analysis.contraction import find_contraction
+from anyshape.analysis.contraction import find_contraction, split_groups
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.diagnostics import blame, error_at
 from anyshape.dialects.dim import IntsAttr
-from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
@@ -22,11 +21,12 @@ from anyshape.lowering.cpu.evaluate import Evaluator
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.register_tile import strip_function
+from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
+from anyshape.lowering.cpu.unrolled import schedule_unrolled, table_axes, with_unrolled_taps
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
@@ -62,7 +62,7 @@ class _Scheduler:
     module: ModuleOp
     names: NameTable
     target: Target
-    strip_functions: dict[DType, str] = field(default_factory=dict[DType, str])
+    strip_functions: dict[Tile, str] = field(default_factory=dict[Tile, str])
 
     def kernel(self, function: te.FuncOp, access: KernelAccess) -> kernel.FuncOp:
         tensors, symbols = parameters_of(function), function.symbols
@@ -87,6 +87,7 @@ class _Scheduler:
         buffers, sizes = builder.parameters[: len(tensors)], builder.parameters[len(tensors) :]
         point = Point(builder, dict(zip(symbols, sizes, strict=True)))
         if function.serial:
+            buffers = [buffers[access.in_place.get(i, i)] for i in range(len(buffers))]
             SerialSchedule(
                 function.serial, dict(zip(tensors, buffers, strict=True)), point, self.target
             ).emit()
@@ -102,19 +103,23 @@ class _Scheduler:
             return
         plan = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
         nest = Nest.of(output, plan.kept_in_output if plan else None)
-        contraction = find_contraction(nest.body, nest.axes)
-        nest = nest if contraction else nest.with_plain_rows()
+        if grouped := split_groups(nest.body, nest.axes):
+            nest = Nest(grouped[1], grouped[0])
+        tabled = table_axes(nest)
+        contraction = None if tabled else find_contraction(nest.body, nest.axes)
+        nest = nest if contraction or tabled else with_unrolled_taps(nest.with_plain_rows())
         evaluator = Evaluator(point.builder, self.target, nest, buffers, buffers[output])
-        if crossing := find_crossing(nest):
+        if contraction:
+            MatmulSchedule(evaluator, contraction, self._strip_function).emit(point.branch())
+        elif tabled:
+            schedule_unrolled(evaluator, tabled, point.branch())
+        elif crossing := find_crossing(nest):
             schedule_tiles(evaluator, crossing, point.branch())
-        elif contraction is None:
-            schedule_rows(evaluator, point.branch())
         else:
-            strip = self._strip_function(contraction.sum.dtype)
-            MatmulSchedule(evaluator, contraction, strip).emit(point.branch())
+            schedule_rows(evaluator, point.branch())
 
-    def _strip_function(self, dtype: DType) -> str:
-        if dtype not in self.strip_functions:
-            name = self.strip_functions[dtype] = self.names.symbol("matmul_strip")
-            self.module.body.block.add_op(strip_function(name, dtype, self.target))
-        return self.strip_functions[dtype]
+    def _strip_function(self, tile: Tile) -> str:
+        if tile not in self.strip_functions:
+            name = self.strip_functions[tile] = self.names.symbol("matmul_strip")
+            self.module.body.block.add_op(strip_function(name, tile))
+        return self.strip_functions[tile]

@@ -1,0 +1,93 @@
+"""How a matrix product is cut into blocks: at run time, for the caches and for the threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anyshape.lowering.cpu.register_tile import MOST_PANELS_IN_A_TILE, Tile
+from anyshape.lowering.kernel_builder import Value, ValueLike
+
+MOST_DEPTH = 512
+"""A strip of A stays in the L1 cache at this length."""
+DEPTH_MULTIPLE = 16
+_LEAST_COLUMNS = 64
+"""With `MOST_DEPTH`, a block of B and the next one stay in the L2 cache. Shallow ones are wider."""
+_MOST_COLUMNS = 512
+_STREAMED_DEPTH = DEPTH_MULTIPLE
+"""The rows of B that are read side by side where it is not packed at all."""
+_MOST_STRIPS = 43
+_ENOUGH_TASKS = 16
+_LEAST_STRIPS = 16
+"""More tasks are not worth lower blocks than this, since each block reads B again."""
+
+
+@dataclass(frozen=True)
+class Span:
+    start: Value
+    length: Value
+
+    @staticmethod
+    def block(number: Value, size: Value, whole: Value) -> Span:
+        return Span(number * size, (whole - number * size).at_most(size))
+
+    @property
+    def stop(self) -> Value:
+        return self.start + self.length
+
+    def share(self, number: Value, count: Value) -> Span:
+        """One of `count` parts, whose lengths differ by one at most."""
+        least, longer = self.length / count, self.length % count
+        start = self.start + number * least + number.at_most(longer)
+        return Span(start, (number < longer).select(least + 1, least))
+
+
+def parts(whole: Value, size: ValueLike) -> Value:
+    return (whole + (size - 1)) / size
+
+
+def least_columns(tile: Tile) -> int:
+    return max(_LEAST_COLUMNS, MOST_PANELS_IN_A_TILE * tile.width)
+
+
+def most_rows(tile: Tile, is_packed: bool) -> int:
+    """Twice as many if B has to be packed, which is done once for each block."""
+    return tile.rows * _MOST_STRIPS * (1 if is_packed else 2)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A block of B has at most `MOST_DEPTH * least_columns` elements. The sums that outlive a turn
+    along the depth are at most `most_rows * least_columns`."""
+
+    depth: Value
+    turns: Value
+    columns: Value
+    column_blocks: Value
+    row_blocks: Value
+
+    @staticmethod
+    def of(
+        tile: Tile,
+        batch: Value,
+        m: Value,
+        n: Value,
+        k: Value,
+        is_packed: bool,
+        streams: Value | None,
+    ) -> Blocks:
+        """`streams` is true where B is read in place, which takes few rows."""
+        builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
+        depth = parts(parts(deep, parts(deep, MOST_DEPTH)), DEPTH_MULTIPLE) * DEPTH_MULTIPLE
+        multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)
+        most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_packed else 4))).at_least(1)
+        if streams is not None:
+            depth = streams.select(builder.constant(_STREAMED_DEPTH), depth)
+            multiple = streams.select(builder.constant(_MOST_COLUMNS), multiple)
+        multiple = multiple.at_most(_MOST_COLUMNS // narrow)
+        if (multiple.constant or 2) > 1:
+            multiple = multiple.at_most(parts(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2))
+        columns = multiple.at_least(1) * narrow
+        column_blocks = parts(n, columns)
+        wanted = parts(builder.constant(_ENOUGH_TASKS), (batch * column_blocks).at_least(1))
+        row_blocks = parts(m, most_rows(tile, is_packed)).at_least(wanted.at_most(most_tasks))
+        return Blocks(depth, parts(deep, depth), columns, column_blocks, row_blocks.at_most(m))

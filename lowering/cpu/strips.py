@@ -1,0 +1,178 @@
+"""The left operand of a matrix product, a few rows at a time.
+
+Rows that are runs of a tensor's elements are read in place. That goes for the windows of a
+convolution as well, but for those that reach into the padding. Any other strip is copied, by
+evaluating the operand, into a buffer that stays in the L1 cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+from anyshape.analysis.contraction import Contraction, Loops
+from anyshape.dialects import te
+from anyshape.dialects.dim import Apply, Condition, Dim, Symbol, product, total
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span, parts
+from anyshape.lowering.cpu.evaluate import Evaluator, Run
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.nest import offset_of, stride_along
+from anyshape.lowering.cpu.panels import stored
+from anyshape.lowering.cpu.register_tile import Strip, Tile
+from anyshape.lowering.cpu.rows import unravel
+from anyshape.lowering.kernel_builder import Value
+
+_COPY_STRIDE = MOST_DEPTH + DEPTH_MULTIPLE
+"""With room for a last vector that is not masked."""
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """An operand that lies at `start + along` in `source`, if none of `margins` is negative."""
+
+    source: te.Tensor
+    start: Dim
+    """Of a row. Like the margins, it does not depend on the depth."""
+    along: Dim
+    length: Dim
+    """How many steps along the depth are consecutive in memory."""
+    margins: list[Dim]
+
+    @staticmethod
+    def of(operand: te.Expr, depth: Loops, tile: Tile) -> _Runs | None:
+        margins: list[Dim] = []
+        while isinstance(operand, te.When):
+            if (least := _least_margins(operand.condition, depth)) is None:
+                return None
+            operand, margins = operand.then, margins + least
+        if not isinstance(load := stored(tile, operand), te.Load):
+            return None
+        offset, length, terms = offset_of(load), Dim.of(1), list[Dim]()
+        is_run = True
+        for axis, extent in reversed(depth):
+            stride = stride_along(offset, axis)
+            if stride is None or stride.axes or not (terms or stride == 1):
+                return None
+            is_run = is_run and stride == length
+            length, terms = length * extent if is_run else length, [*terms, stride * axis.dim]
+        return _Runs(te.source_of(load), offset - total(terms), total(terms), length, margins)
+
+
+def _least_margins(condition: Condition, depth: Loops) -> list[Dim] | None:
+    """Sizes of which none is negative only if `condition` holds all along the depth."""
+    slack, found = condition.rhs - condition.lhs, list[Dim]()
+    is_least = isinstance(slack.atom, Apply) and slack.atom.kind == "min"
+    for margin in slack.atom.args if isinstance(slack.atom, Apply) and is_least else [slack]:
+        for axis, extent in depth:
+            slope = stride_along(margin, axis)
+            if condition.relation != "<=" or slope is None or slope.constant is None:
+                return None
+            margin = margin.substitute({axis: extent - 1 if slope.constant < 0 else Dim.of(0)})
+        found.append(margin)
+    return found
+
+
+@dataclass
+class LeftOperand:
+    evaluator: Evaluator
+    contraction: Contraction
+    tile: Tile
+    rows: Loops
+
+    @cached_property
+    def _runs(self) -> _Runs | None:
+        return _Runs.of(self.contraction.left, self.contraction.depth, self.tile)
+
+    def pieces(self, point: Point, depth: Span) -> tuple[Value, Value] | None:
+        """The table of the runs in a block of the depth, and their number. All rows share it."""
+        if (runs := self._runs) is None:
+            return None
+        builder, is_one = point.builder, len(self.contraction.depth) == 1
+        table = builder.scratch(DType.i64, 2 if is_one else 2 * MOST_DEPTH).named("pieces")
+
+        def enter(number: Value, piece: Span) -> None:
+            offset = unravel(piece.start, self.contraction.depth, point).index(runs.along)
+            builder.store(offset, table, number * 2)
+            builder.store(piece.length, table, number * 2 + 1)
+
+        return table, self._for_pieces(point, depth, runs.length, enter)
+
+    def with_strip(
+        self,
+        point: Point,
+        rows: Span,
+        depth: Span,
+        pieces: tuple[Value, Value] | None,
+        use: Callable[[Strip], None],
+    ) -> None:
+        builder, runs = point.builder, self._runs
+        if runs is None or pieces is None:
+            use(self._copied(point, rows, depth))
+            return
+        starts = builder.scratch(DType.i64, self.tile.rows).named("starts")
+        with builder.loop(
+            "row", 0, rows.length, 1, [builder.constant(0)] * bool(runs.margins)
+        ) as row:
+            at = unravel(rows.start + row.index, self.rows, point)
+            builder.store(at.index(runs.start), starts, row.index)
+            row.carried = [
+                reduce(Value.at_most, map(at.index, runs.margins), x) for x in row.carried
+            ]
+        in_place = Strip(self.evaluator.buffers[runs.source], starts, *pieces, rows.length)
+        if not runs.margins:
+            use(in_place)
+            return
+        with builder.only_if(row.carried[0] >= 0):
+            use(in_place)
+        with builder.only_if(row.carried[0] < 0):
+            use(self._copied(point, rows, depth))
+
+    def _copied(self, point: Point, rows: Span, depth: Span) -> Strip:
+        builder, loops = point.builder, self.contraction.depth
+        left, (axis, extent) = stored(self.tile, self.contraction.left), loops[-1]
+        copy = builder.scratch(self.tile.operands, self.tile.rows * _COPY_STRIDE).named("strip")
+        tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
+        # A piece may start anywhere along the axis, whereas a sweep starts at a whole vector.
+        skipped, multiple = Symbol("skipped"), math.gcd(DEPTH_MULTIPLE, *extent.terms.values())
+        shifted = left.rewrite(lambda dim: dim.substitute({axis: axis.dim + skipped.dim}))
+
+        def copy_piece(_: Value, piece: Span) -> None:
+            at = unravel(piece.start, loops, row_point)
+            at = Point(builder, {**at.values, skipped: at.values[axis]})
+            first = builder.advance(copy, row.index * _COPY_STRIDE + (piece.start - depth.start))
+            self.evaluator.sweep(
+                shifted,
+                Run(axis, builder.constant(0), piece.length, skipped.dim * multiple),
+                at,
+                lambda at: builder.store(
+                    self.evaluator.lanes_of(shifted, at), first, at.values[axis]
+                ),
+            )
+
+        with builder.loop("row", 0, rows.length) as row:
+            builder.store(row.index * _COPY_STRIDE, tables, row.index + 2)
+            row_point = unravel(rows.start + row.index, self.rows, point)
+            with builder.only_if(depth.length > 0):
+                self._for_pieces(point, depth, extent, copy_piece)
+        builder.store(builder.constant(0), tables, 0)
+        builder.store(depth.length, tables, 1)
+        return Strip(copy, builder.advance(tables, 2), tables, builder.constant(1), rows.length)
+
+    def _for_pieces(
+        self, point: Point, depth: Span, length: Dim, visit: Callable[[Value, Span], None]
+    ) -> Value:
+        """Cuts a block of the depth at each multiple of `length`, and counts the pieces."""
+        builder = point.builder
+        if length == product(extent for _, extent in self.contraction.depth):
+            visit(builder.constant(0), depth)
+            return builder.constant(1)
+        size = point.index(length).at_least(1)
+        first, last = depth.start / size, parts(depth.stop, size)
+        with builder.loop("piece", first, last) as piece:
+            start = (piece.index * size).at_least(depth.start)
+            stop = (piece.index * size + size).at_most(depth.stop)
+            visit(piece.index - first, Span(start, stop - start))
+        return last - first

@@ -1,0 +1,129 @@
+"""Unrolls short loops whose turns differ: the taps of a window, and the rows of a small table.
+
+A window's taps, once unrolled, have their bounds checked outside the loop along the row. A table of
+coefficients folds to constants, and the elements that are computed side by side share their loads
+and partial sums. That is what makes Winograd's transforms cheap.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, product
+from anyshape.dialects.primitives import REDUCERS
+from anyshape.lowering.cpu.evaluate import Evaluator, Run
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
+from anyshape.lowering.cpu.rows import grain, unravel
+
+_MOST_TAPS = 25
+_MOST_ELEMENTS = 64
+_WORK_IN_AN_ELEMENT = 8
+
+
+def with_unrolled_taps(nest: Nest) -> Nest:
+    """Unrolls the short reductions that read whole rows of a padded tensor."""
+    nodes = list(nest.body.walk())
+    sums = [node for node in nodes if isinstance(node, te.Reduce)]
+    if not (sums and nest.axes) or nest.kept or any(node.can_fail for node in nodes):
+        return nest
+    inside = [node for reduction in sums for node in reduction.walk()]
+    strides = [
+        stride_along(offset_of(x), nest.axes[-1][0]) for x in inside if isinstance(x, te.Load)
+    ]
+    if any(stride != 1 for stride in strides) or not any(isinstance(x, te.When) for x in inside):
+        return nest
+    return replace(nest, body=_Unroller().at(nest.body, {}))
+
+
+def table_axes(nest: Nest) -> dict[Axis, int]:
+    """The few short axes of the output by which a reduction picks its coefficients."""
+    sums = [node for node in nest.body.walk() if isinstance(node, te.Reduce)]
+    tables = {
+        node
+        for reduction in sums
+        for node in reduction.walk()
+        if isinstance(node, te.When) and all(isinstance(x, te.When | te.Const) for x in node.walk())
+    }
+    used = {axis for table in tables for axis in table.axes}
+    found = {axis: n.constant or 0 for axis, n in nest.axes if axis in used}
+    is_few = 0 < math.prod(found.values()) <= _MOST_ELEMENTS
+    return found if found and is_few and nest.axes[-1][0] not in found and not nest.kept else {}
+
+
+def schedule_unrolled(evaluator: Evaluator, axes: Mapping[Axis, int], point: Point) -> None:
+    """Threads take rows, and each step along a row writes one vector for each index of `axes`."""
+    nest, builder, unroller = evaluator.nest, evaluator.builder, _Unroller()
+    *outer, (column, length) = (loop for loop in nest.axes if loop[0] not in axes)
+    places = [
+        dict(zip(axes, at, strict=True)) for at in itertools.product(*map(range, axes.values()))
+    ]
+    bodies = [unroller.at(nest.body, place) for place in places]
+
+    def write(at: Point) -> None:
+        for place, body in zip(places, bodies, strict=True):
+            values = {axis: builder.constant(index) for axis, index in place.items()}
+            evaluator.write(body, replace(at, values={**at.values, **values}))
+
+    work = point.index(length * len(places) * _WORK_IN_AN_ELEMENT)
+    with (
+        builder.only_if(point.index(nest.size) > 0),
+        builder.parallel(point.index(product(n for _, n in outer)), grain(work)) as (begin, end),
+        builder.loop("item", begin, end) as item,
+    ):
+        run = Run(column, builder.constant(0), point.index(length), length)
+        evaluator.sweep(bodies[0], run, unravel(item.index, outer, point), write)
+
+
+@dataclass
+class _Unroller:
+    done: dict[object, te.Expr] = field(default_factory=dict[object, te.Expr])
+
+    def at(self, expr: te.Expr, place: Mapping[Axis, int]) -> te.Expr:
+        """`expr` with numbers for some axes, and without the choices and loops that they decide."""
+        place = {axis: index for axis, index in place.items() if axis in expr.axes}
+        if (key := (expr, frozenset(place.items()))) not in self.done:
+            self.done[key] = self._fold(expr, place)
+        return self.done[key]
+
+    def _fold(self, expr: te.Expr, place: Mapping[Axis, int]) -> te.Expr:
+        values = {axis: Dim.of(index) for axis, index in place.items()}
+        if isinstance(expr, te.When) and expr.condition.relation == "<=":
+            slack = (expr.condition.rhs - expr.condition.lhs).substitute(values).constant
+            if slack is not None:
+                return self.at(expr.then if slack >= 0 else expr.otherwise, place)
+        if isinstance(expr, te.Reduce) and 0 < _turns(expr, values) <= _MOST_TAPS:
+            count = expr.extent.substitute(values).offset
+            first, *rest = (self.at(expr.body, {**place, expr.axis: k}) for k in range(count))
+            for term in rest:
+                first = _combined(expr.reducer, first, term)
+            return first
+        new = expr.rebuild(lambda child: self.at(child, place), lambda dim: dim.substitute(values))
+        match new:
+            case te.Call(primitive="mul", args=(te.Const(value=1), factor)):
+                return factor
+            case _:
+                return new
+
+
+def _turns(reduction: te.Reduce, values: Mapping[Axis, Dim]) -> float:
+    """How often its innermost body is evaluated at most, or 0 if its own extent is not known."""
+    inner = (node for node in reduction.body.walk() if isinstance(node, te.Reduce))
+    extents = (node.extent.substitute(values).interval()[1] for node in inner)
+    return (reduction.extent.substitute(values).constant or 0) * math.prod(extents)
+
+
+def _combined(reducer: str, so_far: te.Expr, term: te.Expr) -> te.Expr:
+    if reducer == "sum" and term.dtype.is_float:
+        match term:
+            case te.Call(primitive="mul", args=(te.Const(value=-1), factor)):
+                return so_far - factor
+            case te.Call(primitive="mul", args=(left, right)):
+                return te.call("fma", left, right, so_far)
+            case _:
+                pass
+    return te.call(REDUCERS[reducer], so_far, term)
