@@ -1,0 +1,233 @@
+"""`winograd`: 3x3 convolutions with fewer multiplications.
+
+F(m, 3) computes m x m outputs from a tile `d` of (m + 2) x (m + 2) inputs and a kernel `g`, as
+`A ((G g G') * (B d B')) A'`. Summed over the channels, the middle of that is (m + 2)^2 matrix
+products, where the convolution itself is 9 m^2.
+
+The transforms mix the inputs, so one infinity or NaN would spread over its tile. A pixel with a
+result that is not finite is therefore computed again, as the convolution that it was.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.analysis.contraction import Contraction, find_contraction, sum_over
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, at_most, maximum, minimum, product, total
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.names import NameTable
+from anyshape.transforms.base import Pass, relax_functions
+from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.opened_call import OpenedCall, opened_calls
+
+_TAPS = 3
+_LEAST_CHANNELS = 32
+"""With fewer on either side, the transforms cost about what they save."""
+_MOST_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
+"""F(4, 3) makes the weights four times as large. Layers with many channels have small images, and
+would spend their time reading them."""
+_LEAST_TILES = 4
+
+Matrix = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class _Algorithm:
+    inputs: Matrix
+    kernel: Matrix
+    outputs: Matrix
+
+
+_F2 = _Algorithm(
+    [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
+    [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
+    [[1, 1, 1, 0], [0, 1, -1, -1]],
+)
+_F4 = _Algorithm(
+    [
+        [1, 0, -5 / 4, 0, 1 / 4, 0],
+        [0, 1, 1, -1 / 4, -1 / 4, 0],
+        [0, 1, -1, -1 / 4, 1 / 4, 0],
+        [0, 1, 1 / 2, -1, -1 / 2, 0],
+        [0, 1, -1 / 2, -1, 1 / 2, 0],
+        [0, 1, 0, -5 / 4, 0, 1 / 4],
+    ],
+    [
+        [1, 0, 0],
+        [2 / 3, 2 / 3, 2 / 3],
+        [-2 / 3, 2 / 3, -2 / 3],
+        [-1 / 12, -1 / 6, -1 / 3],
+        [1 / 12, -1 / 6, 1 / 3],
+        [0, 0, 4],
+    ],
+    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
+)
+"""From the points 0, 1, -1, 2, -2 and infinity. A row's first 1 saves a multiplication."""
+
+
+def _picked(values: Sequence[int], index: Dim) -> Dim:
+    steps = enumerate(pairwise(values))
+    return values[0] + total(minimum(maximum(index - i, 0), 1) * (b - a) for i, (a, b) in steps)
+
+
+def _chosen(values: Sequence[te.Expr], index: Dim) -> te.Expr:
+    result = values[-1]
+    for position in reversed(range(len(values) - 1)):
+        if values[position] is not values[position + 1]:
+            result = te.When(at_most(index, position), values[position], result)
+    return result
+
+
+def _times(matrix: Matrix, row: Dim, axis: Axis, vector: Callable[[Dim], te.Expr]) -> te.Expr:
+    """An element of `matrix @ vector`. The sum skips the zeros, which are evenly spaced."""
+    used = [[j for j, value in enumerate(line) if value] for line in matrix]
+    first, count = _picked([js[0] for js in used], row), _picked([len(js) for js in used], row)
+    step = _picked([js[1] - js[0] if js[1:] else 1 for js in used], row)
+    element = vector(first + step * axis.dim)
+    lines = [
+        _chosen([te.const(line[j], element.dtype) for j in js], axis.dim)
+        for line, js in zip(matrix, used, strict=True)
+    ]
+    return te.Reduce(axis, count, "sum", _chosen(lines, row) * element)
+
+
+def _transformed(matrix: Matrix, a: Dim, b: Dim, tile: Callable[[Dim, Dim], te.Expr]) -> te.Expr:
+    """Element `[a, b]` of `matrix @ tile @ matrix.T`."""
+    return _times(
+        matrix, a, Axis("u"), lambda i: _times(matrix, b, Axis("v"), lambda j: tile(i, j))
+    )
+
+
+def _at(expr: te.Expr, values: dict[Axis, Dim]) -> te.Expr:
+    return expr.rewrite(lambda dim: dim.substitute(values))
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    """`sum(i in 3, j in 3, c, left * right)`, where `left` sees only `y + i` and `x + j`."""
+
+    stage: te.Tensor
+    product: Contraction
+
+    @staticmethod
+    def of(stage: te.Tensor) -> _Convolution | None:
+        assert stage.body is not None
+        found = find_contraction(stage.body, list(zip(stage.axes, stage.shape, strict=True)))
+        if found is None or len(stage.axes) < 3 or found.sum.dtype is not DType.f32:
+            return None
+        if [extent for _, extent in found.depth[:-1]] != [_TAPS, _TAPS]:
+            return None
+        (i, _), (j, _), (_, channels) = found.depth
+        y, x, out = stage.axes[-3:]
+        slid = _at(found.left, {y: y.dim - i.dim, x: x.dim - j.dim})
+        is_convolution = (
+            out == found.columns
+            and slid.axes.isdisjoint((i, j))
+            and found.right.axes.isdisjoint(stage.axes[:-1])
+            and not any(node.can_fail for node in stage.nodes)
+        )
+        is_wide = min(channels.constant or 0, stage.shape[-1].constant or 0) >= _LEAST_CHANNELS
+        return _Convolution(stage, found) if is_convolution and is_wide else None
+
+    @property
+    def algorithm(self) -> _Algorithm | None:
+        pairs = (self.product.depth[-1][1] * self.stage.shape[-1]).offset
+        pixels = product(self.stage.shape[:-1]).interval()[1]
+        if pairs <= _MOST_CHANNEL_PAIRS_FOR_LARGE_TILES and pixels >= _LEAST_TILES * 16:
+            return _F4
+        return _F2 if pixels >= _LEAST_TILES * 4 else None
+
+    def rewritten(self, algorithm: _Algorithm, emit: Callable[[te.Tensor], te.Tensor]) -> te.Tensor:
+        stage, found = self.stage, self.product
+        (i, _), (j, _), (c, channels) = found.depth
+        (*images, y, x, out), (*batch, height, width, filters) = stage.axes, stage.shape
+        m, size = len(algorithm.outputs), len(algorithm.inputs)
+        down, across = (height + m - 1) // m, (width + m - 1) // m
+
+        def tap(row: Dim, column: Dim, channel: Dim, filter: Dim) -> te.Expr:
+            return _at(found.right, {i: row, j: column, c: channel, out: filter})
+
+        def kernel(a: Dim, b: Dim, *at: Dim) -> te.Expr:
+            return _transformed(algorithm.kernel, a, b, lambda row, column: taps[row, column, *at])
+
+        def inputs(a: Dim, b: Dim, *at: Dim) -> te.Expr:
+            def pixel(row: Dim, column: Dim) -> te.Expr:
+                row, column = at[-3] * m + row, at[-2] * m + column
+                place = {y: row, x: column, i: Dim.of(0), j: Dim.of(0), c: at[-1]}
+                value = _at(found.left, place | dict(zip(images, at, strict=False)))
+                return _padded(value, height + 1 - row, width + 1 - column)
+
+            return _transformed(algorithm.inputs, a, b, pixel)
+
+        def products(a: Dim, b: Dim, *at: Dim) -> te.Expr:
+            return te.reduce("sum", [channels], lambda k: v[a, b, *at[:-1], k] * u[a, b, k, at[-1]])
+
+        def outputs(*at: Dim) -> te.Expr:
+            *image, tile_y, row, tile_x, column, filter = at
+            return _transformed(
+                algorithm.outputs, row, column, lambda a, b: p[a, b, *image, tile_y, tile_x, filter]
+            )
+
+        taps = emit(te.compute([_TAPS, _TAPS, channels, filters], tap, "taps"))
+        u = emit(te.compute([size, size, channels, filters], kernel, "winograd_kernel"))
+        v = emit(te.compute([size, size, *batch, down, across, channels], inputs, "winograd_input"))
+        p = emit(te.compute([size, size, *batch, down, across, filters], products, "winograd"))
+        tiles = emit(te.compute([*batch, down, m, across, m, filters], outputs, "winograd_output"))
+
+        fast = tiles[
+            *(a.dim for a in images), y.dim // m, y.dim % m, x.dim // m, x.dim % m, out.dim
+        ]
+        direct = sum_over(found.depth, found.left * taps[i.dim, j.dim, c.dim, out.dim])
+        assert stage.body is not None
+        return replace(
+            stage, body=stage.body.replaced(found.sum, _if_finite(fast, direct, out, filters))
+        )
+
+
+def _padded(value: te.Expr, *margins: Dim) -> te.Expr:
+    """Zero in the part of a last tile that no output needs. One test serves for that and a pad."""
+    zero = te.const(0, value.dtype)
+    if isinstance(value, te.When) and value.otherwise is zero and value.condition.relation == "<=":
+        margins, value = (*margins, value.condition.rhs - value.condition.lhs), value.then
+    return te.When(at_most(0, minimum(*margins)), value, zero)
+
+
+def _if_finite(fast: te.Expr, exact: te.Expr, axis: Axis, extent: Dim) -> te.Expr:
+    """`fast` if it is finite all along `axis`. Unlike a select, a lookup evaluates one side."""
+    each, side = Axis("each"), Axis("side")
+    row_sum = te.Reduce(each, extent, "sum", _at(fast, {axis: each.dim}))
+    is_spoilt = te.cast(te.call("ne", row_sum - row_sum, 0), DType.i64)
+    return te.Lookup(side, Dim.of(2), False, is_spoilt, te.When(at_most(side.dim, 0), fast, exact))
+
+
+def _rewritten(call: OpenedCall, stage: te.Tensor) -> te.Tensor:
+    found = _Convolution.of(stage)
+    if found is None or found.algorithm is None or not call.is_fixed(found.product.right):
+        return stage
+    return found.rewritten(found.algorithm, call.emit)
+
+
+@dataclass(frozen=True)
+class Winograd(Pass):
+    """%y = relu(sum(i in 3, sum(j in 3, sum(c in 64, %x[h + i, w + j, c] * %g[o, c, i, j]))))
+
+    becomes these calls, of which `lift-constants` will move the first:
+
+        %u = G %g G'        %v = B %x B'        %p = sum(c in 64, %v * %u)        %t = A %p A'
+        %y = relu(%t[h floordiv 4, h mod 4, w floordiv 4, w mod 4, o], or the sum if need be)
+    """
+
+    name = "winograd"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        library = KernelLibrary(module, names)
+        for function in relax_functions(module):
+            for call in opened_calls(function, library, lambda _, callee: callee.reduces):
+                call.change_stages(partial(_rewritten, call))
+        library.drop_abandoned()

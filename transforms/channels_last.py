@@ -1,0 +1,250 @@
+"""`channels-last`: images are stored with their channels innermost, from layer to layer.
+
+Then a window's elements are runs in memory, which a convolution reads in place as the rows of a
+matrix. A convolution starts the layout, and whatever reads such an image passes it on: elementwise
+work, pooling, padding and concatenation alike, for only the indices of its loads are looked at.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from anyshape.analysis.aliases import overwritten_values
+from anyshape.analysis.contraction import Products, find_products, sum_over
+from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Axis
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.te.inline import Inliner
+from anyshape.dialects.types import TensorType, tensor_type
+from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.opened_call import OpenedCall, opened_calls
+
+_T = TypeVar("_T")
+
+
+def _moved(items: Sequence[_T], position: int) -> tuple[_T, ...]:
+    return (*items[:position], *items[position + 1 :], items[position])
+
+
+def _moved_type(type: TensorType, position: int) -> TensorType:
+    return type.with_dims(_moved(type.shape, position))
+
+
+def _is_innermost(tensor: te.Tensor, position: int) -> bool:
+    return tensor.shape[position] == 1 or all(n == 1 for n in tensor.shape[position + 1 :])
+
+
+def _loads(expr: te.Expr) -> list[te.Load]:
+    return [node for node in expr.walk() if isinstance(node, te.Load)]
+
+
+@dataclass(frozen=True)
+class _Moved:
+    """A tensor's elements, with its axis at `position` moved to the end."""
+
+    tensor: te.Tensor
+    position: int | None
+
+
+@dataclass
+class _Call:
+    """Chooses a layout for each stage of a call, from those of the stages that it reads."""
+
+    call: OpenedCall
+    layouts: dict[te.Tensor, _Moved]
+    copies: dict[te.Tensor, tuple[te.Tensor, int]] = field(init=False)
+    """The placeholders that stand for an argument in a layout that it does not have yet."""
+
+    def __post_init__(self) -> None:
+        self.copies = {}
+        stages = te.stages_of([self.call.output])
+        self._reduces = any(isinstance(x, te.Reduce) for stage in stages for x in stage.nodes)
+        for stage in stages:
+            if (new := self._convolution(stage) or self._follower(stage)) is not None:
+                self.layouts[stage] = new
+
+    def _convolution(self, stage: te.Tensor) -> _Moved | None:
+        """A sum of products with weights that depend on one axis of the result, not the last."""
+        assert stage.body is not None
+        if len(stage.axes) < 3 or (found := find_products(stage.body)) is None:
+            return None
+        own, depth = (
+            {a for a, n in zip(stage.axes, stage.shape, strict=True) if n != 1},
+            dict(found.depth),
+        )
+        weights, image = sorted((found.left, found.right), key=lambda side: len(side.axes & own))
+        filters = weights.axes & own
+        if len(filters) > 1:
+            return None
+        image = Inliner().expand(image, {axis: axis.dim for axis in image.axes}, {})
+        reads = [load for load in _loads(image) if not load.axes.isdisjoint(depth)]
+        slides = any(
+            depth.keys() & index.axes and (own - filters) & set(index.axes)
+            for load in reads
+            for index in load.indices
+        )
+        position = next((stage.axes.index(axis) for axis in filters), None)
+        starts = position is not None and not _is_innermost(stage, position)
+        if not (slides or self.call.is_fixed(weights)):
+            return None
+        if not starts and self.layouts.keys().isdisjoint(map(te.source_of, reads)):
+            return None
+
+        for load in reads if starts else ():
+            inner = depth.keys() | filters
+            channels = (i for i, x in enumerate(load.indices) if x.axes and inner >= set(x.axes))
+            self._ask_for(te.source_of(load), next(channels, None))
+        # Where the image depends on the filter there is no matrix of weights to pack.
+        for load in _loads(weights) if filters <= image.axes else ():
+            self._ask_for(te.source_of(load), _position_of(filters, load))
+        product = _in_memory_order(
+            replace(found, left=self._reread(image), right=self._reread(weights))
+        )
+        return self._stage(
+            stage, self._reread(stage.body).replaced(self._reread(found.sum), product), position
+        )
+
+    def _follower(self, stage: te.Tensor) -> _Moved | None:
+        """The axis by which it steps through an image's channels becomes its own innermost."""
+        assert stage.body is not None
+        loads = _loads(stage.body)
+        if self.layouts.keys().isdisjoint(stage.sources):
+            return None
+        positions = (self._channel_position(stage, load) for load in loads)
+        position = next((item for item in positions if item is not None), None)
+        if Stage(stage).contracts:
+            position = None
+        # Beside a reduction, an operand in another layout would be gathered.
+        for load in loads if position is not None and self._reduces else ():
+            assert position is not None
+            self._ask_for(te.source_of(load), _position_of({stage.axes[position]}, load))
+        return self._stage(stage, self._reread(stage.body), position)
+
+    def _channel_position(self, stage: te.Tensor, load: te.Load) -> int | None:
+        layout = self.layouts.get(te.source_of(load))
+        if layout is None or layout.position is None:
+            return None
+        *others, channel = _moved(load.indices, layout.position)
+        only_there = set(channel.axes).difference(*(index.axes for index in others))
+        if not only_there.issubset(stage.axes):
+            return None
+        return max(map(stage.axes.index, only_there), default=None)
+
+    def _ask_for(self, source: te.Tensor, position: int | None) -> None:
+        if position is None or source.body or source in self.layouts:
+            return
+        if not _is_innermost(source, position):
+            copy = te.placeholder(_moved_type(source.type, position))
+            self.copies[copy], self.layouts[source] = (source, position), _Moved(copy, position)
+
+    def _reread(self, expr: te.Expr) -> te.Expr:
+        def reread(load: te.Load) -> te.Expr:
+            if (layout := self.layouts.get(te.source_of(load))) is None:
+                return load
+            at = load.indices if layout.position is None else _moved(load.indices, layout.position)
+            return te.Load(layout.tensor, at)
+
+        return expr.rewrite(on_load=reread)
+
+    def _stage(self, stage: te.Tensor, body: te.Expr, position: int | None) -> _Moved:
+        if position is None or _is_innermost(stage, position):
+            return _Moved(replace(stage, body=body), None)
+        type, axes = _moved_type(stage.type, position), _moved(stage.axes, position)
+        return _Moved(te.Tensor(type, stage.name, axes, body), position)
+
+
+def _position_of(axes: Set[Axis], load: te.Load) -> int | None:
+    return next((i for i, index in enumerate(load.indices) if axes & set(index.axes)), None)
+
+
+def _in_memory_order(found: Products) -> te.Expr:
+    """The same sum, with its loops nested as the axes of the image on its left are."""
+    indices = [index for load in _loads(found.left) for index in load.indices]
+    order = {axis: position for position, index in enumerate(indices) for axis in index.axes}
+    depth = sorted(found.depth, key=lambda loop: order.get(loop[0], 0))
+    return sum_over(tuple(depth), found.left * found.right)
+
+
+@dataclass
+class _Function:
+    stored: dict[SSAValue, tuple[SSAValue, int]] = field(
+        default_factory=dict[SSAValue, tuple[SSAValue, int]]
+    )
+    """For each transposition back, the value that it reads and the axis that was moved."""
+    copies: dict[tuple[SSAValue, int, Block | None], SSAValue] = field(
+        default_factory=dict[tuple[SSAValue, int, Block | None], SSAValue]
+    )
+
+    def rewrite(self, call: OpenedCall) -> None:
+        layouts: dict[te.Tensor, _Moved] = {}
+        for tensor, value in list(call.values.items()):
+            if value in self.stored:
+                layouts[tensor] = _Moved(
+                    call.placeholder(self.stored[value][0]), self.stored[value][1]
+                )
+        chosen = _Call(call, layouts)
+        new = layouts.get(call.output)
+        # A kernel that needs its rows as they are, such as a softmax over the width, keeps them.
+        if new is None or plan_kernel([Stage(s) for s in te.stages_of([new.tensor])]) is None:
+            return
+        for copy, (source, position) in chosen.copies.items():
+            call.values[copy] = self._copy(call, source, position)
+        if (position := new.position) is None:
+            call.replace(new.tensor)
+            return
+        type = tensor_type(call.op.outputs[0])
+        image = call.emit(
+            new.tensor, call.op.outputs[0].name_hint or "", _moved_type(type, position)
+        )
+        back = te.compute(type.shape, lambda *at: image[_moved(at, position)], "channels_first")
+        self.stored[call.replace(back)] = call.values[image], position
+
+    def _copy(self, call: OpenedCall, source: te.Tensor, position: int) -> SSAValue:
+        if (key := (call.values[source], position, call.op.parent)) not in self.copies:
+            copy = te.compute(
+                _moved(source.shape, position),
+                lambda *at: source[*at[:position], at[-1], *at[position:-1]],
+                "channels_last",
+            )
+            self.copies[key] = call.values[call.emit(copy)]
+        return self.copies[key]
+
+
+@dataclass(frozen=True)
+class ChannelsLast(Pass):
+    """Only the ends of a network are transposed.
+
+    %y[n, o, i] = sum(c, k, %x[n, c, i + k] * %w[o, c, k])     %t[n, i, c] = %x[n, c, i]
+    %z[n, o, i] = max(k in 2, %y[n, o, i * 2 + k])         ->  %y[n, i, o] = sum(k, c, ...)
+                                                               %u[n, i, o] = max(k in 2, ...)
+                                                               %z[n, o, i] = %u[n, i, o]
+    """
+
+    name = "channels-last"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        library = KernelLibrary(module, names)
+        for function in relax_functions(module):
+            _rewrite(function, library)
+        library.drop_abandoned()
+
+
+def _rewrite(function: relax.FuncOp, library: KernelLibrary) -> None:
+    state, pinned = _Function(), overwritten_values(function)
+
+    def is_wanted(op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
+        may_change = callee.reduces or not state.stored.keys().isdisjoint(op.args)
+        return may_change and pinned.isdisjoint((*op.args, *op.outputs))
+
+    for call in opened_calls(function, library, is_wanted):
+        state.rewrite(call)
+    for value in state.stored:
+        if not value.uses and isinstance(op := value.owner, relax.CallDpsOp):
+            Rewriter(op).erase(op)
