@@ -29,6 +29,8 @@ from anyshape.dialects.kernel_invariants import verify_arguments
 WARP = 32
 MOST_THREADS = 1024
 WIDEST_ACCESS = 16
+TARGET = "anyshape.cuda"
+"""On a module that is being compiled for a GPU."""
 THREADS = "cuda.threads"
 ALIGNED = "cuda.aligned"
 """On a load or a store: its address is a multiple of its size, or of `WIDEST_ACCESS` bytes."""
@@ -132,6 +134,23 @@ class LaneOp(IRDLOperation):
 
 
 @irdl_op_definition
+class PackOp(IRDLOperation):
+    """A vector of some scalars: `%v = cuda.pack %a, %b : f32, f32 -> vector<2xf32>`."""
+
+    name = "cuda.pack"
+
+    lanes = var_operand_def()
+    result = result_def()
+
+    assembly_format = "$lanes attr-dict `:` type($lanes) `->` type($result)"
+
+    def verify_(self) -> None:
+        dtype, lanes = dtype_and_lanes(self.result.type)
+        if lanes == 1 or self.operand_types != (dtype.attribute,) * lanes:
+            raise VerifyException("it takes a scalar for each lane of a vector")
+
+
+@irdl_op_definition
 class AddressOp(IRDLOperation):
     """A buffer's address as a number, from which the host learns its alignment."""
 
@@ -209,5 +228,8 @@ class GemmOp(IRDLOperation):
 
 CUDA = Dialect(
     "cuda",
-    [ThreadOp, BlockOp, BarrierOp, ShuffleOp, SharedOp, LaneOp, AddressOp, LaunchOp, GemmOp],
+    [
+        *(ThreadOp, BlockOp, BarrierOp, ShuffleOp, SharedOp, LaneOp, PackOp),
+        *(AddressOp, LaunchOp, GemmOp),
+    ],
 )

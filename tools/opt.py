@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, ClassVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
 from xdsl.targets.mlir import MLIRTarget
@@ -27,12 +27,14 @@ from xdsl.utils.target import Target as OutputTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from anyshape import pipeline
+from anyshape.dialects import cuda
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.registry import DIALECTS
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import FORMATS, format_of, read_bytes, read_file
 from anyshape.frontend.text import decode
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cuda.module import emit_host_ir, emit_ptx
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.errors import CompileError
 from anyshape.tools.reporting import exit_status
@@ -48,7 +50,22 @@ class LlvmIr(OutputTarget):
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         pipeline.lower(module)
-        output.write(emit_module(module, Target.of(module)).llvm_ir)
+        if cuda.TARGET in module.attributes:
+            output.write(emit_host_ir(module))
+        else:
+            output.write(emit_module(module, Target.of(module)).llvm_ir)
+
+
+@dataclasses.dataclass(frozen=True)
+class Ptx(OutputTarget):
+    """Finishes the pipeline for a GPU, which need not be there, and gives the device's code."""
+
+    name = "ptx"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        module.attributes[cuda.TARGET] = UnitAttr()
+        pipeline.lower(module)
+        output.write(emit_ptx(module))
 
 
 class AnyshapeOpt(xDSLOptMain):
@@ -75,6 +92,7 @@ class AnyshapeOpt(xDSLOptMain):
         # xDSL's other targets know none of these dialects, and end in a traceback on them.
         self.available_targets[MLIRTarget.name] = lambda: MLIRTarget
         self.available_targets[LlvmIr.name] = lambda: LlvmIr
+        self.available_targets[Ptx.name] = lambda: Ptx
 
     def register_all_frontends(self) -> None:
         # `parse_chunk` picks the reader; this tells the base class which names there are.

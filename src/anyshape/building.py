@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 
 from anyshape import pipeline
-from anyshape.dialects import relax
+from anyshape.dialects import cuda, relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.frontend.sources import format_of, read_source
 from anyshape.lowering.cpu.target import CPU, Target
+from anyshape.lowering.cuda.module import build_device_artifact
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.signature import entry_function
 from anyshape.options import Options
@@ -36,8 +37,14 @@ def build(
             module.attributes[CPU] = StringAttr(options.cpu)
         target = Target.of(module)
         _require_runnable(target)
+        if options.target == "cuda":
+            module.attributes[cuda.TARGET] = UnitAttr()
+        elif cuda.TARGET in module.attributes:
+            raise CompileError("this module is for a GPU; compile it with the target 'cuda'")
         pipeline.lower(module, before=progress)
         progress("generating code")
+        if options.target == "cuda":
+            return build_device_artifact(module, target, options.tf32), files
         return build_artifact(module, target), files
 
 

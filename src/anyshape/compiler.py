@@ -42,6 +42,7 @@ def compile(
     *,
     cpu: str | None = None,
     seed: int | None = None,
+    tf32: bool = False,
 ) -> Model:
     """Compiles a program once, for every size of its symbols.
 
@@ -49,19 +50,22 @@ def compile(
         source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model, an xDSL module, which is
             left as it is, or a traced function, whose own `threads` and `externs` are the defaults.
             A `.anyshape` file is loaded.
-        target: "cpu", this machine's processor.
+        target: "cpu", this machine's processor, or "cuda", an NVIDIA GPU.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
         externs: a Python callable or a C function for each packed function that the program calls.
         cache: whether to look in the compile cache on disk, and to keep the result there.
         cpu: a baseline such as "x86-64-v3", for a model that is saved and run on other machines.
         seed: of the random ops; by default, a different one for each model.
+        tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
 
     Raises:
         CompileError: the program or its file is wrong, or is not supported.
     """
-    if target != "cpu":
-        raise CompileError(f"there is no target {target!r}; the only one is 'cpu'")
+    if target not in ("cpu", "cuda"):
+        raise CompileError(f"there is no target {target!r}; there are 'cpu' and 'cuda'")
+    if tf32 and target != "cuda":
+        raise CompileError("tf32 is an option of the target 'cuda'")
     if _is_traced(source):
         threads = source.threads if threads is None else threads
         externs = {**source.trace.externs, **(externs or {})}
@@ -73,11 +77,19 @@ def compile(
     sizes = [
         (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
     ]
-    options = Options(target, cpu, dims=tuple(sizes))
+    options = Options(target, cpu, bool(tf32), dims=tuple(sizes))
     if isinstance(source, str | os.PathLike) and Path(source).suffix == SUFFIX:
         if options != Options(target):
             raise CompileError(f"{source} is already compiled, so its dims and cpu cannot be set")
-        return load(source, threads, externs, seed=seed)
+        model = load(source, threads, externs, seed=seed)
+        if target == "cuda" and artifact_of(model).device is None:
+            raise CompileError(f"{source} is already compiled, for the CPU")
+        return model
+    if target == "cuda":
+        from anyshape.runtime.cuda.driver import current_device
+
+        # If there is no GPU, that is said before the compile and not after it.
+        current_device()
     externs = {} if externs is None else externs
     return _Compile(
         source, options, cache, checked_threads(threads), externs, checked_seed(seed)

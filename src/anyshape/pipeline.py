@@ -6,8 +6,12 @@ from contextlib import contextmanager
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from anyshape.dialects import cuda
+from anyshape.lowering import cpu
 from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
+from anyshape.lowering.cuda.regroup import RegroupCuda
+from anyshape.lowering.cuda.schedule import ScheduleCuda
 from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.lower_allocs import LowerAllocs
 from anyshape.lowering.lower_shapes import LowerShapes
@@ -50,9 +54,16 @@ PIPELINE: tuple[type[Pass], ...] = (
     ScheduleCpu,
 )
 
-PASSES = {
-    item.name: item for item in (UniqueNames, NumberUnknownDims, CapturePostDfsIndex, *PIPELINE)
-}
+
+def cuda_pipeline() -> list[type[Pass]]:
+    """`PIPELINE` for a GPU: without the passes of `lowering/cpu/`, and with two of its own."""
+    shared = [item for item in PIPELINE if not item.__module__.startswith(f"{cpu.__name__}.")]
+    fused = shared.index(FuseAttention) + 1
+    return [*shared[:fused], RegroupCuda, *shared[fused:], ScheduleCuda]
+
+
+_OTHERS = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex, RegroupCuda, ScheduleCuda)
+PASSES = {item.name: item for item in (*_OTHERS, *PIPELINE)}
 
 
 def lower(module: ModuleOp, *, before: Callable[[str], None] = lambda _: None) -> None:
@@ -61,7 +72,7 @@ def lower(module: ModuleOp, *, before: Callable[[str], None] = lambda _: None) -
     `before` is told the name of each pass as it starts.
     """
     context = Context()
-    for item in PIPELINE:
+    for item in cuda_pipeline() if cuda.TARGET in module.attributes else PIPELINE:
         before(item.name)
         item().apply(context, module)
 

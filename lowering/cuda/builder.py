@@ -1,0 +1,88 @@
+"""`KernelBuilder`, with the ops of the `cuda` dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import IntegerAttr, SymbolRefAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Operation
+
+from anyshape.dialects import cuda, kernel
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.kernel_builder import KernelBuilder, Value, ValueLike
+
+
+class CudaBuilder(KernelBuilder):
+    _is_aligned = False
+
+    @property
+    def thread(self) -> Value:
+        return self._pure(cuda.ThreadOp, [], i64).named("thread")
+
+    @property
+    def block(self) -> Value:
+        return self._pure(cuda.BlockOp, [], i64).named("block")
+
+    def barrier(self) -> None:
+        self._emit(cuda.BarrierOp, [])
+
+    def exchange(self, value: Value, distance: int) -> Value:
+        op = self._emit(
+            cuda.ShuffleOp, [value], value.ssa.type, distance=IntegerAttr(distance, i64)
+        )
+        return self._wrap(op.results[0])
+
+    def shared(self, dtype: DType, count: int) -> Value:
+        type = kernel.BufferType((dtype, False))
+        op = self._emit(cuda.SharedOp, [], type, count=IntegerAttr(count, i64))
+        return self._wrap(op.results[0])
+
+    def elements(self, value: Value) -> list[Value]:
+        """Each lane as a scalar."""
+        if value.lanes == 1:
+            return [value]
+        ops = (
+            self._emit(cuda.LaneOp, [value], value.dtype.attribute, lane=IntegerAttr(lane, i64))
+            for lane in range(value.lanes)
+        )
+        return [self._wrap(op.results[0]) for op in ops]
+
+    def vector(self, lanes: Sequence[Value]) -> Value:
+        if len(lanes) == 1:
+            return lanes[0]
+        return self._pure(cuda.PackOp, lanes, kernel.value_type(lanes[0].dtype, len(lanes)))
+
+    def address(self, buffer: Value) -> Value:
+        return self._pure(cuda.AddressOp, [buffer], i64).named("address")
+
+    def launch(
+        self, callee: str, args: Sequence[ValueLike], blocks: Value, threads: ValueLike
+    ) -> None:
+        operands = [self._typed(value) for value in (*args, blocks, threads)]
+        self._emit(cuda.LaunchOp, operands, callee=SymbolRefAttr(callee))
+
+    def gemm(self, operands: Sequence[Value], transposed_a: bool, transposed_b: bool) -> None:
+        flags = {"transposed_a": transposed_a, "transposed_b": transposed_b}
+        self._emit(cuda.GemmOp, operands, **{key: UnitAttr() for key in flags if flags[key]})
+
+    @contextmanager
+    def aligned(self, holds: bool = True) -> Generator[None]:
+        """Says of the whole vectors that are loaded and stored inside that they are aligned."""
+        before, self._is_aligned = self._is_aligned, holds
+        yield
+        self._is_aligned = before
+
+    def _emit(
+        self,
+        kind: type[Operation],
+        operands: Sequence[Value],
+        *results: Attribute,
+        **properties: Attribute,
+    ) -> Operation:
+        op = super()._emit(kind, operands, *results, **properties)
+        if self._is_aligned and isinstance(op, kernel.LoadOp | kernel.StoreOp) and not op.mask:
+            moved = op.result if isinstance(op, kernel.LoadOp) else op.value
+            if op.offset.type == i64 and kernel.dtype_and_lanes(moved.type)[1] > 1:
+                op.attributes[cuda.ALIGNED] = UnitAttr()
+        return op

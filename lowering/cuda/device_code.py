@@ -1,0 +1,223 @@
+"""Device functions as LLVM IR for NVPTX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from llvmlite import ir
+from xdsl.ir import Operation
+
+from anyshape.dialects import cuda, kernel
+from anyshape.dialects.diagnostics import error_at
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.kernel import dtype_and_lanes
+from anyshape.lowering.llvm import arithmetic
+from anyshape.lowering.llvm.code import I1, I8, I32, I64, PTR, VOID, Code, declare
+from anyshape.lowering.llvm.emitter import emits
+from anyshape.lowering.llvm.kernels import KernelEmitter, llvm_type_of
+from anyshape.runtime.cuda.abi import COMPACT, Claim, Report
+
+TRIPLE = "nvptx64-nvidia-cuda"
+_SHARED_SPACE = 3
+_ALL_THREADS = I32(-1)
+
+
+@dataclass
+class DeviceProgram:
+    """A module's device functions, numbered as the runtime's table has them."""
+
+    module: ir.Module = field(default_factory=lambda: ir.Module("anyshape"))
+    numbers: dict[str, int] = field(default_factory=dict[str, int])
+    names: list[str] = field(default_factory=list[str])
+    """What each is called in the PTX."""
+    messages: dict[str, int] = field(default_factory=dict[str, int])
+    """The template of each check, and the number by which a thread reports it."""
+
+    def __post_init__(self) -> None:
+        self.module.triple = TRIPLE
+        _emit_compact(self.module)
+
+    def add(self, op: kernel.FuncOp, threads: int) -> None:
+        """The function takes the claim and the call's site ahead of its own arguments."""
+        number = self.numbers[op.symbol] = len(self.names)
+        self.names.append(f"k{number}_{re.sub('[^0-9A-Za-z]', '_', op.symbol)}")
+        types = [PTR, PTR, *map(llvm_type_of, op.block.arg_types)]
+        code = _entry(self.module, self.names[-1], types, threads)
+        emitter = _DeviceEmitter(code, self.messages)
+        emitter.take(op.args, code.args[2:])
+        emitter.block(op.block)
+        code.b.ret_void()
+
+
+def _entry(module: ir.Module, name: str, types: Sequence[ir.Type], threads: int) -> Code:
+    function = declare(module, name, VOID, types)
+    function.calling_convention = "ptx_kernel"
+    bound = ir.MetaDataString(module, "maxntidx")
+    module.add_named_metadata("nvvm.annotations", [function, bound, I32(threads)])
+    return Code(function)
+
+
+def _place(code: Code, register: str) -> ir.Value:
+    return code.b.zext(code.call_c(f"llvm.nvvm.read.ptx.sreg.{register}.x", I32), I64)
+
+
+def _emit_compact(module: ir.Module) -> None:
+    code = _entry(module, COMPACT, [PTR, PTR, PTR, I64, I64, I64], cuda.MOST_THREADS)
+    (target, source, layout, rank, count, width), b = code.args, code.b
+    element = b.add(b.mul(_place(code, "ctaid"), _place(code, "ntid")), _place(code, "tid"))
+    with code.only_if(code.compare(element, "<", count)):
+        rest, offset = code.array([element], "rest"), code.array([0], "offset")
+        with code.count(rank) as axis:
+            size, stride = (code.item(layout, b.add(b.add(axis, axis), I64(i))) for i in (0, 1))
+            step = b.mul(b.urem(code.item(rest, 0), size), stride)
+            code.set_item(offset, 0, b.add(code.item(offset, 0), step))
+            code.set_item(rest, 0, b.udiv(code.item(rest, 0), size))
+        with code.count(width) as byte:
+            value = b.load(code.offset(source, b.add(code.item(offset, 0), byte)), typ=I8)
+            b.store(value, code.offset(target, b.add(b.mul(element, width), byte)))
+    b.ret_void()
+
+
+class _DeviceEmitter(KernelEmitter):
+    def __init__(self, code: Code, messages: dict[str, int]) -> None:
+        super().__init__(code)
+        self.messages = messages
+
+    @emits(cuda.ThreadOp)
+    def _thread(self, op: cuda.ThreadOp) -> ir.Value:
+        return _place(self.code, "tid")
+
+    @emits(cuda.BlockOp)
+    def _block_number(self, op: cuda.BlockOp) -> ir.Value:
+        return _place(self.code, "ctaid")
+
+    @emits(cuda.BarrierOp)
+    def _barrier(self, op: cuda.BarrierOp) -> None:
+        self.code.call_c("llvm.nvvm.barrier.cta.sync.aligned.all", VOID, I32(0))
+
+    @emits(cuda.ShuffleOp)
+    def _shuffle(self, op: cuda.ShuffleOp, value: ir.Value) -> ir.Value:
+        code, b, dtype = self.code, self.code.b, dtype_and_lanes(op.value.type)[0]
+
+        def exchange(word: ir.Value) -> ir.Value:
+            distance, last = I32(op.distance.value.data), I32(cuda.WARP - 1)
+            name = "llvm.nvvm.shfl.sync.bfly.i32"
+            return code.call_c(name, I32, _ALL_THREADS, word, distance, last)
+
+        if dtype.size < 4:
+            return b.trunc(exchange(b.zext(value, I32)), value.type)
+        words = b.bitcast(value, ir.VectorType(I32, dtype.size // 4))
+        for lane in map(I32, range(dtype.size // 4)):
+            words = b.insert_element(words, exchange(b.extract_element(words, lane)), lane)
+        return b.bitcast(words, value.type)
+
+    @emits(cuda.SharedOp)
+    def _shared(self, op: cuda.SharedOp) -> ir.Value:
+        module = self.code.module
+        type = ir.ArrayType(I8, op.count.value.data * op.result.type.dtype.size)
+        memory = ir.GlobalVariable(module, type, module.get_unique_name("shared"), _SHARED_SPACE)
+        memory.linkage, memory.align = "internal", cuda.WIDEST_ACCESS
+        memory.initializer, memory.type = type(ir.Undefined), ir.PointerType(None, _SHARED_SPACE)
+        return self.code.b.addrspacecast(memory, PTR)
+
+    @emits(cuda.LaneOp)
+    def _lane(self, op: cuda.LaneOp, vector: ir.Value) -> ir.Value:
+        return arithmetic.shuffle(self.code, vector, [op.lane.value.data])
+
+    @emits(cuda.PackOp)
+    def _pack(self, op: cuda.PackOp, *lanes: ir.Value) -> ir.Value:
+        vector = llvm_type_of(op.result.type)(None)
+        for position, lane in enumerate(lanes):
+            vector = self.code.b.insert_element(vector, lane, I32(position))
+        return vector
+
+    @emits(kernel.ApplyOp)
+    def _apply(self, op: kernel.ApplyOp, *args: ir.Value) -> ir.Value:
+        name, dtype = op.primitive.data, dtype_and_lanes(op.args[-1].type)[0]
+        return self._primitive(name, dtype, *args)
+
+    @emits(kernel.FoldOp)
+    def _fold(self, op: kernel.FoldOp, vector: ir.Value) -> ir.Value:
+        dtype, lanes = dtype_and_lanes(op.result.type)
+        while (half := arithmetic.lanes_of(vector) // 2) >= lanes:
+            halves = (arithmetic.shuffle(self.code, vector, range(i, i + half)) for i in (0, half))
+            vector = self._primitive(op.primitive.data, dtype, *halves)
+        return vector
+
+    def _primitive(self, name: str, dtype: DType, *args: ir.Value) -> ir.Value:
+        if name in ("maximum", "minimum") and dtype is DType.f32:
+            # One instruction, which lets NaN through.
+            type = args[0].type
+            return self.code.call_c(f"llvm.{name}.{arithmetic.suffix(type)}", type, *args)
+        # NVPTX's own remainder is not exact.
+        name = "fmod" if name == "rem" and dtype.is_float else name
+        return arithmetic.apply(self.code, name, dtype, *args)
+
+    @emits(kernel.LoadOp)
+    def _load(
+        self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
+    ) -> ir.Value:
+        code, b, (dtype, lanes) = self.code, self.code.b, dtype_and_lanes(op.result.type)
+        held = DType.ui8 if dtype is DType.i1 else dtype
+        element, gathers = arithmetic.llvm_type(held), arithmetic.lanes_of(offset) > 1
+        if mask is None and not gathers:
+            type, address = arithmetic.llvm_type(held, lanes), self._address(op, buffer, offset)
+            value = b.load(address, align=_alignment(op, dtype, lanes), typ=type)
+            return arithmetic.cast(code, value, held, dtype)
+        value = arithmetic.constant(arithmetic.llvm_type(held, lanes), 0)
+        for lane in range(lanes):
+            at = b.extract_element(offset, I32(lane)) if gathers else b.add(offset, I64(lane))
+            before = value, b.block
+            with code.only_if(b.extract_element(mask, I32(lane)) if mask else I1(1)):
+                part = b.load(self._address(op, buffer, at), align=dtype.size, typ=element)
+                after = b.insert_element(value, part, I32(lane)), b.block
+            (value,) = self._merge(*(([edge[0]], edge[1]) for edge in (before, after)))
+        return arithmetic.cast(code, value, held, dtype)
+
+    @emits(kernel.StoreOp)
+    def _store(
+        self,
+        op: kernel.StoreOp,
+        value: ir.Value,
+        buffer: ir.Value,
+        offset: ir.Value,
+        mask: ir.Value | None = None,
+    ) -> None:
+        if mask is not None:
+            return super()._store(op, value, buffer, offset, mask)
+        dtype, lanes = dtype_and_lanes(op.value.type)
+        value = arithmetic.cast(self.code, value, dtype, DType.ui8 if dtype is DType.i1 else dtype)
+        self.code.b.store(value, self._address(op, buffer, offset), _alignment(op, dtype, lanes))
+        return None
+
+    @emits(kernel.RepeatOp)
+    def _repeat(self, op: kernel.RepeatOp) -> None:
+        with self.code.forever() as self._exits[op]:
+            self.block(op.body.block)
+
+    @emits(kernel.FaultOp)
+    def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
+        code, (claim, site, *_) = self.code, self.code.args
+        number = self.messages.setdefault(op.message.data, len(self.messages) + 1)
+        taken = code.field(claim, Claim, "taken")
+        outcome = code.b.cmpxchg(taken, I64(0), I64(1), "monotonic")
+        with code.only_if(code.b.extract_value(outcome, 1)):
+            report = code.get(claim, Claim, "report")
+            code.set(report, Report, message=number, site=site)
+            for index, value in enumerate(values):
+                code.set_item(code.field(report, Report, "values"), index, value)
+
+    @emits(kernel.InvokeOp)
+    def _invoke(self, op: kernel.InvokeOp, *args: ir.Value) -> None:
+        raise error_at(op, "a device function cannot call another")
+
+    @emits(kernel.ParallelOp)
+    def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
+        raise error_at(op, "a device function cannot start threads")
+
+
+def _alignment(op: Operation, dtype: DType, lanes: int) -> int:
+    is_aligned = cuda.ALIGNED in op.attributes and lanes.bit_count() == 1
+    return min(dtype.size * lanes, cuda.WIDEST_ACCESS) if is_aligned else dtype.size

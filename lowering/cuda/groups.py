@@ -1,0 +1,292 @@
+"""The schedule for reductions: a group of threads takes a row of the output, or one element of it.
+
+    each thread takes a few vectors of the row, its slots, one group's width apart
+    for each statistic of the row:
+      combine the slots, then the warp by shuffles, then the warps through shared memory
+    write each slot of the output
+
+The group grows with the row, from one thread to a block. A row that fits its slots stays in
+registers, so that it is loaded once and nothing is computed twice. A longer one is swept in a loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias
+
+from anyshape.dialects import te
+from anyshape.dialects.cuda import MOST_THREADS, WARP
+from anyshape.dialects.dim import Axis, Dim, maximum, minimum, product
+from anyshape.dialects.primitives import REDUCERS, identity
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
+from anyshape.lowering.cpu.rows import unravel
+from anyshape.lowering.cuda.builder import CudaBuilder
+from anyshape.lowering.cuda.elements import schedule_elements
+from anyshape.lowering.cuda.launcher import Launcher, divided_up, widest_lanes
+from anyshape.lowering.kernel_builder import Value
+
+Domain: TypeAlias = tuple[tuple[Axis, Dim], ...]
+
+_SMALL_BLOCK = 128
+"""Groups of up to a warp share a block of this size."""
+_SLOTS = 4
+_NARROW_SLOTS = 8
+_SHORT_REDUCTION = 16
+_MANY_ELEMENTS = 2**15
+"""Enough threads to keep the device busy."""
+_DISTANCES = (16, 8, 4, 2, 1)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A reduction, together with those of its kind that lie directly inside it."""
+
+    whole: te.Reduce
+    domain: Domain
+    element: te.Expr
+
+    @staticmethod
+    def of(whole: te.Reduce) -> Sweep:
+        domain, element = {whole.axis: whole.extent}, whole.element
+        while (
+            isinstance(element, te.Reduce)
+            and element.reducer == whole.reducer
+            and domain.keys().isdisjoint((element.axis, *element.extent.axes))
+        ):
+            domain[element.axis], element = element.extent, element.element
+        return Sweep(whole, tuple(domain.items()), element)
+
+    @property
+    def reads_runs(self) -> bool:
+        """Whether neighbouring threads would read neighbouring elements."""
+        loads = (node for node in self.element.walk() if isinstance(node, te.Load))
+        axis = next((axis for axis, extent in self.domain[::-1] if extent != 1), None)
+        return any(axis and stride_along(offset_of(load), axis) == 1 for load in loads)
+
+
+def count_of(domain: Domain) -> Dim:
+    return product(maximum(extent, 0) for _, extent in domain)
+
+
+def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> None:
+    rows, row = nest.axes[:-1], nest.axes[-1:]
+    if row and (statistics := _sweeps(nest.body, rows, row)):
+        _schedule_groups(launcher, _Work(nest, output, rows, row, statistics))
+        return
+    work = _Work(nest, output, nest.axes, (), _sweeps(nest.body, nest.axes, ()))
+    if work.length.interval()[1] > _SHORT_REDUCTION:
+        length, size = launcher.point.index(work.length), launcher.point.index(nest.size)
+        pays = (size < _MANY_ELEMENTS) & (length * WARP > size)
+        if any(s.reads_runs and s.domain[-1][1].interval()[1] >= WARP for s in work.sweeps):
+            pays = launcher.builder.constant(True, pays.dtype)
+        with launcher.case(pays & (length > _SHORT_REDUCTION)):
+            _schedule_groups(launcher, work)
+    with launcher.case():
+        schedule_elements(launcher, nest, output)
+
+
+def _sweeps(body: te.Expr, items: Domain, row: Domain) -> list[Sweep]:
+    """The reductions that a whole group needs, whatever happens. Inner ones come first."""
+    fixed = {axis for axis, _ in items}
+    found: dict[te.Expr, Sweep | None] = {}
+
+    def visit(node: te.Expr) -> None:
+        if node in found or isinstance(node, te.When):
+            return
+        sweep = Sweep.of(node) if isinstance(node, te.Reduce) else None
+        if sweep is None:
+            for child in node.children[: -1 if isinstance(node, te.Lookup) else None]:
+                visit(child)
+        elif sweep.domain == row or count_of(sweep.domain).interval()[0] > 0:
+            # What is inside an empty reduction must not be evaluated.
+            visit(sweep.element)
+        found[node] = sweep if node.axes <= fixed else None
+
+    visit(body)
+    return [sweep for sweep in found.values() if sweep]
+
+
+@dataclass(frozen=True)
+class _Work:
+    nest: Nest
+    output: te.Tensor
+    items: Domain
+    """There is a group for each of its points."""
+    row: Domain
+    """The output's last axis, or nothing if a group has one element."""
+    sweeps: Sequence[Sweep]
+
+    @property
+    def domains(self) -> list[Domain]:
+        return [domain for domain in (self.row, *(s.domain for s in self.sweeps)) if domain]
+
+    @property
+    def length(self) -> Dim:
+        """About how many elements a group takes at a time. An extent may differ among items."""
+        ends = ({a: Dim.of(0) for a, _ in self.items}, {a: n - 1 for a, n in self.items})
+        return maximum(0, *(count_of(d).substitute(end) for d in self.domains for end in ends))
+
+
+def _schedule_groups(launcher: Launcher, work: _Work) -> None:
+    length = work.length
+    wide = max(widest_lanes(work.nest.body, domain[-1][0]) for domain in work.domains)
+    holds_row = any(sweep.domain == work.row for sweep in work.sweeps)
+    for lanes in (wide, 1):
+        slots = _SLOTS if lanes > 1 else _NARROW_SLOTS
+        capacity = MOST_THREADS * slots * lanes
+        low, high = length.interval()
+        if holds_row and low <= capacity:
+            fits = launcher.point.index(length) <= capacity
+            _Groups(launcher, work, lanes, slots, in_registers=True).launch(fits)
+        if not holds_row or high > capacity:
+            _Groups(launcher, work, lanes, _SLOTS, in_registers=False).launch()
+
+
+def _group_size(threads: Dim) -> Dim:
+    """At least `threads`, as a power of two within a warp or a number of warps within a block."""
+
+    def if_above(limit: int, size: Dim | int) -> Dim:
+        return minimum((threads - 1) // limit, 1) * size
+
+    warps = minimum((threads + WARP - 1) // WARP * WARP, MOST_THREADS)
+    return maximum(1, if_above(WARP, warps), *(if_above(size, 2 * size) for size in _DISTANCES))
+
+
+def across_group(builder: CudaBuilder, primitive: str, value: Value, size: Value) -> Value:
+    """Combines `value` over each `size` threads of a warp, and gives the result to all of them."""
+    for distance in _DISTANCES:
+        if size.constant is None or size.constant > distance:
+            both = builder.apply(primitive, value, builder.exchange(value, distance))
+            value = both if size.constant else (size > distance).select(both, value)
+    return value
+
+
+@dataclass(frozen=True)
+class _Slot:
+    point: Point
+    is_inside: Value | None
+    """None if it always is. One that is not stands at the last vector, so that it can be read."""
+
+
+class _Groups:
+    """One variant."""
+
+    def __init__(
+        self, launcher: Launcher, work: _Work, lanes: int, slots: int, in_registers: bool
+    ) -> None:
+        self.launcher, self.work, self.lanes, self.in_registers = (
+            launcher,
+            work,
+            lanes,
+            in_registers,
+        )
+        vectors = (work.length + lanes - 1) // lanes
+        self.group = _group_size((vectors + slots - 1) // slots)
+        known = self.group.constant
+        self.slots = (
+            min(slots, ((vectors + known - 1) // known).constant or slots) if known else slots
+        )
+        role = f"{'held' if in_registers else 'swept'}_{'wide' if lanes > 1 else 'narrow'}"
+        most = MOST_THREADS if known is None else max(known, _SMALL_BLOCK)
+        self.variant = launcher.variant(role, most, "group")
+        self.builder = self.variant.builder
+        self.evaluator = self.variant.evaluator(work.nest, work.output)
+        self.size = self.builder.constant(known) if known else self.variant.more[0]
+        self.member = self.builder.thread % self.size
+
+    def launch(self, condition: Value | None = None) -> None:
+        launcher, work = self.launcher, self.work
+        if not self.variant.assume_multiples((d[-1][1] for d in work.domains), self.lanes):
+            return
+        self._emit()
+        suits = launcher.suits(self.variant)
+        with launcher.case(suits & condition if condition else suits):
+            group = launcher.point.index(self.group)
+            threads = (group > WARP).select(group, _SMALL_BLOCK)
+            items = launcher.point.index(count_of(work.items))
+            launcher.launch(self.variant, divided_up(items, threads / group), threads, group)
+
+    def _emit(self) -> None:
+        builder, work, evaluator = self.builder, self.work, self.evaluator
+        count = self.variant.point.index(count_of(work.items))
+        in_a_block = (self.size > WARP).select(1, builder.constant(_SMALL_BLOCK) / self.size)
+        number = builder.block * in_a_block + builder.thread / self.size
+        # The groups that are left over repeat the last item, since a shuffle needs the whole warp.
+        item = unravel(number.at_most(count - 1), work.items, self.variant.point.branch())
+        held = list(self._slots(work.row, item, self.member)) if self.in_registers else []
+
+        def sweep(
+            domain: Domain, visit: Callable[[list[_Slot], list[Value]], list[Value]], *start: Value
+        ) -> list[Value]:
+            if held and domain == work.row:
+                return visit(held, list(start))
+            vectors = item.index(count_of(domain)) / self.lanes
+            with builder.loop("turn", self.member, vectors, self.size * self.slots, start) as loop:
+                loop.carried = visit(list(self._slots(domain, item, loop.index)), loop.carried)
+            return loop.carried
+
+        for statistic in work.sweeps:
+            whole = statistic.whole
+            empty = builder.constant(identity(whole.reducer, whole.dtype), whole.dtype)
+            (partial,) = sweep(statistic.domain, self._accumulator(statistic, empty), empty)
+            total = self._across_block(REDUCERS[whole.reducer], partial, empty)
+            for point in (item, *(slot.point for slot in held)):
+                point.known[whole] = total
+
+        def write(slots: list[_Slot], _: list[Value]) -> list[Value]:
+            values = [evaluator.lanes_of(work.nest.body, slot.point) for slot in slots]
+            for slot, value in zip(slots, values, strict=True):
+                is_real = number < count
+                with builder.only_if(is_real & slot.is_inside if slot.is_inside else is_real):
+                    evaluator.store(value, slot.point)
+            return []
+
+        if work.row:
+            sweep(work.row, write)
+        else:
+            write([_Slot(item, self.member.equals(0))], [])
+
+    def _slots(self, domain: Domain, item: Point, first: Value) -> Iterator[_Slot]:
+        count, axis = count_of(domain), domain[-1][0]
+        vectors = item.index(count) / self.lanes
+        turn = self.group * self.slots * self.lanes
+        is_whole = bool(turn.constant) and (count == turn or (count % turn == 0 and count != 0))
+        for slot in range(self.slots):
+            vector = first + self.size * slot
+            position = (vector if is_whole else vector.at_most(vectors - 1)) * self.lanes
+            point = unravel(position, domain, item)
+            point = point.across(axis, point.values[axis], self.lanes)
+            yield _Slot(point, None if is_whole else vector < vectors)
+
+    def _accumulator(
+        self, sweep: Sweep, empty: Value
+    ) -> Callable[[list[_Slot], list[Value]], list[Value]]:
+        builder, primitive = self.builder, REDUCERS[sweep.whole.reducer]
+
+        def visit(slots: list[_Slot], carried: list[Value]) -> list[Value]:
+            parts: list[Value] = []
+            for slot in slots:
+                part = builder.fold(primitive, self.evaluator.lanes_of(sweep.element, slot.point))
+                parts.append(slot.is_inside.select(part, empty) if slot.is_inside else part)
+            return [reduce(lambda a, b: builder.apply(primitive, a, b), [*parts, *carried])]
+
+        return visit
+
+    def _across_block(self, primitive: str, partial: Value, empty: Value) -> Value:
+        builder = self.builder
+        total = across_group(builder, primitive, partial, self.size)
+        if (self.size.constant or MOST_THREADS) <= WARP:
+            return total
+        of_warps, lane = builder.shared(total.dtype, WARP), builder.thread % WARP
+
+        def across_warps() -> Value:
+            with builder.only_if(lane.equals(0)):
+                builder.store(total, of_warps, builder.thread / WARP)
+            builder.barrier()
+            part = (lane < self.size / WARP).select(builder.load(of_warps, lane), empty)
+            return across_group(builder, primitive, part, builder.constant(WARP))
+
+        return builder.choose(self.size > WARP, across_warps, lambda: total)

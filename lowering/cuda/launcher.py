@@ -1,0 +1,186 @@
+"""The two sides of a schedule: device functions, and the host function that picks among them.
+
+A schedule writes a few variants, such as one with 128-bit accesses and one without. Each notes what
+it assumes of sizes and addresses, and the host tests that at each call.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+
+from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.ir import Attribute
+
+from anyshape.dialects import cuda, kernel, te
+from anyshape.dialects.dim import Axis, Dim, IntsAttr, Symbol, product
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.names import NameTable
+from anyshape.lowering.cpu.evaluate import Evaluator, Run
+from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.nest import Nest
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cuda.builder import CudaBuilder
+from anyshape.lowering.kernel_builder import Value, ValueLike
+
+_MOST_LANES = 8
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a `te` function's kernels all take: its tensors, then its sizes."""
+
+    name: str
+    parameters: Sequence[tuple[str, Attribute]]
+    tensors: Sequence[te.Tensor]
+    symbols: Sequence[Symbol]
+    overlapping: tuple[int, ...]
+
+
+class _Function:
+    def __init__(self, name: str, signature: Signature, more: Sequence[str] = ()) -> None:
+        self.signature = signature
+        self.builder = CudaBuilder(name, [*signature.parameters, *((hint, i64) for hint in more)])
+        if signature.overlapping:
+            self.builder.function.overlapping = IntsAttr(signature.overlapping)
+        values = iter(self.builder.parameters)
+        self.buffers = dict(zip(signature.tensors, values, strict=False))
+        self.point = Point(self.builder, dict(zip(signature.symbols, values, strict=False)))
+        self.more = list(values)
+
+
+class Variant(_Function):
+    """A device function. After the signature's parameters, it takes those in `more`."""
+
+    def __init__(self, name: str, signature: Signature, threads: int, more: Sequence[str]) -> None:
+        super().__init__(name, signature, more)
+        self.builder.function.attributes[cuda.THREADS] = IntegerAttr(threads, i64)
+        self.target = Target("nvptx64-nvidia-cuda", "", "")
+        self.multiples: dict[tuple[Dim, int], None] = {}
+        """The sizes that it takes to be multiples of a number of lanes."""
+        self.aligned: dict[int, None] = {}
+        """The positions of the buffers that it takes to be aligned."""
+
+    def evaluator(
+        self, nest: Nest, output: te.Tensor, aliases: Mapping[te.Tensor, te.Tensor] | None = None
+    ) -> ThreadEvaluator:
+        """`aliases` are other names for the signature's tensors."""
+        buffers = self.buffers | {a: self.buffers[b] for a, b in (aliases or {}).items()}
+        return ThreadEvaluator(self.builder, self.target, nest, buffers, buffers[output], self)
+
+    def assume_multiples(self, sizes: Iterable[Dim], lanes: int) -> bool:
+        """False, and nothing is assumed, if one is not a multiple or the host cannot tell."""
+        open_ones = [size for size in sizes if size % lanes != 0]
+        if any(size.axes or (size % lanes).constant for size in open_ones):
+            return False
+        self.multiples |= dict.fromkeys((size, lanes) for size in open_ones)
+        return True
+
+    def assume_aligned(self, buffer: Value, offset: Dim, point: Point) -> bool:
+        """Tries to assume that a run which starts at `offset` is aligned."""
+        line = offset.linear_in(point.along) if point.along else None
+        if (
+            line is None
+            or point.mask
+            or not 0 <= line[0].interval()[0] <= line[0].interval()[1] <= 1
+        ):
+            return False
+        stride, start = line
+        # An operand that is broadcast has a stride of 0, and then there is no vector to align.
+        if stride == 0 or not self.assume_multiples(_steps(start * stride), point.lanes):
+            return False
+        self.aligned[self.builder.parameters.index(buffer)] = None
+        return True
+
+
+def _steps(offset: Dim) -> list[Dim]:
+    """Sizes of which `offset` is a sum of multiples, whatever its axes are."""
+    steps: dict[Dim, Dim] = {}
+    for monomial, coefficient in offset.terms.items():
+        varying = product(atom.dim for atom in monomial if atom.dim.axes)
+        fixed = product(atom.dim for atom in monomial if not atom.dim.axes) * coefficient
+        steps[varying] = steps.get(varying, 0) + fixed
+    return list(steps.values())
+
+
+@dataclass
+class ThreadEvaluator(Evaluator):
+    """Evaluates on one thread, whose lanes are there only to make its accesses wide."""
+
+    variant: Variant = field(default=None)  # pyright: ignore[reportAssignmentType]
+
+    def store(self, value: Value, point: Point) -> None:
+        """Stores `value` at the output's element."""
+        offset, variant = self.nest.offset, self.variant
+        with variant.builder.aligned(variant.assume_aligned(self.output, offset, point)):
+            self.builder.store(value, self.output, point.index(offset, first_lane=True))
+
+    def _read(self, buffer: Value, offset: Dim, point: Point) -> Value:
+        with self.variant.builder.aligned(self.variant.assume_aligned(buffer, offset, point)):
+            return super()._read(buffer, offset, point)
+
+    def _stretches(
+        self, expr: te.Expr, run: Run, unroll: int
+    ) -> Iterator[tuple[int, Value, Value, bool]]:
+        yield 1, run.start, run.stop, False
+
+
+def widest_lanes(body: te.Expr, axis: Axis) -> int:
+    """As many lanes as fill 128 bits of the narrowest numbers that are moved along `axis`."""
+    moved = (node for node in body.walk() if isinstance(node, te.Load) and axis in node.axes)
+    sizes = [node.dtype.size for node in (body, *moved) if node.dtype is not DType.i1]
+    return min(cuda.WIDEST_ACCESS // min(sizes, default=1), _MOST_LANES)
+
+
+def divided_up(count: Value, divisor: ValueLike) -> Value:
+    return (count + (divisor - 1)) / divisor
+
+
+class Launcher(_Function):
+    """The host function, which has the name of the `te` function that it replaces."""
+
+    def __init__(self, signature: Signature, names: NameTable) -> None:
+        super().__init__(signature.name, signature)
+        self._names = names
+        self._launched: dict[Variant, None] = {}
+        self._passed_over: Value | None = None
+
+    def variant(self, role: str, threads: int, *more: str) -> Variant:
+        name = self._names.symbol(f"{self.signature.name.rstrip('0123456789')}_{role}")
+        return Variant(name, self.signature, threads, more)
+
+    def suits(self, variant: Variant) -> Value:
+        """Whether this call is as `variant` assumes."""
+        builder = self.builder
+        remainders = builder.constant(0)
+        for size, lanes in variant.multiples:
+            remainders |= self.point.index(size) & (lanes - 1)
+        for position in variant.aligned:
+            remainders |= builder.address(builder.parameters[position]) & (cuda.WIDEST_ACCESS - 1)
+        return remainders.equals(0)
+
+    def launch(self, variant: Variant, blocks: Value, threads: ValueLike, *more: ValueLike) -> None:
+        self._launched[variant] = None
+        name = variant.builder.function.symbol
+        self.builder.launch(name, [*self.builder.parameters, *more], blocks, threads)
+
+    @contextmanager
+    def cases_if(self, condition: Value | None) -> Generator[None]:
+        """Starts a new set of cases, where `condition` holds."""
+        before, self._passed_over = self._passed_over, None
+        with self.builder.only_if(condition) if condition else nullcontext():
+            yield
+        self._passed_over = before
+
+    @contextmanager
+    def case(self, condition: Value | None = None) -> Generator[None]:
+        """Runs if `condition` holds and no earlier case of its set ran."""
+        before = self._passed_over
+        with self.cases_if(before & condition if before and condition else before or condition):
+            yield
+        if condition:
+            self._passed_over = before & ~condition if before else ~condition
+
+    def finish(self) -> list[kernel.FuncOp]:
+        return [side.builder.finish() for side in (*self._launched, self)]

@@ -1,0 +1,92 @@
+"""`schedule-cuda`: from `te` functions to device functions, and host code that launches them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
+
+from anyshape.analysis.attention import find_attention
+from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
+from anyshape.dialects import cuda, kernel, relax, te
+from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import tensor_type
+from anyshape.lowering.cpu.nest import Nest
+from anyshape.lowering.cuda.attention import has_plain_softmax, schedule_attention
+from anyshape.lowering.cuda.groups import schedule_reductions
+from anyshape.lowering.cuda.launcher import Launcher, Signature
+from anyshape.lowering.cuda.products import schedule_product
+from anyshape.lowering.cuda.serial import schedule_serial
+from anyshape.lowering.cuda.tiles import Product
+from anyshape.transforms.base import Pass
+from anyshape.transforms.check_bounds import CheckBounds
+
+
+@dataclass(frozen=True)
+class ScheduleCuda(Pass):
+    """Replaces each `te.func` by a `kernel.func` of the same name, which launches others.
+
+    That one runs on the host. It works out the grid from the sizes, and picks the variant that they
+    and the buffers' alignment allow.
+    """
+
+    name = "schedule-cuda"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        for op in module.walk():
+            if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
+                raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
+        CheckBounds().run(module, names)
+        module.attributes[cuda.TARGET] = UnitAttr()
+        accesses = kernel_accesses(module)
+        for function in functions(module, te.FuncOp).values():
+            with blame(function):
+                scheduled = _schedule(function, accesses[function.symbol], names)
+            for made in scheduled:
+                made.location = function.location
+                module.body.block.insert_op_before(made, function)
+            module.body.block.erase_op(function)
+
+
+def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> list[kernel.FuncOp]:
+    values = parameters_of(function)
+    if function.serial:
+        inputs, outputs = [te.placeholder(tensor_type(value)) for value in values], []
+    else:
+        inputs, outputs = function.tensors()
+    buffers = [
+        (
+            value.name_hint or "",
+            kernel.BufferType((tensor_type(value).dtype, access.is_readonly(i))),
+        )
+        for i, value in enumerate(values)
+    ]
+    sizes = [
+        (symbol.name if symbol.name.isascii() and symbol.name.isidentifier() else "size", i64)
+        for symbol in function.symbols
+    ]
+    signature = Signature(
+        function.symbol,
+        [*buffers, *sizes],
+        [*inputs, *outputs],
+        function.symbols,
+        tuple(sorted(access.overlapping)),
+    )
+    launcher = Launcher(signature, names)
+    if function.serial:
+        schedule_serial(launcher, function.serial, values, _schedule_stage)
+    for output in outputs:
+        _schedule_stage(launcher, output, output)
+    return launcher.finish()
+
+
+def _schedule_stage(launcher: Launcher, stage: te.Tensor, output: te.Tensor) -> None:
+    with launcher.cases_if(launcher.point.index(stage.type.count) > 0):
+        if (found := find_attention(stage)) and has_plain_softmax(found):
+            schedule_attention(launcher, found, output)
+        elif product := Product.of(nest := Nest.of(stage, None)):
+            schedule_product(launcher, product, output)
+        else:
+            schedule_reductions(launcher, nest.with_plain_rows(), output)

@@ -1,0 +1,1 @@
+"""Runs compiled models on an NVIDIA GPU, through its driver."""

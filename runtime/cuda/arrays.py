@@ -1,0 +1,162 @@
+"""Tensors in device memory, and their exchange with other libraries through DLPack."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anyshape.runtime.abi import MAX_RANK, DLTensor
+from anyshape.runtime.arrays import Array, dlpack_code
+from anyshape.runtime.artifact import Port
+from anyshape.runtime.cuda.abi import DLPACK_CUDA
+from anyshape.runtime.cuda.driver import LEGACY_STREAM, Device, Memory, Stream
+from anyshape.runtime.errors import InputError
+
+_NO_STREAM = -1
+"""In DLPack, the consumer's word that nothing need be ordered."""
+_DLPACK_MANAGED = 13
+_TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class DeviceArray:
+    """A result that stays on the GPU. `torch.from_dlpack` and `cupy.from_dlpack` borrow it."""
+
+    def __init__(self, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype, self.memory = shape, dtype, memory
+
+    def numpy(self) -> Array:
+        """A copy on the host."""
+        memory = self.memory
+        with memory.device:
+            return download(memory.device, memory.address, self.shape, self.dtype, memory.stream)
+
+    def __array__(self, *_: object, **__: object) -> Array:
+        raise TypeError("a DeviceArray is on the GPU; its numpy() gives a copy on the host")
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CUDA, self.memory.device.number
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Work that is queued on `stream` from now on sees the finished elements."""
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is only lent, on its own GPU")
+        memory, consumer = self.memory, stream or LEGACY_STREAM
+        if consumer != memory.stream.handle:
+            memory.is_lent = True
+            if consumer != _NO_STREAM:
+                with memory.device:
+                    memory.device.order(memory.stream, Stream(consumer))
+        # NumPy makes the capsule and its deleter, for an array whose elements it never looks at.
+        capsule = np.asarray(_Bytes(memory, self.shape, self.dtype.itemsize)).__dlpack__()
+        tensor = DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        tensor.code = dlpack_code(self.dtype)
+        return capsule
+
+    def __repr__(self) -> str:
+        return f"<anyshape.DeviceArray {self.dtype}{list(self.shape)} on {self.memory.device.name}>"
+
+
+class _Bytes:
+    def __init__(self, memory: Memory, shape: tuple[int, ...], width: int) -> None:
+        self.memory = memory
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (memory.address, False),
+            "typestr": f"<u{width}",
+            "shape": shape,
+        }
+
+
+def upload(device: Device, array: Array, stream: Stream) -> Memory:
+    memory = device.allocate(array.nbytes, stream)
+    device.copy(memory.address, array.ctypes.data, array.nbytes, stream)
+    return memory
+
+
+def download(
+    device: Device, address: int, shape: Sequence[int], dtype: np.dtype[Any], stream: Stream
+) -> Array:
+    try:
+        array = np.empty(shape, dtype)
+    except (MemoryError, ValueError) as error:
+        raise InputError(f"NumPy cannot hold a result: {error}") from None
+    device.copy(array.ctypes.data, address, array.nbytes, stream)
+    device.wait(stream)
+    return array
+
+
+def is_on_gpu(value: Any) -> bool:
+    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+        return False
+    try:
+        return value.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return False
+
+
+def stream_of(value: Any, device: Device) -> Stream | None:
+    """The stream on which the library of a device tensor is queueing its work, if that is known."""
+    if isinstance(value, DeviceArray):
+        return value.memory.stream
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return Stream(torch.cuda.current_stream(device.number).cuda_stream)
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        current = cupy.cuda.get_current_stream(device.number)
+        return Stream(current.ptr, current)
+    return None
+
+
+class Borrowed:
+    """Another library's device tensor, ready for work on `stream`, for as long as this is kept."""
+
+    def __init__(
+        self, value: Any, port: Port, device: Device, stream: Stream, is_own: bool
+    ) -> None:
+        """`is_own` says that the library's work is on `stream` already."""
+        assert port.dtype is not None
+        try:
+            # Ordering a stream after itself is not free in every library.
+            skips = is_own and not isinstance(value, DeviceArray)
+            self._capsule = value.__dlpack__(stream=_NO_STREAM if skips else stream.handle)
+            tensor = DLTensor.from_address(_capsule_pointer(self._capsule, b"dltensor"))
+        except (AssertionError, BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
+        width, rank = port.dtype.itemsize, tensor.ndim
+        if (tensor.code, tensor.bits, tensor.lanes) != (dlpack_code(port.dtype), 8 * width, 1):
+            name = _TYPE_NAMES.get(tensor.code, f"code {tensor.code} of ") + str(tensor.bits)
+            raise InputError(f"{port.name} has dtype {name}, expected {port.dtype}")
+        if tensor.device_id != device.number:
+            raise InputError(
+                f"{port.name} is on GPU {tensor.device_id}, but the model is on GPU {device.number}"
+            )
+        if not 0 <= rank <= MAX_RANK:
+            raise InputError(f"{port.name} has {rank} dimensions, above the limit of {MAX_RANK}")
+        self.address: int = (tensor.data or 0) + tensor.byte_offset
+        self.shape = _integers(tensor.shape, rank)
+        dense = [math.prod(self.shape[axis + 1 :]) for axis in range(rank)]
+        self.strides = _integers(tensor.strides, rank) if tensor.strides else dense
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        self.is_dense = 0 in self.shape or (
+            self.address % width == 0 and all(size == 1 or a == b for size, a, b in axes)
+        )
+
+
+def _integers(address: int, count: int) -> list[int]:
+    return (ctypes.c_int64 * count).from_address(address)[:] if count else []
