@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 import struct
 from enum import Enum
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64
 from xdsl.ir import Attribute
@@ -33,14 +34,13 @@ class DType(Enum):
     ui32 = "uint32"
     ui64 = "uint64"
     f16 = "float16"
-    bf16 = np.dtype(ml_dtypes.bfloat16).name
+    bf16 = "bfloat16"
     f32 = "float32"
     f64 = "float64"
 
     def __init__(self, numpy_name: str) -> None:
-        self.numpy: np.dtype[Any] = np.dtype(numpy_name)
-        self.kind = "f" if numpy_name in _FLOATS else self.numpy.kind
-        self.size = self.numpy.itemsize
+        alike = np.dtype(numpy_name.replace("bfloat", "float"))
+        self.kind, self.size = alike.kind, alike.itemsize
         self.is_float = self.kind == "f"
         self.is_half = self.is_float and self.size == 2
         self.attribute: Attribute
@@ -61,6 +61,11 @@ class DType(Enum):
         start = parser.pos
         attribute = parser.parse_type()
         return _BY_ATTRIBUTE.get(attribute) or parser.raise_error(_unsupported(attribute), start)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        # ml_dtypes is slow to import, and few programs need it.
+        return np.dtype(import_module("ml_dtypes").bfloat16 if self is DType.bf16 else self.value)
 
     @property
     def computed(self) -> DType:

@@ -52,9 +52,13 @@ _ONE_IS_NEGLIGIBLE = 2.0**14
 """Beside the square of this."""
 _EXP_NEARS_OVERFLOW = 80.0
 
-_ERF_IS_ONE = 3.92
-_ERF_NUMERATOR = (1.1283791, 0.19040814, 0.05274893, 0.003765685, 0.00028488363, 2.0500656e-06)
-_ERF_DENOMINATOR = (1.0, 0.5020776, 0.11410979, 0.014969353, 0.0011625509, 3.809154e-05)
+_ERF = (1.1283791, -0.37612247, 0.11279503, -0.026690867, 0.004892469, -0.00055243797)
+"""erf(x) / x for |x| <= 1, in powers of x^2."""
+_ERF_TAIL = (
+    *(1.0006443, 0.067720406, 0.047327917, 0.0044558817),
+    *(0.0027178635, -0.00044602732, 0.0001268033),
+)
+"""(1 - erf(x))^(-1/16) for x >= 1."""
 
 _TANH_IS_ONE = 9.02
 _TANH_NUMERATOR = (1.0, 0.13379712, 0.003494028, 2.0583375e-05, 1.3318924e-08)
@@ -83,6 +87,10 @@ def _unary(primitive: str) -> Callable[[Value], Value]:
 
 
 _abs, _neg, _round, _sqrt = map(_unary, ("abs", "neg", "round", "sqrt"))
+
+
+def _reciprocal(x: Value) -> Value:
+    return x.builder.apply("div", 1.0, x)
 
 
 def _to(x: Value, dtype: DType) -> Value:
@@ -260,17 +268,20 @@ def acosh(x: Value) -> Value:
     return (x < 1.0).select(math.nan, _area(x, above + _sqrt(above * (x + 1.0))))
 
 
-def _saturating(
-    limit: float, numerator: Sequence[float], denominator: Sequence[float]
-) -> Callable[[Value], Value]:
-    """An odd function that reaches 1 at `limit`, as x * P(x^2) / Q(x^2)."""
+def erf(x: Value) -> Value:
+    """The tail is taken from 1 last of all, so that GELU's 1 + erf(x) keeps what bits it can."""
+    size = _abs(x)
+    inverse = _polynomial(size, _ERF_TAIL)
+    for _ in range(4):
+        inverse *= inverse
+    far = _times_sign(1.0 - _reciprocal(inverse), _bits(x))
+    return (size < 1.0).select(x * _polynomial(x * x, _ERF), far)
 
-    def function(x: Value) -> Value:
-        square = x * x
-        ratio = x * _polynomial(square, numerator) / _polynomial(square, denominator)
-        return _clamp((square < limit * limit).select(ratio, x), 1.0)
 
-    return function
+def tanh(x: Value) -> Value:
+    square = x * x
+    ratio = x * _polynomial(square, _TANH_NUMERATOR) / _polynomial(square, _TANH_DENOMINATOR)
+    return _clamp((square < _TANH_IS_ONE**2).select(ratio, x), 1.0)
 
 
 INLINE_F32: dict[str, Callable[..., Value]] = {
@@ -279,7 +290,7 @@ INLINE_F32: dict[str, Callable[..., Value]] = {
     "log": log,
     "log1p": log1p,
     "pow": power,
-    "erf": _saturating(_ERF_IS_ONE, _ERF_NUMERATOR, _ERF_DENOMINATOR),
+    "erf": erf,
     "sin": _odd(_sine),
     "cos": lambda x: _sine(_abs(x), quarters_ahead=1),
     "tan": _odd(_tangent),
@@ -287,8 +298,8 @@ INLINE_F32: dict[str, Callable[..., Value]] = {
     "acos": acos,
     "atan": _odd(lambda x: _angle(x, 1.0)),
     "sinh": _odd(_hyperbolic(expm1, lambda grown: grown + grown / (grown + 1.0))),
-    "cosh": _hyperbolic(exp, lambda grown: grown + grown.builder.apply("div", 1.0, grown)),
-    "tanh": _saturating(_TANH_IS_ONE, _TANH_NUMERATOR, _TANH_DENOMINATOR),
+    "cosh": _hyperbolic(exp, lambda grown: grown + _reciprocal(grown)),
+    "tanh": tanh,
     "asinh": _odd(lambda x: _area(x, x + x * x / (_sqrt(_fma(x, x, 1.0)) + 1.0))),
     "acosh": acosh,
     "atanh": _odd(lambda x: log1p((x + x) / (1.0 - x)) * 0.5),

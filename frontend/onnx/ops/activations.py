@@ -1,0 +1,110 @@
+"""Activation functions. A new one is a row of the table, with its attributes as keywords."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, equal, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.elementwise import sigmoid
+from anyshape.dialects.relax.tensor_op import same_dtype
+from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.broadcasting import emit, pointwise, stretched
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.values import Value
+
+
+def _below_zero(x: Expr, negative: Expr) -> Expr:
+    return call("select", call("lt", x, 0), negative, x)
+
+
+def _selu(x: Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
+    return gamma * _below_zero(x, alpha * call("expm1", x))
+
+
+def _hard_sigmoid(x: Expr, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+    return call("maximum", call("minimum", alpha * x + beta, 1), 0)
+
+
+def _softplus(x: Expr) -> Expr:
+    return call("maximum", x, 0) + call("log1p", call("exp", -call("abs", x)))
+
+
+def _swish(x: Expr, alpha: float = 1.0) -> Expr:
+    return x * sigmoid(x if alpha == 1 else alpha * x)
+
+
+def _gelu(x: Expr, approximate: bytes = b"none") -> Expr:
+    if approximate == b"none":
+        return 0.5 * x * (1 + call("erf", x * math.sqrt(0.5)))
+    if approximate == b"tanh":
+        return 0.5 * x * (1 + call("tanh", math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+    raise VerifyException(
+        f"approximate is none or tanh, not {approximate.decode(errors='replace')}"
+    )
+
+
+def _shrink(x: Expr, lambd: float = 0.5, bias: float = 0.0) -> Expr:
+    above = call("select", call("lt", lambd, x), x - bias, 0)
+    return call("select", call("lt", x, -lambd), x + bias, above)
+
+
+ACTIVATIONS: dict[str, Callable[..., Expr]] = {
+    "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, alpha * x),
+    "ThresholdedRelu": lambda x, alpha=1.0: call("select", call("lt", alpha, x), x, 0),
+    "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x)),
+    "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x / alpha)),
+    "Selu": _selu,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (1 + call("abs", x)),
+    "Mish": lambda x: x * call("tanh", _softplus(x)),
+    "Swish": _swish,
+    "Gelu": _gelu,
+    "Shrink": _shrink,
+}
+_GATES: dict[str, Callable[..., Expr]] = {"GeGLU": _gelu, "SwiGLU": _swish}
+
+
+def _real(x: Expr) -> Expr:
+    return te.widened(x) if x.dtype.is_float else te.cast(x, DType.f64)
+
+
+@converts(*ACTIVATIONS, since=6)
+def _activation(node: Node) -> Value:
+    def element(x: Expr) -> Expr:
+        return te.cast(ACTIVATIONS[node.op_type](_real(x), **node.attributes), x.dtype)
+
+    return pointwise(node, element, *node.inputs)
+
+
+@converts(*_GATES)
+def _gated(node: Node) -> Value:
+    a, b = node.inputs
+    reason = f"A is {format_dims(a.shape)}, but B is {format_dims(b.shape)}"
+    if len(a.shape) != len(b.shape):
+        raise VerifyException(reason)
+    for sizes in zip(a.shape, b.shape, strict=True):
+        node.build.require(equal(*sizes), reason)
+    dtype = same_dtype(a.type, b.type)
+
+    def element(gate: Expr, x: Expr) -> Expr:
+        return te.cast(_GATES[node.op_type](_real(gate), **node.attributes) * _real(x), dtype)
+
+    return pointwise(node, element, a, b)
+
+
+@converts("PRelu", since=7)
+def _prelu(node: Node) -> Value:
+    slope = stretched(node, node.inputs[1], node.inputs[0].shape, "the slope")
+    x = node.build.tensor(node.inputs[0])
+
+    def element(*at: Dim) -> Expr:
+        return _below_zero(x[at], slope(at) * x[at])
+
+    return emit(node, te.compute(x.shape, element))

@@ -1,0 +1,142 @@
+"""Einsum, as products of two operands at a time, each in the form that the GEMM schedule takes."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, equal, product
+from anyshape.dialects.relax.tensor_op import broadcast_indices, same_dtype
+from anyshape.frontend.onnx.broadcasting import checked_shape, emit, resolved
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.values import Value
+
+_Label: TypeAlias = str | int
+"""A letter, or the position of an axis of the ellipsis, counted from its end."""
+_Sizes: TypeAlias = Mapping[_Label, Dim]
+
+_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+@dataclass(frozen=True, eq=False)
+class _Operand:
+    tensor: te.Tensor
+    labels: Sequence[_Label]
+
+    def read(self, sizes: _Sizes, at: _Sizes) -> te.Expr:
+        full, indices = (tuple(table[label] for label in self.labels) for table in (sizes, at))
+        return self.tensor[broadcast_indices(self.tensor.shape, full, indices)]
+
+
+@converts("Einsum", since=12, in_f32=True)
+def _einsum(node: Node) -> Value:
+    same_dtype(*(x.type for x in node.inputs))
+    terms, output = _parse(node.attributes["equation"].decode(errors="replace"), node.inputs)
+    sizes = _sizes(node, terms)
+    operands = [_Operand(node.build.tensor(x), t) for x, t in zip(node.inputs, terms, strict=True)]
+    while len(operands) > 1:
+        # The partner that shares the most axes, which puts outer products last.
+        left = operands.pop(0)
+        right = max(operands, key=lambda other: len({*left.labels} & {*other.labels}))
+        operands.remove(right)
+        later = [label for other in operands for label in other.labels]
+        operands.insert(0, _contract(sizes, left, right, [*output, *later]))
+    return emit(node, _summed(sizes, operands[0], output).tensor)
+
+
+def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], list[_Label]]:
+    def labels(term: str, dots: Callable[[int], int]) -> list[_Label]:
+        """`dots` gives the rank of the ellipsis from the number of letters."""
+        if (match := _TERM.fullmatch(term)) is None:
+            raise VerifyException(f"cannot read {term!r} in the equation {equation!r}")
+        before, ellipsis, after = match.groups()
+        return [*before, *range(-dots(len(before + after)) if ellipsis else 0, 0), *after]
+
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    if given.count(",") + 1 != len(inputs):
+        raise VerifyException(f"the equation {equation!r} does not have {len(inputs)} operands")
+    terms: list[list[_Label]] = []
+    for term, rank in zip(given.split(","), (len(x.shape) for x in inputs), strict=True):
+        terms.append(labels(term, lambda letters, rank=rank: rank - letters))
+        if len(terms[-1]) != rank:
+            raise VerifyException(f"{term!r} does not fit an operand of rank {rank}")
+    counts = Counter(label for term in terms for label in term)
+    if not arrow:
+        wanted = "..." + "".join(sorted(k for k in counts if isinstance(k, str) and counts[k] == 1))
+    output = labels(wanted, lambda _: sum(isinstance(label, int) for label in counts))
+    if len(set(output)) < len(output) or not counts.keys() >= set(output):
+        raise VerifyException(f"a label of {wanted!r} is repeated, or is in no operand")
+    return terms, output
+
+
+def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
+    """An ellipsis broadcasts. A letter's sizes are equal, but for those that are fixed at 1."""
+    found: dict[_Label, list[Dim]] = {}
+    for x, term in zip(node.inputs, terms, strict=True):
+        for label, size in zip(term, resolved(node, x.shape), strict=True):
+            found.setdefault(label, []).append(size)
+
+    def common(rules: relax.Requirements, label: _Label, given: list[Dim]) -> Dim:
+        if isinstance(label, int):
+            return rules.broadcast(*((size,) for size in given))[0]
+        first, *others = [size for size in given if size != 1] or given
+        for other in others:
+            rules.require(equal(other, first), f"the axes called {label} differ in size")
+        return first
+
+    sizes = checked_shape(node, lambda rules: [common(rules, *item) for item in found.items()])
+    return dict(zip(found, sizes, strict=True))
+
+
+def _stage(
+    sizes: _Sizes,
+    kept: Sequence[_Label],
+    swept: Sequence[_Label],
+    term: Callable[[_Sizes], te.Expr],
+) -> _Operand:
+    """The swept axes are run through as one."""
+    extents = [sizes[label] for label in swept]
+
+    def element(*at: Dim) -> te.Expr:
+        indices = dict(zip(kept, at, strict=True))
+
+        def at_step(k: Dim) -> te.Expr:
+            for label in reversed(swept[1:]):
+                indices[label], k = k % sizes[label], k // sizes[label]
+            return term({**indices, swept[0]: k})
+
+        if not swept:
+            return term(indices)
+        if product(extents) == 0:
+            return te.const(0, term({**dict.fromkeys(swept, Dim.of(0)), **indices}).dtype)
+        return te.reduce("sum", [product(extents)], at_step)
+
+    return _Operand(te.compute([sizes[label] for label in kept], element, "einsum"), kept)
+
+
+def _summed(sizes: _Sizes, x: _Operand, kept: Sequence[_Label]) -> _Operand:
+    if list(kept) == list(x.labels):
+        return x
+    swept = [label for label in dict.fromkeys(x.labels) if label not in kept]
+    return _stage(sizes, kept, swept, lambda at: x.read(sizes, at))
+
+
+def _contract(sizes: _Sizes, a: _Operand, b: _Operand, needed: Sequence[_Label]) -> _Operand:
+    def without_own_sums(x: _Operand, other: _Operand) -> _Operand:
+        kept = [label for label in x.labels if label in needed or label in other.labels]
+        return x if kept == list(x.labels) else _summed(sizes, x, [*dict.fromkeys(kept)])
+
+    a, b = without_own_sums(a, b), without_own_sums(b, a)
+    shared = [label for label in dict.fromkeys(a.labels) if label in b.labels]
+    swept = [label for label in shared if label not in needed]
+    kept = [label for label in dict.fromkeys(needed) if label in (*a.labels, *b.labels)]
+    if swept and kept and kept[-1] in shared:
+        # The last axis of a matrix product belongs to one operand alone.
+        kept.sort(key=lambda label: label not in shared)
+    return _stage(sizes, kept, swept, lambda at: a.read(sizes, at) * b.read(sizes, at))

@@ -1,0 +1,100 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Axis, Dim, equal, format_dims
+from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.broadcasting import emit, stretched
+from anyshape.frontend.onnx.control import loop
+from anyshape.frontend.onnx.extremes import position_of_extreme
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.values import Value, scalar
+
+
+@converts("MatMul")
+def _matmul(node: Node) -> Value:
+    return node.build.apply(relax.MatmulOp, *node.inputs)
+
+
+@converts("Gemm", since=7, in_f32=True)
+def _gemm(node: Node) -> Value:
+    build, attributes, (a, b, *_) = node.build, node.attributes, node.inputs
+
+    def scaled(x: Value, name: str) -> Value:
+        factor = attributes.get(name, 1.0)
+        low, high = x.dtype.limits
+        if not x.dtype.is_float and not (factor.is_integer() and low <= factor <= high):
+            raise VerifyException(f"{name} is {factor}, which is not a value of {x.dtype}")
+        return x if factor == 1 else build.elementwise("mul", x, scalar(factor, x.dtype))
+
+    def turned(x: Value, name: str) -> Value:
+        if not attributes.get(name) or (rank := len(x.shape)) < 2:
+            return x
+        return build.apply(relax.TransposeOp, x, axes=[*range(rank - 2), rank - 1, rank - 2])
+
+    if len(b.shape) != 2 or (len(a.shape) != 2 and node.opset < 29):
+        raise VerifyException("A and B must be matrices")
+    result = scaled(build.apply(relax.MatmulOp, turned(a, "transA"), turned(b, "transB")), "alpha")
+    if (c := node.optional(2)) is None or attributes.get("beta") == 0:
+        return result
+    bias, x = stretched(node, scaled(c, "beta"), result.shape, "C"), build.tensor(result)
+    return emit(node, te.compute(x.shape, lambda *at: x[at] + bias(at)))
+
+
+@converts("Det", since=11, in_f32=True)
+def _determinant(node: Node) -> Value:
+    """Gaussian elimination with partial pivoting: a column of every matrix at each turn."""
+    (x,), build = node.inputs, node.build
+    reason = f"{format_dims(x.shape)} is not a square matrix, or a batch of them"
+    if len(x.shape) < 2:
+        raise VerifyException(reason)
+    build.require(equal(*x.shape[-2:]), reason)
+
+    def eliminate(turn: Dim, carried: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        return _eliminate_column(node, turn, *map(build.tensor, carried)), []
+
+    ones = emit(node, te.full(x.type.with_dims(x.shape[:-2]), 1))
+    (_, determinant), _ = loop(build, x.shape[-1], [x, ones], eliminate)
+    return determinant
+
+
+def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> list[Value]:
+    """Only the rows and columns past `k` mean anything afterwards."""
+
+    def merit(*at: Dim) -> Expr:
+        return call("select", call("lt", te.Index(at[-1]), te.Index(k)), -1, call("abs", a[*at, k]))
+
+    merits, last = te.compute(a.shape[:-1], merit, "merit"), len(a.shape) - 2
+    best = position_of_extreme(node, "max", merits, last, keep=False, may_be_empty=True)
+    best = node.build.tensor(emit(node, best))
+
+    def in_pivot_row(batch: Sequence[Dim], column: Dim) -> Expr:
+        row = Axis("row")
+        return te.Lookup(row, a.shape[-2], False, best[batch], a[*batch, row.dim, column])
+
+    pivot_row = te.compute(a.shape[:-1], lambda *at: in_pivot_row(at[:-1], at[-1]))
+    pivot_row = node.build.tensor(emit(node, pivot_row))
+
+    def eliminated(*at: Dim) -> Expr:
+        *batch, row, column = at
+        was_pivot, pivot = call("eq", te.Index(row), best[batch]), pivot_row[*batch, k]
+        own, lead = (
+            call("select", was_pivot, a[*batch, k, j], a[*batch, row, j]) for j in (column, k)
+        )
+        return (
+            own - call("select", call("eq", pivot, 0), 0, lead / pivot) * pivot_row[*batch, column]
+        )
+
+    def with_pivot(*batch: Dim) -> Expr:
+        pivot = pivot_row[*batch, k]
+        return so_far[batch] * call("select", call("eq", best[batch], te.Index(k)), pivot, -pivot)
+
+    return [
+        emit(node, te.compute(a.shape, eliminated)),
+        emit(node, te.compute(so_far.shape, with_pivot)),
+    ]

@@ -1,0 +1,180 @@
+"""Quantisation to 8- and 16-bit integers, and matrix products of such."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, equal, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.reductions import matrix_product, product_shape
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.broadcasting import (
+    Reader,
+    checked_shape,
+    emit,
+    pointwise,
+    resolved,
+    stretched,
+)
+from anyshape.frontend.onnx.node import Node, Results, converts
+from anyshape.frontend.onnx.quantization import centred, quantized
+from anyshape.frontend.onnx.tensors import element_type
+from anyshape.frontend.onnx.values import Value, scalar
+
+
+def _parameter(node: Node, value: Value, what: str) -> Reader:
+    """A scale or a zero point at the input's indices: one for all, for an axis or for a block."""
+    shape, block = node.inputs[0].shape, node.attributes.get("block_size", 0)
+    if not value.shape or (value.shape == (1,) and not block):
+        return _single(node, value, what)
+    axis = normalized_axis(node.attributes.get("axis", 1), len(shape))
+    if not block:
+        along = stretched(node, value, [shape[axis]], what)
+        return lambda at: along([at[axis]])
+    if block < 0:
+        raise VerifyException(f"block_size is {block}, but must be positive")
+    blocks = [*shape[:axis], (shape[axis] + block - 1) // block, *shape[axis + 1 :]]
+    reason = f"{what} is {format_dims(value.shape)}, expected {format_dims(blocks)}"
+    if len(value.shape) != len(blocks):
+        raise VerifyException(reason)
+    for sizes in zip(value.shape, blocks, strict=True):
+        node.build.require(equal(*sizes), reason)
+    tensor = node.build.tensor(value)
+    return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
+
+
+def _single(node: Node, value: Value, what: str) -> Reader:
+    read = stretched(node, value, [Dim.of(1)], what)
+    return lambda _: read([Dim.of(0)])
+
+
+def _dtype(node: Node, attribute: str, default: DType) -> DType:
+    code = node.attributes.get(attribute)
+    return element_type(code) if code else default
+
+
+def _require_integers(*dtypes: DType) -> None:
+    for dtype in dtypes:
+        if dtype.kind not in "iu" or dtype.size > 4:
+            raise VerifyException(f"{dtype} is not a quantised type")
+
+
+@converts("QuantizeLinear", since=10)
+def _quantize(node: Node) -> Value:
+    given, step = node.inputs[:2]
+    point = node.optional(2) or scalar(0, _dtype(node, "output_dtype", DType.ui8))
+    if _dtype(node, "output_dtype", point.dtype) is not point.dtype:
+        raise VerifyException(f"output_dtype is not {point.dtype}, the type of the zero point")
+    _require_integers(point.dtype)
+    precision = _dtype(node, "precision", step.dtype if step.dtype.is_float else DType.f64)
+    scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
+    x = node.build.tensor(given)
+
+    def element(*at: Dim) -> Expr:
+        return quantized(te.cast(x[at], precision) / te.cast(scale(at), precision), zero(at))
+
+    return emit(node, te.compute(x.shape, element))
+
+
+@converts("DequantizeLinear", since=10)
+def _dequantize(node: Node) -> Value:
+    given, step = node.inputs[:2]
+    point = node.optional(2) or scalar(0, given.dtype)
+    _require_integers(given.dtype, point.dtype)
+    scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
+    x, dtype = node.build.tensor(given), _dtype(node, "output_dtype", step.dtype)
+
+    def element(*at: Dim) -> Expr:
+        steps = te.cast(centred(x[at], zero(at)), dtype.computed)
+        return te.cast(steps * te.cast(scale(at), dtype.computed), dtype)
+
+    return emit(node, te.compute(x.shape, element))
+
+
+@converts("DynamicQuantizeLinear", since=11)
+def _quantize_dynamically(node: Node) -> Results:
+    (x,), (_, levels) = node.inputs, DType.ui8.limits
+
+    def scale_of(low: Expr, high: Expr) -> Expr:
+        span = call("maximum", high, 0) - call("minimum", low, 0)
+        return call("select", call("eq", span, 0), 1, span / levels)
+
+    def zero_of(low: Expr, scale: Expr) -> Expr:
+        return te.cast(call("round", -call("minimum", low, 0) / scale), DType.ui8)
+
+    low, high = (
+        node.build.apply(relax.REDUCTIONS[name], x, axes=range(len(x.shape)))
+        for name in ("min", "max")
+    )
+    scale = pointwise(node, scale_of, low, high)
+    zero = pointwise(node, zero_of, low, scale)
+    y = pointwise(node, lambda x, scale, zero: quantized(x / scale, zero), x, scale, zero)
+    return y, scale, zero
+
+
+def _per_line(node: Node, value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
+    """One value, or one for each row (`axis` is -2) or column (-1) of the matrices of `shape`."""
+    if len(shape) < 2 or not value.shape:
+        return _single(node, value, what)
+    if len(value.shape) == 1:
+        along = stretched(node, value, [shape[axis]], what)
+        return lambda at: along([at[axis]])
+    lines = [*shape[:-2], *((shape[-2], Dim.of(1)) if axis == -2 else (Dim.of(1), shape[-1]))]
+    read, zero = stretched(node, value, lines, what), Dim.of(0)
+    return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
+
+
+def _integer_product(node: Node, a: Value, b: Value, *points: Value | None) -> te.Tensor:
+    shapes = [resolved(node, x.shape) for x in (a, b)]
+    shape = checked_shape(node, lambda rules: product_shape(rules, *shapes))
+
+    def operand(value: Value, point: Value | None, axis: int) -> Reader:
+        point = point or scalar(0, value.dtype)
+        _require_integers(value.dtype, point.dtype)
+        zero, x = (
+            _per_line(node, point, value.shape, axis, "a zero point"),
+            node.build.tensor(value),
+        )
+        return lambda at: centred(x[at], zero(at))
+
+    left, right = operand(a, points[0], -2), operand(b, points[1], -1)
+    return matrix_product(*(resolved(node, s) for s in (shape, a.shape, b.shape)), left, right)
+
+
+@converts("MatMulInteger", since=10)
+def _integer_matmul(node: Node) -> Value:
+    a, b = node.inputs[:2]
+    return emit(node, _integer_product(node, a, b, node.optional(2), node.optional(3)))
+
+
+@converts("QLinearMatMul", since=10)
+def _quantized_matmul(node: Node) -> Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = node.inputs
+    sums = _integer_product(node, a, b, a_zero, b_zero)
+    _require_integers(y_zero.dtype)
+
+    def for_each(value: Value, axis: int, what: str) -> Reader:
+        """A vector operand has left the product without one of its two axes."""
+        missing = [i for i, x in ((-2, a), (-1, b)) if len(x.shape) == 1]
+
+        def restored(dims: Sequence[Dim], filler: int) -> list[Dim]:
+            result = list(dims)
+            for position in reversed(missing):
+                result.insert(len(result) + position + 1, Dim.of(filler))
+            return result
+
+        read = _per_line(node, value, restored(sums.shape, 1), axis, what)
+        return lambda at: read(restored(at, 0))
+
+    scales = [for_each(x, i, "a scale") for x, i in ((a_scale, -2), (b_scale, -1), (y_scale, -2))]
+    zero = for_each(y_zero, -2, "a zero point")
+
+    def element(*at: Dim) -> Expr:
+        left, right, result = (te.cast(scale(at), DType.f32) for scale in scales)
+        return quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
+
+    return emit(node, te.compute(sums.shape, element))
