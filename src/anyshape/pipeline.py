@@ -10,6 +10,7 @@ from anyshape.dialects import cuda
 from anyshape.lowering import cpu
 from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
+from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.cuda.regroup import RegroupCuda
 from anyshape.lowering.cuda.schedule import ScheduleCuda
 from anyshape.lowering.legalize_ops import LegalizeOps
@@ -18,6 +19,7 @@ from anyshape.lowering.lower_shapes import LowerShapes
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.base import Pass
 from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
+from anyshape.transforms.channels_last import ChannelsLast
 from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.fold_reshapes import FoldReshapes
@@ -43,6 +45,8 @@ PIPELINE: tuple[type[Pass], ...] = (
     FoldReshapes,
     FuseOps,
     FuseAttention,
+    ChannelsLast,
+    Winograd,
     PackWeights,
     LiftConstants,
     SplitReductions,
