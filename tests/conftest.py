@@ -16,3 +16,23 @@ def minilm_path():
         return hf_hub_download(MINILM, "onnx/model.onnx")
     except Exception as error:  # The client raises many kinds, by version and by cause.
         pytest.skip(f"cannot download {MINILM}: {type(error).__name__}")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        choices=["device", "emulator"],
+        help="run every model on this GPU, and compare its results with the CPU's",
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_model_on_a_gpu(request):
+    if (kind := request.config.getoption("--gpu")) is None:
+        yield
+        return
+    from gpu_support import compile_for_both, gpu_of
+
+    with gpu_of(kind), pytest.MonkeyPatch.context() as patch:
+        compile_for_both(patch)
+        yield

@@ -1,0 +1,275 @@
+"""A GPU for tests: a stand-in for the driver and for cuBLAS, which runs device code on the host.
+
+All else is the product's own: the schedules, the device's LLVM IR, the host code and the runtime.
+Device memory starts as NaN, ends at a page that cannot be read, and is closed to the host.
+"""
+
+import ctypes
+import mmap
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager
+from ctypes import c_int32, c_int64, c_void_p
+from functools import cache
+from itertools import count
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cuda import module as cuda_module
+from anyshape.lowering.llvm.module import object_code
+from anyshape.runtime.cuda import driver, libraries
+from anyshape.runtime.jit import link
+
+INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NO_CONTEXT = 1, 2, 100, 201
+MEMORY_SIZE = 2**30
+_SPACE, _PAGE, _ALIGNMENT = 2**36, mmap.PAGESIZE, 16
+_BLAS_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+
+_LIBC = ctypes.CDLL(None)
+_LIBC.mmap.restype = c_void_p
+
+
+@cache
+def _grid():
+    if shutil.which("cc") is None:
+        pytest.skip("the GPU emulator needs a C compiler")
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_name("gpu_grid.c"), Path(folder, "grid.so")
+        subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+        return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+
+
+def _for_host(llvm_ir):
+    """Each kernel also gets an entry that takes its arguments as a launch passes them."""
+    target = Target.host()
+    text = re.sub(r'target triple = ".*"', f'target triple = "{target.triple}"', llvm_ir)
+    text = re.sub(r"llvm\.nvvm\.([\w.]+)", lambda m: "emulated_" + m[1].replace(".", "_"), text)
+    text = re.sub(r"!nvvm.annotations.*", "", text)
+    names = []
+    for name, parameters in re.findall(r'define ptx_kernel void @"(\w+)"\((.*)\)', text):
+        types = [parameter.split()[0] for parameter in parameters.split(", ")]
+        text += f"\ndefine void @enter_{name}(ptr %all) {{\n"
+        for i, type in enumerate(types):
+            text += f"%s{i} = getelementptr ptr, ptr %all, i64 {i}\n%p{i} = load ptr, ptr %s{i}\n"
+            text += f"%v{i} = load {type}, ptr %p{i}\n"
+        arguments = ", ".join(f"{type} %v{i}" for i, type in enumerate(types))
+        text += f"call void @{name}({arguments})\nret void\n}}\n"
+        names.append(f"enter_{name}")
+    return link(object_code(text.replace("ptx_kernel ", ""), target), names)
+
+
+def _put(address, value):
+    c_int64.from_address(address).value = value
+
+
+def entry(*types):
+    """Makes a method one of the library's C functions. It gives a status, or None for success."""
+
+    def mark(method):
+        method.types = [{"i": c_int32, "p": c_int64}[letter] for letter in "".join(types)]
+        return method
+
+    return mark
+
+
+class Emulator:
+    def __init__(self):
+        self.launches, self.products, self.errors = [], [], []
+        self.waits = []
+        """Each time that one stream was made to wait for another, the two of them."""
+        self.allocations, self.has_device, self.math_modes = {}, True, []
+        self._handles, self._objects = count(100), {}
+        self._lock, self._thread = threading.RLock(), threading.local()
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANON | 0x4000  # MAP_NORESERVE
+        self._start = self._end = _LIBC.mmap(None, c_int64(_SPACE), 0, flags, -1, c_int64(0))
+        self.functions = type("Functions", (), {})()
+        for name, method in vars(Emulator).items():
+            if hasattr(method, "types"):
+                function = ctypes.CFUNCTYPE(c_int32, *method.types)(self._guarded(name, method))
+                # As a real library's, it does not know what it takes.
+                plain = ctypes.CFUNCTYPE(c_int32)(ctypes.cast(function, c_void_p).value)
+                plain.argtypes, plain.kept = None, function
+                setattr(self.functions, name, plain)
+
+    def _guarded(self, name, method):
+        needs_context = not re.match("cu(Init|Driver|Device|Get|CtxPush|CtxGet)", name)
+
+        def call(*args):
+            if needs_context and not getattr(self._thread, "depth", 0):
+                return NO_CONTEXT
+            with self._lock:
+                try:
+                    return method(self, *args) or 0
+                except Exception as error:
+                    self.errors.append(f"{name}: {error!r}")
+                    return INVALID_VALUE
+
+        return call
+
+    @contextmanager
+    def opened(self):
+        """Lets code on the host touch device memory."""
+        with self._lock:
+            spans = [(first, length) for first, length, _ in self.allocations.values()]
+            for first, length in spans:
+                _LIBC.mprotect(c_void_p(first), c_int64(length), mmap.PROT_READ | mmap.PROT_WRITE)
+            try:
+                yield
+            finally:
+                _LIBC.mprotect(c_void_p(self._start), c_int64(self._end - self._start), 0)
+
+    def _new(self, place, value=None):
+        self._objects[handle := next(self._handles)] = value
+        _put(place, handle)
+
+    def _forget(self, handle):
+        del self._objects[handle]
+
+    cuMemPoolSetAttribute = cuMemPoolTrimTo = cuCtxSynchronize = entry()(lambda self: 0)
+    cuStreamSynchronize = cuEventSynchronize = cublasSetStream_v2 = entry()(lambda self: 0)
+    cuDevicePrimaryCtxRetain = cuMemPoolCreate = entry("p")(lambda self, place: self._new(place))
+    cuStreamCreate = cuEventCreate = cublasCreate_v2 = cuMemPoolCreate
+    cuStreamDestroy_v2 = cuEventDestroy_v2 = entry("p")(lambda self, handle: self._forget(handle))
+    cuModuleUnload = cublasDestroy_v2 = cuEventDestroy_v2
+    cuInit = entry()(lambda self: 0 if self.has_device else NO_DEVICE)
+    cuDriverGetVersion = entry("p")(lambda self, place: _put(place, 13000))
+    cuDeviceGetAttribute = entry("p")(lambda self, place: _put(place, 9))
+    cuDeviceTotalMem_v2 = entry("p")(lambda self, place: _put(place, MEMORY_SIZE))
+    cuCtxGetDevice = entry()(lambda self: NO_CONTEXT)
+    cublasSetMathMode = entry("pi")(lambda self, _, mode: self.math_modes.append(mode))
+
+    @entry("p")
+    def cuDeviceGetName(self, place):
+        ctypes.memmove(place, b"emulator", 8)
+
+    @entry("ip")
+    def cuGetErrorString(self, status, place):
+        self._text = ctypes.create_string_buffer(b"an emulated error")
+        _put(place, ctypes.addressof(self._text))
+
+    @entry()
+    def cuCtxPushCurrent_v2(self):
+        self._thread.depth = getattr(self._thread, "depth", 0) + 1
+
+    @entry()
+    def cuCtxPopCurrent_v2(self):
+        self._thread.depth -= 1
+
+    @entry("pp")
+    def cuEventRecord(self, event, stream):
+        self._objects[event] = stream
+
+    @entry("pp")
+    def cuStreamWaitEvent(self, stream, event):
+        self.waits.append((self._objects[event], stream))
+
+    @entry("pp")
+    def cuMemAlloc_v2(self, place, size):
+        if sum(used for _, _, used in self.allocations.values()) + size > MEMORY_SIZE:
+            return OUT_OF_MEMORY
+        length = -(-size // _PAGE) * _PAGE
+        first, self._end = self._end, self._end + length + 16 * _PAGE
+        address = (first + length - size) // _ALIGNMENT * _ALIGNMENT
+        self.allocations[address] = first, length, size
+        with self.opened():
+            ctypes.memset(first, 0xFF, length)
+        _put(place, address)
+        return None
+
+    @entry("p")
+    def cuMemFree_v2(self, address):
+        first, length, size = self.allocations[address]
+        with self.opened():
+            around = ctypes.string_at(first, address - first)
+            around += ctypes.string_at(address + size, first + length - address - size)
+        del self.allocations[address]
+        _LIBC.madvise(c_void_p(first), c_int64(length), mmap.MADV_DONTNEED)
+        assert not around.strip(b"\xff"), "a kernel wrote outside its buffer"
+
+    cuMemAllocFromPoolAsync, cuMemFreeAsync = cuMemAlloc_v2, cuMemFree_v2
+
+    @entry("pp")
+    def cuMemHostAlloc(self, place, size):
+        memory = ctypes.create_string_buffer(size)
+        self._objects[ctypes.addressof(memory)] = memory
+        _put(place, ctypes.addressof(memory))
+
+    cuMemFreeHost = cuEventDestroy_v2
+
+    @entry("ppp")
+    def cuMemcpyAsync(self, target, source, size):
+        with self.opened():
+            ctypes.memmove(target, source, size)
+
+    @entry("pp")
+    def cuModuleLoadData(self, place, image):
+        _grid()
+        self._new(place, _for_host(ctypes.string_at(image).decode()))
+
+    @entry("ppp")
+    def cuModuleGetFunction(self, place, module, name):
+        name = ctypes.string_at(name).decode()
+        self._new(place, (name, self._objects[module][f"enter_{name}"]))
+
+    @entry("p", "iii", "iii", "ipp")
+    def cuLaunchKernel(self, function, blocks, _y, _z, threads, _v, _w, _shared, stream, arguments):
+        assert blocks > 0 and 0 < threads <= 1024
+        name, address = self._objects[function]
+        self.launches.append((name, stream))
+        with self.opened():
+            diverged = _grid().run_grid(c_void_p(address), c_void_p(arguments), blocks, threads)
+        assert not diverged, f"the threads of {name} do not all reach a barrier or a shuffle"
+
+    @entry("pii", "iii", "p", "pii", "pii", "p", "pii", "ii")
+    def cublasGemmEx(self, *args):
+        a, b, c = args[7:10], args[10:13], args[14:17]
+        self._gemm(*args[1:7], *a, 0, *b, 0, args[13], *c, 0, 1)
+
+    @entry("pii", "iii", "p", "piip", "piip", "p", "piip", "iii")
+    def cublasGemmStridedBatchedEx(self, *args):
+        self._gemm(*args[1:-2])
+
+    def _gemm(self, flip_a, flip_b, m, n, k, alpha, *rest):
+        def matrices(address, type, pitch, step, rows, columns, is_flipped):
+            rows, columns = (columns, rows) if is_flipped else (rows, columns)
+            assert pitch >= rows, "the leading dimension is too small"
+            dtype = np.dtype(_BLAS_TYPES[type])
+            size = ((batch - 1) * step + (columns - 1) * pitch + rows) * dtype.itemsize
+            strides = np.array([step, 1, pitch]) * dtype.itemsize
+            memory = (ctypes.c_char * size).from_address(address)
+            view = np.ndarray((batch, rows, columns), dtype, memory, 0, strides)
+            return view.swapaxes(1, 2) if is_flipped else view
+
+        batch = rest[-1]
+        self.products.append((batch, m, n, k))
+        scalar = ctypes.c_double if rest[1] == 1 else ctypes.c_float
+        assert (scalar.from_address(alpha).value, scalar.from_address(rest[8]).value) == (1, 0)
+        with self.opened(), np.errstate(all="ignore"):
+            a, b = matrices(*rest[:4], m, k, flip_a), matrices(*rest[4:8], k, n, flip_b)
+            matrices(*rest[9:13], m, n, False)[...] = a.astype(float) @ b.astype(float)
+
+
+_EMULATORS = []
+"""Kept for good: models that outlive a test still call theirs when they go."""
+
+
+@contextmanager
+def emulated():
+    """Inside, `target="cuda"` means the emulator."""
+    _grid()
+    _EMULATORS.append(emulator := Emulator())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(libraries, "load_driver", lambda: emulator.functions)
+        patch.setattr(libraries, "load_blas", lambda: emulator.functions)
+        patch.setattr(cuda_module, "ptx_of", lambda llvm_ir: llvm_ir)
+        for name in ("_driver", "_device"):
+            patch.setattr(driver, name, cache(getattr(driver, name).__wrapped__))
+        yield emulator
+    assert not emulator.errors
