@@ -34,6 +34,7 @@ from anyshape.transforms.plan_memory import PlanMemory
 from anyshape.transforms.split_reductions import SplitReductions
 from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.unique_names import UniqueNames
+from anyshape.transforms.update_in_place import UpdateInPlace
 
 PIPELINE: tuple[type[Pass], ...] = (
     InferShapes,
@@ -50,6 +51,7 @@ PIPELINE: tuple[type[Pass], ...] = (
     PackWeights,
     LiftConstants,
     SplitReductions,
+    UpdateInPlace,
     OrderBuffers,
     PlanMemory,
     LowerShapes,
