@@ -24,6 +24,7 @@ _library_numbers = itertools.count()
 def initialize_llvm() -> None:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
 
 
 @cache

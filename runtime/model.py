@@ -50,9 +50,7 @@ class Model:
         self._inputs, self._outputs = artifact.main.inputs, artifact.main.outputs
         seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         if artifact.device is None:
-            self._function: Runner = native.load(
-                artifact, threads or _usable_cores(), externs, seed
-            )
+            self._function: Runner = native.load(artifact, threads or usable_cores(), externs, seed)
         else:
             cuda = import_module("anyshape.runtime.cuda.function")
             self._function = cuda.load(artifact, externs, seed)
@@ -198,5 +196,5 @@ def artifact_of(model: Model) -> Artifact:
     return model._function.artifact  # pyright: ignore[reportPrivateUsage]
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

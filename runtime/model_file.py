@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import json
 import mmap
 import os
 import struct
+import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
+from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, cast
@@ -20,6 +23,7 @@ from anyshape.runtime import artifact as classes
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.jit import LIBC
 
 SUFFIX = ".anyshape"
 FORMAT = 1
@@ -30,6 +34,11 @@ _PREFIX = struct.Struct("<12sIQQ16s")
 _CHECKED = _PREFIX.size - 16
 _ALIGNMENT = 64
 _CHUNK = 256 << 10
+
+_mmap = ctypes.CFUNCTYPE(
+    c_ssize_t, c_void_p, c_size_t, c_int, c_int, c_int, c_int64, use_errno=True
+)(("mmap", LIBC))
+_munmap = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t)(("munmap", LIBC))
 
 
 def write(artifact: Artifact, file: IO[bytes]) -> None:
@@ -72,12 +81,28 @@ def read(path: str | os.PathLike[str]) -> Artifact:
     """Checks the whole file, and then maps it, so that only the weights in use take memory."""
     try:
         with Path(path).open("rb", buffering=0) as file:
-            prefix = file.read(_PREFIX.size)
-            _check(str(path), prefix, os.fstat(file.fileno()).st_size, lambda s: digest(file, s))
-            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            prefix, size = file.read(_PREFIX.size), os.fstat(file.fileno()).st_size
+            _check(str(path), prefix, size, lambda start: digest(file, start))
+            mapped = np.asarray(_Mapping(file.fileno(), size))
     except (OSError, TypeError, ValueError) as error:
         raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    return _decode(str(path), np.frombuffer(mapped, np.uint8))
+    return _decode(str(path), mapped)
+
+
+class _Mapping:
+    """The base of an array over a file. Python's `mmap` would keep a descriptor for each model."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        address = _mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        weakref.finalize(self, _munmap, address, size).atexit = False
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": "|u1",
+            "shape": (size,),
+        }
 
 
 def from_bytes(data: bytes) -> Artifact:
@@ -152,25 +177,25 @@ class _Encoder:
 def _decode(name: str, content: Array) -> Artifact:
     end = _PREFIX.size + _PREFIX.unpack_from(content.data)[3]
     data = content[end + -end % _ALIGNMENT :]
-
-    def decode(value: Any) -> Any:
-        if isinstance(value, list):
-            return tuple(map(decode, cast(list[Any], value)))
-        if not isinstance(value, dict):
-            return value
-        ((kind, body),) = cast(dict[str, Any], value).items()
-        match kind:
-            case "bytes" | "mapped":
-                part = data[body[0] : body[0] + body[1]]
-                return part.tobytes() if kind == "bytes" else part
-            case "dtype":
-                return np.dtype(import_module("ml_dtypes").bfloat16 if body == "bfloat16" else body)
-            case "map":
-                return dict(decode(body))
-            case _:
-                return getattr(classes, kind)(**{key: decode(item) for key, item in body.items()})
-
     try:
-        return decode(json.loads(content[_PREFIX.size : end].tobytes()))
+        return _decoded(json.loads(content[_PREFIX.size : end].tobytes()), data)
     except (AttributeError, TypeError, ValueError) as error:
         raise CompileError(f"{name} needs a newer anyshape: {error}") from None
+
+
+def _decoded(value: Any, data: Array) -> Any:
+    if isinstance(value, list):
+        return tuple(_decoded(item, data) for item in cast(list[Any], value))
+    if not isinstance(value, dict):
+        return value
+    ((kind, body),) = cast(dict[str, Any], value).items()
+    match kind:
+        case "bytes" | "mapped":
+            part = data[body[0] : body[0] + body[1]]
+            return part.tobytes() if kind == "bytes" else part
+        case "dtype":
+            return np.dtype(import_module("ml_dtypes").bfloat16 if body == "bfloat16" else body)
+        case "map":
+            return dict(_decoded(body, data))
+        case _:
+            return getattr(classes, kind)(**{key: _decoded(v, data) for key, v in body.items()})

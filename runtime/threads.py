@@ -25,7 +25,11 @@ class ThreadPool:
     """
 
     def __init__(self, support: Support, threads: int) -> None:
-        self._support, self._threads = support, threads
+        # Linked now: in a forked child, a thread that is gone may hold LLVM's lock.
+        library = link(support.pool_code, [POOL_START])
+        self._start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])
+        library.detach()
+        self._size, self._threads = support.pool_size, threads
         self.running = ctypes.c_void_p()
         self._forget()
         if hasattr(os, "register_at_fork"):
@@ -37,16 +41,10 @@ class ThreadPool:
     def address(self) -> int | None:
         if not self.running:
             with self._lock:
-                self.running.value = self.running.value or self._start()
+                if not self.running:
+                    self._start(address := LIBC.calloc(1, self._size), self._threads)
+                    self.running.value = address
         return self.running.value
-
-    def _start(self) -> int:
-        library = link(self._support.pool_code, [POOL_START])
-        start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])
-        library.detach()
-        address = LIBC.calloc(1, self._support.pool_size)
-        start(address, self._threads)
-        return address
 
 
 _pools: dict[tuple[bytes, int], ThreadPool] = {}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from string import Template
 
-from anyshape.lowering.export.interface import NO_MEMORY, leaves
+from anyshape.lowering.export.interface import NO_MEMORY, WRONG_CPU, leaves
 from anyshape.runtime.abi import Status
 from anyshape.runtime.artifact import Artifact, Port
 from anyshape.runtime.model import MAX_THREADS
@@ -59,6 +59,7 @@ typedef struct {
 #define ANYSHAPE_BAD_INPUT $bad_input /* which includes sizes that there is no memory for */
 #define ANYSHAPE_CANCELLED $cancelled
 #define ANYSHAPE_NO_MEMORY $no_memory
+#define ANYSHAPE_WRONG_CPU $wrong_cpu
 #endif
 
 #ifdef __cplusplus
@@ -68,7 +69,8 @@ extern "C" {
 enum { ${name}_input_count = $input_count, ${name}_output_count = $output_count };
 
 /* Scratch memory, worker threads and the last message. It runs one call at a time, so each thread
- * that calls at once opens its own. The weights are part of the library, and shared. */
+ * that calls at once opens its own. The weights are part of the library, and shared.
+ * A forked child opens its own too. */
 typedef struct ${name}_model ${name}_model;
 
 /* A call may use `threads` threads, up to $most_threads, or with 0 all of this process's cores.
@@ -84,7 +86,8 @@ int32_t ${name}_open(int32_t threads, ${name}_model **model);
  * give each output to ${name}_free. They outlive later calls and the model. */
 int32_t ${name}_run(${name}_model *model, const DLTensor *inputs, DLTensor *outputs);
 
-/* Why the last run failed, or "". The text is the model's, and lasts until its next run. */
+/* Why the last run failed, or "". The text is the model's, and lasts until its next run.
+ * For NULL, why no model could be opened. */
 const char *${name}_error(const ${name}_model *model);
 
 /* Frees what ${name}_run put in an output, and zeroes it. One that is all zero is left alone. */
@@ -117,6 +120,7 @@ def header(artifact: Artifact, prefix: str) -> str:
         output_count=len(outputs),
         most_threads=MAX_THREADS,
         no_memory=NO_MEMORY,
+        wrong_cpu=WRONG_CPU,
         **{status.name.lower(): status.value for status in Status},
     )
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from llvmlite import ir
 
+from anyshape.lowering.export.cpu_check import cpu_check
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
 from anyshape.runtime import abi
 from anyshape.runtime.abi import Context, DLTensor, Status
@@ -19,7 +20,7 @@ from anyshape.runtime.threads import STACK_RESERVE
 FUNCTIONS = "open", "run", "error", "free", "seed", "cancel", "close"
 WEIGHTS = "anyshape_weights"
 """The table of the weights' addresses, which the link supplies."""
-NO_MEMORY = 4
+NO_MEMORY, WRONG_CPU = 4, 5
 
 _TENSOR_SIZE = ctypes.sizeof(DLTensor)
 _CPU_SET_WORDS = 16
@@ -44,6 +45,7 @@ class _Interface:
         self.module.triple = artifact.processor.triple
         self.inputs, self.outputs = leaves(artifact.main.inputs), leaves(artifact.main.outputs)
         self.context_size = max(artifact.context_size, ctypes.sizeof(Context))
+        self.can_run = cpu_check(self.module, artifact.processor.features)
 
     def _export(self, name: str, result: ir.Type, **parameters: ir.Type) -> Code:
         return define(self.module, f"{self.prefix}_{name}", result, exported=True, **parameters)
@@ -54,6 +56,7 @@ class _Interface:
         _return_if(code, _is_null(code, place), Status.BAD_INPUT)
         code.set_item(place, 0, NULL)
         _return_if(code, code.b.icmp_unsigned(">", asked, I64(MAX_THREADS)), Status.BAD_INPUT)
+        _return_if(code, code.b.not_(code.call(self.can_run)), WRONG_CPU)
         context = code.call_c("calloc", PTR, 1, self.context_size + ctypes.sizeof(_Caller))
         _return_if(code, _is_null(code, context), NO_MEMORY)
         weights = ir.GlobalVariable(self.module, I8, WEIGHTS)
@@ -83,7 +86,12 @@ class _Interface:
     def emit_error(self) -> None:
         code = self._export("error", PTR, model=PTR)
         message = code.field(code.args[0], Context, "message")
-        absent = code.text("the model is NULL: it was not opened")
+        cpu = self.artifact.processor.cpu
+        absent = code.b.select(
+            code.call(self.can_run),
+            code.text("the model is NULL: it was not opened"),
+            code.text(f"the model is for {cpu}, and this processor lacks some of its features"),
+        )
         code.b.ret(code.b.select(_is_null(code, code.args[0]), absent, message))
 
     def emit_seed(self) -> None:

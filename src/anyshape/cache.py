@@ -8,10 +8,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from anyshape.fingerprints import compile_key, file_digest
 from anyshape.options import Options
@@ -54,14 +55,16 @@ class CacheEntry:
     def is_usable(self) -> bool:
         return self._path is not None
 
-    def write(self, artifact: Artifact, weight_files: Iterable[str]) -> None:
+    def write(self, artifact: Artifact, weight_files: Callable[[], set[str]]) -> None:
         """Unless something that it was made from has changed during the compile."""
         if self._path is None or self._locate() != self._path:
             return
-        is_path = isinstance(self._source, str | os.PathLike)
-        others = set(weight_files) - {str(Path(str(self._source)).absolute()) if is_path else ""}
+        source: Any = self._source
+        own = (
+            {str(Path(source).absolute())} if isinstance(source, str | os.PathLike) else set[str]()
+        )
         with suppress(OSError, ValueError):
-            digests = tuple((path, file_digest(path)) for path in sorted(others))
+            digests = tuple((path, file_digest(path)) for path in sorted(weight_files() - own))
             if any(
                 self._started < Path(p).stat().st_ctime_ns <= time.time_ns() for p, _ in digests
             ):
@@ -78,7 +81,7 @@ class CacheEntry:
 
 def _folder() -> Path | None:
     chosen = os.environ.get("ANYSHAPE_CACHE", "")
-    if chosen.lower() in ("off", "0") or os.environ.get("ANYSHAPE_GUARD"):
+    if chosen.lower() in ("off", "0"):
         return None
     if chosen:
         return Path(chosen).expanduser().absolute()

@@ -120,7 +120,7 @@ class _Compile:
             model = self._loaded(artifact)
             if entry is not None and entry.is_usable:
                 progress("writing to the cache")
-                entry.write(artifact_of(model), files | weight_files(self.source))
+                entry.write(artifact_of(model), lambda: files | weight_files(self.source))
         return model
 
     def _loaded(self, artifact: Artifact) -> Model:

@@ -7,6 +7,7 @@ import functools
 import gc
 import importlib.util
 import os
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,8 @@ from anyshape.runtime.model_file import digest
 
 _SUBPACKAGES = "analysis", "dialects", "frontend", "lowering", "runtime", "tools", "transforms"
 _LIBRARIES = "xdsl", "onnx", "llvmlite"
+_SWITCH = re.compile("ANYSHAPE_(?!CACHE)")
+"""The environment variables that may change the code."""
 _TRUSTED = {
     *sys.stdlib_module_names,
     *_LIBRARIES,
@@ -35,7 +38,8 @@ def compile_key(source: object, options: Options) -> str | None:
     """None if the result may depend on something that cannot be hashed."""
     if _is_extended() or not (compiler := _compiler()) or not (program := _program(source)):
         return None
-    parts = compiler, llvm.llvm_version_info, this_processor(), options, program
+    switches = sorted(item for item in os.environ.items() if _SWITCH.match(item[0]))
+    parts = compiler, llvm.llvm_version_info, this_processor(), switches, options, program
     return xxhash.xxh3_128_hexdigest(ascii(parts).encode())
 
 
@@ -74,9 +78,10 @@ def _compiler() -> str | None:
                 return None
             checksum.update(b"%s\0%s\0" % (name.encode(), file.read()))
     for library in _LIBRARIES:
-        # Their versions take longer to look up than the rest of a hit does.
+        # `importlib.metadata` takes longer to import than the rest of a hit takes.
         status = (_home(library) / "__init__.py").stat()
-        checksum.update(b"%d %d\0" % (status.st_size, status.st_mtime_ns))
+        versions = sorted(path.name for path in _home(library).parent.glob(f"{library}-*-info"))
+        checksum.update(ascii((versions, status.st_size, status.st_mtime_ns)).encode())
     return checksum.hexdigest()
 
 
@@ -115,7 +120,7 @@ def _any_foreign(values: Iterable[object]) -> bool:
     pending, seen = list(values), set[int]()
     while pending:
         value: Any = pending.pop()
-        if id(value) in seen:
+        if isinstance(value, str | int | None) or id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, type | FunctionType):

@@ -1,0 +1,48 @@
+"""A small model with every kind of weight, and a way to run code in a new process."""
+
+import subprocess
+import sys
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from support import expand_types
+
+
+def whole_numbers(*shape, seed=0):
+    """Their sums and products are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(np.float32)
+
+
+WEIGHTS = whole_numbers(24, 40)
+
+DENSE = f"""
+relax.func @dense(%x: f32[n, 24]) -> (f32[n, 40], f32[n]) attributes {{outputs = ["y", "sums"]}} {{
+  %w = relax.constant file<"weights.bin", 0, {WEIGHTS.nbytes}> : f32[24, 40]
+  %b = relax.constant {[float(i) for i in range(40)]} : f32[40]
+  %p = relax.matmul %x, %w : (f32[n, 24], f32[24, 40]) -> f32[n, 40]
+  %y = relax.add %p, %b : (f32[n, 40], f32[40]) -> f32[n, 40]
+  %s = relax.sum %y axes [1] : (f32[n, 40]) -> f32[n]
+  relax.return %y, %s : f32[n, 40], f32[n]
+}}"""
+
+
+def write_dense(folder):
+    WEIGHTS.tofile(folder / "weights.bin")
+    (folder / "dense.mlir").write_text(expand_types(DENSE))
+    return folder / "dense.mlir"
+
+
+def check_dense(model, weights=WEIGHTS, rows=(3, 0, 1, 700)):
+    for n in rows:
+        x = whole_numbers(n, 24)
+        expected = x @ weights + np.arange(40, dtype=np.float32)
+        y, sums = model(x)
+        assert_array_equal(y, expected, strict=True)
+        assert_array_equal(sums, expected.sum(1), strict=True)
+
+
+def run_python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
