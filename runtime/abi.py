@@ -97,7 +97,11 @@ class Pool(ctypes.Structure):
 
 
 class Context(ctypes.Structure):
-    """Everything that a call needs besides its arguments. One call uses it at a time."""
+    """Everything that a call needs besides its arguments. One call uses it at a time.
+
+    Saved models hold code that knows these offsets. So a field is only ever added, at the end, and
+    zero must suit it.
+    """
 
     _fields_ = [
         ("weights", c_void_p),  # an array of data pointers

@@ -2,7 +2,8 @@
 
 python     is run; an `output` block after it holds what it prints
 mlir       is compiled, if it holds a whole relax.func
-console    runs each `$ anyshape...` line, which is followed by what it prints
+console    runs each `$ anyshape...` line, which is followed by what it prints; in a block
+           that needs cc, the other lines too
 
 A block that starts with a comment such as `// tile.mlir` is saved under that name. In expected
 output, `...` stands for any text. The line above a block may be `<!-- not run -->`,
@@ -13,6 +14,7 @@ import doctest
 import re
 import shlex
 import shutil
+import subprocess
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
@@ -92,6 +94,8 @@ def run_commands(block):
         command, *arguments = shlex.split(line)
         if command in COMMANDS:
             check_output(block, expected, printed_by(COMMANDS[command], arguments))
+        elif block.marker == "needs cc":
+            check_output(block, expected, subprocess.check_output([command, *arguments], text=True))
 
 
 def run_page(page):
