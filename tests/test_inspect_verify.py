@@ -77,8 +77,8 @@ def test_inspect_lists_all_that_is_unsupported(command):
     status, out, err = command("inspect", model)
     assert status == 1
     assert "x: float[n]" in out
-    assert "custom.Warp at a" in err
-    assert "custom.Weft at y" in err
+    assert out.endswith("unsupported:\n  custom.Warp at a\n  custom.Weft at y\n")
+    assert "not supported" in err
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from anyshape.runtime.errors import CompileError
@@ -25,7 +24,8 @@ def _inspect(args: argparse.Namespace) -> None:
     try:
         survey = Survey.of(args.model)
     except CompileError:
-        _print_declarations(args.model)
+        if _print_unsupported(args.model):
+            raise CompileError(f"{args.model} uses what is not supported") from None
         raise
     _print_section("inputs", survey.inputs)
     _print_section("outputs", survey.outputs)
@@ -36,14 +36,21 @@ def _inspect(args: argparse.Namespace) -> None:
     _print_section("unsupported", [])
 
 
-def _print_declarations(path: Path) -> None:
-    """What an ONNX file says of itself, for a model whose shapes cannot be derived."""
+def _print_unsupported(path: Path) -> bool:
+    """False, with nothing printed, if something else is wrong with the file."""
+    from anyshape.frontend.onnx.support import unsupported
     from anyshape.tools.onnx_files import describe_port, load_graph
 
-    with suppress(CompileError):
-        graph = load_graph(path).graph
-        for title, items in (("inputs", graph.input), ("outputs", graph.output)):
-            _print_section(f"{title}, as declared", map(describe_port, items))
+    try:
+        model = load_graph(path)
+        missing = unsupported(model)
+    except CompileError:
+        return False
+    if missing:
+        _print_section("inputs, as declared", map(describe_port, model.graph.input))
+        _print_section("outputs, as declared", map(describe_port, model.graph.output))
+        _print_section("unsupported", missing)
+    return bool(missing)
 
 
 def _print_section(title: str, items: Iterable[object]) -> None:
