@@ -76,10 +76,11 @@ class Model:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """As in ONNX Runtime: the outputs called `output_names`, or all of them for None."""
-        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+        is_dict = input_feed.__class__ is dict
+        if not is_dict and not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs are a mapping from names to arrays")
         wanted = None if output_names is None else self._wanted(output_names)
-        is_plain = type(input_feed) is dict and len(input_feed) == len(self._names)
+        is_plain = is_dict and len(input_feed) == len(self._names)
         if not is_plain or (results := self._fast(*map(input_feed.get, self._names))) is None:
             results = self._run(input_feed)
         return [results[position] for position in wanted] if wanted else results

@@ -135,7 +135,7 @@ time.sleep(0.05)
 with open("anyshape/lowering/cpu/target.py", "a") as file:
     file.write("# An edit.")
 key()
-anyshape.IMPORT_TIME = time.time()
+anyshape.import_time.SECONDS = time.time()
 key()
 """
     before, while_stale, after = run_python(code, TILE, cwd=tmp_path).split()

@@ -1,9 +1,9 @@
 """A dynamic-shape tensor compiler: compile once, run native code at any shape."""
 
-import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from anyshape import import_time as import_time  # Now, for the cache to go by.
 from anyshape.runtime.errors import CompileError, Error, InputError
 
 if TYPE_CHECKING:
@@ -24,9 +24,6 @@ __all__ = [
     "ops",
     "te",
 ]
-
-IMPORT_TIME = time.time()
-"""A source file that is newer is not what this process runs, which the cache must know."""
 
 # Imported on first use, so that running a model never loads the compiler.
 _HOMES = {

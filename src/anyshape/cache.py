@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from anyshape.fingerprints import compile_key, file_digest
 from anyshape.options import Options
@@ -59,10 +59,8 @@ class CacheEntry:
         """Unless something that it was made from has changed during the compile."""
         if self._path is None or self._locate() != self._path:
             return
-        source: Any = self._source
-        own = (
-            {str(Path(source).absolute())} if isinstance(source, str | os.PathLike) else set[str]()
-        )
+        is_path = isinstance(self._source, str | os.PathLike)
+        own = {str(Path(cast(str, self._source)).absolute())} if is_path else set[str]()
         with suppress(OSError, ValueError):
             digests = tuple((path, file_digest(path)) for path in sorted(weight_files() - own))
             if any(

@@ -70,9 +70,9 @@ def compile(
         threads = source.threads if threads is None else threads
         externs = {**source.trace.externs, **(externs or {})}
         source = source.module
-    if not isinstance(dims, Mapping | None):
+    if not isinstance(dims, Mapping | None):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise CompileError("dims is a mapping from symbols to sizes")
-    if not isinstance(cpu, str | None):
+    if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
     sizes = [
         (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()

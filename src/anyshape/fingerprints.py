@@ -18,7 +18,7 @@ from typing import Any, cast
 import llvmlite.binding as llvm
 import xxhash
 
-import anyshape
+from anyshape import import_time
 from anyshape.options import Options
 from anyshape.runtime.jit import this_processor
 from anyshape.runtime.model_file import digest
@@ -61,7 +61,7 @@ def _program(source: Any) -> object:
     if type(source).__name__ == "ModuleOp":  # pyright: ignore[reportUnknownArgumentType]
         from anyshape.dialects.digest import module_digest
 
-        if not _any_foreign({type(op) for op in source.walk()}):
+        if not _any_foreign({op.__class__ for op in source.walk()}):
             return module_digest(source), str(Path.cwd())
     return None
 
@@ -74,7 +74,7 @@ def _compiler() -> str | None:
     checksum = xxhash.xxh3_128()
     for name, path in _source_files():
         with path.open("rb") as file:
-            if anyshape.IMPORT_TIME < os.fstat(file.fileno()).st_mtime <= time.time():
+            if import_time.SECONDS < os.fstat(file.fileno()).st_mtime <= time.time():
                 return None
             checksum.update(b"%s\0%s\0" % (name.encode(), file.read()))
     for library in _LIBRARIES:
