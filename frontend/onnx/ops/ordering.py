@@ -1,0 +1,138 @@
+"""Ops that go through elements in order: running totals, sorting, and selecting by value."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import DimsAttr, product
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax import TensorType
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import call
+from anyshape.dialects.te.algorithms import merge_sort, sorts_before
+from anyshape.dialects.te.lookups import take
+from anyshape.dialects.te.routine import Line
+from anyshape.frontend.onnx.axes import along_axis
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.values import Value, flag
+
+_RUNNING = {"CumSum": "sum", "CumProd": "prod"}
+
+
+@converts(*_RUNNING, since=11, in_f32=True)
+def _cumulative(node: Node) -> Value:
+    def along(x: Value, axis: int) -> Value:
+        return node.build.apply(
+            relax.CumulativeOp,
+            x,
+            reducer=StringAttr(_RUNNING[node.op_type]),
+            axis=axis,
+            exclusive=flag(node.attributes.get("exclusive")),
+            reverse=flag(node.attributes.get("reverse")),
+        )
+
+    return along_axis(node, node.inputs[0], node.inputs[1], along)
+
+
+@converts("TopK")
+def _top_k(node: Node) -> list[Value | None]:
+    build, x, axis = node.build, node.inputs[0], node.attributes.get("axis", -1)
+    count = [node.attributes["k"]] if node.opset < 10 else node.inputs[1].dims("K", signed=False)
+    largest = flag(node.attributes.get("largest", 1))
+    order = build.apply(relax.ArgsortOp, x, axis=axis, descending=largest, first=DimsAttr.of(count))
+    return [build.apply(relax.GatherAlongOp, x, order, axis=axis) if node.wants(0) else None, order]
+
+
+@converts("NonZero", since=9)
+def _nonzero(node: Node) -> Value:
+    (x,) = node.inputs
+    if x.shape:
+        return node.build.apply(relax.NonzeroOp, x)
+    _, count = node.build.apply(relax.NonzeroOp, node.build.reshape(x, [1])).shape
+    return node.build.compute(te.full(TensorType.of([0, count], DType.i64), 0), "nonzero")
+
+
+@converts("Compress", since=9)
+def _compress(node: Node) -> Value:
+    (x, axis), condition = _along_axis_or_flat(node), node.inputs[1]
+    if len(condition.shape) != 1:
+        raise VerifyException(f"the condition is {condition.type}, not a vector")
+    found = node.build.apply(relax.NonzeroOp, condition)
+    positions = node.build.reshape(found, found.shape[1:])
+    return node.build.apply(relax.GatherOp, x, positions, axis=axis)
+
+
+@converts("Unique", since=11)
+def _unique(node: Node) -> list[Value]:
+    build, (x, axis) = node.build, _along_axis_or_flat(node)
+    shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
+    slices = build.tensor(build.reshape(x, shape))
+    routine = _distinct(slices, bool(node.attributes.get("sorted", 1)))
+    all_firsts, groups, all_counts, found, *_ = build.run(routine)
+    used = found.dims("the count", signed=False)
+
+    def trimmed(vector: Value) -> Value:
+        source = build.tensor(vector)
+        return build.compute(te.compute(used, lambda i: source[i]), "used", in_bounds=True)
+
+    firsts = trimmed(all_firsts)
+    return [build.apply(relax.GatherOp, x, firsts, axis=axis), firsts, groups, trimmed(all_counts)]
+
+
+def _along_axis_or_flat(node: Node) -> tuple[Value, int]:
+    x, axis = node.inputs[0], node.attributes.get("axis")
+    if axis is None:
+        return node.build.reshape(x, [x.type.count]), 0
+    return x, normalized_axis(axis, len(x.shape))
+
+
+def _distinct(x: te.Tensor, in_sorted_order: bool) -> te.Routine:
+    """Groups the equal slices `x[:, i, :]`.
+
+    It gives each group's first member, each slice's group, each group's size and their number.
+    """
+    routine, size = te.Routine("distinct"), x.shape[1]
+    vector = TensorType.of([size], DType.i64)
+    firsts, groups, counts = (routine.array(n, vector) for n in ("firsts", "groups", "counts"))
+    found = routine.array("found", vector.with_dims([1]))
+    order, leaders = (routine.array(name, vector) for name in ("order", "leaders"))
+
+    def precedes(a: te.Expr, b: te.Expr) -> te.Expr:
+        return _slice_precedes(routine, x, a, b)
+
+    with routine.parallel(size) as (i,):
+        order[i] = te.Index(i)
+    merge_sort(routine, Line(order), Line(leaders), te.Index(size), precedes)
+    # The sort is stable, so a run of equal slices is led by the first of them.
+    leader = routine.scalar("leader", -1)
+    with routine.loop(size) as (i,):
+        leader.value = call("select", call("lt", leader.value, 0), order[i], leader.value)
+        leader.value = call("select", precedes(leader.value, order[i]), order[i], leader.value)
+        leaders[order[i]] = leader.value
+    with routine.loop(size) as (i,):
+        member = order[i] if in_sorted_order else te.Index(i)
+        with routine.only_if(call("eq", leaders[member], member)):
+            groups[member] = found[0]
+            firsts[found[0]] = member
+            found[0] += 1
+        groups[member] = groups[leaders[member]]
+        counts[groups[member]] += 1
+    return routine
+
+
+def _slice_precedes(routine: te.Routine, x: te.Tensor, a: te.Expr, b: te.Expr) -> te.Expr:
+    """Compares two slices by the first element in which they differ."""
+    outer, _, inner = x.shape
+    if outer * inner == 1:
+        return sorts_before(take(x, (0, a, 0)), take(x, (0, b, 0)))
+    cursor, end = routine.scalar("cursor"), te.Index(outer * inner)
+    is_less = routine.scalar("is_less", False, DType.i1)
+    with routine.as_long_as(call("lt", cursor.value, end)):
+        row, column = (call(part, cursor.value, te.Index(inner)) for part in ("div", "rem"))
+        left, right = (routine.scalar("item", take(x, (row, i, column))).value for i in (a, b))
+        is_less.value = sorts_before(left, right)
+        differs = call("or", is_less.value, sorts_before(right, left))
+        cursor.value = call("select", differs, end, cursor.value + 1)
+    return is_less.value

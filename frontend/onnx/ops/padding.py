@@ -1,0 +1,156 @@
+"""Ops that put a filler around or among elements. Each is an index expression, so it fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import call
+from anyshape.frontend.onnx.axes import per_axis
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.values import Value, fixed
+
+
+def _reflected(index: Dim, size: Dim) -> Dim:
+    period = maximum(2 * size - 2, 1)
+    return minimum(index % period, period - index % period)
+
+
+_MODES: dict[bytes, Callable[[Dim, Dim], Dim]] = {
+    b"edge": lambda index, size: minimum(maximum(index, 0), size - 1),
+    b"reflect": _reflected,
+    b"wrap": lambda index, size: index % maximum(size, 1),
+}
+"""Which element of an axis that is not empty stands at an index, inside it or outside."""
+
+
+@converts("Pad", since=2)
+def _pad(node: Node) -> Value:
+    build, (given, *_), mode = node.build, node.inputs, node.attributes.get("mode", b"constant")
+    if mode != b"constant" and mode not in _MODES:
+        raise VerifyException(f"there is no mode {mode.decode(errors='replace')}")
+    befores, afters = _pads(node, len(given.shape))
+    if all(pad == 0 for pad in (*befores, *afters)):
+        return given
+    x = build.tensor(given)
+    shape = [sum(parts, Dim.of(0)) for parts in zip(befores, x.shape, afters, strict=True)]
+    for size in shape:
+        build.require(at_most(0, size), f"the pads crop more than {format_dims(x.shape)} has")
+    padded = _with_constant if mode == b"constant" else _with_own_elements
+    element = padded(node, x, befores, afters)
+    return build.compute(te.compute(shape, element), "pad", in_bounds=True)
+
+
+def _pads(node: Node, rank: int) -> list[list[Dim]]:
+    """What goes before each axis, and what goes after it. A negative pad crops."""
+    listed = node.list_input("pads", 1)
+    pads = listed.dims("the pads") if listed else []
+    axes, half = node.optional(3), len(pads) // 2
+    if len(pads) % 2 or (axes is None and half != rank):
+        raise VerifyException(f"each axis needs two pads, but there are {len(pads)}")
+    return [per_axis(node, rank, axes, part) for part in (pads[:half], pads[half:])]
+
+
+def _with_constant(
+    node: Node, x: te.Tensor, befores: list[Dim], afters: list[Dim]
+) -> Callable[..., te.Expr]:
+    filler: te.Expr = te.const(node.attributes.get("value", 0), x.dtype)
+    if (given := node.optional(2)) is not None and given.type.count != 0:
+        filler = te.cast(node.build.element(given, "the constant value"), x.dtype)
+
+    def element(*at: Dim) -> te.Expr:
+        inside = [index - before for index, before in zip(at, befores, strict=True)]
+        value = x[inside]
+        for axis, index in reversed(list(enumerate(inside))):
+            if afters[axis].interval()[1] > 0:
+                value = te.When(at_most(index + 1, x.shape[axis]), value, filler)
+            if befores[axis].interval()[1] > 0:
+                value = te.When(at_most(0, index), value, filler)
+        return value
+
+    return element
+
+
+def _with_own_elements(
+    node: Node, x: te.Tensor, befores: list[Dim], afters: list[Dim]
+) -> Callable[..., te.Expr]:
+    """Crops first, and then repeats what is left."""
+    stands_at = _MODES[node.attributes["mode"]]
+    is_plain = [maximum(*pads).interval()[1] <= 0 for pads in zip(befores, afters, strict=True)]
+    parts: list[Dim] = []
+    for before, size, after in zip(befores, x.shape, afters, strict=True):
+        left = maximum(minimum(before, 0) + size + minimum(after, 0), 0)
+        is_lacking = maximum(minimum(before + size + after, 1) - left, 0)
+        parts += maximum(before, 0), maximum(-before, 0), left, is_lacking
+    if fixed([*befores, *afters]) is None:
+        parts = node.build.named(parts)
+    added, cropped, kept, lacking = (parts[start::4] for start in range(4))
+    reason = f"there is nothing in {format_dims(x.shape)} to pad with"
+    for is_lacking in lacking:
+        node.build.require(at_most(is_lacking, 0), reason)
+
+    def element(*at: Dim) -> te.Expr:
+        offsets = [index - start for index, start in zip(at, added, strict=True)]
+        *row, column = (
+            cropped[axis] + (offset if is_plain[axis] else stands_at(offset, kept[axis]))
+            for axis, offset in enumerate(offsets)
+        )
+        anywhere, inside = x[*row, column], x[*row, cropped[-1] + offsets[-1]]
+        if is_plain[-1]:
+            return inside
+        # The inside of a row is read as a run.
+        value = te.When(at_most(offsets[-1] + 1, kept[-1]), inside, anywhere)
+        return te.When(at_most(0, offsets[-1]), value, anywhere)
+
+    return element
+
+
+@converts("Trilu", since=14)
+def _trilu(node: Node) -> Value:
+    x, given = node.build.tensor(node.inputs[0]), node.optional(1)
+    if len(x.shape) < 2:
+        raise VerifyException(f"{x.type} is not a matrix, or a batch of them")
+    limit = te.cast(node.build.element(given, "k"), DType.i64) if given else 0
+
+    def element(*at: Dim) -> te.Expr:
+        diagonal = te.Index(at[-1] - at[-2])
+        sides = (limit, diagonal) if node.attributes.get("upper", 1) else (diagonal, limit)
+        return call("select", call("le", *sides), x[at], 0)
+
+    return node.build.compute(te.compute(x.shape, element), "triangle", in_bounds=True)
+
+
+@converts("OneHot", since=9)
+def _one_hot(node: Node) -> Value:
+    build, (listed, count, pair) = node.build, node.inputs
+    axis = normalized_axis(node.attributes.get("axis", -1), len(listed.shape) + 1)
+    if len(pair.shape) != 1:
+        raise VerifyException(f"the values are {pair.type}, not a vector")
+    build.require(equal(pair.shape[0], 2), "the values must be an off value and an on value")
+    depth = _depth(node, count)
+    indices, values = build.tensor(listed), build.tensor(pair)
+
+    def element(*at: Dim) -> te.Expr:
+        index = te.cast(indices[*at[:axis], *at[axis + 1 :]], DType.i64)
+        is_hot = call("eq", index, te.Index(at[axis]))
+        if node.opset >= 11 and indices.dtype.kind != "u":
+            is_hot = call("or", is_hot, call("eq", index, te.Index(at[axis] - depth)))
+        return call("select", is_hot, values[1], values[0])
+
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    return build.compute(te.compute(shape, element), "one_hot", in_bounds=True)
+
+
+def _depth(node: Node, count: Value) -> Dim:
+    """It may be given as a float."""
+    if count.dtype.is_float and (array := count.array) is not None and array.size == 1:
+        if not 0 <= (number := float(array.item())) < 2**63:
+            raise VerifyException(f"the depth is {number}")
+        return Dim.of(int(number))
+    whole = node.build.cast(node.build.reshape(count, ()), DType.i64)
+    return whole.dims("the depth", signed=False)[0]

@@ -1,0 +1,176 @@
+"""RNN, GRU and LSTM.
+
+For each direction one product projects the inputs of all steps. A loop then does the part that must
+wait for the step before: a product with the recurrent weights, and the cell's elementwise work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, at_most, equal, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.control import loop
+from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.ops.cells import CELLS, Activation, Cell, Step, activations
+from anyshape.frontend.onnx.values import Value
+
+_RUNS_BACKWARDS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
+_INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
+
+
+@converts(*CELLS, since=7, in_f32=True)
+def _recurrent(node: Node) -> list[Value | None]:
+    directions = _RUNS_BACKWARDS.get(node.attributes.get("direction", b"forward"))
+    if directions is None:
+        raise VerifyException("the direction must be forward, reverse or bidirectional")
+    layer = _Layer.of(node, CELLS[node.op_type], directions)
+    functions = activations(node, layer.cell, len(directions))
+    finals, rows = zip(*(layer.run(d, functions[d]) for d in range(len(directions))), strict=True)
+    states = enumerate(zip(*finals, strict=True), 1)
+    return [
+        layer.outputs([each[0] for each in rows]) if node.wants(0) else None,
+        *(layer.final_state(parts) if node.wants(position) else None for position, parts in states),
+    ]
+
+
+@dataclass(frozen=True)
+class _Layer:
+    node: Node
+    cell: Cell
+    backwards: list[bool]
+    given: dict[str, te.Tensor]
+    steps: Dim
+    batch: Dim
+    hidden: Dim
+
+    @staticmethod
+    def of(node: Node, cell: Cell, backwards: list[bool]) -> _Layer:
+        values = {name: x for name, x in zip(_INPUTS, node.given, strict=False) if x is not None}
+        if any(len(values[name].shape) != 3 for name in ("X", "R")):
+            raise VerifyException("X and R must each have three axes")
+        x, count, batch_first = values["X"], len(backwards), node.attributes.get("layout")
+        steps, batch = x.shape[1::-1] if batch_first else x.shape[:2]
+        hidden = Dim.of(node.attributes.get("hidden_size", values["R"].shape[2]))
+        state = (batch, count, hidden) if batch_first else (count, batch, hidden)
+        shapes = {
+            "X": x.shape,
+            "W": (count, cell.gates * hidden, x.shape[2]),
+            "R": (count, cell.gates * hidden, hidden),
+            "B": (count, 2 * cell.gates * hidden),
+            "sequence_lens": (batch,),
+            "initial_h": state,
+            "initial_c": state,
+            "P": (count, 3 * hidden),
+        }
+        for name, value in values.items():
+            dtype, shape = DType.i32 if name == "sequence_lens" else x.dtype, shapes[name]
+            reason = f"{name} is {value.type}, not {format_dims(shape)} of {dtype}"
+            if len(value.shape) != len(shape) or value.dtype is not dtype:
+                raise VerifyException(reason)
+            for size, expected in zip(value.shape, shape, strict=True):
+                node.build.require(equal(size, expected), reason)
+        given = {name: node.build.tensor(value) for name, value in values.items()}
+        sizes = map(node.build.rules.facts.resolve, (steps, batch, hidden))
+        return _Layer(node, cell, backwards, given, *sizes)
+
+    def run(self, direction: int, functions: list[Activation]) -> tuple[list[Value], list[Value]]:
+        """The final states, and the hidden state of each turn if the outputs are wanted."""
+        build, projected = self.node.build, self._projected(direction)
+
+        def turn(number: Dim, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+            time = self.steps - 1 - number if self.backwards[direction] else number
+            step = Step(
+                *(self.node, self.given, direction, functions, (self.batch, self.hidden)),
+                lambda b, column: projected[time, b, column],
+                lambda b, new, old: self._within_length(time, b, new, old),
+            )
+            states = self.cell.step(step, *map(build.tensor, states))
+            return states, states[:1] if self.node.wants(0) else []
+
+        initial = [self._initial(name, direction) for name in self.cell.states]
+        return loop(build, self.steps, initial, turn)
+
+    def outputs(self, rows: Sequence[Value]) -> Value:
+        """Y, from what each direction gave turn by turn."""
+        build, count = self.node.build, len(rows)
+        is_plain = "sequence_lens" not in self.given and not self.node.attributes.get("layout")
+        if is_plain and self.backwards == [False]:
+            return build.reshape(rows[0], [self.steps, 1, self.batch, self.hidden])
+        tensors = list(map(build.tensor, rows))
+
+        def element(time: Dim, direction: Dim, b: Dim, j: Dim) -> Expr:
+            turns = (self.steps - 1 - time if flag else time for flag in self.backwards)
+            value = _of(direction, [x[turn, b, j] for x, turn in zip(tensors, turns, strict=True)])
+            return self._within_length(time, b, value, te.const(0, value.dtype))
+
+        if self.node.attributes.get("layout"):
+            shape = self.batch, self.steps, count, self.hidden
+            return self._compute(shape, lambda b, time, d, j: element(time, d, b, j), "outputs")
+        return self._compute((self.steps, count, self.batch, self.hidden), element, "outputs")
+
+    def final_state(self, parts: Sequence[Value]) -> Value:
+        tensors = list(map(self.node.build.tensor, parts))
+
+        def element(direction: Dim, b: Dim, j: Dim) -> Expr:
+            value = _of(direction, [x[b, j] for x in tensors])
+            return self._within_length(Dim.of(0), b, value, te.const(0, value.dtype))
+
+        if self.node.attributes.get("layout"):
+            shape = self.batch, len(parts), self.hidden
+            return self._compute(shape, lambda b, d, j: element(d, b, j), "state")
+        return self._compute((len(parts), self.batch, self.hidden), element, "state")
+
+    def _projected(self, direction: int) -> te.Tensor:
+        """The input's part of every gate, with its bias, as `[steps, batch, gates * hidden]`."""
+        x, weights, biases = self.given["X"], self.given["W"], self.given.get("B")
+
+        def element(first: Dim, second: Dim, column: Dim) -> Expr:
+            def term(k: Dim) -> Expr:
+                return x[first, second, k] * weights[direction, column, k]
+
+            total = te.reduce("sum", x.shape[2:], term)
+            return total + biases[direction, column] if biases else total
+
+        shape = (*x.shape[:2], self.cell.gates * self.hidden)
+        projected = self.node.build.tensor(self._compute(shape, element, "project"))
+        if self.node.attributes.get("layout"):
+            shape = self.steps, self.batch, shape[2]
+            return te.compute(shape, lambda time, b, j: projected[b, time, j], "by_time")
+        return projected
+
+    def _initial(self, name: str, direction: int) -> Value:
+        def element(b: Dim, j: Dim) -> Expr:
+            if name not in self.given:
+                return te.const(0, self.given["X"].dtype)
+            at = (b, direction) if self.node.attributes.get("layout") else (direction, b)
+            return self.given[name][*at, j]
+
+        return self._compute((self.batch, self.hidden), element, "initial")
+
+    def _within_length(self, time: Dim, b: Dim, inside: Expr, beyond: Expr) -> Expr:
+        if (lengths := self.given.get("sequence_lens")) is None:
+            return inside
+        length = Axis("length")
+        is_inside = te.Lookup(
+            length,
+            self.steps + 1,
+            False,
+            lengths[b],
+            call("lt", te.Index(time), te.Index(length.dim)),
+        )
+        return call("select", is_inside, inside, beyond)
+
+    def _compute(
+        self, shape: Sequence[Dim | int], element: Callable[..., Expr], name: str
+    ) -> Value:
+        return self.node.build.compute(te.compute(shape, element), name, in_bounds=True)
+
+
+def _of(direction: Dim, values: Sequence[Expr]) -> Expr:
+    return values[0] if len(values) == 1 else te.When(at_most(direction, 0), *values)
