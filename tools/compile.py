@@ -31,6 +31,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--cpu", help="a baseline such as x86-64-v3; by default, this processor")
     parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
+    parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=SIZE", help="fix the size of a symbol"
     )
@@ -68,6 +69,7 @@ def _compile(args: argparse.Namespace) -> None:
         externs=_LaterExterns(),
         cache=not args.no_cache,
         cpu=args.cpu,
+        tf32=args.tf32,
     )
     if output.suffix == SUFFIX:
         model.save(output)

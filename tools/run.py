@@ -37,6 +37,8 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs by name"
     )
     parser.add_argument("--threads", type=int, help="by default, all the cores")
+    parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
+    parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
     parser.set_defaults(command=_run)
 
 
@@ -46,7 +48,7 @@ def _run(args: argparse.Namespace) -> None:
         raise InputError(f"cannot write {args.output}: there is no such folder")
     if args.output is not None and args.output.is_dir():
         raise InputError(f"cannot write {args.output}: it is a folder")
-    model = anyshape.compile(args.model, threads=args.threads)
+    model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
     feeds = complete_feeds(model.inputs, arrays, dims)
 
     start = time.perf_counter()
