@@ -17,6 +17,7 @@ from anyshape.lowering.cpu.nest import linear_offset, offset_of, stride_along
 from anyshape.lowering.cpu.register_tile import Panels, Tile
 from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cpu.transpose import transpose_square
 from anyshape.lowering.kernel_builder import Value
 
 _STEPS_AHEAD = 32
@@ -150,7 +151,8 @@ class RightOperand:
 
         has_tail = self.n % width != 0
         whole = columns.stop - columns.length % width if has_tail else columns.stop
-        loops = [("column", columns.start, whole, width), ("k", 0, depth.length, 1)]
+        done = self._transposed(point, Span(columns.start, whole - columns.start), depth, packed)
+        loops = [("column", columns.start, whole, width), ("k", done, depth.length, 1)]
         # The inner loop is the one along which B's elements are neighbours.
         if self.has_rows:
             with builder.loop(*loops[1]) as k, builder.loop(*loops[0]) as column:
@@ -159,12 +161,34 @@ class RightOperand:
             with builder.loop(*loops[0]) as column, builder.loop(*loops[1]) as k:
                 pack(column.index, k.index)
         if has_tail:
-            with builder.only_if(whole < columns.stop), builder.loop(*loops[1]) as k:
+            with builder.only_if(whole < columns.stop), builder.loop("k", 0, depth.length) as k:
                 pack(whole, k.index, point.first_lanes(columns.stop - whole, width))
         b, count = builder.advance(packed, 0, readonly=True), parts(columns.length, width)
         return Panels(
             b, count, depth.length * width, builder.constant(width), b, builder.constant(0)
         )
+
+    def _transposed(self, point: Point, columns: Span, depth: Span, packed: Value) -> Value:
+        """Packs whole squares of a matrix that is stored by columns, and gives their depth."""
+        builder, right, (k, _) = point.builder, self.contraction.right, self.contraction.depth[0]
+        if not isinstance(right, te.Load) or len(self.contraction.depth) > 1:
+            return builder.constant(0)
+        stride = stride_along(offset := offset_of(right), self.contraction.columns)
+        if stride is None or stride.axes or stride_along(offset, k) != 1:
+            return builder.constant(0)
+        width, lanes = self.tile.width, self.tile.target.lanes(right.dtype)
+        done = depth.length - depth.length % lanes
+        with (
+            builder.loop("j", 0, columns.length, lanes) as j,
+            builder.loop("k", 0, done, lanes) as i,
+        ):
+            at = point.at(self.contraction.columns, columns.start + j.index)
+            corner = at.at(k, depth.start + i.index).index(offset)
+            source = builder.advance(self.evaluator.buffers[te.source_of(right)], corner)
+            place = j.index / width * width * depth.length + j.index % width + i.index * width
+            target = builder.advance(packed, place)
+            transpose_square(source, point.index(stride), target, builder.constant(width), lanes)
+        return done
 
     @property
     def has_rows(self) -> bool:

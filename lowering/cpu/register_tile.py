@@ -43,7 +43,8 @@ class Tile:
 
     @property
     def rows(self) -> int:
-        return self.target.tile_rows
+        """A product of pairs needs a register of its own before it is added."""
+        return self.target.tile_rows - (self.is_paired and self.target.vector_registers <= 16)
 
     @property
     def few_rows(self) -> int:
@@ -51,7 +52,10 @@ class Tile:
         return self.rows // 2
 
     def panels(self, height: int) -> int:
-        return 1 if height > self.few_rows else MOST_PANELS_IN_A_TILE if height == 1 else 2
+        """How many it runs down side by side."""
+        most = MOST_PANELS_IN_A_TILE if height == 1 else 2
+        fits = (height + 1) * most * 2 < self.target.vector_registers
+        return most if height <= self.few_rows and (fits or height == 1) else 1
 
 
 @dataclass(frozen=True)
@@ -147,14 +151,14 @@ def _down_panels(
 ) -> list[Value]:
     """Adds one piece of the rows to the tile. `done` is the depth of the pieces before it."""
     builder, vector = start.builder, parts[0].lanes * tile.step
-    stride = panels.depth_stride if len(firsts) > 1 else builder.constant(tile.width)
+    stride = panels.depth_stride if len(a_rows) <= tile.few_rows else builder.constant(tile.width)
 
     def advance(k: Value, steps: int, parts: list[Value]) -> list[Value]:
         depth = k + (done - start)
         a_columns = [builder.advance(row, k) for row in a_rows]
         b_rows = [builder.advance(builder.advance(panels.b, at), depth * stride) for at in firsts]
-        for step in range(0, steps * tile.step, tile.step):
-            for first in firsts if step % (_STEPS_PER_PREFETCH * tile.step) == 0 else ():
+        for step in range(steps):
+            for first in firsts if step % _STEPS_PER_PREFETCH == 0 else ():
                 builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
             b = [
                 builder.load(b_row, step * tile.width + offset, vector)
@@ -167,14 +171,14 @@ def _down_panels(
             parts = outer_product(a, b, parts)
         return parts
 
-    stop = rest = start + length
-    # Only whole strips are worth the code of an unrolled loop.
-    if len(a_rows) == tile.rows:
-        rest = start + (length & -(_UNROLL * tile.step))
-        with builder.loop("k", start, rest, _UNROLL * tile.step, parts) as k:
+    rest = start
+    # Only whole strips are worth unrolling. LLVM would regroup integer sums, and spill them.
+    if len(a_rows) == tile.rows and tile.sums.is_float:
+        rest = start + (length & -_UNROLL)
+        with builder.loop("k", start, rest, _UNROLL, parts) as k:
             k.carried = advance(k.index, _UNROLL, k.carried)
         parts = k.carried
-    with builder.loop("k", start if rest is stop else rest, stop, tile.step, parts) as k:
+    with builder.loop("k", rest, start + length, tile.step, parts) as k:
         k.carried = advance(k.index, 1, k.carried)
     return k.carried
 

@@ -11,16 +11,17 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial, reduce
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, product
+from anyshape.dialects.dim import Axis, Condition, Dim, product
 from anyshape.dialects.primitives import REDUCERS
 from anyshape.lowering.cpu.evaluate import Evaluator, Run
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
 from anyshape.lowering.cpu.rows import grain, unravel
 
-_MOST_TAPS = 25
+_MOST_LOADS = 64
 _MOST_ELEMENTS = 64
 _WORK_IN_AN_ELEMENT = 8
 
@@ -37,7 +38,7 @@ def with_unrolled_taps(nest: Nest) -> Nest:
     ]
     if any(stride != 1 for stride in strides) or not any(isinstance(x, te.When) for x in inside):
         return nest
-    return replace(nest, body=_Unroller().at(nest.body, {}))
+    return replace(nest, body=_Unroller().at(nest.body))
 
 
 def table_axes(nest: Nest) -> dict[Axis, int]:
@@ -62,7 +63,9 @@ def schedule_unrolled(evaluator: Evaluator, axes: Mapping[Axis, int], point: Poi
     places = [
         dict(zip(axes, at, strict=True)) for at in itertools.product(*map(range, axes.values()))
     ]
-    bodies = [unroller.at(nest.body, place) for place in places]
+    bodies = [unroller.at(nest.body)]
+    for axis, extent in axes.items():
+        bodies = [unroller.at(body, axis, index) for body in bodies for index in range(extent)]
 
     def write(at: Point) -> None:
         for place, body in zip(places, bodies, strict=True):
@@ -81,40 +84,42 @@ def schedule_unrolled(evaluator: Evaluator, axes: Mapping[Axis, int], point: Poi
 
 @dataclass
 class _Unroller:
-    done: dict[object, te.Expr] = field(default_factory=dict[object, te.Expr])
+    """Fixes one axis at a time, so that parts that become equal are unrolled only once."""
 
-    def at(self, expr: te.Expr, place: Mapping[Axis, int]) -> te.Expr:
-        """`expr` with numbers for some axes, and without the choices and loops that they decide."""
-        place = {axis: index for axis, index in place.items() if axis in expr.axes}
-        if (key := (expr, frozenset(place.items()))) not in self.done:
-            self.done[key] = self._fold(expr, place)
-        return self.done[key]
+    done: dict[tuple[te.Expr, Axis | None, int], te.Expr] = field(
+        default_factory=dict[tuple[te.Expr, Axis | None, int], te.Expr]
+    )
 
-    def _fold(self, expr: te.Expr, place: Mapping[Axis, int]) -> te.Expr:
-        values = {axis: Dim.of(index) for axis, index in place.items()}
-        if isinstance(expr, te.When) and expr.condition.relation == "<=":
-            slack = (expr.condition.rhs - expr.condition.lhs).substitute(values).constant
-            if slack is not None:
-                return self.at(expr.then if slack >= 0 else expr.otherwise, place)
-        if isinstance(expr, te.Reduce) and 0 < _turns(expr, values) <= _MOST_TAPS:
-            count = expr.extent.substitute(values).offset
-            first, *rest = (self.at(expr.body, {**place, expr.axis: k}) for k in range(count))
-            for term in rest:
-                first = _combined(expr.reducer, first, term)
-            return first
-        new = expr.rebuild(lambda child: self.at(child, place), lambda dim: dim.substitute(values))
-        match new:
+    def at(self, expr: te.Expr, axis: Axis | None = None, index: int = 0) -> te.Expr:
+        """`expr` with a number for `axis`, and without the choices and loops that are decided."""
+        if axis is not None and axis not in expr.axes:
+            return expr
+        if (expr, axis, index) not in self.done:
+            new = expr.rebuild(lambda x: self.at(x, axis, index), lambda d: _fixed(d, axis, index))
+            self.done[expr, axis, index] = self._folded(new)
+        return self.done[expr, axis, index]
+
+    def _folded(self, expr: te.Expr) -> te.Expr:
+        match expr:
+            case te.When(condition=Condition(lhs, "<=", rhs)) if not (lhs.symbols or rhs.symbols):
+                return expr.then if lhs.offset <= rhs.offset else expr.otherwise
+            case te.Reduce() if expr.extent.constant and 0 < _loads_unrolled(expr) <= _MOST_LOADS:
+                terms = (self.at(expr.body, expr.axis, k) for k in range(expr.extent.offset))
+                return reduce(partial(_combined, expr.reducer), terms)
             case te.Call(primitive="mul", args=(te.Const(value=1), factor)):
                 return factor
             case _:
-                return new
+                return expr
 
 
-def _turns(reduction: te.Reduce, values: Mapping[Axis, Dim]) -> float:
-    """How often its innermost body is evaluated at most, or 0 if its own extent is not known."""
-    inner = (node for node in reduction.body.walk() if isinstance(node, te.Reduce))
-    extents = (node.extent.substitute(values).interval()[1] for node in inner)
-    return (reduction.extent.substitute(values).constant or 0) * math.prod(extents)
+@lru_cache(maxsize=4096)
+def _fixed(dim: Dim, axis: Axis | None, index: int) -> Dim:
+    return dim.substitute({axis: Dim.of(index)}) if axis in dim.axes else dim
+
+
+def _loads_unrolled(reduction: te.Reduce) -> int:
+    loads = sum(isinstance(node, te.Load) for node in reduction.walk())
+    return reduction.extent.offset * max(loads, 1)
 
 
 def _combined(reducer: str, so_far: te.Expr, term: te.Expr) -> te.Expr:

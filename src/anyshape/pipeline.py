@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.dialects import cuda
 from anyshape.lowering import cpu
+from anyshape.lowering.cpu.channels_last import ChannelsLast
 from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
@@ -19,7 +20,6 @@ from anyshape.lowering.lower_shapes import LowerShapes
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.base import Pass
 from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
-from anyshape.transforms.channels_last import ChannelsLast
 from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.fold_reshapes import FoldReshapes

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
-from anyshape.analysis.contraction import Products, find_products, sum_over
+from anyshape.analysis.contraction import Loops, find_products, sum_over
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
@@ -71,45 +71,36 @@ class _Call:
                 self.layouts[stage] = new
 
     def _convolution(self, stage: te.Tensor) -> _Moved | None:
-        """A sum of products with weights that depend on one axis of the result, not the last."""
+        """A sum of products of an image and weights, which depend on one axis of the result."""
         assert stage.body is not None
         if len(stage.axes) < 3 or (found := find_products(stage.body)) is None:
             return None
-        own, depth = (
-            {a for a, n in zip(stage.axes, stage.shape, strict=True) if n != 1},
-            dict(found.depth),
+        own = {axis for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1}
+        depth, is_fixed = dict(found.depth).keys(), self.call.is_fixed
+        weights, image = sorted(
+            (found.left, found.right),
+            key=lambda side: (len(side.axes & own), not is_fixed(side), _slides(side, depth)),
         )
-        weights, image = sorted((found.left, found.right), key=lambda side: len(side.axes & own))
-        filters = weights.axes & own
-        if len(filters) > 1:
+        if len(filters := weights.axes & own) > 1:
             return None
-        image = Inliner().expand(image, {axis: axis.dim for axis in image.axes}, {})
-        reads = [load for load in _loads(image) if not load.axes.isdisjoint(depth)]
-        slides = any(
-            depth.keys() & index.axes and (own - filters) & set(index.axes)
-            for load in reads
-            for index in load.indices
-        )
-        position = next((stage.axes.index(axis) for axis in filters), None)
-        starts = position is not None and not _is_innermost(stage, position)
-        if not (slides or self.call.is_fixed(weights)):
-            return None
-        if not starts and self.layouts.keys().isdisjoint(map(te.source_of, reads)):
+        position = next(map(stage.axes.index, filters), None)
+        moves = position is not None and not _is_innermost(stage, position)
+        if not (_slides(image, depth) or (moves and is_fixed(weights))):
             return None
 
-        for load in reads if starts else ():
-            inner = depth.keys() | filters
+        image = Inliner().expand(image, {axis: axis.dim for axis in image.axes}, {})
+        inner = depth | filters
+        for load in _loads(image) if filters else ():
             channels = (i for i, x in enumerate(load.indices) if x.axes and inner >= set(x.axes))
-            self._ask_for(te.source_of(load), next(channels, None))
+            self._ask_for(te.source_of(load), max(channels, default=None))
+        if not moves and self._reread(image) is image:
+            return None
         # Where the image depends on the filter there is no matrix of weights to pack.
         for load in _loads(weights) if filters <= image.axes else ():
             self._ask_for(te.source_of(load), _position_of(filters, load))
-        product = _in_memory_order(
-            replace(found, left=self._reread(image), right=self._reread(weights))
-        )
-        return self._stage(
-            stage, self._reread(stage.body).replaced(self._reread(found.sum), product), position
-        )
+        product = _in_memory_order(self._reread(image), self._reread(weights), found.depth)
+        body = self._reread(stage.body).replaced(self._reread(found.sum), product)
+        return self._stage(stage, body, position)
 
     def _follower(self, stage: te.Tensor) -> _Moved | None:
         """The axis by which it steps through an image's channels becomes its own innermost."""
@@ -164,12 +155,17 @@ def _position_of(axes: Set[Axis], load: te.Load) -> int | None:
     return next((i for i, index in enumerate(load.indices) if axes & set(index.axes)), None)
 
 
-def _in_memory_order(found: Products) -> te.Expr:
-    """The same sum, with its loops nested as the axes of the image on its left are."""
-    indices = [index for load in _loads(found.left) for index in load.indices]
+def _slides(operand: te.Expr, depth: Set[Axis]) -> bool:
+    """Whether it reads windows: an index moves both with the result's and with the sum's."""
+    indices = (set(index.axes) for load in _loads(operand) for index in load.indices)
+    return any(axes & depth and axes - depth for axes in indices)
+
+
+def _in_memory_order(image: te.Expr, weights: te.Expr, depth: Loops) -> te.Expr:
+    """The sum of their products, with its loops nested as the image's axes are."""
+    indices = [index for load in _loads(image) for index in load.indices]
     order = {axis: position for position, index in enumerate(indices) for axis in index.axes}
-    depth = sorted(found.depth, key=lambda loop: order.get(loop[0], 0))
-    return sum_over(tuple(depth), found.left * found.right)
+    return sum_over(tuple(sorted(depth, key=lambda loop: order.get(loop[0], 0))), image * weights)
 
 
 @dataclass
