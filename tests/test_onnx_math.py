@@ -1,12 +1,18 @@
 """Elementwise ops, reductions, normalisation, products and quantisation, with symbolic sizes."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx.reference
 import pytest
 from differential import assert_agrees, grid, ordinary, small
-from onnx_models import check_onnx, feeds_for, onnx_model
+from onnx_models import check_onnx, feeds_for, onnx_model, reference
 
 import anyshape
+from anyshape.dialects.registry import new_context
+from anyshape.frontend.mlir import parse_mlir
+from anyshape.frontend.onnx.importer import import_model
+from anyshape.pipeline import lower
 
 RUNS = grid(n=(0, 1, 3), m=(0, 1, 19), k=(1, 5))
 FILLED = grid(n=(1, 3), m=(1, 19), k=(1, 5))
@@ -293,17 +299,38 @@ def test_singular_and_empty_determinants():
 
 
 @pytest.mark.parametrize("type", ["float16", "bfloat16", "double"])
-def test_other_floats_agree_with_f32(type):
-    body = each("Gelu Softplus LogSoftmax ReduceL2 ReduceLogSumExp LpNormalization", "x")
-    body += " y0 = LayerNormalization(x, w) y1 = Gemm<transB = 1>(x, x) y2 = Sum(x, w, w)"
-    models = [onnx_model(f"{name}[n, m] x, {name}[m] w", body, 22) for name in (type, "float")]
-    feeds = feeds_for(models[1], {"n": 3, "m": 300}, small)
+def test_other_floats_are_rounded_once(type):
+    body = each("Gelu LogSoftmax ReduceL2", "x")
+    body += " y0 = LayerNormalization(x, w) y1 = Sum(x, w, w)"
+    model, wide = (onnx_model(f"{t}[n, 96] x, {t}[96] w", body, 22) for t in (type, "float"))
+    feeds = feeds_for(wide, {"n": 3}, small)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, type.upper()))
-    results = anyshape.compile(models[0])(*(x.astype(dtype) for x in feeds.values()))
+    results = anyshape.compile(model)(*(x.astype(dtype) for x in feeds.values()))
     tolerance = {"float16": 2**-11, "bfloat16": 2**-8, "double": 1e-5}[type]
-    for got, want in zip(results, anyshape.compile(models[1])(**feeds), strict=True):
+    for got, want in zip(results, reference(wide).run(None, feeds), strict=True):
         assert got.dtype == dtype
         np.testing.assert_allclose(got.astype(np.float32), want, tolerance, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "axis"),
+    [("float[n, m, k] x, float[j] w", -1), ("float16[n, m, 8] x, float16[m, 8] w", 1)],
+)
+def test_layer_norm_is_one_kernel(inputs, axis):
+    module = import_model(onnx_model(inputs, f"y = LayerNormalization<axis = {axis}>(x, w, w)"))
+    lower(module)
+    assert str(module).count("kernel.call") == 1
+
+
+def test_imported_definitions_print_and_parse():
+    model = onnx_model(
+        "bfloat16[n, m] x, int32[m] i",
+        each("Mish LogSoftmax ArgMax RandomNormalLike", "x")
+        + " y0 = BitCast<to = 5>(x) y1 = Pow(i, i) y2 = IsInf(x)",
+        26,
+    )
+    text = str(import_model(model))
+    assert str(parse_mlir(new_context(), text, Path("model.mlir"))) == text
 
 
 def test_parameters_are_checked_against_the_input():

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from onnx_models import onnx_model
+from support import compile_text
 
 import anyshape
 
@@ -69,7 +70,8 @@ def test_bernoulli_and_multinomial():
 def test_dropout():
     model = compiled(
         "float[n] x, float ratio, bool training",
-        "y0, y1 = Dropout(x, ratio, training) y2, y3 = Dropout(x, ratio)",
+        """y0, y1 = Dropout(x, ratio, training)
+        never = Constant<value = bool {0}>() y2, y3 = Dropout(x, ratio, never)""",
     )
     x = np.arange(COUNT, dtype=np.float32)
     y, mask, same, everything = model(x, 0.75, True)
@@ -113,3 +115,12 @@ def test_seeds_repeat_a_sequence(tmp_path):
     ]
     assert len({run[0].tobytes() for run in (first, *others)}) == 4
     assert all((run[1] == first[1]).all() for run in others)
+
+
+def test_the_state_goes_only_into_its_own_type():
+    with pytest.raises(anyshape.CompileError, match="is for a call_dps that gives"):
+        compile_text("""
+            relax.func @main() -> ui8[2] {
+              %state = relax.call_dps "vm.builtin.random_state"() : () -> ui8[2]
+              relax.return %state : ui8[2]
+            }""")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -11,6 +12,7 @@ from anyshape.lowering.llvm import halves
 from anyshape.lowering.llvm.code import I1, I32, Code
 from anyshape.lowering.llvm.vectors import constant as constant
 from anyshape.lowering.llvm.vectors import lanes_of as lanes_of
+from anyshape.lowering.llvm.vectors import number_in
 
 _INSTRUCTIONS = {  # for floats, and for integers
     "add": ("fadd", "add"),
@@ -75,15 +77,7 @@ def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value
     if primitive in _RELATIONS:
         return _compare(code, _RELATIONS[primitive], dtype, *args)
     if primitive in ("maximum", "minimum"):
-        left, right = args
-        chosen = b.select(
-            _compare(code, ">" if primitive == "maximum" else "<", dtype, left, right), left, right
-        )
-        return (
-            b.select(b.fcmp_unordered("uno", left, left), left, chosen)
-            if dtype.is_float
-            else chosen
-        )
+        return _extreme(code, ">" if primitive == "maximum" else "<", dtype, *args)
     if not dtype.is_float:
         return _integer(code, primitive, dtype, *args)
     if primitive in _INTRINSICS:
@@ -101,6 +95,17 @@ def _compare(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.
     return (code.b.icmp_signed if dtype.kind == "i" else code.b.icmp_unsigned)(
         relation, left, right
     )
+
+
+def _extreme(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
+    """`left` if it is NaN or stands in `relation` to `right`, and otherwise `right`."""
+    b, bound = code.b, number_in(right)
+    if dtype.is_float and bound is not None and not math.isnan(bound):
+        # Without a zero, whose sign would tell the two apart, this form is one x86 instruction.
+        wins = b.fcmp_unordered(relation + ("=" if bound else ""), left, right)
+        return b.select(wins, left, right)
+    chosen = b.select(_compare(code, relation, dtype, left, right), left, right)
+    return b.select(b.fcmp_unordered("uno", left, left), left, chosen) if dtype.is_float else chosen
 
 
 def _integer(

@@ -19,6 +19,13 @@ def constant(type: ir.Type, value: float) -> ir.Value:
     return type(int(value) if isinstance(type, ir.IntType) else value)
 
 
+def number_in(value: ir.Value) -> float | None:
+    """The number in every lane, if `value` is a result of `constant`."""
+    scalar = value.constant if isinstance(value, _Splat) else value
+    number = scalar.constant if isinstance(scalar, ir.Constant) else None
+    return number if isinstance(number, int | float) else None
+
+
 def lanes_of(value: ir.Value) -> int:
     return value.type.count if isinstance(value.type, ir.VectorType) else 1
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -13,8 +13,8 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.broadcasting import emit, stretched
-from anyshape.frontend.onnx.node import Node, Results, converts
+from anyshape.frontend.onnx.broadcasting import emit, resolved, stretched
+from anyshape.frontend.onnx.node import Node, Results, converts, outputs_of
 from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import Value
 
@@ -90,6 +90,8 @@ def _layer_norm(node: Node) -> Results:
     given, is_rms = node.inputs[0], node.op_type == "RMSNormalization"
     rank = len(given.shape)
     axes = range(normalized_axis(node.attributes.get("axis", -1), rank), rank)
+    if len(axes) > 1 and all(len(x.shape) <= len(axes) for x in node.inputs[1:]):
+        return _as_rows(node, axes[0])
     scale, *bias = (stretched(node, x, given.shape, "a parameter") for x in node.inputs[1:])
     x = _wide(node, given)
     moments = _Moments(x, axes, None) if is_rms else _Moments.of(x, axes)
@@ -104,6 +106,24 @@ def _layer_norm(node: Node) -> Results:
         for i, statistic in ((1, moments.mean), (2, factor))
     )
     return [emit(node, te.compute(x.shape, element)), *statistics][: len(node.wanted)]
+
+
+def _as_rows(node: Node, axis: int) -> Results:
+    """With the normalised axes made one, it is a single kernel."""
+    build, shape = node.build, resolved(node, node.inputs[0].shape)
+    outer, inner = shape[:axis], shape[axis:]
+
+    def flat(parameter: Value) -> Value:
+        read = stretched(node, parameter, inner, "a parameter")
+        if resolved(node, parameter.shape) != resolved(node, inner):
+            parameter = emit(node, te.compute(inner, lambda *at: read(at)))
+        return build.reshape(parameter, [product(inner)])
+
+    given = [build.reshape(node.inputs[0], [*outer, product(inner)]), *map(flat, node.inputs[1:])]
+    rows = replace(node, given=given, attributes=node.attributes | {"axis": -1})
+    shapes = [shape, *[[*outer, *[1] * len(inner)]] * 2]
+    results = zip(outputs_of(_layer_norm(rows)), shapes, strict=False)
+    return [y and build.reshape(y, sizes) for y, sizes in results]
 
 
 @converts("BatchNormalization", since=7)
@@ -157,17 +177,17 @@ def _group_norm(node: Node) -> Value:
         build.require(equal(channels % count, 0), f"the channels do not make {count} groups")
         groups, members = Dim.of(count), channels // count
     is_per_group = count is not None and node.opset < 21
-    grouped = build.reshape(given, [given.shape[0], groups, members, product(given.shape[2:])])
-    dtype = _wide(node, grouped).dtype
-    scale, bias = _parameters(node, [groups if is_per_group else channels], dtype)
-    moments = _Moments.of(_wide(node, grouped), [2, 3])
+    inner = [*([] if members == 1 else [members]), product(given.shape[2:])]
+    x = _wide(node, build.reshape(given, [given.shape[0], groups, *inner]))
+    scale, bias = _parameters(node, [groups if is_per_group else channels], x.dtype)
+    moments = _Moments.of(x, range(2, len(x.shape)))
     factor = _inverse_root(node, moments.variance())
 
     def element(*at: Dim) -> Expr:
-        which = at[1] if is_per_group else at[1] * members + at[2]
+        which = at[1] if is_per_group or members == 1 else at[1] * members + at[2]
         return te.cast(moments.normalized(factor, at) * scale[which] + bias[which], given.dtype)
 
-    return build.reshape(emit(node, te.compute(moments.x.shape, element)), given.shape)
+    return build.reshape(emit(node, te.compute(x.shape, element)), given.shape)
 
 
 @converts("MeanVarianceNormalization", since=9, in_f32=True)

@@ -85,8 +85,9 @@ def _random_uniform(node: Node) -> Value:
 
     def element(*at: Dim) -> Expr:
         value = te.cast(low * (1 - unit[at]) + high * unit[at], dtype)
-        # Rounding must not reach the open end.
-        return call("select", call("eq", value, high), low, value)
+        # Rounding must not leave the range, or reach its open end.
+        is_inside = call("and", call("le", low, value), call("lt", value, high))
+        return call("select", is_inside, value, low) if low <= high else value
 
     return emit(node, te.compute(unit.shape, element))
 

@@ -9,7 +9,7 @@ from functools import partial
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, product
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.reductions import reduced, row_of
+from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.axes import reduce_over
@@ -88,7 +88,7 @@ def _softmax(node: Node, x: Value, axis: int) -> Value:
 
 def _log_softmax(node: Node, value: Value, axis: int) -> Value:
     """The peak's own 1 is kept out of the sum, so that a log-probability near 0 is not lost."""
-    x, row = node.build.tensor(value), partial(row_of, [axis])
+    x, row = converted(node.build.tensor(value), value.dtype.computed), partial(row_of, [axis])
     peak = reduced("max", x, [axis])
 
     def total(term: Callable[[Expr], Expr]) -> te.Tensor:
@@ -97,7 +97,11 @@ def _log_softmax(node: Node, value: Value, axis: int) -> Value:
     peaks = total(lambda gap: te.cast(call("eq", gap, 0), x.dtype))
     rest = total(lambda gap: call("select", call("eq", gap, 0), 0, call("exp", gap)))
     log = te.compute(peak.shape, lambda *at: call("log1p", rest[at] + (peaks[at] - 1)), "log")
-    return emit(node, te.compute(x.shape, lambda *at: x[at] - peak[row(at)] - log[row(at)]))
+
+    def element(*at: Dim) -> Expr:
+        return te.cast(x[at] - peak[row(at)] - log[row(at)], value.dtype)
+
+    return emit(node, te.compute(x.shape, element))
 
 
 def _hardmax(node: Node, value: Value, axis: int) -> Value:
@@ -113,7 +117,7 @@ def _hardmax(node: Node, value: Value, axis: int) -> Value:
 _ALONG_ROWS = {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}
 
 
-@converts(*_ALONG_ROWS, in_f32=True)
+@converts(*_ALONG_ROWS)
 def _along_rows(node: Node) -> Value:
     (x,), build, convert = node.inputs, node.build, _ALONG_ROWS[node.op_type]
     axis = normalized_axis(node.attributes.get("axis", -1 if node.opset >= 13 else 1), len(x.shape))

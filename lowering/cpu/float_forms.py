@@ -1,0 +1,50 @@
+"""Short forms in which the inline functions are written."""
+
+from collections.abc import Callable, Sequence
+
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.kernel_builder import Value, ValueLike
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    result = x.builder.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+def fma(a: Value, b: ValueLike, c: ValueLike) -> Value:
+    return a.builder.apply("fma", a, b, c)
+
+
+def _unary(primitive: str) -> Callable[[Value], Value]:
+    return lambda x: x.builder.apply(primitive, x)
+
+
+magnitude, negated, nearest, sqrt = map(_unary, ("abs", "neg", "round", "sqrt"))
+
+
+def reciprocal(x: Value) -> Value:
+    return x.builder.apply("div", 1.0, x)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x.builder.cast(x, dtype)
+
+
+def bits_of(x: Value) -> Value:
+    return x.builder.bitcast(x, DType.i32)
+
+
+def from_bits(bits: Value) -> Value:
+    return bits.builder.bitcast(bits, DType.f32)
+
+
+def times_sign(x: Value, bits: Value) -> Value:
+    """`x`, negated where the highest of `bits` is set."""
+    return from_bits(x.builder.apply("xor", bits_of(x), bits & -(2**31)))
+
+
+def odd(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """Extends a function from the positive numbers."""
+    return lambda x: times_sign(function(magnitude(x)), bits_of(x))
