@@ -6,14 +6,15 @@ that led to its result's name, back to the names that the lowered function still
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.analysis.aliases import source_of
-from anyshape.dialects import relax
+from anyshape.dialects import kernel, relax
 from anyshape.dialects.diagnostics import place
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
@@ -26,10 +27,10 @@ class Origin:
     type: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class _Made:
     number: int
-    origin: Origin | None
+    origin: Origin | None = field(compare=False)
     operands: tuple[str, ...]
 
 
@@ -40,7 +41,6 @@ class Origins:
         NameTable(module)
         self._made: dict[tuple[str, str], _Made] = {}
         self._last_at: dict[tuple[str, str], str] = {}
-        self._kept: dict[Operation, set[str]] = {}
         for symbol, function in functions(module, relax.FuncOp).items():
             for number, op in enumerate(function.walk()):
                 for value in op.results:
@@ -48,25 +48,46 @@ class Origins:
                         self._made[symbol, name := value.name_hint or ""] = made
                         self._last_at[symbol, place(op)] = name
 
-    def of(self, call: Operation, results: Collection[SSAValue]) -> list[Origin]:
-        """In the order of the source."""
-        function = call
-        while not isinstance(function, relax.FuncOp):
-            function = function.parent_op()
-            assert function is not None
-        if function not in self._kept:
-            self._kept[function] = set(_names(v for op in function.walk() for v in op.results))
-        symbol, kept = function.symbol, self._kept[function]
-        stack = [name for name in _names(results) if (symbol, name) in self._made]
-        # A result that a pass has made up has only its location to go by.
-        stack = stack or [self._last_at.get((symbol, place(call)), "")]
-        found: dict[str, _Made] = {}
-        while stack:
-            if (name := stack.pop()) not in found and (made := self._made.get((symbol, name))):
-                found[name] = made
-                stack += (operand for operand in made.operands if operand not in kept)
-        ordered = sorted(found.values(), key=lambda made: made.number)
-        return list(dict.fromkeys(made.origin for made in ordered if made.origin))
+    def of(self, calls: Mapping[kernel.CallOp, int]) -> dict[kernel.CallOp, list[Origin]]:
+        """`calls` are in program order, each with the number of its results."""
+        by_function: dict[relax.FuncOp, dict[kernel.CallOp, int]] = defaultdict(dict)
+        for call, results in calls.items():
+            function = call.parent_op()
+            while not isinstance(function, relax.FuncOp):
+                assert function is not None
+                function = function.parent_op()
+            by_function[function][call] = results
+        return {
+            call: list(dict.fromkeys(made.origin for made in sorted(ops) if made.origin))
+            for function, its_calls in by_function.items()
+            for call, ops in self._attribute(function, its_calls).items()
+        }
+
+    def _attribute(
+        self, function: relax.FuncOp, calls: Mapping[kernel.CallOp, int]
+    ) -> dict[kernel.CallOp, set[_Made]]:
+        symbol = function.symbol
+        kept = {*_names(value for op in function.walk() for value in op.results)}
+        kept |= {*_names(function.args)}
+        found: dict[kernel.CallOp, set[_Made]] = {}
+        # Calls whose result a pass has made up, such as merged siblings, by what they read.
+        made_up: dict[str, kernel.CallOp] = {}
+        for call, results in calls.items():
+            found[call], reads = set(), set(_names(call.tensors[:-results]))
+            stack = [
+                name for name in _names(call.tensors[-results:]) if (symbol, name) in self._made
+            ]
+            if not stack:
+                stack = [self._last_at.get((symbol, place(call)), "")]
+                made_up |= dict.fromkeys(reads, call)
+            seen: set[str] = set()
+            while stack:
+                if (name := stack.pop()) not in seen and (made := self._made.get((symbol, name))):
+                    seen.add(name)
+                    unread = (operand for operand in made.operands if operand not in reads)
+                    found[next((made_up[n] for n in unread if n in made_up), call)].add(made)
+                    stack += (operand for operand in made.operands if operand not in kept)
+        return found
 
 
 def _made(number: int, op: Operation, value: SSAValue) -> _Made | None:

@@ -20,7 +20,7 @@ from anyshape.runtime.jit import link
 
 CHAINS = 12
 """Independent sums: enough to hide the latency of each, and few enough for the registers."""
-TURNS = 20_000_000
+TURNS = 10_000_000
 STREAMED_BYTES = 512 << 20
 """Well beyond the caches."""
 

@@ -80,7 +80,7 @@ class Pool(ctypes.Structure):
     """A thread pool, and the one job that it is running."""
 
     _fields_ = [
-        ("run", c_void_p),  # void (Pool*, task, closure, int64 begin, int64 end, int64 grain)
+        ("run", c_void_p),  # void (Pool*, task, closure, int64 count, int64 grain)
         ("threads", c_int64),
         ("lanes", c_void_p),  # what is left for each thread
         ("stopping", c_int64),
@@ -88,7 +88,6 @@ class Pool(ctypes.Structure):
         ("busy", c_int64),
         ("task", c_void_p),  # void (closure, int64 begin, int64 end)
         ("closure", c_void_p),
-        ("begin", c_int64),
         ("count", c_int64),
         ("chunks", c_int64),
         ("sharers", c_int64),  # how many lanes have chunks of this job

@@ -17,8 +17,7 @@ _CHEAP_CLOCK = 6
 _POLL_BITS = 26
 """`poll` is asked at most once in 2 ** 26 ns, which is 67 ms."""
 _TURNS_BETWEEN_CHECKS = 1 << 14
-_TASKS_IN_A_SLICE = 256
-"""For each thread."""
+_TASKS_IN_A_SLICE = 32
 
 
 def nanoseconds(code: Code, clock: int) -> ir.Value:
@@ -29,7 +28,8 @@ def nanoseconds(code: Code, clock: int) -> ir.Value:
 
 def leave_if_cancelled(code: Code, polls: bool = False) -> None:
     """For a host function."""
-    cancelled = code.call(_checkpoint(code.module), code.args[0]) if polls else _flag(code)
+    context = code.args[0]
+    cancelled = code.call(_checkpoint(code.module), context) if polls else _flag(code, context)
     code.fail_if(cancelled, "the call was cancelled", status=Status.CANCELLED)
 
 
@@ -46,39 +46,47 @@ def count_turn(code: Code, turns: ir.Value) -> None:
 
 
 def run_in_slices(module: ir.Module) -> ir.Function:
-    """Runs a task over `[0, count)`, on the pool if there is one, with checkpoints in between."""
+    """Runs a task over `[0, count)`, on the pool if there is one, with checkpoints on the way."""
     if function := module.globals.get(name := "cancellation.run_in_slices"):
         return function
     code = define(module, name, VOID, context=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
-    (context, task, closure, count, grain), b = code.args, code.b
-    pool, done = code.get(context, Context, "pool"), code.array([0], "done")
+    (context, task, closure, count, grain), sliced = code.args, _sliced(module)
+    length, caller = code.b.mul(grain, I64(_TASKS_IN_A_SLICE)), code.call_c("pthread_self", PTR)
+    job, pool = (
+        code.array([context, task, closure, caller, length]),
+        code.get(context, Context, "pool"),
+    )
+    with code.b.if_else(code.compare(pool, "!=", NULL)) as (shared, alone):
+        with shared:
+            code.call_pointer(code.get(pool, Pool, "run"), VOID, pool, sliced, job, count, grain)
+        with alone:
+            code.call(sliced, job, 0, count)
+    code.b.ret_void()
+    return code.function
+
+
+def _sliced(module: ir.Module) -> ir.Function:
+    """One thread's range of such a job. Only the caller's thread polls; the others see the flag."""
+    code = define(module, "cancellation.sliced", VOID, job=PTR, begin=I64, end=I64)
+    (job, begin, end), b = code.args, code.b
+    context, task, closure, caller = (code.item(job, slot, PTR) for slot in range(4))
+    length, done = code.item(job, 4), code.array([begin], "done")
+    is_caller = code.compare(code.call_c("pthread_self", PTR), "==", caller)
     with code.forever() as finished:
-        begin = code.item(done, 0)
-        with code.only_if(code.compare(begin, ">=", count)):
+        with code.only_if(is_caller):
+            code.call(_checkpoint(module), context)
+        start = code.item(done, 0)
+        with code.only_if(b.or_(code.compare(start, ">=", end), _flag(code, context))):
             b.branch(finished)
-        with code.only_if(code.call(_checkpoint(module), context)):
-            b.branch(finished)
-
-        def slice_end(threads: ir.Value) -> ir.Value:
-            end = b.add(begin, b.mul(b.mul(grain, threads), I64(_TASKS_IN_A_SLICE)))
-            code.set_item(done, 0, end := code.call_c("llvm.smin.i64", I64, end, count))
-            return end
-
-        with b.if_else(code.compare(pool, "!=", NULL)) as (shared, alone):
-            with shared:
-                end = slice_end(
-                    code.call_c("llvm.smax.i64", I64, code.get(pool, Pool, "threads"), 1)
-                )
-                run = code.get(pool, Pool, "run")
-                code.call_pointer(run, VOID, pool, task, closure, begin, end, grain)
-            with alone:
-                code.call_pointer(task, VOID, closure, begin, slice_end(I64(1)))
+        stop = code.call_c("llvm.smin.i64", I64, b.add(start, length), end)
+        code.call_pointer(task, VOID, closure, start, stop)
+        code.set_item(done, 0, stop)
     b.ret_void()
     return code.function
 
 
-def _flag(code: Code) -> ir.Value:
-    place = code.field(code.args[0], Context, "cancel")
+def _flag(code: Code, context: ir.Value) -> ir.Value:
+    place = code.field(context, Context, "cancel")
     return code.compare(code.b.load_atomic(place, "monotonic", 8, "cancel", typ=I64), "!=", 0)
 
 
@@ -89,11 +97,11 @@ def _checkpoint(module: ir.Module) -> ir.Function:
     code = define(module, name, I1, context=PTR)
     (context,), b = code.args, code.b
     poll = code.get(context, Context, "poll")
-    with code.only_if(b.and_(code.compare(poll, "!=", NULL), b.not_(_flag(code)))):
+    with code.only_if(b.and_(code.compare(poll, "!=", NULL), b.not_(_flag(code, context)))):
         now = b.lshr(nanoseconds(code, _CHEAP_CLOCK), I64(_POLL_BITS))
         with code.only_if(code.compare(now, "!=", code.get(context, Context, "polled"))):
             code.set(context, Context, polled=now)
             with code.only_if(code.compare(code.call_pointer(poll, I32, context), "!=", 0)):
                 b.atomic_rmw("xchg", code.field(context, Context, "cancel"), I64(1), "monotonic")
-    b.ret(_flag(code))
+    b.ret(_flag(code, context))
     return code.function

@@ -104,13 +104,12 @@ def _work(module: ir.Module) -> ir.Function:
                 b.branch(empty)
             claim = b.cmpxchg(code.field(lane, _Lane, "left"), left, b.sub(left, I64(1)), "seq_cst")
             with code.only_if(b.extract_value(claim, 1)):
-                task, closure, begin, count, chunks = (
-                    code.get(pool, Pool, name)
-                    for name in ("task", "closure", "begin", "count", "chunks")
+                task, closure, count, chunks = (
+                    code.get(pool, Pool, name) for name in ("task", "closure", "count", "chunks")
                 )
                 chunk = b.sub(code.get(lane, _Lane, "end"), left)
                 ends = (b.udiv(b.mul(count, i), chunks) for i in (chunk, b.add(chunk, I64(1))))
-                code.call_pointer(task, VOID, closure, *(b.add(begin, end) for end in ends))
+                code.call_pointer(task, VOID, closure, *ends)
                 code.set_item(finished, 0, b.add(code.item(finished, 0), I64(1)))
 
     drain(_lane(code, pool, own))
@@ -165,17 +164,15 @@ def _worker(module: ir.Module, work: ir.Function, target: Target) -> ir.Function
 
 
 def _run(module: ir.Module, work: ir.Function, target: Target) -> ir.Function:
-    code = define(
-        module, "pool.run", VOID, pool=PTR, task=PTR, closure=PTR, begin=I64, end=I64, grain=I64
-    )
-    (pool, task, closure, begin, end, grain), b = code.args, code.b
-    count, threads = b.sub(end, begin), code.get(pool, Pool, "threads")
+    code = define(module, "pool.run", VOID, pool=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
+    (pool, task, closure, count, grain), b = code.args, code.b
+    threads = code.get(pool, Pool, "threads")
     chunks = _least(code, b.udiv(count, grain), b.mul(threads, I64(_CHUNKS_PER_THREAD)))
     sharers = _least(code, chunks, threads)
 
     def run_alone_if(condition: ir.Value) -> None:
         with code.only_if(condition):
-            code.call_pointer(task, VOID, closure, begin, end)
+            code.call_pointer(task, VOID, closure, 0, count)
             b.ret_void()
 
     run_alone_if(code.compare(sharers, "<", 2))
@@ -185,7 +182,7 @@ def _run(module: ir.Module, work: ir.Function, target: Target) -> ir.Function:
     each = b.udiv(_least(code, b.add(chunks, b.sub(sharers, I64(1))), count), sharers)
     is_even = code.compare(b.mul(each, sharers), ">=", chunks)
     chunks = b.select(is_even, b.mul(each, sharers), chunks)
-    code.set(pool, Pool, task=task, closure=closure, begin=begin, count=count)
+    code.set(pool, Pool, task=task, closure=closure, count=count)
     code.set(pool, Pool, chunks=chunks, sharers=sharers, unfinished=chunks)
     with code.count(sharers) as number:
         lane = _lane(code, pool, number)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,21 +69,24 @@ class Profiler:
         with pipeline.limited_nesting():
             module = read_source(source)
             verify(module)
-            origins, types = Origins(module), _onnx_types(source)
-            work: dict[kernel.CallOp, Work] = {}
-            self._sources: dict[kernel.CallOp, tuple[Origin, ...]] = {}
-            for item in pipeline.PIPELINE:
-                for call, results, amount in _calls(module) if item is ScheduleCpu else ():
-                    work[call] = amount
-                    self._sources[call] = tuple(
-                        dict.fromkeys(
-                            Origin(origin.name, types.get(origin.name, origin.type))
-                            for origin in origins.of(call, call.tensors[-results:])
-                        )
-                    )
-                item().apply(Context(), module)
+            origins, context = Origins(module), Context()
+            # The `te` functions, which tell the work, are gone once they are scheduled.
+            scheduling = pipeline.PIPELINE.index(ScheduleCpu)
+            for item in pipeline.PIPELINE[:scheduling]:
+                item().apply(context, module)
+            callees = _callees(module)
+            known = {callee: _work_in_slots(callee) for callee in set(callees.values())}
+            work = {call: known[callee] for call, callee in callees.items()}
+            sources = origins.of({call: len(callee.outputs) for call, callee in callees.items()})
+            for item in pipeline.PIPELINE[scheduling:]:
+                item().apply(context, module)
             self._timers = Timers(work)
             artifact = build_artifact(module, Target.of(module), self._timers)
+        types = _onnx_types(source)
+        self._sources = {
+            call: tuple(dict.fromkeys(Origin(o.name, types.get(o.name, o.type)) for o in found))
+            for call, found in sources.items()
+        }
         # Not to be handed out: its code writes to the timers' table.
         self._model = Model(artifact, threads, externs or {})
         self.inputs = self._model.inputs
@@ -113,18 +116,16 @@ class Profiler:
         ]
 
 
-def _calls(module: ModuleOp) -> Iterator[tuple[kernel.CallOp, int, Work]]:
-    """Each call of a `te` function, how many results it has, and its work in terms of slots."""
-    kernels, known = functions(module, te.FuncOp), dict[te.FuncOp, Work]()
-    for op in module.walk():
-        if isinstance(op, kernel.CallOp) and (callee := kernels.get(op.callee.string_value())):
-            if callee not in known:
-                slots = {symbol: Slot(i).dim for i, symbol in enumerate(callee.symbols)}
-                work = work_of(callee)
-                known[callee] = Work(
-                    work.operations.substitute(slots), work.bytes.substitute(slots)
-                )
-            yield op, len(callee.outputs), known[callee]
+def _callees(module: ModuleOp) -> dict[kernel.CallOp, te.FuncOp]:
+    kernels = functions(module, te.FuncOp)
+    calls = (op for op in module.walk() if isinstance(op, kernel.CallOp))
+    return {op: kernels[name] for op in calls if (name := op.callee.string_value()) in kernels}
+
+
+def _work_in_slots(function: te.FuncOp) -> Work:
+    slots = {symbol: Slot(position).dim for position, symbol in enumerate(function.symbols)}
+    work = work_of(function)
+    return Work(work.operations.substitute(slots), work.bytes.substitute(slots))
 
 
 def _onnx_types(source: Any) -> dict[str, str]:

@@ -20,3 +20,15 @@ relax.func @too_early() {
   %y = relax.call_dps "f"() : () -> !relax.tensor<[4], f32>
   relax.return
 }
+
+// -----
+
+// CHECK: it has an offset, but no call before it asks for the arena
+te.func @zeros0() -> !relax.tensor<[4], f32> {
+  %y = te.compute (i) -> f32(0.0) : !relax.tensor<[4], f32>
+  te.return %y : !relax.tensor<[4], f32>
+}
+relax.func @no_arena(%place: !relax.shape<[0, 16]>, %shape: !relax.shape<[4]>, %sizes: !relax.shape<[]>) attributes {lowered} {
+  %y = relax.call_dps @zeros0() at [0] with(%place, %shape, %sizes : !relax.shape<[0, 16]>, !relax.shape<[4]>, !relax.shape<[]>) : () -> !relax.tensor<[4], f32>
+  relax.return
+}
