@@ -18,9 +18,10 @@ from collections import Counter
 from pathlib import Path
 
 import onnx
-from node_cases import CRASH, MODES, PASS, REFUSED, VERDICTS, plain_cases, run_case
+from node_cases import CRASH, MODES, PASS, REFUSED, UNPASSABLE, VERDICTS, plain_cases, run_case
 
 SECONDS_PER_TEST = 300
+SAVE_EVERY = 20
 TABLE = Path(__file__).resolve().parent.parent / "docs" / "operators.md"
 
 
@@ -90,7 +91,10 @@ def operator_page(results):
         names = [case.name for case in cases if case.subject == op]
         passed = (sum(results[name][mode][0] == PASS for name in names) for mode in MODES)
         rows.append([op, *map(str, (len(names), *passed))])
-    unpassable = sum(not case.is_passable for case in cases)
+    unpassable = [["Names", "Tests", "Why"], ["---"] * 3] + [
+        [f"`{pattern}`", str(sum(bool(re.search(pattern, case.name)) for case in cases)), why]
+        for pattern, why in UNPASSABLE.items()
+    ]
     return f"""\
 # ONNX operators
 
@@ -107,9 +111,16 @@ In the *symbolic* mode each dimension of each input is a symbol of its own. Only
 sizes: 1-D integer inputs, Resize's roi and scales, OneHot's values, NonMaxSuppression's thresholds,
 and convolution and recurrent weights.
 
-The {unpassable} expanded `logsoftmax_small_log_probability` tests cannot be passed: \
-their own graph gives 0
-where they expect -3e-8. An expanded test holds an op's function body, and is counted under that op.
+## Tests that a right result does not pass
+
+They are counted as wrong values.
+
+{_table(unpassable)}
+
+## By operator
+
+An expanded test holds an op's function body, and is counted under that op. The tests that do not
+pass end in a `CompileError`, but for the wrong values and crashes counted above.
 
 {_table(rows)}
 """
@@ -160,19 +171,15 @@ def main(arguments=None):
         for mode in ([args.mode] if args.mode else MODES)
         if results.get(name, {}).get(mode, [None])[0] != PASS
     ]
-    faults = 0
-    try:
-        for (name, mode), (verdict, reason) in outcomes(
-            lambda name, mode: run_case(cases[name], mode), tasks, args.jobs
-        ):
-            results.setdefault(name, {})[mode] = verdict, reason
-            faults += verdict not in (PASS, REFUSED) and cases[name].is_passable
-            if verdict != PASS:
-                gist = reason.strip().splitlines()[-1] if verdict == CRASH else reason
-                shown = reason if args.verbose else " ".join(gist.split())[:200]
-                print(f"{verdict}: {name} ({mode}): {shown}", flush=True)
-    finally:
-        if args.results:
+    faults, ended = 0, outcomes(lambda name, mode: run_case(cases[name], mode), tasks, args.jobs)
+    for count, ((name, mode), (verdict, reason)) in enumerate(ended, 1):
+        results.setdefault(name, {})[mode] = verdict, reason
+        faults += verdict not in (PASS, REFUSED) and cases[name].is_passable
+        if verdict != PASS:
+            gist = reason.strip().splitlines()[-1] if verdict == CRASH else reason
+            shown = reason if args.verbose else " ".join(gist.split())[:200]
+            print(f"{verdict}: {name} ({mode}): {shown}", flush=True)
+        if args.results and (count % SAVE_EVERY == 0 or count == len(tasks)):
             args.results.write_text(json.dumps(results))
     print(summary({name: results[name] for name in names}))
     if args.write_docs:

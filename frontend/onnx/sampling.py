@@ -9,7 +9,7 @@ from functools import reduce
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, DimLike, equal, format_dims, product, total
+from anyshape.dialects.dim import Axis, Dim, DimLike, at_most, equal, format_dims, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.expr import ExprLike
@@ -123,3 +123,14 @@ def shaped(node: Node, what: str, value: Value, shape: Sequence[DimLike | None])
         if size is not None:
             node.build.require(equal(actual, size), reason)
     return node.build.tensor(value)
+
+
+def size_list(node: Node, what: str, value: Value, count: int | None = None) -> list[Dim]:
+    """A vector of sizes, which may arrive at run time."""
+    shaped(node, what, value, [count])
+    if count is not None and value.shape[0] != count:
+        value = node.build.match(value, [count])
+    sizes = [node.build.rules.facts.resolve(size) for size in value.dims(what, signed=False)]
+    for size in sizes:
+        node.build.require(at_most(0, size), f"{what} has a negative entry")
+    return sizes

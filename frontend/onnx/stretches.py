@@ -15,8 +15,8 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.sampling import choice, real, shaped
-from anyshape.frontend.onnx.values import Value, dims_array, scalar
+from anyshape.frontend.onnx.sampling import choice, real, shaped, size_list
+from anyshape.frontend.onnx.values import Value, scalar, vector
 
 _POLICIES = {"stretch": None, "not_larger": "minimum", "not_smaller": "maximum"}
 _FINEST_EXACT_SCALE = 64
@@ -41,7 +41,9 @@ class Stretch:
 
     @property
     def shrinks(self) -> bool:
-        return isinstance(self.scale, te.Const) and self.scale.value < 1
+        """Whether it is known to."""
+        is_small = isinstance(self.scale, te.Const) and self.scale.value < 1
+        return is_small or (self.old - self.new).interval()[0] > 0
 
     def in_the_input(self, length: Dim) -> Dim:
         """At least `length / scale`."""
@@ -122,13 +124,9 @@ def _scaled(node: Node, size: Dim, scale: float) -> Dim:
 
 
 def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tuple[Dim, Expr]]:
-    shaped(node, "sizes", given, [len(old)])
-    if given.shape[0].constant is None:
-        given = node.build.match(given, [Dim.of(len(old))])
-    new = [node.build.rules.facts.resolve(size) for size in given.dims("sizes", signed=False)]
+    new = size_list(node, "sizes", given, len(old))
     scales: list[Expr] = []
     for before, after in zip(old, new, strict=True):
-        node.build.require(at_most(0, after), "a size is negative")
         ratio = Dim.of(1) if after == before else after.divided_exactly(before)
         if ratio is None:
             node.build.require(at_most(minimum(after, 1), before), "an empty axis cannot grow")
@@ -143,7 +141,7 @@ def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tu
 
 def _computed_sizes(node: Node, old: list[Dim], new: Callable[[Dim, Expr], Expr]) -> list[Dim]:
     """Symbols for `new` of each position and size, rounded down at run time."""
-    sizes = node.build.tensor(Value.of_sizes(dims_array(old)))
+    sizes = node.build.tensor(vector(old))
     found = te.compute(
         [len(old)], lambda i: te.cast(new(i, te.cast(sizes[i], DType.f32)), DType.i64)
     )

@@ -7,7 +7,7 @@ from anyshape.dialects.dim import Dim, at_most, equal, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import flat_index, gathered, shaped
+from anyshape.frontend.onnx.sampling import flat_index, gathered, shaped, size_list
 from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import per_axis, spatial_sizes, windows
 
@@ -34,15 +34,12 @@ def _max_unpool(node: Node) -> Value:
 def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
     rank = len(spatial_sizes(x.shape))
     if (given := node.optional(2)) is not None:
-        shaped(node, "output_shape", given, [rank + 2])
-        shape = given.dims("output_shape", signed=False)
-    else:
-        kernel, strides = (per_axis(node, name, rank, 1) for name in ("kernel_shape", "strides"))
-        pads, shape = per_axis(node, "pads", 2 * rank, least=0), list(x.shape[:2])
-        for axis, size in enumerate(x.shape[2:]):
-            shape.append((size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis])
-    for size in shape:
-        node.build.require(at_most(0, size), "a size of the output is negative")
+        return size_list(node, "output_shape", given, rank + 2)
+    kernel, strides = (per_axis(node, name, rank, least=1) for name in ("kernel_shape", "strides"))
+    pads, shape = per_axis(node, "pads", 2 * rank, least=0), list(x.shape[:2])
+    for axis, size in enumerate(x.shape[2:]):
+        shape.append((size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis])
+        node.build.require(at_most(0, shape[-1]), "the pads are larger than the output")
     return shape
 
 
@@ -50,8 +47,8 @@ def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
 def _col2im(node: Node) -> Value:
     """Each pixel sums the taps that fall on it, so that no two threads write to one place."""
     build, (columns, image_shape, block_shape) = node.build, node.inputs
-    sizes = image_shape.dims("image_shape", signed=False)
-    block = block_shape.dims("block_shape", signed=False)
+    sizes = size_list(node, "image_shape", image_shape)
+    block = size_list(node, "block_shape", block_shape, len(sizes))
     sliding, taps = windows(node, sizes, block), product(block)
     counts = [window.count for window in sliding]
     x = shaped(node, "input", columns, [None, None, product(counts)])

@@ -105,17 +105,19 @@ def _parts(node: Node, signal: Value) -> Dim:
     return signal.shape[-1]
 
 
-def _one(value: Value, what: str, signed: bool = False) -> Dim:
+def _one(node: Node, value: Value, what: str, signed: bool = False) -> Dim:
     dims = value.dims(what, signed=signed)
     if len(dims) != 1:
         raise VerifyException(f"{what} must be one number")
+    if not signed:
+        node.build.require(at_most(0, dims[0]), f"{what} is negative")
     return dims[0]
 
 
 def _dft_axis(node: Node, rank: int) -> Dim:
     given = node.optional(2)
     default = node.attributes.get("axis", 1) if node.opset < 20 else -2
-    axis = _one(given, "axis", signed=True) if given else Dim.of(default)
+    axis = _one(node, given, "axis", signed=True) if given else Dim.of(default)
     for condition in (at_most(-rank, axis), at_most(maximum(axis, axis % rank), rank - 2)):
         node.build.require(condition, f"axis must be from {-rank} to -2, or from 0 to {rank - 2}")
     return axis % rank
@@ -137,7 +139,7 @@ def _dft(node: Node) -> Value:
     if axis.constant is None:
         outer, samples, inner = build.named([outer, samples, inner])
     given = node.optional(1)
-    length = _one(given, "dft_length") if given else 2 * (samples - 1) if to_real else samples
+    length = _one(node, given, "dft_length") if given else 2 * (samples - 1) if to_real else samples
     build.require(at_most(1, length), "a transform needs a length of at least 1")
     if onesided:
         build.require(equal(parts, 1 + is_inverse), "a onesided transform is of a real signal")
@@ -174,8 +176,8 @@ def _stft(node: Node) -> Value:
     build, x = node.build, node.inputs[0]
     signal, parts = shaped(node, "signal", x, [None] * 3), _parts(node, x)
     batch, samples, _ = signal.shape
-    step, given = _one(node.inputs[1], "frame_step"), node.optional(3)
-    length, weights = _one(given, "frame_length") if given else None, node.optional(2)
+    step, given = _one(node, node.inputs[1], "frame_step"), node.optional(3)
+    length, weights = _one(node, given, "frame_length") if given else None, node.optional(2)
     window = shaped(node, "window", weights, [length]) if weights else None
     length = window.shape[0] if window else samples if length is None else length
     build.require(at_most(1, step), "frame_step must be at least 1")
@@ -196,7 +198,8 @@ def _stft(node: Node) -> Value:
 
 @converts("MelWeightMatrix", since=17)
 def _mel_weight_matrix(node: Node) -> Value:
-    bands, length = _one(node.inputs[0], "num_mel_bins"), _one(node.inputs[1], "dft_length")
+    bands = _one(node, node.inputs[0], "num_mel_bins")
+    length = _one(node, node.inputs[1], "dft_length")
     rate, lowest, highest = (
         te.cast(node.build.element(value, "a frequency"), _F64) for value in node.inputs[2:]
     )

@@ -91,8 +91,8 @@ def _grid_sample(node: Node) -> Value:
         position = (unit + 1) / 2 * (size - 1) if aligned else ((unit + 1) * size - 1) / 2
         low, high = (0, size - 1) if aligned else (-0.5, size - 0.5)
         if padding == "border":
-            is_inside = sampling.between(position, low, high)
-            position = call("select", is_inside, position, sampling.clamp(position, 0, size - 1))
+            # Further out every tap is at the edge anyway, and infinity has no fraction.
+            position = sampling.clamp(position, -2, size + 1)
         nearest = call("round", position), te.const(1, grid.dtype)
         place, weight = filter.tap(position, real(number, grid.dtype)) if filter else nearest
         if padding == "zeros":
@@ -119,7 +119,7 @@ def _reflected(place: Expr, low: float, high: Expr) -> Expr:
 
 @converts("AffineGrid", in_f32=True)
 def _affine_grid(node: Node) -> Value:
-    image = node.inputs[1].dims("size", signed=False)
+    image = sampling.size_list(node, "size", node.inputs[1])
     sizes, aligned = spatial_sizes(image), bool(node.attributes.get("align_corners"))
     rank = len(sizes)
     theta = shaped(node, "theta", node.inputs[0], [image[0], rank, rank + 1])
