@@ -53,18 +53,24 @@ def _shrink(x: Expr, lambd: float = 0.5, bias: float = 0.0) -> Expr:
     return call("select", call("lt", x, -lambd), x + bias, above)
 
 
-ACTIVATIONS: dict[str, Callable[..., Expr]] = {
-    "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, alpha * x),
-    "ThresholdedRelu": lambda x, alpha=1.0: call("select", call("lt", alpha, x), x, 0),
-    "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x)),
-    "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x / alpha)),
-    "Selu": _selu,
-    "HardSigmoid": _hard_sigmoid,
+_PLAIN: dict[str, Callable[[Expr], Expr]] = {
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + call("abs", x)),
     "Mish": lambda x: x * call("tanh", _softplus(x)),
+}
+_WITH_ALPHA: dict[str, Callable[[Expr, float], Expr]] = {
+    "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, alpha * x),
+    "ThresholdedRelu": lambda x, alpha=1.0: call("select", call("lt", alpha, x), x, 0),
+    "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x)),
+    "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x / alpha)),
     "Swish": _swish,
+}
+ACTIVATIONS: dict[str, Callable[..., Expr]] = {
+    **_PLAIN,
+    **_WITH_ALPHA,
+    "Selu": _selu,
+    "HardSigmoid": _hard_sigmoid,
     "Gelu": _gelu,
     "Shrink": _shrink,
 }

@@ -37,10 +37,13 @@ _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
 _SHIFTS = {b"LEFT": "shl", b"RIGHT": "shr"}
 _LARGEST_F32 = 3.4028234663852886e38
 
-for _since, _table in _SAME_AS_RELAX.items():
-    converts(*_table, since=_since)(
-        lambda node, table=_table: node.build.elementwise(table[node.op_type], *node.inputs)
-    )
+
+def _same_as_relax(names: dict[str, str], node: Node) -> Value:
+    return node.build.elementwise(names[node.op_type], *node.inputs)
+
+
+for _since, _names in _SAME_AS_RELAX.items():
+    converts(*_names, since=_since)(partial(_same_as_relax, _names))
 
 
 @converts(*_VARIADIC, since=6, in_f32=True)
@@ -130,7 +133,7 @@ def _whole_power(x: Expr, y: Expr) -> Expr:
     """An exact product. With more factors than bits, only the powers of 0, 1 and -1 fit."""
     bits = 8 * x.dtype.size
     if isinstance(y, te.Const) and 0 <= y.value <= bits:
-        return te.reduce("prod", [Dim.of(int(y.value))], lambda _: x)
+        return te.reduce("prod", [Dim.of(int(y.value))], lambda *_: x)
     is_negative = call("lt", y, 0)
     is_small = call("and", call("le", 0, y), call("le", y, bits))
     count = te.cast(call("select", is_small, y, bits - call("and", y, 1)), DType.i64)
@@ -184,4 +187,4 @@ def _bit_cast(node: Node) -> Value:
         raise VerifyException(f"the bits of {x.dtype} do not make {dtype}")
     if x.dtype is dtype or DType.i1 in (x.dtype, dtype):
         return node.build.cast(x, dtype)
-    return pointwise(node, lambda x: call("bitcast", x, te.const(0, dtype)), x)
+    return pointwise(node, lambda *x: call("bitcast", *x, te.const(0, dtype)), x)

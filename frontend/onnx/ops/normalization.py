@@ -133,7 +133,7 @@ def _batch_norm(node: Node) -> Results:
         raise VerifyException("it gives statistics only with the training_mode of opset 14")
     # A vector is a batch with one channel.
     value = node.build.reshape(given, [*given.shape, 1]) if len(given.shape) == 1 else given
-    shape = [_channels(value), *([] if node.attributes.get("spatial", 1) else value.shape[2:])]
+    shape = (_channels(value), *(() if node.attributes.get("spatial", 1) else value.shape[2:]))
     x = _wide(node, value)
     scale, bias, mean, variance = _parameters(node, shape, x.dtype)
     running = _train(node, x, mean, variance) if is_training else []
@@ -158,9 +158,9 @@ def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Va
     assert moments.mean is not None
 
     def update(statistic: te.Tensor, old: te.Tensor) -> tuple[Value, Value]:
-        current = emit(node, te.compute(old.shape, lambda c: statistic[0, c, *ones]))
+        current = emit(node, te.compute(old.shape, lambda *c: statistic[0, *c, *ones]))
         new = node.build.tensor(current)
-        average = te.compute(old.shape, lambda c: old[c] * momentum + new[c] * (1 - momentum))
+        average = te.compute(old.shape, lambda *c: old[c] * momentum + new[c] * (1 - momentum))
         return current, emit(node, converted(average, node.inputs[3].dtype))
 
     return list(map(update, (moments.mean, moments.variance()), so_far))
@@ -225,7 +225,11 @@ def _local_response_norm(node: Node) -> Value:
     def element(n: Dim, channel: Dim, *rest: Dim) -> Expr:
         first = maximum(channel - (size - 1) // 2, 0)
         count = minimum(channel + size // 2 + 1, x.shape[1]) - first
-        total = te.reduce("sum", [count], lambda k: call("pow", x[n, first + k, *rest], 2))
+
+        def square(k: Dim) -> Expr:
+            return call("pow", x[n, first + k, *rest], 2)
+
+        total = te.reduce("sum", [count], square)
         base = attributes.get("bias", 1.0) + attributes.get("alpha", 1e-4) / size * total
         return x[n, channel, *rest] / call("pow", base, attributes.get("beta", 0.75))
 

@@ -106,14 +106,16 @@ def _quantize_dynamically(node: Node) -> Results:
     def zero_of(low: Expr, scale: Expr) -> Expr:
         return te.cast(call("round", -call("minimum", low, 0) / scale), DType.ui8)
 
+    def element(x: Expr, scale: Expr, zero: Expr) -> Expr:
+        return quantized(x / scale, zero)
+
     low, high = (
         node.build.apply(relax.REDUCTIONS[name], x, axes=range(len(x.shape)))
         for name in ("min", "max")
     )
     scale = pointwise(node, scale_of, low, high)
     zero = pointwise(node, zero_of, low, scale)
-    y = pointwise(node, lambda x, scale, zero: quantized(x / scale, zero), x, scale, zero)
-    return y, scale, zero
+    return pointwise(node, element, x, scale, zero), scale, zero
 
 
 def _per_line(node: Node, value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
@@ -142,7 +144,9 @@ def _integer_product(node: Node, a: Value, b: Value, *points: Value | None) -> t
         return lambda at: centred(x[at], zero(at))
 
     left, right = operand(a, points[0], -2), operand(b, points[1], -1)
-    return matrix_product(*(resolved(node, s) for s in (shape, a.shape, b.shape)), left, right)
+    return matrix_product(
+        resolved(node, shape), resolved(node, a.shape), resolved(node, b.shape), left, right
+    )
 
 
 @converts("MatMulInteger", since=10)

@@ -127,9 +127,11 @@ def _multinomial(node: Node) -> Value:
         raise VerifyException(f"it makes i32 or i64, not {dtype}")
     unit = _uniform(node, [x.shape[0], Dim.of(samples), x.shape[1]], x.dtype)
     logits = converted(node.build.tensor(x), unit.dtype)
-    scores = te.compute(
-        unit.shape, lambda b, s, c: logits[b, c] - call("log", -call("log", unit[b, s, c])), "score"
-    )
+
+    def score(*at: Dim) -> Expr:
+        return logits[at[0], at[2]] - call("log", -call("log", unit[at]))
+
+    scores = te.compute(unit.shape, score, "score")
     return emit(node, converted(position_of_extreme(node, "max", scores, 2, keep=False), dtype))
 
 
