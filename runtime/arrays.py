@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from anyshape.runtime.abi import BLOCK_HEADER, DLPACK_CODES, DLPACK_CPU, DLTensor
 from anyshape.runtime.artifact import Port
+from anyshape.runtime.bfloat import DLPACK_BFLOAT, from_dlpack
 from anyshape.runtime.errors import InputError
 from anyshape.runtime.jit import LIBC
 
 Array: TypeAlias = NDArray[Any]
 
-_DLPACK_BFLOAT = 4
 _PYTHON_SCALARS: dict[type, str] = {bool: "b", int: "iufV", float: "fV"}
 """The kinds of dtype that each may stand for."""
 
@@ -69,7 +69,7 @@ def describe(array: Array, tensor: DLTensor) -> object:
 
 def dlpack_code(dtype: np.dtype[Any]) -> int:
     """bfloat16, which is not NumPy's own, is the only type of the kind "V"."""
-    return _DLPACK_BFLOAT if dtype.kind == "V" else DLPACK_CODES[dtype.kind]
+    return DLPACK_BFLOAT if dtype.kind == "V" else DLPACK_CODES[dtype.kind]
 
 
 def set_dtype(tensor: DLTensor, dtype: np.dtype[Any]) -> None:
@@ -120,7 +120,7 @@ def _as_array(value: Any, port: Port) -> Array:
             with np.errstate(over="raise"):
                 return np.array(value, port.dtype)
         if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
+            return from_dlpack(value)
     except (ArithmeticError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
     raise InputError(f"{port.name} is of type {kind.__name__}, expected an array of {port.dtype}")

@@ -25,6 +25,14 @@ relax.func @dense(%x: f32[n, 24]) -> (f32[n, 40], f32[n]) attributes {{outputs =
   relax.return %y, %s : f32[n, 40], f32[n]
 }}"""
 
+FOREVER = """
+relax.func @main(%go: i1[]) -> i1[] {
+  %last = relax.loop %go (%again: i1[] = %go) -> (i1[]) {
+    relax.yield %again, %again : i1[], i1[]
+  }
+  relax.return %last : i1[]
+}"""
+
 
 def write_dense(folder):
     WEIGHTS.tofile(folder / "weights.bin")

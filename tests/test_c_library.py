@@ -8,9 +8,11 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
-from deploy_support import whole_numbers, write_dense
+from deploy_support import FOREVER, whole_numbers, write_dense
 from numpy.testing import assert_array_equal
+from onnx_models import onnx_model
 from support import EXAMPLES, ROOT, expand_types
 
 import anyshape
@@ -190,6 +192,46 @@ def test_one_of_two_libraries_is_closed_and_opened_again(folder):
     (folder / "two.c").write_text(TWO_LIBRARIES)
     cc(folder, "two.c", "./libtile.so", "-ldl", "-o", "two")
     assert run(folder, "./two").splitlines() == ["4 780 48"] * 3
+
+
+SEED_AND_CANCEL = r"""
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+#include "forever.h"
+#include "noise.h"
+
+static forever_model *forever;
+static void cancel(int number) { forever_cancel(forever); }
+
+int main(void) {
+  noise_model *noise;
+  DLTensor y;
+  if (noise_open(1, &noise) || forever_open(1, &forever)) return 1;
+  noise_seed(noise, 7);
+  if (noise_run(noise, NULL, &y)) return 2;
+  printf("%a\n", *(float *)y.data);
+  signal(SIGALRM, cancel);
+  ualarm(50000, 0);
+  for (uint8_t go = 1; go < 2; go--) {
+    DLTensor x = {&go, {kDLCPU, 0}, 0, {kDLBool, 8, 1}};
+    printf("%d\n", forever_run(forever, &x, &y) == (go ? ANYSHAPE_CANCELLED : ANYSHAPE_OK));
+  }
+}
+"""
+
+
+def test_a_seed_gives_pythons_numbers_and_a_signal_cancels(tmp_path):
+    noise = onnx_model("", "y = RandomUniform<shape = [1]>()")
+    onnx.save(noise, tmp_path / "noise.onnx")
+    (tmp_path / "forever.mlir").write_text(expand_types(FOREVER))
+    (tmp_path / "m.c").write_text(SEED_AND_CANCEL)
+    export(tmp_path / "noise.onnx", tmp_path / "noise.o")
+    export(tmp_path / "forever.mlir", tmp_path / "forever.o")
+    cc(tmp_path, "m.c", "noise.o", "forever.o", "-lm", "-pthread")
+    number, *as_expected = run(tmp_path, "./a.out").split()
+    assert float.fromhex(number) == anyshape.compile(noise, seed=7)()[0]
+    assert as_expected == ["1", "1"]
 
 
 def test_names_stay_text_in_the_header(model, tmp_path):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from deploy_support import whole_numbers
+from deploy_support import FOREVER, whole_numbers
 from memory_use import allocated, growth, needs_mallinfo
 from numpy.testing import assert_array_equal
 from support import EXAMPLES, compile_text
@@ -19,13 +19,6 @@ import anyshape
 from anyshape.runtime.model import Model, artifact_of
 
 X = whole_numbers(2, 3)
-FOREVER = """
-relax.func @main(%go: i1[]) -> i1[] {
-  %last = relax.loop %go (%again: i1[] = %go) -> (i1[]) {
-    relax.yield %again, %again : i1[], i1[]
-  }
-  relax.return %last : i1[]
-}"""
 
 
 @pytest.fixture(scope="module")
