@@ -4,9 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from support import compile_text
+from support import compile_text, parse
 
 import anyshape
+from anyshape import pipeline
+from anyshape.dialects import kernel
+from anyshape.dialects.function import functions
 
 SHAPES = [(0, 3), (3, 0), (1, 1), (2, 37), (37, 2), (300, 301)]
 
@@ -106,3 +109,36 @@ def test_each_turn_of_a_parallel_loop_has_its_own_scalars():
         x = np.random.default_rng(0).integers(-99, 99, shape)
         y, s = model(x)
         assert (y.tolist(), s) == ((x.sum(1) + 1000).tolist(), 5)
+
+
+FILLS_ROWS = """
+    relax.func @main(%x: f32[n, m], %row: f32[m], %last: i64[1]) -> f32[n, m] {
+      %first = relax.sizes [0] : () -> i64[1]
+      %any = relax.le %first, %last : (i64[1], i64[1]) -> i1[1]
+      %go = relax.reshape %any to [] : (i1[1]) -> i1[]
+      %y, %end = relax.loop %go (%rows: f32[n, m] = %x, %at: i64[1] = %first)
+          -> (f32[n, m], i64[1]) {
+        %filled = relax.scatter %rows, %at, %row by "sum" : (f32[n, m], i64[1], f32[m]) -> f32[n, m]
+        %one = relax.sizes [1] : () -> i64[1]
+        %next = relax.add %at, %one : (i64[1], i64[1]) -> i64[1]
+        %more = relax.le %next, %last : (i64[1], i64[1]) -> i1[1]
+        %again = relax.reshape %more to [] : (i1[1]) -> i1[]
+        relax.yield %again, %filled, %next : i1[], f32[n, m], i64[1]
+      }
+      relax.return %y : f32[n, m]
+    }"""
+
+
+def test_a_loop_updates_its_own_copy_of_what_it_carries():
+    model, x = compile_text(FILLS_ROWS, threads=1), np.ones((4, 3), np.float32)
+    for last in (-1, 2, 3):
+        want = 1 + np.outer(np.arange(4) <= last, [1, 2, 3])
+        np.testing.assert_array_equal(model(x, np.float32([1, 2, 3]), np.array([last])), want)
+    assert (x == 1).all()
+
+
+def test_an_update_in_place_copies_nothing():
+    pipeline.lower(module := parse(FILLS_ROWS))
+    scatter = functions(module, kernel.FuncOp)["scatter_in_place0"]
+    assert sum(isinstance(op, kernel.ParallelOp) for op in scatter.walk()) == 0
+    assert not any(scatter.args[0].uses)

@@ -17,8 +17,8 @@ from anyshape.frontend.onnx.values import Value, fixed
 
 
 def _reflected(index: Dim, size: Dim) -> Dim:
-    period = maximum(2 * size - 2, 1)
-    return minimum(index % period, period - index % period)
+    distance = maximum(index, -index)
+    return minimum(distance, 2 * size - 2 - distance)
 
 
 _MODES: dict[bytes, Callable[[Dim, Dim], Dim]] = {
@@ -26,7 +26,7 @@ _MODES: dict[bytes, Callable[[Dim, Dim], Dim]] = {
     b"reflect": _reflected,
     b"wrap": lambda index, size: index % maximum(size, 1),
 }
-"""Which element of an axis that is not empty stands at an index, inside it or outside."""
+"""Which element of a long enough axis stands at an index, inside it or outside."""
 
 
 @converts("Pad", since=2)
@@ -80,17 +80,18 @@ def _with_own_elements(
     node: Node, x: te.Tensor, befores: list[Dim], afters: list[Dim]
 ) -> Callable[..., te.Expr]:
     """Crops first, and then repeats what is left."""
-    stands_at = _MODES[node.attributes["mode"]]
+    stands_at = _MODES[mode := node.attributes["mode"]]
     is_plain = [maximum(*pads).interval()[1] <= 0 for pads in zip(befores, afters, strict=True)]
     parts: list[Dim] = []
     for before, size, after in zip(befores, x.shape, afters, strict=True):
         left = maximum(minimum(before, 0) + size + minimum(after, 0), 0)
-        is_lacking = maximum(minimum(before + size + after, 1) - left, 0)
+        needed = maximum(before, after, 0) + 1 if mode == b"reflect" else 1
+        is_lacking = maximum(minimum(before + size + after, needed - left), 0)
         parts += maximum(before, 0), maximum(-before, 0), left, is_lacking
     if fixed([*befores, *afters]) is None:
         parts = node.build.named(parts)
     added, cropped, kept, lacking = (parts[start::4] for start in range(4))
-    reason = f"there is nothing in {format_dims(x.shape)} to pad with"
+    reason = f"there is too little in {format_dims(x.shape)} to pad with"
     for is_lacking in lacking:
         node.build.require(at_most(is_lacking, 0), reason)
 

@@ -1,0 +1,27 @@
+// RUN: anyshape-opt "%s" -p legalize-ops,update-in-place,update-in-place,order-buffers | filecheck "%s"
+
+// The caller's tensor is copied once, and each turn then writes only its row.
+// CHECK-LABEL: relax.func @fills
+// CHECK-NEXT: %own0 = relax.call_dps @copy0(%x) in "global"
+// CHECK-NEXT: relax.loop %go (%[[ROWS:[a-z0-9]+]]: {{.*}} = %own0)
+// CHECK-NEXT: relax.call_dps @scatter_in_place0(%[[ROWS]], %at, %row) into(%[[ROWS]] :
+relax.func @fills(%go: !relax.tensor<[], i1>, %x: !relax.tensor<[n, m], f32>, %at: !relax.tensor<[1], i64>, %row: !relax.tensor<[m], f32>) -> !relax.tensor<[n, m], f32> {
+  %y = relax.loop %go (%rows: !relax.tensor<[n, m], f32> = %x) -> !relax.tensor<[n, m], f32> {
+    %next = relax.scatter %rows, %at, %row : (!relax.tensor<[n, m], f32>, !relax.tensor<[1], i64>, !relax.tensor<[m], f32>) -> !relax.tensor<[n, m], f32>
+    relax.yield %go, %next : !relax.tensor<[], i1>, !relax.tensor<[n, m], f32>
+  }
+  relax.return %y : !relax.tensor<[n, m], f32>
+}
+
+// The old rows are still needed.
+// CHECK-LABEL: relax.func @rereads
+// CHECK-NEXT: relax.loop
+// CHECK-NEXT: relax.call_dps @scatter0(%{{.*}}, %at, %row) :
+relax.func @rereads(%go: !relax.tensor<[], i1>, %x: !relax.tensor<[n, m], f32>, %at: !relax.tensor<[1], i64>, %row: !relax.tensor<[m], f32>) -> !relax.tensor<[n, m], f32> {
+  %y = relax.loop %go (%rows: !relax.tensor<[n, m], f32> = %x) -> !relax.tensor<[n, m], f32> {
+    %next = relax.scatter %rows, %at, %row : (!relax.tensor<[n, m], f32>, !relax.tensor<[1], i64>, !relax.tensor<[m], f32>) -> !relax.tensor<[n, m], f32>
+    %sum = relax.add %rows, %next : (!relax.tensor<[n, m], f32>, !relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32>
+    relax.yield %go, %sum : !relax.tensor<[], i1>, !relax.tensor<[n, m], f32>
+  }
+  relax.return %y : !relax.tensor<[n, m], f32>
+}
