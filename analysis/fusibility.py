@@ -58,7 +58,7 @@ class Stage:
         assert tensor.body is not None
         self.tensor, self.body = tensor, tensor.body
         self.domain = list(zip(tensor.axes, tensor.shape, strict=True))
-        self.only_moves = isinstance(tensor.body, te.Load | te.Const)
+        self.only_moves = isinstance(tensor.body, te.Load | te.Const | te.Index)
         self.reduces = any(isinstance(node, te.Reduce) for node in tensor.nodes)
         self.contracts = self.reduces and find_contraction(self.body, self.domain) is not None
         self.can_fail = any(node.can_fail for node in tensor.nodes)

@@ -22,7 +22,7 @@ SIZES = [
 
 FORMS = {
     "masked, with scaled operands and a guard against NaN": (
-        f"{QKV}, float[b, 1, n, m] mask, float[] scale",
+        f"{QKV}, float[b, 1, n, m] mask, float[1] scale",
         """kt = Transpose<perm = [0, 1, 3, 2]>(k)  qs = Mul(q, scale)  ks = Mul(kt, scale)
         p = MatMul(qs, ks)  s = Add(p, mask)  w = Softmax(s)  bad = IsNaN(w)
         safe = Where(bad, scale, w)  o = MatMul(safe, v)  y = Transpose<perm = [0, 2, 1, 3]>(o)""",
@@ -34,10 +34,11 @@ FORMS = {
         y = Mul(o, gate)""",
     ),
     "with heads that share their keys and values": (
-        "float[b, 6, n, 8] q, float[b, 2, 1, m, 8] kv",
-        """wide = Expand(kv, [1, 1, 3, 1, 1])  v = Reshape(wide, [0, 6, -1, 8])
-        kt = Transpose<perm = [0, 1, 3, 2]>(v)  s = MatMul(q, kt)  w = Softmax(s)
-        y = MatMul(w, v)""",
+        "float[b, 6, n, 8] q, float[b, 2, 1, m, 8] k, float[b, 2, 1, m, 8] v",
+        """ke = Expand(k, [1, 1, 3, 1, 1])  kr = Reshape(ke, [0, 6, -1, 8])
+        ve = Expand(v, [1, 1, 3, 1, 1])  vr = Reshape(ve, [0, 6, -1, 8])
+        kt = Transpose<perm = [0, 1, 3, 2]>(kr)  s = MatMul(q, kt)  w = Softmax(s)
+        y = MatMul(w, vr)""",
     ),
     "of one query, in doubles": (
         "double[h, 1, d] q, double[h, m, d] k, double[h, m, e] v",
@@ -49,7 +50,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_attention_is_one_kernel_and_agrees_with_onnx_runtime(form):
     model = onnx_model(*FORMS[form])
-    assert sum(call.reduces for call in kernel_calls(model)) == 1
+    assert len(kernel_calls(model)) == 1
     check_onnx(
         model, SIZES, lambda random, shape, dtype: random.uniform(-1, 1, shape).astype(dtype)
     )

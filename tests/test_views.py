@@ -44,7 +44,8 @@ PROGRAMS = {
     "an activation and a residual after a flattened product": (
         1,
         """flat = Reshape(x, [-1, 12])  p = Gemm(flat, w, c)  sizes = Shape(x)
-        r = Reshape(p, sizes)  t = Tanh(r)  g = Mul(t, r)  h = Add(g, position)  y = Add(h, x)""",
+        r = Reshape(p, sizes)  t = Tanh(r)  s = Neg(r)  u = Mul(s, r)
+        g = Mul(t, u)  h = Add(g, position)  y = Add(h, x)""",
     ),
     "unit axes between two ops": (
         1,

@@ -7,11 +7,11 @@ indexing of a neighbour, or moved past it, wherever that leaves inner loops free
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.aliases import overwritten_values
@@ -101,8 +101,11 @@ class FoldIntoMove(_Pattern):
             rewriter.erase(call)
 
 
+@dataclass
 class ReadThroughUnitAxes(_Pattern):
     """%a = reshape %x to [n, 1];  (i, j) -> %a[i, 0]   ->   (i, j) -> %x[i]"""
+
+    then: RewritePattern
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
@@ -133,11 +136,14 @@ class ReadThroughUnitAxes(_Pattern):
         call = self.library.call(_inverse(tensors), changed[output], op.outputs[0].type)
         rewriter.replace(op, call)
         _erase_if_unused(sources)
-        SinkPastElementwise(self.library, self.pinned).match_and_rewrite(call, Rewriter(call))
+        self.then.match_and_rewrite(call, Rewriter(call))
 
 
+@dataclass
 class SinkPastElementwise(_Pattern):
     """reshape(%x) + %y   ->   reshape(%x + reshape(%y)), which can be the epilogue of %x."""
+
+    sunk: set[Operation] = field(default_factory=set[Operation])
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
@@ -146,7 +152,9 @@ class SinkPastElementwise(_Pattern):
             view
             for view in op.args
             if (source := self.viewed(view))
-            and source.has_one_use()
+            and all(
+                use.operation in self.sunk for use in source.uses if use.operation is not view.owner
+            )
             and tensor_type(view).shape == result.shape
         ]
         if not (views and self.free_call(op.outputs[0])) or 0 in result.shape:
@@ -157,7 +165,8 @@ class SinkPastElementwise(_Pattern):
             return
         aligned = {value for value, tensor in tensors.items() if _is_aligned(tensor, stage)}
         view = next((view for view in views if view in aligned), None)
-        if view is None:
+        # Moving it would part it from a call that it can already join.
+        if view is None or any(x.has_one_use() and self.free_call(x) for x in aligned):
             return
         shape = tensor_type(self.viewed(view) or view).shape
         moved = {tensors[v]: te.placeholder(tensors[v].type.with_dims(shape)) for v in aligned}
@@ -175,6 +184,7 @@ class SinkPastElementwise(_Pattern):
             if value in aligned
         }
         early = rewriter.insert(self.library.call(values, sunk)).outputs[0]
+        self.sunk.add(early.op)
         rewriter.replace(op, [], [_reshape(early, result.shape, rewriter)])
         _erase_if_unused(tensors)
 
@@ -190,7 +200,8 @@ class FoldReshapes(Pass):
         for function in relax_functions(module):
             pinned = overwritten_values(function)
             views = (JoinReshapes(library, pinned), FoldIntoMove(library, pinned))
-            readers = (ReadThroughUnitAxes(library, pinned), SinkPastElementwise(library, pinned))
+            sink = SinkPastElementwise(library, pinned)
+            readers = (ReadThroughUnitAxes(library, pinned, sink), sink)
             apply_patterns(function.walk(), *views, *readers)
             apply_patterns(function.walk(), *views)
         library.drop_abandoned()

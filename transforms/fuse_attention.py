@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -39,10 +38,12 @@ class JoinAroundSoftmax(RewritePattern):
                 core = [scores, softmax, op]
                 if scores.result_types != softmax.result_types or not self._reduces(scores):
                     continue
+                matrices = {*self._multiplied(scores), *self._multiplied(op)}
                 # A constant operand is better packed once, as its own product would have it.
-                if any(self._has_constant_matrix(call) for call in (scores, op)):
+                if not matrices.isdisjoint(self.constants):
                     continue
-                cheap = [call for end in (scores, op) for call in self._cheap(self._feeding(end))]
+                feeding = (*self._feeding(scores), *self._feeding(op))
+                cheap = [c for c in feeding if c.outputs[0] in matrices and self._is_cheap(c)]
                 if self._join([*cheap, *core], rewriter) or self._join(core, rewriter):
                     return
 
@@ -65,19 +66,16 @@ class JoinAroundSoftmax(RewritePattern):
     def _reduces(self, op: relax.CallDpsOp) -> bool:
         return self.library.functions[op.kernel or ""].reduces
 
-    def _has_constant_matrix(self, op: relax.CallDpsOp) -> bool:
+    def _multiplied(self, op: relax.CallDpsOp) -> list[SSAValue]:
+        """The arguments that its reductions read."""
         tensors: dict[SSAValue, te.Tensor] = {}
-        stages = map(Stage, te.stages_of(self.library.inline(op, tensors)))
-        constants = {tensors[value] for value in op.args if value in self.constants}
-        operands = [x for stage in stages if stage.reduces for x in stage.tensor.sources]
-        leaves = (x for operand in operands for s in te.stages_of([operand]) for x in s.sources)
-        return not constants.isdisjoint((*operands, *leaves))
+        stages = te.stages_of(self.library.inline(op, tensors))
+        inside = te.stages_of(stage for stage in stages if Stage(stage).reduces)
+        return [value for value in op.args if any(tensors[value] in s.sources for s in inside)]
 
-    def _cheap(self, calls: Iterable[relax.CallDpsOp]) -> Iterable[relax.CallDpsOp]:
-        for call in calls:
-            stages = te.stages_of(self.library.inline(call, {}))
-            if not any(stage.is_expensive or stage.can_fail for stage in map(Stage, stages)):
-                yield call
+    def _is_cheap(self, op: relax.CallDpsOp) -> bool:
+        stages = map(Stage, te.stages_of(self.library.inline(op, {})))
+        return not any(stage.is_expensive or stage.can_fail for stage in stages)
 
     def _join(self, calls: list[relax.CallDpsOp], rewriter: PatternRewriter) -> bool:
         tensors: dict[SSAValue, te.Tensor] = {}

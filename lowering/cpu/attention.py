@@ -23,6 +23,7 @@ from anyshape.dialects.dim import Axis, Dim, product
 from anyshape.lowering.cpu.evaluate import Evaluator, Run
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
+from anyshape.lowering.cpu.register_tile import outer_product
 from anyshape.lowering.cpu.rows import grain, unravel
 from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cpu.transpose import transpose_square
@@ -242,8 +243,4 @@ class AttentionSchedule:
 def _step(a_rows: list[Value], b_panel: Value, k: Value, sums: list[Value]) -> list[Value]:
     builder, lanes, vectors = k.builder, sums[0].lanes, len(sums) // len(a_rows)
     b_row = [builder.load(b_panel, (k * vectors + j) * lanes, lanes) for j in range(vectors)]
-    before, after = iter(sums), list[Value]()
-    for a_row in a_rows:
-        scalar = builder.load(a_row, k)
-        after += [builder.apply("fma", scalar, part, next(before)) for part in b_row]
-    return after
+    return outer_product((builder.load(a_row, k) for a_row in a_rows), b_row, sums)
