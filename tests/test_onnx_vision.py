@@ -314,3 +314,22 @@ def test_bad_inputs(inputs, body, arrays, reason):
     model = anyshape.compile(onnx_model(IMAGE + inputs, f"y = {body}"))
     with pytest.raises(anyshape.InputError, match=reason):
         model(np.ones((1, 1, 2, 2), np.float32), *arrays)
+
+
+def test_causal_conv_carries_its_state_from_piece_to_piece():
+    inputs = "float[n, c, w] x, float[c, 1, k] weight, float[n, c, kept] past"
+    body = 'y, y_state = CausalConvWithState<dilation = 2>(x, weight, "", past)'
+    model = onnx_model(
+        inputs, body, opset=onnx.defs.get_schema("CausalConvWithState").since_version
+    )
+    compiled = anyshape.compile(model, threads=1)
+    for taps in (1, 3):
+        feeds = feeds_for(model, {"n": 2, "c": 3, "w": 21, "k": taps, "kept": 2 * taps - 2}, small)
+        x, weight, state = feeds.values()
+        whole, pieces = np.concatenate([state, x], 2), []
+        for piece in np.split(x, [0, 1, 20], 2):
+            y, state = compiled(piece, weight, state)
+            pieces.append(y)
+        want = sum(weight[:, :, k] * whole[:, :, 2 * k : 2 * k + 21] for k in range(taps))
+        assert_agrees(np.concatenate(pieces, 2), want)
+        assert_agrees(state, whole[:, :, 21:])
