@@ -85,7 +85,10 @@ def summary(results):
 
 
 def operator_page(results):
-    cases = plain_cases().values()
+    """The page says so if it rests on only a part of the tests."""
+    results = {name: modes for name, modes in results.items() if len(modes) == len(MODES)}
+    cases, everything = [plain_cases()[name] for name in results], len(plain_cases())
+    extent = "all" if len(cases) == everything else f"{len(cases):,} of the"
     rows = [["Operator", "Tests", "Pass as shipped", "Pass with symbolic sizes"], ["---"] * 4]
     for op in sorted({case.subject for case in cases}):
         names = [case.name for case in cases if case.subject == op]
@@ -98,9 +101,8 @@ def operator_page(results):
     return f"""\
 # ONNX operators
 
-The results of the {len(cases):,} plain node tests of onnx {onnx.__version__}. \
-This page is written by
-`python tests/node_tests.py --write-docs`. [ONNX models](onnx.md) says what is supported and why.
+The results of {extent} {everything:,} plain node tests of onnx {onnx.__version__}.
+`python tests/node_tests.py --write-docs` writes this page. [ONNX models](onnx.md) has the limits.
 
 {summary(results)}
 
@@ -183,8 +185,6 @@ def main(arguments=None):
             args.results.write_text(json.dumps(results))
     print(summary({name: results[name] for name in names}))
     if args.write_docs:
-        if any(mode not in results.get(name, ()) for name in cases for mode in MODES):
-            sys.exit("the operator table needs a run of every test in both modes")
         TABLE.write_text(operator_page(results), encoding="utf-8")
     return int(faults > 0)
 
