@@ -49,12 +49,15 @@ class UpdateInPlace(Pass):
         library.drop_abandoned()
 
 
+def _can_be_bound(op: relax.CallDpsOp) -> bool:
+    return not op.is_bound and len(op.outputs) == 1
+
+
 def _take_initial(loop: relax.LoopOp, position: int, library: KernelLibrary) -> bool:
     """Makes the loop the owner of an initial value, by a copy unless it is the only reader."""
     value = loop.initial[position]
     maker, type = value.owner, tensor_type(value)
-    is_plain_call = isinstance(maker, relax.CallDpsOp) and not maker.is_bound
-    if is_plain_call and len(maker.outputs) == 1 and value.has_one_use():
+    if isinstance(maker, relax.CallDpsOp) and value.has_one_use() and _can_be_bound(maker):
         maker.bind(_OWN_BUFFER, None)
     if owns_initial_value(loop, position):
         return True

@@ -26,12 +26,20 @@ def _clipped(x: Expr, low: float, high: float) -> Expr:
     return call("minimum", call("maximum", x, low), high)
 
 
+def _affine(x: Expr, alpha: float, beta: float) -> Expr:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Expr, alpha: float, beta: float) -> Expr:
+    return call("tanh", x * beta) * alpha
+
+
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
-    "relu": (lambda x: call("maximum", x, 0), {}),
-    "tanh": (lambda x: call("tanh", x), {}),
+    "relu": (partial(call, "maximum", 0), {}),
+    "tanh": (partial(call, "tanh"), {}),
     "sigmoid": (sigmoid, {}),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}),
-    "scaledtanh": (lambda x, alpha, beta: call("tanh", x * beta) * alpha, {"alpha": 1, "beta": 1}),
+    "affine": (_affine, {"alpha": 1, "beta": 0}),
+    "scaledtanh": (_scaled_tanh, {"alpha": 1, "beta": 1}),
     "leakyrelu": (ACTIVATIONS["LeakyRelu"], {"alpha": 0.01}),
     "thresholdedrelu": (ACTIVATIONS["ThresholdedRelu"], {"alpha": 1}),
     "hardsigmoid": (ACTIVATIONS["HardSigmoid"], {"alpha": 0.2, "beta": 0.5}),
@@ -81,9 +89,11 @@ class Step:
 
         def element(b: Dim, column: Dim) -> Expr:
             row = gates.start * hidden + column
-            total = te.reduce(
-                "sum", [hidden], lambda k: state[b, k] * weights[self.direction, row, k]
-            )
+
+            def term(k: Dim) -> Expr:
+                return state[b, k] * weights[self.direction, row, k]
+
+            total = te.reduce("sum", [hidden], term)
             return total + biases[self.direction, weights.shape[1] + row] if biases else total
 
         product = te.compute([batch, len(gates) * hidden], element)

@@ -29,7 +29,7 @@ def _gather_elements(node: Node) -> Value:
 @converts("GatherND", since=11)
 def _gather_nd(node: Node) -> Value:
     build, (data, listed) = node.build, node.inputs
-    batches = node.attributes.get("batch_dims", 0)
+    batches: int = node.attributes.get("batch_dims", 0)
     reason = f"cannot index {format_dims(data.shape)} by {format_dims(listed.shape)}"
     if not 0 <= batches < min(len(data.shape), len(listed.shape)):
         raise VerifyException(f"{reason} with {batches} batch axes")
@@ -145,7 +145,8 @@ def _tensor_scatter(node: Node) -> Value:
 
 @converts("ReverseSequence", since=10)
 def _reverse_sequence(node: Node) -> Value:
-    batch, time = node.attributes.get("batch_axis", 1), node.attributes.get("time_axis", 0)
+    batch: int = node.attributes.get("batch_axis", 1)
+    time: int = node.attributes.get("time_axis", 0)
     if {batch, time} != {0, 1} or len(node.inputs[0].shape) < 2:
         raise VerifyException("the batch and time axes must be the input's first two")
     lengths = per_batch(node, node.inputs[1], node.inputs[0].shape[batch], "sequence_lens")

@@ -75,7 +75,7 @@ def _unique(node: Node) -> list[Value]:
 
     def trimmed(vector: Value) -> Value:
         source = build.tensor(vector)
-        return build.compute(te.compute(used, lambda i: source[i]), "used", in_bounds=True)
+        return build.compute(te.compute(used, lambda *at: source[at]), "used", in_bounds=True)
 
     firsts = trimmed(all_firsts)
     return [build.apply(relax.GatherOp, x, firsts, axis=axis), firsts, groups, trimmed(all_counts)]

@@ -109,10 +109,8 @@ class _Layer:
             value = _of(direction, [x[turn, b, j] for x, turn in zip(tensors, turns, strict=True)])
             return self._within_length(time, b, value, te.const(0, value.dtype))
 
-        if self.node.attributes.get("layout"):
-            shape = self.batch, self.steps, count, self.hidden
-            return self._compute(shape, lambda b, time, d, j: element(time, d, b, j), "outputs")
-        return self._compute((self.steps, count, self.batch, self.hidden), element, "outputs")
+        outputs = te.compute((self.steps, count, self.batch, self.hidden), element, "outputs")
+        return build.compute(self._by_layout(outputs, (2, 0, 1, 3)), "outputs", in_bounds=True)
 
     def final_state(self, parts: Sequence[Value]) -> Value:
         tensors = list(map(self.node.build.tensor, parts))
@@ -121,10 +119,8 @@ class _Layer:
             value = _of(direction, [x[b, j] for x in tensors])
             return self._within_length(Dim.of(0), b, value, te.const(0, value.dtype))
 
-        if self.node.attributes.get("layout"):
-            shape = self.batch, len(parts), self.hidden
-            return self._compute(shape, lambda b, d, j: element(d, b, j), "state")
-        return self._compute((len(parts), self.batch, self.hidden), element, "state")
+        state = te.compute((len(parts), self.batch, self.hidden), element, "state")
+        return self.node.build.compute(self._by_layout(state, (1, 0, 2)), "state", in_bounds=True)
 
     def _projected(self, direction: int) -> te.Tensor:
         """The input's part of every gate, with its bias, as `[steps, batch, gates * hidden]`."""
@@ -139,17 +135,20 @@ class _Layer:
 
         shape = (*x.shape[:2], self.cell.gates * self.hidden)
         projected = self.node.build.tensor(self._compute(shape, element, "project"))
-        if self.node.attributes.get("layout"):
-            shape = self.steps, self.batch, shape[2]
-            return te.compute(shape, lambda time, b, j: projected[b, time, j], "by_time")
-        return projected
+        return self._by_layout(projected, (1, 0, 2))
+
+    def _by_layout(self, x: te.Tensor, order: Sequence[int]) -> te.Tensor:
+        """`x`, with its axes in that order if the model has the batch first."""
+        if not self.node.attributes.get("layout"):
+            return x
+        inverse = [order.index(axis) for axis in range(len(order))]
+        return te.compute([x.shape[i] for i in order], lambda *at: x[[at[i] for i in inverse]])
 
     def _initial(self, name: str, direction: int) -> Value:
         def element(b: Dim, j: Dim) -> Expr:
             if name not in self.given:
                 return te.const(0, self.given["X"].dtype)
-            at = (b, direction) if self.node.attributes.get("layout") else (direction, b)
-            return self.given[name][*at, j]
+            return self._by_layout(self.given[name], (1, 0, 2))[direction, b, j]
 
         return self._compute((self.batch, self.hidden), element, "initial")
 
