@@ -41,6 +41,9 @@ def _pad(node: Node) -> Value:
     shape = [sum(parts, Dim.of(0)) for parts in zip(befores, x.shape, afters, strict=True)]
     for size in shape:
         build.require(at_most(0, size), f"the pads crop more than {format_dims(x.shape)} has")
+    if not all(value.is_known for value in (node.optional(1), node.optional(3)) if value):
+        # Nothing can be proved of these sums, and their product would have hundreds of terms.
+        shape = build.named(shape)
     padded = _with_constant if mode == b"constant" else _with_own_elements
     element = padded(node, x, befores, afters)
     return build.compute(te.compute(shape, element), "pad", in_bounds=True)
