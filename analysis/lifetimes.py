@@ -45,7 +45,7 @@ class Stretch:
                     self.behind[value] = Temporary(value, numbers[op], numbers[op])
             else:
                 for value in op.results:
-                    if (source := source_of(value)) in self.behind:
+                    if (source := source_of(value)) is not None and source in self.behind:
                         self.behind[value] = self.behind[source]
 
         inside, escaping = set(ops), set[Operation | Block]()
@@ -53,7 +53,7 @@ class Stretch:
             for use in value.uses:
                 user = use.operation
                 if _is_dataflow_output(user):
-                    user = user.parent_op()
+                    user = user.parent_op() or user
                 if user not in inside or not _only_reads(user, use.index):
                     escaping.add(temporary.value.owner)
                 elif user in numbers:
@@ -93,7 +93,7 @@ def _ends_stretch(op: Operation) -> bool:
     return isinstance(op, TerminatorOp) or bool(op.regions) or (binds and not _is_shape_of(op))
 
 
-def _is_shape_of(op: Operation | None) -> bool:
+def _is_shape_of(op: Operation) -> bool:
     """Whether it gives a tensor's shape, and claims nothing new of it."""
     if not (isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF):
         return False
@@ -110,7 +110,7 @@ def _may_be_planned(op: relax.CallDpsOp) -> bool:
     return known and op.kernel is not None and not op.is_bound
 
 
-def _only_reads(op: Operation | None, position: int) -> bool:
+def _only_reads(op: Operation, position: int) -> bool:
     if isinstance(op, relax.CallDpsOp):
         return op.kernel is not None and position < len(op.args)
     return isinstance(op, relax.ReshapeOp | relax.DataflowOp) or _is_shape_of(op)

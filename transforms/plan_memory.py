@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
@@ -52,8 +52,7 @@ class PlanMemory(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         OrderBuffers().run(module, names)
-        kernels = functions(module, te.FuncOp)
-        planner = _Planner(cache(lambda name: overwritable_inputs(kernels[name])))
+        planner = _Planner(functions(module, te.FuncOp))
         for function in relax_functions(module):
             for stretch in stretches(function):
                 planner.plan(stretch)
@@ -91,8 +90,8 @@ class _Slot:
 
 
 class _Planner:
-    def __init__(self, overwritable: Callable[[str], set[int]]) -> None:
-        self.overwritable = overwritable
+    def __init__(self, kernels: Mapping[str, te.FuncOp]) -> None:
+        self.kernels, self.overwritable = kernels, cache(overwritable_inputs)
         self.larger, self.typical = cache(maximum), cache(_typical)
 
     def plan(self, stretch: Stretch) -> None:
@@ -131,7 +130,7 @@ class _Planner:
         for operand in dict.fromkeys(operands):
             if operand is not None and operand.last == result.first and op.kernel is not None:
                 positions = {i for i, other in enumerate(operands) if other is operand}
-                if positions <= self.overwritable(op.kernel):
+                if positions <= self.overwritable(self.kernels[op.kernel]):
                     yield operand
 
     def _place(self, tenant: _Tenant, slots: list[_Slot]) -> None:
