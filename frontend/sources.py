@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.utils.exceptions import ParseError
 
 from anyshape.dialects.registry import new_context
@@ -19,16 +20,22 @@ FORMATS = ("mlir", "onnx", "onnxtxt")
 
 
 def read_source(
-    source: Any, given: Collection[str] = (), dims: Mapping[str, int] | None = None
+    source: Any,
+    given: Collection[str] = (),
+    dims: Mapping[str, int] | None = None,
+    ops: Collection[type[Operation]] = (),
 ) -> ModuleOp:
-    """A module of our own, which passes may change. `given` and `dims` are for ONNX's importer."""
+    """A module of our own, which passes may change.
+
+    `given` and `dims` are for ONNX's importer. `ops` are those that text may use besides our own.
+    """
     if isinstance(source, ModuleOp):
         return source.clone()
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
         format = format_of(path)
         try:
-            return read_bytes(read_file(path), format, path, given, dims)
+            return read_bytes(read_file(path), format, path, given, dims, ops)
         except ParseError as error:
             raise CompileError(str(error).rstrip()) from None
     if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
@@ -64,10 +71,11 @@ def read_bytes(
     path: Path | None,
     given: Collection[str] = (),
     dims: Mapping[str, int] | None = None,
+    ops: Collection[type[Operation]] = (),
 ) -> ModuleOp:
     """`path` is where `data` came from, unless that was a pipe."""
     if format == "mlir":
-        return parse_mlir(new_context(), decode(data, path), path)
+        return parse_mlir(new_context(ops), decode(data, path), path)
     from anyshape.frontend.onnx import import_binary, import_text
 
     if format == "onnx":

@@ -11,7 +11,6 @@ from io import BytesIO, StringIO
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
@@ -23,49 +22,20 @@ from xdsl.utils.exceptions import (
     ParseError,
     ShrinkException,
 )
-from xdsl.utils.target import Target as OutputTarget
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from anyshape import pipeline
 from anyshape.dialects import cuda
 from anyshape.dialects.diagnostics import verify
-from anyshape.dialects.registry import DIALECTS
+from anyshape.extension import LEVELS
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import FORMATS, format_of, read_bytes, read_file
 from anyshape.frontend.text import decode
-from anyshape.lowering.cpu.target import Target
-from anyshape.lowering.cuda.module import emit_host_ir, emit_ptx
-from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.errors import CompileError
 from anyshape.tools.reporting import exit_status
+from anyshape.tools.universe import UNIVERSE, LlvmIr, Ptx
 
 _EXAMPLE = "example: anyshape-opt examples/tile.mlir -p unique-names,lower-shapes,lower-allocs"
-
-
-@dataclasses.dataclass(frozen=True)
-class LlvmIr(OutputTarget):
-    """Finishes the pipeline from whatever level the module is at."""
-
-    name = "llvm-ir"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        pipeline.lower(module)
-        if cuda.TARGET in module.attributes:
-            output.write(emit_host_ir(module))
-        else:
-            output.write(emit_module(module, Target.of(module)).llvm_ir)
-
-
-@dataclasses.dataclass(frozen=True)
-class Ptx(OutputTarget):
-    """Finishes the pipeline for a GPU, which need not be there, and gives the device's code."""
-
-    name = "ptx"
-
-    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        module.attributes[cuda.TARGET] = UnitAttr()
-        pipeline.lower(module)
-        output.write(emit_ptx(module))
 
 
 class AnyshapeOpt(xDSLOptMain):
@@ -80,19 +50,17 @@ class AnyshapeOpt(xDSLOptMain):
 
     def register_all_dialects(self) -> None:
         super().register_all_dialects()
-        for dialect in DIALECTS:
-            self.ctx.register_dialect(dialect.name, lambda dialect=dialect: dialect)
+        # Where the package is not installed, xDSL has not met its entry point.
+        for name in UNIVERSE.all_dialects.keys() - self.ctx.registered_dialect_names:
+            self.ctx.register_dialect(name, UNIVERSE.all_dialects[name])
 
     def register_all_passes(self) -> None:
         super().register_all_passes()
-        for name, item in pipeline.PASSES.items():
-            self.register_pass(name, lambda item=item: item)
+        self.available_passes |= UNIVERSE.all_passes
 
     def register_all_targets(self) -> None:
         # xDSL's other targets know none of these dialects, and end in a traceback on them.
-        self.available_targets[MLIRTarget.name] = lambda: MLIRTarget
-        self.available_targets[LlvmIr.name] = lambda: LlvmIr
-        self.available_targets[Ptx.name] = lambda: Ptx
+        self.available_targets |= {MLIRTarget.name: lambda: MLIRTarget, **UNIVERSE.all_targets}
 
     def register_all_frontends(self) -> None:
         # `parse_chunk` picks the reader; this tells the base class which names there are.
@@ -103,6 +71,14 @@ class AnyshapeOpt(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
+        arg_parser.add_argument(
+            "--pipeline",
+            choices=["cpu", "cuda"],
+            help="After the passes of -p, run those of a compile for this target",
+        )
+        arg_parser.add_argument(
+            "--stop-at", choices=LEVELS, help="Run the passes of a compile up to this level"
+        )
         arg_parser.epilog = f"anyshape's passes: {', '.join(pipeline.PASSES)}. {_EXAMPLE}"
 
     @property
@@ -130,20 +106,47 @@ class AnyshapeOpt(xDSLOptMain):
         target = parse_spec(self.args.target)
         factory: Callable[..., Any] = self.available_targets[target.name]
         factory().from_spec(target)
+        self._target = target.name
+        if self.args.stop_at and target.name != MLIRTarget.name:
+            raise CompileError(f"-t {target.name} runs every pass, so it cannot go with --stop-at")
+
+    def apply_passes(self, prog: ModuleOp) -> None:
+        super().apply_passes(prog)
+        is_for_gpu = self._target == Ptx.name or cuda.TARGET in prog.attributes
+        if is_for_gpu and self.args.pipeline == "cpu":
+            raise CompileError("--pipeline cpu cannot give, or go on with, code for a GPU")
+        if self._runs_the_pipeline:
+            if is_for_gpu or self.args.pipeline == "cuda":
+                prog.attributes[cuda.TARGET] = UnitAttr()
+            pipeline.lower(prog, stop_at=self.args.stop_at or LEVELS[-1], after=self._after)
+
+    @property
+    def _runs_the_pipeline(self) -> bool:
+        """A target finishes it anyway, but out of sight of the flags that print and time."""
+        is_watched = self.args.time_passes or self.args.print_between_passes
+        is_code = self._target in (LlvmIr.name, Ptx.name)
+        return bool(self.args.pipeline or self.args.stop_at or (is_code and is_watched))
 
     def _between(
         self, previous: ModulePass | None, module: ModuleOp, following: ModulePass | None
     ) -> None:
+        if previous is not None:
+            is_output = following is None and not self._runs_the_pipeline
+            self._after(previous.name, module, time.perf_counter() - self._started, not is_output)
+        elif not self.args.disable_verify:
+            verify(module)
+        self._started = time.perf_counter()
+
+    def _after(self, name: str, module: ModuleOp, seconds: float, may_print: bool = True) -> None:
         """The base class's flags, with a verifier that names the place and dumps no IR."""
-        if previous and self.args.time_passes:
-            print(f"Pass {previous.name} took {time.perf_counter() - self._started} seconds")
+        if self.args.time_passes:
+            print(f"Pass {name} took {seconds} seconds")
         if not self.args.disable_verify:
             verify(module)
-        if previous and following and self.args.print_between_passes:
-            print(f"IR after {previous.name}:")
+        if may_print and self.args.print_between_passes:
+            print(f"IR after {name}:")
             Printer(print_debuginfo=self.args.print_debuginfo).print_op(module)
             print("\n")
-        self._started = time.perf_counter()
 
     def run(self) -> None:
         """Unlike the base class, it leaves the output file alone unless all goes well."""

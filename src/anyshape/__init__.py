@@ -8,19 +8,22 @@ from anyshape.runtime.errors import CompileError, Error, InputError
 
 if TYPE_CHECKING:
     from anyshape import ops, te
-    from anyshape.compiler import compile
+    from anyshape.compiler import compile, lower
+    from anyshape.extension import Extension
     from anyshape.runtime.model import Model, load
     from anyshape.tracing import Function, function
 
 __all__ = [
     "CompileError",
     "Error",
+    "Extension",
     "Function",
     "InputError",
     "Model",
     "compile",
     "function",
     "load",
+    "lower",
     "ops",
     "te",
 ]
@@ -28,6 +31,8 @@ __all__ = [
 # Imported on first use, so that running a model never loads the compiler.
 _HOMES = {
     "compile": "anyshape.compiler",
+    "lower": "anyshape.compiler",
+    "Extension": "anyshape.extension",
     "function": "anyshape.tracing",
     "Function": "anyshape.tracing",
     "load": "anyshape.runtime.model",

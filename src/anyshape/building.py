@@ -29,23 +29,29 @@ def build(
 ) -> tuple[Artifact, set[str]]:
     """Also gives the files that the program's constants refer to."""
     with pipeline.limited_nesting():
-        module = read_source(source, options.given, dict(options.dims))
-        verify(module)
-        files = _constant_files(module)
-        _fix_dims(module, dict(options.dims))
-        if options.cpu is not None:
-            module.attributes[CPU] = StringAttr(options.cpu)
-        target = Target.of(module)
+        module = read_module(source, options)
+        files, target = _constant_files(module), Target.of(module)
         _require_runnable(target)
-        if options.target == "cuda":
-            module.attributes[cuda.TARGET] = UnitAttr()
-        elif cuda.TARGET in module.attributes:
-            raise CompileError("this module is for a GPU; compile it with the target 'cuda'")
-        pipeline.lower(module, before=progress)
+        pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")
         if options.target == "cuda":
             return build_device_artifact(module, target, options.tf32), files
         return build_artifact(module, target), files
+
+
+def read_module(source: object, options: Options) -> ModuleOp:
+    """The program, verified, with the options that travel in a module."""
+    ops = [op for extension in options.extensions for op in extension.ops]
+    module = read_source(source, options.given, dict(options.dims), ops)
+    verify(module)
+    _fix_dims(module, dict(options.dims))
+    if options.cpu is not None:
+        module.attributes[CPU] = StringAttr(options.cpu)
+    if options.target == "cuda":
+        module.attributes[cuda.TARGET] = UnitAttr()
+    elif cuda.TARGET in module.attributes:
+        raise CompileError("this module is for a GPU; compile it with the target 'cuda'")
+    return module
 
 
 def weight_files(source: Any) -> set[str]:

@@ -1,4 +1,4 @@
-"""`anyshape.compile`."""
+"""`anyshape.compile`, and `anyshape.lower`, which stops short of code."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
+    from anyshape.extension import Extension
     from anyshape.frontend.python.program import Program
 
 
@@ -43,6 +44,7 @@ def compile(
     cpu: str | None = None,
     seed: int | None = None,
     tf32: bool = False,
+    extensions: Iterable[Extension] = (),
 ) -> Model:
     """Compiles a program once, for every size of its symbols.
 
@@ -58,27 +60,19 @@ def compile(
         cpu: a baseline such as "x86-64-v3", for a model that is saved and run on other machines.
         seed: of the random ops; by default, a different one for each model.
         tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
+        extensions: ops and passes of other packages. A compile with any does without the cache.
 
     Raises:
         CompileError: the program or its file is wrong, or is not supported.
     """
-    if target not in ("cpu", "cuda"):
-        raise CompileError(f"there is no target {target!r}; there are 'cpu' and 'cuda'")
-    if tf32 and target != "cuda":
-        raise CompileError("tf32 is an option of the target 'cuda'")
+    options = _options(target, dims, cpu, tf32, extensions)
     if _is_traced(source):
         threads = source.threads if threads is None else threads
         externs = {**source.trace.externs, **(externs or {})}
         source = source.module
-    if not isinstance(dims, Mapping | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise CompileError("dims is a mapping from symbols to sizes")
-    if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
-    sizes = [
-        (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
-    ]
-    options = Options(target, cpu, bool(tf32), dims=tuple(sizes))
     if isinstance(source, str | os.PathLike) and Path(source).suffix == SUFFIX:
+        if options.extensions:
+            raise CompileError(f"{source} is already compiled, so it takes no extensions")
         if options != Options(target):
             raise CompileError(f"{source} is already compiled, so its dims and cpu cannot be set")
         model = load(source, threads, externs, seed=seed)
@@ -94,6 +88,63 @@ def compile(
     return _Compile(
         source, options, cache, checked_threads(threads), externs, checked_seed(seed)
     ).model()
+
+
+def lower(
+    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    target: str = "cpu",
+    *,
+    stop_at: str = "kernel",
+    after_pass: Callable[[str, ModuleOp, float], object] | None = None,
+    dims: Mapping[str, int] | None = None,
+    cpu: str | None = None,
+    extensions: Iterable[Extension] = (),
+) -> ModuleOp:
+    """Runs the passes of a compile, and gives the module, which `compile` can take from there.
+
+    It needs no GPU for the target "cuda". The arguments that are not listed are as for `compile`.
+
+    Args:
+        stop_at: "relax", "te", "fused", "shape_heap", "memory" or "kernel".
+        after_pass: is given each pass's name, the module as that left it, and the seconds it took.
+    """
+    from anyshape import pipeline
+    from anyshape.building import read_module
+    from anyshape.extension import checked_level
+
+    options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
+    after = after_pass or (lambda name, module, seconds: None)
+    with pipeline.limited_nesting():
+        module = read_module(source.module if _is_traced(source) else source, options)
+        pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after)
+    return module
+
+
+def _options(
+    target: str,
+    dims: Mapping[str, int] | None,
+    cpu: str | None,
+    tf32: bool,
+    extensions: Iterable[Extension],
+) -> Options:
+    if target not in ("cpu", "cuda"):
+        raise CompileError(f"there is no target {target!r}; there are 'cpu' and 'cuda'")
+    if tf32 and target != "cuda":
+        raise CompileError("tf32 is an option of the target 'cuda'")
+    if not isinstance(dims, Mapping | None):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise CompileError("dims is a mapping from symbols to sizes")
+    if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
+    sizes = [
+        (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
+    ]
+    options = Options(target, cpu, bool(tf32), dims=tuple(sizes))
+    if not extensions:
+        return options
+    # This imports xDSL, which a hit in the cache does without.
+    from anyshape.extension import checked_extensions
+
+    return replace(options, extensions=checked_extensions(extensions))
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,9 @@ _TRUSTED = {
 
 def compile_key(source: object, options: Options) -> str | None:
     """None if the result may depend on something that cannot be hashed."""
-    if _is_extended() or not (compiler := _compiler()) or not (program := _program(source)):
+    if options.extensions or _is_extended():
+        return None
+    if not (compiler := _compiler()) or not (program := _program(source)):
         return None
     switches = sorted(item for item in os.environ.items() if _SWITCH.match(item[0]))
     parts = compiler, llvm.llvm_version_info, this_processor(), switches, options, program

@@ -1,6 +1,12 @@
 """What a compile's result depends on, besides the program."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from anyshape.extension import Extension
 
 
 @dataclass(frozen=True)
@@ -13,3 +19,5 @@ class Options:
     dims: tuple[tuple[str, int], ...] = ()
     given: tuple[str, ...] = ()
     """The optional inputs that are real ones."""
+    extensions: tuple[Extension, ...] = ()
+    """Their code may depend on anything, so a compile that has any does without the cache."""

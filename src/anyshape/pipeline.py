@@ -1,12 +1,16 @@
 """The passes, and the order in which a compile runs them."""
 
-from collections.abc import Callable, Generator
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from anyshape.dialects import cuda
+from anyshape.dialects.diagnostics import verify
+from anyshape.extension import LEVELS, Extension
 from anyshape.lowering import cpu
 from anyshape.lowering.cpu.channels_last import ChannelsLast
 from anyshape.lowering.cpu.pack_weights import PackWeights
@@ -72,15 +76,65 @@ _OTHERS = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex, RegroupCuda, Sch
 PASSES = {item.name: item for item in (*_OTHERS, *PIPELINE)}
 
 
-def lower(module: ModuleOp, *, before: Callable[[str], None] = lambda _: None) -> None:
-    """Takes a module at any level down to kernels. Passes that it has had do nothing.
+_LEAVES: dict[type[Pass], str] = {
+    LegalizeOps: "relax",
+    SplitStages: "te",
+    UpdateInPlace: "fused",
+    LowerAllocs: "shape_heap",
+    ScheduleCpu: "memory",
+    ScheduleCuda: "memory",
+}
+"""The first pass after each level."""
 
-    `before` is told the name of each pass as it starts.
+
+def levels(target: str) -> Iterator[tuple[str, list[type[Pass]]]]:
+    """Each level, with the passes that lead to it from the one before."""
+    passes: list[type[Pass]] = []
+    for item in cuda_pipeline() if target == "cuda" else PIPELINE:
+        if item in _LEAVES:
+            yield _LEAVES[item], passes
+            passes = []
+        passes.append(item)
+    yield LEVELS[-1], passes
+
+
+def lower(
+    module: ModuleOp,
+    *,
+    stop_at: str = LEVELS[-1],
+    extensions: Sequence[Extension] = (),
+    before: Callable[[str], object] = lambda name: None,
+    after: Callable[[str, ModuleOp, float], object] = lambda name, module, seconds: None,
+) -> None:
+    """Takes a module at any level down to `stop_at`. Passes that it has had do nothing.
+
+    `before` is told the name of each pass as it starts, and `after` also what it gave and took.
     """
     context = Context()
-    for item in cuda_pipeline() if cuda.TARGET in module.attributes else PIPELINE:
+
+    def run(item: ModulePass, is_ours: bool) -> None:
         before(item.name)
-        item().apply(context, module)
+        start = time.perf_counter()
+        item.apply(context, module)
+        seconds = time.perf_counter() - start
+        if not is_ours:
+            _verify_after(item, module)
+        after(item.name, module, seconds)
+
+    for level, passes in levels("cuda" if cuda.TARGET in module.attributes else "cpu"):
+        for item in passes:
+            run(item(), is_ours=True)
+        for added in (item for each in extensions for item in each.passes.get(level, ())):
+            run(added, is_ours=False)
+        if level == stop_at:
+            return
+
+
+def _verify_after(item: ModulePass, module: ModuleOp) -> None:
+    try:
+        verify(module)
+    except CompileError as error:
+        raise CompileError(f"the pass {item.name} left an invalid module: {error}") from None
 
 
 @contextmanager
