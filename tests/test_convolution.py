@@ -7,6 +7,8 @@ from onnx_models import feeds_for, onnx_model, reference
 from support import kernel_calls
 
 import anyshape
+from anyshape.lowering.cpu.register_tile import Tile
+from anyshape.lowering.cpu.target import Target
 
 
 def network(inputs, body, **weights):
@@ -16,7 +18,7 @@ def network(inputs, body, **weights):
         if isinstance(given, tuple):
             values = np.random.default_rng(given).standard_normal(given)
             given = (values / np.sqrt(max(np.prod(given[1:]), 1))).astype(np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(given, name))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(given), name))
     return model
 
 
@@ -27,8 +29,10 @@ def noise(random, shape, dtype):
     return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
-def check(model, runs, values=noise, tolerance=2e-5, cpu=None):
-    compiled, oracle = anyshape.compile(model, threads=2, cpu=cpu), reference(model)
+def check(model, runs, values=noise, tolerance=2e-5, cpu=None, dims=None):
+    if cpu and not Target.host().is_x86:
+        pytest.skip("SSE2 is x86's baseline")
+    compiled, oracle = anyshape.compile(model, threads=2, cpu=cpu, dims=dims), reference(model)
     for sizes in runs:
         feeds = feeds_for(model, sizes, values)
         results = zip(compiled.run(None, feeds), oracle.run(None, feeds), strict=True)
@@ -120,6 +124,35 @@ def test_transposed():
     check(model, [sizes for sizes in IMAGES if sizes["n"]])
 
 
+def test_a_mobile_block_at_fixed_sizes():
+    model = network(
+        "float[n, 32, h, w] x, float[n, 16, w] line, uint8[n, 4, h, w] bytes",
+        """
+        padded = Pad(x, [0, 0, 0, 0, 0, 0, 1, 1])
+        wide = Conv(padded, w0)
+        active = HardSwish(wide)
+        each = Conv<group = 32, strides = [2, 2]>(active, w1)
+        mean = GlobalAveragePool(each)
+        gate = Conv(mean, w0)
+        gated = Mul(each, gate)
+        y_image = Conv<pads = [1, 1, 1, 1]>(gated, w2)
+        y_line = Conv<pads = [2, 0]>(line, w3)
+        y_bytes = QLinearConv<pads = [1, 1, 1, 1]>(bytes, one, zero, w4, scales, zero, step, zero)
+        """,
+        w0=(32, 32, 1, 1),
+        w1=(32, 1, 3, 3),
+        w2=(32, 32, 3, 3),
+        w3=(20, 16, 3),
+        w4=noise(np.random.default_rng(0), (3, 4, 3, 3), np.uint8),
+        one=np.float32(1),
+        zero=np.uint8(120),
+        scales=np.float32([1, 2, 0.5]),
+        step=np.float32(256),
+    )
+    for sizes in ({"n": 1, "h": 17, "w": 20}, {"n": 1, "h": 2, "w": 2}):
+        check(model, [sizes], tolerance=1e-4, dims=sizes)
+
+
 def spiked(random, shape, dtype):
     values = noise(random, shape, dtype)
     values.flat[random.integers(values.size, size=3)] = np.nan, np.inf, -np.inf
@@ -145,8 +178,10 @@ def test_winograd_spreads_no_infinity_or_nan(channels, filters, pads, cpu):
     np.testing.assert_allclose(compiled(**feeds), want, 1e-4, 1e-4)
 
 
-@pytest.mark.parametrize("cpu", [None, "x86-64"])
-def test_bytes_are_multiplied_exactly(cpu):
+@pytest.mark.parametrize(("cpu", "in_pairs"), [(None, True), ("x86-64", True), (None, False)])
+def test_bytes_are_multiplied_exactly(cpu, in_pairs, monkeypatch):
+    if not in_pairs:
+        monkeypatch.setattr(Tile, "is_paired", False)
     random = np.random.default_rng(0)
     model = network(
         "uint8[n, 6, h, w] x, uint8 zero, uint8[w, 531] a, uint8[w, h] left, uint8[h, n] right",

@@ -1,19 +1,27 @@
 """The schedule for matrix products, at the edges of its tiles and blocks."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from differential import Program, grid, small
+from llvmlite import ir
 from support import compile_text
 
 import anyshape
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.cpu.register_tile import Tile, strip_function
+from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.llvm.kernels import emit_kernel
 
 TAILS = [
     *grid(m=range(1, 10), n=(1, 15, 16, 17, 33), k=(1, 3, 4, 7)),
     *grid(m=(0, 13), n=(0, 63, 64, 65, 130), k=(0, 511, 512, 513, 1030)),
+    *grid(m=(1, 2, 3, 4), n=(64, 85, 1100), k=(0, 17, 530)),
     *grid(m=(257, 258, 259, 345, 700), n=[70], k=(5, 520)),
 ]
 
@@ -43,7 +51,7 @@ def test_constant_weights(dtype):
     for k, n in [(0, 5), (5, 0), (1, 1), (1, 9), (9, 1), (7, 16), (13, 37), (513, 65), (1100, 130)]:
         a = p.input(f"f{8 * np.dtype(dtype).itemsize}[m, {k}]", small)
         outputs.append(p.op("matmul", np.matmul, a, weights(p, k, n, dtype=dtype)))
-    p.check(outputs, grid(m=(0, 1, 5, 6, 7, 13, 259, 350)))
+    p.check(outputs, grid(m=(0, 1, 2, 3, 4, 5, 6, 7, 13, 259, 350)))
 
 
 def test_weights_transposed_shared_batched_and_on_the_left():
@@ -114,6 +122,30 @@ def test_attention():
     weighted = p.op("tanh", np.tanh, p.op("add", np.add, scores, p.input("f32[b, 1, 1, t]")))
     mixed = heads(p.op("matmul", np.matmul, weighted, heads(v, [0, 2, 1, 3])), [0, 2, 1, 3])
     p.check([mixed], grid(b=(0, 1, 2), s=(0, 1, 13), t=(0, 1, 77)), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "extra", "dtype", "instruction"),
+    [
+        ("x86-64", "", DType.i32, r"pmaddwd.*xmm"),
+        ("x86-64-v3", "", DType.i32, r"vpmaddwd.*ymm"),
+        ("x86-64-v4", ",+avx512vnni", DType.i32, r"vpdpwssd.*zmm"),
+        ("x86-64-v4", "", DType.f32, r"vfmadd\w+ps.*zmm"),
+        ("armv8-a", "", DType.i32, r"smlal.*\.4s"),
+        ("armv8-a", "", DType.f32, r"fmla.*\.4s"),
+    ],
+)
+def test_the_register_tile_uses_the_processors_instruction(cpu, extra, dtype, instruction):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = Target.named(cpu)
+    tile, module = Tile(target, dtype, is_narrow=not dtype.is_float), ir.Module()
+    emit_kernel(module, strip_function("strip", tile))
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.feature_string + extra, opt=1
+    )
+    assembly = machine.emit_assembly(llvm.parse_assembly(str(module)))
+    assert len(re.findall(instruction, assembly)) >= tile.rows * (tile.rows + 1)
 
 
 def test_a_thread_with_too_little_stack_gets_an_error():

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import TypeAlias
 
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.analysis.constants import constant_values
+from anyshape.analysis.contraction import Products, find_products
 from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Axis
 from anyshape.transforms.base import Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 
@@ -57,15 +61,27 @@ class OpenedCall:
             self.replace(changed[self.output])
 
 
+Wanted: TypeAlias = Callable[[relax.CallDpsOp, te.FuncOp], bool]
+
+
 def opened_calls(
-    function: relax.FuncOp,
-    library: KernelLibrary,
-    wanted: Callable[[relax.CallDpsOp, te.FuncOp], bool],
+    function: relax.FuncOp, library: KernelLibrary, wanted: Wanted
 ) -> Iterator[OpenedCall]:
     """In order, those of the `wanted` calls that have one result, and run on every call."""
-    constants = constant_values(function, library.functions)
+    constants = cache(lambda: constant_values(function, library.functions))
     for op in list(function.walk()):
         if not (isinstance(op, relax.CallDpsOp) and (callee := library.callee(op))):
             continue
-        if len(op.outputs) == 1 and op.outputs[0] not in constants and wanted(op, callee):
-            yield OpenedCall(op, library, constants)
+        if len(op.outputs) == 1 and wanted(op, callee) and op.outputs[0] not in constants():
+            yield OpenedCall(op, library, constants())
+
+
+def with_products(suits: Callable[[Sequence[Axis], Products], bool]) -> Wanted:
+    """Wants the calls with a stage whose axes and sum of products suit. Opening one costs more."""
+
+    @cache
+    def has_one(callee: te.FuncOp) -> bool:
+        bodies = (op.body.data for op in callee.block.ops if isinstance(op, te.ComputeOp))
+        return any((found := find_products(x.expr)) and suits(x.axes, found) for x in bodies)
+
+    return lambda _, callee: has_one(callee)

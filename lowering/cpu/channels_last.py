@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
-from anyshape.analysis.contraction import Loops, find_products, sum_over
+from anyshape.analysis.contraction import Loops, Products, find_products, sum_over
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
@@ -24,7 +24,7 @@ from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
-from anyshape.transforms.opened_call import OpenedCall, opened_calls
+from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
 _T = TypeVar("_T")
 
@@ -232,11 +232,19 @@ class ChannelsLast(Pass):
         library.drop_abandoned()
 
 
+def _may_convolve(axes: Sequence[Axis], found: Products) -> bool:
+    """Not a plain matrix product, which has an operand that moves with the last axis alone."""
+    sides, depth = (found.left, found.right), dict(found.depth).keys()
+    is_plain = any(side.axes - depth == {*axes[-1:]} for side in sides) and len(depth) == 1
+    return len(axes) >= 3 and not is_plain
+
+
 def _rewrite(function: relax.FuncOp, library: KernelLibrary) -> None:
     state, pinned = _Function(), overwritten_values(function)
+    may_convolve = with_products(_may_convolve)
 
     def is_wanted(op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
-        may_change = callee.reduces or not state.stored.keys().isdisjoint(op.args)
+        may_change = may_convolve(op, callee) or not state.stored.keys().isdisjoint(op.args)
         return may_change and pinned.isdisjoint((*op.args, *op.outputs))
 
     for call in opened_calls(function, library, is_wanted):

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from anyshape.analysis.contraction import Contraction, runs_along
 from anyshape.dialects import te
@@ -63,10 +64,7 @@ class MatmulSchedule:
     def emit(self, point: Point) -> None:
         """Few rows cannot repay packing B. If it is transposed, they are dot products."""
         can_be_few = not self.is_packed and self.m.interval()[0] <= self.tile.few_rows
-        is_few, (innermost, _) = (
-            point.index(self.m) <= self.tile.few_rows,
-            self.contraction.depth[-1],
-        )
+        is_few, innermost = point.index(self.m) <= self.tile.few_rows, self.contraction.depth[-1][0]
         operands = (self.contraction.left, self.contraction.right)
         if can_be_few and all(runs_along(operand, innermost) for operand in operands):
             with self.builder.only_if(is_few):
@@ -74,11 +72,11 @@ class MatmulSchedule:
             with self.builder.only_if(~is_few):
                 self._blocks(point.branch(), None)
         else:
-            self._blocks(
-                point, is_few if can_be_few and self.right.row_stride is not None else None
-            )
+            can_stream = can_be_few and self.right.row_stride is not None
+            self._blocks(point, is_few if can_stream else None)
 
     def _blocks(self, point: Point, streams: Value | None) -> None:
+        """`streams` is true at the sizes at which B is read in place."""
         builder = self.builder
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
         blocks = Blocks.of(self.tile, batch, m, n, k, self.is_packed, streams)
@@ -95,9 +93,8 @@ class MatmulSchedule:
             rows = Span(builder.constant(0), m).share(outer % blocks.row_blocks, blocks.row_blocks)
             point = unravel(outer / blocks.row_blocks, list(self.batch.items()), point)
             size = most_rows(self.tile, self.is_packed) * least_columns(self.tile)
-            block = _Block(
-                rows, columns, builder.scratch(self.tile.sums, size).named("sums"), blocks
-            )
+            sums = builder.scratch(self.tile.sums, size).named("sums")
+            block = _Block(rows, columns, sums, blocks)
             # With no depth at all there is still one turn, which writes the zeros.
             with builder.loop("turn", 0, blocks.turns) as turn:
                 self._turn(point, block, Span.block(turn.index, blocks.depth, k), streams)
@@ -117,31 +114,25 @@ class MatmulSchedule:
             rest = Span(columns.start + whole, columns.length - whole)
             panels = self.right.copied(point, rest, depth)
 
+        share = depth.length * self.tile.width / strips if self.is_packed else 0
         with builder.loop("strip", 0, strips) as number:
             rows = block.rows.share(number.index, strips)
             # If one turn does it all, every strip can use the same sums, which stay in cache.
             first = (rows.start - block.rows.start) * (block.sizes.turns - 1).at_most(1)
             sums = Sums(builder.advance(block.sums, first * stride), stride, depth.start)
-            if self.is_packed:
-                share = number.index * (depth.length * self.tile.width / strips)
-                panels = replace(panels, ahead=builder.advance(panels.ahead, share))
-            self.left.with_strip(
-                point,
-                rows,
-                depth,
-                pieces,
-                lambda strip: self._multiply(strip, streamed, panels, sums),
-            )
+            # Each strip fetches its share of the next block.
+            ahead = builder.advance(panels.ahead, number.index * share)
+            multiply = partial(self._multiply, streamed, replace(panels, ahead=ahead), sums)
+            self.left.with_strip(point, rows, depth, pieces, multiply)
             with builder.only_if(depth.stop.equals(point.index(self.k))):
                 self._epilogue(point, rows, columns, sums)
 
-    def _multiply(self, strip: Strip, streamed: Panels | None, panels: Panels, sums: Sums) -> None:
+    def _multiply(self, streamed: Panels | None, panels: Panels, sums: Sums, strip: Strip) -> None:
+        builder = self.builder
         if streamed is not None:
-            self.builder.invoke(self.strip_function, *arguments(strip, streamed, sums))
-            sums = replace(
-                sums, c=self.builder.advance(sums.c, streamed.panel_count * self.tile.width)
-            )
-        self.builder.invoke(self.strip_function, *arguments(strip, panels, sums))
+            builder.invoke(self.strip_function, *arguments(strip, streamed, sums))
+            sums = replace(sums, c=builder.advance(sums.c, streamed.panel_count * self.tile.width))
+        builder.invoke(self.strip_function, *arguments(strip, panels, sums))
 
     def _epilogue(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
         builder, evaluator, axis = self.builder, self.evaluator, self.contraction.columns

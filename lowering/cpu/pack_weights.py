@@ -20,7 +20,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.panels import (
-    fits_pairs,
+    fits_16_bits,
     packed_start,
     panel_indices,
     panel_shape,
@@ -31,7 +31,7 @@ from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.cpu.target import Target
 from anyshape.transforms.base import Pass, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
-from anyshape.transforms.opened_call import OpenedCall, opened_calls
+from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
 
 def _packed(call: OpenedCall, target: Target, stage: te.Tensor) -> te.Tensor:
@@ -46,10 +46,9 @@ def _packed(call: OpenedCall, target: Target, stage: te.Tensor) -> te.Tensor:
     if found is None or (tile := _tile(call, target, found, axes)) is None:
         return stage
 
-    left, right, depth = (
-        _in_pairs(found) if tile.is_paired else (found.left, found.right, found.depth)
-    )
-    if tile.is_paired and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):
+    found = _in_pairs(found) if tile.is_paired else found
+    left, right, depth = found.left, found.right, found.depth
+    if tile.is_narrow and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):
         # Narrowed once, and not again for each block of columns.
         loops = [(axis, n) for axis, n in (*axes, *depth) if axis in left.axes]
         rows = call.emit(_tensor(loops, stored(tile, left)), "narrowed")
@@ -75,19 +74,20 @@ def _tile(call: OpenedCall, target: Target, found: Contraction, axes: Loops) -> 
         or any(extent.interval()[0] < 0 for _, extent in found.depth)
     ):
         return None
-    if fits_pairs(found.left) and fits_pairs(found.right):
-        return Tile(target, found.sum.dtype, is_paired=True)
+    if fits_16_bits(found.left) and fits_16_bits(found.right):
+        return Tile(target, found.sum.dtype, is_narrow=True)
     is_sized = not any(n.symbols for axis, n in (*axes, *found.depth) if axis in found.right.axes)
     return Tile(target, found.sum.dtype) if is_sized and call.is_fixed(found.right) else None
 
 
-def _in_pairs(found: Contraction) -> tuple[te.Expr, te.Expr, Loops]:
-    """The operands over a depth whose innermost axis is padded with zeros to an even length."""
+def _in_pairs(found: Contraction) -> Contraction:
+    """The same over a depth whose innermost axis is padded with zeros to an even length."""
     axis, extent = found.depth[-1]
     if extent % 2 == 0:
-        return found.left, found.right, found.depth
+        return found
     left, right = (_zero_from(extent, axis.dim, side) for side in (found.left, found.right))
-    return left, right, (*found.depth[:-1], (axis, (extent + 1) // 2 * 2))
+    depth = (*found.depth[:-1], (axis, (extent + 1) // 2 * 2))
+    return replace(found, left=left, right=right, depth=depth)
 
 
 def _zero_from(end: Dim, index: Dim, value: te.Expr) -> te.Expr:
@@ -133,14 +133,16 @@ class PackWeights(Pass):
         %p = te.compute (p, k, l) -> %w[k, p * 16 + l]
         sum(k in 384, %x[i, k] * %p[j floordiv 16, k, j mod 16])
 
-    Integers that fit 16 bits are packed in pairs along `k`, even if they are not constant.
+    Integers that fit 16 bits are packed as i16, on x86 in pairs along `k`, even
+    if they are not constant.
     """
 
     name = "pack-weights"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
+        library, target = KernelLibrary(module, names), Target.of(module)
+        multiplies = with_products(lambda _axes, _found: True)
         for function in relax_functions(module):
-            for call in opened_calls(function, library, lambda _, callee: callee.reduces):
-                call.change_stages(partial(_packed, call, Target.of(module)))
+            for call in opened_calls(function, library, multiplies):
+                call.change_stages(partial(_packed, call, target))
         library.drop_abandoned()

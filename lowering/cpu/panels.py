@@ -40,12 +40,12 @@ def panel_shape(tile: Tile, depth: Sequence[Dim]) -> tuple[Dim, ...]:
 
 def stored(tile: Tile, operand: te.Expr) -> te.Expr:
     """`operand` in the type in which the tile reads it."""
-    if isinstance(operand, te.Cast) and tile.is_paired and operand.value.dtype is DType.i16:
+    if isinstance(operand, te.Cast) and tile.is_narrow and operand.value.dtype is DType.i16:
         return operand.value
     return te.cast(operand, tile.operands)
 
 
-def fits_pairs(operand: te.Expr) -> bool:
+def fits_16_bits(operand: te.Expr) -> bool:
     """Whether it is an i32 that always fits 16 bits, such as the difference of two bytes."""
 
     def magnitude(expr: te.Expr) -> float:
@@ -65,11 +65,11 @@ def fits_pairs(operand: te.Expr) -> bool:
 
 
 def tile_for(contraction: Contraction, columns: Dim, target: Target) -> Tile:
-    """Pairs only where `pack-weights` has made them."""
-    paired = Tile(target, contraction.sum.dtype, is_paired=True)
-    if fits_pairs(contraction.left) and packed_start(contraction, columns, paired) is not None:
-        return paired
-    return replace(paired, is_paired=False)
+    """A narrow one only where `pack-weights` has packed for it."""
+    narrow = Tile(target, contraction.sum.dtype, is_narrow=True)
+    if fits_16_bits(contraction.left) and packed_start(contraction, columns, narrow) is not None:
+        return narrow
+    return replace(narrow, is_narrow=False)
 
 
 def packed_start(contraction: Contraction, columns: Dim, tile: Tile) -> Dim | None:
@@ -101,10 +101,11 @@ class RightOperand:
     def row_stride(self) -> Dim | None:
         """If it is a plain matrix in memory, the distance between its rows."""
         right, depth = self.contraction.right, self.contraction.depth
-        if self.start is not None or not isinstance(right, te.Load) or len(depth) > 1:
+        if self.start is not None or not isinstance(right, te.Load) or len(depth) != 1:
             return None
-        has_rows = stride_along(offset_of(right), self.contraction.columns) == 1
-        return stride_along(offset_of(right), depth[0][0]) if has_rows else None
+        stride = stride_along(offset_of(right), depth[0][0])
+        is_plain = self.has_rows and stride is not None and not stride.axes
+        return stride if is_plain else None
 
     def in_panels(self, point: Point, columns: Span, depth: Span, strips: Value) -> Panels:
         """A block of packed weights. Those come from memory, so `ahead` is the next block."""

@@ -26,12 +26,17 @@ _STEPS_PER_PREFETCH = 2
 class Tile:
     target: Target
     sums: DType
-    is_paired: bool = False
-    """Whether the operands are i16, and each lane takes two steps of the depth at a time."""
+    is_narrow: bool = False
+    """Whether the operands are i16, and are widened as they are multiplied."""
 
     @property
     def operands(self) -> DType:
-        return DType.i16 if self.is_paired else self.sums
+        return DType.i16 if self.is_narrow else self.sums
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether each lane takes two steps of the depth at a time, as x86's pmaddwd does."""
+        return self.is_narrow and self.target.is_x86
 
     @property
     def step(self) -> int:
@@ -191,9 +196,11 @@ def outer_product(column: Iterable[Value], row: Sequence[Value], sums: list[Valu
 
 def _multiply_add(a: Value, b: Value, total: Value) -> Value:
     builder = a.builder
-    if b.lanes > total.lanes:
-        # LLVM knows this for pmaddwd, and with the addition for vpdpwssd.
-        terms = builder.cast(a, total.dtype) * builder.cast(b, total.dtype)
-        even, odd = (builder.shuffle(terms, terms, range(i, b.lanes, 2)) for i in range(2))
-        return total + (even + odd)
-    return builder.apply("fma", a, b, total) if total.dtype.is_float else total + a * b
+    if total.dtype.is_float:
+        return builder.apply("fma", a, b, total)
+    terms = builder.cast(builder.splat(a, b.lanes), total.dtype) * builder.cast(b, total.dtype)
+    if b.lanes == total.lanes:
+        return total + terms
+    # LLVM knows this for pmaddwd, and with the addition for VNNI's vpdpwssd.
+    even, odd = (builder.shuffle(terms, terms, range(i, b.lanes, 2)) for i in range(2))
+    return total + (even + odd)

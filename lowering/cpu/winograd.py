@@ -24,7 +24,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
-from anyshape.transforms.opened_call import OpenedCall, opened_calls
+from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
 _TAPS = 3
 _LEAST_CHANNELS = 32
@@ -166,7 +166,8 @@ class _Convolution:
             return _transformed(algorithm.inputs, a, b, pixel)
 
         def products(a: Dim, b: Dim, *at: Dim) -> te.Expr:
-            return te.reduce("sum", [channels], lambda k: v[a, b, *at[:-1], k] * u[a, b, k, at[-1]])
+            k = Axis("k")
+            return te.Reduce(k, channels, "sum", v[a, b, *at[:-1], k.dim] * u[a, b, k.dim, at[-1]])
 
         def outputs(*at: Dim) -> te.Expr:
             *image, tile_y, row, tile_x, column, filter = at
@@ -227,7 +228,8 @@ class Winograd(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
+        convolves = with_products(lambda _, found: len(found.depth) == 3)
         for function in relax_functions(module):
-            for call in opened_calls(function, library, lambda _, callee: callee.reduces):
+            for call in opened_calls(function, library, convolves):
                 call.change_stages(partial(_rewritten, call))
         library.drop_abandoned()

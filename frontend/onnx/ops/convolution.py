@@ -175,7 +175,8 @@ def _conv_transpose(node: Node) -> Value:
     def element(image: Dim, out: Dim, *at: Dim) -> te.Expr:
         value: te.Expr = te.const(0, x.dtype)
         for kind, part in zip(kinds, parts, strict=True):
-            channel, places, margins = out // filters if groups > 1 else Dim.of(0), [], []
+            channel = out // filters if groups > 1 else Dim.of(0)
+            places, margins = list[Dim](), list[Dim]()
             for axis, index, before, size in zip(kind, at, befores, part.shape[2:], strict=True):
                 phase, place = axis.source(index + before)
                 channel, places = channel * axis.count + phase, [*places, place]
@@ -201,7 +202,7 @@ def _cropping(
     """How much of the full result is cut from the start of each axis, and how much is kept."""
     rank, mode = len(sizes), auto_pad(node)
     pads, extra = per_axis(node, "pads", 2 * rank, 0), per_axis(node, "output_padding", rank, 0)
-    asked: list[int] = (node.attributes.get("output_shape") or [])[-rank:]
+    asked: list[int] = node.attributes.get("output_shape", [])[-rank:]
     if 0 < len(asked) < rank:
         raise VerifyException(f"output_shape has {len(asked)} entries, expected {rank}")
     befores, kept = list[Dim](), list[Dim]()
