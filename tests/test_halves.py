@@ -1,5 +1,7 @@
 """f16 and bf16: computed in f32, and rounded once to nearest even."""
 
+import ctypes
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import anyshape
 from anyshape import ops, te
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.target import Target
+from anyshape.runtime.abi import DLTensor
 
 halves = pytest.mark.parametrize("half", [DType.f16, DType.bf16], ids=str)
 processors = pytest.mark.parametrize("cpu", [None, *["x86-64"] * Target.host().is_x86])
@@ -146,3 +149,27 @@ def test_different_floats_meet_in_f32():
     got = model(np.ones(2, np.float16), np.ones(2, ml_dtypes.bfloat16), np.ones(2, np.int32))
     assert_same(got[0], np.full(2, 2, np.float32))
     assert_same(got[1], np.full(2, 1.5, np.float16))
+
+
+class BfloatProducer:
+    """Exports 16-bit integers as bf16, in the older kind of capsule or the newer."""
+
+    def __init__(self, array, is_versioned):
+        self.bits, self.is_versioned = array.view(np.uint16), is_versioned
+
+    def __dlpack__(self, **options):
+        name, offset = (b"dltensor_versioned", 32) if self.is_versioned else (b"dltensor", 0)
+        capsule = self.bits.__dlpack__(**options if self.is_versioned else {})
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        DLTensor.from_address(address + offset).code = 4
+        return capsule
+
+
+def test_dlpack_tensors_of_bf16():
+    model = traced(lambda x: x + 1, "bf16[n]")
+    x = np.arange(6).astype(ml_dtypes.bfloat16)[::2]
+    for is_versioned in (False, True):
+        assert_same(model(BfloatProducer(x, is_versioned)), np.array([1, 3, 5], x.dtype))
+    with pytest.raises(anyshape.InputError, match="has dtype bfloat16, expected uint16"):
+        traced(lambda x: x + 1, "ui16[n]")(BfloatProducer(x, True))

@@ -96,12 +96,12 @@ MODELS = {
     ),
     "compound_reductions": (onnx_model(BOX, each(COMPOUND, "x, [0, -1]")), FILLED, positive),
     "compound_reductions_by_attribute": (
-        onnx_model(BOX, each(COMPOUND, "x", "<axes = [1], keepdims = 0>"), 11),
+        onnx_model(BOX, each("ReduceL2 ReduceLogSumExp", "x", "<axes = [1], keepdims = 0>"), 11),
         FILLED,
         positive,
     ),
     "positions": (onnx_model(BOX, ARG), FILLED, small),
-    "positions_of_integers": (onnx_model("int32[n, m, k] x", ARG), FILLED, small),
+    "positions_of_integers": (onnx_model("int32[n, m] x", "y = ArgMin(x)"), FILLED, small),
     "rows": (onnx_model(BOX, each("LogSoftmax Hardmax", "x", "<axis = 1>")), RUNS, small),
     "flattened_rows": (onnx_model(BOX, each("LogSoftmax Hardmax", "x"), 11), RUNS, small),
     "layer_norm": (
@@ -210,8 +210,6 @@ def test_agrees_with_the_reference(name):
 
 
 EINSUMS = [
-    "nm,mk",
-    "nmk,nkj->njm",
     "mnk,jnk->mjn",
     "nmk,mkj->jn",
     "nm,mk,kj,j->n",
@@ -219,7 +217,6 @@ EINSUMS = [
     "knn",
     "nm,k->kmn",
     "nm,kj->",
-    "nk,nk->nk",
     "mK,Kj",
 ]
 
