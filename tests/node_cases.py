@@ -121,7 +121,7 @@ def _is_plain(name, graph):
 
 
 def make_symbolic(model):
-    """Gives each dimension of each input a symbol of its own."""
+    """Gives each dimension of each input a symbol of its own. Outputs keep only their rank."""
     graph = model.graph
     fixed = {
         name
@@ -136,7 +136,8 @@ def make_symbolic(model):
         for axis, dim in enumerate(tensor.shape.dim):
             dim.dim_param = f"in{number}_d{axis}"
     for item in graph.output:
-        item.type.tensor_type.ClearField("shape")
+        for dim in item.type.tensor_type.shape.dim:
+            dim.Clear()
     del graph.value_info[:]
 
 

@@ -142,7 +142,9 @@ def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tu
 def _computed_sizes(node: Node, old: list[Dim], new: Callable[[Dim, Expr], Expr]) -> list[Dim]:
     """Symbols for `new` of each position and size, rounded down at run time."""
     sizes = node.build.tensor(vector(old))
-    found = te.compute(
-        [len(old)], lambda i: te.cast(new(i, te.cast(sizes[i], DType.f32)), DType.i64)
-    )
+
+    def size(position: Dim) -> Expr:
+        return te.cast(new(position, te.cast(sizes[position], DType.f32)), DType.i64)
+
+    found = te.compute([len(old)], size)
     return node.build.compute(found, "sizes", in_bounds=True).dims("a new size", signed=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -75,7 +75,7 @@ class Backend(base.Backend):
 def _feeds(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
     if isinstance(inputs, Mapping):
         return dict(inputs)  # pyright: ignore[reportUnknownArgumentType]
-    values: Sequence[Any] = inputs if isinstance(inputs, list | tuple) else [inputs]  # pyright: ignore[reportUnknownVariableType]
+    values = cast("list[Any]", inputs if isinstance(inputs, list | tuple) else [inputs])
     if len(values) != len(names):
         raise InputError(f"got {len(values)} inputs, expected {len(names)}: {', '.join(names)}")
     return dict(zip(names, values, strict=True))

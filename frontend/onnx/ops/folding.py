@@ -19,7 +19,7 @@ def _max_unpool(node: Node) -> Value:
     shape = _unpooled_shape(node, x)
     count, indices = product(shape), build.tensor(build.reshape(given, [x.type.count]))
     # To `scatter`, a negative index counts from the end. Here it is an error.
-    checked = te.compute(indices.shape, lambda i: gathered("place", indices[i], count, te.Index))
+    checked = te.compute(indices.shape, lambda *i: gathered("place", indices[i], count, te.Index))
     zeros = te.full(x.type.with_dims([count]), 0)
     flat = build.apply(
         relax.ScatterAlongOp,

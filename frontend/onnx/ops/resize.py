@@ -12,6 +12,7 @@ from functools import cached_property
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, equal, maximum
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx import sampling
 from anyshape.frontend.onnx.node import Node, converts
@@ -171,9 +172,8 @@ class _Resizer:
 
 
 def _normalized(weights: te.Tensor) -> te.Tensor:
-    taps, outputs = weights.shape
-    sums = te.compute([outputs], lambda i: te.reduce("sum", [taps], lambda k: weights[k, i]), "sum")
-    return te.compute(weights.shape, lambda k, i: weights[k, i] / sums[i], "weights")
+    sums = reduced("sum", weights, [0], keep=False)
+    return te.compute(weights.shape, lambda *at: weights[at] / sums[at[1]], "weights")
 
 
 def _resized(x: te.Tensor, s: Stretch, element: Callable[[Sequence[Dim]], Expr]) -> te.Tensor:
@@ -196,6 +196,10 @@ def _resize(node: Node) -> Value:
     # The last axis needs a gather for each element, so it goes where the tensor is smallest.
     for stretch in sorted(axes, key=lambda s: (not s.shrinks, s.axis if s.shrinks else -s.axis)):
         x = resizer.along(x, stretch)
-    if x.dtype is not given.dtype:
-        x = te.compute(x.shape, lambda *at, x=x: sampling.rounded_to(x[at], given.dtype))
-    return node.build.compute(x, "resize", in_bounds=True)
+    return node.build.compute(_as(given.dtype, x), "resize", in_bounds=True)
+
+
+def _as(dtype: DType, x: te.Tensor) -> te.Tensor:
+    if x.dtype is dtype:
+        return x
+    return te.compute(x.shape, lambda *at: sampling.rounded_to(x[at], dtype))

@@ -90,10 +90,11 @@ class _Transform:
             return self._sum(b, two, sample, lambda r: r * (k + a * (i // gives)), i % gives)
 
         long = te.compute([a, rows.shape[0], (bins + a - 1) // a * gives], second, "fourier")
-        return te.compute(
-            [rows.shape[0], bins * gives],
-            lambda row, i: long[i // gives % a, row, i // gives // a * gives + i % gives],
-        )
+
+        def in_order(row: Dim, i: Dim) -> Expr:
+            return long[i // gives % a, row, i // gives // a * gives + i % gives]
+
+        return te.compute([rows.shape[0], bins * gives], in_order)
 
 
 def _parts(node: Node, signal: Value) -> Dim:
@@ -158,10 +159,11 @@ def _dft(node: Node) -> Value:
 
     rows = te.compute([outer * inner, count * parts], sample, "signal")
     found = _Transform(length, 1 if is_inverse else -1).of(rows, count, parts, bins, gives)
-    y = te.compute(
-        [outer, bins, inner, gives],
-        lambda o, bin, i, part: te.cast(found[o * inner + i, bin * gives + part], x.dtype),
-    )
+
+    def element(o: Dim, bin: Dim, i: Dim, part: Dim) -> Expr:
+        return te.cast(found[o * inner + i, bin * gives + part], x.dtype)
+
+    y = te.compute([outer, bins, inner, gives], element)
     sizes = [size + flag * (bins - size) for flag, size in zip(chosen, shape, strict=True)]
     sizes = sizes if axis.constant is not None else build.named(sizes)
     return build.reshape(build.compute(y, "dft", in_bounds=True), [*sizes, gives])
