@@ -50,10 +50,18 @@ def with_typed_outputs():
     return model
 
 
-def test_an_initializer_that_is_also_an_input_is_a_constant():
-    model = linear_layer()
-    model.graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [30]))
-    assert_is_the_layer(model)
+def test_an_input_that_has_an_initializer_is_optional(tmp_path):
+    source = linear_layer()
+    source.graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [30]))
+    model = anyshape.compile(source)
+    assert [port.name for port in model.inputs] == ["x"]
+    assert_agrees(model(X, b=-BIAS), X @ WEIGHTS - BIAS)
+    assert_agrees(model(X), X @ WEIGHTS + BIAS)
+    with pytest.raises(anyshape.InputError, match="b has shape"):
+        model(X, b=BIAS[:3])
+    model.save(tmp_path / "model.anyshape")
+    with pytest.raises(anyshape.InputError, match="initializer"):
+        anyshape.load(tmp_path / "model.anyshape")(X, b=BIAS)
 
 
 def test_external_data(external):
@@ -109,22 +117,72 @@ def test_bad_files(tmp_path, name, data, message):
         anyshape.compile(tmp_path / name)
 
 
-def test_all_unsupported_ops_are_listed_at_once():
-    body = "a = Det(x) b = custom.Thing(a) c = Det(b) d = Neg(c) e = Add(d, d) y = Hardmax(e)"
+def test_all_unsupported_ops_and_types_are_listed_at_once():
+    body = """a = custom.Thing(x) b = SequenceConstruct(a) d = custom.Thing(s) e = Cast<to = 17>(x)
+    f = custom.Local(x) y = If(c) <
+        then_branch = t () => (float[] o) { o = Optional(x) },
+        else_branch = e () => (float[] k) { k = Constant<value_string = "k">() }
+    >"""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["" : 19, "custom" : 1]>
+        g (float[n] x, string[n] s, bool c) => (float[] y) {{ {body} }}
+        <domain: "custom", opset_import: ["" : 19]>
+        Local (p) => (q) {{ q = StringNormalizer(p) }}"""
+    )
     with pytest.raises(CompileError) as caught:
-        anyshape.compile(onnx_model("float[n, n] x", body, opset=6))
+        anyshape.compile(model)
     assert str(caught.value).splitlines()[1:] == [
-        "  Det at a and 1 more",
-        "  custom.Thing at b",
-        "  Add of opset 6 at e",
-        "  Hardmax at y",
+        "  the type string at input s, read by Thing at d",
+        "  custom.Thing at a and 1 more",
+        "  SequenceConstruct at b",
+        "  the type float8e4m3fn of Cast at e",
+        "  StringNormalizer at f/q",
+        "  Optional at o",
+        "  the type string of Constant at k",
     ]
+
+
+def test_an_op_from_before_its_meaning_settled_is_refused():
+    with pytest.raises(CompileError, match="Add of opset 6 at y"):
+        anyshape.compile(onnx_model("float[n] x", "y = Add(x, x)", opset=6))
+
+
+def test_unsorted_nodes_are_sorted():
+    model = onnx_model("float[n, 40] x", "y = Add(a, b) b = Neg(a) a = Mul(x, x)")
+    assert_agrees(anyshape.compile(model)(X), 0 * X)
+
+
+def test_sparse_tensors():
+    values, indices = np.float32([5, 7]), np.array([[0, 1], [1, 39]])
+    parts = onnx.numpy_helper.from_array(values, "w"), onnx.numpy_helper.from_array(indices)
+    sparse = onnx.helper.make_sparse_tensor(*parts, [2, 40])
+    model = onnx_model("float[n, 40] x", "t = Add(x, w) y = Add(t, c)")
+    model.graph.sparse_initializer.append(sparse)
+    model.graph.node.append(onnx.helper.make_node("Constant", [], ["c"], sparse_value=sparse))
+    want = X.copy()
+    want[*indices.T] += 2 * values
+    assert_agrees(anyshape.compile(model)(X), want)
+
+
+def test_weights_beyond_two_gigabytes_into_a_file(external, tmp_path):
+    model, start = onnx.load(external, load_external_data=False), 2**32 + 64
+    with (tmp_path / "data").open("r+b") as file:
+        file.seek(start)
+        file.write(WEIGHTS.tobytes())
+        file.seek(0)
+        file.write(bytes(WEIGHTS.nbytes))
+    next(e for e in model.graph.initializer[0].external_data if e.key == "offset").value = str(
+        start
+    )
+    external.write_bytes(model.SerializeToString())
+    assert_is_the_layer(external)
 
 
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("y = Neg(nowhere)", "no earlier node defines nowhere"),
+        ("y = Neg(nowhere)", "nothing defines nowhere"),
+        ("y = Neg(a) a = Neg(y)", "cyclic"),
         ("y = Neg(x) y = Abs(x)", "y is defined twice"),
         ("y = Add(x)", "input size 1"),
         ("y = Add(x, i)", "cannot mix f32 and i64"),
@@ -136,10 +194,13 @@ def test_all_unsupported_ops_are_listed_at_once():
         ('y = Concat<axis = 0>("")', "empty"),
         ('y = Max(x, "")', "empty"),
         ("y = Concat<axis = 1>([1], [2])", "axis 1 is out of range"),
-        ("y = Cast<to = 10>(x)", "float16 is not supported"),
         ("y = Cast<to = 999>(x)", "number 999"),
         ("y = Transpose<perm = [0, 0]>(x)", "twice"),
-        ("y = Reshape(x, i)", "must follow from constants and shapes"),
+        ("y = Reshape(x, x)", "a shape is a list"),
+        (
+            "s = Shape(x) z = Gather(s, [0]) e = Expand([1], z) y = Reshape(x, e)",
+            "does not declare",
+        ),
         ("y = Reshape(x, [-1, -1])", "only one size"),
         ("y = Reshape(x, [-2, 3])", "negative"),
         ("y = Reshape(x, [1, 1, 0])", "no size to copy"),
@@ -154,11 +215,15 @@ def test_all_unsupported_ops_are_listed_at_once():
         ("y = Slice(x, [0, 0], [1])", "each axis needs"),
         ("y = Gather(x, x)", "indices are integers"),
         ("y = Range(#0, #5, #0)", "the delta is 0"),
-        ("f = Constant<value_float = 1.0>() y = Range(f, f, f)", "floats is not supported"),
+        ("y = Range(#0, i, #1)", "must be scalars"),
+        ("y = Tile(x, [2])", "cannot reshape"),
+        ("y, z = Split<axis = 1>(x, [2, 2])", "cannot split"),
+        ("y = DepthToSpace<blocksize = 2>(x)", "rank 4"),
+        ("y = EyeLike(i)", "matrix"),
         ("y = MatMul(x, #1)", "cannot mix"),
         ("y = Gemm(x, i)", "must be matrices"),
         ("j = Cast<to = 12>(x) y = Gemm<alpha = -1.0, transA = 1>(j, j)", "not a value of ui32"),
-        ('y = Constant<value_string = "a">()', "only one dense tensor"),
+        ("y = Constant<value_int = 1, value_float = 1.0>()", "exactly one value"),
         ("y = ConstantOfShape<value = float[2] {1, 2}>([1])", "one element"),
         ("y = Constant<value = float[3] {1, 2}>()", "data"),
     ],
@@ -171,8 +236,8 @@ def test_wrong_nodes_are_named(body, message):
 @pytest.mark.parametrize(
     ("inputs", "opset", "message"),
     [
-        ("string[n] x", 18, "input x: the element type string"),
-        ("seq(float[n]) x", 18, "input x: only tensors"),
+        ("string[n] x", 18, "the type string at input x, read by Softmax at y"),
+        ("seq(float[n]) x", 18, "the type sequence at input x"),
         ("float[n] x, float[n] x", 18, "input x: there are two"),
         ("float[] x", 18, "rank"),
         ("float[n] x", 999, "opset 999"),

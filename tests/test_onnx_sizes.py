@@ -11,6 +11,8 @@ import anyshape
 from anyshape.dialects import relax
 from anyshape.frontend.onnx import import_model
 
+COMPARISONS = ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]
+
 
 def random_arithmetic(seed):
     """Nodes that start from `s`, a vector of three sizes, and each give such a vector."""
@@ -33,6 +35,21 @@ def random_arithmetic(seed):
                     f"t{i} = Max({b}, #1) y{i} = Div({a}, t{i})",
                     f"t{i} = Equal({a}, {rng.choice([b, '#-1'])}) y{i} = Where(t{i}, {b}, s)",
                     f"y{i} = Gather({a}, {numbers(-3, 2)})",
+                    f"y{i} = Mod({a}, {divisors})",
+                    f"y{i} = Mod<fmod = 1>({a}, {divisors})",
+                    f"y{i} = Abs({a})",
+                    f"t{i} = {rng.choice(COMPARISONS)}({a}, {b}) u{i} = Not(t{i})"
+                    f" v{i} = Cast<to = 9>({b})"
+                    f" w{i} = {rng.choice(['And', 'Or', 'Xor'])}(u{i}, v{i})"
+                    f" y{i} = Cast<to = 7>(w{i})",
+                    f"t{i} = Reduce{rng.choice(['Sum', 'Max', 'Min'])}({a}) y{i} = Sub(t{i}, {b})",
+                    f"t{i} = ReduceProd<keepdims = 0>(s) y{i} = Add(t{i}, {a})",
+                    f"t{i} = Cast<to = {rng.choice([2, 3, 6])}>({a}) u{i} = Add(t{i}, t{i})"
+                    f" y{i} = Cast<to = 7>(u{i})",
+                    f"t{i} = Reshape([2, -3], [2, 1]) u{i} = Slice({b}, [1], [3])"
+                    f" y{i} = ScatterND({a}, t{i}, u{i})",
+                    f"t{i}, u{i} = Split({a}, [1, 2]) v{i} = Tile(t{i}, [2]) w{i} = Add(u{i}, v{i})"
+                    f" y{i} = Concat<axis = 0>(w{i}, t{i})",
                     f"t{i} = Slice({a}, [{start}], [{stop}], [0], [{step}])"
                     f" u{i} = Concat<axis = 0>(t{i}, {b}) y{i} = Slice(u{i}, [0], [3])",
                     f"t{i} = Unsqueeze({a}, [1]) u{i} = Expand(t{i}, [3, 2]) v{i} = Transpose(u{i})"
@@ -44,7 +61,7 @@ def random_arithmetic(seed):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", (1, 3, 5))
 def test_arithmetic_on_sizes_agrees_with_the_ops_at_run_time(seed):
     body = random_arithmetic(seed)
     evaluated = onnx_model("bool[n, m, k] x", f"s = Shape(x) {body}")
@@ -73,6 +90,63 @@ def test_a_shape_subgraph_leaves_no_ops_behind():
     ops = [op.name for op in import_model(model).walk() if op.results]
     assert ops == ["relax.expand", "relax.reshape"]
     check_onnx(model, grid(n=(0, 1, 3), m=(0, 1, 5)))
+
+
+def test_sizes_that_pass_through_floats_and_narrow_integers_stay_symbolic():
+    recipes = [
+        "t{0} = Div(f, three) u{0} = Ceil(t{0})",
+        "t{0} = Mul(f, half) u{0} = Floor(t{0})",
+        "t{0} = Sub(half, f) v{0} = Div(t{0}, three) w{0} = Floor(v{0}) u{0} = Add(w{0}, f)",
+        "t{0} = Sub(half, f) v{0} = Cast<to = 6>(t{0}) u{0} = Neg(v{0})",
+        "t{0} = Cast<to = 6>(s) u{0} = Add(t{0}, t{0})",
+    ]
+    body = "s = Shape(x) f = Cast<to = 1>(s) three = Constant<value_float = 3.0>()"
+    body += " half = Constant<value_float = 0.5>() "
+    ending = " n{0} = Cast<to = 7>(u{0}) y{0} = ConstantOfShape(n{0}) "
+    body += "".join((recipe + ending).format(i) for i, recipe in enumerate(recipes))
+    model = onnx_model("bool[n] x", body)
+    assert {op.name for op in import_model(model).walk() if op.results} == {
+        "relax.constant",
+        "relax.expand",
+    }
+    compiled = check_onnx(model, grid(n=range(8)))
+    with pytest.raises(anyshape.InputError, match="cannot hold it exactly"):
+        compiled(np.zeros(2**24 + 1, bool))
+
+
+def test_a_size_that_a_float_rounds_is_rounded_when_it_is_only_data():
+    model = onnx_model("bool[n] x", "s = Shape(x) f = Cast<to = 1>(s) y = Cast<to = 7>(f)")
+    assert anyshape.compile(model)(np.zeros(2**24 + 1, bool)).tolist() == [2**24]
+
+
+def test_known_sizes_survive_beside_one_that_is_read_at_run_time():
+    body = """s = Shape(x) u = Unsqueeze(k, [0]) a = Concat<axis = 0>(s, u)
+    b = Concat<axis = 0>(u, s)
+    y0 = ConstantOfShape(a) y1 = ConstantOfShape(b)"""
+    model = anyshape.compile(onnx_model("float[n] x, int64 k", body))
+    (n, k), (same, again) = (port.shape for port in model.outputs)
+    assert (n, same, again) == ("n", k, "n")
+    assert [y.shape for y in model(np.zeros(2, np.float32), 3)] == [(2, 3), (3, 2)]
+
+
+def test_a_repeated_nonzero_has_one_size():
+    model = onnx_model("bool[n] x", "a = NonZero(x) b = NonZero(x) y = Add(a, b)")
+    assert [op.name for op in import_model(model).walk() if op.results] == [
+        "relax.nonzero",
+        "relax.add",
+    ]
+
+
+def test_a_minus_one_that_a_size_chooses_is_still_a_minus_one():
+    body = """s = Shape(x) c = Less(s, #3) t = Where(c, [-1], s) y = Reshape(x, t)"""
+    check_onnx(onnx_model("float[n] x", body), grid(n=(0, 2, 5)))
+
+
+def test_padding_to_a_multiple_divides_exactly():
+    body = """s = Shape(x) r = Mod(s, #4) d = Sub(#4, r) p = Mod(d, #4) t = Add(s, p)
+    c = ConstantOfShape(t) y = Reshape(c, [-1, 4])"""
+    model = check_onnx(onnx_model("float[n] x", body), grid(n=range(1, 10)))
+    assert model.outputs[0].shape == ("(n + 3) floordiv 4", 4)
 
 
 def test_sizes_wrap_around_as_the_ops_do():

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -32,6 +33,7 @@ from anyshape.transforms.base import retype
 from anyshape.transforms.kernel_library import KernelLibrary
 
 _CHECK_NOTHING = {*MOVEMENTS, *relax.ELEMENTWISE, "cast", "sizes"} - {"gather", "scatter"}
+_IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Builder:
     stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
     """The value that each placeholder stands for."""
     _read: dict[Unread, Dim] = field(default_factory=dict[Unread, Dim])
+    _counts: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
+    """The results so far of the ops whose sizes depend on values."""
     _emitted: list[Value] = field(default_factory=list[Value])
     """The constants and sizes that have been given an op in this block."""
     _harmless: list[Operation] = field(default_factory=list[Operation])
@@ -63,39 +67,34 @@ class Builder:
         op = kind.of(stand_ins, declared or TensorType.of(None, DType.f32), **properties)
         required = len(self.rules.unproved)
         type = op.infer(self.rules)
-        type = type.with_dims(self.fresh() if dim == UNKNOWN else dim for dim in type.shape)
-        is_proved, value = len(self.rules.unproved) == required, None
-        if (
-            is_proved
-            and kind in (relax.ReshapeOp, relax.ExpandOp)
-            and self._same(inputs[0].type, type)
-        ):
+        if UNKNOWN in type.shape:
+            return self._counted(op, inputs, type)
+        is_proved = len(self.rules.unproved) == required
+        if is_proved and kind in _IDLE_AT_SAME_SHAPE and self._same(inputs[0].type, type):
             return inputs[0]
-        if all(small_shape(x.type) is not None for x in inputs):
-            value = evaluate(self, op, inputs, type)
-        if value is not None and value.partly is None and is_proved:
+        is_small = all(small_shape(x.type) is not None for x in inputs)
+        value = evaluate(self, op, inputs, type) if is_small else None
+        if is_proved and value is not None and value.partly is None:
             return value
-        op.operands = [self.ssa(x) for x in inputs]
-        self.append(op)
-        name = op.name.removeprefix("relax.")
-        if (
-            is_proved
-            and name in _CHECK_NOTHING
-            and (name not in ("div", "rem") or type.dtype.is_float)
-        ):
-            self._harmless.append(op)
         value = value or Value(type)
-        value.ssa, value.build = retype(op.result, type), self
+        value.ssa, value.build = self._add(op, inputs, type), self
+        if is_proved and _checks_no_values(op):
+            self._harmless.append(op)
         return value
 
     def elementwise(self, name: str, *inputs: Value) -> Value:
         return self.apply(relax.ELEMENTWISE[name], *inputs)
 
     def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
-        if x.ssa is not None and isinstance(x.ssa.owner, relax.ReshapeOp) and x.partly is None:
-            source = x.ssa.owner.inputs[0]
-            x = x if x.sizes is not None else self.value(source)
-        return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(shape))
+        """Reshapes in a row become one, or none."""
+        dims = [Dim.of(size) for size in shape]
+        earlier = x.ssa.owner if x.ssa and x.sizes is None and x.partly is None else None
+        if isinstance(earlier, relax.ReshapeOp):
+            source = self.value(earlier.inputs[0])
+            # A -1 is best worked out from the sizes that the model has at hand.
+            if -1 not in dims or source.type.count == x.type.count:
+                x = source
+        return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(dims))
 
     def expand(self, x: Value, shape: Iterable[DimLike]) -> Value:
         return self.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
@@ -218,8 +217,9 @@ class Builder:
     @contextmanager
     def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
         """Builds into a new block. What is learned or emitted there is not seen outside it."""
-        outer = self.block, self.rules, self.location, self._read, self._emitted
-        self.block, self._read, self._emitted = Block(arg_types=types), dict(self._read), []
+        outer = copy(self)
+        self.block, self._emitted = Block(arg_types=types), []
+        self._read, self._counts = dict(self._read), dict(self._counts)
         self.rules = relax.Requirements(self.rules.facts.copy())
         try:
             yield self.block
@@ -229,7 +229,8 @@ class Builder:
         finally:
             for value in self._emitted:
                 value.ssa = None
-            self.block, self.rules, self.location, self._read, self._emitted = outer
+            self.block, self.rules, self.location = outer.block, outer.rules, outer.location
+            self._read, self._counts, self._emitted = outer._read, outer._counts, outer._emitted
 
     def value(self, ssa: SSAValue) -> Value:
         return Value(tensor_type(ssa), ssa=ssa, build=self)
@@ -251,6 +252,18 @@ class Builder:
             if op.parent is not None and not any(op.results[0].uses):
                 op.parent.erase_op(op)
         self.library.drop_abandoned()
+
+    def _add(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> SSAValue:
+        op.operands = [self.ssa(x) for x in inputs]
+        return retype(self.append(op).results[0], type)
+
+    def _counted(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> Value:
+        """Exports repeat a NonZero for each use of a mask. One op gives them all one size."""
+        key = op.name, *map(self.ssa, inputs), *op.properties.items()
+        if key not in self._counts:
+            type = type.with_dims(self.fresh() if dim == UNKNOWN else dim for dim in type.shape)
+            self._counts[key] = self.value(self._add(op, inputs, type))
+        return self._counts[key]
 
     def _same(self, a: TensorType, b: TensorType) -> bool:
         resolve = self.rules.facts.resolve
@@ -288,6 +301,11 @@ class Builder:
         parts = apply("relu", apply("mul", clamped, Value.of(np.array([[1], [-1]], np.int64))))
         symbols = self._bind(self.reshape(parts, [2 * count]))
         return [above - below for above, below in zip(symbols, symbols[count:], strict=False)]
+
+
+def _checks_no_values(op: relax.TensorOp) -> bool:
+    name = op.name.removeprefix("relax.")
+    return op.result.type.dtype.is_float if name in ("div", "rem") else name in _CHECK_NOTHING
 
 
 def discard(block: Block) -> None:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, Facts, at_most, equal, maximum, minimum
+from anyshape.dialects.dim import Apply, Dim, Facts, at_most, equal, maximum, minimum
 from anyshape.dialects.dim.expr import Atom, Interval
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.values import (
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 _MOST_SYMBOLIC = 64
 """Each such element is a case of its own in the kernel that makes the tensor."""
-_MOST_FACTORS = 256
+_MOST_FACTORS = 24
+"""Beyond this a size is left to a kernel, because every later proof would be slow."""
 _EXACT_BELOW = {DType.f32: 2**24, DType.f64: 2**53}
 _USUAL_SIZE = 2**21
 """A float is followed only if it is exact at all sizes up to this."""
@@ -75,7 +76,20 @@ def _quotient(build: Builder, a: Dim, b: Dim) -> Dim | None:
 def _remainder(build: Builder, a: Dim, b: Dim) -> Dim | None:
     if (quotient := _quotient(build, a, b)) is None:
         return None
+    match (b - a).atom:
+        case Apply(kind="mod", args=(size, by)) if by == b and (b.constant or 0) > 0:
+            # The padding up to a multiple. In this form, the padded size divides exactly.
+            return (size + b - 1) // b * b - size
+        case _:
+            pass
     return a % b if quotient == a // b else a - quotient * b
+
+
+def _selected(build: Builder, condition: Dim, a: Dim, b: Dim) -> Dim | None:
+    """A Reshape takes a known size literally, so one that may be its -1 is left to the run."""
+    if condition == is_equal(build.rules.facts, a, b):
+        return b
+    return None if -1 in (a, b) else b + condition * (a - b)
 
 
 def _plain(function: Callable[..., Dim]) -> Callable[..., Dim]:
@@ -95,7 +109,7 @@ _BINARY: dict[str, _Rule] = {
 }
 _ON_ANY: dict[str, Callable[..., Dim | None]] = {
     **_BINARY,
-    "select": _plain(lambda condition, a, b: b + condition * (a - b)),  # pyright: ignore
+    "select": _selected,
 }
 ON_INTEGERS: dict[str, Callable[..., Dim | None]] = {
     **_ON_ANY,
@@ -124,6 +138,9 @@ def _on_floats(name: str, a: Exact, b: Exact | None = None) -> tuple[Dim, int] |
     n, d = a.numerator, a.denominator
     if name in ("floor", "ceil"):
         return (n if name == "floor" else n + d - 1) // d, 1
+    if name == "sqrt" or (name == "pow" and b and (b.numerator, b.denominator) == (1, 2)):
+        root = math.isqrt(max(n.offset, 0))
+        return (Dim.of(root), 1) if n == root * root and d == 1 else None
     if b is None or d.bit_count() > 1 or b.denominator.bit_count() > 1:
         return None
     common = max(d, b.denominator)

@@ -22,7 +22,11 @@ def _identity(node: Node) -> Value:
 @converts("Shape")
 def _shape(node: Node) -> Value:
     part = slice(node.attributes.get("start"), node.attributes.get("end"))
-    return vector(node.inputs[0].shape[part])
+    sizes = node.inputs[0].shape[part]
+    for size in (size for size in sizes if size.interval()[0] < 0):
+        # This decides the test for -1 with which exports begin an Expand.
+        node.build.rules.facts.assume(at_most(0, size))
+    return vector(sizes)
 
 
 @converts("Size")
