@@ -17,15 +17,15 @@ from functools import cache
 from itertools import count
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 import pytest
 
 from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cuda import module as cuda_module
-from anyshape.lowering.llvm.module import object_code
 from anyshape.runtime.cuda import driver, libraries
-from anyshape.runtime.jit import link
+from anyshape.runtime.jit import initialize_llvm, link
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NO_CONTEXT = 1, 2, 100, 201
 MEMORY_SIZE = 2**30
@@ -62,7 +62,21 @@ def _for_host(llvm_ir):
         arguments = ", ".join(f"{type} %v{i}" for i, type in enumerate(types))
         text += f"call void @{name}({arguments})\nret void\n}}\n"
         names.append(f"enter_{name}")
-    return link(object_code(text.replace("ptx_kernel ", ""), target), names)
+    with llvm.create_context() as context:
+        module = llvm.parse_assembly(text.replace("ptx_kernel ", ""), context)
+        with module:
+            module.verify()
+            return link(_machine().emit_object(module), names)
+
+
+@cache
+def _machine():
+    """It does not optimise, because the tests spend longer compiling than running."""
+    initialize_llvm()
+    host = Target.host()
+    return llvm.Target.from_triple(host.triple).create_target_machine(
+        host.cpu, host.feature_string, opt=0, reloc="pic", codemodel="small"
+    )
 
 
 def _put(address, value):

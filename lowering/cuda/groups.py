@@ -191,7 +191,7 @@ class _Groups:
         )
         role = f"{'held' if in_registers else 'swept'}_{'wide' if lanes > 1 else 'narrow'}"
         most = MOST_THREADS if known is None else max(known, _SMALL_BLOCK)
-        self.variant = launcher.variant(role, most, "group")
+        self.variant = launcher.variant(role, most, "group", "groups")
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(work.nest, work.output)
         self.size = self.builder.constant(known) if known else self.variant.more[0]
@@ -207,12 +207,16 @@ class _Groups:
             group = launcher.point.index(self.group)
             threads = (group > WARP).select(group, _SMALL_BLOCK)
             items = launcher.point.index(count_of(work.items))
-            launcher.launch(self.variant, divided_up(items, threads / group), threads, group)
+            groups = threads / group
+            launcher.launch(self.variant, divided_up(items, groups), threads, group, groups)
 
     def _emit(self) -> None:
         builder, work, evaluator = self.builder, self.work, self.evaluator
         count = self.variant.point.index(count_of(work.items))
-        in_a_block = (self.size > WARP).select(1, builder.constant(_SMALL_BLOCK) / self.size)
+        known = self.group.constant
+        in_a_block = (
+            (_SMALL_BLOCK // known if known <= WARP else 1) if known else self.variant.more[1]
+        )
         number = builder.block * in_a_block + builder.thread / self.size
         # The groups that are left over repeat the last item, since a shuffle needs the whole warp.
         item = unravel(number.at_most(count - 1), work.items, self.variant.point.branch())
@@ -237,11 +241,13 @@ class _Groups:
                 point.known[whole] = total
 
         def write(slots: list[_Slot], _: list[Value]) -> list[Value]:
-            values = [evaluator.lanes_of(work.nest.body, slot.point) for slot in slots]
-            for slot, value in zip(slots, values, strict=True):
+            # Loads overlap if all go ahead of the stores, but a large block has few registers.
+            for slot in () if held and self.size.constant is None else slots:
+                evaluator.value(work.nest.body, slot.point)
+            for slot in slots:
                 is_real = number < count
                 with builder.only_if(is_real & slot.is_inside if slot.is_inside else is_real):
-                    evaluator.store(value, slot.point)
+                    evaluator.store(evaluator.lanes_of(work.nest.body, slot.point), slot.point)
             return []
 
         if work.row:

@@ -14,8 +14,10 @@ from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import NameTable
+from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cuda.attention import has_plain_softmax
-from anyshape.transforms.base import Pass, apply_patterns, relax_functions
+from anyshape.lowering.cuda.tiles import Product
+from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
 from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.split_stages import SplitCall
@@ -35,10 +37,10 @@ class SinkEpilogue(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        reader = op.outputs[0].get_user_of_unique_use()
-        if not isinstance(reader, relax.CallDpsOp) or reader.parent is not op.parent:
+        reader = _only_reader(op)
+        if reader is None or op.outputs[0] in self.constants:
             return
-        if op.outputs[0] in self.constants or not (self._is_free(op) and self._is_free(reader)):
+        if not all(_is_free(call, self.library, self.pinned) for call in (op, reader)):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         (middle,) = self.library.inline(op, tensors)
@@ -53,19 +55,65 @@ class SinkEpilogue(RewritePattern):
             return
         values = {tensor: value for value, tensor in known.items() if tensor is not middle}
         values[sums] = rewriter.insert(self.library.call(values, sums)).outputs[0]
-        fused = self.library.call(values, output, reader.outputs[0].type)
-        fused.location = reader.location
-        rewriter.replace(reader, fused)
+        Rewriter(reader).replace(reader, self.library.call(values, output, reader.outputs[0].type))
         rewriter.erase(op)
 
-    def _is_free(self, op: relax.CallDpsOp) -> bool:
-        is_plain = self.library.callee(op) is not None and len(op.outputs) == 1
-        return is_plain and self.pinned.isdisjoint(op.outputs) and self.pinned.isdisjoint(op.args)
+
+@dataclass
+class KeepOnChip(RewritePattern):
+    """A result in "local" or "shared" memory is computed by the kernel that reads it.
+
+    There it is in registers, or if it is shared and an operand of a product, in the shared tile.
+    One that has several readers, or does not fit its reader, stays in device memory.
+    """
+
+    library: KernelLibrary
+    pinned: set[SSAValue]
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
+        callee, reader = self.library.functions.get(op.kernel or ""), _only_reader(op)
+        if op.space is None or op.space.data == "global" or reader is None or callee is None:
+            return
+        if (
+            callee.can_fail
+            or not callee.in_bounds
+            or not _is_free(reader, self.library, self.pinned)
+        ):
+            return
+        if not self.pinned.isdisjoint(op.args):
+            return
+        tensors: dict[SSAValue, te.Tensor] = {}
+        (middle,) = self.library.inline(op, tensors)
+        (output,) = self.library.inline(reader, known := tensors | {op.outputs[0]: middle})
+        fits = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
+        if fits or (op.space.data == "shared" and Product.of(Nest.of(output, None))):
+            values = {tensor: value for value, tensor in known.items() if tensor is not middle}
+            Rewriter(reader).replace(
+                reader, self.library.call(values, output, reader.outputs[0].type)
+            )
+            rewriter.erase(op)
+
+
+def _only_reader(op: relax.CallDpsOp) -> relax.CallDpsOp | None:
+    match [*{use.operation for use in op.outputs[0].uses}]:
+        case [relax.CallDpsOp() as reader] if reader.parent is op.parent:
+            return reader
+        case _:
+            return None
+
+
+def _is_free(op: relax.CallDpsOp, library: KernelLibrary, pinned: set[SSAValue]) -> bool:
+    is_plain = library.callee(op) is not None and len(op.outputs) == 1
+    return is_plain and pinned.isdisjoint((*op.outputs, *op.args))
 
 
 @dataclass(frozen=True)
 class RegroupCuda(Pass):
-    """Moves products' epilogues into their readers, and splits attention that has no GPU kernel."""
+    """Moves epilogues, and shared and local results, into their readers.
+
+    It also splits attention whose weights are no plain softmax, for which there is no GPU kernel.
+    """
 
     name = "regroup-cuda"
 
@@ -79,8 +127,9 @@ class RegroupCuda(Pass):
             library = KernelLibrary(module, names)
         for function in relax_functions(module):
             constants = constant_values(function, library.functions)
-            pattern = SinkEpilogue(library, overwritten_values(function), constants)
-            apply_patterns(function.walk(), pattern)
+            pinned = overwritten_values(function)
+            apply_patterns(function.walk(), SinkEpilogue(library, pinned, constants))
+            apply_patterns(function.walk(reverse=True), KeepOnChip(library, pinned))
         library.drop_abandoned()
 
 

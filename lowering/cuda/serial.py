@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
@@ -16,12 +17,14 @@ from anyshape.dialects.te.statements import (
     Variable,
     as_fill,
     expressions,
+    read_scalars,
     stored_scalars,
 )
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cpu.serial import SerialSchedule
+from anyshape.lowering.cuda.interchange import with_parallel_outside
 from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant, divided_up
 from anyshape.lowering.kernel_builder import Value
 
@@ -44,7 +47,7 @@ def schedule_serial(
         source: stored[value] for source, value in sources if value in stored
     }
     in_registers = [variable for variable in program.variables if variable not in tensors]
-    for phase in _phases(program.statements, in_registers):
+    for phase in _phases(_statements(program.statements, in_registers), in_registers):
         first = phase[0]
         is_parallel = len(phase) == 1 and isinstance(first, Parallel)
         fill = as_fill(first) if is_parallel else None
@@ -60,12 +63,18 @@ def schedule_serial(
         launcher.launch(variant, blocks, _THREADS if loops else 1)
 
 
+def _statements(given: Sequence[Statement], in_registers: Sequence[Variable]) -> list[Statement]:
+    """As parallel as they can be. Each launch starts its registers at zero without being told."""
+    body = [statement for statement in given if not _clears(statement, in_registers, given)]
+    users = Counter(x for s in body for x in {*stored_scalars([s]), *read_scalars([s])})
+    own = [variable for variable in in_registers if users[variable] == 1]
+    return [with_parallel_outside(statement, own) for statement in body]
+
+
 def _phases(
-    statements: Sequence[Statement], in_registers: Sequence[Variable]
+    body: Sequence[Statement], in_registers: Sequence[Variable]
 ) -> Iterator[list[Statement]]:
     """A scalar in a register cannot outlive its launch, so statements that pass it on are one."""
-    # Each launch starts these at zero.
-    body = [s for s in statements if not _clears(s, in_registers, statements)]
     joined = [False] * len(body)
     for variable in in_registers:
         outside = [not isinstance(s, Parallel) and variable in stored_scalars([s]) for s in body]
@@ -83,12 +92,12 @@ def _phases(
     yield from [phase] if phase else []
 
 
-def _clears(statement: Statement, scalars: Sequence[Variable], all: Sequence[Statement]) -> bool:
+def _clears(statement: Statement, scalars: Sequence[Variable], body: Sequence[Statement]) -> bool:
     """Whether it is the first store to one of `scalars`, and stores a zero."""
     fill = as_fill(statement)
     if fill is None or fill[0] not in scalars or fill[2] is not te.const(0, fill[0].dtype):
         return False
-    return next(s for s in all if fill[0] in stored_scalars([s])) is statement
+    return next(s for s in body if fill[0] in stored_scalars([s])) is statement
 
 
 def _sources(body: Sequence[Statement]) -> set[Source]:
@@ -120,6 +129,6 @@ class _Thread(SerialSchedule):
         turn = builder.block * _THREADS + builder.thread
         with (
             builder.only_if(turn < _turns(loops, self.start)),
-            self._own_scalars(body if loops else ()),
+            self._own_scalars(self._zeros(body if loops else ())),
         ):
             self._block(body, unravel(turn, [(x.axis, x.extent) for x in loops], self.start))

@@ -34,6 +34,7 @@ _RUN = 8
 """How many neighbours along the depth a warp fetches: one sector of memory."""
 _SHALLOWEST = 8
 _WRITES_AT_ONCE = 4
+_UNROLL = 8
 
 
 @dataclass(frozen=True)
@@ -208,17 +209,21 @@ def multiply(
     steps: int,
 ) -> list[Value]:
     """Adds outer products to `sums`. Each operand is a place in shared memory that has a quad."""
-    result = list(sums)
-    with builder.aligned():
-        for step in range(steps):
-            across = builder.load(columns[0], columns[1] + step * pitches[1], QUAD)
-            quads = [builder.load(buffer, at + step * pitches[0], QUAD) for buffer, at in rows]
+    # Unrolled further, the loads would be moved ahead and take all the registers.
+    unrolled = steps if steps <= 2 * _UNROLL else _UNROLL
+    with builder.aligned(), builder.loop("step", 0, steps, unrolled, sums) as loop:
+        result = loop.carried = list(loop.carried)
+        for step in range(unrolled):
+            across, *quads = (
+                builder.load(buffer, at + loop.index * pitch + step * pitch, QUAD)
+                for (buffer, at), pitch in ((columns, pitches[1]), *((r, pitches[0]) for r in rows))
+            )
             for row, factor in enumerate(x for quad in quads for x in builder.elements(quad)):
                 if factor.dtype.is_float:
                     result[row] = builder.apply("fma", factor, across, result[row])
                 else:
                     result[row] += factor * across
-    return result
+    return loop.carried
 
 
 class TiledProduct:

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from anyshape.runtime.cuda.externs import CopyingExterns, require_python
 from anyshape.runtime.cuda.program import Call, Program
 from anyshape.runtime.errors import CompileError, InputError
 from anyshape.runtime.externs import Sites, resolve
-from anyshape.runtime.fast_call import FastCall, decline
+from anyshape.runtime.fast_call import FastCall, call_library, decline
 from anyshape.runtime.jit import require
 from anyshape.runtime.native import load_weight
 
@@ -50,7 +51,10 @@ class DeviceFunction:
     ) -> None:
         self.fast: FastCall = decline
         self._program, self._device, self._sites = program, program.device, sites
-        self._function = abi.Entry(program.library[symbol])
+        entry, python = program.library[symbol], call_library(artifact.support)
+        # Entered through Python's own library, a loop stops at a Ctrl-C.
+        self._function = partial(python.enter, entry) if python else abi.Entry(entry)
+        self._poll = python and python.poll
         self._weights = {
             slot: self._on_device(weight, initialized)
             for slot, weight in artifact.main.weights.items()
@@ -145,7 +149,8 @@ class DeviceFunction:
         outputs, shapes = (abi.DLTensor * len(self._outputs))(), (_Sizes * len(self._outputs))()
         for tensor, shape in zip(outputs, shapes, strict=True):
             tensor.shape = ctypes.addressof(shape)
-        call.context.weights, status = ctypes.addressof(self._table), 0
+        call.context.weights, call.context.poll = ctypes.addressof(self._table), self._poll
+        status = abi.Status.CANCELLED
         try:
             with CopyingExterns(self._sites, call) if self._sites else nullcontext():
                 status = self._function(ctypes.addressof(call.context), inputs, outputs)
