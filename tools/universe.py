@@ -49,5 +49,5 @@ class Ptx(OutputTarget):
 UNIVERSE = Universe(
     all_dialects={item.name: lambda item=item: item for item in DIALECTS},
     all_passes={name: lambda item=item: item for name, item in pipeline.PASSES.items()},
-    all_targets={item.name: lambda item=item: item for item in (LlvmIr, Ptx)},
+    all_targets={LlvmIr.name: lambda: LlvmIr, Ptx.name: lambda: Ptx},
 )
