@@ -30,7 +30,8 @@ def initialize_llvm() -> None:
 @cache
 def _jit() -> Any:
     initialize_llvm()
-    jit = llvm.create_lljit_compiler()
+    # The older linker maps each section apart, and aborts if two land more than 2 GiB apart.
+    jit = llvm.create_lljit_compiler(use_jit_link=True)
     # Never torn down: at exit, the pool's workers may still be in its code.
     jit._dispose = lambda: None
     return jit
