@@ -15,6 +15,7 @@ import re
 import signal
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -31,7 +32,7 @@ class Worker:
     def __init__(self, run):
         self.pipe, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=_serve, args=(theirs, run), daemon=True)
+        self.process = context.Process(target=_serve, args=(theirs, self.pipe, run), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -40,13 +41,15 @@ class Worker:
         self.process.join()
 
 
-def _serve(pipe, run):
-    while True:
-        task = pipe.recv()
-        signal.alarm(SECONDS_PER_TEST)
-        outcome = run(*task)
-        signal.alarm(0)
-        pipe.send(outcome)
+def _serve(pipe, other_end, run):
+    other_end.close()  # So that the worker ends if the command is killed.
+    with suppress(EOFError, ConnectionError):
+        while True:
+            task = pipe.recv()
+            signal.alarm(SECONDS_PER_TEST)
+            outcome = run(*task)
+            signal.alarm(0)
+            pipe.send(outcome)
 
 
 def outcomes(run, tasks, jobs):
