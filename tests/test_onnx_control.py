@@ -64,6 +64,12 @@ def test_branches_of_different_ranks_each_get_the_rest_of_the_graph():
     assert op_names(model).count("if") == 1
 
 
+def test_a_rank_stays_open_beyond_a_branch_that_is_always_taken():
+    choice = branches(SQUEEZE_IF_ONE.replace(" r", " q") + " r = Neg(z)", "r = Neg(x)")
+    body = f"yes = Less(zero, one) w = If(yes) {choice} y = Softmax(w)"
+    check(parse("(float[n, m] x) => (float[] y)", body), [floats(3, 1)], [floats(3, 2)])
+
+
 def test_a_branch_that_cannot_work_is_an_error_only_when_it_is_taken():
     model = parse(
         "(float[n, m] x) => (float[] y)", f"{SQUEEZE_IF_ONE} y = Transpose<perm = [1, 0]>(z)"

@@ -46,8 +46,18 @@ def choose(
     """Runs one of two branches. If one can never work, taking it is an input error."""
     condition, branches = truth_of(build, condition), {1: then, 0: otherwise}
     known = None if condition.sizes is None else build.rules.facts.simplify(condition.sizes.item())
+
+    def only(truth: int) -> list[Value]:
+        results = list(branches[truth]())
+        if not any_ranks and (unranked := [x for x in results if x.type.dims is None]):
+            # They come from an If inside the branch, which is built again.
+            if isinstance(inner := build.ssa(unranked[0]).owner, relax.IfOp):
+                build.block.erase_op(inner)
+            raise RanksDifferError
+        return results
+
     if known is not None and known.constant is not None:
-        return list(branches[known.offset]())
+        return only(known.offset)
     blocks: list[Block] = []
     given: list[list[TensorType]] = []
     for truth, branch in branches.items():
@@ -65,7 +75,7 @@ def choose(
             build.require(
                 equal(actual, 1 - truth), f"the branch that is taken cannot work: {error}"
             )
-            return list(branches[1 - truth]())
+            return only(1 - truth)
         blocks.append(block)
         given.append([x.type for x in results])
     if len({tuple(type.dtype for type in types) for types in given}) > 1:
