@@ -59,4 +59,6 @@ def test_a_wheel_from_the_sdist_holds_every_module_once(tmp_path):
 
     with zipfile.ZipFile(build("wheel", unpacked, tmp_path / "wheel")) as wheel:
         names = [name for name in wheel.namelist() if ".dist-info/" not in name]
-    assert sorted(names) == sorted(["anyshape/py.typed", *(path.as_posix() for path in modules())])
+    page = [path for path in ROOT.glob("tools/explorer/page/*.*") if path.suffix != ".py"]
+    data = ["anyshape/py.typed", *(f"anyshape/{p.relative_to(ROOT).as_posix()}" for p in page)]
+    assert sorted(names) == sorted([*data, *(path.as_posix() for path in modules())])

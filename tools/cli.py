@@ -4,10 +4,17 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from anyshape.tools import bench, compile, inspect, run, verify
+from anyshape.tools import bench, compile, explore, inspect, run, verify
 from anyshape.tools.reporting import exit_status
 
-COMMANDS = {"run": run, "compile": compile, "inspect": inspect, "verify": verify, "bench": bench}
+COMMANDS = {
+    "run": run,
+    "compile": compile,
+    "inspect": inspect,
+    "verify": verify,
+    "bench": bench,
+    "explore": explore,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,1 @@
+"""What `anyshape explore` records of a compile, and the page that shows it."""

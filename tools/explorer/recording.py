@@ -1,0 +1,53 @@
+"""Watches a module go through the pipeline, and takes from each stage what the page shows."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape import pipeline
+from anyshape.dialects import relax
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
+from anyshape.extension import LEVELS
+from anyshape.lowering.cuda.regroup import RegroupCuda
+from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.tools.explorer.formulas import Formulas
+from anyshape.tools.explorer.graphs import Graph
+from anyshape.tools.explorer.heaps import Heap, heap_of
+from anyshape.tools.explorer.history import History
+from anyshape.tools.explorer.plans import Plan, plans_of
+from anyshape.transforms.base import relax_functions
+from anyshape.transforms.fuse_attention import FuseAttention
+from anyshape.transforms.fuse_ops import FuseOps
+from anyshape.transforms.plan_memory import PlanMemory
+
+
+class Recording:
+    """Making one lowers the module."""
+
+    def __init__(self, module: ModuleOp, target: str) -> None:
+        self.history, self.formulas = History(), Formulas()
+        self.graphs: list[Graph] = []
+        self.plans: list[Plan] = []
+        self.heaps: list[Heap] = []
+        self._module = module
+        self._levels = {p.name: level for level, some in pipeline.levels(target) for p in some}
+        # Or else the first pass would seem to change each line that has a name.
+        NameTable(module)
+        self.history.add("source", LEVELS[0], module, None)
+        pipeline.lower(module, before=self._before, after=self._after)
+
+    def _before(self, name: str) -> None:
+        if name == FuseOps.name:
+            self.graphs = list(map(Graph.of, relax_functions(self._module)))
+
+    def _after(self, name: str, module: ModuleOp, seconds: float) -> None:
+        self.history.add(name, self._levels[name], module, seconds)
+        if name in (FuseOps.name, FuseAttention.name, RegroupCuda.name):
+            fused = functions(module, relax.FuncOp)
+            for graph in self.graphs:
+                graph.find_groups(fused[graph.function])
+        elif name == PlanMemory.name:
+            self.plans = [p for f in relax_functions(module) for p in plans_of(f, self.formulas)]
+        elif name == LowerShapes.name:
+            self.heaps = [heap_of(f, self.formulas) for f in relax_functions(module, lowered=True)]

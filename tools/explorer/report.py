@@ -1,0 +1,66 @@
+"""All that the page shows, as JSON's values."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from anyshape import pipeline
+from anyshape.building import read_module
+from anyshape.lowering.signature import entry_function, input_ports, output_ports
+from anyshape.options import Options
+from anyshape.profiling import Profiler
+from anyshape.runtime.arrays import Array
+from anyshape.runtime.errors import Error
+from anyshape.runtime.model import usable_cores
+from anyshape.tools.explorer.recording import Recording
+from anyshape.tools.made_up import DEFAULT_SIZE, Sizes, complete_feeds
+
+
+def compile_report(
+    path: Path, target: str, arrays: Mapping[str, Array], dims: Mapping[str, int]
+) -> dict[str, Any]:
+    """The sizes are where the page's controls start. The program keeps its symbols."""
+    with pipeline.limited_nesting():
+        module = read_module(path, Options(target))
+        ports = input_ports(entry_function(module))
+        sizes = Sizes([leaf for port in ports for leaf in port.leaves()], dims, arrays)
+        recording = Recording(module, target)
+    entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
+    symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
+    return {
+        "model": path.name,
+        "target": target,
+        "entry": entry.symbol,
+        "inputs": list(map(str, input_ports(entry))),
+        "outputs": list(map(str, output_ports(entry))),
+        "symbols": [
+            {"name": str(s), "size": sizes.fixed.get(s, DEFAULT_SIZE), "is_input": s in known}
+            for s in symbols
+        ],
+        "formulas": recording.formulas.table,
+        "lines": list(recording.history.lines),
+        "stages": recording.history.stages,
+        "graphs": recording.graphs,
+        "heaps": recording.heaps,
+        "plans": recording.plans,
+    }
+
+
+def timing_report(
+    path: Path, threads: int | None, arrays: Mapping[str, Array], dims: Mapping[str, int]
+) -> dict[str, Any]:
+    """A model that cannot run here, for want of an extern or of fit inputs, still has a page."""
+    try:
+        profiler = Profiler(path, threads)
+        kernels = profiler.measure(complete_feeds(profiler.inputs, arrays, dims))
+    except Error as error:
+        print(f"warning: the kernels are not timed: {error}", file=sys.stderr)
+        return untimed(f"The model did not run: {error}")
+    return {"kernels": kernels, "threads": threads or usable_cores()}
+
+
+def untimed(reason: str) -> dict[str, Any]:
+    return {"kernels": [], "reason": reason}
