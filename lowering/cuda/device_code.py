@@ -20,6 +20,7 @@ from anyshape.lowering.llvm.kernels import KernelEmitter, llvm_type_of
 from anyshape.runtime.cuda.abi import COMPACT, Claim, Report
 
 TRIPLE = "nvptx64-nvidia-cuda"
+_ALIGNMENTS = "e-i64:64"
 _SHARED_SPACE = 3
 _ALL_THREADS = I32(-1)
 
@@ -36,8 +37,7 @@ class DeviceProgram:
     """The template of each check, and the number by which a thread reports it."""
 
     def __post_init__(self) -> None:
-        self.module.triple = TRIPLE
-        _emit_compact(self.module)
+        self.module.triple, self.module.data_layout = TRIPLE, _ALIGNMENTS
 
     def add(self, op: kernel.FuncOp, threads: int) -> None:
         """The function takes the claim and the call's site ahead of its own arguments."""
@@ -63,7 +63,8 @@ def _place(code: Code, register: str) -> ir.Value:
     return code.b.zext(code.call_c(f"llvm.nvvm.read.ptx.sreg.{register}.x", I32), I64)
 
 
-def _emit_compact(module: ir.Module) -> None:
+def emit_compact(module: ir.Module) -> None:
+    """The function with which the runtime makes a strided input dense."""
     code = _entry(module, COMPACT, [PTR, PTR, PTR, I64, I64, I64], cuda.MOST_THREADS)
     (target, source, layout, rank, count, width), b = code.args, code.b
     element = b.add(b.mul(_place(code, "ctaid"), _place(code, "ntid")), _place(code, "tid"))

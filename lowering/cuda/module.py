@@ -8,6 +8,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cuda.device_code import emit_compact
 from anyshape.lowering.cuda.host_code import CudaProgram
 from anyshape.lowering.cuda.ptx import ptx_of
 from anyshape.lowering.llvm.module import artifact_from, emit_program
@@ -28,6 +29,7 @@ def emit_host_ir(module: ModuleOp) -> str:
 def build_device_artifact(module: ModuleOp, target: Target, tf32: bool) -> Artifact:
     program = CudaProgram(module)
     host = artifact_from(emit_program(program, module, target), target)
+    emit_compact(program.device.module)
     ptx = ptx_of(str(program.device.module))
     device = DeviceCode(ptx, tuple(program.device.names), program.uses_blas, tf32)
     return replace(host, context_size=ctypes.sizeof(DeviceContext), device=device)
