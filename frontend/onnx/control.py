@@ -14,7 +14,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import ShapeType, TensorType
 from anyshape.dialects.types import shaped_type
 from anyshape.frontend.onnx.builder import Builder, discard
-from anyshape.frontend.onnx.evaluation import is_less
+from anyshape.frontend.onnx.element_rules import is_less
 from anyshape.frontend.onnx.values import Value, scalar, vector
 from anyshape.runtime.errors import CompileError
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import onnx
 import onnx.defs
@@ -14,6 +15,9 @@ from anyshape.frontend.onnx.tensors import type_code
 from anyshape.frontend.onnx.values import Value
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+
+_Schema: TypeAlias = Any
+"""An `OpSchema`, whose type stubs leave out all that concerns functions."""
 
 
 def opset_of(imports: Iterable[onnx.OperatorSetIdProto], default: int = 0) -> int:
@@ -29,12 +33,12 @@ def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
-def has_body(schema: onnx.defs.OpSchema | None) -> bool:
+def has_body(schema: _Schema | None) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
 def schema_function(
-    node: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int, inputs: Sequence[Value | None]
+    node: onnx.NodeProto, schema: _Schema, opset: int, inputs: Sequence[Value | None]
 ) -> onnx.FunctionProto:
     """ONNX's own definition of `node`, which may depend on its attributes and its inputs' types."""
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
@@ -63,7 +67,7 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     dims = value.type.dims
-    shape = dims and [str(dim) if dim.constant is None else dim.constant for dim in dims]
+    shape = None if dims is None else [str(d) if d.constant is None else d.constant for d in dims]
     return onnx.helper.make_tensor_type_proto(type_code(value.dtype), shape)
 
 

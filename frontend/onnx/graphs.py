@@ -270,13 +270,10 @@ def _check(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
     except (onnx.checker.ValidationError, ValueError) as error:
         raise VerifyException(str(error).splitlines()[0]) from None
     schema = schema_of(node.op_type, opset)
-    last = schema.inputs[-1:] if schema else []
-    if (
-        last
-        and last[0].option == last[0].option.Variadic
-        and "" in node.input[len(schema.inputs) - 1 :]
-    ):  # pyright: ignore
-        raise VerifyException("an input's name is empty")
+    for position, formal in enumerate(schema.inputs if schema else ()):
+        is_variadic = formal.option == formal.option.Variadic
+        if is_variadic and "" in node.input[position:]:
+            raise VerifyException("an input's name is empty")
 
 
 @contextmanager

@@ -9,7 +9,8 @@ from anyshape.dialects.dim import Dim, at_most, equal, format_dims, minimum, pro
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.frontend.onnx.axes import roles, with_ones, without
-from anyshape.frontend.onnx.evaluation import elements_of, is_equal, small_shape
+from anyshape.frontend.onnx.element_rules import is_equal
+from anyshape.frontend.onnx.evaluation import elements_of, small_shape
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
 

@@ -11,7 +11,7 @@ from anyshape.dialects.dim import Dim, DimsAttr, Facts, at_most, equal, maximum,
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.frontend.onnx.axes import spread
-from anyshape.frontend.onnx.evaluation import is_less
+from anyshape.frontend.onnx.element_rules import is_less
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Value, scalar, vector
 
