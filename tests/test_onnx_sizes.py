@@ -149,6 +149,13 @@ def test_padding_to_a_multiple_divides_exactly():
     assert model.outputs[0].shape == ("(n + 3) floordiv 4", 4)
 
 
+def test_a_window_count_that_the_model_works_out_again_is_the_same_size():
+    body = """p = MaxPool<kernel_shape = [3], strides = [2], pads = [1, 1]>(x)
+    s = Shape<start = 2>(x) t = Sub(s, #1) u = Div(t, #2) v = Add(u, #1) y = Reshape(p, v)"""
+    model = check_onnx(onnx_model("float[1, 1, n] x", body), grid(n=(1, 2, 7)))
+    assert model.outputs[0].shape == ("(n + 1) floordiv 2",)
+
+
 def test_sizes_wrap_around_as_the_ops_do():
     body = """top = Max(#9223372036854775807, #0) y0 = Add(top, #1) y1 = Mul(top, top)
     end = Unsqueeze(top, [0]) y2 = Slice(x, [1], end)"""

@@ -47,6 +47,8 @@ class Builder:
     """The highest number that an unknown size has so far."""
     stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
     """The value that each placeholder stands for."""
+    usual: list[Condition] = field(default_factory=list[Condition])
+    """What other runtimes demand, and this one only where it keeps a size simple."""
     _read: dict[Unread, Dim] = field(default_factory=dict[Unread, Dim])
     _counts: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
     """The results so far of the ops whose sizes depend on values."""
@@ -218,7 +220,7 @@ class Builder:
     def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
         """Builds into a new block. What is learned or emitted there is not seen outside it."""
         outer = copy(self)
-        self.block, self._emitted = Block(arg_types=types), []
+        self.block, self._emitted, self.usual = Block(arg_types=types), [], list(self.usual)
         self._read, self._counts = dict(self._read), dict(self._counts)
         self.rules = relax.Requirements(self.rules.facts.copy())
         try:
@@ -230,6 +232,7 @@ class Builder:
             for value in self._emitted:
                 value.ssa = None
             self.block, self.rules, self.location = outer.block, outer.rules, outer.location
+            self.usual = outer.usual
             self._read, self._counts, self._emitted = outer._read, outer._counts, outer._emitted
 
     def value(self, ssa: SSAValue) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,13 @@ def _quotient(build: Builder, a: Dim, b: Dim) -> Dim | None:
     if not facts.proves(at_most(0, b)) or facts.refutes(at_most(1, b)):
         return None
     build.require(at_most(1, b), "integer division by zero")
+    # Exports work out a convolution's size again, as `(height - 1) / 4 + 1`. That is the same
+    # expression unless the dividend is negative, which takes an image that is too small.
+    is_natural = at_most(0, a)
+    if not facts.proves(is_natural) and reduce(Facts.assuming, build.usual, facts).proves(
+        is_natural
+    ):
+        build.require(is_natural, "the input is too small for the model's windows")
     return _toward_zero(facts, a, b)
 
 

@@ -84,6 +84,9 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
         node.build.require(
             at_most(0, window.count), f"the kernel is larger than the input along axis {axis + 2}"
         )
+        least = 1 if ceil_mode else maximum((taps - 1) * dilation + 1 - before - after, 1)
+        if size.constant is None and (fits := at_most(least, size)) not in node.build.usual:
+            node.build.usual.append(fits)
         found.append(window)
     return found
 
