@@ -10,7 +10,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from anyshape import ops
 
 _ELEMENTS = 2**28
 """A gigabyte of f32, which is twenty times the cache."""
+_LENGTHS = (128, 384, 1001, 1024, 4096, 16384, 65536)
 _ROUNDS = 7
 
 
@@ -48,7 +49,7 @@ def _device_seconds(call: Callable[[], object], calls: int = 10) -> float:
     return statistics.median(times)
 
 
-def bandwidths() -> Iterator[Bandwidth]:
+def bandwidths(lengths: Sequence[int] = _LENGTHS) -> Iterator[Bandwidth]:
     """Each kernel is compiled once, for any number of rows and any length."""
     matrix, row = "f32[n, m]", "f32[m]"
     functional = torch.nn.functional
@@ -73,7 +74,7 @@ def bandwidths() -> Iterator[Bandwidth]:
     yield Bandwidth("copy", (1, _ELEMENTS), copying / 1e9, 1.0)
     for name, (specs, function, reference) in kernels.items():
         model = anyshape.compile(anyshape.function(*specs)(function), "cuda")
-        for length in (128, 384, 1001, 1024, 4096, 16384, 65536):
+        for length in lengths:
             x = data[: _ELEMENTS // length * length].view(-1, length)
             inputs = [x, *(torch.randn(length, device="cuda") for _ in specs[1:])]
             result = torch.from_dlpack(model(*inputs))

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
         choices=["device", "emulator"],
         help="run every model on this GPU, and compare its results with the CPU's",
     )
+    parser.addoption("--gpu-speed", action="store_true", help="run the GPU's timed tests")
 
 
 @pytest.fixture(scope="session", autouse=True)

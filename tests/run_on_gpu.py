@@ -1,0 +1,34 @@
+"""Runs all the tests that need a GPU. Each skips, and says why, where there is none.
+
+    python tests/run_on_gpu.py [PYTEST OPTION ...]
+
+The execution tests run with every model on the GPU, and compared with the CPU. The speed targets
+come last, alone; they need torch with CUDA.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+OWN = ["gpu_kernels", "gpu_runtime", "gpu_device"]
+EXECUTION = [
+    *("attention", "bounds", "buffers", "convolution", "gemm", "halves", "language", "ops"),
+    *("long_reductions", "random_control_flow", "random_graphs", "routines", "te_kernels"),
+    *("tensor_expressions", "tracing", "value_dependent", "views", "onnx_cases", "onnx_indexing"),
+    *("onnx_math", "onnx_ops", "onnx_random", "onnx_recurrent", "onnx_sizes", "onnx_vision"),
+]
+PARALLEL = ["--numprocesses=auto", "--maxprocesses=16", "--dist=worksteal"]
+
+
+def run(names, *options):
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
+    return subprocess.call([sys.executable, "-m", "pytest", *files, *options, *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    statuses = [
+        run(OWN, *PARALLEL, "-k", "not emulator"),
+        run(EXECUTION, *PARALLEL, "--gpu=device"),
+        run(["gpu_speed"], "--gpu-speed"),
+    ]
+    sys.exit(any(statuses))
