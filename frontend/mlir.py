@@ -21,6 +21,7 @@ from anyshape.frontend.text import name_of
 from anyshape.runtime.errors import CompileError
 
 _OUR_DIALECTS = {dialect.name for dialect in DIALECTS}
+_LOCATION_ALIAS = re.compile(r"^#loc\d* = loc\(", re.MULTILINE)
 _OP_NAME = re.compile(r'^\s*(?:%[^=\n]*=\s*)?"?([A-Za-z_]\w*\.[\w.]+)', re.MULTILINE)
 
 
@@ -63,6 +64,24 @@ class _LocatingParser(Parser):
         self._text, self._file, self._first_line = text, StringAttr(name), first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._in_dataflow: set[str] = set()
+        self._aliases_read: dict[int, int] = {}
+        """From the start of each to its end."""
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        """mlir-opt defines the aliases of locations below their uses, so they are read first."""
+        start = self.pos
+        for match in _LOCATION_ALIAS.finditer(self._text):
+            self._resume_from(match.start())
+            self._parse_alias_def()
+            self._aliases_read[match.start()] = self.pos
+        self._resume_from(start)
+        return super().parse_module(allow_implicit_module)
+
+    def _parse_alias_def(self) -> None:
+        if self.pos in self._aliases_read:
+            self._resume_from(self._aliases_read[self.pos])
+        else:
+            super()._parse_alias_def()
 
     def parse_operation(self) -> Operation:
         start = self.pos
