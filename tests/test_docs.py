@@ -1,17 +1,23 @@
 """Runs the code blocks of each page in order, in one folder and one namespace.
 
 python     is run; an `output` block after it holds what it prints
-mlir       is compiled, if it holds a whole relax.func
-console    runs each `$ anyshape...` line, which is followed by what it prints; in a block
-           that needs cc, the other lines too
+mlir       is compiled
+console    runs each `$` line, which is followed by what it prints
+sh         runs each line, which has to succeed. make only says what it would do, since it
+           would install packages and run these tests
+c          is saved, for another block to compile
+text       is a sketch, and is not run
 
 A block that starts with a comment such as `// tile.mlir` is saved under that name. In expected
-output, `...` stands for any text. The line above a block may be `<!-- not run -->`,
-`<!-- needs cc -->`, or `<!-- refused -->` for a program that must not compile.
+output, `...` stands for any text. The line above a block may be `<!-- needs PROGRAM -->`, or
+`<!-- refused -->` for code that must raise one of anyshape's errors. The folder has the examples,
+and a tiny `model.onnx` with the inputs of a sentence encoder.
 """
 
 import doctest
+import platform
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -20,22 +26,37 @@ from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from support import EXAMPLES, ROOT
+from xdsl.xdsl_opt_main import xDSLOptMain
 
 import anyshape
-from anyshape import pipeline
 from anyshape.dialects.relax import RELAX
 from anyshape.dialects.te import TE
-from anyshape.tools import cli, opt
+from anyshape.tools import bench, cli, opt
+from anyshape.tools.timing import Method
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(set(DOCS.glob("*.md")) - {DOCS / "tutorial.md"})]
-COMMANDS = {"anyshape": cli.main, "anyshape-opt": opt.main}
+COMMANDS = {
+    "anyshape": cli.main,
+    "anyshape-opt": opt.main,
+    "xdsl-opt": lambda arguments: xDSLOptMain(args=arguments).run() or 0,
+}
+ENCODER = """<ir_version: 9, opset_import: ["" : 18]>
+encoder (
+  int64[batch_size, sequence_length] input_ids,
+  int64[batch_size, sequence_length] attention_mask,
+  int64[batch_size, sequence_length] token_type_ids
+) => (int64[batch_size, sequence_length] hidden) {
+  both = Add(input_ids, token_type_ids)
+  hidden = Mul(both, attention_mask)
+}"""
 
 _BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _FILE_NAME = re.compile(r"// ([\w-]+\.\w+)\n")
-_WHOLE_FUNCTION = re.compile(r"^relax\.func .*^}", re.MULTILINE | re.DOTALL)
 _PACKED_NAME = re.compile(r'relax\.call_\w+ "([^"]+)"')
 
 
@@ -74,7 +95,11 @@ def check_output(block, expected, actual):
 def run_python(block, namespace):
     # The blank lines make a traceback point into the page.
     code = compile("\n" * (block.line - 1) + block.text, str(block.page), "exec")
-    return printed_by(exec, code, namespace)
+    if block.marker != "refused":
+        return printed_by(exec, code, namespace)
+    with pytest.raises(anyshape.Error) as raised:
+        exec(code, namespace)
+    return f"{raised.typename}: {raised.value}"
 
 
 def compile_program(block):
@@ -88,21 +113,47 @@ def compile_program(block):
         anyshape.compile(path, externs=externs)
 
 
-def run_commands(block):
+def run_command(line):
+    """Its exit status, and what it printed."""
+    command, *arguments = shlex.split(line, comments=True)
+    if command in COMMANDS:
+        statuses = []
+        printed = printed_by(lambda: statuses.append(COMMANDS[command](arguments)))
+        return statuses[0], printed
+    if command == "make":
+        arguments = ["--dry-run", "-C", ROOT, *arguments]
+    elif command == "pip":
+        pytest.fail(f"`{line}` would change the environment")
+    done = subprocess.run([command, *arguments], capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def run_console(block):
     for step in re.split(r"^\$ ", block.text, flags=re.MULTILINE)[1:]:
         line, _, expected = step.partition("\n")
-        command, *arguments = shlex.split(line)
-        if command in COMMANDS:
-            check_output(block, expected, printed_by(COMMANDS[command], arguments))
-        elif block.marker == "needs cc":
-            check_output(block, expected, subprocess.check_output([command, *arguments], text=True))
+        status, printed = run_command(line)
+        check_output(block, expected, printed)
+        if status and "error:" not in expected:
+            pytest.fail(f"`{line}` failed:\n{printed}", pytrace=False)
+
+
+def run_script(lines):
+    for line in lines:
+        status, printed = run_command(line)
+        if status:
+            pytest.fail(f"`{line}` failed:\n{printed}", pytrace=False)
 
 
 def run_page(page):
     namespace, printed = {"__name__": "__main__"}, ""
     for block in blocks_of(page):
-        if block.marker == "not run" or (block.marker == "needs cc" and not shutil.which("cc")):
-            continue
+        match (block.marker or "").split():
+            case ["needs", program] if not shutil.which(program):
+                continue
+            case ["needs", _] | ["refused"] | []:
+                pass
+            case _:
+                pytest.fail(f"{page.name}:{block.line} has the unknown marker {block.marker!r}")
         if named := _FILE_NAME.match(block.text):
             Path(named[1]).write_text(block.text, encoding="utf-8")
         match block.language:
@@ -110,15 +161,20 @@ def run_page(page):
                 printed = run_python(block, namespace)
             case "output":
                 check_output(block, block.text, printed)
-            case "mlir" if _WHOLE_FUNCTION.search(block.text):
+            case "mlir":
                 compile_program(block)
             case "console":
-                run_commands(block)
+                run_console(block)
+            case "sh":
+                run_script(block.text.splitlines())
+            case other if other != "text" and not named:
+                pytest.fail(f"{page.name}:{block.line} is a block that nothing runs")
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
+    onnx.save(onnx.parser.parse_model(ENCODER), tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -134,8 +190,13 @@ def test_page_runs(page, folder):
         "```python\nprint(1)\n```\n\n```output\n2\n```\n",
         "```console\n$ anyshape-opt examples/tile.mlir\nbuiltin.module {...relax.exp...}\n```\n",
         "```mlir\nrelax.func @main() {\n  relax.nothing\n}\n```\n",
+        "```sh\nanyshape run absent.mlir\n```\n",
+        "```console\n$ anyshape run absent.mlir\n...\n```\n",
+        "<!-- refused -->\n```python\npass\n```\n",
+        "<!-- not run -->\n```python\npass\n```\n",
+        "```bash\ntrue\n```\n",
     ],
-    ids=["output", "command", "program"],
+    ids=["output", "command", "program", "script", "status", "refusal", "marker", "language"],
 )
 def test_stale_page_fails(text, folder):
     (folder / "stale.md").write_text(text)
@@ -154,12 +215,53 @@ def test_links_lead_somewhere(page):
     ("page", "names"),
     [
         ("language.md", [op.name for dialect in (RELAX, TE) for op in dialect.operations]),
-        ("architecture.md", list(pipeline.PASSES)),
         ("usage.md", anyshape.__all__),
     ],
-    ids=["ops", "passes", "public names"],
+    ids=["ops", "public names"],
 )
 def test_reference_is_complete(page, names):
     text = (DOCS / page).read_text(encoding="utf-8")
     words = set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`+([^`]+)`+", text))))
     assert [name for name in names if not words & {name, name.removeprefix("relax.")}] == []
+
+
+def test_the_reference_is_what_the_definitions_give():
+    maker = runpy.run_path(str(DOCS / "make_reference.py"))
+    if maker["PAGE"].read_text(encoding="utf-8") != maker["reference"]():
+        pytest.fail(f"docs/reference.md is stale; run `{maker['COMMAND']}`", pytrace=False)
+
+
+@pytest.mark.parametrize("page", [*PAGES, DOCS / "tutorial.md"], ids=lambda page: page.name)
+def test_commands_in_prose_name_what_there_is(page):
+    """These are benchmarks and long checks, which no test can afford to run."""
+    text = page.read_text(encoding="utf-8")
+    for name, options in re.findall(r"`(?:\w+=\S+ )*(?:python|pytest) (\S+\.py)([^`]*)`", text):
+        assert (ROOT / name).is_file(), name
+        sources = "".join(path.read_text() for path in (ROOT / name).parent.glob("*.py"))
+        assert [
+            flag for flag in re.findall(r"--[\w-]+", options) if f'"{flag}"' not in sources
+        ] == []
+    run_script(re.findall(r"`(make \w+)`", text))
+
+
+@dataclass(frozen=True)
+class Hurried(Method):
+    turn_seconds: float = 0
+    settle_seconds: float = 0
+
+
+@pytest.mark.parametrize(
+    "command", ["anyshape", *(f"anyshape {name}" for name in cli.COMMANDS), "anyshape-opt"]
+)
+def test_help_has_an_example_that_works(command, folder, monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    program, *arguments = command.split()
+    with pytest.raises(SystemExit, match="0"):
+        COMMANDS[program]([*arguments, "--help"])
+    example = capsys.readouterr().out.splitlines()[-1]
+    assert example.startswith(f"example: {command} ")
+    if "x86-64" in example and platform.machine() != "x86_64":
+        pytest.skip("the example compiles for x86-64")
+    np.save("ids.npy", np.ones((2, 3), np.int64))
+    monkeypatch.setattr(bench, "Method", Hurried)
+    run_script([example.removeprefix("example: ")])

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from anyshape.tools import bench, compile, explore, inspect, run, verify
@@ -25,7 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, command in COMMANDS.items():
-        command.add_command(commands.add_parser(name, help=command.SUMMARY))
+        command.add_command(own := commands.add_parser(name, help=command.SUMMARY))
+        # argparse would wrap the example too, and break it at a hyphen.
+        own.formatter_class = argparse.RawDescriptionHelpFormatter
+        own.description = textwrap.fill(own.description or "", 78)
     args = parser.parse_args(arguments)
     return exit_status(lambda: args.command(args))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from io import BytesIO, StringIO
@@ -79,7 +80,9 @@ class AnyshapeOpt(xDSLOptMain):
         arg_parser.add_argument(
             "--stop-at", choices=LEVELS, help="Run the passes of a compile up to this level"
         )
-        arg_parser.epilog = f"anyshape's passes: {', '.join(pipeline.PASSES)}. {_EXAMPLE}"
+        passes = f"anyshape's passes: {', '.join(pipeline.PASSES)}."
+        arg_parser.epilog = f"{textwrap.fill(passes, 78, break_on_hyphens=False)}\n\n{_EXAMPLE}"
+        arg_parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
     @property
     def _path(self) -> Path | None:
