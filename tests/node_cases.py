@@ -34,7 +34,7 @@ UNPASSABLE = {
     "logsoftmax_small_log_probability.*expanded": "Their own graph gives 0, and they expect -3e-8.",
     "dft_inverse": "Where the result is 0, they expect 1.9e-7, a rounding error of NumPy's FFT.",
 }
-"""The tests that a right result does not pass."""
+"""The tests that a right result can fail."""
 
 _FIXED_OPERANDS = {
     "Resize": (1, 2),

@@ -116,9 +116,9 @@ In the *symbolic* mode each dimension of each input is a symbol of its own. Only
 sizes: 1-D integer inputs, Resize's roi and scales, OneHot's values, NonMaxSuppression's thresholds,
 and convolution and recurrent weights.
 
-## Tests that a right result does not pass
+## Tests that a right result can fail
 
-They are counted as wrong values.
+Those that fail are counted as wrong values.
 
 {_table(unpassable)}
 
