@@ -140,7 +140,10 @@ class Scope:
                     raise VerifyException(f"the input {formal.name} is missing")
             if not has_converter(node, self.opset):
                 return self._inline(node, schema_function(node, schema, self.opset, given), given)
-            attributes = {item.name: self._attribute(item) for item in node.attribute}
+            # A default is an f32, as a given one is, which shows in an op on doubles.
+            defaults = (item.default_value for item in schema.attributes.values())
+            floats = (item for item in defaults if item.type == item.FLOAT)
+            attributes = {item.name: self._attribute(item) for item in (*floats, *node.attribute)}
             wanted = tuple(map(bool, node.output))
             ranks = tuple(self.ranks.get(name) for name in node.output)
             convert = CONVERTERS[node.op_type][1]
