@@ -188,7 +188,7 @@ class KernelBuilder:
         hint: str,
         start: ValueLike,
         stop: ValueLike,
-        step: int = 1,
+        step: ValueLike = 1,
         carried: Sequence[Value] = (),
     ) -> Generator[Loop]:
         bounds = [self._typed(bound).ssa for bound in (start, stop, step)]

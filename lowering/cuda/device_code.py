@@ -99,7 +99,7 @@ class _DeviceEmitter(KernelEmitter):
         self.code.call_c("llvm.nvvm.barrier.cta.sync.aligned.all", VOID, I32(0))
 
     @emits(cuda.ShuffleOp)
-    def _shuffle(self, op: cuda.ShuffleOp, value: ir.Value) -> ir.Value:
+    def _exchange(self, op: cuda.ShuffleOp, value: ir.Value) -> ir.Value:
         code, b, dtype = self.code, self.code.b, dtype_and_lanes(op.value.type)[0]
 
         def exchange(word: ir.Value) -> ir.Value:

@@ -171,7 +171,7 @@ class DeviceFunction:
 
 def _library(value: Any) -> object:
     """The same for tensors that are sure to be on the same stream."""
-    return value.memory.stream if isinstance(value, DeviceArray) else type(value)
+    return value.memory.stream if isinstance(value, DeviceArray) else value.__class__
 
 
 def _leaves(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:

@@ -20,7 +20,7 @@ def load_driver() -> Any:
 
 def load_blas() -> Any:
     try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
+        from cuda.pathfinder import load_nvidia_dynamic_lib  # pyright: ignore[reportMissingTypeStubs]
 
         return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
     except (ImportError, OSError, RuntimeError):
@@ -29,7 +29,7 @@ def load_blas() -> Any:
 
 def libdevice_path(needed_for: str) -> str:
     try:
-        from cuda.pathfinder import find_bitcode_lib
+        from cuda.pathfinder import find_bitcode_lib  # pyright: ignore[reportMissingTypeStubs]
 
         return find_bitcode_lib("device")
     except (ImportError, RuntimeError):
