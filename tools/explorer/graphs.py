@@ -24,7 +24,7 @@ class Node:
     post_dominator: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Group:
     kernel: str
     members: list[int]
@@ -71,6 +71,13 @@ class Graph:
                     stack += (operand for operand in absorbed[index] if operand not in members)
                 if members:
                     self.groups.append(Group(op.kernel, sorted(members)))
+
+    def name_groups(self, final: relax.FuncOp) -> None:
+        """Later passes replace some kernels, which the other views know by their new names."""
+        calls = (op for op in final.walk() if isinstance(op, relax.CallDpsOp))
+        kernels = {value.name_hint: op.kernel for op in calls for value in op.outputs}
+        for group in self.groups:
+            group.kernel = kernels.get(self.nodes[group.members[-1]].names[0]) or group.kernel
 
 
 def _source(op: Operation) -> str:

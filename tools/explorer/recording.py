@@ -43,11 +43,13 @@ class Recording:
 
     def _after(self, name: str, module: ModuleOp, seconds: float) -> None:
         self.history.add(name, self._levels[name], module, seconds)
+        hosts = functions(module, relax.FuncOp)
         if name in (FuseOps.name, FuseAttention.name, RegroupCuda.name):
-            fused = functions(module, relax.FuncOp)
             for graph in self.graphs:
-                graph.find_groups(fused[graph.function])
+                graph.find_groups(hosts[graph.function])
         elif name == PlanMemory.name:
+            for graph in self.graphs:
+                graph.name_groups(hosts[graph.function])
             self.plans = [p for f in relax_functions(module) for p in plans_of(f, self.formulas)]
         elif name == LowerShapes.name:
             self.heaps = [heap_of(f, self.formulas) for f in relax_functions(module, lowered=True)]

@@ -30,6 +30,8 @@ def compile_report(
         recording = Recording(module, target)
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
+    # Weights and messages name the model's folder, which is of no use to whoever is sent the page.
+    folder = f"{path.absolute().parent}/"
     return {
         "model": path.name,
         "target": target,
@@ -41,7 +43,7 @@ def compile_report(
             for s in symbols
         ],
         "formulas": recording.formulas.table,
-        "lines": list(recording.history.lines),
+        "lines": [line.replace(folder, "") for line in recording.history.lines],
         "stages": recording.history.stages,
         "graphs": recording.graphs,
         "heaps": recording.heaps,

@@ -1,16 +1,21 @@
 // The graph that fuse-ops is given: a row for each node in post-DFS order, and a rail of edges.
 
 const WIDEST_RAIL = 200;
+const LONGEST_CONSTANT_EDGE = 8;
 
-// A value runs down a lane of its own, from its node to its last user.
+// A value runs down a lane of its own, from its node to its last user. Weights would fill the rail,
+// so one that is used far away has only a stub at each end.
 function layOut(nodes) {
   const [lanes, places] = [[], nodes.map(() => ({operands: []}))];
   nodes.forEach((node, index) => {
     const place = places[index];
     for (const user of node.users) places[user].operands.push(index);
     place.last = largest([index, ...node.users]);
+    place.isConstant = node.op !== "argument" && place.operands.every((i) => places[i].isConstant);
+    place.isCut = place.isConstant && place.last - index > LONGEST_CONSTANT_EDGE;
     for (const [lane, owner] of lanes.entries()) {
-      if (owner !== null && places[owner].last <= index) lanes[lane] = null;
+      if (owner !== null && (places[owner].isCut || places[owner].last <= index))
+        lanes[lane] = null;
     }
     place.passing = lanes.filter((owner) => owner !== null);
     place.lane = lanes.includes(null) ? lanes.indexOf(null) : lanes.length;
@@ -21,7 +26,10 @@ function layOut(nodes) {
 
 const graphView = {
   title: "Graph",
-  current: Math.max(0, report.graphs.findIndex((graph) => graph.function === report.entry)),
+  current: Math.max(
+    0,
+    report.graphs.findIndex((graph) => graph.function === report.entry),
+  ),
 
   indexOfChosen(graph) {
     const group = graph.groups.find((group) => kernelKey(group.kernel) === chosen);
@@ -53,10 +61,18 @@ const graphView = {
       html("h2", `${plural(calls, "call")} become ${plural(graph.groups.length, "kernel call")}`),
       html(".note", "Choose a value to mark the way to its post-dominator."),
       html(".gap"),
-      menu("Function", report.graphs.map((g) => `@${g.function}`), current, (i) => this.show(root, i)),
+      menu(
+        "Function",
+        report.graphs.map((g) => `@${g.function}`),
+        current,
+        (i) => this.show(root, i),
+      ),
     );
     const columns = ["index", "", "value", "op", "type", "post-dom", "fusion group", "source"];
-    const head = html("div.row.node.head", columns.map((text) => html("", text)));
+    const head = html(
+      "div.row.node.head",
+      columns.map((text) => html("", text)),
+    );
     const style = `--rail: ${this.x(this.width)}px`;
     root.replaceChildren(html("section", {style}, bar, head, this.list.node));
     this.focus = this.indexOfChosen(graph);
@@ -75,19 +91,20 @@ const graphView = {
 
   drawRail(index) {
     const {places, graph} = this;
-    const {lane, passing, operands, last} = places[index];
+    const {lane, passing, operands, last, isCut} = places[index];
     const [x, middle] = [this.x(lane), ROW / 2];
-    const edge = (from, d) =>
-      svg("path", {d, class: from === this.focus ? "edge lit" : "edge"});
+    const edge = (from, d) => svg("path", {d, class: from === this.focus ? "edge lit" : "edge"});
     const at = (node) => this.x(places[node].lane);
+    const stub = `M${x} ${middle}l9 -9`;
+    const curve = (from) => `M${at(from)} 0Q${at(from)} ${middle} ${x} ${middle}`;
     const [node, group] = [graph.nodes[index], this.groups.get(index)];
     const kind = group ? "call" : node.op === "argument" ? "argument" : "other";
     return svg(
       "svg",
       {width: this.x(this.width), height: ROW},
       passing.map((from) => edge(from, `M${at(from)} 0V${ROW}`)),
-      operands.map((from) => edge(from, `M${at(from)} 0Q${at(from)} ${middle} ${x} ${middle}`)),
-      last > index && edge(index, `M${x} ${middle}V${ROW}`),
+      operands.map((from) => edge(from, places[from].isCut ? stub : curve(from))),
+      last > index && edge(index, `M${x} ${middle}${isCut ? "l7 7" : `V${ROW}`}`),
       svg("circle", {cx: x, cy: middle, r: kind === "other" ? 2.5 : 4.5, class: kind}),
     );
   },
@@ -99,13 +116,16 @@ const graphView = {
     const end = nodes[this.focus]?.post_dominator ?? -1;
     const onclick = () => this.list.reveal(parent);
     const type = shortTypes(types.join(", "));
-    const sourceName = html(".note", {title: source}, source);
+    const sourceName = html(".note.source", {title: source}, html("bdi", source));
     const row = html(
       "div.row.node",
       {style: group && tint(group.kernel)},
       html(".gutter", String(index)),
       this.drawRail(index),
-      html("", names.map((name) => [valueName(name, scope), " "])),
+      html(
+        "",
+        names.map((name) => [valueName(name, scope), " "]),
+      ),
       html("", code(kernel ? `@${kernel}` : op)),
       html("", {title: type}, code(type)),
       html("", parent < 0 ? html(".note", "none") : html("button.link", {onclick}, `→ ${parent}`)),

@@ -4,7 +4,8 @@ const kernelsView = {
   title: "Kernels",
   merged: true,
 
-  isChosen: (call) => [kernelKey(call.kernel), valueKey(call.result, report.entry)].includes(chosen),
+  isChosen: (call) =>
+    kernelKey(call.kernel) === chosen || valueKey(call.result, report.entry) === carrier,
 
   hasChosen() {
     return report.timing.kernels.some(this.isChosen);

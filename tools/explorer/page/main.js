@@ -22,7 +22,7 @@ function openView(next) {
 }
 
 function choose(key) {
-  chosen = key;
+  [chosen, carrier] = [key, carrierOf(key)];
   for (const node of document.querySelectorAll("[data-key]")) choosable(node, node.dataset.key);
   view.refresh?.();
   drawFrame();
@@ -57,7 +57,8 @@ function describe() {
     if (group) facts.push(fact("computed in", kernelChip(group.kernel)));
   }
   const calls = report.timing.kernels.filter(kernelsView.isChosen);
-  if (calls.length) facts.push(fact("takes", duration(sum(calls.map((call) => call.seconds)))));
+  if (calls.length)
+    facts.push(fact("the kernel takes", duration(sum(calls.map((call) => call.seconds)))));
   return [...facts, html(".gap"), html("button", {onclick: () => choose(null)}, "Clear")];
 }
 
@@ -67,7 +68,8 @@ function searchable() {
   if (directory) return directory;
   directory = new Map([...symbolNames].map((name) => [name, keyOf(name)]));
   const add = (text, key) => directory.has(text) || directory.set(text, key);
-  const entryFirst = (scopeOf) => (a, b) => (scopeOf(b) === report.entry) - (scopeOf(a) === report.entry);
+  const entryFirst = (scopeOf) => (a, b) =>
+    (scopeOf(b) === report.entry) - (scopeOf(a) === report.entry);
   for (const {nodes, function: scope} of report.graphs.toSorted(entryFirst((g) => g.function))) {
     for (const {names, source} of nodes.toReversed()) {
       if (source && names.length) add(source, valueKey(names[0], scope));
@@ -97,7 +99,9 @@ function search(text) {
 }
 
 part("search").addEventListener("input", ({target}) => {
-  part("names").replaceChildren(...suggestions(target.value).map((value) => html("option", {value})));
+  part("names").replaceChildren(
+    ...suggestions(target.value).map((value) => html("option", {value})),
+  );
 });
 part("search").addEventListener("change", ({target}) => search(target.value));
 document.addEventListener("click", ({target}) => {

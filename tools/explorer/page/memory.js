@@ -5,24 +5,30 @@ const NARROWEST_CALL = 6;
 
 const memoryView = {
   title: "Memory",
-  current: Math.max(0, report.plans.findIndex((plan) => plan.function === report.entry)),
+  current: Math.max(
+    0,
+    report.plans.findIndex((plan) => plan.function === report.entry),
+  ),
 
-  isIn: (plan) =>
-    plan.temporaries.some(
-      (item) =>
-        valueKey(item.name, plan.function) === chosen ||
-        kernelKey(plan.calls[item.first]) === chosen,
-    ),
+  isRelated: (item, plan) =>
+    valueKey(item.name, plan.function) === carrier || kernelKey(plan.calls[item.first]) === chosen,
+
+  planOfChosen() {
+    const holds = (plan) => plan.temporaries.some((item) => this.isRelated(item, plan));
+    return holds(report.plans[this.current]) ? this.current : report.plans.findIndex(holds);
+  },
 
   hasChosen() {
-    return report.plans.some(this.isIn);
+    return report.plans.length > 0 && this.planOfChosen() >= 0;
   },
 
   open(root) {
     const {plans} = report;
     if (!plans.length) return root.append(empty("No tensor is a temporary, so there is no arena."));
-    if (!this.isIn(plans[this.current]) && this.hasChosen()) this.current = plans.findIndex(this.isIn);
-    const labels = plans.map((p, i) => `${i + 1}: @${p.function}, ${plural(p.calls.length, "call")}`);
+    if (this.hasChosen()) this.current = this.planOfChosen();
+    const labels = plans.map(
+      (p, i) => `${i + 1}: @${p.function}, ${plural(p.calls.length, "call")}`,
+    );
     const pick = (index) => {
       this.current = index;
       this.refresh();
@@ -37,7 +43,7 @@ const memoryView = {
     [this.summary, this.chart] = [html("div.summary"), html("div.chart")];
     root.append(html("section", bar, this.summary, this.chart));
     this.refresh();
-    this.chart.querySelector(".chosen")?.scrollIntoView({block: "nearest", inline: "center"});
+    this.chart.querySelector(".related")?.scrollIntoView({block: "nearest", inline: "center"});
   },
 
   refresh() {
@@ -64,7 +70,8 @@ const memoryView = {
     const moments = (field) => new Set(temporaries.map((item) => `${item.offset} ${item[field]}`));
     const [starts, ends] = [moments("first"), moments("last")];
     return temporaries.map((item) => {
-      const isShared = (others, call) => item.first < item.last && others.has(`${item.offset} ${call}`);
+      const isShared = (others, call) =>
+        item.first < item.last && others.has(`${item.offset} ${call}`);
       const start = item.first + (isShared(ends, item.first) ? 0.5 : 0);
       const end = item.last + (isShared(starts, item.last) ? 0.5 : 1);
       return {...item, start, end, bottom: values[item.offset], bytes: values[item.size]};
@@ -80,7 +87,8 @@ const memoryView = {
     ];
     const x = (call) => MARGIN.left + (call / count) * across;
     const y = (offset) => MARGIN.top + up * (1 - offset / arena);
-    const ticks = (end, step) => Array.from({length: Math.floor(end / step) + 1}, (_, i) => i * step);
+    const ticks = (end, step) =>
+      Array.from({length: Math.floor(end / step) + 1}, (_, i) => i * step);
     const label = (x, y, anchor, text) => svg("text", {x, y, "text-anchor": anchor}, text);
 
     const offsets = ticks(arena, 2 ** Math.max(0, Math.ceil(Math.log2(arena / 8)))).map((at) => [
@@ -88,7 +96,9 @@ const memoryView = {
       label(x(0) - 8, y(at) + 4, "end", bytes(at)),
     ]);
     const step = [1, 2, 5, 10, 20].find((step) => (step * across) / count > 44);
-    const calls = ticks(count - 1, step).map((i) => label(x(i + 0.5), y(0) + 18, "middle", String(i)));
+    const calls = ticks(count - 1, step).map((i) =>
+      label(x(i + 0.5), y(0) + 18, "middle", String(i)),
+    );
     const drawBox = (box) => {
       const kernel = plan.calls[box.first];
       const [left, top] = [x(box.start) + 0.5, y(box.bottom + box.bytes) + 0.5];
@@ -99,13 +109,13 @@ const memoryView = {
         `${bytes(box.bytes)} at ${report.formulas[box.offset].text}`,
         `written by call ${box.first}, @${kernel}, and last read by call ${box.last}`,
       ];
-      const length = 7.5 * (box.name.length + 2);
+      const length = 6.7 * (box.name.length + 1) + 4;
       const isUpright = width < length;
       const fits = isUpright ? height > length && width > 12 : height > 14;
       const transform = `translate(${left + width / 2} ${top + height / 2}) rotate(${isUpright ? -90 : 0})`;
       const node = svg(
         "g",
-        {class: kernelKey(kernel) === chosen ? "box related" : "box", style: tint(kernel)},
+        {class: this.isRelated(box, plan) ? "box related" : "box", style: tint(kernel)},
         svg("title", {}, about.join("\n")),
         svg("rect", {x: left, y: top, width, height, rx: 3}),
         fits && svg("text", {transform, y: 4, "text-anchor": "middle"}, `%${box.name}`),
@@ -118,7 +128,7 @@ const memoryView = {
       offsets,
       calls,
       label(x(count / 2), y(0) + 38, "middle", "kernel calls, in order"),
-      boxes.map(drawBox),
+      boxes.toSorted((a, b) => b.bytes - a.bytes).map(drawBox),
     );
   },
 };

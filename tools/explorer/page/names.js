@@ -9,6 +9,18 @@ const keyOf = (text, scope = "") => `${text}\n${scope}`;
 const valueKey = (name, scope) => keyOf(`%${name}`, scope);
 const kernelKey = (name) => keyOf(`@${name}`);
 
+// The result of the call that computes the chosen value, which fusion may have left with no tensor.
+let carrier = null;
+
+function carrierOf(key) {
+  for (const {nodes, groups, function: scope} of report.graphs) {
+    const has = (index) => nodes[index].names.some((name) => valueKey(name, scope) === key);
+    const last = groups.find((group) => group.members.some(has))?.members.at(-1);
+    if (last !== undefined && !has(last)) return valueKey(nodes[last].names[0], scope);
+  }
+  return key;
+}
+
 const symbolNames = new Set(report.symbols.map((symbol) => symbol.name));
 const heapOwners = new Map(
   report.heaps.flatMap((heap) => heap.shape_functions.map((name) => [name, heap.function])),
@@ -49,8 +61,12 @@ function mentions(text, scope) {
   return text.includes(name) && text.split(TOKEN).some((t) => t && tokenKey(t, scope) === chosen);
 }
 
+// A string is matched too, so that nothing inside one is taken for a type.
+const STRING_OR_TENSOR =
+  /"(?:\\.|[^"\\])*"|!relax\.tensor<(\[(?:"(?:\\.|[^"\\])*"|[^<>"])*\]|\*), (\w+)>/g;
+
 const shortTypes = (text) =>
-  text.replace(/"(?:\\.|[^"\\])*"|!relax\.tensor<(\[[^<>]*\]|\*), (\w+)>/g, (all, dims, dtype) =>
+  text.replace(STRING_OR_TENSOR, (all, dims, dtype) =>
     dims ? dtype + (dims === "*" ? "[*]" : dims) : all,
   );
 

@@ -60,7 +60,8 @@ const passesView = {
     const rows = this.rowsOf(index);
     let number = 0;
     for (const row of rows) row.number = row.change === REMOVED ? "" : ++number;
-    this.rows = this.onlyChanges && index && report.stages[index].functions ? this.fold(rows) : rows;
+    this.rows =
+      this.onlyChanges && index && report.stages[index].functions ? this.fold(rows) : rows;
     this.hit = this.rows.findIndex((row) => this.isHit(row));
     this.refresh();
     this.list.show(this.rows.length, (i) => this.drawRow(i), this.hit);
@@ -112,9 +113,9 @@ const passesView = {
         `button.stage.${functions ? "" : "idle"}`,
         {"aria-current": i === this.current, onclick: () => this.show(i)},
         html(".label", name),
-        hits[i] > 0 && html(".hits", {title: "Lines with the chosen name"}, String(hits[i])),
         added > 0 && html(".plus", `+${added}`),
         removed > 0 && html(".minus", `−${removed}`),
+        hits[i] > 0 && html(".hits", {title: "Lines with the chosen name"}, String(hits[i])),
       );
       return [level !== report.stages[i - 1]?.level && html("h2", level), button];
     });

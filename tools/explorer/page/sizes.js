@@ -13,7 +13,9 @@ const FUNCTIONS = {
 function evaluate() {
   const values = [];
   const factor = (atom) =>
-    Array.isArray(atom) ? FUNCTIONS[atom[0]](...atom.slice(1).map((i) => values[i])) : sizes.get(atom);
+    Array.isArray(atom)
+      ? FUNCTIONS[atom[0]](...atom.slice(1).map((i) => values[i]))
+      : sizes.get(atom);
   const term = ([coefficient, ...atoms]) => atoms.reduce((a, b) => a * factor(b), coefficient);
   for (const formula of report.formulas) values.push(sum(formula.terms.map(term)));
   return values;

@@ -40,7 +40,7 @@ class List {
   }
 
   reveal(index) {
-    this.node.scrollTop = Math.max(0, index * ROW - this.node.clientHeight / 3);
+    this.node.scrollTop = Math.max(0, ROW * (index - Math.floor(this.node.clientHeight / ROW / 3)));
     this.draw();
   }
 
