@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.builder import InsertOpInvT
@@ -20,6 +18,7 @@ from xdsl.rewriter import Rewriter as PlainRewriter
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame
 from anyshape.dialects.names import NameTable
+from anyshape.runtime.collector import collector_paused
 
 
 @dataclass(frozen=True)
@@ -27,29 +26,13 @@ class Pass(ModulePass):
     """A pass leaves every value named. Run on its own output, it changes nothing."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with _collector_paused():
+        with collector_paused():
             names = NameTable(op)
             self.run(op, names)
             names.commit()
 
     @abstractmethod
     def run(self, module: ModuleOp, names: NameTable) -> None: ...
-
-
-@contextmanager
-def _collector_paused() -> Generator[None]:
-    """Python's cycle collector would walk a large module again and again as a pass adds to it.
-
-    Only the thread that found it on turns it back on, so it ends up as the program had it.
-    """
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def relax_functions(module: ModuleOp, lowered: bool = False) -> list[relax.FuncOp]:

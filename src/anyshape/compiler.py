@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from anyshape.cache import CacheEntry
 from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
+from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model import (
     Model,
@@ -162,7 +163,7 @@ class _Compile:
             return self._loaded(artifact)
         from anyshape.progress import Progress
 
-        with Progress() as progress:
+        with collector_paused(), Progress() as progress:
             progress("reading the program")
             from anyshape.building import build, weight_files
 
