@@ -13,7 +13,7 @@ from pathlib import Path
 OWN = ["gpu_kernels", "gpu_runtime", "gpu_device"]
 EXECUTION = [
     *("attention", "bounds", "buffers", "convolution", "gemm", "halves", "language", "ops"),
-    *("long_reductions", "random_control_flow", "random_graphs", "routines", "te_kernels"),
+    *("long_reductions", "random_control_flow", "random_programs", "routines", "te_kernels"),
     *("tensor_expressions", "tracing", "value_dependent", "views", "onnx_cases", "onnx_indexing"),
     *("onnx_math", "onnx_ops", "onnx_random", "onnx_recurrent", "onnx_sizes", "onnx_vision"),
     *("onnx_control", "onnx_run_time_inputs", "plan_memory", "shape_errors", "vector_math"),

@@ -5,7 +5,6 @@ import pytest
 import test_gemm
 import test_ops
 import test_vector_math
-from random_graphs import RandomGraph
 
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.target import Target
@@ -37,8 +36,3 @@ def test_matrix_products():
 @pytest.mark.parametrize("name", test_vector_math.EXACT)
 def test_vector_math_without_fused_multiply_add(name):
     test_vector_math.check_accuracy(name)
-
-
-@pytest.mark.parametrize("seed", range(100, 102))
-def test_random_graph(seed):
-    RandomGraph(seed).check(8)

@@ -267,3 +267,14 @@ def test_several_stages_and_outputs():
         wanted = soft, peak, soft @ np.exp(x - peak[:, None]).T, normalised
         for got, want in zip(model(fenced(x)), wanted, strict=True):
             assert_agrees(got, want, 1e-5, str(sizes))
+
+
+def test_a_chain_of_stencils_is_not_inlined_into_one_exponential_expression():
+    p = Program()
+    x = p.input("i64[n]")
+    for _ in range(24):
+        left = p.op("slice axes [0] from [1] to [n] by [1]", lambda x: x[1:], x)
+        right = p.op("slice axes [0] from [0] to [1] by [1]", lambda x: x[:1], x)
+        rolled = p.op("concat axis 0", lambda *xs: np.concatenate(xs), left, right)
+        x = p.op("add", np.add, x, rolled)
+    p.check([x], grid(n=(0, 1, 37)))

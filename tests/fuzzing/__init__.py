@@ -1,0 +1,1 @@
+"""Random ONNX programs, held against NumPy. `tests/fuzz.py` is the command."""

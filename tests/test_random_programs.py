@@ -1,0 +1,89 @@
+"""A few of the programs that `tests/fuzz.py` checks by the thousand, and its own checks."""
+
+import signal
+from contextlib import closing
+from types import SimpleNamespace
+
+import fuzz
+import numpy as np
+import pytest
+from fuzzing.checking import Fault, Setting, Worker, fault_in
+from fuzzing.graph import Case
+from fuzzing.motifs import random_case
+from fuzzing.oracle import disagreement, evaluate
+from onnx_models import feeds_for, onnx_model
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with closing(Worker()) as process:
+        yield process
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_program(seed, worker, pytestconfig):
+    if pytestconfig.getoption("--gpu"):  # That acts only on this process.
+        report = fault_in(random_case(seed), Setting())
+    else:
+        report = fuzz.report(seed, worker)
+    assert report is None, report
+
+
+def test_a_seed_always_gives_the_same_program():
+    assert random_case(5).model == random_case(5).model != random_case(6).model
+
+
+def test_rounding_is_allowed_but_not_a_missing_term():
+    model = onnx_model("float[9, 300] a, float[300, 9] b", "t = MatMul(a, b) y = Tanh(t)")
+    graph, feeds = model.graph, feeds_for(model, {})
+    a, b, wanted = feeds["a"], feeds["b"], evaluate(graph, feeds)
+    assert not np.array_equal(np.tanh(a @ b), wanted["y"])
+    assert disagreement(graph, feeds, [np.tanh(a @ b)], wanted) is None
+    assert "are wrong" in disagreement(graph, feeds, [np.tanh(a[:, 1:] @ b[1:])], wanted)
+
+
+def test_exact_ops_are_allowed_no_error():
+    model = onnx_model("float[9] a", "y = Mul(a, a)")
+    graph, feeds = model.graph, feeds_for(model, {})
+    wanted = evaluate(graph, feeds)
+    assert "9 of [9] are wrong" in disagreement(
+        graph, feeds, [np.nextafter(wanted["y"], 9)], wanted
+    )
+
+
+def test_a_failure_shrinks_to_its_cause():
+    def fails_at_matmul(case, setting):
+        kinds = [node.op_type for node in case.model.graph.node]
+        return Fault("wrong result", "") if "MatMul" in kinds else None
+
+    seed = next(n for n in range(99) if fails_at_matmul(random_case(n), None))
+    assert len(random_case(seed).model.graph.node) > 1
+    report = fuzz.report(seed, SimpleNamespace(fault_in=fails_at_matmul))
+    assert f"seed {seed}: wrong result" in report
+    assert [line.split()[2] for line in report.splitlines() if line.startswith("   v")] == [
+        "MatMul"
+    ]
+
+
+class _Fatal:
+    """Kills the process that unpickles it."""
+
+    def __reduce__(self):
+        return signal.raise_signal, (signal.SIGKILL,)
+
+
+def test_a_crash_is_reported_and_the_run_goes_on(worker):
+    assert worker.fault_in(_Fatal(), Setting()).kind == "crash"
+    assert worker.fault_in(random_case(1), Setting()) is None
+
+
+FOUND = {
+    "a default attribute is an f32": ("double[n] x", "y = LeakyRelu(x)"),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_what_was_once_wrong(name):
+    model = onnx_model(*FOUND[name], opset=21)
+    runs = [feeds_for(model, {"n": n, "m": m}) for n, m in [(0, 3), (1, 1), (3, 2), (17, 9)]]
+    assert fault_in(Case(model, runs), Setting()) is None
