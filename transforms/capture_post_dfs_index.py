@@ -12,7 +12,7 @@ from anyshape.transforms.base import Pass
 
 @dataclass(frozen=True)
 class CapturePostDfsIndex(Pass):
-    """Wraps each op's and argument's location with its index and its post-dominator's.
+    """Wraps each op's and argument's location with its index and its post-dominator's, or -1.
 
     loc("f.mlir":3:5)   ->   loc("index:5:7"("f.mlir":3:5))
     """

@@ -114,7 +114,7 @@ def lower(
     from anyshape.extension import checked_level
 
     options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
-    after = after_pass or (lambda name, module, seconds: None)
+    after: Callable[[str, ModuleOp, float], object] = after_pass or (lambda *_: None)
     with pipeline.limited_nesting():
         module = read_module(source.module if _is_traced(source) else source, options)
         pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after)

@@ -37,7 +37,7 @@ class Extension:
 
     def __post_init__(self) -> None:
         ops = _listed(self.ops, "ops")
-        if wrong := [op for op in ops if not (isinstance(op, type) and issubclass(op, Operation))]:
+        if wrong := [op for op in ops if not _is_op_class(op)]:
             raise CompileError(f"an extension's ops are classes of ops, not {wrong[0]!r}")
         if not isinstance(self.passes, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise CompileError("an extension's passes are a mapping from levels to lists of passes")
@@ -53,6 +53,10 @@ def checked_extensions(extensions: Iterable[Extension]) -> tuple[Extension, ...]
     if wrong := [item for item in listed if not isinstance(item, Extension)]:
         raise CompileError(f"extensions are instances of anyshape.Extension, not {wrong[0]!r}")
     return listed
+
+
+def _is_op_class(item: object) -> bool:
+    return isinstance(item, type) and issubclass(item, Operation)
 
 
 def _listed(items: Any, what: str) -> tuple[Any, ...]:
