@@ -8,9 +8,10 @@ import fuzz
 import numpy as np
 import pytest
 from fuzzing.checking import Fault, Setting, Worker, fault_in
-from fuzzing.graph import Case
+from fuzzing.graph import case_of
 from fuzzing.motifs import random_case
 from fuzzing.oracle import disagreement, evaluate
+from onnx.numpy_helper import from_array
 from onnx_models import feeds_for, onnx_model
 
 
@@ -77,13 +78,23 @@ def test_a_crash_is_reported_and_the_run_goes_on(worker):
     assert worker.fault_in(random_case(1), Setting()) is None
 
 
+SIZES = [(0, 3), (1, 1), (3, 2), (17, 9)]
 FOUND = {
     "a default attribute is an f32": ("double[n] x", "y = LeakyRelu(x)"),
+    "sibling products are transposed": (
+        "float[n, 4, 8] x, float[8, 6] w0, float[8, 6] w1",
+        """a = MatMul(x, w0) c = Transpose<perm = [0, 2, 1]>(a) y = Slice(c, [1], [9], [1], [1])
+        b = MatMul(x, w1) d = Transpose<perm = [0, 2, 1]>(b) y2 = Transpose<perm = [1, 0, 2]>(d)""",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", FOUND)
 def test_what_was_once_wrong(name):
+    """An input whose name starts with `w` is a constant."""
     model = onnx_model(*FOUND[name], opset=21)
-    runs = [feeds_for(model, {"n": n, "m": m}) for n, m in [(0, 3), (1, 1), (3, 2), (17, 9)]]
-    assert fault_in(Case(model, runs), Setting()) is None
+    runs = [feeds_for(model, {"n": n, "m": m}) for n, m in SIZES]
+    inputs = {name: [feeds[name] for feeds in runs] for name in runs[0] if name[0] != "w"}
+    weights = [from_array(x, name) for name, x in runs[0].items() if name not in inputs]
+    case = case_of(model.graph.node, inputs, weights, [item.name for item in model.graph.output])
+    assert fault_in(case, Setting()) is None

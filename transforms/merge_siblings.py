@@ -67,6 +67,11 @@ class _Step:
         pairs = zip(self.operands, self.column_axes, strict=True)
         return (value for value, axis in pairs if axis is not None)
 
+    def keeps_columns(self, operand: SSAValue) -> bool:
+        """Whether its columns are that operand's last axis, unlike those of a transpose."""
+        last = len(tensor_type(operand).shape) - 1
+        return (operand, last) in zip(self.operands, self.column_axes, strict=True)
+
 
 class _Merger:
     def __init__(self, function: relax.FuncOp, library: KernelLibrary) -> None:
@@ -126,7 +131,7 @@ class _Merger:
         for result in (sibling.op.outputs[0] for sibling in siblings):
             user = result.get_user_of_unique_use()
             step = self._step(user) if user and user.parent is siblings[0].op.parent else None
-            if step is None or Stage(step.stage).reduces or result not in step.own_operands:
+            if step is None or Stage(step.stage).reduces or not step.keeps_columns(result):
                 return []
             if not self.constants.issuperset(set(step.operands) - {result}):
                 return []

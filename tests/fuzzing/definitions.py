@@ -234,6 +234,7 @@ DEFINITIONS = {
     "Gemm": _gemm,
     "GlobalAveragePool": lambda x: _mean(x, axis=tuple(range(2, x.ndim)), keepdims=True),
     "GlobalMaxPool": lambda x: _max(x, axis=tuple(range(2, x.ndim)), keepdims=True),
+    "HardSwish": lambda x: x * (x / 6 + 0.5).clip(0, 1),
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _log_softmax,

@@ -19,7 +19,7 @@ from fuzzing.oracle import OPSET, ROUNDED, results_of
 
 RUNS = 8
 _SMALL = (1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13)
-_WIDE = (7, 8, 9, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65, 127, 129, 269, 1031)
+_WIDE = (7, 8, 9, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65, 127, 129, 269, 1031, 4099)
 _FIXED = (*(1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33) * 3, 64, 70, 130, 530)
 _UNRELATED = "u"
 """Such an input has symbols of its own, so the compiler must check that they agree with others."""
@@ -104,7 +104,8 @@ def case_of(nodes, inputs, weights, outputs):
         [weight for weight in weights if weight.name in needed],
     )
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSET)])
-    return Case(model, [{name: inputs[name][run] for name in inputs} for run in range(RUNS)])
+    runs = [dict(zip(inputs, run, strict=True)) for run in zip(*inputs.values(), strict=True)]
+    return Case(model, runs or [{}])
 
 
 class Graph(random.Random):

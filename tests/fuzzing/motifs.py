@@ -152,15 +152,16 @@ def network(g, _):
 
 
 def siblings(g, _):
-    x = _start(g, [*g.sample(g.symbols, g.randint(1, 2)), g.choice([1, 3, 8, 17])])
-    has_bias, widths = g.chance(0.6), g.choice([[8, 8, 8], [4, 6], [2, 18, 4], [16, 16]])
-    scale = g.constant(0.5, x.dtype) if g.chance(0.3) else None
+    """Products of one operand, after which each takes the same steps as far as they suit it."""
+    x = _start(g, [*(g.any_size() for _ in range(g.randint(1, 2))), g.choice([1, 3, 8, 17])])
+    widths, state = g.choice([[8, 8, 8], [4, 6], [2, 18, 4], [16, 16], [4, 4]]), g.getstate()
     for columns in widths:
-        y = _linear(g, x, columns, has_bias != g.chance(0.1))
-        y = g.op("Mul", y, scale) if scale else y
-        if g.chance(0.6):
+        g.setstate(state)
+        y = _linear(g, x, columns, g.chance(0.6))
+        y = _some(g, y, [*_ELEMENTWISE, steps.transpose, steps.transpose, steps.cut, steps.pad], 2)
+        if g.chance(0.4) and fixed(y.shape[-1]) == columns:
             y = g.reshape(y, [*y.shape[:-1], 2, columns // 2])
-        y = grow(g, y, [steps.transpose] * 4 + [steps.cut, steps.binary])
+        y = grow(g, y, [steps.transpose] * 4 + [steps.cut, steps.repeat])
     return y
 
 
