@@ -1,22 +1,41 @@
 """Which tensors are the same on every call."""
 
+import math
 from collections.abc import Mapping
 
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
+from anyshape.analysis.work import work_of
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import symbols_in
+from anyshape.dialects.relax.constants import MAX_UNSTORED_BYTES
+from anyshape.dialects.types import tensor_type
+
+MAX_OPERATIONS = 2**32
+_GROWTH = 16
+"""With more weights, a kernel may also write this many bytes for each of theirs."""
+_OPERATIONS_PER_BYTE = 1000
 
 
 def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) -> set[SSAValue]:
     """Constants, and what kernels compute from constants alone.
 
     A kernel that can fail is left out, since its error belongs to the call that reaches it. So is a
-    result in a buffer that the program manages.
+    result in a buffer that the program manages, and one so large or slow that a small model would
+    hold up its compile.
     """
     constants: set[SSAValue] = set()
     overwritten = overwritten_values(function)
+    stored = sum(_bytes(op) for op in function.walk() if isinstance(op, relax.ConstantOp))
+
+    def is_affordable(call: relax.CallDpsOp, kernel: te.FuncOp) -> bool:
+        if _bytes(call) > MAX_UNSTORED_BYTES + _GROWTH * stored:
+            return False
+        if not kernel.reduces:
+            return True
+        operations = work_of(kernel).operations.substitute(call.callee_sizes(kernel))
+        return operations.offset <= MAX_OPERATIONS + _OPERATIONS_PER_BYTE * stored
 
     def is_constant(op: Operation) -> bool:
         if isinstance(op, relax.ConstantOp):
@@ -27,10 +46,17 @@ def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) ->
             return False
         if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
             is_managed = op.is_bound or not overwritten.isdisjoint(op.results)
-            return not (kernels[op.kernel].can_fail or is_managed)
+            kernel = kernels[op.kernel]
+            return not (kernel.can_fail or is_managed) and is_affordable(op, kernel)
         return isinstance(op, relax.ReshapeOp)
 
     for op in function.walk():
         if op is not function and is_constant(op):
             constants.update(op.results)
     return constants
+
+
+def _bytes(op: Operation) -> int:
+    """Of results whose sizes are fixed."""
+    types = map(tensor_type, op.results)
+    return sum(math.prod(dim.offset for dim in type.shape) * type.dtype.size for type in types)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
@@ -16,6 +17,13 @@ from anyshape.dialects.dtypes import DType
 from anyshape.runtime.abi import MAX_RANK
 
 Dims: TypeAlias = tuple[Dim, ...]
+
+MAX_FIELDS = 10_000
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise VerifyException(f"the rank {rank} is above the limit of {MAX_RANK}")
 
 
 def _parse_dims(parser: AttrParser) -> Dims | None:
@@ -58,8 +66,7 @@ class Shaped(TypeAttribute, HasDims):
         return self if dims == self.dims else self.with_dims(dims)
 
     def verify(self) -> None:
-        if len(self.dims or ()) > MAX_RANK:
-            raise VerifyException(f"the rank {self.rank} is above the limit of {MAX_RANK}")
+        check_rank(len(self.dims or ()))
         for dim in self.dims or ():
             if dim.constant is not None and dim.constant < 0:
                 raise VerifyException(f"the size {dim} is negative")
@@ -147,6 +154,13 @@ class _Container(Data[tuple[Attribute, ...]], TypeAttribute, HasDims):
         for item in self.data:
             if not isinstance(item, Shaped | TupleType):
                 raise VerifyException(f"!{self.name} holds tensors, shapes and tuples, not {item}")
+        if self.size > MAX_FIELDS:
+            raise VerifyException(f"!{self.name} has more than {MAX_FIELDS:,} fields in all")
+
+    @cached_property
+    def size(self) -> int:
+        """Its fields at every depth. An alias lets a short text double that on each line."""
+        return sum(1 + (item.size if isinstance(item, _Container) else 0) for item in self.data)
 
 
 @irdl_attr_definition

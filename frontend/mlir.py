@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import re
 from bisect import bisect_right
-from contextlib import suppress
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import AttributeInvT, Operation, SSAValue
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.parser import UnresolvedOperand
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from anyshape.dialects import relax
+from anyshape.dialects.lexer import TextParser
 from anyshape.dialects.registry import DIALECTS
 from anyshape.frontend.text import name_of
 from anyshape.runtime.errors import CompileError
 
+_MOST_REPEATS = 1_000_000
 _OUR_DIALECTS = {dialect.name for dialect in DIALECTS}
 _LOCATION_ALIAS = re.compile(r"^#loc\d* = loc\(", re.MULTILINE)
 _OP_NAME = re.compile(r'^\s*(?:%[^=\n]*=\s*)?"?([A-Za-z_]\w*\.[\w.]+)', re.MULTILINE)
@@ -44,23 +48,9 @@ def parse_mlir(
     return module
 
 
-class _Lexer(MLIRLexer):
-    """xDSL prints "é" as "\\C3\\A9", and its own lexer then takes that for bytes and not text."""
-
-    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
-        token = super()._lex_string_literal(start_pos)
-        if token.kind is MLIRTokenKind.BYTES_LIT:
-            with suppress(UnicodeDecodeError):
-                StringLiteral.from_span(token.span).bytes_contents.decode()
-                return replace(token, kind=MLIRTokenKind.STRING_LIT)
-        return token
-
-
-class _LocatingParser(Parser):
+class _LocatingParser(TextParser):
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         super().__init__(context, text, name)
-        self._parser_state.lexer = _Lexer(self.lexer.input)
-        self._resume_from(0)
         self._text, self._file, self._first_line = text, StringAttr(name), first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._in_dataflow: set[str] = set()
@@ -81,15 +71,22 @@ class _LocatingParser(Parser):
         if self.pos in self._aliases_read:
             self._resume_from(self._aliases_read[self.pos])
         else:
-            super()._parse_alias_def()
+            with self._located():
+                super()._parse_alias_def()
+
+    @contextmanager
+    def _located(self) -> Generator[None]:
+        """Attributes are verified as they are made, by code that does not know where it is."""
+        start = self.pos
+        try:
+            yield
+        except (VerifyException, CompileError, ValueError, OverflowError) as error:
+            self.raise_error(str(error), start)
 
     def parse_operation(self) -> Operation:
         start = self.pos
-        try:
+        with self._located():
             op = super().parse_operation()
-        except (VerifyException, CompileError, ValueError, OverflowError) as error:
-            # Attributes are verified as they are made, by code that does not know where it is.
-            self.raise_error(str(error), start)
         # A printed `loc(unknown)` stays unknown, so that a pipe changes nothing.
         if isinstance(op.location, UnknownLoc) and not self._ends_with_location():
             line = bisect_right(self._line_starts, start)
@@ -102,6 +99,13 @@ class _LocatingParser(Parser):
                 v.name_hint or "" for inner in op.body.walk() for v in inner.results
             }
         return op
+
+    def _parse_dense_literal_type(self) -> Any:
+        """xDSL goes on to write out every element, even if the text gives one for all."""
+        start, type = self.pos, super()._parse_dense_literal_type()
+        if math.prod(type.get_shape()) > max(len(self._text), _MOST_REPEATS):
+            self.raise_error(f"dense repeats a number at most {_MOST_REPEATS:,} times", start)
+        return type
 
     def _ends_with_location(self) -> bool:
         return self._text[max(self.pos - 256, 0) : self.pos].rstrip().endswith("loc(unknown)")

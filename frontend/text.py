@@ -12,10 +12,13 @@ def name_of(path: Path | None) -> str:
 
 def decode(data: bytes, path: Path | None) -> str:
     try:
-        return StringIO(data.decode("utf-8-sig"), newline=None).read()
+        # UTF-16 without its mark would pass for UTF-8 that is full of NULs.
+        if (position := data.find(b"\0")) < 0:
+            return StringIO(data.decode("utf-8-sig"), newline=None).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise CompileError(
-            f"{name_of(path)}:{line}: this is not UTF-8 text; if it is UTF-16 or a legacy encoding,"
-            " save it as UTF-8"
-        ) from None
+        position = error.start
+    line = data.count(b"\n", 0, position) + 1
+    raise CompileError(
+        f"{name_of(path)}:{line}: this is not UTF-8 text; if it is UTF-16 or a legacy encoding,"
+        " save it as UTF-8"
+    )

@@ -179,7 +179,7 @@ def _decode(name: str, content: Array) -> Artifact:
     data = content[end + -end % _ALIGNMENT :]
     try:
         return _decoded(json.loads(content[_PREFIX.size : end].tobytes()), data)
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise CompileError(f"{name} needs a newer anyshape: {error}") from None
 
 

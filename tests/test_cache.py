@@ -4,10 +4,13 @@ import io
 import os
 import resource
 import shutil
+import subprocess
 import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -185,6 +188,41 @@ def test_compiles_that_fill_one_entry_together(folder):
         assert [m(ONES).shape for m in pool.map(anyshape.compile, [TILE] * 2)] == [(1, 4)] * 2
     (entry,) = folder.iterdir()
     assert anyshape.load(entry)(ONES).shape == (1, 4)
+
+
+def test_processes_that_fill_one_entry_and_one_that_is_killed_at_it(folder, builds):
+    """All three are halfway through writing at the same time."""
+    halting = f"""
+        import io, anyshape
+        from anyshape.runtime import model_file
+        whole = model_file.write
+
+        def write(artifact, file):
+            whole(artifact, data := io.BytesIO())
+            file.write(data.getvalue()[:1000])
+            file.flush()
+            print(flush=True)
+            input()
+            file.write(data.getvalue()[1000:])
+
+        model_file.write, write.__module__ = write, whole.__module__
+        anyshape.compile({str(TILE)!r})
+    """
+    command, pipe = [sys.executable, "-c", textwrap.dedent(halting)], subprocess.PIPE
+    with ExitStack() as stack:
+        killed, *others = writers = [
+            stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe))
+            for _ in range(3)
+        ]
+        assert [writer.stdout.readline() for writer in writers] == [b"\n"] * 3
+        killed.kill()
+        assert [path.suffix for path in folder.iterdir()] == [".draft"] * 3
+        for writer in others:
+            writer.communicate(b"\n")
+            assert writer.returncode == 0
+            assert anyshape.compile(TILE)(ONES).tolist() == [[1] * 4]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".anyshape", ".draft"]
+    assert not builds
 
 
 def test_the_entries_used_longest_ago_go_and_nothing_else(folder, monkeypatch):

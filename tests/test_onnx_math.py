@@ -344,7 +344,7 @@ def test_parameters_are_checked_against_the_input():
     ("body", "message"),
     [
         ('Gelu<approximate = "fast">(x)', "none or tanh, not fast"),
-        ('BitShift<direction = "UP">(x, x)', "LEFT or RIGHT"),
+        ('BitShift<direction = "UP">([1], [1])', "LEFT or RIGHT"),
         ("BitCast<to = 7>(x)", "the bits of f32 do not make i64"),
         ('Einsum<equation = "i?">(x)', "cannot read 'i\\?'"),
         ('Einsum<equation = "ijk">(x)', "does not fit an operand of rank 2"),
@@ -353,8 +353,8 @@ def test_parameters_are_checked_against_the_input():
         ("LpNormalization<p = 3>(x)", "p is 1 or 2"),
         ("LRN<size = 0>(x)", "must be positive"),
         ("GroupNormalization<num_groups = 2>(x, x, x)", "do not make 2 groups"),
-        ("MatMulInteger(x, x)", "cannot multiply"),
-        ("DequantizeLinear(x, x)", "f32 is not a quantised type"),
+        ("MatMulInteger([1, 2], [1, 2, 3])", "cannot multiply"),
+        ("DequantizeLinear([1], x)", "i64 is not a quantised type"),
     ],
 )
 def test_refusals(body, message):

@@ -16,6 +16,12 @@ from typing import Any, ClassVar, TypeAlias
 from anyshape.runtime.errors import CompileError
 
 MAX_TERMS = 4096
+MAX_DEGREE = 128
+MAX_NESTING = 48
+MAX_LENGTH = 100_000
+"""The factors in a function's arguments, written out. Each reuse can double them."""
+_MOST_PRODUCTS = 16 * MAX_TERMS
+_SPARE_STEPS = 32
 _REMEMBERED = 4096
 """How many symbols and constants are made only once, and so keep what is known of them."""
 KEYWORDS = frozenset(
@@ -32,6 +38,9 @@ def quote(text: str) -> str:
 
 class Atom:
     """A factor that a polynomial does not look into. `key` both identifies and orders it."""
+
+    nesting = 0
+    length = 1
 
     def __init__(self, *key: Any) -> None:
         self.key = key
@@ -99,6 +108,13 @@ class Apply(Atom):
     def __init__(self, kind: str, args: Iterable[Dim]) -> None:
         self.kind = kind
         self.args = tuple(args)
+        factors = [atom for arg in self.args for monomial in arg.terms for atom in monomial]
+        self.nesting = 1 + max((atom.nesting for atom in factors), default=0)
+        self.length = 1 + sum(atom.length for atom in factors)
+        if self.nesting > MAX_NESTING:
+            raise CompileError(f"a dimension nests more than {MAX_NESTING} functions deep")
+        if self.length > MAX_LENGTH:
+            raise CompileError(f"a dimension has more than {MAX_LENGTH:,} factors")
         super().__init__(3, kind, tuple(arg.key for arg in self.args))
 
     @property
@@ -200,8 +216,12 @@ class Dim:
             return self if factor == 1 else Dim({m: c * factor for m, c in self.terms.items()})
         if self.constant == 1:
             return Dim.of(other)
-        terms: dict[Monomial, int] = {}
-        for right, right_coefficient in Dim.of(other).terms.items():
+        terms, others = dict[Monomial, int](), Dim.of(other).terms
+        if len(self.terms) * len(others) > _MOST_PRODUCTS:
+            raise CompileError(f"a dimension has more than {MAX_TERMS} terms")
+        if len(next(iter(self.terms), ())) + len(next(iter(others))) > MAX_DEGREE:
+            raise CompileError(f"a dimension has a term with more than {MAX_DEGREE} factors")
+        for right, right_coefficient in others.items():
             for left, left_coefficient in self.terms.items():
                 monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
                 terms[monomial] = terms.get(monomial, 0) + left_coefficient * right_coefficient
@@ -248,7 +268,8 @@ class Dim:
                     taken[rest] = left.pop(monomial) // leading_coefficient
             return Dim(taken), Dim(left)
         quotient, remainder = ZERO, self
-        while True:
+        # A division that does not come out can go on for millions of terms.
+        for _ in range(len(self.terms) + _SPARE_STEPS):
             for monomial, c in remainder.terms.items():
                 rest = _without(monomial, leading)
                 if rest is not None and c % leading_coefficient == 0:
@@ -256,7 +277,8 @@ class Dim:
                     quotient, remainder = quotient + term, remainder - term * divisor
                     break
             else:
-                return quotient, remainder
+                break
+        return quotient, remainder
 
     def linear_in(self, atom: Atom) -> tuple[Dim, Dim] | None:
         """`(a, b)` such that this is `a * atom + b` and neither mentions `atom`."""

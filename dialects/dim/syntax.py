@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from xdsl.context import Context
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import ParseError
 
-from anyshape.dialects.dim.expr import FUNCTIONS, UNKNOWN, Axis, Dim, Slot, Symbol
+from anyshape.dialects.dim.expr import FUNCTIONS, MAX_NESTING, UNKNOWN, Axis, Dim, Slot, Symbol
 from anyshape.dialects.dim.prover import Condition, at_most, equal
+from anyshape.dialects.lexer import TextParser
+from anyshape.runtime.errors import CompileError
 
 _INT64_MAX = 2**63 - 1
 # Other tools skip an unknown attribute by matching its angle brackets, so inside one the relations
@@ -23,7 +25,7 @@ def dim_from_text(text: str) -> Dim | None:
     """The dimension that the whole of `text` spells, if it does."""
     source = f"[{text}]"
     try:
-        parser = Parser(Context(), source)
+        parser = TextParser(Context(), source)
         dims = DimParser(parser).dims()
     except ParseError:
         return None
@@ -36,6 +38,7 @@ class DimParser:
     def __init__(self, parser: AttrParser, axes: Mapping[str, Axis] | None = None) -> None:
         self.parser = parser
         self.axes = axes or {}
+        self._level = 0
 
     def dims(self, allow_unknown: bool = False) -> tuple[Dim, ...]:
         square = self.parser.Delimiter.SQUARE
@@ -46,7 +49,10 @@ class DimParser:
     def dim(self, allow_unknown: bool = False) -> Dim:
         start = self.parser.pos
         self.unknowns = 0
-        dim = self._sum()
+        try:
+            dim = self._sum()
+        except CompileError as error:  # It is past a limit.
+            self.parser.raise_error(str(error), start)
         if self.unknowns and not (allow_unknown and dim == UNKNOWN and self.unknowns == 1):
             self.parser.raise_error("a plain ? can only be a whole dimension of a type", start)
         if any(abs(c) > _INT64_MAX for c in dim.terms.values()):
@@ -103,6 +109,15 @@ class DimParser:
                 return dim
 
     def _factor(self) -> Dim:
+        # A printed dimension takes up to three levels of text for one of its own.
+        if self._level > 3 * MAX_NESTING:
+            self.parser.raise_error("this dimension nests too deeply")
+        self._level += 1
+        dim = self._primary()
+        self._level -= 1
+        return dim
+
+    def _primary(self) -> Dim:
         parser = self.parser
         if parser.parse_optional_punctuation("-"):
             return -self._factor()

@@ -19,6 +19,8 @@ from anyshape.dialects.dtypes import DType, parse_number
 from anyshape.dialects.types import TensorType
 from anyshape.runtime.artifact import FileSlice
 
+MAX_UNSTORED_BYTES = 1 << 28
+"""The most that a compile makes of a constant which its source does not spell out."""
 _MOST_PRINTED_AS_NUMBERS = 64
 
 
@@ -132,12 +134,15 @@ class ConstantOp(IRDLOperation):
                 raise VerifyException(f"a constant is a tensor, not {type}")
             if listed is not None and len(listed) != _count(type):
                 raise VerifyException(f"{type} has {_count(type)} elements, not {len(listed)}")
+            if listed is None and _count(type) * type.dtype.size > MAX_UNSTORED_BYTES:
+                raise VerifyException(
+                    f"one number stands for at most {MAX_UNSTORED_BYTES >> 20} MiB; make a scalar,"
+                    " and relax.expand it"
+                )
             data = np.array([type.dtype.exactly(n) for n in numbers], type.dtype.numpy).tobytes()
             return cls(BytesAttr(data * _count(type) if listed is None else data), type)
         except VerifyException as error:
             parser.raise_error(str(error), start)
-        except (MemoryError, OverflowError):
-            parser.raise_error("this constant does not fit in memory", start)
 
     def print(self, printer: Printer) -> None:
         elements, type = self.elements, self.result.type

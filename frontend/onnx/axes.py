@@ -124,8 +124,6 @@ def _places(build: Builder, marks: Sequence[Dim], count: int) -> Value:
 
 def _matches(build: Builder, axes: Value, rank: int) -> Value:
     """`[i, j]` is 1 if the `j`th of `axes` is axis `i`."""
-    if axes.dtype.kind not in "iu":
-        raise VerifyException(f"axes are integers, not {axes.dtype}")
     listed = build.reshape(build.cast(axes, DType.i64), [axes.type.count])
     is_negative = build.elementwise("lt", listed, scalar(0, DType.i64))
     wrapped = build.elementwise("add", listed, scalar(rank, DType.i64))

@@ -269,8 +269,12 @@ class Builder:
         return self._counts[key]
 
     def _same(self, a: TensorType, b: TensorType) -> bool:
+        """Where `b` has a number, so must `a`: converters count on the sizes that they ask for."""
         resolve = self.rules.facts.resolve
-        return list(map(resolve, a.shape)) == list(map(resolve, b.shape))
+        return a.rank == b.rank and all(
+            x == y or (y.constant is None and resolve(x) == resolve(y))
+            for x, y in zip(a.shape, b.shape, strict=True)
+        )
 
     def _emit(self, value: Value) -> SSAValue:
         def added(op: Operation) -> SSAValue:

@@ -6,6 +6,8 @@ from typing import Any
 import onnx
 import onnx.parser
 
+from anyshape.frontend.text import decode
+
 
 def external_files(path: Path) -> set[str]:
     """The importer's module does not show them all: it reads the small tensors at once."""
@@ -14,9 +16,7 @@ def external_files(path: Path) -> set[str]:
         return set()
     is_text = path.suffix.lower() == ".onnxtxt"
     pending: list[Any] = [
-        onnx.parser.parse_model(data.decode("utf-8-sig"))
-        if is_text
-        else onnx.ModelProto.FromString(data)
+        onnx.parser.parse_model(decode(data, path)) if is_text else onnx.ModelProto.FromString(data)
     ]
     locations: set[str] = set()
     while pending:

@@ -17,6 +17,7 @@ from anyshape.runtime.errors import CompileError
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
+_TOO_DEEP = "it nests deeper than protobuf reads"
 
 
 def import_text(
@@ -24,6 +25,8 @@ def import_text(
 ) -> ModuleOp:
     try:
         model = onnx.parser.parse_model(text)
+    except DecodeError:
+        raise CompileError(f"{name_of(path)}: {_TOO_DEEP}") from None
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         reason = (
             error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
@@ -45,7 +48,9 @@ def import_binary(
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
-        raise CompileError(f"{name_of(path)} is not an ONNX model, or is cut short") from None
+        raise CompileError(
+            f"{name_of(path)} is not an ONNX model, or is cut short, or {_TOO_DEEP}"
+        ) from None
     stored = list(_initializer_slices(data, path)) if path is not None and path.is_file() else []
     names = (tensor.name for tensor in model.graph.initializer)
     slices = {name: raw for name, raw in zip(names, stored, strict=False) if raw}

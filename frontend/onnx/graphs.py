@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
-import onnx.checker
 import onnx.helper
 from xdsl.utils.exceptions import VerifyException
 
@@ -23,7 +22,8 @@ from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.control import MisfitError, RanksDifferError, choose
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
 from anyshape.frontend.onnx.node import CONVERTERS, Node, outputs_of
-from anyshape.frontend.onnx.ordering import in_order, name_of, subgraphs
+from anyshape.frontend.onnx.ordering import in_order, name_of
+from anyshape.frontend.onnx.schemas import check_inputs, check_node
 from anyshape.frontend.onnx.support import FunctionKey, call_key, has_converter, why_unsupported
 from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
 from anyshape.frontend.onnx.values import Value
@@ -127,7 +127,7 @@ class Scope:
             with _at(place, CompileError):
                 if reason := why_unsupported(node, self.opset):
                     raise UnsupportedError(f"{reason} is not supported")
-                _check(node, self.opset, shared.ir_version)
+                check_node(node, self.opset, shared.ir_version)
         given = [self._lookup(name, place) if name else None for name in node.input]
         shared.build.location = named_location(self.prefix + name_of(node))
         with _at(place):
@@ -135,9 +135,7 @@ class Scope:
                 return self._inline(node, local, given)
             schema = schema_of(node.op_type, self.opset)
             assert schema is not None
-            for value, formal in zip(given, schema.inputs, strict=False):
-                if value is None and formal.option != formal.option.Optional:
-                    raise VerifyException(f"the input {formal.name} is missing")
+            check_inputs(node.op_type, self.opset, given)
             if not has_converter(node, self.opset):
                 return self._inline(node, schema_function(node, schema, self.opset, given), given)
             # A default is an f32, as a given one is, which shows in an op on doubles.
@@ -251,32 +249,6 @@ def _declared_ranks(
         if is_unary and node.output[0] in ranks:
             ranks.setdefault(node.input[0], ranks[node.output[0]])
     return ranks
-
-
-def _check(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
-    """Holds the node's inputs and attributes against its schema."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = ir_version or onnx.IR_VERSION
-    context.opset_imports = {"": opset, "ai.onnx": opset}
-    for attribute in node.attribute:
-        if attribute.ref_attr_name:
-            raise VerifyException(f"{attribute.name} refers to a function's attribute")
-    if any(item.HasField("g") or item.t.external_data for item in node.attribute):
-        # The checker would not know the names around a subgraph, or the folder of a tensor's file.
-        node = onnx.NodeProto.FromString(node.SerializeToString())
-        for graph in subgraphs(node):
-            graph.CopyFrom(onnx.GraphProto(name="subgraph"))
-        for attribute in (item for item in node.attribute if item.t.external_data):
-            attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
-    try:
-        onnx.checker.check_node(node, context)
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise VerifyException(str(error).splitlines()[0]) from None
-    schema = schema_of(node.op_type, opset)
-    for position, formal in enumerate(schema.inputs if schema else ()):
-        is_variadic = formal.option == formal.option.Variadic
-        if is_variadic and "" in node.input[position:]:
-            raise VerifyException("an input's name is empty")
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.functions import opset_of
 from anyshape.frontend.onnx.graphs import Import, Scope
 from anyshape.frontend.onnx.inputs import input_types
+from anyshape.frontend.onnx.limits import check_limits
 from anyshape.frontend.onnx.support import local_functions, unsupported
 from anyshape.frontend.onnx.tensors import UnsupportedError
 from anyshape.frontend.onnx.values import Value
@@ -45,6 +46,7 @@ def import_model(
     opset = opset_of(model.opset_import)
     if model.graph.node and opset > onnx.defs.onnx_opset_version():
         raise CompileError(f"opset {opset} is newer than the installed onnx package knows")
+    check_limits(model)
     try:
         return _module(model, path, stored, given, dims or {})
     except UnsupportedError as first:

@@ -19,6 +19,7 @@ from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
 _DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
+_MOST_DENSE_BYTES = 1 << 30
 
 
 class UnsupportedError(CompileError):
@@ -49,6 +50,8 @@ def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
     values, indices = (
         _loaded(stored_tensor(part, model)) for part in (tensor.values, tensor.indices)
     )
+    if math.prod(tensor.dims) * values.itemsize > _MOST_DENSE_BYTES:
+        raise VerifyException(f"made dense, it would take more than {_MOST_DENSE_BYTES >> 20} MiB")
     try:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         at = np.ravel_multi_index(indices.T, dense.shape) if indices.ndim == 2 else indices

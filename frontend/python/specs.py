@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import ParseError
 
 from anyshape.dialects.dim import ConditionsAttr, Dim, DimParser
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.lexer import TextParser
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import at_users_line, error
 
@@ -70,7 +71,7 @@ def parse_conditions(text: Any) -> ConditionsAttr:
 def _parse(text: str, parse: Callable[[Parser], _T]) -> _T:
     source = text.replace("//", " floordiv ").replace("%", " mod ").strip()
     try:
-        parser = Parser(Context(), source)
+        parser = TextParser(Context(), source)
         result = parse(parser)
         if parser.pos < len(source):
             parser.raise_error(f"unexpected {source[parser.pos :]!r}")

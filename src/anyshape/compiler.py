@@ -71,7 +71,7 @@ def compile(
         threads = source.threads if threads is None else threads
         externs = {**source.trace.externs, **(externs or {})}
         source = source.module
-    if isinstance(source, str | os.PathLike) and Path(source).suffix == SUFFIX:
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == SUFFIX:
         if options.extensions:
             raise CompileError(f"{source} is already compiled, so it takes no extensions")
         if options != Options(target):

@@ -85,8 +85,6 @@ def _is_nan(node: Node) -> Value:
 def _is_inf(node: Node) -> Value:
     signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
     wanted = [value for name, value in signs.items() if node.attributes.get(name, 1)]
-    if not node.inputs[0].dtype.is_float:
-        raise VerifyException(f"it takes floats, not {node.inputs[0].dtype}")
 
     def is_wanted(x: Expr) -> Expr:
         tests = (call("eq", x, value) for value in wanted)

@@ -25,6 +25,9 @@ from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, scalar
 from anyshape.frontend.onnx.windows import auto_pad, per_axis, spatial_sizes, split_padding, windows
 
+_MOST_UNEVEN_AXES = 5
+"""Each doubles the number of convolutions that make a transposed one."""
+
 
 @converts("Conv", in_f32=True)
 def _conv(node: Node) -> Value:
@@ -168,7 +171,10 @@ def _conv_transpose(node: Node) -> Value:
     build.require(equal(x.shape[1], w.shape[0]), reason)
     build.require(equal(w.shape[0] % groups, 0), reason)
     befores, sizes = _cropping(node, x.shape[2:], kernel, strides, dilations)
-    kinds = list(combinations(*map(_Phases.of, kernel, strides, dilations)))
+    phases = list(map(_Phases.of, kernel, strides, dilations))
+    if sum(len(kinds) > 1 for kinds in phases) > _MOST_UNEVEN_AXES:
+        raise VerifyException(f"over {_MOST_UNEVEN_AXES} strides do not divide the kernel's size")
+    kinds = list(combinations(*phases))
     parts = [build.tensor(_phase_convolution(node, x, w, kind)) for kind in kinds]
     filters = w.shape[1]
 

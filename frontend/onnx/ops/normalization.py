@@ -58,8 +58,6 @@ def _inverse_root(node: Node, variance: te.Tensor) -> te.Tensor:
 
 def _wide(node: Node, value: Value) -> te.Tensor:
     """The input in f32, or in f64 if it or `stash_type` is that."""
-    if not value.dtype.is_float:
-        raise VerifyException(f"it takes floats, not {value.dtype}")
     dtype = DType.f64 if _stash_type(node) is DType.f64 else value.dtype.computed
     return converted(node.build.tensor(value), dtype)
 

@@ -106,7 +106,6 @@ def _average_pool(node: Node) -> Value:
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
         return summed / te.cast(te.Index(count), summed.dtype)
 
-    _require_floats(pool.x)
     return node.build.compute(pool.compute(mean), "average_pool", in_bounds=True)
 
 
@@ -149,11 +148,6 @@ def _global_lp_pool(node: Node) -> Value:
 
 def _spatial_axes(x: Value) -> list[int]:
     return list(range(2, 2 + len(spatial_sizes(x.shape))))
-
-
-def _require_floats(x: te.Tensor) -> None:
-    if not x.dtype.is_float:
-        raise VerifyException(f"the input holds {x.dtype}, not floats")
 
 
 def _exponent(node: Node) -> int:

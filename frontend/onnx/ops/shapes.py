@@ -8,6 +8,7 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, at_most, equal, format_dims, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.types import check_rank
 from anyshape.frontend.onnx.axes import roles, with_ones, without
 from anyshape.frontend.onnx.element_rules import is_equal
 from anyshape.frontend.onnx.evaluation import elements_of, small_shape
@@ -92,6 +93,7 @@ def _unsqueeze(node: Node) -> Value:
     x, axes = node.inputs[0], node.list_input("axes", 1) or vector([])
     count = axes.type.count.constant
     rank = node.result_rank() if count is None else len(x.shape) + count
+    check_rank(rank)
     node.build.require(equal(axes.type.count, rank - len(x.shape)), f"the result has {rank} axes")
     marks, sizes = roles(node, axes, rank), iter(x.shape)
     if fixed(marks) is None:

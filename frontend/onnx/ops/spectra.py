@@ -21,6 +21,7 @@ from anyshape.frontend.onnx.values import Value
 _F64 = DType.f64
 _LONGEST_UNSPLIT = 512
 """A longer transform of a known length `a * b` is two shorter ones, of `a` and of `b`."""
+_LARGEST_FACTOR = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class _Transform:
     def of(self, rows: te.Tensor, count: Dim, parts: Dim, bins: Dim, gives: int) -> te.Tensor:
         """From rows of `count` numbers in `parts` to rows of `bins` numbers in `gives` parts."""
         known = self.length.constant or 0
-        factor = next((a for a in range(math.isqrt(known), 1, -1) if known % a == 0), None)
+        largest = min(math.isqrt(known), _LARGEST_FACTOR)
+        factor = next((a for a in range(largest, 1, -1) if known % a == 0), None)
         if factor and known > _LONGEST_UNSPLIT:
             return self._in_two_steps(rows, count, parts, bins, gives, factor)
 

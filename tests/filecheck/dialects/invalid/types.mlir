@@ -105,7 +105,7 @@ relax.assert n, "message"
 
 // -----
 
-// CHECK: this constant does not fit in memory
+// CHECK: one number stands for at most 256 MiB
 %c = relax.constant 1.0 : !relax.tensor<[4294967296, 4294967296], f32>
 
 // -----

@@ -1,0 +1,70 @@
+"""Holds a node against the schema of its op, so that no converter meets what that rules out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import onnx
+import onnx.checker
+import onnx.defs
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.frontend.onnx.functions import schema_of
+from anyshape.frontend.onnx.ordering import subgraphs
+from anyshape.frontend.onnx.values import Value
+
+_KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
+_WORDS = {"bool": "booleans", "int": "integers", "float": "floats"}
+
+
+def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
+    """Its attributes, and how many inputs and outputs it has."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
+    context.opset_imports = {"": opset, "ai.onnx": opset}
+    for attribute in node.attribute:
+        if attribute.ref_attr_name:
+            raise VerifyException(f"{attribute.name} refers to a function's attribute")
+    if any(item.HasField("g") or item.t.external_data for item in node.attribute):
+        # The checker would not know the names around a subgraph, or the folder of a tensor's file.
+        node = onnx.NodeProto.FromString(node.SerializeToString())
+        for graph in subgraphs(node):
+            graph.CopyFrom(onnx.GraphProto(name="subgraph"))
+        for attribute in (item for item in node.attribute if item.t.external_data):
+            attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
+    try:
+        onnx.checker.check_node(node, context)
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise VerifyException(str(error).splitlines()[0]) from None
+
+
+def check_inputs(op_type: str, opset: int, given: Sequence[Value | None]) -> None:
+    """Each must be there, and be of a kind that the op takes. Widths are not held against it."""
+    formals = _formals(op_type, opset)
+    for position, value in enumerate(given):
+        name, is_optional, kinds = formals[min(position, len(formals) - 1)]
+        if value is None and not is_optional:
+            raise VerifyException(f"the input {name} is missing")
+        if value is not None and _kind_of(value) not in kinds:
+            taken = " or ".join(_WORDS[kind] for kind in sorted(kinds))
+            raise VerifyException(f"for {name}, it takes {taken}, not {value.dtype}")
+
+
+def _kind_of(value: Value) -> str:
+    return "float" if value.dtype.is_float else _KINDS[value.dtype.kind]
+
+
+@cache
+def _formals(op_type: str, opset: int) -> list[tuple[str, bool, set[str]]]:
+    """Exporters run ahead of their opset, so a kind that the newest one allows is allowed."""
+    schema, newest = (schema_of(op_type, v) for v in (opset, onnx.defs.onnx_opset_version()))
+    assert schema is not None
+    assert newest is not None
+
+    def kinds(name: str) -> set[str]:
+        formals = (formal for formal in (*schema.inputs, *newest.inputs) if formal.name == name)
+        types = " ".join(type for formal in formals for type in formal.types)
+        return {kind for kind in _WORDS if kind in types.replace("double", "float")}
+
+    return [(x.name, x.option == x.option.Optional, kinds(x.name)) for x in schema.inputs]
