@@ -104,7 +104,7 @@ def lower(
     stop_at: str = LEVELS[-1],
     extensions: Sequence[Extension] = (),
     before: Callable[[str], object] = lambda name: None,
-    after: Callable[[str, ModuleOp, float], object] = lambda name, module, seconds: None,
+    after: Callable[[str, ModuleOp, float], object] | None = None,
 ) -> None:
     """Takes a module at any level down to `stop_at`. Passes that it has had do nothing.
 
@@ -119,7 +119,8 @@ def lower(
         seconds = time.perf_counter() - start
         if not is_ours:
             _verify_after(item, module)
-        after(item.name, module, seconds)
+        if after is not None:
+            after(item.name, module, seconds)
 
     for level, passes in levels("cuda" if cuda.TARGET in module.attributes else "cpu"):
         for item in passes:
