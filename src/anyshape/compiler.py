@@ -114,10 +114,9 @@ def lower(
     from anyshape.extension import checked_level
 
     options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
-    after: Callable[[str, ModuleOp, float], object] = after_pass or (lambda *_: None)
     with pipeline.limited_nesting():
         module = read_module(source.module if _is_traced(source) else source, options)
-        pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after)
+        pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
     return module
 
 
