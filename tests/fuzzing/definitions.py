@@ -196,6 +196,17 @@ def _cum_sum(x, axis, exclusive, reverse):
     return np.moveaxis(np.cumsum(x, 0, x.dtype)[:: -1 if reverse else 1], 0, axis)
 
 
+def _reverse_sequence(x, lengths, batch_axis, time_axis):
+    y = x.copy()
+    for row, length in zip(np.moveaxis(y, (batch_axis, time_axis), (0, 1)), lengths, strict=True):
+        row[:length] = row[:length][::-1].copy()
+    return y
+
+
+def _one_hot(indices, depth, values):
+    return values[(indices[..., None] % depth == np.arange(depth[0])).astype(int)]
+
+
 def _gemm(a, b, c=0, *, alpha, beta, transA, transB):
     return alpha * ((a.T if transA else a) @ (b.T if transB else b)) + beta * c
 
@@ -241,8 +252,11 @@ DEFINITIONS = {
     "MatMul": np.matmul,
     "MatMulInteger": _matmul_integer,
     "MaxPool": lambda x, **window: _pooled(np.max, x, extremes(x.dtype)[0], **window),
+    "OneHot": _one_hot,
     "Pad": _pad,
     "Resize": _resize,
+    "ReverseSequence": _reverse_sequence,
+    "Unique": lambda x: list(np.unique(x.ravel(), True, True, True)),
     "ScatterElements": lambda x, at, updates, axis, reduction: _scattered(
         x, _places(at, axis), updates, reduction
     ),

@@ -125,6 +125,9 @@ class Graph(random.Random):
             self.choices([7, 8, 9, 16, 17], k=3),
         ]
         self.symbols = list(zip(*columns, strict=True))
+        # Passes see more in sizes that are fixed, or the same, and can mistake one for another.
+        for position in (1, 2) if self.chance(0.3) else ():
+            self.symbols[position] = self.choice([self.symbols[position - 1], self.any_size()])
 
     def chance(self, probability):
         return self.random() < probability

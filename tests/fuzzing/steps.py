@@ -198,6 +198,8 @@ def pad(g, x):
     pads = [g.choice([0, 0, 0, 1, 2]) for _ in range(2 * x.rank)]
     mode = g.choice(["constant", "constant", "edge", "reflect", "wrap"])
     fill = [g.fresh(x.dtype, [])] if mode == "constant" and g.chance(0.5) else []
+    if g.chance(0.15):
+        pads = g.input(np.array([g.randint(0, n) for n in pads]) for _ in x.arrays)
     return g.op("Pad", x, pads, *fill, mode=mode)
 
 
@@ -270,8 +272,24 @@ def scatter(g, x):
 
 
 @step(1)
+def look_up(g, x):
+    """Ops whose indices are values, or are quotients and remainders."""
+    if x.rank == 4 and g.chance(0.5):
+        name = g.choice(["DepthToSpace", "SpaceToDepth"])
+        return g.op(name, x, blocksize=2)
+    if x.rank > 1 and g.chance(0.6):
+        lengths = g.input(g.numbers.integers(0, a.shape[1] + 1, len(a)) for a in x.arrays)
+        return g.op("ReverseSequence", x, lengths, batch_axis=0, time_axis=1)
+    require(x.rank and _is_number(x) and min(x.shape[-1]))
+    indices, depth = g.indices(x.shape[-1], x.shape[:-1]), g.sizes(x.shape[-1:], x)
+    return g.op("Add", x, g.op("OneHot", indices, depth, g.fresh(x.dtype, [2])))
+
+
+@step(1)
 def sized_by_values(g, x):
     axis = g.axis_of(x)
+    if x.dtype.kind in "iu" and x.is_exact and g.chance(0.3):
+        return g.choice(g.op("Unique", x, outputs=4))
     if x.is_exact and g.chance(0.4):
         return g.op("NonZero", x)
     return g.op("Compress", x, g.fresh(bool, [x.shape[axis]]), axis=axis)
