@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, product, total
+from anyshape.dialects.dim import Dim, flat_index
 
 
 def overwritable_inputs(function: te.FuncOp) -> set[int]:
@@ -29,17 +27,14 @@ def overwritable_inputs(function: te.FuncOp) -> set[int]:
     for stage in reversed(te.stages_of([output])):
         domain = zip(stage.axes, stage.shape, strict=True)
         ones = {axis: Dim.of(0) for axis, extent in domain if extent == 1}
-        own = _offset([axis.dim for axis in stage.axes], stage).substitute(ones)
+        own = flat_index([axis.dim for axis in stage.axes], stage.shape).substitute(ones)
         for load in (node for node in stage.nodes if isinstance(node, te.Load)):
             source = te.source_of(load)
-            if stage in read_elsewhere or _offset(load.indices, source).substitute(ones) != own:
+            read = flat_index(load.indices, source.shape).substitute(ones)
+            if stage in read_elsewhere or read != own:
                 read_elsewhere.add(source)
     return {
         position
         for position, tensor in enumerate(inputs)
         if tensor not in read_elsewhere and tensor.dtype.size == output.dtype.size
     }
-
-
-def _offset(indices: Sequence[Dim], tensor: te.Tensor) -> Dim:
-    return total(index * product(tensor.shape[axis + 1 :]) for axis, index in enumerate(indices))

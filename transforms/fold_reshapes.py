@@ -20,7 +20,7 @@ from anyshape.dialects.dim import Apply, Axis, Dim, DimsAttr, product, total
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import Dims, tensor_type
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
 def reshaped_indices(at: Sequence[Dim], shape: Dims, other: Dims) -> list[Dim]:
@@ -52,9 +52,7 @@ class _Pattern(RewritePattern):
     def free_call(self, value: SSAValue) -> relax.CallDpsOp | None:
         """The call that gives `value`, if it gives nothing else and may be replaced."""
         op = value.owner
-        if not (isinstance(op, relax.CallDpsOp) and self.library.callee(op)):
-            return None
-        is_free = len(op.outputs) == 1 and self.pinned.isdisjoint((*op.args, value))
+        is_free = isinstance(op, relax.CallDpsOp) and self.library.can_replace(op, self.pinned)
         return op if is_free else None
 
     def viewed(self, value: SSAValue) -> SSAValue | None:
@@ -97,7 +95,7 @@ class FoldIntoMove(_Pattern):
         view = _in_shape(move, shape)
         # The last two axes may become a matrix product's, whose operands are read in strides.
         if not _divides(view, 2):
-            rewriter.replace(op, self.library.call(_inverse(tensors), view, op.result.type))
+            rewriter.replace(op, self.library.call(arguments_of(tensors), view, op.result.type))
             rewriter.erase(call)
 
 
@@ -133,7 +131,7 @@ class ReadThroughUnitAxes(_Pattern):
         changed: dict[te.Tensor, te.Tensor] = {}
         for stage in te.stages_of([output]):
             changed[stage] = replace(stage, body=stage.body and stage.body.rewrite(on_load=read))
-        call = self.library.call(_inverse(tensors), changed[output], op.outputs[0].type)
+        call = self.library.call(arguments_of(tensors), changed[output], op.outputs[0].type)
         rewriter.replace(op, call)
         _erase_if_unused(sources)
         self.then.match_and_rewrite(call, Rewriter(call))
@@ -177,7 +175,7 @@ class SinkPastElementwise(_Pattern):
         )
         if _divides(sunk := replace(sunk, body=body), 1):
             return
-        values = _inverse(tensors)
+        values = arguments_of(tensors)
         values |= {
             moved[tensors[value]]: _reshape(value, shape, rewriter)
             for value in tensors
@@ -250,7 +248,3 @@ def _erase_if_unused(values: Iterable[SSAValue]) -> None:
     for value in values:
         if isinstance(op := value.owner, relax.ReshapeOp) and op.parent and not value.uses:
             Rewriter(op).erase(op)
-
-
-def _inverse(tensors: dict[SSAValue, te.Tensor]) -> dict[te.Tensor, SSAValue]:
-    return {tensor: value for value, tensor in tensors.items()}

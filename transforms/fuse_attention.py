@@ -15,7 +15,7 @@ from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
 @dataclass
@@ -48,9 +48,7 @@ class JoinAroundSoftmax(RewritePattern):
                     return
 
     def _is_free(self, op: relax.CallDpsOp) -> bool:
-        is_alone = len(op.outputs) == 1 and op.outputs[0] not in self.constants
-        touched = (*op.args, *op.outputs)
-        return is_alone and self.pinned.isdisjoint(touched) and bool(self.library.callee(op))
+        return self.library.can_replace(op, self.pinned) and op.outputs[0] not in self.constants
 
     def _feeding(self, op: relax.CallDpsOp) -> list[relax.CallDpsOp]:
         """The calls whose results only `op` reads."""
@@ -85,8 +83,9 @@ class JoinAroundSoftmax(RewritePattern):
         output = tensors[last.outputs[0]]
         if find_attention(output) is None:
             return False
-        values = {tensor: value for value, tensor in tensors.items() if tensor.body is None}
-        rewriter.replace(last, self.library.call(values, output, last.outputs[0].type))
+        rewriter.replace(
+            last, self.library.call(arguments_of(tensors), output, last.outputs[0].type)
+        )
         for call in reversed(earlier):
             rewriter.erase(call)
         return True

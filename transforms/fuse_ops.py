@@ -64,9 +64,7 @@ class _Fusion:
         constants = constant_values(function, library.functions)
         pinned = overwritten_values(function)
         for op in function.walk():
-            if not (isinstance(op, relax.CallDpsOp) and library.callee(op)):
-                continue
-            if len(op.outputs) == 1 and pinned.isdisjoint((*op.args, *op.outputs)):
+            if isinstance(op, relax.CallDpsOp) and library.can_replace(op, pinned):
                 (output,) = library.inline(op, self.tensors)
                 stages = te.stages_of([output], [self.tensors[value] for value in op.args])
                 self.tensors[op.outputs[0]] = output

@@ -16,6 +16,11 @@ from anyshape.dialects.types import tensor_type
 _STAGES_IN_A_NAME = 3
 
 
+def arguments_of(tensors: Mapping[SSAValue, te.Tensor]) -> dict[te.Tensor, SSAValue]:
+    """The value behind each placeholder: from what `inline` fills, to what `call` takes."""
+    return {tensor: value for value, tensor in tensors.items() if tensor.body is None}
+
+
 class KernelLibrary:
     """Equal kernels are one function, which is why a model's twelve layers compile like one."""
 
@@ -35,6 +40,11 @@ class KernelLibrary:
         function = self.functions.get(op.kernel or "")
         is_free = function and function.in_bounds and not (function.serial or op.is_bound)
         return function if is_free else None
+
+    def can_replace(self, op: relax.CallDpsOp, pinned: set[SSAValue]) -> bool:
+        """Whether it has a `callee` and one result, and touches none of the `pinned` values."""
+        is_plain = self.callee(op) is not None and len(op.outputs) == 1
+        return is_plain and pinned.isdisjoint((*op.args, *op.outputs))
 
     def inline(self, op: relax.CallDpsOp, tensors: dict[SSAValue, te.Tensor]) -> list[te.Tensor]:
         """The call's results as stages over `tensors`, to which it adds the missing arguments."""

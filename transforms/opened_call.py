@@ -13,7 +13,7 @@ from anyshape.analysis.contraction import Products, find_products
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
 from anyshape.transforms.base import Rewriter
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
 class OpenedCall:
@@ -23,7 +23,7 @@ class OpenedCall:
         self.op, self._library, self._constants = op, library, constants
         tensors: dict[SSAValue, te.Tensor] = {}
         (self.output,) = library.inline(op, tensors)
-        self.values = {tensor: value for value, tensor in tensors.items()}
+        self.values = arguments_of(tensors)
 
     def is_fixed(self, expr: te.Expr) -> bool:
         """Whether it is the same on every call, at the same indices."""

@@ -15,7 +15,7 @@ from anyshape.dialects.names import Derived, NameTable, derivation_of, derived_n
 from anyshape.dialects.te.reductions import Reduction
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 _FEW_RESULTS = 16
 _ELEMENTS_IN_A_PART = 4096
@@ -52,7 +52,7 @@ class SplitReduction(RewritePattern):
         inner = product(extent for _, extent in reduction.axes[1:])
         factor = maximum(Dim.of(_ELEMENTS_IN_A_PART) // maximum(inner, 1), 1)
         partial = reduction.partial(factor, reduction.stage.name)
-        values = {tensor: value for value, tensor in tensors.items()}
+        values = arguments_of(tensors)
         first = rewriter.insert(self.library.call(values, partial))
         # With a buffer of its own, it is not fused back in.
         first.bind(StringAttr("global"), None)

@@ -11,7 +11,7 @@ from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import Derived, NameTable, derivation_of
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
 @dataclass
@@ -33,7 +33,7 @@ class SplitCall(RewritePattern):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         outputs = self.library.inline(op, tensors)
-        values = {tensor: value for value, tensor in tensors.items()}
+        values = arguments_of(tensors)
         types = dict(zip(outputs, op.result_types, strict=True))
         for stage in te.stages_of(outputs):
             values[stage] = rewriter.insert(

@@ -26,6 +26,7 @@ from anyshape.dialects.dim.expr import (
     product,
     total,
 )
+from anyshape.dialects.dim.layout import ceil_div, flat_index, round_up, unflattened
 from anyshape.dialects.dim.prover import Condition, Facts, at_most, equal
 from anyshape.dialects.dim.syntax import DimParser
 
@@ -48,13 +49,17 @@ __all__ = [
     "Symbol",
     "at_most",
     "broadcast",
+    "ceil_div",
     "dims_in",
     "equal",
+    "flat_index",
     "format_dims",
     "map_dims",
     "maximum",
     "minimum",
     "product",
+    "round_up",
     "symbols_in",
     "total",
+    "unflattened",
 ]

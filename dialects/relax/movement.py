@@ -18,6 +18,7 @@ from anyshape.dialects.dim import (
     DimsAttr,
     IntsAttr,
     at_most,
+    ceil_div,
     equal,
     format_dims,
     maximum,
@@ -141,7 +142,7 @@ class SliceOp(TensorOp):
             else:
                 first = minimum(start, shape[axis] - 1)
                 span = first - maximum(stop, -1)
-            ranges[axis] = (first, step, (maximum(span, 0) + abs(step) - 1) // abs(step))
+            ranges[axis] = (first, step, ceil_div(maximum(span, 0), abs(step)))
         return ranges
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from anyshape.dialects.dim import Axis, Dim, maximum, minimum
+from anyshape.dialects.dim import Axis, Dim, ceil_div, maximum, minimum
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.dialects.te.builder import Tensor
 from anyshape.dialects.te.expr import Binder, Call, Expr, Reduce, call, const
@@ -61,7 +61,7 @@ class Reduction:
         for inner_axis, inner_extent in reversed(inner):
             body = Reduce(inner_axis, shift(inner_extent), self.reducer, body)
         body = Reduce(axis, minimum(factor, extent - first), self.reducer, body)
-        parts = (maximum(extent, 0) + factor - 1) // factor
+        parts = ceil_div(maximum(extent, 0), factor)
         return Tensor(stage.type.with_dims([parts, *stage.shape]), name, (part, *stage.axes), body)
 
     def total(self, partial: Tensor) -> Tensor:

@@ -9,7 +9,17 @@ from functools import reduce
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from anyshape.dialects.dim import Apply, Dim, Facts, at_most, equal, maximum, minimum
+from anyshape.dialects.dim import (
+    Apply,
+    Dim,
+    Facts,
+    at_most,
+    ceil_div,
+    equal,
+    maximum,
+    minimum,
+    round_up,
+)
 from anyshape.dialects.dim.expr import Atom, Interval
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.values import (
@@ -72,7 +82,7 @@ def _remainder(build: Builder, a: Dim, b: Dim) -> Dim | None:
     match (b - a).atom:
         case Apply(kind="mod", args=(size, by)) if by == b and (b.constant or 0) > 0:
             # The padding up to a multiple. In this form, the padded size divides exactly.
-            return (size + b - 1) // b * b - size
+            return round_up(size, b) - size
         case _:
             pass
     return a % b if quotient == a // b else a - quotient * b
@@ -128,7 +138,7 @@ def _on_floats(name: str, a: Exact, b: Exact | None = None) -> tuple[Dim, int] |
     """A numerator and a denominator. A quotient is rounded, but never across an integer."""
     n, d = a.numerator, a.denominator
     if name in ("floor", "ceil"):
-        return (n if name == "floor" else n + d - 1) // d, 1
+        return n // d if name == "floor" else ceil_div(n, d), 1
     if name == "sqrt" or (name == "pow" and b and (b.numerator, b.denominator) == (1, 2)):
         root = math.isqrt(max(n.offset, 0))
         return (Dim.of(root), 1) if n == root * root and d == 1 else None

@@ -16,6 +16,7 @@ import numpy as np
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import REDUCERS
 from anyshape.frontend.onnx.element_rules import cast, computed
 from anyshape.frontend.onnx.values import (
     MOST_EVALUATED,
@@ -33,14 +34,6 @@ if TYPE_CHECKING:
 
 _MOST_SYMBOLIC = 64
 """Each such element is a case of its own in the kernel that makes the tensor."""
-_REDUCERS = {
-    "sum": "add",
-    "prod": "mul",
-    "max": "maximum",
-    "min": "minimum",
-    "all": "and",
-    "any": "or",
-}
 
 
 def _sliced(op: relax.SliceOp, shape: list[int], x: Array) -> Array | None:
@@ -111,8 +104,8 @@ def evaluate(
         results = elements_of(inputs[0]) if is_widening else None
     elif name == "cast":
         results = _each(partial(cast, build, dtype=type.dtype), shape, inputs)
-    elif name in _REDUCERS:
-        results = _reduced(build, _REDUCERS[name], op, inputs[0], shape)
+    elif name in REDUCERS:
+        results = _reduced(build, REDUCERS[name], op, inputs[0], shape)
     elif name in relax.ELEMENTWISE:
         dtypes = inputs[-1].dtype, type.dtype
         results = _each(partial(computed, build, name, *dtypes), shape, inputs)

@@ -99,12 +99,6 @@ def flat_index(indices: Sequence[Dim], sizes: Sequence[Dim]) -> Dim:
     return total(index * product(sizes[axis + 1 :]) for axis, index in enumerate(indices))
 
 
-def digits(flat: Dim, sizes: Sequence[DimLike]) -> list[Dim]:
-    """The inverse of `flat_index`."""
-    quotients = (flat // product(sizes[axis + 1 :]) for axis in range(len(sizes)))
-    return [q % sizes[axis] if axis else q for axis, q in enumerate(quotients)]
-
-
 def choice(node: Node, name: str, options: Collection[str], default: str) -> str:
     """A string attribute, which has to be one of `options`."""
     given = node.attributes.get(name, b"").decode(errors="replace") or default

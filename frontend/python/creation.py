@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import DimsAttr, maximum
+from anyshape.dialects.dim import DimsAttr, ceil_div, maximum
 from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
 from anyshape.frontend.python.errors import error, fields_of, integer
@@ -47,7 +47,7 @@ def arange(
     if (step := integer(step, "the step")) == 0:
         raise error("the step cannot be 0")
     span = maximum(last - first if step > 0 else first - last, 0)
-    counted = apply(relax.IotaOp, length=DimsAttr.of([(span + abs(step) - 1) // abs(step)]))
+    counted = apply(relax.IotaOp, length=DimsAttr.of([ceil_div(span, abs(step))]))
     scaled = counted if step == 1 else counted * step
     return asarray(scaled if first == 0 else scaled + size_of(first), dtype)
 

@@ -19,7 +19,7 @@ from itertools import accumulate
 
 from anyshape.analysis.attention import DEPTH, KEY, Attention
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, product
+from anyshape.dialects.dim import Axis, Dim, ceil_div, product, round_up
 from anyshape.lowering.cpu.evaluate import Evaluator, Run
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
@@ -77,7 +77,7 @@ class AttentionSchedule:
     def _strip_by_strip(self, point: Point) -> None:
         found, builder, width, height = self.found, self.builder, self.width, self.strip_rows
         keys, depth, columns = (
-            (size + width - 1) // width * width for size in (found.keys, found.depth, self.columns)
+            round_up(size, width) for size in (found.keys, found.depth, self.columns)
         )
         # Rows a power of two apart would share their places in the cache.
         weight_stride = keys + width
@@ -113,7 +113,7 @@ class AttentionSchedule:
     ) -> Generator[tuple[Point, Value, Value, list[Value]]]:
         """A batch, a range of its queries, and working memory in parts of `sizes`."""
         builder, block, found = self.builder, Axis("block"), self.found
-        count = (self.queries + queries_in_each - 1) // queries_in_each
+        count = ceil_div(self.queries, queries_in_each)
         blocks = [*self.batch.items(), (block, count)]
         fmas = point.index(found.keys * (found.depth + self.columns))
         work = point.index(self.queries).at_most(queries_in_each).at_least(self.strip_rows) * fmas

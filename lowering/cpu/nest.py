@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Axis, Dim, Facts, product, total
+from anyshape.dialects.dim import Apply, Axis, Dim, Facts, flat_index, product
 from anyshape.dialects.te.inline import Inliner
 
 
-def linear_offset(indices: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
-    return total(index * product(shape[axis + 1 :]) for axis, index in enumerate(indices))
-
-
 def offset_of(load: te.Load) -> Dim:
-    return linear_offset(load.indices, te.source_of(load).shape)
+    return flat_index(load.indices, te.source_of(load).shape)
 
 
 def stride_along(offset: Dim, axis: Axis) -> Dim | None:
@@ -47,7 +42,7 @@ class Nest:
 
     @cached_property
     def offset(self) -> Dim:
-        return linear_offset([axis.dim for axis, _ in self.axes], [n for _, n in self.axes])
+        return flat_index([axis.dim for axis, _ in self.axes], [n for _, n in self.axes])
 
     @property
     def size(self) -> Dim:

@@ -17,7 +17,7 @@ from anyshape.analysis.contraction import (
     sum_over,
 )
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, at_most
+from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, round_up
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.panels import (
     fits_16_bits,
@@ -86,7 +86,7 @@ def _in_pairs(found: Contraction) -> Contraction:
     if extent % 2 == 0:
         return found
     left, right = (_zero_from(extent, axis.dim, side) for side in (found.left, found.right))
-    depth = (*found.depth[:-1], (axis, (extent + 1) // 2 * 2))
+    depth = (*found.depth[:-1], (axis, round_up(extent, 2)))
     return replace(found, left=left, right=right, depth=depth)
 
 
@@ -118,7 +118,7 @@ def _panels(
         k: k.dim * 2 + half.dim if tile.is_paired else k.dim,
     }
     padded = right if n % width == 0 else _zero_from(n, column.dim, right)
-    loops = [*batch, (panel, (n + width - 1) // width), *inner]
+    loops = [*batch, (panel, ceil_div(n, width)), *inner]
     return _tensor(loops, padded.rewrite(lambda dim: dim.substitute(at)))
 
 

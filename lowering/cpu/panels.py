@@ -8,12 +8,12 @@ from functools import cached_property
 
 from anyshape.analysis.contraction import Contraction
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, Facts, product
+from anyshape.dialects.dim import Dim, Facts, flat_index, product
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocks import MOST_DEPTH, Span, least_columns, parts
 from anyshape.lowering.cpu.evaluate import Evaluator
 from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import linear_offset, offset_of, stride_along
+from anyshape.lowering.cpu.nest import offset_of, stride_along
 from anyshape.lowering.cpu.register_tile import Panels, Tile
 from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cpu.target import Target
@@ -79,7 +79,7 @@ def packed_start(contraction: Contraction, columns: Dim, tile: Tile) -> Dim | No
     if not isinstance(right, te.Load) or te.source_of(right).shape[-len(shape) :] != shape:
         return None
     at = panel_indices(tile, contraction.columns.dim, [axis.dim for axis, _ in contraction.depth])
-    start = offset_of(right) - linear_offset(at, [columns, *shape])
+    start = offset_of(right) - flat_index(at, [columns, *shape])
     start = Facts().inside(contraction.columns, columns).simplify(start)
     is_whole = extents[-1] % tile.step == 0 and start.divided_exactly(product(shape)) is not None
     inner = {contraction.columns, *dict(contraction.depth)}

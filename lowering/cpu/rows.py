@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, product, total
+from anyshape.dialects.dim import Axis, Dim, ceil_div, product, total
 from anyshape.lowering.cpu.evaluate import Evaluator, Run, is_expensive
 from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.kernel_builder import Value
@@ -30,7 +30,7 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
         return
     *outer, (axis, length) = nest.axes
     piece = _piece_length(nest.body, axis, length)
-    pieces = Dim.of(1) if piece is None else (length + piece - 1) // piece
+    pieces = Dim.of(1) if piece is None else ceil_div(length, piece)
     rows, stop = product(extent for _, extent in outer), point.index(length)
     per_element = point.index(_work(nest.body, axis))
     work = per_element * (stop if piece is None else stop.at_most(piece))

@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, product
+from anyshape.dialects.dim import Axis, Dim, ceil_div, product
 from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.evaluate import Evaluator, Run
 from anyshape.lowering.cpu.indexing import Point
@@ -54,8 +54,8 @@ def schedule_tiles(evaluator: Evaluator, crossing: Crossing, point: Point) -> No
     outer = dict(nest.axes)
     (column, length), height = outer.popitem(), outer.pop(crossing.axis)
     down, across = Axis("tile_row"), Axis("tile_column")
-    tiles = [*outer.items(), (down, (height + _TILE_ROWS - 1) // _TILE_ROWS)]
-    tiles += [(across, (length + _TILE_COLUMNS - 1) // _TILE_COLUMNS)]
+    tiles = [*outer.items(), (down, ceil_div(height, _TILE_ROWS))]
+    tiles += [(across, ceil_div(length, _TILE_COLUMNS))]
     work = point.index(height).at_most(_TILE_ROWS) * point.index(length).at_most(_TILE_COLUMNS)
     count = point.index(product(extent for _, extent in tiles))
 

@@ -19,7 +19,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.contraction import Contraction, find_contraction, sum_over
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, at_most, maximum, minimum, product, total
+from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, relax_functions
@@ -148,7 +148,7 @@ class _Convolution:
         (i, _), (j, _), (c, channels) = found.depth
         (*images, y, x, out), (*batch, height, width, filters) = stage.axes, stage.shape
         m, size = len(algorithm.outputs), len(algorithm.inputs)
-        down, across = (height + m - 1) // m, (width + m - 1) // m
+        down, across = ceil_div(height, m), ceil_div(width, m)
 
         def tap(row: Dim, column: Dim, channel: Dim, filter: Dim) -> te.Expr:
             return _at(found.right, {i: row, j: column, c: channel, out: filter})

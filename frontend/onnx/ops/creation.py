@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Dim, maximum
+from anyshape.dialects.dim import Dim, ceil_div, maximum
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.node import Node, converts
@@ -87,7 +87,7 @@ def _length(build: Builder, start: Value, limit: Value, delta: Value) -> Dim:
     if not start.dtype.is_float and start.is_known and limit.is_known and delta.is_fixed:
         (first,), (last,), (step,) = (x.dims("a bound") for x in bounds)
         span = maximum(last - first if step.offset > 0 else first - last, 0)
-        return build.rules.facts.simplify((span + abs(step.offset) - 1) // abs(step.offset))
+        return build.rules.facts.simplify(ceil_div(span, abs(step.offset)))
     if start.dtype.is_float:
         start, limit, delta = (build.cast(x, DType.f64) for x in bounds)
         steps = apply("ceil", apply("div", apply("sub", limit, start), delta))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, at_most, equal, product
+from anyshape.dialects.dim import Dim, at_most, equal, flat_index, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import flat_index, gathered, shaped, size_list
+from anyshape.frontend.onnx.sampling import gathered, shaped, size_list
 from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import per_axis, spatial_sizes, windows
 

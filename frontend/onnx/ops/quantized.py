@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, equal, format_dims
+from anyshape.dialects.dim import Dim, ceil_div, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
@@ -37,7 +37,7 @@ def _parameter(node: Node, value: Value, what: str) -> Reader:
         return lambda at: along([at[axis]])
     if block < 0:
         raise VerifyException(f"block_size is {block}, but must be positive")
-    blocks = [*shape[:axis], (shape[axis] + block - 1) // block, *shape[axis + 1 :]]
+    blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
     reason = f"{what} is {format_dims(value.shape)}, expected {format_dims(blocks)}"
     if len(value.shape) != len(blocks):
         raise VerifyException(reason)

@@ -7,7 +7,7 @@ from itertools import accumulate
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimsAttr, Facts, at_most, equal, maximum, total
+from anyshape.dialects.dim import Dim, DimsAttr, Facts, at_most, ceil_div, equal, maximum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.frontend.onnx.axes import spread
@@ -61,7 +61,7 @@ def _split(node: Node) -> list[Value]:
     elif "num_outputs" in node.attributes:
         if node.attributes["num_outputs"] != count:
             raise VerifyException(f"num_outputs is not {count}, the number of outputs")
-        part = (size + count - 1) // count
+        part = ceil_div(size, count)
         lengths = [*[part] * (count - 1), size - part * (count - 1)]
         build.require(at_most(0, lengths[-1]), reason)
     else:

@@ -10,12 +10,12 @@ from typing import TypeAlias
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, equal, maximum, product
+from anyshape.dialects.dim import Dim, equal, maximum, product, unflattened
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx import sampling
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import Filter, choice, digits, real, shaped
+from anyshape.frontend.onnx.sampling import Filter, choice, real, shaped
 from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
 
@@ -40,7 +40,7 @@ class _Samples:
         """`tap(sample, axis, number)` gives each of the `width` taps along each axis."""
 
         def pixel(corner: Dim, *sample: Dim) -> tuple[Expr, Expr]:
-            numbers = digits(corner, [width] * len(sizes))
+            numbers = unflattened(corner, [width] * len(sizes))
             taps = [tap(sample, axis, number) for axis, number in enumerate(numbers)]
             flat = sampling.nearest_inside(taps[0][0], sizes[0])
             for (place, _), size in zip(taps[1:], sizes[1:], strict=True):
@@ -161,7 +161,7 @@ def _deform_conv(node: Node) -> Value:
 
     def tap(sample: Sequence[Dim], axis: int, number: Dim) -> _Tap:
         n, row, *at = sample
-        regular = sliding[axis].position(at[axis], digits(row % taps, kernel)[axis])
+        regular = sliding[axis].position(at[axis], unflattened(row % taps, kernel)[axis])
         position = real(regular, x.dtype) + offsets[n, row * len(sizes) + axis, *at]
         place, weight = sampling.LINEAR.tap(position, real(number, x.dtype))
         return place, sampling.zero_outside(weight, place, sizes[axis])
