@@ -21,7 +21,7 @@ relax.func @main(%x: !relax.tensor<[batch, 8], f32>, %weights: !relax.tensor<[8,
 // LLVM: define internal i32 @"relax.main"(
 // LLVM: %"heap1" = alloca
 // LLVM: call i32 @"shape_heap.shape_func0"(ptr %"context", ptr %"heap1")
-// LLVM: %"storage0" = call
+// LLVM: %"arena0" = call
 // LLVM: call void @"kernel.neg_relu0"(ptr %"context", ptr %{{.*}}, ptr %"hidden0",
-// LLVM: %"storage1" = call
+// LLVM: %"storage0" = call
 // LLVM: call void @"kernel.matmul0"(ptr %"context", ptr %"hidden0", ptr %{{.*}}, ptr %"fc1",
