@@ -24,7 +24,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions, module_of
 from anyshape.dialects.kernel import BufferType, FuncOp, buffer_type, dtype_and_lanes
-from anyshape.dialects.kernel_invariants import verify_arguments
+from anyshape.dialects.kernel.invariants import verify_arguments
 
 WARP = 32
 MOST_THREADS = 1024

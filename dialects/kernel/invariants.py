@@ -15,7 +15,8 @@ from xdsl.utils.hints import isa
 
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.function import functions, module_of
-from anyshape.dialects.kernel import BufferType, FuncOp, InvokeOp, dtype_and_lanes
+from anyshape.dialects.kernel.control import FuncOp, InvokeOp
+from anyshape.dialects.kernel.types import BufferType, dtype_and_lanes
 
 
 def verify_kernel(function: FuncOp) -> None:

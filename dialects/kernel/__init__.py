@@ -1,0 +1,71 @@
+"""Kernels: loops over flat buffers, with scalar and vector arithmetic."""
+
+from xdsl.ir import Dialect
+
+from anyshape.dialects.kernel.arithmetic import (
+    ApplyOp,
+    BitcastOp,
+    CastOp,
+    ConstantOp,
+    FoldOp,
+    IotaOp,
+    ShuffleOp,
+    SplatOp,
+)
+from anyshape.dialects.kernel.buffers import (
+    AdvanceOp,
+    LoadOp,
+    PrefetchOp,
+    ScratchOp,
+    StoreOp,
+    WorkspaceOp,
+)
+from anyshape.dialects.kernel.control import (
+    CallOp,
+    FaultOp,
+    FuncOp,
+    InvokeOp,
+    ParallelOp,
+    RepeatOp,
+    StopUnlessOp,
+)
+from anyshape.dialects.kernel.types import BufferType, buffer_type, dtype_and_lanes, value_type
+
+__all__ = [
+    "KERNEL",
+    "AdvanceOp",
+    "ApplyOp",
+    "BitcastOp",
+    "BufferType",
+    "CallOp",
+    "CastOp",
+    "ConstantOp",
+    "FaultOp",
+    "FoldOp",
+    "FuncOp",
+    "InvokeOp",
+    "IotaOp",
+    "LoadOp",
+    "ParallelOp",
+    "PrefetchOp",
+    "RepeatOp",
+    "ScratchOp",
+    "ShuffleOp",
+    "SplatOp",
+    "StopUnlessOp",
+    "StoreOp",
+    "WorkspaceOp",
+    "buffer_type",
+    "dtype_and_lanes",
+    "value_type",
+]
+
+KERNEL = Dialect(
+    "kernel",
+    [
+        *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, FaultOp),
+        *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp, ShuffleOp),
+        *(ScratchOp, WorkspaceOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
+    ],
+    [BufferType],
+)

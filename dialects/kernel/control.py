@@ -1,0 +1,162 @@
+"""Kernels, their calls and threads, and their faults. Other loops and branches are `scf`'s."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, i1, i64
+from xdsl.ir import SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    opt_attr_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, NoTerminator
+
+from anyshape.dialects.dim import IntsAttr
+from anyshape.dialects.function import FunctionOp, parse_value, print_body
+from anyshape.dialects.kernel.types import (
+    require,
+)
+from anyshape.dialects.shape_heap import template_fields
+from anyshape.dialects.types import ShapeType, TensorType
+
+
+@irdl_op_definition
+class FuncOp(FunctionOp):
+    """Takes buffers and i64 sizes."""
+
+    name = "kernel.func"
+
+    overlapping = opt_attr_def(IntsAttr)
+    """The positions of the only buffers that may share memory that is written."""
+
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        # Here, because the invariants speak of this dialect's ops.
+        from anyshape.dialects.kernel.invariants import verify_kernel
+
+        super().verify_()
+        require(not self.outputs, "a kernel has no results")
+        verify_kernel(self)
+
+
+@irdl_op_definition
+class CallOp(IRDLOperation):
+    """Runs a kernel from the host: `kernel.call @exp0(%x, %y) sizes %sh : ...`."""
+
+    name = "kernel.call"
+
+    callee = prop_def(SymbolRefAttr)
+    tensors = var_operand_def(TensorType)
+    sizes = operand_def(ShapeType)
+
+    assembly_format = (
+        "$callee `(` $tensors `)` `sizes` $sizes attr-dict"
+        " `:` `(` type($tensors) `)` `,` type($sizes)"
+    )
+
+    def __init__(self, callee: SymbolRefAttr, tensors: Sequence[SSAValue], sizes: SSAValue) -> None:
+        super().__init__(operands=[tensors, sizes], properties={"callee": callee})
+
+
+@irdl_op_definition
+class InvokeOp(IRDLOperation):
+    """Calls one kernel function from another."""
+
+    name = "kernel.invoke"
+
+    callee = prop_def(SymbolRefAttr)
+    args = var_operand_def()
+
+    assembly_format = "$callee `(` $args `)` attr-dict `:` type($args)"
+
+
+@irdl_op_definition
+class ParallelOp(IRDLOperation):
+    """Covers `[0, count)` with ranges, on as many threads as there are ranges of `grain` or more.
+
+    kernel.parallel %begin to %end in %count grain %grain { ... }
+    """
+
+    name = "kernel.parallel"
+
+    count = operand_def(i64)
+    grain = operand_def(i64)
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        require(self.body.block.arg_types == (i64, i64), "the body takes the two ends of a range")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        begin = parser.parse_argument(expect_type=False).resolve(i64)
+        parser.parse_keyword("to")
+        end = parser.parse_argument(expect_type=False).resolve(i64)
+        operands = [parser.parse_keyword(word) and parse_value(parser) for word in ("in", "grain")]
+        return cls.build(operands=operands, regions=[parser.parse_region([begin, end])])  # pyright: ignore
+
+    def print(self, printer: Printer) -> None:
+        values = (*self.body.block.args, *self.operands)
+        for word, value in zip((" ", " to ", " in ", " grain "), values, strict=True):
+            printer.print_string(word)
+            printer.print_operand(value)
+        print_body(printer, self.body)
+
+
+@irdl_op_definition
+class RepeatOp(IRDLOperation):
+    """Runs its body until a `kernel.stop_unless` in it stops it.
+
+    It stands in for `scf.while`, which xDSL cannot parse back once it has printed its location.
+    """
+
+    name = "kernel.repeat"
+
+    body = region_def("single_block")
+
+    traits = traits_def(NoTerminator())
+    assembly_format = "$body attr-dict"
+
+    def verify_(self) -> None:
+        require(not self.body.block.args, "the body takes no arguments")
+
+
+@irdl_op_definition
+class StopUnlessOp(IRDLOperation):
+    name = "kernel.stop_unless"
+
+    condition = operand_def(i1)
+
+    traits = traits_def(HasParent(RepeatOp))
+    assembly_format = "$condition attr-dict"
+
+
+@irdl_op_definition
+class FaultOp(IRDLOperation):
+    """Records an input error, unless there already is one. The kernel goes on.
+
+    kernel.fault "index {0} is out of range for {1}"(%i, %n)
+    """
+
+    name = "kernel.fault"
+
+    message = prop_def(StringAttr)
+    values = var_operand_def(i64)
+
+    assembly_format = "$message `(` $values `)` attr-dict"
+
+    def verify_(self) -> None:
+        in_order = template_fields(self.message.data) == list(range(len(self.values)))
+        require(in_order and len(self.values) <= 2, "the message shows up to two values, in order")
