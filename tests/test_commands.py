@@ -1,6 +1,7 @@
 """`anyshape-opt` and `anyshape run`, mostly through their `main` in this process."""
 
 import io
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -194,6 +195,17 @@ class TestRun:
         assert first.succeeded().startswith("y: float32[2, 3]")
         assert "made up a: float32[2, 3], seeded normal\n" in first.err
         assert run("matmul.onnxtxt", "-i", "b=b.npy", "--dim", "n=2").succeeded() == first.out
+
+    def test_saving_replaces_only_an_ordinary_file(self, run):
+        Path("tile.mlir").write_text(text := Path(TILE).read_text())
+        run("tile.mlir", "-o", "tile.mlir").failed("it is the model")
+        assert Path("tile.mlir").read_text() == text
+        os.mkfifo("pipe")
+        run("tile.mlir", "-o", "pipe").failed("it is no file")
+        assert Path("pipe").is_fifo()
+        Path("link.npz").symlink_to("out.npz")
+        run("tile.mlir", "-o", "link.npz").succeeded()
+        assert Path("link.npz").is_symlink() and Path("out.npz").is_file()
 
     def test_sizes_that_are_not_given(self, run):
         outcome = run(TILE, "--dim", "n=0")

@@ -1,4 +1,4 @@
-"""The options with which several commands are given inputs and sizes."""
+"""The options with which several commands are given inputs, sizes and a place to write."""
 
 from __future__ import annotations
 
@@ -27,6 +27,16 @@ def given_arrays(args: argparse.Namespace) -> dict[str, Array]:
 
 def given_dims(args: argparse.Namespace) -> dict[str, int]:
     return {name: _size(name, text) for name, text in _pairs("--dim", args.dim).items()}
+
+
+def check_output(path: Path, model: Path | None = None) -> None:
+    """Refuses, ahead of a long compile, a place that cannot be written or that holds `model`."""
+    if not path.absolute().parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no such folder")
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no file'}")
+    if model is not None and path.exists() and model.exists() and path.samefile(model):
+        raise InputError(f"cannot write {path}: it is the model")
 
 
 def _pairs(flag: str, items: Sequence[str]) -> dict[str, str]:

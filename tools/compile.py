@@ -12,7 +12,7 @@ from anyshape.lowering.export import library
 from anyshape.runtime.errors import CompileError, InputError
 from anyshape.runtime.model import artifact_of
 from anyshape.runtime.model_file import SUFFIX
-from anyshape.tools.arguments import given_dims
+from anyshape.tools.arguments import check_output, given_dims
 
 SUMMARY = "compile a model to a file that anyshape.load opens, or to a C library"
 
@@ -57,11 +57,11 @@ def _compile(args: argparse.Namespace) -> None:
     output: Path = args.output
     if output.suffix not in (SUFFIX, *library.SUFFIXES):
         raise InputError(f"cannot tell what to write to {output}: end it in .anyshape, .so or .o")
-    _check_output(output)
+    check_output(output)
     prefix = library.default_prefix(output) if args.name is None else args.name
     if output.suffix != SUFFIX:
         library.check_export(output, prefix)
-        _check_output(output.with_suffix(".h"))
+        check_output(output.with_suffix(".h"))
     model = anyshape.compile(
         args.model,
         args.target,
@@ -76,10 +76,3 @@ def _compile(args: argparse.Namespace) -> None:
         print(f"wrote {output}")
     else:
         print(f"wrote {output} and {library.export_library(artifact_of(model), output, prefix)}")
-
-
-def _check_output(path: Path) -> None:
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no such folder")
-    if path.exists() and not path.is_file():
-        raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no file'}")

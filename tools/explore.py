@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from anyshape.runtime.errors import InputError
 from anyshape.runtime.model import checked_threads
-from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
+from anyshape.runtime.model_file import replacing
+from anyshape.tools.arguments import add_input_options, check_output, given_arrays, given_dims
 
 SUMMARY = "write a page that shows what the compiler does with a model"
 
@@ -36,13 +36,7 @@ def _explore(args: argparse.Namespace) -> None:
     from anyshape.tools.explorer.report import compile_report, timing_report, untimed
 
     arrays, dims, threads = given_arrays(args), given_dims(args), checked_threads(args.threads)
-    output: Path = args.output
-    if not output.absolute().parent.is_dir():
-        raise InputError(f"cannot write {output}: there is no such folder")
-    if output.is_dir():
-        raise InputError(f"cannot write {output}: it is a folder")
-    if output.exists() and args.model.exists() and output.samefile(args.model):
-        raise InputError(f"cannot write {output}: it is the model")
+    check_output(args.output, args.model)
     report = compile_report(args.model, args.target, arrays, dims)
     if args.no_run:
         report["timing"] = untimed("The model was not run, because of --no-run.")
@@ -50,5 +44,6 @@ def _explore(args: argparse.Namespace) -> None:
         report["timing"] = untimed("Only kernels for the CPU are timed.")
     else:
         report["timing"] = timing_report(args.model, threads, arrays, dims)
-    output.write_text(render(report), encoding="utf-8")
-    print(f"wrote {output}")
+    with replacing(args.output) as draft:
+        draft.write_text(render(report), encoding="utf-8")
+    print(f"wrote {args.output}")

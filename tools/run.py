@@ -8,7 +8,6 @@ import time
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,8 @@ import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Port
-from anyshape.runtime.errors import InputError
-from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
+from anyshape.runtime.model_file import replacing
+from anyshape.tools.arguments import add_input_options, check_output, given_arrays, given_dims
 from anyshape.tools.made_up import complete_feeds
 
 SUMMARY = "compile a model and run it once"
@@ -44,10 +43,8 @@ def add_command(parser: argparse.ArgumentParser) -> None:
 
 def _run(args: argparse.Namespace) -> None:
     arrays, dims = given_arrays(args), given_dims(args)
-    if args.output is not None and not args.output.absolute().parent.is_dir():
-        raise InputError(f"cannot write {args.output}: there is no such folder")
-    if args.output is not None and args.output.is_dir():
-        raise InputError(f"cannot write {args.output}: it is a folder")
+    if args.output is not None:
+        check_output(args.output, Path(args.model))
     model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
     feeds = complete_feeds(model.inputs, arrays, dims)
 
@@ -73,12 +70,9 @@ def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str,
 
 def _save(outputs: dict[str, Array], path: Path) -> None:
     """Not `np.savez`, which changes the file's name and takes some names for its options."""
-    with TemporaryDirectory(dir=path.absolute().parent) as folder:
-        draft = Path(folder, "outputs.npz")
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, array in outputs.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    # The format has no bfloat16, and float32 holds each one exactly.
-                    stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-                    np.lib.format.write_array(member, stored)
-        draft.replace(path)
+    with replacing(path) as draft, zipfile.ZipFile(draft, "x") as archive:
+        for name, array in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # The format has no bfloat16, and float32 holds each one exactly.
+                stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+                np.lib.format.write_array(member, stored)
