@@ -11,7 +11,7 @@ from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.function import functions
 from anyshape.dialects.types import Shaped
-from anyshape.runtime.artifact import Port
+from anyshape.runtime.artifact import Port, leaves
 from anyshape.runtime.errors import CompileError
 
 
@@ -66,4 +66,4 @@ def optional_inputs(function: relax.FuncOp) -> tuple[str, ...]:
 
 
 def leaf_names(ports: Sequence[Port]) -> list[str]:
-    return [leaf.name for item in ports for leaf in item.leaves()]
+    return [leaf.name for leaf in leaves(ports)]

@@ -6,7 +6,7 @@ is never renamed or removed, and a new one has a default that suits the files wh
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -37,18 +37,17 @@ class Port:
     kind: Literal["tensor", "shape", "tuple"] = "tensor"
     fields: tuple[Port, ...] = ()
 
-    def leaves(self) -> list[Port]:
-        return (
-            [leaf for port in self.fields for leaf in port.leaves()]
-            if self.kind == "tuple"
-            else [self]
-        )
-
     def __str__(self) -> str:
         if self.kind == "tuple":
             return f"{self.name}: ({', '.join(map(str, self.fields))})"
         sizes = "..." if self.shape is None else ", ".join(map(str, self.shape))
         return f"{self.name}: {self.dtype if self.kind == 'tensor' else 'shape'}[{sizes}]"
+
+
+def leaves(ports: Iterable[Port]) -> list[Port]:
+    """`ports` with each tuple replaced by its fields."""
+    nested = (leaves(port.fields) if port.kind == "tuple" else [port] for port in ports)
+    return [leaf for each in nested for leaf in each]
 
 
 @dataclass(frozen=True)

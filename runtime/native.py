@@ -25,7 +25,7 @@ from anyshape.runtime.arrays import (
     set_dtype,
     unflatten,
 )
-from anyshape.runtime.artifact import Artifact, Entry, FileSlice, Port, Weight
+from anyshape.runtime.artifact import Artifact, Entry, FileSlice, Weight, leaves
 from anyshape.runtime.errors import CompileError, Error, InputError
 from anyshape.runtime.externs import Externs, Sites, resolve
 from anyshape.runtime.fast_call import FastCall, call_library, decline
@@ -57,7 +57,7 @@ class NativeFunction:
         self.artifact, entry = artifact, artifact.main
         self._entry, self._sites = library[symbol], sites
         self._seed, self._streams = seed, itertools.count()
-        self._inputs, self._outputs = _leaves(entry.inputs), _leaves(entry.outputs)
+        self._inputs, self._outputs = leaves(entry.inputs), leaves(entry.outputs)
         self._pool = shared_pool(artifact.support, threads)
         self._table = (ctypes.c_void_p * (max(entry.weights, default=0) + 1))()
         for slot, array in entry.weights.items():
@@ -78,8 +78,8 @@ class NativeFunction:
         """From a Python value for each input to one for each output."""
         entry = self.artifact.main
         pairs = zip(values, entry.inputs, strict=True)
-        leaves = iter(self([array for value, port in pairs for array in flatten(value, port)]))
-        return [unflatten(leaves, port) for port in entry.outputs]
+        results = iter(self([array for value, port in pairs for array in flatten(value, port)]))
+        return [unflatten(results, port) for port in entry.outputs]
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         """Takes dense arrays of the right dtypes."""
@@ -166,10 +166,6 @@ def load(artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int
     except InputError as error:
         raise CompileError(f"cannot compute the constants: {error}") from None
     return loaded(abi.ENTRY, artifact.main, initialized)
-
-
-def _leaves(ports: Sequence[Port]) -> list[Port]:
-    return [leaf for port in ports for leaf in port.leaves()]
 
 
 def _fail(status: int, message: bytes) -> NoReturn:

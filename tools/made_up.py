@@ -12,7 +12,7 @@ import numpy as np
 from anyshape.dialects.dim import Dim, Symbol, format_dims
 from anyshape.dialects.dim.syntax import dim_from_text
 from anyshape.runtime.arrays import Array, flatten, unflatten
-from anyshape.runtime.artifact import Port
+from anyshape.runtime.artifact import Port, leaves
 from anyshape.runtime.errors import InputError
 
 DEFAULT_SIZE = 4
@@ -100,15 +100,15 @@ def complete_feeds(
     inputs: Sequence[Port], given: Mapping[str, Array], dims: Mapping[str, int]
 ) -> dict[str, Any]:
     """What `Model.run` takes. The user is told of each input that had to be made up."""
-    arrays, leaves = dict(given), [leaf for port in inputs for leaf in port.leaves()]
-    if unknown := arrays.keys() - {leaf.name for leaf in leaves}:
-        taken = ", ".join(map(str, leaves))
+    arrays, ports = dict(given), leaves(inputs)
+    if unknown := arrays.keys() - {leaf.name for leaf in ports}:
+        taken = ", ".join(map(str, ports))
         raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
-    for leaf in (leaf for leaf in leaves if leaf.kind == "shape" and leaf.name in arrays):
+    for leaf in (leaf for leaf in ports if leaf.kind == "shape" and leaf.name in arrays):
         (arrays[leaf.name],) = flatten(arrays[leaf.name], leaf)
-    sizes = Sizes(leaves, dims, arrays)
-    for leaf in (leaf for leaf in leaves if leaf.name not in arrays):
+    sizes = Sizes(ports, dims, arrays)
+    for leaf in (leaf for leaf in ports if leaf.name not in arrays):
         arrays[leaf.name], how = made_up(leaf, sizes)
         print(f"made up {leaf.name}: {how}", file=sys.stderr)
-    values = iter(arrays[leaf.name] for leaf in leaves)
+    values = iter(arrays[leaf.name] for leaf in ports)
     return {port.name: unflatten(values, port) for port in inputs}

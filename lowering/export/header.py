@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from string import Template
 
-from anyshape.lowering.export.interface import NO_MEMORY, WRONG_CPU, leaves
+from anyshape.lowering.export.interface import NO_MEMORY, WRONG_CPU
 from anyshape.runtime.abi import Status
-from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.artifact import Artifact, Port, leaves
 from anyshape.runtime.model import MAX_THREADS
 
 _UNSAFE = re.compile(r"[^ -~]|\\|(?<=\*)/|(?<=/)\*|(?<=\?)\?")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
 from ctypes import c_int64, c_void_p
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from anyshape.lowering.export.cpu_check import cpu_check
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
 from anyshape.runtime import abi
 from anyshape.runtime.abi import Context, DLTensor, Status
-from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.artifact import Artifact, Port, leaves
 from anyshape.runtime.model import MAX_THREADS
 from anyshape.runtime.threads import STACK_RESERVE
 
@@ -226,10 +225,6 @@ class _Interface:
             )
             limit, end = (b.select(is_known, at, NULL) for at in (code.offset(end, reserve), end))
             code.set(context, Context, stack_limit=limit, stack_end=end)
-
-
-def leaves(ports: Sequence[Port]) -> list[Port]:
-    return [leaf for port in ports for leaf in port.leaves()]
 
 
 def _element_size(port: Port) -> int:

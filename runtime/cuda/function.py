@@ -13,7 +13,7 @@ import numpy as np
 
 from anyshape.runtime import abi
 from anyshape.runtime.arrays import dlpack_code, flatten, unflatten
-from anyshape.runtime.artifact import Artifact, Entry, Port
+from anyshape.runtime.artifact import Artifact, Entry, Port, leaves
 from anyshape.runtime.cuda.abi import DLPACK_CUDA
 from anyshape.runtime.cuda.arrays import (
     Borrowed,
@@ -63,7 +63,7 @@ class DeviceFunction:
         self._artifact = replace(
             artifact, main=replace(artifact.main, weights={}), initializer=None
         )
-        self._outputs = [leaf for port in artifact.main.outputs for leaf in port.leaves()]
+        self._outputs = leaves(artifact.main.outputs)
         self._table = (ctypes.c_void_p * (max(self._weights, default=0) + 1))()
         for slot, array in self._weights.items():
             self._table[slot] = array.memory.address
@@ -85,21 +85,21 @@ class DeviceFunction:
     def run(self, values: Sequence[Any]) -> list[Any]:
         entry, device = self._artifact.main, self._device
         pairs = zip(values, entry.inputs, strict=True)
-        leaves = [leaf for value, port in pairs for leaf in _leaves(value, port)]
-        on_gpu = [port.kind == "tensor" and is_on_gpu(value) for value, port in leaves]
+        given = [leaf for value, port in pairs for leaf in _with_ports(value, port)]
+        on_gpu = [port.kind == "tensor" and is_on_gpu(value) for value, port in given]
         # The stream of each library, which is asked once.
         streams: dict[object, Stream | None] = {}
-        for (value, _), is_there in zip(leaves, on_gpu, strict=True):
+        for (value, _), is_there in zip(given, on_gpu, strict=True):
             if is_there and _library(value) not in streams:
                 streams[_library(value)] = stream_of(value, device)
         stream = next(iter(streams.values())) or Stream(LEGACY_STREAM) if streams else None
 
         with device, self._program.call(stream) as call:
-            inputs = (abi.DLTensor * len(leaves))()
+            inputs = (abi.DLTensor * len(given))()
             own = {key for key, s in streams.items() if s and s.handle == call.stream.handle}
             held = [
                 self._lend(value, port, tensor, call.stream, is_there, _library(value) in own)
-                for (value, port), is_there, tensor in zip(leaves, on_gpu, inputs, strict=True)
+                for (value, port), is_there, tensor in zip(given, on_gpu, inputs, strict=True)
             ]
             results: list[Any] = self.invoke(call, inputs)
             if len(own) < len(streams):
@@ -174,7 +174,7 @@ def _library(value: Any) -> object:
     return value.memory.stream if isinstance(value, DeviceArray) else value.__class__
 
 
-def _leaves(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
+def _with_ports(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
     if port.kind != "tuple":
         yield value, port
         return
@@ -182,7 +182,7 @@ def _leaves(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
     if not isinstance(value, tuple | list) or len(fields) != len(port.fields):
         raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
     for item, field in zip(fields, port.fields, strict=True):
-        yield from _leaves(item, field)
+        yield from _with_ports(item, field)
 
 
 def load(artifact: Artifact, externs: Mapping[str, Any], seed: int) -> DeviceFunction:

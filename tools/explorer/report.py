@@ -13,6 +13,7 @@ from anyshape.lowering.signature import entry_function, input_ports, output_port
 from anyshape.options import Options
 from anyshape.profiling import Profiler
 from anyshape.runtime.arrays import Array
+from anyshape.runtime.artifact import leaves
 from anyshape.runtime.errors import Error
 from anyshape.runtime.model import usable_cores
 from anyshape.tools.explorer.recording import Recording
@@ -26,7 +27,7 @@ def compile_report(
     with pipeline.limited_nesting():
         module = read_module(path, Options(target))
         ports = input_ports(entry_function(module))
-        sizes = Sizes([leaf for port in ports for leaf in port.leaves()], dims, arrays)
+        sizes = Sizes(leaves(ports), dims, arrays)
         recording = Recording(module, target)
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
