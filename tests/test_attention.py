@@ -75,6 +75,18 @@ def test_empty_axes_and_rows_that_are_all_masked(cpu):
             np.testing.assert_allclose(model(q, k, v, mask), expected, rtol=1e-4, atol=1e-6)
 
 
+def test_doubles_where_a_strip_is_higher_than_a_panel_is_wide():
+    @anyshape.function("f64[n, d]", "f64[m, d]", "f64[m, e]")
+    def in_doubles(q, k, v):
+        return ops.softmax(q @ k.mT) @ v
+
+    random = np.random.default_rng(0)
+    q, k, v = (random.standard_normal(shape) for shape in [(13, 8), (21, 8), (21, 5)])
+    scores = np.exp(q @ k.T)
+    result = anyshape.compile(in_doubles, cpu="x86-64", threads=1)(q, k, v)
+    np.testing.assert_allclose(result, scores / scores.sum(-1, keepdims=True) @ v, rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -81,7 +81,8 @@ class AttentionSchedule:
         )
         # Rows a power of two apart would share their places in the cache.
         weight_stride = keys + width
-        sizes = [keys * depth, found.keys * columns, depth * width]
+        # The copies are first a panel's keys, and then a strip's queries.
+        sizes = [keys * depth, found.keys * columns, depth * max(width, height)]
         sizes += [weight_stride * height, keys, columns * height]
         with self._tasks(point, height * _STRIPS_IN_A_BLOCK, sizes) as (at, first, stop, parts):
             key_panels, value_panels, copies, weights, scores, mixed = parts
