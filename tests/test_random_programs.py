@@ -81,6 +81,13 @@ def test_a_crash_is_reported_and_the_run_goes_on(worker):
 SIZES = [(0, 3), (1, 1), (3, 2), (17, 9)]
 FOUND = {
     "a default attribute is an f32": ("double[n] x", "y = LeakyRelu(x)"),
+    "a size is bound after sibling products": (
+        "float[n, 8] x, bool[m] p, float[8, 6] w0, float[8, 6] w1",
+        """a = MatMul(x, w0) b = MatMul(x, w1)
+        z = NonZero(p) k = Shape<start = 1>(z) s = Concat<axis = 0>(k, [1, 1])
+        c = Expand(a, s) y = Slice(c, [1], [9], [1], [1])
+        d = Expand(b, s) y2 = Transpose<perm = [1, 0, 2]>(d)""",
+    ),
     "sibling products are transposed": (
         "float[n, 4, 8] x, float[8, 6] w0, float[8, 6] w1",
         """a = MatMul(x, w0) c = Transpose<perm = [0, 2, 1]>(a) y = Slice(c, [1], [9], [1], [1])

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp
@@ -19,6 +20,7 @@ from xdsl.ir import Operation, SSAValue
 from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage
+from anyshape.analysis.lifetimes import Stretch, stretches
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, total
 from anyshape.dialects.names import NameTable
@@ -79,6 +81,10 @@ class _Merger:
         self.constants = constant_values(function, library.functions)
         self.order = {op: position for position, op in enumerate(function.walk())}
 
+    @cached_property
+    def stretch_of(self) -> dict[Operation, Stretch]:
+        return {op: stretch for stretch in stretches(self.function) for op in stretch.calls}
+
     def run(self) -> None:
         for siblings in self._families():
             chain = [siblings]
@@ -137,7 +143,10 @@ class _Merger:
                 return []
             steps.append(step)
             positions.add(step.operands.index(result))
-        return steps if len({step.kind for step in steps}) == len(positions) == 1 else []
+        # The steps move up to the first sibling, where their sizes must be known and checked.
+        places = {self.stretch_of[step.op] for step in (*siblings, *steps)}
+        kinds = {step.kind for step in steps}
+        return steps if len(kinds) == len(positions) == len(places) == 1 else []
 
     def _reads_in_place(self, value: SSAValue) -> bool:
         """Whether `value` is only split into heads or rearranged, as a slice of it can be."""
