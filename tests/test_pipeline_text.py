@@ -121,8 +121,9 @@ def assert_same(actual, expected, what):
 
 
 def check_every_stage(path, folder):
-    expected, module, previous = llvm_ir(path, folder), read_source(path), None
-    for item in pipeline.PIPELINE:
+    """Each stage's text leads to the next stage's, and the last to the same code as the source."""
+    module, previous, resumed = read_source(path), None, None
+    for count, item in enumerate(pipeline.PIPELINE, 1):
         item().apply(new_context(), module)
         verify(module)
         text, where = text_of(module), f"after {item.name}"
@@ -133,12 +134,16 @@ def check_every_stage(path, folder):
         previous, code = text, re.sub(r'"(\\.|[^"\\])*"', "", text)
         assert not re.findall(r"%(?:\d+|[\w.$-]*_\d+)(?![\w.$-])", code), where
 
-        reread = parse_mlir(new_context(), text, None)
-        assert_same(text_of(reread), text, where)
-        assert constants_of(reread) == constants_of(module), where
+        if resumed is not None:
+            for again in pipeline.PIPELINE[:count]:
+                again().apply(new_context(), resumed)
+            assert_same(text_of(resumed), text, f"resuming for {item.name}")
+        resumed = parse_mlir(new_context(), text, None)
+        assert_same(text_of(resumed), text, where)
+        assert constants_of(resumed) == constants_of(module), where
 
-        (folder / "stage.mlir").write_text(text, encoding="utf-8")
-        assert_same(llvm_ir(folder / "stage.mlir", folder), expected, f"resuming {where}")
+    (folder / "last.mlir").write_text(text, encoding="utf-8")
+    assert_same(llvm_ir(folder / "last.mlir", folder), llvm_ir(path, folder), "resuming at the end")
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
