@@ -39,7 +39,8 @@ from anyshape.tools import bench, cli, opt
 from anyshape.tools.timing import Method
 
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(set(DOCS.glob("*.md")) - {DOCS / "tutorial.md"})]
+ALL_PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [page for page in ALL_PAGES if page.name != "tutorial.md"]
 COMMANDS = {
     "anyshape": cli.main,
     "anyshape-opt": opt.main,
@@ -204,11 +205,27 @@ def test_stale_page_fails(text, folder):
         run_page(folder / "stale.md")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose_of(page):
+    return _BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"`[^`]*`", "", _BLOCK.sub("", page.read_text(encoding="utf-8")))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"`[^`]*`", "", prose_of(page))
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_of(target), f"{name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in ALL_PAGES[1:] if f"{page.name}) |" not in readme] == []
 
 
 @pytest.mark.parametrize(
@@ -231,7 +248,7 @@ def test_the_reference_is_what_the_definitions_give():
         pytest.fail(f"docs/reference.md is stale; run `{maker['COMMAND']}`", pytrace=False)
 
 
-@pytest.mark.parametrize("page", [*PAGES, DOCS / "tutorial.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
 def test_commands_in_prose_name_what_there_is(page):
     """These are benchmarks and long checks, which no test can afford to run."""
     text = page.read_text(encoding="utf-8")
