@@ -18,6 +18,8 @@ EXECUTION = [
     *("onnx_math", "onnx_ops", "onnx_random", "onnx_recurrent", "onnx_sizes", "onnx_vision"),
     *("onnx_control", "onnx_run_time_inputs", "plan_memory", "shape_errors", "vector_math"),
 ]
+CPU_ONLY = ["test_reshape_shares_and_reshape_copied_does_not"]
+"""They look at addresses on the host."""
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=16", "--dist=worksteal"]
 
 
@@ -29,7 +31,7 @@ def run(names, *options):
 if __name__ == "__main__":
     statuses = [
         run(OWN, *PARALLEL, "-k", "not emulator"),
-        run(EXECUTION, *PARALLEL, "--gpu=device"),
+        run(EXECUTION, *PARALLEL, "--gpu=device", "-k", f"not ({' or '.join(CPU_ONLY)})"),
         run(["gpu_speed"], "--gpu-speed"),
     ]
     sys.exit(any(statuses))

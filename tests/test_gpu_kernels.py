@@ -108,6 +108,13 @@ def test_reductions_over_any_axes(gpu):
     check(gpu, ["f32[a, b, c]"], sums(ops), sums(np), sizes, ["swept_wide", "swept_narrow"])
 
 
+def test_a_statistic_inside_a_reduction_is_computed_once(gpu):
+    def reference(x):
+        return np.square(x - x.sum(1, keepdims=True) / x.shape[1]).sum(1) / x.shape[1]
+
+    check(gpu, ["f32[n, m]"], lambda x: ops.var(x, 1), reference, [(2, 0), (3, 17), (1, 300_001)])
+
+
 def test_reductions_of_other_types(gpu):
     def extremes(xp):
         return lambda x: (xp.max(x, axis=1), xp.any(x > 20, axis=1), xp.argmin(x, axis=1))

@@ -11,9 +11,9 @@ registers, so that it is loaded once and nothing is computed twice. A longer one
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import TypeAlias
 
 from anyshape.dialects import te
@@ -88,25 +88,28 @@ def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> No
         schedule_elements(launcher, nest, output)
 
 
-def _sweeps(body: te.Expr, items: Domain, row: Domain) -> list[Sweep]:
-    """The reductions that a whole group needs, whatever happens. Inner ones come first."""
-    fixed = {axis for axis, _ in items}
-    found: dict[te.Expr, Sweep | None] = {}
+def _sweeps(body: te.Expr, items: Domain, row: Domain) -> dict[Sweep, Dim]:
+    """The reductions that a whole group shares, inner ones first.
 
-    def visit(node: te.Expr) -> None:
-        if node in found or isinstance(node, te.When):
-            return
-        sweep = Sweep.of(node) if isinstance(node, te.Reduce) else None
-        if sweep is None:
+    With each is a number that is 0 when it lies only inside empty ones, and must read nothing.
+    """
+    fixed, found = {axis for axis, _ in items}, dict[Sweep, Dim]()
+
+    @cache
+    def visit(node: te.Expr, uses: Dim) -> None:
+        if isinstance(node, te.Reduce):
+            sweep = Sweep.of(node)
+            count = Dim.of(1) if sweep.domain == row else count_of(sweep.domain)
+            if fixed.issuperset(count.axes):
+                visit(sweep.element, minimum(uses, count))
+            if node.axes <= fixed:
+                found[sweep] = found.get(sweep, 0) + uses
+        elif not isinstance(node, te.When):
             for child in node.children[: -1 if isinstance(node, te.Lookup) else None]:
-                visit(child)
-        elif sweep.domain == row or count_of(sweep.domain).interval()[0] > 0:
-            # What is inside an empty reduction must not be evaluated.
-            visit(sweep.element)
-        found[node] = sweep if node.axes <= fixed else None
+                visit(child, uses)
 
-    visit(body)
-    return [sweep for sweep in found.values() if sweep]
+    visit(body, Dim.of(1))
+    return found
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ class _Work:
     """There is a group for each of its points."""
     row: Domain
     """The output's last axis, or nothing if a group has one element."""
-    sweeps: Sequence[Sweep]
+    sweeps: Mapping[Sweep, Dim]
 
     @property
     def domains(self) -> list[Domain]:
@@ -171,6 +174,10 @@ class _Slot:
     """None if it always is. One that is not stands at the last vector, so that it can be read."""
 
 
+_Visit: TypeAlias = Callable[[list[_Slot], list[Value]], list[Value]]
+"""From some slots, and what is carried from the turn before, to what is carried on."""
+
+
 class _Groups:
     """One variant."""
 
@@ -222,20 +229,20 @@ class _Groups:
         item = unravel(number.at_most(count - 1), work.items, self.variant.point.branch())
         held = list(self._slots(work.row, item, self.member)) if self.in_registers else []
 
-        def sweep(
-            domain: Domain, visit: Callable[[list[_Slot], list[Value]], list[Value]], *start: Value
-        ) -> list[Value]:
-            if held and domain == work.row:
+        def sweep(domain: Domain, uses: Dim, visit: _Visit, *start: Value) -> list[Value]:
+            is_needed = uses.interval()[0] > 0
+            if held and domain == work.row and is_needed:
                 return visit(held, list(start))
             vectors = item.index(count_of(domain)) / self.lanes
+            vectors = vectors if is_needed else (item.index(uses) > 0).select(vectors, 0)
             with builder.loop("turn", self.member, vectors, self.size * self.slots, start) as loop:
                 loop.carried = visit(list(self._slots(domain, item, loop.index)), loop.carried)
             return loop.carried
 
-        for statistic in work.sweeps:
+        for statistic, uses in work.sweeps.items():
             whole = statistic.whole
             empty = builder.constant(identity(whole.reducer, whole.dtype), whole.dtype)
-            (partial,) = sweep(statistic.domain, self._accumulator(statistic, empty), empty)
+            (partial,) = sweep(statistic.domain, uses, self._accumulator(statistic, empty), empty)
             total = self._across_block(REDUCERS[whole.reducer], partial, empty)
             for point in (item, *(slot.point for slot in held)):
                 point.known[whole] = total
@@ -251,7 +258,7 @@ class _Groups:
             return []
 
         if work.row:
-            sweep(work.row, write)
+            sweep(work.row, Dim.of(1), write)
         else:
             write([_Slot(item, self.member.equals(0))], [])
 
@@ -267,9 +274,7 @@ class _Groups:
             point = point.across(axis, point.values[axis], self.lanes)
             yield _Slot(point, None if is_whole else vector < vectors)
 
-    def _accumulator(
-        self, sweep: Sweep, empty: Value
-    ) -> Callable[[list[_Slot], list[Value]], list[Value]]:
+    def _accumulator(self, sweep: Sweep, empty: Value) -> _Visit:
         builder, primitive = self.builder, REDUCERS[sweep.whole.reducer]
 
         def visit(slots: list[_Slot], carried: list[Value]) -> list[Value]:
