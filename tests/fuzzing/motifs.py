@@ -152,16 +152,17 @@ def network(g, _):
 
 
 def siblings(g, _):
-    """Products of one operand, after which each takes the same steps as far as they suit it."""
+    """Products of one operand, which take the same steps for a while, and then one of their own."""
     x = _start(g, [*(g.any_size() for _ in range(g.randint(1, 2))), g.choice([1, 3, 8, 17])])
-    widths, state = g.choice([[8, 8, 8], [4, 6], [2, 18, 4], [16, 16], [4, 4]]), g.getstate()
-    for columns in widths:
-        g.setstate(state)
+    widths, shared = g.choice([[8, 8, 8], [4, 6], [2, 18, 4], [16, 16], [4, 4]]), g.random()
+    for columns, own in [(columns, g.random()) for columns in widths]:
+        g.seed(shared)
         y = _linear(g, x, columns, g.chance(0.6))
         y = _some(g, y, [*_ELEMENTWISE, steps.transpose, steps.transpose, steps.cut, steps.pad], 2)
         if g.chance(0.4) and fixed(y.shape[-1]) == columns:
             y = g.reshape(y, [*y.shape[:-1], 2, columns // 2])
-        y = grow(g, y, [steps.transpose] * 4 + [steps.cut, steps.repeat])
+        g.seed(own)
+        y = grow(g, y, [steps.transpose, steps.transpose, steps.cut, steps.repeat])
     return y
 
 
