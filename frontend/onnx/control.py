@@ -132,8 +132,9 @@ def loop(
         turn, state = run(turn, end, [*state[:count], *stacks])
         return goes_on(turn, trips, state), turn, state
 
-    if trips == 0:
-        conditional = False
+    if trips is not None and build.rules.facts.proves(at_most(trips, 0)):
+        rows = _row_types(build, None, initial, body)
+        return list(initial), [_zeros(build, [Dim.of(0), *row.shape], row.dtype) for row in rows]
     rows, zero = _row_types(build, trips, initial, body), Dim.of(0)
     is_counted = trips is not None and not conditional
     capacity = trips if trips is not None and is_counted else zero
@@ -155,7 +156,7 @@ def _row_types(
     newest = build.unknowns
     with build.nested([x.type for x in initial]) as block:
         turn = build.fresh()
-        if trips is not None and trips != 0:
+        if trips is not None:
             build.rules.facts.assume(at_most(turn + 1, trips))
         _, rows = body(turn, [build.value(argument) for argument in block.args])
     discard(block)

@@ -1,0 +1,101 @@
+"""A short run of `fuzz_inputs.py`, and a case of each kind of fault that it has found."""
+
+import os
+import signal
+from collections import Counter
+
+import fuzz_inputs
+import numpy as np
+import onnx
+import pytest
+from node_cases import CRASH
+from onnx_models import onnx_model
+from support import parse
+from xdsl.utils.exceptions import ParseError
+
+import anyshape
+from anyshape import CompileError
+from anyshape.dialects.dim.syntax import dim_from_text
+from anyshape.frontend.python.specs import parse_type
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+needs_proc = pytest.mark.skipif(not os.access("/proc/self/statm", os.R_OK), reason="needs /proc")
+
+
+@needs_proc
+def test_mutated_inputs_succeed_or_are_refused():
+    ends = dict(fuzz_inputs.fuzz(1200))
+    assert {task: reason for task, (end, reason) in ends.items() if end == CRASH} == {}
+    counts = Counter((kind, end == fuzz_inputs.REFUSED) for (kind, _), (end, _) in ends.items())
+    assert len(counts) == 2 * len(fuzz_inputs.KINDS), "each kind has successes and refusals"
+
+
+def spin(trial):
+    while True:
+        pass
+
+
+@needs_proc
+@pytest.mark.parametrize(
+    ("reader", "reason"),
+    [
+        (lambda trial: [][0], "IndexError"),
+        (lambda trial: bytearray(2 * fuzz_inputs.MEMORY), "MemoryError"),
+        (lambda trial: os.kill(os.getpid(), signal.SIGKILL), "SIGKILL"),
+        (spin, "TimeIsUp"),
+    ],
+)
+def test_the_fuzzer_sees_faults(reader, reason, monkeypatch):
+    monkeypatch.setitem(fuzz_inputs.KINDS, "broken", (reader, 1))
+    ((task, (end, said)),) = fuzz_inputs.fuzz(1, ["broken"], first=7, seconds=0.2)
+    assert (task, end) == (("broken", 7), CRASH)
+    assert reason in said
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [
+        ('"' + "a name that is never closed" * 3, "not closed"),
+        ("²", "digits 0 to 9"),
+        ("9" * 5000, "more than 100 digits"),
+    ],
+    ids=["string", "digit", "integer"],
+)
+def test_tokens_that_xdsl_cannot_take(size, message):
+    assert dim_from_text(size) is None
+    with pytest.raises(CompileError, match=message):
+        parse_type(f"f32[{size}]")
+    with pytest.raises(ParseError, match=message):
+        parse(size)
+
+
+def test_a_bad_type_in_an_alias():
+    with pytest.raises(ParseError, match="the size -1 is negative"):
+        parse("!t = f32[-1]")
+
+
+@pytest.mark.parametrize("version", [-1, 2**40])
+def test_an_ir_version_that_is_nonsense(version):
+    model = onnx_model("float[n] x", "y = Neg(x)")
+    model.ir_version = version
+    assert "relax.neg" in str(anyshape.lower(model, stop_at="relax"))
+
+
+def test_an_input_of_a_kind_that_the_op_does_not_take():
+    with pytest.raises(CompileError, match="Det at y: for X, it takes floats, not ui64"):
+        anyshape.compile(onnx_model("uint64[2, 2] x", "y = Det(x)"))
+
+
+def test_a_list_whose_length_is_a_symbol_and_is_read_twice():
+    model = anyshape.compile(onnx_model("float[1, 2] x, int64[n] r", "y = Tile(x, r)"))
+    assert model(np.float32([[1, 2]]), np.array([2, 1])).tolist() == [[1, 2], [1, 2]]
+
+
+def test_loops_that_are_known_to_have_no_turns():
+    step = "g (float[2] s, float[2] row) => (t, u) { t = Add(s, row) u = Neg(row) }"
+    scan = f"y0, y1 = Scan<num_scan_inputs = 1, body = {step}>(start, x)"
+    inputs = "float[2] start, float[0, 2] x, float[0, 0] m"
+    graph = f"g ({inputs}) => (y0, y1, y2) {{ {scan} y2 = Det(m) }}"
+    model = anyshape.compile(onnx.parser.parse_model(f'<opset_import: ["" : 18]> {graph}'))
+    last, rows, determinant = model(*(np.ones(s, np.float32) for s in [2, (0, 2), (0, 0)]))
+    assert (last.tolist(), rows.shape, determinant) == ([1, 1], (0, 2), 1)
