@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.code import I64, PTR, VOID, define
 from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.target import Target
 from anyshape.runtime.jit import link
 
 CHAINS = 12

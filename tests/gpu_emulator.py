@@ -22,8 +22,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cuda import module as cuda_module
+from anyshape.lowering.target import Target
 from anyshape.runtime.cuda import driver, libraries
 from anyshape.runtime.jit import initialize_llvm, link
 

@@ -135,7 +135,7 @@ from anyshape.fingerprints import Options, compile_key
 key = lambda: print(compile_key(sys.argv[1], Options()))
 key()
 time.sleep(0.05)
-with open("anyshape/lowering/cpu/target.py", "a") as file:
+with open("anyshape/lowering/target.py", "a") as file:
     file.write("# An edit.")
 key()
 anyshape.import_time.SECONDS = time.time()

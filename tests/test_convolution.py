@@ -8,7 +8,7 @@ from support import kernel_calls
 
 import anyshape
 from anyshape.lowering.cpu.register_tile import Tile
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 
 
 def network(inputs, body, **weights):

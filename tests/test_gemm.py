@@ -15,8 +15,8 @@ from support import compile_text
 import anyshape
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.kernels import emit_kernel
+from anyshape.lowering.target import Target
 
 TAILS = [
     *grid(m=range(1, 10), n=(1, 15, 16, 17, 33), k=(1, 3, 4, 7)),

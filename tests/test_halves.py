@@ -10,7 +10,7 @@ from support import compile_text, parse
 import anyshape
 from anyshape import ops, te
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 from anyshape.runtime.abi import DLTensor
 
 halves = pytest.mark.parametrize("half", [DType.f16, DType.bf16], ids=str)

@@ -3,8 +3,8 @@
 import ctypes
 import mmap
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.target import Target
 from anyshape.runtime.jit import link
 
 SECTIONS = """

@@ -7,7 +7,7 @@ import test_ops
 import test_vector_math
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 
 pytestmark = pytest.mark.skipif(not Target.host().is_x86, reason="SSE2 is x86's baseline")
 

@@ -20,8 +20,8 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_source
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.module import emit_module
+from anyshape.lowering.target import Target
 from anyshape.tools.opt import main
 
 FILES = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "tests" / "programs").glob("*.mlir")])

@@ -9,9 +9,9 @@ import pytest
 import stress
 from memory_use import needs_mallinfo
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.module import object_code
 from anyshape.lowering.llvm.thread_pool import pool_module
+from anyshape.lowering.target import Target
 from anyshape.runtime.abi import POOL_START, POOL_STOP, Pool
 from anyshape.runtime.jit import link
 

@@ -11,7 +11,7 @@ from xdsl.utils.target import Target as OutputTarget
 from anyshape import pipeline
 from anyshape.dialects import cuda
 from anyshape.dialects.registry import DIALECTS
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 
 
 @dataclass(frozen=True)

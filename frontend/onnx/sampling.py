@@ -9,7 +9,7 @@ from functools import reduce
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, DimLike, at_most, equal, format_dims, product, total
+from anyshape.dialects.dim import Axis, Dim, DimLike, at_most, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.expr import ExprLike
@@ -93,10 +93,6 @@ def blending_type(dtype: DType) -> DType:
 
 def rounded_to(value: Expr, dtype: DType) -> Expr:
     return te.cast(value if dtype.is_float else call("round", value), dtype)
-
-
-def flat_index(indices: Sequence[Dim], sizes: Sequence[Dim]) -> Dim:
-    return total(index * product(sizes[axis + 1 :]) for axis, index in enumerate(indices))
 
 
 def choice(node: Node, name: str, options: Collection[str], default: str) -> str:

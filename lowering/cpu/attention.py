@@ -20,14 +20,14 @@ from itertools import accumulate
 from anyshape.analysis.attention import DEPTH, KEY, Attention
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product, round_up
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
 from anyshape.lowering.cpu.register_tile import outer_product
-from anyshape.lowering.cpu.rows import grain, unravel
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.cpu.transpose import transpose_square
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.target import Target
 
 _FEW_QUERIES = 3
 _STRIPS_IN_A_BLOCK = 44

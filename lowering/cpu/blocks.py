@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anyshape.lowering.cpu.register_tile import MOST_PANELS_IN_A_TILE, Tile
-from anyshape.lowering.kernel_builder import Value, ValueLike
+from anyshape.lowering.elements.indexing import divided_up
+from anyshape.lowering.kernel_builder import Value
 
 MOST_DEPTH = 512
 """A strip of A stays in the L1 cache at this length."""
@@ -41,10 +42,6 @@ class Span:
         return Span(start, (number < longer).select(least + 1, least))
 
 
-def parts(whole: Value, size: ValueLike) -> Value:
-    return (whole + (size - 1)) / size
-
-
 def least_columns(tile: Tile) -> int:
     return max(_LEAST_COLUMNS, MOST_PANELS_IN_A_TILE * tile.width)
 
@@ -77,7 +74,10 @@ class Blocks:
     ) -> Blocks:
         """`streams` is true where B is read in place, which takes few rows."""
         builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
-        depth = parts(parts(deep, parts(deep, MOST_DEPTH)), DEPTH_MULTIPLE) * DEPTH_MULTIPLE
+        depth = (
+            divided_up(divided_up(deep, divided_up(deep, MOST_DEPTH)), DEPTH_MULTIPLE)
+            * DEPTH_MULTIPLE
+        )
         multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)
         most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_packed else 4))).at_least(1)
         if streams is not None:
@@ -85,9 +85,11 @@ class Blocks:
             multiple = streams.select(builder.constant(_MOST_COLUMNS), multiple)
         multiple = multiple.at_most(_MOST_COLUMNS // narrow)
         if (multiple.constant or 2) > 1:
-            multiple = multiple.at_most(parts(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2))
+            multiple = multiple.at_most(
+                divided_up(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2)
+            )
         columns = multiple.at_least(1) * narrow
-        column_blocks = parts(n, columns)
-        wanted = parts(builder.constant(_ENOUGH_TASKS), (batch * column_blocks).at_least(1))
-        row_blocks = parts(m, most_rows(tile, is_packed)).at_least(wanted.at_most(most_tasks))
-        return Blocks(depth, parts(deep, depth), columns, column_blocks, row_blocks.at_most(m))
+        column_blocks = divided_up(n, columns)
+        wanted = divided_up(builder.constant(_ENOUGH_TASKS), (batch * column_blocks).at_least(1))
+        row_blocks = divided_up(m, most_rows(tile, is_packed)).at_least(wanted.at_most(most_tasks))
+        return Blocks(depth, divided_up(deep, depth), columns, column_blocks, row_blocks.at_most(m))

@@ -19,9 +19,7 @@ from anyshape.analysis.contraction import Contraction, runs_along
 from anyshape.dialects import te
 from anyshape.dialects.dim import maximum, product
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.blocks import Blocks, Span, least_columns, most_rows, parts
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.cpu.blocks import Blocks, Span, least_columns, most_rows
 from anyshape.lowering.cpu.panels import RightOperand, tile_for
 from anyshape.lowering.cpu.register_tile import (
     MOST_PANELS_IN_A_TILE,
@@ -31,8 +29,10 @@ from anyshape.lowering.cpu.register_tile import (
     Tile,
     arguments,
 )
-from anyshape.lowering.cpu.rows import grain, schedule_rows, unravel
+from anyshape.lowering.cpu.rows import grain, schedule_rows
 from anyshape.lowering.cpu.strips import LeftOperand
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.kernel_builder import Value
 
 _FMAS_IN_A_UNIT_OF_WORK = 4
@@ -101,7 +101,10 @@ class MatmulSchedule:
 
     def _turn(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
         builder, columns, stride = self.builder, block.columns, block.sizes.columns
-        strips, pieces = parts(block.rows.length, self.tile.rows), self.left.pieces(point, depth)
+        strips, pieces = (
+            divided_up(block.rows.length, self.tile.rows),
+            self.left.pieces(point, depth),
+        )
         if self.is_packed:
             panels, streamed = self.right.in_panels(point, columns, depth, strips), None
         elif streams is None:

@@ -28,7 +28,7 @@ from anyshape.lowering.cpu.panels import (
     tile_for,
 )
 from anyshape.lowering.cpu.register_tile import Tile
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products

@@ -10,15 +10,14 @@ from anyshape.analysis.contraction import Contraction
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, Facts, flat_index, product
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.blocks import MOST_DEPTH, Span, least_columns, parts
-from anyshape.lowering.cpu.evaluate import Evaluator
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import offset_of, stride_along
+from anyshape.lowering.cpu.blocks import MOST_DEPTH, Span, least_columns
 from anyshape.lowering.cpu.register_tile import Panels, Tile
-from anyshape.lowering.cpu.rows import unravel
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cpu.transpose import transpose_square
+from anyshape.lowering.elements.evaluate import Evaluator
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
+from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.target import Target
 
 _STEPS_AHEAD = 32
 """How far ahead a lone strip fetches. It waits for memory whatever it does."""
@@ -114,7 +113,7 @@ class RightOperand:
         assert isinstance(load, te.Load) and self.start is not None
         k, count = (
             point.index(product(n for _, n in self.contraction.depth)),
-            parts(columns.length, width),
+            divided_up(columns.length, width),
         )
         stride, buffer = k * width, self.evaluator.buffers[te.source_of(load)]
         corner = point.index(self.start) + columns.start * k
@@ -126,7 +125,7 @@ class RightOperand:
         ahead = strips.equals(1).select(here + _STEPS_AHEAD * width, following)
         full = builder.constant(width)
         b, ahead = (builder.advance(buffer, offset) for offset in (here, ahead))
-        return Panels(b, count, stride, full, ahead, parts(full, strips))
+        return Panels(b, count, stride, full, ahead, divided_up(full, strips))
 
     def in_place(self, point: Point, columns: Span, depth: Span) -> Panels:
         """The whole panels of a block of a plain matrix, for a tile of few rows."""
@@ -164,7 +163,7 @@ class RightOperand:
         if has_tail:
             with builder.only_if(whole < columns.stop), builder.loop("k", 0, depth.length) as k:
                 pack(whole, k.index, point.first_lanes(columns.stop - whole, width))
-        b, count = builder.advance(packed, 0, readonly=True), parts(columns.length, width)
+        b, count = builder.advance(packed, 0, readonly=True), divided_up(columns.length, width)
         return Panels(
             b, count, depth.length * width, builder.constant(width), b, builder.constant(0)
         )

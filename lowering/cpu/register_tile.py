@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import i64
 
 from anyshape.dialects import kernel
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.target import Target
 
 MOST_PANELS_IN_A_TILE = 4
 _UNROLL = 4

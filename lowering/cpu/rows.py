@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product, total
-from anyshape.lowering.cpu.evaluate import Evaluator, Run, is_expensive
-from anyshape.lowering.cpu.indexing import Point
+from anyshape.lowering.elements.evaluate import Evaluator, Run, is_expensive
+from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.kernel_builder import Value
 
 TASK_WORK = 60_000
@@ -48,14 +48,6 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
 def grain(work: Value) -> Value:
     """How many items make a task, when each is that much work."""
     return work.builder.constant(TASK_WORK) / work.at_least(1) + 1
-
-
-def unravel(flat: Value, axes: Sequence[tuple[Axis, Dim]], point: Point) -> Point:
-    """The point that is number `flat` in the row-major order of `axes`."""
-    for position, (axis, extent) in reversed(list(enumerate(axes))):
-        size = point.index(extent)
-        point, flat = point.at(axis, flat % size if position else flat), flat / size
-    return point
 
 
 @contextmanager

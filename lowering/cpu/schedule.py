@@ -17,17 +17,17 @@ from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.cpu.attention import AttentionSchedule
-from anyshape.lowering.cpu.evaluate import Evaluator
-from anyshape.lowering.cpu.indexing import Point
 from anyshape.lowering.cpu.matmul import MatmulSchedule
-from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
 from anyshape.lowering.cpu.unrolled import schedule_unrolled, table_axes, with_unrolled_taps
+from anyshape.lowering.elements.evaluate import Evaluator
+from anyshape.lowering.elements.indexing import Point
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 

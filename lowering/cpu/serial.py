@@ -29,12 +29,12 @@ from anyshape.dialects.te.statements import (
     stored_scalars,
 )
 from anyshape.dialects.types import tensor_type
-from anyshape.lowering.cpu.evaluate import OUT_OF_RANGE, Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.rows import grain, schedule_rows, unravel
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.cpu.rows import grain, schedule_rows
+from anyshape.lowering.elements.evaluate import OUT_OF_RANGE, Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.target import Target
 
 _STATEMENT_WORK = 4
 _TURNS_OF_A_WHILE = 8

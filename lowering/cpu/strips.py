@@ -16,13 +16,12 @@ from anyshape.analysis.contraction import Contraction, Loops
 from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Condition, Dim, Symbol, product, total
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span, parts
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import offset_of, stride_along
+from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span
 from anyshape.lowering.cpu.panels import stored
 from anyshape.lowering.cpu.register_tile import Strip, Tile
-from anyshape.lowering.cpu.rows import unravel
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
+from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _COPY_STRIDE = MOST_DEPTH + DEPTH_MULTIPLE
@@ -170,7 +169,7 @@ class LeftOperand:
             visit(builder.constant(0), depth)
             return builder.constant(1)
         size = point.index(length).at_least(1)
-        first, last = depth.start / size, parts(depth.stop, size)
+        first, last = depth.start / size, divided_up(depth.stop, size)
         with builder.loop("piece", first, last) as piece:
             start = (piece.index * size).at_least(depth.start)
             stop = (piece.index * size + size).at_most(depth.stop)

@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
-from anyshape.lowering.cpu.rows import grain, unravel
+from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.cpu.transpose import transpose_square
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _TILE_ROWS, _TILE_COLUMNS = 64, 64

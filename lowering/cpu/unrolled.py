@@ -16,10 +16,10 @@ from functools import lru_cache, partial, reduce
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Condition, Dim, product
 from anyshape.dialects.primitives import REDUCERS
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
-from anyshape.lowering.cpu.rows import grain, unravel
+from anyshape.lowering.cpu.rows import grain
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 
 _MOST_LOADS = 64
 _MOST_ELEMENTS = 64

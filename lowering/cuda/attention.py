@@ -19,13 +19,12 @@ from math import inf
 from anyshape.analysis.attention import DEPTH, KEY, Attention
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu import vector_math
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cuda.groups import Domain, across_group, count_of
 from anyshape.lowering.cuda.launcher import Launcher, divided_up
 from anyshape.lowering.cuda.tiles import QUAD, Panel, multiply
+from anyshape.lowering.elements import vector_math
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 
 _QUERIES, _KEYS, _DEPTH = 32, 64, 32

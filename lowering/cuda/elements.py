@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from anyshape.dialects import te
-from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cuda.launcher import Launcher, Variant, divided_up, widest_lanes
+from anyshape.lowering.elements.indexing import unravel
+from anyshape.lowering.elements.nest import Nest
 
 _THREADS = 256
 

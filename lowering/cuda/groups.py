@@ -20,12 +20,11 @@ from anyshape.dialects import te
 from anyshape.dialects.cuda import MOST_THREADS, WARP
 from anyshape.dialects.dim import Axis, Dim, maximum, minimum, product
 from anyshape.dialects.primitives import REDUCERS, identity
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
-from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.cuda.elements import schedule_elements
 from anyshape.lowering.cuda.launcher import Launcher, divided_up, widest_lanes
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 Domain: TypeAlias = tuple[tuple[Axis, Dim], ...]

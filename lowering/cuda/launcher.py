@@ -17,12 +17,12 @@ from anyshape.dialects import cuda, kernel, te
 from anyshape.dialects.dim import Axis, Dim, IntsAttr, Symbol, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
-from anyshape.lowering.cpu.evaluate import Evaluator, Run
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cuda.builder import CudaBuilder
+from anyshape.lowering.elements.evaluate import Evaluator, Run
+from anyshape.lowering.elements.indexing import Point
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value, ValueLike
+from anyshape.lowering.target import Target
 
 _MOST_LANES = 8
 

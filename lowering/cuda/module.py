@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.cuda.device_code import emit_compact
 from anyshape.lowering.cuda.host_code import CudaProgram
 from anyshape.lowering.cuda.ptx import ptx_of
 from anyshape.lowering.llvm.module import artifact_from, emit_program
+from anyshape.lowering.target import Target
 from anyshape.runtime.artifact import Artifact, DeviceCode
 from anyshape.runtime.cuda.abi import DeviceContext
 

@@ -13,11 +13,11 @@ from anyshape.dialects import te
 from anyshape.dialects.cuda import BLAS_TYPES, WIDEST_ACCESS
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
 from anyshape.lowering.cuda.elements import schedule_elements
 from anyshape.lowering.cuda.groups import Domain, count_of, schedule_reductions
 from anyshape.lowering.cuda.launcher import Launcher
 from anyshape.lowering.cuda.tiles import Product, Tile, TiledProduct
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _SMALL_WORK = 2**27

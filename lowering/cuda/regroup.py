@@ -14,9 +14,9 @@ from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import NameTable
-from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cuda.attention import has_plain_softmax
 from anyshape.lowering.cuda.tiles import Product
+from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
 from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.kernel_library import KernelLibrary

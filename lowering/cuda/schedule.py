@@ -13,13 +13,13 @@ from anyshape.dialects.diagnostics import blame, error_at
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
-from anyshape.lowering.cpu.nest import Nest
 from anyshape.lowering.cuda.attention import has_plain_softmax, schedule_attention
 from anyshape.lowering.cuda.groups import schedule_reductions
 from anyshape.lowering.cuda.launcher import Launcher, Signature
 from anyshape.lowering.cuda.products import schedule_product
 from anyshape.lowering.cuda.serial import schedule_serial
 from anyshape.lowering.cuda.tiles import Product
+from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 

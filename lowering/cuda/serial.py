@@ -20,12 +20,11 @@ from anyshape.dialects.te.statements import (
     read_scalars,
     stored_scalars,
 )
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest
-from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cuda.interchange import with_parallel_outside
 from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant, divided_up
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 
 _THREADS = 64

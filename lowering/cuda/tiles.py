@@ -18,12 +18,11 @@ from functools import reduce
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
-from anyshape.lowering.cpu.rows import unravel
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.cuda.groups import Domain, Sweep, count_of
 from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, divided_up
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 THREADS = 256

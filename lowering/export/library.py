@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.export.header import header
 from anyshape.lowering.export.interface import FUNCTIONS, WEIGHTS, interface_module
 from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.target import Target
 from anyshape.runtime.abi import BLOCK_HEADER
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError

@@ -15,7 +15,6 @@ from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.function import functions
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.guard_pages import GuardPages, guarded_end
 from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
@@ -24,6 +23,7 @@ from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
 from anyshape.lowering.llvm.thread_pool import pool_module
 from anyshape.lowering.signature import entry_function, input_ports, optional_inputs, output_ports
+from anyshape.lowering.target import Target
 from anyshape.runtime import python_abi
 from anyshape.runtime.abi import ENTRY, INITIALIZER, Context, Pool
 from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Processor, Support, Weight

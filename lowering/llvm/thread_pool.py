@@ -17,8 +17,8 @@ from ctypes import c_char, c_int64, c_void_p
 
 from llvmlite import ir
 
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.code import I1, I8, I32, I64, NULL, PTR, VOID, Code, Operand, define
+from anyshape.lowering.target import Target
 from anyshape.runtime.abi import POOL_START, POOL_STOP, Pool
 
 _CHUNKS_PER_THREAD = 16

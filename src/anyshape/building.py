@@ -14,10 +14,10 @@ from anyshape.dialects import cuda, relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.frontend.sources import format_of, read_source
-from anyshape.lowering.cpu.target import CPU, Target
 from anyshape.lowering.cuda.module import build_device_artifact
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.signature import entry_function
+from anyshape.lowering.target import CPU, Target
 from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError

@@ -27,9 +27,9 @@ from anyshape.dialects.function import functions
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import decode
 from anyshape.lowering.cpu.schedule import ScheduleCpu
-from anyshape.lowering.cpu.target import Target
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
+from anyshape.lowering.target import Target
 from anyshape.runtime.model import Model
 
 

@@ -12,7 +12,7 @@ from unittest import mock
 
 import anyshape
 from anyshape import pipeline
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.target import Target
 from fuzzing.oracle import disagreement, evaluate
 
 _OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention channels-last winograd

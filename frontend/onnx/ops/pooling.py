@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, maximum, minimum, product
+from anyshape.dialects.dim import Dim, flat_index, maximum, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import flat_index
 from anyshape.frontend.onnx.values import Value, flag
 from anyshape.frontend.onnx.windows import (
     Window,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Atom, Axis, Condition, Dim, Symbol
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.kernel_builder import KernelBuilder, Value, ValueLike
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,18 @@ class Point:
                     quotient = rounded_up.select(quotient - 1, quotient)
                     remainder = rounded_up.select(remainder + args[1], remainder)
                 return quotient if atom.kind == "floordiv" else remainder
+
+
+def unravel(flat: Value, axes: Sequence[tuple[Axis, Dim]], point: Point) -> Point:
+    """The point that is number `flat` in the row-major order of `axes`."""
+    for position, (axis, extent) in reversed(list(enumerate(axes))):
+        size = point.index(extent)
+        point, flat = point.at(axis, flat % size if position else flat), flat / size
+    return point
+
+
+def divided_up(whole: Value, size: ValueLike) -> Value:
+    return (whole + (size - 1)) / size
 
 
 def _hoisting_order(value: Value) -> tuple[int, int]:

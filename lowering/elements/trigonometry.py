@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.float_forms import (
+from anyshape.lowering.elements.float_forms import (
     cast,
     fma,
     magnitude,

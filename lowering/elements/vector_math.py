@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.float_forms import (
+from anyshape.lowering.elements.float_forms import (
     bits_of,
     cast,
     fma,
@@ -21,7 +21,7 @@ from anyshape.lowering.cpu.float_forms import (
     sqrt,
     times_sign,
 )
-from anyshape.lowering.cpu.trigonometry import TRIGONOMETRY
+from anyshape.lowering.elements.trigonometry import TRIGONOMETRY
 from anyshape.lowering.kernel_builder import Value, ValueLike
 
 _LOG2_E = 1.4426950408889634

@@ -9,11 +9,11 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, identity
-from anyshape.lowering.cpu import vector_math
-from anyshape.lowering.cpu.indexing import Point
-from anyshape.lowering.cpu.nest import Nest, offset_of, stride_along
-from anyshape.lowering.cpu.target import Target
+from anyshape.lowering.elements import vector_math
+from anyshape.lowering.elements.indexing import Point
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.target import Target
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 _SHORTEST_VECTORISED = 4
