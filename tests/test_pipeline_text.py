@@ -169,6 +169,7 @@ def test_traced_examples(script, tmp_path):
         check_every_stage(path, tmp_path)
 
 
+@pytest.mark.slow
 def test_minilm(minilm_path, tmp_path):
     check_every_stage(Path(minilm_path), tmp_path)
 

@@ -301,7 +301,7 @@ MISTAKES = {
     "1.5 cannot be an index": lambda x: x[1.5],
     "and is not defined on f32": lambda x: x & x,
     "300 is not a value of ui8": lambda x: x.astype("ui8") + 300,
-    "float16 is not supported": lambda x: x.astype("float16"),
+    "complex64 is not supported": lambda x: x.astype("complex64"),
     "not a list; convert it with ops.asarray": lambda x: ops.add(x, [1, 2]),
     "the size k has no value here": lambda x: ops.zeros(("k",)),
     "too large for f32": lambda x: x * 10**400,
