@@ -12,8 +12,12 @@ from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
 
 THREADED = 150_001
-TESTED = {"relax.nonzero", "relax.unique"}
-"""These two are in test_value_dependent.py. `executes` adds the others."""
+TESTED_ELSEWHERE = {
+    "test_value_dependent.py": ["nonzero", "unique"],
+    "test_routines.py": ["argsort", "cumulative", "gather_along", "scatter", "scatter_along"],
+}
+TESTED = {f"relax.{name}" for names in TESTED_ELSEWHERE.values() for name in names}
+"""`executes` adds the others."""
 
 
 def executes(*names):
@@ -441,6 +445,20 @@ def test_gather_does_not_take_a_large_unsigned_index_for_a_negative_one():
     y = p.op("gather axis 0", lambda x, i: x[i], p.input("f32[4]"), p.input("ui64[n]", small))
     with pytest.raises(InputError, match="out of range"):
         p.check([y], grid(n=[9]))(np.ones(4, np.float32), np.array([2**64 - 1], np.uint64))
+
+
+@executes("conv")
+def test_conv():
+    def convolve(x, w):
+        padded = np.pad(x, [(0, 0), (0, 0), (3, 2)])
+        taps = np.lib.stride_tricks.sliding_window_view(padded, 5, axis=2)[:, :, ::2, ::2]
+        groups = zip(np.split(taps, 2, axis=1), np.split(w, 2), strict=True)
+        return np.concatenate([np.einsum("ncik,fck->nfi", *group) for group in groups], axis=1)
+
+    p = Program()
+    x, w = p.input("f32[n, 4, m]", small), p.input("f32[6, 2, 3]", small)
+    y = p.op("conv strides [2] dilations [2] pads [3, 2] groups 2", convolve, x, w)
+    p.check([y], grid(n=(2, 0), m=LENGTHS))
 
 
 @executes("sizes", "iota")
