@@ -114,7 +114,7 @@ class _LocatingParser(TextParser):
         self, operand: UnresolvedOperand, type: AttributeInvT
     ) -> SSAValue[AttributeInvT]:
         name = operand.operand_name
-        if name not in self.ssa_values and self._parser_state.dialect_stack[-1] in _OUR_DIALECTS:
+        if name not in self.ssa_values and _OUR_DIALECTS & {*self._parser_state.dialect_stack}:
             if name in self._in_dataflow:
                 self.raise_error(
                     f"%{name} is used outside its dataflow block, which only outputs leave",

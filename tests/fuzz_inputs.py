@@ -42,6 +42,7 @@ from anyshape.frontend.python import specs
 from anyshape.frontend.sources import read_source
 from anyshape.options import Options
 from anyshape.runtime import model_file
+from anyshape.runtime.artifact import leaves
 from anyshape.tools.arguments import given_arrays
 from anyshape.tools.made_up import complete_feeds
 from anyshape.transforms.base import relax_functions
@@ -113,7 +114,7 @@ class Trial:
             return
         model = anyshape.compile(module, threads=1, cache=False)
         self.end = COMPILED
-        sizes = [port.shape or () for item in model.inputs for port in item.leaves()]
+        sizes = [port.shape or () for port in leaves(model.inputs)]
         if all(_count(shape) <= MOST_ELEMENTS for shape in sizes):
             feeds = complete_feeds(model.inputs, {}, {})
             # A program is free to loop for ever, as long as it can be stopped.
@@ -304,7 +305,9 @@ def attempt(kind, number, folder, depth, seconds):
             KINDS[kind][0](trial)
     except (Exception, TimeIsUp):
         shown = trial.shown
-        shown = onnx.printer.to_text(shown) if isinstance(shown, onnx.ModelProto) else shown
+        if isinstance(shown, onnx.ModelProto):
+            with suppress(UnicodeDecodeError):
+                shown = onnx.printer.to_text(shown)
         return CRASH, f"{str(shown)[:5000]}\n{traceback.format_exc(-12)}"
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

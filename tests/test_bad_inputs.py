@@ -69,6 +69,16 @@ def test_tokens_that_xdsl_cannot_take(size, message):
         parse(size)
 
 
+def test_a_loop_that_starts_from_its_own_index():
+    with pytest.raises(ParseError, match="%i is used before it is defined"):
+        parse("""kernel.func @k(%n: i64) {
+          %r = scf.for %i = %n to %n step %n iter_args(%a = %i) -> (i64) : i64 {
+            scf.yield %a : i64
+          }
+          kernel.return
+        }""")
+
+
 def test_a_bad_type_in_an_alias():
     with pytest.raises(ParseError, match="the size -1 is negative"):
         parse("!t = f32[-1]")
