@@ -26,7 +26,7 @@ from anyshape.dialects.dim import Dim, total
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class _Merger:
                 is_whole = read in ([], [(column.dim, stage.shape[-1])])
                 if not is_whole or axes.setdefault(source, axis) != axis:
                     return None
-        values = {tensor: value for value, tensor in tensors.items()}
+        values = arguments_of(tensors)
         operands = tuple(values[source] for source in stage.sources)
         return _Step(op, stage, operands, tuple(axes[source] for source in stage.sources))
 

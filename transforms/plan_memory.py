@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape.analysis.in_place import overwritable_inputs
 from anyshape.analysis.lifetimes import Stretch, Temporary, stretches
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Apply, Dim, DimsAttr, maximum
+from anyshape.dialects.dim import Apply, Dim, DimsAttr, maximum, round_up
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.runtime.abi import BLOCK_HEADER as ALIGNMENT
@@ -98,7 +98,7 @@ class _Planner:
         slots: list[_Slot] = []
         for tenant in sorted(self._tenants(stretch), key=lambda item: -self.typical(item.size)):
             self._place(tenant, slots)
-        rooms = ((slot.size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT for slot in slots)
+        rooms = (round_up(slot.size, ALIGNMENT) for slot in slots)
         *starts, size = accumulate(rooms, initial=Dim.of(0))
         offsets = {
             member.value: start

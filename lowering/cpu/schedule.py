@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.attention import find_attention
 from anyshape.analysis.contraction import find_contraction, split_groups
 from anyshape.analysis.fusibility import Stage, plan_kernel
-from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
-from anyshape.dialects import kernel, relax, te
-from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.analysis.write_sets import KernelAccess, parameters_of
+from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import IntsAttr
-from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
-from anyshape.dialects.types import tensor_type
 from anyshape.lowering.cpu.attention import AttentionSchedule
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
@@ -27,9 +24,9 @@ from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.scheduling import kernel_parameters, schedule_functions
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
-from anyshape.transforms.check_bounds import CheckBounds
 
 
 @dataclass(frozen=True)
@@ -43,18 +40,7 @@ class ScheduleCpu(Pass):
     name = "schedule-cpu"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        for op in module.walk():
-            if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
-                raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
-        CheckBounds().run(module, names)
-        accesses = kernel_accesses(module)
-        scheduler = _Scheduler(module, names, Target.of(module))
-        for function in functions(module, te.FuncOp).values():
-            with blame(function):
-                scheduled = scheduler.kernel(function, accesses[function.symbol])
-            scheduled.location = function.location
-            module.body.block.insert_op_before(scheduled, function)
-            module.body.block.erase_op(function)
+        schedule_functions(module, names, _Scheduler(module, names, Target.of(module)).kernels)
 
 
 @dataclass
@@ -64,24 +50,9 @@ class _Scheduler:
     target: Target
     strip_functions: dict[Tile, str] = field(default_factory=dict[Tile, str])
 
-    def kernel(self, function: te.FuncOp, access: KernelAccess) -> kernel.FuncOp:
+    def kernels(self, function: te.FuncOp, access: KernelAccess) -> list[kernel.FuncOp]:
         tensors, symbols = parameters_of(function), function.symbols
-        builder = KernelBuilder(
-            function.symbol,
-            [
-                *(
-                    (
-                        value.name_hint or "",
-                        kernel.BufferType((tensor_type(value).dtype, access.is_readonly(i))),
-                    )
-                    for i, value in enumerate(tensors)
-                ),
-                *(
-                    (s.name if s.name.isascii() and s.name.isidentifier() else "size", i64)
-                    for s in symbols
-                ),
-            ],
-        )
+        builder = KernelBuilder(function.symbol, kernel_parameters(function, access))
         if access.overlapping:
             builder.function.overlapping = IntsAttr(tuple(sorted(access.overlapping)))
         buffers, sizes = builder.parameters[: len(tensors)], builder.parameters[len(tensors) :]
@@ -95,7 +66,7 @@ class _Scheduler:
             inputs, outputs = function.tensors()
             for output in outputs:
                 self._nest(output, dict(zip([*inputs, *outputs], buffers, strict=True)), point)
-        return builder.finish()
+        return [builder.finish()]
 
     def _nest(self, output: te.Tensor, buffers: dict[te.Tensor, Value], point: Point) -> None:
         if attention := find_attention(output):

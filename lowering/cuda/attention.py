@@ -20,10 +20,10 @@ from anyshape.analysis.attention import DEPTH, KEY, Attention
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cuda.groups import Domain, across_group, count_of
-from anyshape.lowering.cuda.launcher import Launcher, divided_up
+from anyshape.lowering.cuda.launcher import Launcher
 from anyshape.lowering.cuda.tiles import QUAD, Panel, multiply
 from anyshape.lowering.elements import vector_math
-from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 

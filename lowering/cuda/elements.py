@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from anyshape.dialects import te
-from anyshape.lowering.cuda.launcher import Launcher, Variant, divided_up, widest_lanes
-from anyshape.lowering.elements.indexing import unravel
+from anyshape.lowering.cuda.launcher import Launcher, Variant, widest_lanes
+from anyshape.lowering.elements.indexing import divided_up, unravel
 from anyshape.lowering.elements.nest import Nest
 
 _THREADS = 256

@@ -18,12 +18,12 @@ from typing import TypeAlias
 
 from anyshape.dialects import te
 from anyshape.dialects.cuda import MOST_THREADS, WARP
-from anyshape.dialects.dim import Axis, Dim, maximum, minimum, product
+from anyshape.dialects.dim import Axis, Dim, ceil_div, maximum, minimum, product, round_up
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.cuda.elements import schedule_elements
-from anyshape.lowering.cuda.launcher import Launcher, divided_up, widest_lanes
-from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.cuda.launcher import Launcher, widest_lanes
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
@@ -153,7 +153,7 @@ def _group_size(threads: Dim) -> Dim:
     def if_above(limit: int, size: Dim | int) -> Dim:
         return minimum((threads - 1) // limit, 1) * size
 
-    warps = minimum((threads + WARP - 1) // WARP * WARP, MOST_THREADS)
+    warps = minimum(round_up(threads, WARP), MOST_THREADS)
     return maximum(1, if_above(WARP, warps), *(if_above(size, 2 * size) for size in _DISTANCES))
 
 
@@ -189,12 +189,10 @@ class _Groups:
             lanes,
             in_registers,
         )
-        vectors = (work.length + lanes - 1) // lanes
-        self.group = _group_size((vectors + slots - 1) // slots)
+        vectors = ceil_div(work.length, lanes)
+        self.group = _group_size(ceil_div(vectors, slots))
         known = self.group.constant
-        self.slots = (
-            min(slots, ((vectors + known - 1) // known).constant or slots) if known else slots
-        )
+        self.slots = min(slots, ceil_div(vectors, known).constant or slots) if known else slots
         role = f"{'held' if in_registers else 'swept'}_{'wide' if lanes > 1 else 'narrow'}"
         most = MOST_THREADS if known is None else max(known, _SMALL_BLOCK)
         self.variant = launcher.variant(role, most, "group", "groups")

@@ -133,10 +133,6 @@ def widest_lanes(body: te.Expr, axis: Axis) -> int:
     return min(cuda.WIDEST_ACCESS // min(sizes, default=1), _MOST_LANES)
 
 
-def divided_up(count: Value, divisor: ValueLike) -> Value:
-    return (count + (divisor - 1)) / divisor
-
-
 class Launcher(_Function):
     """The host function, which has the name of the `te` function that it replaces."""
 

@@ -19,7 +19,7 @@ from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
 from anyshape.transforms.fuse_ops import FuseOps
-from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 from anyshape.transforms.split_stages import SplitCall
 
 
@@ -40,7 +40,7 @@ class SinkEpilogue(RewritePattern):
         reader = _only_reader(op)
         if reader is None or op.outputs[0] in self.constants:
             return
-        if not all(_is_free(call, self.library, self.pinned) for call in (op, reader)):
+        if not all(self.library.can_replace(call, self.pinned) for call in (op, reader)):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         (middle,) = self.library.inline(op, tensors)
@@ -53,7 +53,7 @@ class SinkEpilogue(RewritePattern):
         rest = [Stage(stage) for stage in te.stages_of([output], [sums])]
         if sums is middle or any(stage.contracts for stage in rest) or not plan_kernel(rest):
             return
-        values = {tensor: value for value, tensor in known.items() if tensor is not middle}
+        values = arguments_of(known)
         values[sums] = rewriter.insert(self.library.call(values, sums)).outputs[0]
         Rewriter(reader).replace(reader, self.library.call(values, output, reader.outputs[0].type))
         rewriter.erase(op)
@@ -78,7 +78,7 @@ class KeepOnChip(RewritePattern):
         if (
             callee.can_fail
             or not callee.in_bounds
-            or not _is_free(reader, self.library, self.pinned)
+            or not self.library.can_replace(reader, self.pinned)
         ):
             return
         if not self.pinned.isdisjoint(op.args):
@@ -88,7 +88,7 @@ class KeepOnChip(RewritePattern):
         (output,) = self.library.inline(reader, known := tensors | {op.outputs[0]: middle})
         fits = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
         if fits or (op.space.data == "shared" and Product.of(Nest.of(output, None))):
-            values = {tensor: value for value, tensor in known.items() if tensor is not middle}
+            values = arguments_of(known)
             Rewriter(reader).replace(
                 reader, self.library.call(values, output, reader.outputs[0].type)
             )
@@ -101,11 +101,6 @@ def _only_reader(op: relax.CallDpsOp) -> relax.CallDpsOp | None:
             return reader
         case _:
             return None
-
-
-def _is_free(op: relax.CallDpsOp, library: KernelLibrary, pinned: set[SSAValue]) -> bool:
-    is_plain = library.callee(op) is not None and len(op.outputs) == 1
-    return is_plain and pinned.isdisjoint((*op.outputs, *op.args))
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr, i64
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from anyshape.analysis.attention import find_attention
-from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
-from anyshape.dialects import cuda, kernel, relax, te
-from anyshape.dialects.diagnostics import blame, error_at
-from anyshape.dialects.function import functions
+from anyshape.analysis.write_sets import KernelAccess, parameters_of
+from anyshape.dialects import cuda, kernel, te
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.cuda.attention import has_plain_softmax, schedule_attention
@@ -20,8 +19,8 @@ from anyshape.lowering.cuda.products import schedule_product
 from anyshape.lowering.cuda.serial import schedule_serial
 from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
+from anyshape.lowering.scheduling import kernel_parameters, schedule_functions
 from anyshape.transforms.base import Pass
-from anyshape.transforms.check_bounds import CheckBounds
 
 
 @dataclass(frozen=True)
@@ -35,19 +34,8 @@ class ScheduleCuda(Pass):
     name = "schedule-cuda"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        for op in module.walk():
-            if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
-                raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
-        CheckBounds().run(module, names)
+        schedule_functions(module, names, partial(_schedule, names=names))
         module.attributes[cuda.TARGET] = UnitAttr()
-        accesses = kernel_accesses(module)
-        for function in functions(module, te.FuncOp).values():
-            with blame(function):
-                scheduled = _schedule(function, accesses[function.symbol], names)
-            for made in scheduled:
-                made.location = function.location
-                module.body.block.insert_op_before(made, function)
-            module.body.block.erase_op(function)
 
 
 def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> list[kernel.FuncOp]:
@@ -56,20 +44,9 @@ def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> li
         inputs, outputs = [te.placeholder(tensor_type(value)) for value in values], []
     else:
         inputs, outputs = function.tensors()
-    buffers = [
-        (
-            value.name_hint or "",
-            kernel.BufferType((tensor_type(value).dtype, access.is_readonly(i))),
-        )
-        for i, value in enumerate(values)
-    ]
-    sizes = [
-        (symbol.name if symbol.name.isascii() and symbol.name.isidentifier() else "size", i64)
-        for symbol in function.symbols
-    ]
     signature = Signature(
         function.symbol,
-        [*buffers, *sizes],
+        kernel_parameters(function, access),
         [*inputs, *outputs],
         function.symbols,
         tuple(sorted(access.overlapping)),

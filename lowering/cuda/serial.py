@@ -20,11 +20,11 @@ from anyshape.dialects.te.statements import (
     read_scalars,
     stored_scalars,
 )
-from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cuda.interchange import with_parallel_outside
-from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant, divided_up
-from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest
+from anyshape.lowering.elements.statements import StatementWriter
 from anyshape.lowering.kernel_builder import Value
 
 _THREADS = 64
@@ -109,7 +109,7 @@ def _turns(loops: Sequence[Parallel], point: Point) -> Value:
     return reduce(Value.__mul__, extents, point.builder.constant(1))
 
 
-class _Thread(SerialSchedule):
+class _Thread(StatementWriter):
     def __init__(self, op: te.SerialOp, parameters: Sequence[SSAValue], variant: Variant) -> None:
         buffers = dict(zip(parameters, variant.builder.parameters, strict=False))
         super().__init__(op, buffers, variant.point, variant.target)

@@ -20,8 +20,8 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.cuda.groups import Domain, Sweep, count_of
-from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, divided_up
-from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator
+from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, equal, maximum, minimum, product, total
+from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node, converts
@@ -91,7 +91,7 @@ class _Transform:
 
             return self._sum(b, two, sample, lambda r: r * (k + a * (i // gives)), i % gives)
 
-        long = te.compute([a, rows.shape[0], (bins + a - 1) // a * gives], second, "fourier")
+        long = te.compute([a, rows.shape[0], ceil_div(bins, a) * gives], second, "fourier")
 
         def in_order(row: Dim, i: Dim) -> Expr:
             return long[i // gives % a, row, i // gives // a * gives + i % gives]

@@ -1,0 +1,47 @@
+"""What the passes that turn `te` functions into kernels share, whatever their target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.ir import Attribute
+
+from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
+from anyshape.dialects import kernel, relax, te
+from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import tensor_type
+from anyshape.transforms.check_bounds import CheckBounds
+
+
+def schedule_functions(
+    module: ModuleOp,
+    names: NameTable,
+    schedule: Callable[[te.FuncOp, KernelAccess], Sequence[kernel.FuncOp]],
+) -> None:
+    """Replaces each `te.func` by the kernels that `schedule` makes of it."""
+    for op in module.walk():
+        if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
+            raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
+    CheckBounds().run(module, names)
+    accesses = kernel_accesses(module)
+    for function in functions(module, te.FuncOp).values():
+        with blame(function):
+            scheduled = schedule(function, accesses[function.symbol])
+        for made in scheduled:
+            made.location = function.location
+            module.body.block.insert_op_before(made, function)
+        module.body.block.erase_op(function)
+
+
+def kernel_parameters(function: te.FuncOp, access: KernelAccess) -> list[tuple[str, Attribute]]:
+    """The name and type of each: the inputs, then the outputs, then the sizes."""
+    parameters: list[tuple[str, Attribute]] = []
+    for position, value in enumerate(parameters_of(function)):
+        type = kernel.BufferType((tensor_type(value).dtype, access.is_readonly(position)))
+        parameters.append((value.name_hint or "", type))
+    for name in (symbol.name for symbol in function.symbols):
+        parameters.append((name if name.isascii() and name.isidentifier() else "size", i64))
+    return parameters
