@@ -49,7 +49,7 @@ class Inliner:
             )
         elif isinstance(node, Binder):
             extent = node.extent.substitute(values)
-            axis = self._axis_for(node, extent, values)
+            axis = self.axis_for(node, extent, values)
             body = self.expand(node.body, {**values, node.axis: axis.dim}, {})
             result = node.rebound(axis, extent, body, lambda c: self.expand(c, values, done))
         else:
@@ -60,7 +60,8 @@ class Inliner:
         done[node] = result
         return result
 
-    def _axis_for(self, node: Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+    def axis_for(self, node: Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+        """The axis of `node` once it is inlined, which must capture none of `values`."""
         free = {symbol for axis in node.axes for symbol in values[axis].symbols}
         if (
             self.row

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, at_most
+from anyshape.dialects.te.inline import Inliner
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.tensor import Tensor
 
@@ -19,14 +21,15 @@ def has_body(x: Tensor) -> bool:
 def definition(x: Tensor) -> te.Tensor:
     """`x` as one stage whose loads read the function's own tensors."""
     stage, operands = _stage_and_operands(x)
-    body = _Expander(x, operands, fresh_axes=False).element(stage, [a.dim for a in stage.axes])
+    at = tuple(axis.dim for axis in stage.axes)
+    body = _TraceInliner(x, operands, fresh_axes=False).element(stage, at)
     return replace(stage, name=x.name, body=body)
 
 
 def inlined_body(x: Tensor, indices: Sequence[Dim]) -> te.Expr:
     """The element of `x` at `indices`, in terms of what `x` reads."""
     stage, operands = _stage_and_operands(x)
-    return _Expander(x, operands, fresh_axes=True).element(stage, indices)
+    return _TraceInliner(x, operands, fresh_axes=True).element(stage, tuple(indices))
 
 
 def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = ()) -> te.Expr:
@@ -57,35 +60,14 @@ def _stage_and_operands(x: Tensor) -> tuple[te.Tensor, Mapping[te.Tensor, Tensor
     return op.define(x.type, *placeholders), dict(zip(placeholders, inputs, strict=True))
 
 
-class _Expander:
-    """Inlines the stages within a definition. An axis keeps its name only if nothing can clash."""
+class _TraceInliner(Inliner):
+    """Its loads read the trace's tensors. An axis keeps its name only if nothing can clash."""
 
     def __init__(self, x: Tensor, operands: Mapping[te.Tensor, Tensor], fresh_axes: bool) -> None:
-        self.trace, self.operands, self.fresh_axes = x.trace, operands, fresh_axes
+        loads = {stage: partial(te.Load, operand.source) for stage, operand in operands.items()}
+        super().__init__(stand_ins=loads)
+        self.trace, self.fresh_axes = x.trace, fresh_axes
 
-    def element(self, stage: te.Tensor, indices: Sequence[Dim]) -> te.Expr:
-        if stage.body is None:
-            return te.Load(self.operands[stage].source, tuple(indices))
-        return self._expand(stage.body, dict(zip(stage.axes, indices, strict=True)), {})
-
-    def _expand(
-        self, node: te.Expr, values: Mapping[Axis, Dim], done: dict[te.Expr, te.Expr]
-    ) -> te.Expr:
-        def at(dim: Dim) -> Dim:
-            return dim.substitute(values)
-
-        if node in done:
-            return done[node]
-        if isinstance(node, te.Load):
-            result = self.element(te.source_of(node), [at(index) for index in node.indices])
-        elif isinstance(node, te.Binder):
-            clashes = self.fresh_axes or any(node.axis in dim.symbols for dim in values.values())
-            axis = self.trace.new_axis(node.axis.name) if clashes else node.axis
-            body = self._expand(node.body, {**values, node.axis: axis.dim}, {})
-            result = node.rebound(
-                axis, at(node.extent), body, lambda c: self._expand(c, values, done)
-            )
-        else:
-            result = node.rebuild(lambda child: self._expand(child, values, done), at)
-        done[node] = result
-        return result
+    def axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+        clashes = self.fresh_axes or any(node.axis in dim.symbols for dim in values.values())
+        return self.trace.new_axis(node.axis.name) if clashes else node.axis
