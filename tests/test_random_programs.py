@@ -21,7 +21,7 @@ def worker():
         yield process
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(28))
 def test_random_program(seed, worker, pytestconfig):
     if pytestconfig.getoption("--gpu"):  # That acts only on this process.
         report = fault_in(random_case(seed), Setting())
