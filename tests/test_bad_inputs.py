@@ -96,6 +96,13 @@ def test_an_input_of_a_kind_that_the_op_does_not_take():
         anyshape.compile(onnx_model("uint64[2, 2] x", "y = Det(x)"))
 
 
+def test_fixed_sizes_that_numpy_cannot_hold():
+    with pytest.raises(CompileError, match=f"Size at y: {2**124} does not fit i64"):
+        anyshape.compile(onnx_model(f"float[{2**62}, {2**62}] x", "y = Size(x)"))
+    model = onnx_model("float[n] x", f"e = ConstantOfShape([0, {2**62}]) y = Shape(e)")
+    assert anyshape.compile(model)(np.zeros(1, np.float32)).tolist() == [0, 2**62]
+
+
 def test_a_list_whose_length_is_a_symbol_and_is_read_twice():
     model = anyshape.compile(onnx_model("float[1, 2] x, int64[n] r", "y = Tile(x, r)"))
     assert model(np.float32([[1, 2]]), np.array([2, 1])).tolist() == [[1, 2], [1, 2]]

@@ -69,7 +69,10 @@ _INDEXED = ("gather", "scatter")
 
 def small_shape(type: relax.TensorType) -> list[int] | None:
     shape = None if type.dims is None else fixed(type.dims)
-    return shape if shape is not None and math.prod(shape) <= MOST_EVALUATED else None
+    # NumPy cannot hold even an empty array if its other sizes are huge.
+    if shape is None or math.prod(filter(None, shape)) >= 2**31:
+        return None
+    return shape if math.prod(shape) <= MOST_EVALUATED else None
 
 
 def elements_of(value: Value) -> Array:

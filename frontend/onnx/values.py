@@ -78,7 +78,10 @@ class Value:
     def of_sizes(sizes: Array | Dim, dtype: DType = DType.i64) -> Value:
         array = dims_array([sizes]).reshape(()) if isinstance(sizes, Dim) else sizes
         if (numbers := fixed(array.ravel().tolist())) is not None:
-            return Value.of(np.array(numbers, dtype.numpy).reshape(array.shape))
+            try:
+                return Value.of(np.array(numbers, dtype.numpy).reshape(array.shape))
+            except OverflowError:
+                raise VerifyException(f"{max(numbers, key=abs)} does not fit {dtype}") from None
         return Value(TensorType.of(array.shape, dtype), array)
 
     @property
