@@ -171,6 +171,11 @@ def _in_output_axes(
         raise _MismatchError
     if weights.shape != (*second.stage.shape[:-1], keys):
         raise _MismatchError
+    score = finished(first, product_row).element(scores, at)
+    loads = (node for node in score.walk() if isinstance(node, te.Load))
+    # A schedule may compute each product just where its own score needs it.
+    if any(load.source is product_row and load.indices != (KEY.dim,) for load in loads):
+        raise _MismatchError
     softmax = in_row(scores, lambda at: score_row[at[-1]])
     return Attention(
         axes=axes,
@@ -179,7 +184,7 @@ def _in_output_axes(
         keys=keys,
         query=first.at(first.left, at, DEPTH, Inliner()),
         key=first.at(first.right, at, DEPTH, Inliner()),
-        scores=finished(first, product_row).element(scores, at),
+        scores=score,
         weights=softmax.element(weights, at),
         kept=softmax.only_copy(plan.kept_in_output),
         value=second.at(second.right, mixed_at, KEY, Inliner()),

@@ -81,6 +81,11 @@ def test_a_crash_is_reported_and_the_run_goes_on(worker):
 SIZES = [(0, 3), (1, 1), (3, 2), (17, 9)]
 FOUND = {
     "a default attribute is an f32": ("double[n] x", "y = LeakyRelu(x)"),
+    "attention's scores are reversed": (
+        "float[n, 4] q, float[4, 6] k, float[6, 3] v",
+        """a = MatMul(q, k) b = Slice(a, [-1], [-99], [1], [-1])
+        c = Softmax<axis = -1>(b) y = MatMul(c, v)""",
+    ),
     "a size is bound after sibling products": (
         "float[n, 8] x, bool[m] p, float[8, 6] w0, float[8, 6] w1",
         """a = MatMul(x, w0) b = MatMul(x, w1)

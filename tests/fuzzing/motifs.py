@@ -6,8 +6,8 @@ from fuzzing import steps
 from fuzzing.graph import RUNS, Graph, case_of, fixed, names_read, require, times
 from fuzzing.steps import FLOATS, OTHERS, grow, replaced, step, weights
 
-_ELEMENTWISE = [steps.unary, steps.binary, steps.binary, steps.select]
-_SAME_SHAPE = [*_ELEMENTWISE, steps.center, steps.softmax, steps.running_sum, steps.triangle]
+_LIGHT_WORK = [steps.unary, steps.binary, steps.binary, steps.select, steps.shuffle]
+_SAME_SHAPE = [*_LIGHT_WORK, steps.center, steps.softmax, steps.running_sum, steps.triangle]
 
 
 def random_case(seed):
@@ -66,14 +66,14 @@ def attention(g, _):
         k, v = (
             g.op("Concat", g.fresh(dtype, [*past[:-1], x.shape[-1]]), x, axis=-2) for x in (k, v)
         )
-    q, k, v = (grow(g, x, _ELEMENTWISE) if g.chance(0.15) else x for x in (q, k, v))
+    q, k, v = (grow(g, x, _LIGHT_WORK) if g.chance(0.15) else x for x in (q, k, v))
     swapped = [*range(k.rank - 2), k.rank - 1, k.rank - 2]
     scores = g.op("MatMul", q, g.op("Transpose", k, perm=swapped))
     scores = g.op("Mul", scores, g.constant(depth**-0.5, dtype)) if g.chance(0.6) else scores
     if g.chance(0.3):
         hidden = g.constant(g.choice([-np.inf, -1e4]), dtype)
         scores = g.op("Where", g.within(bool, scores.shape), scores, hidden)
-    shares = g.op("Softmax", _some(g, scores, [*_ELEMENTWISE, steps.triangle], 1), axis=-1)
+    shares = g.op("Softmax", _some(g, scores, [*_LIGHT_WORK, steps.triangle], 1), axis=-1)
     y = g.op("MatMul", grow(g, shares, _SAME_SHAPE) if g.chance(0.2) else shares, v)
     if is_projected or (y.rank == 4 and g.chance(0.5)):
         y = g.op("Transpose", y, perm=[0, 2, 1, 3])
@@ -147,7 +147,7 @@ def network(g, _):
     batch = g.choice([tuple(min(n, 3) for n in batch)] * 2 + [1])
     x = _start(g, [batch, g.choice([1, 3, 4, 8, 9, 16, 32, 32, 35]), *image])
     x = grow(g, x, [convolution])
-    layers = [convolution] * 3 + [pool, pool, per_image, *_ELEMENTWISE, steps.concat, steps.pad]
+    layers = [convolution] * 3 + [pool, pool, per_image, *_LIGHT_WORK, steps.concat, steps.pad]
     return _some(g, x, layers, 3)
 
 
@@ -158,7 +158,7 @@ def siblings(g, _):
     for columns, own in [(columns, g.random()) for columns in widths]:
         g.seed(shared)
         y = _linear(g, x, columns, g.chance(0.6))
-        y = _some(g, y, [*_ELEMENTWISE, steps.transpose, steps.transpose, steps.cut, steps.pad], 2)
+        y = _some(g, y, [*_LIGHT_WORK, steps.transpose, steps.transpose, steps.cut, steps.pad], 2)
         if g.chance(0.4) and fixed(y.shape[-1]) == columns:
             y = g.reshape(y, [*y.shape[:-1], 2, columns // 2])
         g.seed(own)
@@ -172,7 +172,7 @@ def sandwich(g, _):
     work = [*_SAME_SHAPE, steps.matmul, steps.transpose, steps.cut, steps.gather, steps.concat]
     for _ in range(g.randint(1, 3)):
         x = grow(g, _some(g, x, work, 1), [steps.reshape])
-    x = grow(g, x, _ELEMENTWISE)
+    x = grow(g, x, _LIGHT_WORK)
     if times(*x.shape) == times(*first.shape):
         x = grow(g, g.reshape(x, first.shape), [steps.binary])
     return x
@@ -182,7 +182,7 @@ def chain(g, x):
     """Many temporaries of one size, between ops that do not fuse, for the arena to reuse."""
     breaks = [steps.running_sum, steps.softmax, steps.center, steps.scatter, steps.reshape]
     for _ in range(g.randint(2, 4)):
-        x = grow(g, grow(g, x, breaks), [*_ELEMENTWISE, steps.convert, steps.transpose])
+        x = grow(g, grow(g, x, breaks), [*_LIGHT_WORK, steps.convert, steps.transpose])
     return x
 
 

@@ -174,6 +174,21 @@ def cut(g, x):
     return g.op("Slice", x, *bounds, [g.axis_of(x)], [by])
 
 
+@step(1)
+def shuffle(g, x):
+    """Keeps the shape and moves the elements, which a pass may mistake for elementwise work."""
+    axis = g.axis_of(x)
+    twins = [other for other in range(x.rank) if other != axis and x.shape[other] == x.shape[axis]]
+    if twins and g.chance(0.5):
+        axes = list(range(x.rank))
+        axes[axis], axes[twins[0]] = twins[0], axis
+        return g.op("Transpose", x, perm=axes)
+    if g.chance(0.5):
+        return g.op("Slice", x, [-1], [-_END], [axis], [-1])
+    head, tail = (g.op("Slice", x, [a], [b], [axis], [1]) for a, b in ((0, 1), (1, _END)))
+    return g.op("Concat", tail, head, axis=axis)
+
+
 @step(2)
 def concat(g, x):
     axis = g.axis_of(x)
