@@ -1,17 +1,9 @@
-"""A small model with every kind of weight, and a way to run code in a new process."""
-
-import subprocess
-import sys
+"""A small model with every kind of weight."""
 
 import numpy as np
+from differential import whole_numbers
 from numpy.testing import assert_array_equal
 from support import expand_types
-
-
-def whole_numbers(*shape, seed=0):
-    """Their sums and products are exact in any order."""
-    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(np.float32)
-
 
 WEIGHTS = whole_numbers(24, 40)
 
@@ -47,10 +39,3 @@ def check_dense(model, weights=WEIGHTS, rows=(3, 0, 1, 700)):
         y, sums = model(x)
         assert_array_equal(y, expected, strict=True)
         assert_array_equal(sums, expected.sum(1), strict=True)
-
-
-def run_python(code, *arguments, **options):
-    command = [sys.executable, "-c", code, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout

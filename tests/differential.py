@@ -43,6 +43,15 @@ def small(random, shape, dtype):
     return random.integers(-3 if dtype.kind in "fi" else 0, 4, shape).astype(dtype)
 
 
+def whole_numbers(*shape, seed=0):
+    """Their sums and products are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(np.float32)
+
+
+def floats(*shape):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
 def assert_agrees(got, want, tolerance=0, what=""):
     """`tolerance` is relative to each element, or to 1 for those that are smaller."""
     assert (got.dtype, got.shape) == (want.dtype, want.shape), what

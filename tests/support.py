@@ -1,6 +1,8 @@
-"""Short ways for tests to write and compile programs."""
+"""Short ways for tests to write and compile programs, and to run code in a new process."""
 
 import re
+import subprocess
+import sys
 from itertools import takewhile
 from pathlib import Path
 
@@ -43,3 +45,10 @@ def kernel_calls(source):
 
 def compile_text(text, **options):
     return anyshape.compile(parse(text), **options)
+
+
+def run_python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout

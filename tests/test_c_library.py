@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from deploy_support import FOREVER, whole_numbers, write_dense
+from deploy_support import FOREVER, write_dense
+from differential import whole_numbers
 from numpy.testing import assert_array_equal
 from onnx_models import onnx_model
 from support import EXAMPLES, ROOT, expand_types

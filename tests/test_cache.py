@@ -16,9 +16,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
-from deploy_support import WEIGHTS, check_dense, run_python, whole_numbers, write_dense
+from deploy_support import WEIGHTS, check_dense, write_dense
+from differential import whole_numbers
 from onnx_models import onnx_model
-from support import EXAMPLES, parse
+from support import EXAMPLES, parse, run_python
 
 import anyshape
 from anyshape import building, fingerprints, pipeline, progress

@@ -10,7 +10,8 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from deploy_support import FOREVER, whole_numbers
+from deploy_support import FOREVER
+from differential import whole_numbers
 from memory_use import allocated, growth, needs_mallinfo
 from numpy.testing import assert_array_equal
 from support import EXAMPLES, compile_text

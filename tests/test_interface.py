@@ -2,15 +2,14 @@
 
 import gc
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from differential import whole_numbers
 from memory_use import growth, needs_mallinfo
 from numpy.testing import assert_array_equal
-from support import EXAMPLES, compile_text, expand_types, parse
+from support import EXAMPLES, compile_text, expand_types, parse, run_python
 
 import anyshape
 from anyshape import CompileError, InputError
@@ -25,24 +24,13 @@ relax.func @linear(%x: f32[n, k], %w: f32[k, m]) -> (f32[n, m], f32[n])
 }"""
 
 
-def floats(*shape):
-    """Small whole numbers, so that sums and products are exact in any order."""
-    return np.random.default_rng([3, *shape]).integers(-4, 5, shape).astype(np.float32)
-
-
-X, W = floats(3, 4), floats(4, 5)
+X, W = whole_numbers(3, 4), whole_numbers(4, 5)
 
 
 def assert_linear(results, x, w):
     product, sums = results
     assert_array_equal(product, x @ w, strict=True)
     assert_array_equal(sums, (x @ w).sum(1), strict=True)
-
-
-def run_python(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -145,9 +133,9 @@ class TestArrays:
     @pytest.mark.parametrize("form", FORMS)
     def test_any_layout(self, model, form):
         for n, k, m in [(3, 4, 5), (17, 33, 19), (0, 4, 5), (3, 0, 5), (3, 4, 0)]:
-            x, w = floats(n, k), floats(k, m)
+            x, w = whole_numbers(n, k), whole_numbers(k, m)
             assert_linear(model(FORMS[form](x), FORMS[form](w)), x, w)
-            assert_array_equal(x, floats(n, k))
+            assert_array_equal(x, whole_numbers(n, k))
 
     def test_broadcast_input(self, model):
         x = np.broadcast_to(X[0], (6, 4))
@@ -169,15 +157,15 @@ class TestArrays:
         for result in first:
             assert result.flags.c_contiguous
             result[...] = 0
-        view = model(floats(512, 4), floats(4, 512))[0][1:]
+        view = model(whole_numbers(512, 4), whole_numbers(4, 512))[0][1:]
         del model, first
         gc.collect()
         assert_linear(second, X, W)
-        assert_array_equal(view, (floats(512, 4) @ floats(4, 512))[1:])
+        assert_array_equal(view, (whole_numbers(512, 4) @ whole_numbers(4, 512))[1:])
 
     @needs_mallinfo
     def test_dropped_results_are_freed(self, model):
-        x, w = floats(512, 4), floats(4, 512)
+        x, w = whole_numbers(512, 4), whole_numbers(4, 512)
         assert growth(lambda: model(x, w)) < MEGABYTE
 
 
@@ -196,7 +184,7 @@ class TestOptions:
 
     @pytest.mark.parametrize("threads", [1, 3, None])
     def test_threads(self, threads):
-        x, w = floats(301, 130), floats(130, 257)
+        x, w = whole_numbers(301, 130), whole_numbers(130, 257)
         assert_linear(compile_text(LINEAR, threads=threads)(x, w), x, w)
 
     @pytest.mark.parametrize(
@@ -267,14 +255,16 @@ class TestSources:
         path = tmp_path / "%s{0}é.mlir"
         path.write_text(expand_types(text), encoding="utf-8")
         model = anyshape.compile(path, externs={odd: lambda y: y[:1]})
-        assert_array_equal(model.run([odd], {odd: floats(1), "self": np.array([0])}), [floats(1)])
+        assert_array_equal(
+            model.run([odd], {odd: whole_numbers(1), "self": np.array([0])}), [whole_numbers(1)]
+        )
         for x, indices, message in [
-            (floats(1, 1), [0], f"{odd} has rank 2"),
-            (floats(1), [0, 0], f"from axis 0 of {odd}"),
-            (floats(5), [0] * 5, f"the arguments of {odd} break"),
-            (floats(3), [0] * 3, f"{odd}\n"),
-            (floats(1), [1], f"{path}:5:11: index 1"),
-            (floats(2), [0, 0], f"{path}:6:11: "),
+            (whole_numbers(1, 1), [0], f"{odd} has rank 2"),
+            (whole_numbers(1), [0, 0], f"from axis 0 of {odd}"),
+            (whole_numbers(5), [0] * 5, f"the arguments of {odd} break"),
+            (whole_numbers(3), [0] * 3, f"{odd}\n"),
+            (whole_numbers(1), [1], f"{path}:5:11: index 1"),
+            (whole_numbers(2), [0, 0], f"{path}:6:11: "),
         ]:
             with pytest.raises(InputError) as caught:
                 model(**{odd: x, "self": np.array(indices)})
@@ -284,7 +274,7 @@ class TestSources:
 class TestProcess:
     def test_many_threads_call_one_model(self, model):
         def call(n):
-            x, w = floats(n, 96), floats(96, 200)
+            x, w = whole_numbers(n, 96), whole_numbers(96, 200)
             with pytest.raises(InputError, match=f"k is {n}, from"):
                 model(x.T, w[:0])
             assert_linear(model(x, w), x, w)
@@ -306,7 +296,7 @@ class TestProcess:
           %b = relax.neg %a : (f32[n]) -> f32[n]
           relax.return %b, %c : f32[n], f32[{MEGABYTE}]
         }}""")
-        x, externs = floats(MEGABYTE), {"fill": lambda x, y: y.fill(0)}
+        x, externs = whole_numbers(MEGABYTE), {"fill": lambda x, y: y.fill(0)}
         assert growth(lambda: anyshape.compile(module, externs=externs)(x), times=4) < 2 * MEGABYTE
 
     @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

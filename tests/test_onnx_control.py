@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx.reference
 import pytest
-from differential import assert_agrees
+from differential import assert_agrees, floats
 from onnx_models import reference
 
 import anyshape
@@ -18,10 +18,6 @@ CONSTANTS = """zero = Constant<value_ints = [0]>() one = Constant<value_ints = [
 def parse(signature, body, functions="", opset=18):
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
     return onnx.parser.parse_model(f"{header} g {signature} {{ {CONSTANTS} {body} }} {functions}")
-
-
-def floats(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 
 def check(model, *runs, oracle=None, **options):

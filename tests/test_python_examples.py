@@ -5,11 +5,10 @@ import runpy
 
 import numpy as np
 import pytest
+from differential import floats
 from support import EXAMPLES, ROOT
 
 from anyshape import ops
-
-RNG = np.random.default_rng
 
 
 def example(file, function):
@@ -17,10 +16,6 @@ def example(file, function):
     path = EXAMPLES / file
     assert len(path.read_text().splitlines()) < 30
     return runpy.run_path(str(path), run_name="__main__")[function]
-
-
-def floats(*shape):
-    return RNG(sum(shape)).standard_normal(shape, np.float32)
 
 
 def assert_close(got, want):

@@ -8,7 +8,8 @@ import sys
 
 import numpy as np
 import pytest
-from deploy_support import check_dense, whole_numbers
+from deploy_support import check_dense
+from differential import whole_numbers
 from support import ROOT
 
 import anyshape

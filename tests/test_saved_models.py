@@ -13,9 +13,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from deploy_support import WEIGHTS, check_dense, run_python, whole_numbers, write_dense
+from deploy_support import WEIGHTS, check_dense, write_dense
+from differential import whole_numbers
 from numpy.testing import assert_array_equal
-from support import EXAMPLES, compile_text, expand_types
+from support import EXAMPLES, compile_text, expand_types, run_python
 
 import anyshape
 from anyshape import CompileError, InputError

@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
+from differential import floats
 from support import parse
 
 import anyshape
 from anyshape import CompileError, InputError, ops, pipeline, te
 from anyshape.dialects import kernel
 from anyshape.dialects.function import functions
-
-
-def floats(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
 
 
 def test_a_program_prints_as_it_was_written():

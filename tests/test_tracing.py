@@ -8,15 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from differential import floats
 
 import anyshape
 from anyshape import CompileError, InputError, ops, te
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
-
-
-def floats(*shape):
-    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
 
 
 def agree(specs, fn, *calls):
