@@ -52,8 +52,9 @@ class _Pattern(RewritePattern):
     def free_call(self, value: SSAValue) -> relax.CallDpsOp | None:
         """The call that gives `value`, if it gives nothing else and may be replaced."""
         op = value.owner
-        is_free = isinstance(op, relax.CallDpsOp) and self.library.can_replace(op, self.pinned)
-        return op if is_free else None
+        if isinstance(op, relax.CallDpsOp) and self.library.can_replace(op, self.pinned):
+            return op
+        return None
 
     def viewed(self, value: SSAValue) -> SSAValue | None:
         """The result of a call, if `value` is a reshape of one."""

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp
@@ -215,11 +215,13 @@ class _Merger:
 
     def _slice(self, merged: SSAValue, steps: Sequence[_Step]) -> None:
         whole = te.placeholder(tensor_type(merged))
+
+        def element(start: Dim, *at: Dim) -> te.Expr:
+            return whole[*at[:-1], at[-1] + start]
+
         starts = accumulate((step.stage.shape[-1] for step in steps), initial=Dim.of(0))
         for step, start in zip(steps, starts, strict=False):
-            part = te.compute(
-                step.stage.shape, lambda *at, start=start: whole[*at[:-1], at[-1] + start], "slice"
-            )
+            part = te.compute(step.stage.shape, partial(element, start), "slice")
             Rewriter(step.op).replace(step.op, self.library.call({whole: merged}, part))
 
 

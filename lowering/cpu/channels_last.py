@@ -235,7 +235,8 @@ class ChannelsLast(Pass):
 def _may_convolve(axes: Sequence[Axis], found: Products) -> bool:
     """Not a plain matrix product, which has an operand that moves with the last axis alone."""
     sides, depth = (found.left, found.right), dict(found.depth).keys()
-    is_plain = any(side.axes - depth == {*axes[-1:]} for side in sides) and len(depth) == 1
+    last = frozenset(axes[-1:])
+    is_plain = any(side.axes - depth == last for side in sides) and len(depth) == 1
     return len(axes) >= 3 and not is_plain
 
 

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, format_dims
+from anyshape.dialects.dim import Dim, flat_index, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
 from anyshape.dialects.relax.reductions import converted
@@ -52,10 +52,7 @@ def _uniform(node: Node, shape: Sequence[Dim], dtype: DType) -> te.Tensor:
     )
 
     def element(*at: Dim) -> Expr:
-        position = Dim.of(0)
-        for index, size in zip(at, dims, strict=True):
-            position = position * size + index
-        noise = _split_mix(key[()], te.cast(te.Index(position), DType.ui64))
+        noise = _split_mix(key[()], te.cast(te.Index(flat_index(at, dims)), DType.ui64))
         return (te.cast(te.cast(call("shr", noise, 64 - bits), whole), real) + 0.5) * 2.0**-bits
 
     return te.compute(dims, element, "uniform")
