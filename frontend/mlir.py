@@ -113,8 +113,10 @@ class _LocatingParser(TextParser):
     def resolve_operand(
         self, operand: UnresolvedOperand, type: AttributeInvT
     ) -> SSAValue[AttributeInvT]:
-        name = operand.operand_name
-        if name not in self.ssa_values and _OUR_DIALECTS & {*self._parser_state.dialect_stack}:
+        name, dialects = operand.operand_name, self._parser_state.dialect_stack
+        # scf counts as ours inside our ops, whose loops and branches it writes.
+        writers = dialects if dialects[-1] == "scf" else dialects[-1:]
+        if name not in self.ssa_values and not _OUR_DIALECTS.isdisjoint(writers):
             if name in self._in_dataflow:
                 self.raise_error(
                     f"%{name} is used outside its dataflow block, which only outputs leave",

@@ -42,7 +42,7 @@ def run_command(argv, stdin):
     stream = io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8")
     with mock.patch("sys.stdin", stream), redirect_stdout(io.StringIO()) as stdout:
         try:
-            status = TOOLS[argv[0]](argv)
+            status = TOOLS[argv[0]](list(argv))
         except SystemExit as ending:
             status = ending.code
     return status, stdout.getvalue()

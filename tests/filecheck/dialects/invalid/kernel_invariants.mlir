@@ -1,9 +1,17 @@
 // RUN: %refuse | filecheck "%s"
 
-// CHECK: scf.if at {{.*}}: a value is used before it is defined
+// CHECK: %c is used before it is defined
 kernel.func @f() {
   scf.if %c {
   }
+  %c = kernel.constant true : i1
+}
+
+// -----
+
+// CHECK: test.op at {{.*}}: a value is used before it is defined
+kernel.func @f() {
+  "test.op"(%c) : (i1) -> ()
   %c = kernel.constant true : i1
 }
 
