@@ -75,8 +75,15 @@ def test_a_loop_that_starts_from_its_own_index():
           %r = scf.for %i = %n to %n step %n iter_args(%a = %i) -> (i64) : i64 {
             scf.yield %a : i64
           }
-          kernel.return
         }""")
+
+
+def test_a_vector_with_billions_of_lanes():
+    module = parse("""kernel.func @k(%a: f32) {
+      %v = cuda.pack %a, %a : f32, f32 -> vector<1000000000000xf32>
+    }""")
+    with pytest.raises(CompileError, match="at most 4096 lanes"):
+        anyshape.compile(module)
 
 
 def test_a_bad_type_in_an_alias():

@@ -20,8 +20,12 @@ def value_type(dtype: DType, lanes: int) -> Attribute:
     return dtype.attribute if lanes == 1 else VectorType(dtype.attribute, [lanes])
 
 
+MAX_LANES = 4096
+
+
 def dtype_and_lanes(type: Attribute) -> tuple[DType, int]:
     if isa(type, VectorType):
+        require(type.element_count() <= MAX_LANES, f"a vector has at most {MAX_LANES} lanes")
         return DType.of(type.element_type), type.element_count()
     return DType.of(type), 1
 
