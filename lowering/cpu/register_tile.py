@@ -19,7 +19,7 @@ from anyshape.lowering.target import Target
 
 MOST_PANELS_IN_A_TILE = 4
 _UNROLL = 4
-_STEPS_PER_PREFETCH = 2
+_STEPS_PER_PREFETCH = 4
 
 
 @dataclass(frozen=True)

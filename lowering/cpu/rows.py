@@ -20,6 +20,7 @@ TASK_WORK = 60_000
 _EXPENSIVE_WORK = 16
 _PIECE = 4096
 _PIECE_OF_REDUCTIONS = 64
+_PREFETCH_DISTANCE = Dim.of(512)
 _PIECE_AXIS = Axis("piece")
 
 
@@ -34,6 +35,12 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
     rows, stop = product(extent for _, extent in outer), point.index(length)
     per_element = point.index(_work(nest.body, axis))
     work = per_element * (stop if piece is None else stop.at_most(piece))
+    is_busy = nest.kept is None and any(map(is_expensive, nest.body.walk()))
+
+    def write(element: Point) -> None:
+        evaluator.write(nest.body, element)
+        if is_busy:
+            evaluator.prefetch(nest.body, element, _PREFETCH_DISTANCE)
 
     with (
         builder.only_if(point.index(nest.size) > 0),
@@ -42,7 +49,7 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
     ):
         row, start = replace(item, starts_row=True), item.values[_PIECE_AXIS] * (piece or 0)
         run = Run(axis, start, stop if piece is None else stop.at_most(start + piece), length)
-        evaluator.sweep(nest.body, run, row, lambda element: evaluator.write(nest.body, element))
+        evaluator.sweep(nest.body, run, row, write)
 
 
 def grain(work: Value) -> Value:

@@ -57,6 +57,16 @@ class Evaluator:
         offset = point.index(self.nest.offset, first_lane=True)
         self.builder.store(self.lanes_of(expr, point), self.output, offset, point.mask)
 
+    def prefetch(self, expr: te.Expr, point: Point, distance: Dim) -> None:
+        """Asks ahead for the output, and for the operands of `expr` that are laid out like it.
+
+        A loop that is busy with arithmetic does not run far enough ahead to hide the wait itself.
+        """
+        loads = (node for node in expr.walk() if isinstance(node, te.Load))
+        alike = [self.buffers[te.source_of(x)] for x in loads if offset_of(x) == self.nest.offset]
+        for buffer in dict.fromkeys([self.output, *alike]):
+            self.builder.prefetch(buffer, point.index(self.nest.offset + distance, first_lane=True))
+
     def sweep(self, expr: te.Expr, run: Run, point: Point, visit: Callable[[Point], None]) -> None:
         """Calls `visit` for each vector of `run`. `expr` is what it will evaluate there."""
         self._hoist(expr, run.axis, point)
@@ -122,7 +132,17 @@ class Evaluator:
         if call.can_fail:
             with self.builder.only_if(self._any(self._counting(args[1].equals(0), point))):
                 self.builder.fault("integer division by zero")
+        if call.primitive == "exp" and call.dtype is DType.f32 and self._is_below_peak(*call.args):
+            return vector_math.exp_up_to_one(*args)
         return vector_math.apply(call.primitive, *args)
+
+    def _is_below_peak(self, expr: te.Expr) -> bool:
+        """Whether it is an element of the row less the row's maximum, and so not positive."""
+        match expr:
+            case te.Call("sub", (element, te.Reduce(axis, extent, "max", swept))):
+                return element is swept and self.nest.axes[-1:] == ((axis, extent),)
+            case _:
+                return False
 
     def _read(self, buffer: Value, offset: Dim, point: Point) -> Value:
         builder = self.builder
@@ -237,6 +257,8 @@ class Evaluator:
                 element = self.lanes_of(expr.body, inner)
                 if keeps and self.nest.kept:
                     self.write(self.nest.kept, inner)
+                if keeps and self.nest.kept and len(self.nest.axes) > 1:
+                    self.prefetch(self.nest.kept, inner, expr.extent)
                 element = mask.select(element, empty) if mask else element
                 loop.carried = [builder.apply(primitive, loop.carried[0], element)]
             total = loop.carried[0]

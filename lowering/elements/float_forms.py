@@ -13,6 +13,12 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def in_two_halves(x: Value, coefficients: Sequence[float]) -> Value:
+    """The same polynomial from its even and its odd terms, neither of which waits for the other."""
+    evens, odds = (polynomial(x * x, coefficients[first::2]) for first in (0, 1))
+    return fma(odds, x, evens)
+
+
 def fma(a: Value, b: ValueLike, c: ValueLike) -> Value:
     return a.builder.apply("fma", a, b, c)
 

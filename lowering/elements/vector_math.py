@@ -13,6 +13,7 @@ from anyshape.lowering.elements.float_forms import (
     cast,
     fma,
     from_bits,
+    in_two_halves,
     magnitude,
     nearest,
     odd,
@@ -29,6 +30,9 @@ _LOG2_E = 1.4426950408889634
 _LN2_HIGH, _LN2_LOW = 0.693359375, 0.6931471805599453 - 0.693359375
 _ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits."""
+_BIAS = 127
+_HEADROOM = 32
+"""2^n times 2 to this is a normal number wherever exp does not vanish."""
 _EXP_UNDERFLOWS, _EXP_OVERFLOWS = -104.0, 89.0
 _EXP = (0.49999994, 0.16666521, 0.04166839, 0.008368738, 0.0013814567)
 """(exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2."""
@@ -47,6 +51,7 @@ _ONE_IS_NEGLIGIBLE = 2.0**14
 """Beside the square of this."""
 _EXP_NEARS_OVERFLOW = 80.0
 
+_ERF_IS_ONE = 8.0
 _ERF = (1.1283791, -0.37612247, 0.11279503, -0.026690867, 0.004892469, -0.00055243797)
 """erf(x) / x for |x| <= 1, in powers of x^2."""
 _ERF_TAIL = (
@@ -66,31 +71,41 @@ def _clamp(x: Value, limit: float) -> Value:
     return (capped < -limit).select(-limit, capped)
 
 
-def _exp_parts(x: Value, low: Value | None = None) -> tuple[Value, Value]:
-    """n in the low bits of an integer, and exp(r) - 1, where x + low = n ln 2 + r."""
-    x = (x > _EXP_OVERFLOWS).select(_EXP_OVERFLOWS, x)
-    shifted = fma(x, _LOG2_E, _ROUNDER)
-    n = shifted - _ROUNDER
+def _exp_parts(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Value]:
+    """n + bias in the low bits of an integer, and exp(r) - 1, where x + low = n ln 2 + r."""
+    shifted = fma(x, _LOG2_E, _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
     high = fma(n, -_LN2_HIGH, x)
     r = fma(n, -_LN2_LOW, high) if low is None else high + fma(n, -_LN2_LOW, low)
-    return bits_of(shifted), fma(polynomial(r, _EXP), r * r, r)
+    return bits_of(shifted), fma(in_two_halves(r, _EXP), r * r, r)
+
+
+def _below_overflow(x: Value) -> Value:
+    return (x > _EXP_OVERFLOWS).select(_EXP_OVERFLOWS, x)
 
 
 def exp(x: Value, low: Value | None = None) -> Value:
     # Masked scores end up here, and some processors are slow to underflow.
     vanishes = x < _EXP_UNDERFLOWS
-    n, fraction = _exp_parts(vanishes.select(0.0, x), low)
-    result = fraction + 1.0
+    n, fraction = _exp_parts(vanishes.select(0.0, _below_overflow(x)), 2 * _BIAS, low)
     # Two factors, because 2^n itself may be out of range where the result is not.
     half = (n >> 1) << 23
-    for part in (half, (n << 23) - half):
-        result *= from_bits(part + (127 << 23))
-    return vanishes.select(0.0, result)
+    first, second = from_bits(half), from_bits((n << 23) - half)
+    return fma(fraction, first, first) * vanishes.select(0.0, second)
+
+
+def exp_up_to_one(x: Value) -> Value:
+    """`exp` where x is not positive. Then one of its two factors can be a constant."""
+    vanishes = x < _EXP_UNDERFLOWS
+    n, fraction = _exp_parts(x, _BIAS + _HEADROOM)
+    power = from_bits(n << 23)
+    return vanishes.select(0.0, fma(fraction, power, power)) * 2.0**-_HEADROOM
 
 
 def expm1(x: Value) -> Value:
-    n, fraction = _exp_parts((x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, x))
-    half_power = from_bits((n << 23) + (126 << 23))
+    limited = (x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, _below_overflow(x))
+    n, fraction = _exp_parts(limited, _BIAS - 1)
+    half_power = from_bits(n << 23)
     result = fma(half_power, fraction, half_power - 0.5) * 2.0
     return (magnitude(x) < 2.0**-25).select(x, result)
 
@@ -166,7 +181,7 @@ def acosh(x: Value) -> Value:
 def erf(x: Value) -> Value:
     """The tail is taken from 1 last of all, so that GELU's 1 + erf(x) keeps what bits it can."""
     size = magnitude(x)
-    inverse = polynomial(size, _ERF_TAIL)
+    inverse = in_two_halves((size > _ERF_IS_ONE).select(_ERF_IS_ONE, size), _ERF_TAIL)
     for _ in range(4):
         inverse *= inverse
     far = times_sign(1.0 - reciprocal(inverse), bits_of(x))

@@ -14,6 +14,7 @@ from llvmlite import ir
 from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
 from anyshape.runtime.abi import BLOCK_HEADER, MAX_ALLOCATION, TRIM, Block, Context
 
+_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
 _NO_MEMORY = f"cannot allocate %lld bytes (the limit for one allocation is {MAX_ALLOCATION})"
 
 
@@ -48,9 +49,15 @@ class Allocator:
         """A fresh block that knows its capacity, or null."""
         made = code.array([NULL], "made")
         whole = code.b.add(size, I64(BLOCK_HEADER))
-        failed = code.call_c("posix_memalign", I32, made, BLOCK_HEADER, whole)
+        is_large = code.compare(size, ">=", _HUGE_PAGE)
+        alignment = code.b.select(is_large, I64(_HUGE_PAGE), I64(BLOCK_HEADER))
+        failed = code.call_c("posix_memalign", I32, made, alignment, whole)
         block = code.b.select(code.compare(failed, "==", 0), code.item(made, 0, PTR), NULL)
         with code.only_if(code.compare(block, "!=", NULL)):
+            # Weights are streamed on every call, and on small pages would keep missing the TLB.
+            if "linux" in self.module.triple:
+                with code.only_if(is_large):
+                    code.call_c("madvise", I32, block, whole, I32(_MADV_HUGEPAGE))
             code.set(block, Block, capacity=size)
         return block
 
