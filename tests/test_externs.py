@@ -373,3 +373,27 @@ def test_a_c_function_that_gives_no_result_is_refused():
     )
     with pytest.raises(anyshape.InputError, match="result 0 of idle is not of type float32"):
         model()
+
+
+def test_a_c_function_may_return_a_tensor_only_if_it_is_dense():
+    strides = (ctypes.c_int64 * 1)()
+
+    @Extern
+    def view(address, count, context):
+        tensors = (DLTensor * count).from_address(address)
+        tensors[1] = tensors[0]
+        tensors[1].strides = ctypes.addressof(strides)
+        return 0
+
+    model = compile_text(
+        """
+        relax.func @main(%x: f32[n]) -> f32[n] {
+          %y = relax.call_packed "view"(%x) : (f32[n]) -> f32[n]
+          relax.return %y : f32[n]
+        }""",
+        externs={"view": view},
+    )
+    with pytest.raises(anyshape.InputError, match="result 0 of view is not dense"):
+        model(floats(3))
+    strides[0] = 1
+    assert_array_equal(model(floats(3)), floats(3))

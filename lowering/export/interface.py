@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from anyshape.lowering.export.cpu_check import cpu_check
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
+from anyshape.lowering.llvm.strides import dense_strides, require_dense
 from anyshape.runtime import abi
 from anyshape.runtime.abi import Context, DLTensor, Status
 from anyshape.runtime.artifact import Artifact, Port, leaves
@@ -156,7 +157,7 @@ class _Interface:
             tensor = code.offset(outputs, b.mul(position, I64(_TENSOR_SIZE)))
             strides = code.offset(code.get(tensor, DLTensor, "shape"), abi.MAX_RANK, I64)
             code.set(tensor, DLTensor, strides=strides)
-            _dense_strides(code, tensor, strides)
+            dense_strides(code, tensor, strides)
         code.succeed()
         return code.function
 
@@ -167,9 +168,9 @@ class _Interface:
             self.module, "library.check", I32, context=PTR, tensor=PTR, name=PTR, size=I64
         )
         (_, tensor, name, element_size), b = code.args, code.b
-        device, ndim, data, shape, strides, byte_offset = (
+        device, ndim, data, shape, byte_offset = (
             code.get(tensor, DLTensor, field)
-            for field in ("device_type", "ndim", "data", "shape", "strides", "byte_offset")
+            for field in ("device_type", "ndim", "data", "shape", "byte_offset")
         )
         is_elsewhere = code.compare(device, "!=", abi.DLPACK_CPU)
         code.fail_if(is_elsewhere, "%s is on device type %d, and not on the CPU", name, device)
@@ -186,14 +187,7 @@ class _Interface:
         is_unaligned = code.compare(b.urem(address, element_size), "!=", 0)
         message = "%s is unaligned: data + byte_offset is not a multiple of %lld"
         code.fail_if(is_unaligned, message, name, element_size)
-        dense = code.stack(8 * abi.MAX_RANK, "dense")
-        _dense_strides(code, tensor, dense)
-        with code.only_if(b.not_(_is_null(code, strides))), code.count(b.sext(ndim, I64)) as axis:
-            given, expected = code.item(strides, axis), code.item(dense, axis)
-            matters = code.compare(code.item(shape, axis), ">", 1)
-            message = "%s is not dense and row-major: axis %lld has the stride %lld, expected %lld"
-            differs = code.compare(given, "!=", expected)
-            code.fail_if(b.and_(matters, differs), message, name, axis, given, expected)
+        require_dense(code, tensor, name)
         code.succeed()
         return code.function
 
@@ -239,15 +233,6 @@ def _is_null(code: Code, pointer: ir.Value) -> ir.Value:
 def _return_if(code: Code, condition: ir.Value, status: int) -> None:
     with code.only_if(condition, likely=False):
         code.b.ret(I32(int(status)))
-
-
-def _dense_strides(code: Code, tensor: ir.Value, strides: ir.Value) -> None:
-    rank, stride = code.b.sext(code.get(tensor, DLTensor, "ndim"), I64), code.array([1], "stride")
-    with code.count(rank) as step:
-        axis = code.b.sub(code.b.sub(rank, step), I64(1))
-        code.set_item(strides, axis, code.item(stride, 0))
-        size = code.item(code.get(tensor, DLTensor, "shape"), axis)
-        code.set_item(stride, 0, code.b.mul(code.item(stride, 0), size))
 
 
 def _usable_cores(code: Code) -> ir.Value:

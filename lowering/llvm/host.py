@@ -32,6 +32,7 @@ from anyshape.lowering.llvm.emitter import Emitter, emits
 from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
+from anyshape.lowering.llvm.strides import require_dense
 from anyshape.lowering.signature import port
 from anyshape.runtime.abi import Box, Context, DLTensor, Status
 from anyshape.runtime.artifact import ExternCall, Weight
@@ -345,7 +346,7 @@ class HostEmitter(Emitter[HostValue]):
             boundary.lend(code, value, type, target)
         for target in places[len(args) :]:
             # A result that the callee leaves as it is has no type, and is refused.
-            code.set(target, DLTensor, bits=0, byte_offset=0)
+            code.set(target, DLTensor, bits=0, strides=NULL, byte_offset=0)
         code.set(self.context, Context, lent=code.array([value.owner for value in args], "lent"))
 
         results = tuple(
@@ -366,5 +367,6 @@ class HostEmitter(Emitter[HostValue]):
         made: list[HostValue] = []
         for source, type, result in zip(places[len(args) :], op.result_types, results, strict=True):
             value = boundary.borrow(code, source, type, result.name)
+            require_dense(code, source, code.text(result.name))
             made.append(boundary.own(code, value, type) if result.kind == "tensor" else value)
         return made
