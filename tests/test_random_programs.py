@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import fuzz
 import numpy as np
+import onnx.parser
 import pytest
 from fuzzing.checking import Fault, Setting, Worker, fault_in
 from fuzzing.graph import case_of
@@ -13,6 +14,8 @@ from fuzzing.motifs import random_case
 from fuzzing.oracle import disagreement, evaluate
 from onnx.numpy_helper import from_array
 from onnx_models import feeds_for, onnx_model
+
+import anyshape
 
 
 @pytest.fixture(scope="module")
@@ -110,3 +113,20 @@ def test_what_was_once_wrong(name):
     weights = [from_array(x, name) for name, x in runs[0].items() if name not in inputs]
     case = case_of(model.graph.node, inputs, weights, [item.name for item in model.graph.output])
     assert fault_in(case, Setting()) is None
+
+
+def test_a_carried_tensor_that_is_scattered_into_is_also_a_row_of_the_output():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 21]>
+        g (float[n] x, float[1] new, int64[1, 1] at, int64 trips)
+        => (float[n] last, float[t, n] all) {
+          last, all = Loop(trips, , x) <body = step (int64 i, bool go, float[n] old) => (
+              bool again, float[n] next, float[n] row) {
+            next = ScatterND<reduction = "add">(old, at, new)
+            again = Identity(go)
+            row = Identity(next)
+          }>
+        }""")
+    x = np.zeros(3, np.float32)
+    last, rows = anyshape.compile(model)(x, np.ones(1, np.float32), np.array([[1]]), np.array(2))
+    assert (x.tolist(), last.tolist()) == ([0, 0, 0], [0, 2, 0])
+    assert rows.tolist() == [[0, 1, 0], [0, 2, 0]]
