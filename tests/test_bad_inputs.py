@@ -123,3 +123,9 @@ def test_loops_that_are_known_to_have_no_turns():
     model = anyshape.compile(onnx.parser.parse_model(f'<opset_import: ["" : 18]> {graph}'))
     last, rows, determinant = model(*(np.ones(s, np.float32) for s in [2, (0, 2), (0, 0)]))
     assert (last.tolist(), rows.shape, determinant) == ([1, 1], (0, 2), 1)
+
+
+@pytest.mark.parametrize("count", ["9" * 5000, "007"], ids=["long", "leading zeros"])
+def test_an_element_type_that_numpy_reads_as_a_count(count):
+    with pytest.raises(anyshape.CompileError, match="element type"):
+        parse_type(f"{count}f32[n]")

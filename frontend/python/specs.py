@@ -40,7 +40,7 @@ def as_dtype(dtype: DTypeLike | DType) -> DType:
     if not (isinstance(dtype, str) and re.fullmatch(r"[a-z]\d+", dtype)):
         try:
             return DType(np.dtype(dtype).name)
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, SyntaxError):  # NumPy evaluates a leading count.
             pass
     names = ", ".join(map(str, DType))
     raise error(f"the element type {dtype} is not supported; use one of {names}")
