@@ -77,23 +77,29 @@ def set_dtype(tensor: DLTensor, dtype: np.dtype[Any]) -> None:
     tensor.device_type = DLPACK_CPU
 
 
+def with_ports(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
+    """The value with its port, or each leaf of a tuple with its own."""
+    if port.kind != "tuple":
+        yield value, port
+        return
+    fields: Sequence[Any] = value
+    if not isinstance(value, tuple | list) or len(fields) != len(port.fields):
+        raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
+    for item, field in zip(fields, port.fields, strict=True):
+        yield from with_ports(item, field)
+
+
 def flatten(value: Any, port: Port) -> Iterator[Array]:
     """The dense arrays that a Python value stands for: one, or one for each leaf of a tuple."""
-    if port.kind == "tensor":
-        yield _dense(value, port)
-    elif port.kind == "shape":
-        try:
-            yield np.array([operator.index(size) for size in value], np.int64)
-        except (TypeError, OverflowError):
-            raise InputError(
-                f"{port.name} is a shape, so it takes a sequence of integers"
-            ) from None
-    else:
-        fields: Sequence[Any] = value
-        if not isinstance(value, tuple | list) or len(fields) != len(port.fields):
-            raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
-        for item, field in zip(fields, port.fields, strict=True):
-            yield from flatten(item, field)
+    for item, leaf in with_ports(value, port):
+        yield _dense(item, leaf) if leaf.kind == "tensor" else _sizes(item, leaf)
+
+
+def _sizes(value: Any, port: Port) -> Array:
+    try:
+        return np.array([operator.index(size) for size in value], np.int64)
+    except (TypeError, OverflowError):
+        raise InputError(f"{port.name} is a shape, so it takes a sequence of integers") from None
 
 
 def unflatten(arrays: Iterator[Array], port: Port) -> Any:

@@ -257,8 +257,8 @@ class Evaluator:
                 element = self.lanes_of(expr.body, inner)
                 if keeps and self.nest.kept:
                     self.write(self.nest.kept, inner)
-                if keeps and self.nest.kept and len(self.nest.axes) > 1:
-                    self.prefetch(self.nest.kept, inner, expr.extent)
+                    if len(self.nest.axes) > 1:
+                        self.prefetch(self.nest.kept, inner, expr.extent)
                 element = mask.select(element, empty) if mask else element
                 loop.carried = [builder.apply(primitive, loop.carried[0], element)]
             total = loop.carried[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anyshape.runtime import abi
-from anyshape.runtime.arrays import dlpack_code, flatten, unflatten
+from anyshape.runtime.arrays import dlpack_code, flatten, unflatten, with_ports
 from anyshape.runtime.artifact import Artifact, Entry, Port, leaves
 from anyshape.runtime.cuda.abi import DLPACK_CUDA
 from anyshape.runtime.cuda.arrays import (
@@ -85,7 +85,7 @@ class DeviceFunction:
     def run(self, values: Sequence[Any]) -> list[Any]:
         entry, device = self._artifact.main, self._device
         pairs = zip(values, entry.inputs, strict=True)
-        given = [leaf for value, port in pairs for leaf in _with_ports(value, port)]
+        given = [leaf for value, port in pairs for leaf in with_ports(value, port)]
         on_gpu = [port.kind == "tensor" and is_on_gpu(value) for value, port in given]
         # The stream of each library, which is asked once.
         streams: dict[object, Stream | None] = {}
@@ -172,17 +172,6 @@ class DeviceFunction:
 def _library(value: Any) -> object:
     """The same for tensors that are sure to be on the same stream."""
     return value.memory.stream if isinstance(value, DeviceArray) else value.__class__
-
-
-def _with_ports(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
-    if port.kind != "tuple":
-        yield value, port
-        return
-    fields: Sequence[Any] = value
-    if not isinstance(value, tuple | list) or len(fields) != len(port.fields):
-        raise InputError(f"{port.name} takes a tuple of {len(port.fields)} values")
-    for item, field in zip(fields, port.fields, strict=True):
-        yield from _with_ports(item, field)
 
 
 def load(artifact: Artifact, externs: Mapping[str, Any], seed: int) -> DeviceFunction:
