@@ -9,15 +9,15 @@ import sys
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from fuzzing.checking import Worker, settings_for
+from fuzzing.checking import VARIANTS, Worker, settings_for
 from fuzzing.motifs import random_case
 from fuzzing.shrinking import as_text, shrunk
 
 
-def report(seed, worker, shrinks=True):
+def report(seed, worker, shrinks=True, variant=None):
     """What is wrong with that seed's program, or None."""
     case = random_case(seed)
-    for setting in settings_for(seed):
+    for setting in settings_for(seed, variant):
         if fault := worker.fault_in(case, setting):
             break
     else:
@@ -42,6 +42,7 @@ def main(arguments=None):
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("stop", type=int, nargs="?", help="the seed to stop before")
     parser.add_argument("--no-shrink", action="store_true", help="print failures as they are")
+    parser.add_argument("--variant", choices=VARIANTS, help="compile each program only that way")
     options = parser.parse_args(arguments)
     done, failed = options.first, []
 
@@ -50,7 +51,7 @@ def main(arguments=None):
 
     with closing(Worker()) as worker, suppress(KeyboardInterrupt):
         for seed in range(options.first, options.stop or options.first + 1):
-            if text := report(seed, worker, not options.no_shrink):
+            if text := report(seed, worker, not options.no_shrink, options.variant):
                 failed.append(seed)
                 print(text, flush=True)
             if (done := seed + 1) % 100 == 0:

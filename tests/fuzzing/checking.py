@@ -7,12 +7,16 @@ import os
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from unittest import mock
+
+from gpu_emulator import emulated
 
 import anyshape
 from anyshape import pipeline
 from anyshape.lowering.target import Target
+from fuzzing.graph import RUNS, with_fixed_sizes, with_fixed_values
 from fuzzing.oracle import disagreement, evaluate
 
 _OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention channels-last winograd
@@ -26,14 +30,31 @@ class Setting:
     cpu: str | None = None
     threads: int = 1
     optimizes: bool = True
+    target: str = "cpu"
+    fixed_sizes: int | None = None
+    """The one run to make, with its sizes given when compiling."""
+    fixed_values: int | None = None
+    """The one run to make, with its inputs as constants."""
 
 
-def settings_for(seed):
-    """Always guard pages. They move the buffers, so some programs also run without."""
+VARIANTS = {
+    "unguarded": lambda guarded, run: replace(guarded, guard=""),
+    "unoptimized": lambda guarded, run: replace(guarded, optimizes=False),
+    "fixed-sizes": lambda guarded, run: replace(guarded, fixed_sizes=run),
+    "constants": lambda guarded, run: replace(guarded, fixed_values=run),
+    "emulated-gpu": lambda guarded, run: Setting(target="cuda"),
+}
+"""Other ways to compile a program. Guard pages move the buffers, so one is to go without."""
+_VARIANT_PERIOD = 19
+
+
+def settings_for(seed, variant=None):
+    """Guard pages, and for some seeds a variant as well. A variant that is named stands alone."""
     narrow = "x86-64" if seed % 7 == 0 and Target.host().triple.startswith("x86") else None
     guarded = Setting(("end", "start")[seed % 3 == 0], narrow, 3 if seed % 4 == 0 else 1)
-    others = {1: [replace(guarded, guard="")], 2: [replace(guarded, optimizes=False)]}
-    return [guarded, *others.get(seed % 17, [])]
+    names = [variant] if variant else list(VARIANTS)[seed % _VARIANT_PERIOD :][:1]
+    others = [VARIANTS[name](guarded, seed % RUNS) for name in names]
+    return others if variant else [guarded, *others]
 
 
 @dataclass(frozen=True)
@@ -43,6 +64,15 @@ class Fault:
 
 
 def fault_in(case, setting):
+    if setting.fixed_sizes is not None:
+        case = with_fixed_sizes(case, setting.fixed_sizes)
+    if setting.fixed_values is not None:
+        case = with_fixed_values(case, setting.fixed_values)
+    with emulated() if setting.target == "cuda" else nullcontext():
+        return _fault_in(case, setting)
+
+
+def _fault_in(case, setting):
     graph, skipped = case.model.graph, () if setting.optimizes else _OPTIMIZATIONS.split()
     passes = tuple(item for item in pipeline.PIPELINE if item.name not in skipped)
     wanted = [evaluate(graph, feeds) for feeds in case.runs]
@@ -53,7 +83,7 @@ def fault_in(case, setting):
             mock.patch.object(pipeline, "PIPELINE", passes),
         ):
             model = anyshape.compile(
-                case.model, threads=setting.threads, cpu=setting.cpu, cache=False
+                case.model, setting.target, threads=setting.threads, cpu=setting.cpu, cache=False
             )
         results = []
         for feeds in case.runs:

@@ -86,13 +86,24 @@ def _gelu(x, approximate):
     return x / 2 * (1 + _erf(x / math.sqrt(2)))
 
 
-def _windows(x, fill, kernel_shape, pads, strides, dilations):
+def _margins(size, span, step, before, after, auto_pad, ceil_mode):
+    if auto_pad.startswith(b"SAME"):
+        total = max((math.ceil(size / step) - 1) * step + span - size, 0)
+        return (total // 2, total - total // 2)[:: 1 if auto_pad == b"SAME_UPPER" else -1]
+    room = before + size + after - span
+    # A last partial window counts unless it starts beyond the image.
+    if ceil_mode and room > 0 and math.ceil(room / step) * step < before + size:
+        return before, after + -room % step
+    return before, after
+
+
+def _windows(x, fill, kernel_shape, strides, dilations, pads=None, auto_pad=b"", ceil_mode=0):
     """Indexed by image, channel, position and tap."""
-    rank = len(kernel_shape)
-    x = np.pad(
-        x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill
-    )
+    rank, pads = len(kernel_shape), pads or [0, 0] * len(kernel_shape)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel_shape, dilations, strict=True)]
+    axes = zip(x.shape[2:], spans, strides, pads[:rank], pads[rank:], strict=True)
+    margins = [_margins(*axis, auto_pad, ceil_mode) for axis in axes]
+    x = np.pad(x, [(0, 0), (0, 0), *margins], constant_values=fill)
     steps = (slice(None, None, step) for step in (*strides, *dilations))
     return sliding_window_view(x, spans, tuple(range(2, x.ndim)))[:, :, *steps]
 
@@ -160,7 +171,11 @@ def _slice(x, starts, ends, axes, steps):
 def _pad(x, pads, fill=None, *, mode):
     widths = list(zip(pads[: x.ndim], pads[x.ndim :], strict=True))
     if mode == b"constant":
-        return np.pad(x, widths, constant_values=0 if fill is None else fill)
+        for axis, (before, after) in enumerate(np.minimum(widths, 0)):
+            if x.shape[axis] + before + after < 0:
+                raise ValueError("a crop is longer than its axis")
+            x = x.take(np.arange(-before, x.shape[axis] + after), axis)
+        return np.pad(x, np.maximum(widths, 0), constant_values=0 if fill is None else fill)
     if any(max(width) >= max(size, 1) for width, size in zip(widths, x.shape, strict=True)):
         raise ValueError("a pad is longer than its axis")
     return np.pad(x, widths, mode.decode())
@@ -203,6 +218,16 @@ def _reverse_sequence(x, lengths, batch_axis, time_axis):
     return y
 
 
+def _split(x, sizes=None, *, axis, num_outputs=None):
+    first = sizes[0] if num_outputs is None else math.ceil(x.shape[axis] / 2)
+    return np.split(x, [first], axis)
+
+
+def _dequantize(x, scale, zero, axis):
+    along = [x.shape[axis] if scale.ndim and i == axis else 1 for i in range(x.ndim)]
+    return (x.astype(scale.dtype) - zero.reshape(along)) * scale.reshape(along)
+
+
 def _one_hot(indices, depth, values):
     return values[(indices[..., None] % depth == np.arange(depth[0])).astype(int)]
 
@@ -234,6 +259,7 @@ DEFINITIONS = {
     "ConvInteger": _conv_integer,
     "ConvTranspose": _conv_transpose,
     "CumSum": _cum_sum,
+    "DequantizeLinear": _dequantize,
     "Div": _div,
     "Erf": _erf,
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
@@ -267,5 +293,6 @@ DEFINITIONS = {
     "Slice": _slice,
     "Softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
     "Softplus": lambda x: np.logaddexp(x, 0),
+    "Split": _split,
     "TopK": _top_k,
 }

@@ -108,6 +108,18 @@ def case_of(nodes, inputs, weights, outputs):
     return Case(model, runs or [{}])
 
 
+def with_fixed_sizes(case, run):
+    graph, feeds = case.model.graph, case.runs[run % len(case.runs)]
+    inputs = {name: [array] for name, array in feeds.items()}
+    return case_of(graph.node, inputs, graph.initializer, [item.name for item in graph.output])
+
+
+def with_fixed_values(case, run):
+    graph, feeds = case.model.graph, case.runs[run % len(case.runs)]
+    weights = [*graph.initializer, *(onnx.numpy_helper.from_array(x, n) for n, x in feeds.items())]
+    return case_of(graph.node, {}, weights, [item.name for item in graph.output])
+
+
 class Graph(random.Random):
     def __init__(self, seed):
         super().__init__(seed)

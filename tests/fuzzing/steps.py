@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
+from onnx.numpy_helper import from_array
 
 from fuzzing.graph import DeclinedError, fixed, require, size, times
 
@@ -32,6 +33,12 @@ def grow(g, x, steps=STEPS):
         else:
             g.values.append(y)
             return y
+    return x
+
+
+def some(g, x, choices, most):
+    for _ in range(g.randint(0, most)):
+        x = grow(g, x, choices)
     return x
 
 
@@ -200,9 +207,11 @@ def concat(g, x):
 @step(1)
 def split(g, x):
     axis = g.axis_of(x)
-    require((length := fixed(x.shape[axis]) or 0) > 1)
-    first = g.choice([length // 2, g.randint(0, length)])
-    pieces = g.op("Split", x, [first, length - first], axis=axis, outputs=2)
+    if length := fixed(x.shape[axis]):
+        first = g.choice([length // 2, g.randint(0, length)])
+        pieces = g.op("Split", x, [first, length - first], axis=axis, outputs=2)
+    else:
+        pieces = g.op("Split", x, axis=axis, num_outputs=2, outputs=2)
     g.values.extend(pieces)
     return g.choice(pieces)
 
@@ -213,7 +222,9 @@ def pad(g, x):
     pads = [g.choice([0, 0, 0, 1, 2]) for _ in range(2 * x.rank)]
     mode = g.choice(["constant", "constant", "edge", "reflect", "wrap"])
     fill = [g.fresh(x.dtype, [])] if mode == "constant" and g.chance(0.5) else []
-    if g.chance(0.15):
+    if mode == "constant" and g.chance(0.25):
+        pads[g.randrange(len(pads))] = -1
+    elif g.chance(0.15):
         pads = g.input(np.array([g.randint(0, n) for n in pads]) for _ in x.arrays)
     return g.op("Pad", x, pads, *fill, mode=mode)
 
@@ -335,8 +346,7 @@ def matmul(g, x):
         case "vector":
             return g.op("MatMul", x, g.like(x.dtype, [depth]))
         case "itself" if x.rank > 1:
-            swapped = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-            return g.op("MatMul", *g.sample([x, g.op("Transpose", x, perm=swapped)], 2))
+            return g.op("MatMul", *g.sample([x, last_two_swapped(g, x)], 2))
         case "gemm" if x.rank == 2 and x.is_float:
             flips = {"transA": g.randint(0, 1), "transB": g.randint(0, 1)}
             rows, depth = x.shape[:: -1 if flips["transA"] else 1]
@@ -379,3 +389,73 @@ def recurrent(g, x):
     shapes = [gates * hidden, x.shape[2]], [gates * hidden, hidden], [2 * gates * hidden]
     operands = [weights(g, x.dtype, [1, *shape], x.shape[2]) for shape in shapes]
     return g.choice(g.op(name, x, *operands, hidden_size=hidden, outputs=2))
+
+
+@step(1)
+def mix(g, x):
+    """A product that keeps the shape, so that it can stand in a loop."""
+    require(x.rank and x.is_float)
+    y = g.op("MatMul", x, weights(g, x.dtype, [x.shape[-1]] * 2, x.shape[-1], 0.9))
+    return g.op("Add", x, y) if g.chance(0.5) else y
+
+
+def last_two_swapped(g, x):
+    return g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+@step(1)
+def attend(g, x):
+    """The scores are square, so each of these near misses of attention has the right shapes."""
+    require(x.rank > 1 and x.is_float)
+    q, k, v = (g.choice([x, g.like(x.dtype, x.shape)]) for _ in "qkv")
+    scores = g.op("MatMul", q, last_two_swapped(g, k))
+    scores = last_two_swapped(g, scores) if g.chance(0.2) else scores
+    shares = g.op("Softmax", scores, axis=g.choice([-1, -1, -1, -2]))
+    return g.op("MatMul", last_two_swapped(g, shares) if g.chance(0.2) else shares, v)
+
+
+@step(2)
+def spelled_out(g, x):
+    """Softmax and the norms as older exporters write them, at times with a second axis."""
+    require(x.is_float and not g.has_extremes)
+    axis = g.axis_of(x)
+    first, second = [axis], [g.axis_of(x) if g.chance(0.2) else axis]
+    if g.chance(0.4):
+        powers = g.op("Exp", g.op("Sub", x, g.op("ReduceMax", x, first)))
+        return g.op("Div", powers, g.op("ReduceSum", powers, second))
+    y = g.op("Sub", x, g.op("ReduceMean", x, first)) if g.chance(0.6) else x
+    squares = g.op("Pow", y, g.constant(2, x.dtype)) if g.chance(0.5) else g.op("Mul", y, y)
+    variance = g.op("Add", g.op("ReduceMean", squares, second), g.constant(2**-4, x.dtype))
+    return g.op("Div", y, g.op("Sqrt", variance))
+
+
+@step(1)
+def rotate_halves(g, x):
+    """As in a rotary embedding, with the half worked out from the shape."""
+    require(x.rank and x.is_float)
+    half = g.op("Div", g.op("Shape", x, start=-1), [2])
+    head, tail = (g.op("Slice", x, *bounds, [-1], [1]) for bounds in (([0], half), (half, [_END])))
+    turned = g.op("Concat", g.op("Neg", tail), head, axis=-1)
+    return g.op("Add", x, g.op("Mul", turned, g.within(x.dtype, x.shape)))
+
+
+@step(1)
+def fill(g, x):
+    require(_is_number(x))
+    value = from_array(np.array([g.choice([0, 1, 3])]).astype(x.dtype))
+    filled = g.op("ConstantOfShape", g.op("Shape", x), value=value)
+    filled = triangle(g, filled) if x.rank > 1 and g.chance(0.5) else filled
+    others = [filled, g.within(x.dtype, x.shape)]
+    return g.op(g.choice(["Max", "Min", *["Sum"] * x.is_float]), *g.sample([x, *others], 3))
+
+
+@step(1)
+def dequantize(g, x):
+    x, axis = as_bytes(g, x), g.axis_of(x)
+    shape = g.choice([[], [x.shape[axis]]])
+    scale = g.fresh(np.float32, shape, 2**-6)
+    return g.op("DequantizeLinear", x, scale, g.fresh(x.dtype, shape), axis=axis)
+
+
+LIGHT_WORK = [unary, binary, binary, select, shuffle]
+SAME_SHAPE = [*LIGHT_WORK, center, softmax, running_sum, triangle, spelled_out, rotate_halves]
