@@ -4,25 +4,44 @@ import faulthandler
 import os
 import resource
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 import stress
 from support import compile_text
 
-from anyshape import CompileError
+from anyshape import CompileError, InputError
 
 X = np.arange(5, dtype=np.float32)
 
 
-def hand_written(load, store):
+COPY = """
+    %value = kernel.load {source}[%from] : (!kernel.buffer<f32>, i64) -> f32
+    kernel.store %value, {target}[%to] : f32, !kernel.buffer<f32>, i64"""
+THROUGH_OWN = (
+    COPY.format(source="%own", target="%own")
+    + """
+    %first = kernel.constant 0 : i64
+    kernel.store %value, %y[%first] : f32, !kernel.buffer<f32>, i64"""
+)
+SCRATCH = "%own = kernel.scratch 5 : !kernel.buffer<f32>" + THROUGH_OWN
+MEMORIES = {
+    "tensors": COPY.format(source="%x", target="%y"),
+    "scratch": SCRATCH,
+    "a thread's scratch": f"kernel.parallel %begin to %end in %five grain %five {{ {SCRATCH} }}",
+    "workspace": f"kernel.workspace %five {{ ^bb0(%own: !kernel.buffer<f32>): {THROUGH_OWN} }}",
+}
+
+
+def hand_written(load, store, memory="tensors"):
     """A kernel that copies one element, right or wrong."""
     return f"""
     kernel.func @copy(%x: !kernel.buffer<f32>, %y: !kernel.buffer<f32>) {{
       %from = kernel.constant {load} : i64
       %to = kernel.constant {store} : i64
-      %value = kernel.load %x[%from] : (!kernel.buffer<f32>, i64) -> f32
-      kernel.store %value, %y[%to] : f32, !kernel.buffer<f32>, i64
+      %five = kernel.constant 5 : i64
+      {MEMORIES[memory]}
     }}
     relax.func @main(%x: f32[5]) -> f32[5] attributes {{lowered}} {{
       %heap = shape_heap.alloc 2
@@ -40,6 +59,12 @@ def hand_written(load, store):
       shape_heap.set H[1] = 5
       shape_heap.return
     }}"""
+
+
+def mapped_pages():
+    if not (status := Path("/proc/self/statm")).exists():
+        pytest.skip("needs /proc")
+    return int(status.read_text().split()[0])
 
 
 def crashes(model):
@@ -65,15 +90,27 @@ def crashes(model):
         ("start", 0, -1, True),
     ],
 )
-def test_one_element_out_of_bounds_fails_at_once(end, load, store, is_caught, monkeypatch):
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_one_element_out_of_bounds_fails_at_once(memory, end, load, store, is_caught, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", end)
-    assert crashes(compile_text(hand_written(load, store), threads=1)) == is_caught
+    assert crashes(compile_text(hand_written(load, store, memory), threads=1)) == is_caught
 
 
 def test_what_is_never_written_is_nan(monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "end")
     got = compile_text(hand_written(3, 1), threads=1)(X)
     np.testing.assert_array_equal(got, [np.nan, 3, np.nan, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("memory", ["scratch", "workspace"])
+def test_a_kernels_own_memory_starts_as_nan_and_is_unmapped(memory, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    model = compile_text(hand_written(3, 1, memory), threads=1)
+    assert np.isnan(model(X)[0])
+    before = mapped_pages()
+    for _ in range(200):
+        model(X)
+    assert mapped_pages() - before < 200 * 64
 
 
 @pytest.mark.parametrize("end", ["start", "end"])
@@ -89,3 +126,12 @@ def test_another_value_is_refused(monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "1")
     with pytest.raises(CompileError, match="ANYSHAPE_GUARD is start or end"):
         stress.compile_model()
+
+
+@pytest.mark.parametrize("end", ["", "end"])
+def test_a_workspace_that_is_refused_is_an_error(end, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", end)
+    # Its bytes come to 20, in 64 bits.
+    text = hand_written(0, 0, "workspace").replace("constant 5 ", f"constant {2**62 + 5} ")
+    with pytest.raises(InputError, match="cannot allocate"):
+        compile_text(text, threads=1)(X)

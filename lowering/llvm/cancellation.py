@@ -7,6 +7,8 @@ costs no check of its own.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from llvmlite import ir
 
 from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
@@ -33,7 +35,7 @@ def leave_if_cancelled(code: Code, polls: bool = False) -> None:
     code.fail_if(cancelled, "the call was cancelled", status=Status.CANCELLED)
 
 
-def count_turn(code: Code, turns: ir.Value) -> None:
+def count_turn(code: Code, turns: ir.Value, leave: Callable[[], None]) -> None:
     """For a kernel's loop that may never end. `turns` is a counter on the stack."""
     turn = code.b.add(code.item(turns, 0), I64(1))
     code.set_item(turns, 0, turn)
@@ -42,7 +44,7 @@ def count_turn(code: Code, turns: ir.Value) -> None:
         code.only_if(is_due, likely=False),
         code.only_if(code.call(_checkpoint(code.module), code.args[0])),
     ):
-        code.b.ret_void()
+        leave()
 
 
 def run_in_slices(module: ir.Module) -> ir.Function:

@@ -29,7 +29,7 @@ from anyshape.lowering.llvm.boundary import (
 from anyshape.lowering.llvm.cancellation import leave_if_cancelled
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, Code, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
-from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function
+from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function, scratch_bytes
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
 from anyshape.lowering.llvm.strides import require_dense
@@ -59,19 +59,18 @@ class Program:
         self.faulting = {
             name
             for name, function in self.kernels.items()
-            if any(isinstance(op, kernel.FaultOp) for op in function.walk())
+            if any(isinstance(op, kernel.FaultOp | kernel.WorkspaceOp) for op in function.walk())
         }
 
     def emit_kernel(self, op: kernel.FuncOp) -> None:
-        emit_kernel(self.module, op)
+        emit_kernel(self.module, op, self.probe.kernel_emitter)
 
     def host_emitter(self, code: Code) -> HostEmitter:
         return HostEmitter(code, self)
 
 
 def _scratch_bytes(function: kernel.FuncOp) -> int:
-    scratch = (op for op in function.walk() if isinstance(op, kernel.ScratchOp))
-    return sum(op.count.value.data * op.result.type.dtype.size for op in scratch)
+    return sum(scratch_bytes(op) for op in function.walk() if isinstance(op, kernel.ScratchOp))
 
 
 def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:

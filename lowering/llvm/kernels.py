@@ -29,10 +29,10 @@ from anyshape.lowering.llvm.code import (
     printf_format,
 )
 from anyshape.lowering.llvm.emitter import Emitter, emits
-from anyshape.lowering.llvm.guard_pages import guarded_end, poison
-from anyshape.runtime.abi import Context
+from anyshape.runtime.abi import MAX_ALLOCATION, Context
 
 _SCRATCH_ALIGNMENT = 64
+_NEVER_GRANTED = 2**62
 
 
 class _ArgumentAttributes(ir.ArgumentAttributes):
@@ -56,8 +56,7 @@ def emit_kernel(
     function.args[0].name = "context"
     emitter = (kind or KernelEmitter)(Code(function))
     emitter.take(op.args, function.args[1:])
-    emitter.block(op.block)
-    emitter.code.b.ret_void()
+    emitter.run(op.block)
 
 
 def _attributes(value: SSAValue) -> list[str]:
@@ -75,6 +74,10 @@ def llvm_type_of(type: Attribute) -> ir.Type:
     )
 
 
+def scratch_bytes(op: kernel.ScratchOp) -> int:
+    return op.count.value.data * op.result.type.dtype.size
+
+
 def _stored(dtype: DType) -> DType:
     """A boolean is a bit in a register and a byte in memory."""
     return DType.ui8 if dtype is DType.i1 else dtype
@@ -85,6 +88,18 @@ class KernelEmitter(Emitter[ir.Value]):
         super().__init__(code)
         self.context = code.args[0]
         self._exits: dict[Operation | None, ir.Block] = {}
+        self._releases: list[Callable[[], object]] = []
+        """Each emits the code that frees some memory which the function holds at this point."""
+
+    def run(self, block: Block) -> None:
+        """Emits the whole of the function's body."""
+        self.block(block)
+        self._return()
+
+    def _return(self) -> None:
+        for release in reversed(self._releases):
+            release()
+        self.code.b.ret_void()
 
     @cached_property
     def _turns(self) -> ir.Value:
@@ -151,26 +166,29 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.WorkspaceOp)
     def _workspace(self, op: kernel.WorkspaceOp, count: ir.Value) -> None:
         code, b, (buffer,) = self.code, self.code.b, op.body.block.args
-        size = b.mul(count, I64(kernel.buffer_type(buffer).dtype.size))
-        memory = code.call_c("malloc", PTR, b.add(size, I64(_SCRATCH_ALIGNMENT)))
+        element = kernel.buffer_type(buffer).dtype.size
+        is_allowed = b.icmp_unsigned("<=", count, I64(MAX_ALLOCATION // element))
+        size = b.mul(count, I64(element))
+        memory, release = self._obtain(b.select(is_allowed, size, I64(_NEVER_GRANTED)))
         with b.if_else(code.compare(memory, "!=", NULL)) as (granted, refused):
             with granted:
-                gap = b.and_(b.neg(b.ptrtoint(memory, I64)), I64(_SCRATCH_ALIGNMENT - 1))
-                self.define(buffer, code.offset(memory, gap))
-                if guarded_end():
-                    poison(code, self.values[buffer], size, b)
+                self.define(buffer, memory)
+                self._releases.append(release)
                 self.block(op.body.block)
-                code.call_c("free", VOID, memory)
+                self._releases.pop()()
             with refused:
-                self._record_fault("cannot allocate {0} bytes", size)
+                self._record_fault(f"cannot allocate {{0}} elements of {element} bytes", count)
+
+    def _obtain(self, size: ir.Value) -> tuple[ir.Value, Callable[[], object]]:
+        """Aligned bytes on the heap, or null, and what emits the code to free them."""
+        code, b = self.code, self.code.b
+        memory = code.call_c("malloc", PTR, b.add(size, I64(_SCRATCH_ALIGNMENT)))
+        gap = b.and_(b.neg(b.ptrtoint(memory, I64)), I64(_SCRATCH_ALIGNMENT - 1))
+        return code.offset(memory, gap), lambda: code.call_c("free", VOID, memory)
 
     @emits(kernel.ScratchOp)
     def _scratch(self, op: kernel.ScratchOp) -> ir.Value:
-        size = op.count.value.data * op.result.type.dtype.size
-        scratch = self.code.stack(size, align=_SCRATCH_ALIGNMENT)
-        if guarded_end():
-            poison(self.code, scratch, I64(size), self.code.at_entry)
-        return scratch
+        return self.code.stack(scratch_bytes(op), align=_SCRATCH_ALIGNMENT)
 
     @emits(kernel.AdvanceOp)
     def _address(
@@ -290,7 +308,7 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.RepeatOp)
     def _repeat(self, op: kernel.RepeatOp) -> None:
         with self.code.forever() as self._exits[op]:
-            count_turn(self.code, self._turns)
+            count_turn(self.code, self._turns, self._return)
             self.block(op.body.block)
 
     @emits(kernel.StopUnlessOp)
@@ -338,12 +356,14 @@ class KernelEmitter(Emitter[ir.Value]):
             module, name, VOID, [PTR, *(llvm_type_of(value.type) for value in values)]
         )
         function.linkage, function.args[0].name = "internal", "context"
-        emitter = KernelEmitter(Code(function))
+        emitter = self._for_range(Code(function))
         emitter.values |= outer
         emitter.take(values, function.args[1:])
-        emitter.block(op.body.block)
-        emitter.code.b.ret_void()
+        emitter.run(op.body.block)
         return function
+
+    def _for_range(self, code: Code) -> KernelEmitter:
+        return KernelEmitter(code)
 
 
 def _can_be_shared(value: SSAValue) -> bool:

@@ -11,6 +11,7 @@ from llvmlite import ir
 from anyshape.dialects import kernel
 from anyshape.lowering.llvm.boundary import HostValue
 from anyshape.lowering.llvm.code import Code
+from anyshape.lowering.llvm.kernels import KernelEmitter
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Launch:
 
 class Probe:
     """Adds nothing. Timers and guard pages are subclasses."""
+
+    def kernel_emitter(self, code: Code) -> KernelEmitter:
+        return KernelEmitter(code)
 
     @contextmanager
     def around(self, launch: Launch) -> Generator[list[ir.Value]]:
