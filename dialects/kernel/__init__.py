@@ -22,6 +22,7 @@ from anyshape.dialects.kernel.buffers import (
 )
 from anyshape.dialects.kernel.control import (
     CallOp,
+    CheckpointOp,
     FaultOp,
     FuncOp,
     InvokeOp,
@@ -39,6 +40,7 @@ __all__ = [
     "BufferType",
     "CallOp",
     "CastOp",
+    "CheckpointOp",
     "ConstantOp",
     "FaultOp",
     "FoldOp",
@@ -63,7 +65,7 @@ __all__ = [
 KERNEL = Dialect(
     "kernel",
     [
-        *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, FaultOp),
+        *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, CheckpointOp, FaultOp),
         *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp, ShuffleOp),
         *(ScratchOp, WorkspaceOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
     ],

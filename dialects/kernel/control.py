@@ -23,9 +23,7 @@ from xdsl.traits import HasParent, NoTerminator
 
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.function import FunctionOp, parse_value, print_body
-from anyshape.dialects.kernel.types import (
-    require,
-)
+from anyshape.dialects.kernel.types import require
 from anyshape.dialects.shape_heap import template_fields
 from anyshape.dialects.types import ShapeType, TensorType
 
@@ -141,6 +139,19 @@ class StopUnlessOp(IRDLOperation):
 
     traits = traits_def(HasParent(RepeatOp))
     assembly_format = "$condition attr-dict"
+
+
+@irdl_op_definition
+class CheckpointOp(IRDLOperation):
+    """Counts that many operations as done. Every so often, it leaves the kernel, or the range of a
+    `kernel.parallel`, if the call has been cancelled.
+    """
+
+    name = "kernel.checkpoint"
+
+    work = operand_def(i64)
+
+    assembly_format = "$work attr-dict"
 
 
 @irdl_op_definition
