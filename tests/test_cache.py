@@ -23,6 +23,7 @@ from support import EXAMPLES, parse, run_python
 
 import anyshape
 from anyshape import building, fingerprints, pipeline, progress
+from anyshape.cache import CacheEntry
 from anyshape.dialects.relax import ELEMENTWISE
 from anyshape.dialects.relax.elementwise import ElementwiseOp
 from anyshape.options import Options
@@ -87,6 +88,55 @@ def test_a_changed_small_external_tensor_misses(tmp_path, builds):
         assert len(builds) == count
 
 
+def test_a_link_that_is_turned_to_other_weights_during_the_compile(tmp_path, monkeypatch):
+    path, link, finish = write_dense(tmp_path), tmp_path / "weights.bin", CacheEntry.write
+    link.rename(tmp_path / "old")
+    link.symlink_to("old")
+    (-WEIGHTS).tofile(tmp_path / "new")
+    time.sleep(0.02)  # A file's times are coarser than the clock.
+
+    def write(*arguments):
+        link.unlink()
+        link.symlink_to("new")
+        finish(*arguments)
+
+    write.__module__ = finish.__module__
+    with monkeypatch.context() as patch:
+        patch.setattr(CacheEntry, "write", write)
+        check_dense(anyshape.compile(path, threads=1), rows=[3])
+    check_dense(anyshape.compile(path, threads=1), -WEIGHTS, rows=[3])
+
+
+def test_constants_that_come_from_an_extern_are_not_kept():
+    module = parse("""
+    relax.func private @init() -> f32[2] attributes {initializer} {
+      %table = relax.call_dps "table"() : () -> f32[2]
+      relax.return %table : f32[2]
+    }
+    relax.func @main() -> f32[2] {
+      %table = relax.constant initialized 0 : f32[2]
+      relax.return %table : f32[2]
+    }""")
+    for value in (1, 2):
+        model = anyshape.compile(module, externs={"table": lambda out, v=value: out.fill(v)})
+        assert model().tolist() == [value] * 2
+
+
+def test_an_optional_input_is_not_given_to_a_file_that_has_changed(tmp_path):
+    def save(op):
+        source = onnx_model("float[2] x, float[2] b", f"y = {op}(x, b)")
+        source.graph.initializer.append(onnx.numpy_helper.from_array(ONES[0], "b"))
+        onnx.save(source, tmp_path / "m.onnx")
+
+    save("Add")
+    used, unused = (anyshape.compile(tmp_path / "m.onnx") for _ in range(2))
+    assert used(ONES[0], b=2 * ONES[0]).tolist() == [3, 3]
+    save("Sub")
+    assert used(ONES[0], b=2 * ONES[0]).tolist() == [3, 3]
+    with pytest.raises(anyshape.CompileError, match=r"m\.onnx has changed since"):
+        unused(ONES[0], b=2 * ONES[0])
+
+
 def test_programs_in_memory_hit_too(builds):
     def scaled(factors):
         return anyshape.function("f32[n, 2]")(lambda x: x * np.float32(factors))
@@ -131,15 +181,16 @@ def test_the_key_follows_the_compilers_source(tmp_path):
     if not (copy / "lowering").is_dir():
         pytest.skip("the package is not in one folder")
     code = """
-import sys, time, anyshape
+import os, pathlib, sys, time, anyshape
 from anyshape.fingerprints import Options, compile_key
-key = lambda: print(compile_key(sys.argv[1], Options()))
+key = lambda: print(compile_key(pathlib.Path(sys.argv[1]), Options()))
 key()
 time.sleep(0.05)
 with open("anyshape/lowering/target.py", "a") as file:
     file.write("# An edit.")
+os.utime("anyshape/lowering/target.py", (0, 0))  # As an installer may.
 key()
-anyshape.import_time.SECONDS = time.time()
+anyshape.import_time.NANOSECONDS = time.time_ns()
 key()
 """
     before, while_stale, after = run_python(code, TILE, cwd=tmp_path).split()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 
@@ -13,6 +12,7 @@ from anyshape import pipeline
 from anyshape.dialects import cuda, relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
+from anyshape.dialects.function import functions
 from anyshape.frontend.sources import format_of, read_source
 from anyshape.lowering.cuda.module import build_device_artifact
 from anyshape.lowering.llvm.module import build_artifact
@@ -24,19 +24,24 @@ from anyshape.runtime.errors import CompileError
 from anyshape.transforms.substitute_dims import substitute_dims
 
 
-def build(
-    source: object, options: Options, progress: Callable[[str], None]
-) -> tuple[Artifact, set[str]]:
-    """Also gives the files that the program's constants refer to."""
+class Built(NamedTuple):
+    artifact: Artifact
+    constant_files: set[Path]
+    is_repeatable: bool
+    """False if the program has its own initializer, which may call externs or random ops."""
+
+
+def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
     with pipeline.limited_nesting():
         module = read_module(source, options)
-        files, target = _constant_files(module), Target.of(module)
+        files, target = constant_files(module), Target.of(module)
+        is_repeatable = not any(op.initializer for op in functions(module, relax.FuncOp).values())
         _require_runnable(target)
         pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")
         if options.target == "cuda":
-            return build_device_artifact(module, target, options.tf32), files
-        return build_artifact(module, target), files
+            return Built(build_device_artifact(module, target, options.tf32), files, is_repeatable)
+        return Built(build_artifact(module, target), files, is_repeatable)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
@@ -54,21 +59,20 @@ def read_module(source: object, options: Options) -> ModuleOp:
     return module
 
 
-def weight_files(source: Any) -> set[str]:
-    """The files that an ONNX file's tensors lie in."""
-    if (
-        not isinstance(source, str | os.PathLike)
-        or format_of(path := Path(cast(str, source))) == "mlir"
-    ):
-        return set()
-    from anyshape.frontend.onnx.external import external_files
-
-    return external_files(path)
-
-
-def _constant_files(module: ModuleOp) -> set[str]:
+def constant_files(module: ModuleOp) -> set[Path]:
     values = (op.value for op in module.walk() if isinstance(op, relax.ConstantOp))
-    return {value.data.path for value in values if isinstance(value, relax.FileAttr)}
+    return {Path(value.data.path) for value in values if isinstance(value, relax.FileAttr)}
+
+
+def weight_files(source: object, constants: set[Path]) -> set[Path]:
+    """The files, besides its own, that a program is read from, given its `constant_files`."""
+    if not isinstance(source, Path):
+        return constants
+    if format_of(source) != "mlir":
+        from anyshape.frontend.onnx.external import external_files
+
+        constants = constants | set(map(Path, external_files(source)))
+    return constants - {source.absolute()}
 
 
 def _require_runnable(target: Target) -> None:
@@ -83,11 +87,13 @@ def _require_runnable(target: Target) -> None:
 
 def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
     entry = entry_function(module)
+    if not dims:
+        return
+    if entry.lowered:
+        raise CompileError("dims cannot be fixed in a module whose shapes are already lowered")
     types = [*entry.block.arg_types, *(type for op in entry.walk() for type in op.result_types)]
     types += [entry.where] if entry.where else []
-    known = [symbol.name for symbol in symbols_in(*types)] if dims else []
-    if dims and entry.lowered:
-        raise CompileError("dims cannot be fixed in a module whose shapes are already lowered")
+    known = [symbol.name for symbol in symbols_in(*types)]
     if unknown := [name for name in dims if name not in known]:
         raise CompileError(
             f"there is no symbol {unknown[0]}; the model has {', '.join(known) or 'none'}"

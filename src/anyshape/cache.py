@@ -8,13 +8,11 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
-from anyshape.fingerprints import compile_key, file_digest
+from anyshape.fingerprints import compile_key, file_digest, has_changed
 from anyshape.options import Options
 from anyshape.runtime import model_file
 from anyshape.runtime.artifact import Artifact
@@ -55,17 +53,13 @@ class CacheEntry:
     def is_usable(self) -> bool:
         return self._path is not None
 
-    def write(self, artifact: Artifact, weight_files: Callable[[], set[str]]) -> None:
+    def write(self, artifact: Artifact, weight_files: set[Path]) -> None:
         """Unless something that it was made from has changed during the compile."""
         if self._path is None or self._locate() != self._path:
             return
-        is_path = isinstance(self._source, str | os.PathLike)
-        own = {str(Path(cast(str, self._source)).absolute())} if is_path else set[str]()
         with suppress(OSError, ValueError):
-            digests = tuple((path, file_digest(path)) for path in sorted(weight_files() - own))
-            if any(
-                self._started < Path(p).stat().st_ctime_ns <= time.time_ns() for p, _ in digests
-            ):
+            digests = tuple((str(path), file_digest(path)) for path in sorted(weight_files))
+            if any(has_changed(path, self._started) for path in weight_files):
                 return
             size = sum(getattr(weight, "nbytes", 0) for weight in artifact.main.weights.values())
             if size > _most_bytes():

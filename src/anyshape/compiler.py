@@ -6,12 +6,15 @@ import copy
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.cache import CacheEntry
+from anyshape.fingerprints import has_changed
 from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
@@ -67,28 +70,29 @@ def compile(
         CompileError: the program or its file is wrong, or is not supported.
     """
     options = _options(target, dims, cpu, tf32, extensions)
+    threads, seed = checked_threads(threads), checked_seed(seed)
+    externs = {} if externs is None else externs
+    if not isinstance(externs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise CompileError("externs is a mapping from names to functions")
     if _is_traced(source):
-        threads = source.threads if threads is None else threads
-        externs = {**source.trace.externs, **(externs or {})}
-        source = source.module
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == SUFFIX:
-        if options.extensions:
-            raise CompileError(f"{source} is already compiled, so it takes no extensions")
+        threads = threads or checked_threads(source.threads)
+        externs = {**source.trace.externs, **externs}
+    program = _program_of(source)
+    if isinstance(program, Path) and program.suffix.lower() == SUFFIX:
         if options != Options(target):
-            raise CompileError(f"{source} is already compiled, so its dims and cpu cannot be set")
-        model = load(source, threads, externs, seed=seed)
+            raise CompileError(
+                f"{program} is already compiled, so it takes no extensions, dims, cpu or tf32"
+            )
+        model = load(program, threads, externs, seed=seed)
         if target == "cuda" and artifact_of(model).device is None:
-            raise CompileError(f"{source} is already compiled, for the CPU")
+            raise CompileError(f"{program} is already compiled, for the CPU")
         return model
     if target == "cuda":
         from anyshape.runtime.cuda.driver import current_device
 
         # If there is no GPU, that is said before the compile and not after it.
         current_device()
-    externs = {} if externs is None else externs
-    return _Compile(
-        source, options, cache, checked_threads(threads), externs, checked_seed(seed)
-    ).model()
+    return _Compile(program, options, cache, threads, externs, seed).model()
 
 
 def lower(
@@ -114,10 +118,25 @@ def lower(
     from anyshape.extension import checked_level
 
     options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
+    if after_pass is not None and not callable(after_pass):
+        raise CompileError(f"after_pass is a function, not {after_pass!r}")
     with pipeline.limited_nesting():
-        module = read_module(source.module if _is_traced(source) else source, options)
+        module = read_module(_program_of(source), options)
         pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
     return module
+
+
+def _program_of(source: Any) -> object:
+    """A `Path` for every kind of path, and the module of a traced function."""
+    if isinstance(source, str | os.PathLike):
+        return Path(os.fsdecode(source))  # pyright: ignore[reportUnknownArgumentType]
+    return source.module if _is_traced(source) else source
+
+
+def _is_traced(source: object) -> TypeGuard[Program]:
+    """Without importing the tracer: if nothing has, there are no traced functions."""
+    tracer = sys.modules.get("anyshape.frontend.python.program")
+    return tracer is not None and isinstance(source, tracer.Program)
 
 
 def _options(
@@ -149,6 +168,8 @@ def _options(
 
 @dataclass(frozen=True)
 class _Compile:
+    """The checked arguments of one compile."""
+
     source: Any
     options: Options
     uses_cache: bool
@@ -166,12 +187,14 @@ class _Compile:
             progress("reading the program")
             from anyshape.building import build, weight_files
 
-            artifact, files = build(self.source, self.options, progress)
+            built = build(self.source, self.options, progress)
             progress("computing the constants")
-            model = self._loaded(artifact)
-            if entry is not None and entry.is_usable:
+            model = self._loaded(built.artifact)
+            if entry is not None and entry.is_usable and built.is_repeatable:
                 progress("writing to the cache")
-                entry.write(artifact_of(model), lambda: files | weight_files(self.source))
+                # The source may have been removed or rewritten since it was read.
+                with suppress(OSError, ValueError, CompileError):
+                    entry.write(artifact_of(model), weight_files(self.source, built.constant_files))
         return model
 
     def _loaded(self, artifact: Artifact) -> Model:
@@ -185,21 +208,29 @@ class _Variants:
     def __init__(self, base: _Compile) -> None:
         # By then, the caller may have changed its model or its working folder.
         source = base.source
-        if isinstance(source, str | os.PathLike):
-            source = Path(source).absolute()  # pyright: ignore[reportUnknownArgumentType]
+        if isinstance(source, Path):
+            source = source.absolute()
         else:
             source = source.clone() if hasattr(source, "clone") else copy.deepcopy(source)
-        self._base, self._lock = replace(base, source=source), threading.Lock()
-        self._models: dict[frozenset[str], Model] = {}
+        self._base, self._compiled_at = replace(base, source=source), time.time_ns()
+        self._lock, self._models = threading.Lock(), dict[frozenset[str], Model]()
 
     def __call__(self, given: frozenset[str]) -> Model:
         with self._lock:
             if given not in self._models:
                 options = replace(self._base.options, given=tuple(sorted(given)))
-                self._models[given] = replace(self._base, options=options).model()
+                model = replace(self._base, options=options).model()
+                self._require_same_files(min(given))
+                self._models[given] = model
             return self._models[given]
 
+    def _require_same_files(self, name: str) -> None:
+        from anyshape.building import weight_files
 
-def _is_traced(source: object) -> TypeGuard[Program]:
-    tracer = sys.modules.get("anyshape.frontend.python.program")
-    return tracer is not None and isinstance(source, tracer.Program)
+        if not isinstance(source := self._base.source, Path):
+            return
+        for path in (source, *weight_files(source, set())):
+            if path.exists() and has_changed(path, self._compiled_at):
+                raise CompileError(
+                    f"giving {name} needs another compile, but {path} has changed since the first"
+                )

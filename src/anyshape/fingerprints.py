@@ -32,6 +32,7 @@ _TRUSTED = {
     *_LIBRARIES,
     *("anyshape", "google", "immutabledict", "ml_dtypes", "numpy", "typing_extensions", "xxhash"),
 }
+"""The packages whose functions and classes our own modules refer to."""
 
 
 def compile_key(source: object, options: Options) -> str | None:
@@ -50,11 +51,19 @@ def file_digest(path: str | os.PathLike[str]) -> str:
         return digest(file).hex()
 
 
+def has_changed(path: str | os.PathLike[str], since_ns: int) -> bool:
+    """By the time of the last change of status, which a copy or an installer cannot set back.
+
+    A link counts as well as its file. A time in the future is some other clock's, and does not.
+    """
+    times = Path(path).stat().st_ctime_ns, Path(path).lstat().st_ctime_ns
+    return any(since_ns < changed <= time.time_ns() for changed in times)
+
+
 def _program(source: Any) -> object:
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, Path):
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
-        path = Path(cast(str, source))
-        return path.is_file() and (str(path), str(path.absolute()), file_digest(path))
+        return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
     if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
         try:
             return xxhash.xxh3_128_hexdigest(source.SerializeToString(deterministic=True))
@@ -75,10 +84,9 @@ def _compiler() -> str | None:
     """
     checksum = xxhash.xxh3_128()
     for name, path in _source_files():
-        with path.open("rb") as file:
-            if import_time.SECONDS < os.fstat(file.fileno()).st_mtime <= time.time():
-                return None
-            checksum.update(b"%s\0%s\0" % (name.encode(), file.read()))
+        checksum.update(b"%s\0%s\0" % (name.encode(), path.read_bytes()))
+        if has_changed(path, import_time.NANOSECONDS):
+            return None
     for library in _LIBRARIES:
         # `importlib.metadata` takes longer to import than the rest of a hit takes.
         status = (_home(library) / "__init__.py").stat()
@@ -136,6 +144,7 @@ def _any_foreign(values: Iterable[object]) -> bool:
 
 
 def _parts(value: Any) -> Iterable[object]:
+    """Where a value may keep code."""
     match value:
         case type():
             return list(vars(value).values())

@@ -2,4 +2,4 @@
 
 import time
 
-SECONDS = time.time()
+NANOSECONDS = time.time_ns()

@@ -25,8 +25,7 @@ class BackendRep(base.BackendRep):
     def __init__(self, model: Model, graph: onnx.GraphProto) -> None:
         self.model = model
         self._all = [item.name for item in graph.input]
-        stored = {tensor.name for tensor in graph.initializer}
-        self._required = [name for name in self._all if name not in stored]
+        self._required = [port.name for port in model.inputs]
         self._results = base.namedtupledict("Outputs", [port.name for port in model.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -46,6 +45,8 @@ class Backend(base.Backend):
         """Of the keywords, `threads`, `dims` and `cache` go to `anyshape.compile`."""
         if not cls.supports_device(device):
             raise CompileError(f"the backend has no device {device!r}; the only one is 'CPU'")
+        if not isinstance(model, onnx.ModelProto):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise CompileError(f"the backend takes an onnx.ModelProto, not {type(model).__name__}")
         # ONNX's test runner passes its tolerances here too, so other keywords are no error.
         options = {name: kwargs[name] for name in _COMPILE_OPTIONS if name in kwargs}
         return BackendRep(compile(model, **options), model.graph)

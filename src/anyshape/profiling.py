@@ -20,17 +20,16 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape import pipeline
 from anyshape.analysis.origins import Origin, Origins
 from anyshape.analysis.work import Work, work_of
+from anyshape.building import read_module
 from anyshape.dialects import kernel, te
-from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
-from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import decode
-from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.lowering.target import Target
-from anyshape.runtime.model import Model
+from anyshape.options import Options
+from anyshape.runtime.model import Model, checked_threads
 
 
 @dataclass(frozen=True)
@@ -66,20 +65,18 @@ class Profiler:
         threads: int | None = None,
         externs: Mapping[str, Callable[..., Any]] | None = None,
     ) -> None:
+        threads = checked_threads(threads)
         with pipeline.limited_nesting():
-            module = read_source(source)
-            verify(module)
-            origins, context = Origins(module), Context()
+            module = read_module(source, Options())
+            origins = Origins(module)
             # The `te` functions, which tell the work, are gone once they are scheduled.
-            scheduling = pipeline.PIPELINE.index(ScheduleCpu)
-            for item in pipeline.PIPELINE[:scheduling]:
-                item().apply(context, module)
+            pipeline.lower(module, stop_at="memory")
             callees = _callees(module)
             known = {callee: _work_in_slots(callee) for callee in set(callees.values())}
             work = {call: known[callee] for call, callee in callees.items()}
             sources = origins.of({call: len(callee.outputs) for call, callee in callees.items()})
-            for item in pipeline.PIPELINE[scheduling:]:
-                item().apply(context, module)
+            for item in dict(pipeline.levels("cpu"))["kernel"]:
+                item().apply(Context(), module)
             self._timers = Timers(work)
             artifact = build_artifact(module, Target.of(module), self._timers)
         types = _onnx_types(source)

@@ -16,10 +16,8 @@ _REFRESH_SECONDS = 0.1
 class Progress:
     def __init__(self) -> None:
         self._stream, self._stage = sys.stderr, ""
-        self._done, self._thread = (
-            threading.Event(),
-            threading.Thread(target=self._show, daemon=True),
-        )
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True)
 
     def __call__(self, stage: str) -> None:
         self._stage = stage
