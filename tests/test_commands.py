@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import llvmlite.binding as llvm
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from deploy_support import write_dense
 from numpy.testing import assert_array_equal
 from support import EXAMPLES, expand_types
 
@@ -73,6 +75,9 @@ class TestOpt:
         assert anyshape_opt(stdin=printed).succeeded() == printed
         assert anyshape_opt("-", "-o", "out.mlir", stdin=printed).succeeded() == ""
         assert Path("out.mlir").read_text() == printed
+        assert anyshape_opt("out.mlir", "-o", "out.mlir").succeeded() == ""
+        assert anyshape_opt("out.mlir", "-o", "-").succeeded() == printed
+        assert anyshape_opt("out.mlir", "-o", os.devnull).succeeded() == ""
 
     def test_onnx(self, anyshape_opt):
         printed = anyshape_opt("matmul.onnx").succeeded()
@@ -153,6 +158,7 @@ class TestOpt:
             ([TILE, "-t", "llvm-ir{"], "", "llvm-ir{"),
             ([TILE, "-t", "llvm-ir{fast=1}"], "", "fast"),
             ([TILE, "-o", "absent/out.mlir"], "", "absent/out.mlir"),
+            (["matmul.onnx", "-o", "matmul.onnx"], "", "it is the model"),
         ],
     )
     def test_errors(self, anyshape_opt, arguments, stdin, message):
@@ -207,6 +213,18 @@ class TestRun:
         run("tile.mlir", "-o", "link.npz").succeeded()
         assert Path("link.npz").is_symlink() and Path("out.npz").is_file()
 
+    def test_an_input_from_a_pipe_and_one_in_bfloat16(self, run):
+        text = "relax.func @f(%x: bf16[n]) -> bf16[n] { relax.return %x : bf16[n] }"
+        Path("f.mlir").write_text(expand_types(text))
+        np.save("x.npy", np.array([1.5, -2], ml_dtypes.bfloat16))
+        reader, writer = os.pipe()
+        os.write(writer, Path("x.npy").read_bytes())
+        os.close(writer)
+        run("f.mlir", "-i", f"x=/dev/fd/{reader}", "-o", "out.npz").succeeded()
+        os.close(reader)
+        with np.load("out.npz") as saved:
+            assert saved["output0"].tolist() == [1.5, -2]
+
     def test_sizes_that_are_not_given(self, run):
         outcome = run(TILE, "--dim", "n=0")
         assert outcome.succeeded().startswith("output0: float32[0, 8]")
@@ -249,6 +267,7 @@ class TestRun:
             (["--threads", "0"], "threads must be"),
             (["-o", "absent/out.npz"], "there is no such folder"),
             (["-o", "."], "cannot write ."),
+            (["-o", "dangling.npz"], "there is no such folder"),
         ],
     )
     def test_errors(self, run, arguments, message):
@@ -257,6 +276,7 @@ class TestRun:
         for name, array in kinds.items():
             np.save(f"{name}.npy", array)
         Path("cut.npy").write_bytes(Path("good.npy").read_bytes()[:-4])
+        Path("dangling.npz").symlink_to("absent/out.npz")
         run(TILE, *arguments).failed(message)
 
     def test_models_that_cannot_run(self, run):
@@ -265,6 +285,42 @@ class TestRun:
         run("cut.onnx").failed("cut.onnx is not an ONNX model")
         Path("f.mlir").write_text(expand_types("relax.func @f(%x: f32[*]) { relax.return }"))
         run("f.mlir").failed("give it with -i")
+
+
+@pytest.mark.parametrize("command", ["run", "explore"])
+def test_no_file_that_a_command_reads_is_overwritten(call, command, tmp_path):
+    np.save("x.npy", np.zeros((1, 24), np.float32))
+    arguments = cli.main, command, write_dense(tmp_path), "-i", "x=x.npy", "-o"
+    call(*arguments, "x.npy").failed("it is an input")
+    call(*arguments, "weights.bin").failed("it is a file of the model's weights")
+
+
+def test_a_header_that_the_user_wrote_is_not_overwritten(call):
+    Path("model.h").write_text("int mine(void);")
+    call(cli.main, "compile", TILE, "-o", "model.so").failed()
+    assert Path("model.h").read_text() == "int mine(void);"
+
+
+class TestStandardOutput:
+    def test_a_closed_pipe_ends_quietly_and_the_results_are_saved(self, run, monkeypatch):
+        reader, writer = os.pipe()
+        os.close(reader)
+        with os.fdopen(writer, "w", buffering=1) as pipe, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", pipe)
+            outcome = run(TILE, "-o", "out.npz")
+        assert (outcome.status, "error" in outcome.err) == (1, False)
+        assert Path("out.npz").is_file()
+
+    def test_a_full_disk_is_reported_once(self, anyshape_opt, monkeypatch):
+        with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", full)
+            anyshape_opt(TILE).failed("No space left")
+
+    def test_a_name_that_its_encoding_lacks(self, call, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+            call(cli.main, "compile", TILE, "-o", "é.anyshape").succeeded()
+        assert stream.buffer.getvalue() == b"wrote \\xe9.anyshape\n"
 
 
 @pytest.mark.parametrize("command", [["anyshape-opt"], ["anyshape", "run"]])

@@ -138,6 +138,17 @@ def test_verify_with_external_weights(has_onnxruntime, command, tmp_path, monkey
     assert ("comparing with ONNX Runtime" in out) == has_onnxruntime
 
 
+def test_verify_with_a_big_endian_input_and_sizes_that_are_named_like_formulas(command):
+    model = onnx_model("float[n] x, float[n] z", "y = Add(x, z)")
+    for item in model.graph.input:
+        item.type.tensor_type.shape.dim[0].dim_param = "2*k"
+    np.save("x.npy", np.arange(3, dtype=">f4"))
+    for options in (["-i", "x=x.npy"], ["--dim", "2*k=3"]):
+        status, out, err = command("verify", model, *options)
+        assert (status, err) == (0, "")
+        assert "2*k=3: largest error 0.0e+00" in out
+
+
 def test_verify_does_not_pass_without_comparing(command):
     np.save("i.npy", np.array([9]))
     model = onnx_model("float[3] x, int64[k] i", "y = Gather(x, i)")

@@ -1,9 +1,11 @@
-"""The options with which several commands are given inputs, sizes and a place to write."""
+"""The options with which several commands are given inputs, sizes, threads and a target."""
 
 from __future__ import annotations
 
 import argparse
+import io
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -19,32 +21,34 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a symbol"
     )
+    parser.add_argument("--threads", type=int, help="by default, all the cores")
+
+
+def add_target_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
+    parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
+
+
+def given_files(args: argparse.Namespace) -> dict[str, Path]:
+    # A file's name may have an equals sign, and a size has none.
+    pairs = _pairs("-i", [item.partition("=") for item in args.input])
+    return {name: Path(path) for name, path in pairs.items()}
 
 
 def given_arrays(args: argparse.Namespace) -> dict[str, Array]:
-    return {name: _read_array(path) for name, path in _pairs("-i", args.input).items()}
+    return {name: _read_array(path) for name, path in given_files(args).items()}
 
 
 def given_dims(args: argparse.Namespace) -> dict[str, int]:
-    return {name: _size(name, text) for name, text in _pairs("--dim", args.dim).items()}
+    pairs = _pairs("--dim", [item.rpartition("=") for item in args.dim])
+    return {name: _size(name, text) for name, text in pairs.items()}
 
 
-def check_output(path: Path, model: Path | None = None) -> None:
-    """Refuses, ahead of a long compile, a place that cannot be written or that holds `model`."""
-    if not path.absolute().parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no such folder")
-    if path.exists() and not path.is_file():
-        raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'no file'}")
-    if model is not None and path.exists() and model.exists() and path.samefile(model):
-        raise InputError(f"cannot write {path}: it is the model")
-
-
-def _pairs(flag: str, items: Sequence[str]) -> dict[str, str]:
+def _pairs(flag: str, items: Sequence[tuple[str, str, str]]) -> dict[str, str]:
     pairs: dict[str, str] = {}
-    for item in items:
-        name, equals, value = item.partition("=")
+    for name, equals, value in items:
         if not (name and equals):
-            raise InputError(f"{flag} takes NAME=VALUE, not {item}")
+            raise InputError(f"{flag} takes NAME=VALUE, not {name}{equals}{value}")
         if name in pairs:
             raise InputError(f"{flag} {name} is given twice")
         pairs[name] = value
@@ -57,11 +61,17 @@ def _size(name: str, text: str) -> int:
     return int(text)
 
 
-def _read_array(path: str) -> Array:
+def _read_array(path: Path) -> Array:
     try:
-        with Path(path).open("rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+        with path.open("rb") as file:
+            stream = file if file.seekable() else io.BytesIO(file.read())
+            array = np.lib.format.read_array(stream, allow_pickle=False)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except Exception as error:  # NumPy's header parser raises many kinds.
         raise InputError(f"{path} is not a .npy array: {error}") from None
+    if array.dtype == np.dtype("V2"):
+        # The format has no bfloat16, and this is what `np.save` makes of it.
+        return array.view(import_module("ml_dtypes").bfloat16)
+    # ONNX Runtime takes the other byte order for its own.
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -18,6 +18,7 @@ import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.errors import Error, InputError
 from anyshape.runtime.model import usable_cores
+from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.made_up import complete_feeds
 from anyshape.tools.timing import Method
@@ -39,9 +40,8 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "example: anyshape bench model.onnx --dim batch_size=1 --dim sequence_length=128"
         " --against onnxruntime --profile"
     )
-    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or saved model")
+    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
     add_input_options(parser)
-    parser.add_argument("--threads", type=int, help="by default, all the cores")
     parser.add_argument("--against", choices=["onnxruntime"], help="time it too, in turns")
     parser.add_argument("--profile", action="store_true", help="time each kernel call")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -55,12 +55,11 @@ def _bench(args: argparse.Namespace) -> None:
     arrays, dims = given_arrays(args), given_dims(args)
     if args.turns < 1:
         raise InputError(f"--turns must be at least 1, not {args.turns}")
-    is_saved = Path(args.model).suffix.lower() == ".anyshape"
-    if is_saved and args.profile:
+    if args.profile and Path(args.model).suffix.lower() == SUFFIX:
         raise InputError("--profile compiles timers in, so it needs the source of a saved model")
     threads = usable_cores() if args.threads is None else args.threads
     start = time.perf_counter()
-    model = (anyshape.load if is_saved else anyshape.compile)(args.model, threads=threads)
+    model = anyshape.compile(args.model, threads=threads)
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
     feeds = complete_feeds(model.inputs, arrays, dims)

@@ -13,9 +13,8 @@ import anyshape
 from anyshape.dialects.dim import Symbol
 from anyshape.frontend.onnx import import_model
 from anyshape.runtime.arrays import Array
-from anyshape.runtime.artifact import Port
 from anyshape.runtime.errors import Error, InputError
-from anyshape.tools.made_up import Sizes, made_up
+from anyshape.tools.made_up import Sizes, made_up, require_inputs
 from anyshape.tools.onnx_files import describe_maker, load_graph, with_every_value_returned
 from anyshape.tools.oracles import Oracle, describe_difference, error_of
 from anyshape.tools.survey import Survey
@@ -32,12 +31,9 @@ class Comparison:
 
     def run(self, given: Mapping[str, Array], dims: Mapping[str, int], count: int) -> None:
         survey, graph = Survey.of(self.path), load_graph(self.path)
-        stored = {tensor.name for tensor in graph.graph.initializer}
-        ports = [port for port in survey.inputs if port.name not in stored]
-        if unknown := given.keys() - {item.name for item in graph.graph.input}:
-            taken = ", ".join(map(str, ports))
-            raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
-        trials = list(_trials(survey, ports, Sizes(ports, dims, given).fixed, count))
+        ports, optional = survey.inputs, {tensor.name for tensor in graph.graph.initializer}
+        require_inputs(given.keys() - optional, ports)
+        trials = list(_trials(survey, Sizes(ports, dims, given, survey.symbols).fixed, count))
         if not trials:
             listed = ", ".join(map(str, survey.constraints))
             raise InputError(f"found no sizes at which {listed}; set them with --dim")
@@ -100,12 +96,10 @@ class Comparison:
         return ""
 
 
-def _trials(
-    survey: Survey, ports: list[Port], fixed: Mapping[Symbol, int], count: int
-) -> Iterator[dict[str, int]]:
+def _trials(survey: Survey, fixed: Mapping[Symbol, int], count: int) -> Iterator[dict[str, int]]:
     """Up to `count` choices of sizes: the least that will do, and then larger and unequal ones."""
     free = [symbol for symbol in survey.symbols if symbol not in fixed]
-    batches = {port.shape[0] for port in ports if port.shape and len(port.shape) > 1}
+    batches = {port.shape[0] for port in survey.inputs if port.shape and len(port.shape) > 1}
     largest = {s: _LARGEST_BATCH if s.name in batches else _LARGEST_SIZE for s in free}
     random, seen = np.random.default_rng(0), list[dict[Symbol, int]]()
     for attempt in range(8 * count):
@@ -115,7 +109,7 @@ def _trials(
             s: int(random.integers(2, largest[s] * reach + 1)) if attempt else 1 for s in free
         }
         sizes = survey.sizes_near(wanted | {**fixed}, free)
-        if sizes is not None and sizes not in seen and len(seen) < count:
+        if sizes is not None and sizes not in seen:
             seen.append(sizes)
             yield {symbol.name: sizes[symbol] for symbol in survey.symbols}
         if len(seen) == count or not free:

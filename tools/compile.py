@@ -12,13 +12,14 @@ from anyshape.lowering.export import library
 from anyshape.runtime.errors import CompileError, InputError
 from anyshape.runtime.model import artifact_of
 from anyshape.runtime.model_file import SUFFIX
-from anyshape.tools.arguments import check_output, given_dims
+from anyshape.tools.arguments import add_target_options, given_dims
+from anyshape.tools.outputs import check_writable
 
 SUMMARY = "compile a model to a file that anyshape.load opens, or to a C library"
 
 
 def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = f"C{SUMMARY[1:]}."
+    parser.description = f"{SUMMARY[0].upper()}{SUMMARY[1:]}."
     parser.epilog = "example: anyshape compile model.onnx --cpu x86-64-v3 -o model.anyshape"
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
     parser.add_argument(
@@ -30,8 +31,7 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         help="a .anyshape file; or a .so or .o file, which gets a .h file beside it",
     )
     parser.add_argument("--cpu", help="a baseline such as x86-64-v3; by default, this processor")
-    parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
-    parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
+    add_target_options(parser)
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=SIZE", help="fix the size of a symbol"
     )
@@ -53,15 +53,22 @@ class _LaterExterns(dict[str, Callable[..., Any]]):
         return self[name]
 
 
+def _check_header(path: Path) -> None:
+    """The user did not name this file, so it may be one of their own."""
+    check_writable(path)
+    if path.exists() and b"compiled by anyshape" not in path.read_bytes().partition(b"\n")[0]:
+        raise InputError(f"cannot write {path}: it is a header that anyshape did not make")
+
+
 def _compile(args: argparse.Namespace) -> None:
     output: Path = args.output
     if output.suffix not in (SUFFIX, *library.SUFFIXES):
         raise InputError(f"cannot tell what to write to {output}: end it in .anyshape, .so or .o")
-    check_output(output)
+    check_writable(output)
     prefix = library.default_prefix(output) if args.name is None else args.name
     if output.suffix != SUFFIX:
         library.check_export(output, prefix)
-        check_output(output.with_suffix(".h"))
+        _check_header(output.with_suffix(".h"))
     model = anyshape.compile(
         args.model,
         args.target,

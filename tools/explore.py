@@ -7,7 +7,8 @@ from pathlib import Path
 
 from anyshape.runtime.model import checked_threads
 from anyshape.runtime.model_file import replacing
-from anyshape.tools.arguments import add_input_options, check_output, given_arrays, given_dims
+from anyshape.tools.arguments import add_input_options, given_arrays, given_dims, given_files
+from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "write a page that shows what the compiler does with a model"
 
@@ -23,7 +24,6 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, required=True, metavar="OUT.html", help="where to write"
     )
     add_input_options(parser)
-    parser.add_argument("--threads", type=int, help="by default, all the cores")
     parser.add_argument(
         "--target", choices=["cpu", "cuda"], default="cpu", help="cuda needs no GPU, and is untimed"
     )
@@ -36,7 +36,8 @@ def _explore(args: argparse.Namespace) -> None:
     from anyshape.tools.explorer.report import compile_report, timing_report, untimed
 
     arrays, dims, threads = given_arrays(args), given_dims(args), checked_threads(args.threads)
-    check_output(args.output, args.model)
+    check_writable(args.output)
+    check_not_read(args.output, args.model, given_files(args).values())
     report = compile_report(args.model, args.target, arrays, dims)
     if args.no_run:
         report["timing"] = untimed("The model was not run, because of --no-run.")

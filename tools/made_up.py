@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,24 @@ class Sizes:
     """A size for each symbol of the inputs: from `dims`, from a given array, or the default."""
 
     def __init__(
-        self, ports: Sequence[Port], dims: Mapping[str, int], given: Mapping[str, Array]
+        self,
+        ports: Sequence[Port],
+        dims: Mapping[str, int],
+        given: Mapping[str, Array],
+        known: Collection[Symbol] = (),
     ) -> None:
+        """A port has its sizes as text, where a symbol that ONNX calls `n + 1` looks like a sum.
+
+        It is taken for a symbol if it is `known` to be one, or if `dims` gives it a size.
+        """
+        names = {*dims, *(symbol.name for symbol in known)}
+
+        def as_dim(size: int | str) -> Dim:
+            is_plain = isinstance(size, int) or size in names
+            return Dim.of(size) if is_plain else dim_from_text(str(size)) or Dim.of(size)
+
         self._shapes = {
-            port.name: [_as_dim(size) for size in port.shape]
-            for port in ports
-            if port.shape is not None
+            port.name: list(map(as_dim, port.shape)) for port in ports if port.shape is not None
         }
         symbols = dict.fromkeys(
             s for shape in self._shapes.values() for dim in shape for s in dim.symbols
@@ -38,9 +50,8 @@ class Sizes:
         self._values = {Symbol(name): Dim.of(size) for name, size in dims.items()}
         for port in (port for port in ports if port.name in given):
             array = given[port.name]
-            self._learn(
-                port.name, array.shape if port.kind == "tensor" else array.ravel().tolist(), dims
-            )
+            shape = array.shape if port.kind == "tensor" else next(flatten(array, port)).tolist()
+            self._learn(port.name, shape, dims)
         self.fixed = {symbol: size.offset for symbol, size in self._values.items()}
         self.defaulted = {symbol for symbol in symbols if symbol not in self._values}
         self._values |= dict.fromkeys(self.defaulted, Dim.of(DEFAULT_SIZE))
@@ -71,10 +82,6 @@ class Sizes:
         return [size or 0 for size in sizes], remark
 
 
-def _as_dim(size: int | str) -> Dim:
-    return Dim.of(size) if isinstance(size, int) else dim_from_text(size) or Dim.of(size)
-
-
 def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
     """An input, and what to tell the user about it."""
     shape, remark = sizes.shape(port)
@@ -91,9 +98,14 @@ def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
             values, what = random.integers(0, 2, shape), "zeros and ones"
     except ValueError:
         raise InputError(f"{port.name} is too large at {format_dims(shape)}") from None
-    return np.asarray(
-        values, port.dtype
-    ), f"{port.dtype}{format_dims(shape)}, seeded {what}{remark}"
+    description = f"{port.dtype}{format_dims(shape)}, seeded {what}{remark}"
+    return np.asarray(values, port.dtype), description
+
+
+def require_inputs(names: Collection[str], ports: Sequence[Port]) -> None:
+    if unknown := set(names) - {port.name for port in ports}:
+        taken = ", ".join(map(str, ports)) or "none"
+        raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
 
 
 def complete_feeds(
@@ -101,11 +113,7 @@ def complete_feeds(
 ) -> dict[str, Any]:
     """What `Model.run` takes. The user is told of each input that had to be made up."""
     arrays, ports = dict(given), leaves(inputs)
-    if unknown := arrays.keys() - {leaf.name for leaf in ports}:
-        taken = ", ".join(map(str, ports))
-        raise InputError(f"there is no input called {min(unknown)}; the model takes {taken}")
-    for leaf in (leaf for leaf in ports if leaf.kind == "shape" and leaf.name in arrays):
-        (arrays[leaf.name],) = flatten(arrays[leaf.name], leaf)
+    require_inputs(arrays, ports)
     sizes = Sizes(ports, dims, arrays)
     for leaf in (leaf for leaf in ports if leaf.name not in arrays):
         arrays[leaf.name], how = made_up(leaf, sizes)

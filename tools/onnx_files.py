@@ -48,10 +48,8 @@ def describe_maker(model: onnx.ModelProto, value: str) -> str:
 def describe_port(item: onnx.ValueInfoProto) -> str:
     if not item.type.HasField("tensor_type"):
         return f"{item.name}: {(item.type.WhichOneof('value') or 'unknown').removesuffix('_type')}"
-    tensor, names = (
-        item.type.tensor_type,
-        {n: name for name, n in onnx.TensorProto.DataType.items()},
-    )
+    tensor = item.type.tensor_type
+    names = {code: name for name, code in onnx.TensorProto.DataType.items()}
     dims = (
         d.dim_value if d.HasField("dim_value") else d.dim_param or "?" for d in tensor.shape.dim
     )

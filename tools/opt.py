@@ -33,6 +33,8 @@ from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import FORMATS, format_of, read_bytes, read_file
 from anyshape.frontend.text import decode
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.model_file import replacing
+from anyshape.tools.outputs import check_not_read, check_writable
 from anyshape.tools.reporting import exit_status
 from anyshape.tools.universe import UNIVERSE, LlvmIr, Ptx
 
@@ -87,6 +89,10 @@ class AnyshapeOpt(xDSLOptMain):
     @property
     def _path(self) -> Path | None:
         return None if self.args.input_file in (None, "-") else Path(self.args.input_file)
+
+    @property
+    def _output(self) -> Path | None:
+        return None if self.args.output_file in (None, "-") else Path(self.args.output_file)
 
     def get_input_stream(self) -> tuple[IO[bytes], str]:
         if self._path is None:
@@ -154,7 +160,10 @@ class AnyshapeOpt(xDSLOptMain):
     def run(self) -> None:
         """Unlike the base class, it leaves the output file alone unless all goes well."""
         chunks, format = self.prepare_input()
-        output = sys.stdout if self.args.output_file is None else StringIO()
+        if self._path and self._output and (format, self._target) != ("mlir", MLIRTarget.name):
+            # Only a module's own text may be rewritten in place.
+            check_not_read(self._output, self._path)
+        output = sys.stdout if self._output is None else StringIO()
         for number, (chunk, first_line) in enumerate(chunks):
             output.write("// -----\n" if number else "")
             try:
@@ -172,8 +181,18 @@ class AnyshapeOpt(xDSLOptMain):
                 return
         if self.args.shrink:
             raise CompileError("no pass asked to shrink this input")
-        if isinstance(output, StringIO) and self.args.output_file is not None:
-            Path(self.args.output_file).write_text(output.getvalue(), encoding="utf-8")
+        if self._output is not None and isinstance(output, StringIO):
+            _write(self._output, output.getvalue())
+
+
+def _write(path: Path, text: str) -> None:
+    """A file is replaced in one step. A pipe or a device is written to."""
+    if path.is_fifo() or path.is_char_device():
+        path.write_text(text, encoding="utf-8")
+        return
+    check_writable(path)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def _report(error: Exception, expected: bool) -> None:

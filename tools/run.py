@@ -17,8 +17,15 @@ from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.model_file import replacing
-from anyshape.tools.arguments import add_input_options, check_output, given_arrays, given_dims
+from anyshape.tools.arguments import (
+    add_input_options,
+    add_target_options,
+    given_arrays,
+    given_dims,
+    given_files,
+)
 from anyshape.tools.made_up import complete_feeds
+from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "compile a model and run it once"
 
@@ -30,21 +37,22 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "example: anyshape run model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
     )
-    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file"
+    )
     add_input_options(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs by name"
     )
-    parser.add_argument("--threads", type=int, help="by default, all the cores")
-    parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
-    parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
+    add_target_options(parser)
     parser.set_defaults(command=_run)
 
 
 def _run(args: argparse.Namespace) -> None:
     arrays, dims = given_arrays(args), given_dims(args)
     if args.output is not None:
-        check_output(args.output, Path(args.model))
+        check_writable(args.output)
+        check_not_read(args.output, args.model, given_files(args).values())
     model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
     feeds = complete_feeds(model.inputs, arrays, dims)
 
@@ -52,12 +60,13 @@ def _run(args: argparse.Namespace) -> None:
     results = model.run(None, feeds)
     milliseconds = 1e3 * (time.perf_counter() - start)
     outputs = dict(_named(model.outputs, results))
+    # Before printing, which ends the command if its reader has gone.
+    if args.output is not None:
+        _save(outputs, args.output)
     for name, array in outputs.items():
         print(f"{name}: {array.dtype}{format_dims(array.shape)}")
         print(np.array2string(array, threshold=64, edgeitems=2, precision=5))
     print(f"ran in {milliseconds:.3f} ms", file=sys.stderr)
-    if args.output is not None:
-        _save(outputs, args.output)
 
 
 def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str, Array]]:

@@ -26,7 +26,6 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         default=1e-3,
         help="the error allowed, as a part of a tensor's largest value; by default 0.001",
     )
-    parser.add_argument("--threads", type=int, help="by default, all the cores")
     parser.set_defaults(command=_verify)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from anyshape import pipeline
 from anyshape.building import read_module
+from anyshape.dialects.dim import symbols_in
 from anyshape.lowering.signature import entry_function, input_ports, output_ports
 from anyshape.options import Options
 from anyshape.profiling import Profiler
@@ -17,7 +18,7 @@ from anyshape.runtime.artifact import leaves
 from anyshape.runtime.errors import Error
 from anyshape.runtime.model import usable_cores
 from anyshape.tools.explorer.recording import Recording
-from anyshape.tools.made_up import DEFAULT_SIZE, Sizes, complete_feeds
+from anyshape.tools.made_up import DEFAULT_SIZE, Sizes, complete_feeds, require_inputs
 
 
 def compile_report(
@@ -26,8 +27,9 @@ def compile_report(
     """The sizes are where the page's controls start. The program keeps its symbols."""
     with pipeline.limited_nesting():
         module = read_module(path, Options(target))
-        ports = input_ports(entry_function(module))
-        sizes = Sizes(leaves(ports), dims, arrays)
+        entry = entry_function(module)
+        require_inputs(arrays, ports := leaves(input_ports(entry)))
+        sizes = Sizes(ports, dims, arrays, list(symbols_in(*entry.block.arg_types)))
         recording = Recording(module, target)
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
