@@ -48,6 +48,10 @@ def whole_numbers(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).integers(-4, 5, shape).astype(np.float32)
 
 
+def ramp(*shape):
+    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+
+
 def floats(*shape):
     return np.random.default_rng(sum(shape)).standard_normal(shape).astype(np.float32)
 
@@ -178,6 +182,6 @@ def erf(x):
     return np.vectorize(math.erf, otypes=[np.float64])(x).astype(x.dtype)
 
 
-def softmax(x, axis):
+def softmax(x, axis=-1):
     exp = np.exp(x.astype(np.float64) - x.max(axis, keepdims=True, initial=-np.inf))
     return (exp / exp.sum(axis, keepdims=True)).astype(x.dtype)

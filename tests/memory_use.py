@@ -5,6 +5,7 @@ import gc
 
 import pytest
 
+MEGABYTE = 1 << 20
 _LIBC = ctypes.CDLL(None)
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 

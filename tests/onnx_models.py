@@ -37,6 +37,11 @@ def onnx_model(inputs, body, opset=18):
     return model
 
 
+def each(names, operands, attributes=""):
+    """A node of each of the operators in `names`, on the same operands."""
+    return "".join(f" y{name} = {name}{attributes}({operands})" for name in names.split())
+
+
 def reference(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
@@ -55,14 +60,18 @@ def feeds_for(model, sizes, values=ordinary):
     return feeds
 
 
-def check_onnx(model, runs, values=ordinary):
-    """Compiles once, compares at each of the sizes in `runs`, and returns the compiled model."""
-    compiled, oracle = anyshape.compile(model, threads=2), reference(model)
-    for sizes in runs:
-        feeds = feeds_for(model, sizes, values)
-        results = zip(
-            model.graph.output, compiled.run(None, feeds), oracle.run(None, feeds), strict=True
-        )
-        for output, got, want in results:
-            assert_agrees(got, want, 1e-5, f"{output.name} at {sizes}")
+def compare_onnx(model, all_feeds, tolerance=0, oracle=reference, threads=2, **options):
+    """Compiles once, compares on each of `all_feeds`, and returns the compiled model."""
+    compiled, expected = anyshape.compile(model, threads=threads, **options), oracle(model)
+    for number, feeds in enumerate(all_feeds):
+        where = f"in run {number}, at {[np.shape(value) for value in feeds.values()]}"
+        results = compiled.run(None, feeds), expected.run(None, feeds)
+        for output, got, want in zip(model.graph.output, *results, strict=True):
+            assert_agrees(got, want, tolerance, f"{output.name} {where}")
     return compiled
+
+
+def check_onnx(model, runs, values=ordinary, tolerance=1e-5, **options):
+    """The same on made-up inputs, at each of the sizes in `runs`."""
+    all_feeds = (feeds_for(model, sizes, values) for sizes in runs)
+    return compare_onnx(model, all_feeds, tolerance, **options)

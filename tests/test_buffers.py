@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from differential import ramp
 from support import compile_text, parse
 
 import anyshape
@@ -13,10 +14,6 @@ from anyshape.pipeline import PASSES
 
 def mapped(x, function, name):
     return te.compute(x.shape, lambda *at: function(x[at]), name)
-
-
-def ramp(*shape):
-    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
 @pytest.mark.parametrize("memory", ["global", "shared", "local"])

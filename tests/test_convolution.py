@@ -3,10 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_models import feeds_for, onnx_model, reference
+from onnx_models import check_onnx, feeds_for, onnx_model, reference
 from support import kernel_calls
 
-import anyshape
 from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.target import Target
 
@@ -32,16 +31,7 @@ def noise(random, shape, dtype):
 def check(model, runs, values=noise, tolerance=2e-5, cpu=None, dims=None):
     if cpu and not Target.host().is_x86:
         pytest.skip("SSE2 is x86's baseline")
-    compiled, oracle = anyshape.compile(model, threads=2, cpu=cpu, dims=dims), reference(model)
-    for sizes in runs:
-        feeds = feeds_for(model, sizes, values)
-        results = zip(compiled.run(None, feeds), oracle.run(None, feeds), strict=True)
-        for output, (got, want) in zip(model.graph.output, results, strict=True):
-            assert (got.shape, got.dtype) == (want.shape, want.dtype), f"{output.name} at {sizes}"
-            np.testing.assert_allclose(
-                got, want, tolerance, tolerance, err_msg=f"{output.name} at {sizes}"
-            )
-    return compiled
+    return check_onnx(model, runs, values, tolerance, cpu=cpu, dims=dims)
 
 
 IMAGES = [

@@ -8,19 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from memory_use import allocated, growth, needs_mallinfo
+from differential import ramp
+from memory_use import MEGABYTE, allocated, growth, needs_mallinfo
 from numpy.testing import assert_array_equal
 from support import EXAMPLES, ROOT, compile_text
 
 import anyshape
 from anyshape.runtime.abi import DLTensor, Extern
 
-MEGABYTE = 1 << 20
 TILE = ROOT / "tests" / "programs" / "tile.mlir"
-
-
-def floats(*shape):
-    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
 def tile(x, y):
@@ -33,9 +29,9 @@ def tile(x, y):
 def test_tile_is_compiled_once_and_runs_at_any_shape(path, externs):
     model = anyshape.compile(path, externs=externs)
     with pytest.raises(anyshape.InputError, match=r"x has rank 3, expected 2: \[n, m\]"):
-        model(floats(2, 3, 4))
+        model(ramp(2, 3, 4))
     for shape in [(2, 3), (1, 1), (0, 4), (4, 0), (257, 1031)]:
-        assert_array_equal(model(floats(*shape)), np.tile(floats(*shape), (1, 2)), strict=True)
+        assert_array_equal(model(ramp(*shape)), np.tile(ramp(*shape), (1, 2)), strict=True)
 
 
 @pytest.mark.parametrize("externs", [None, {"tile": tile}, {"test.vm.tile": 3}])
@@ -66,8 +62,8 @@ def test_several_outputs_results_and_shapes():
         externs={"split": split, "survey": survey},
     )
     for n in (0, 1, 9):
-        half = floats(n // 2)
-        counts, large, shape, total = model(floats(n))
+        half = ramp(n // 2)
+        counts, large, shape, total = model(ramp(n))
         assert_array_equal(counts, np.full((2, n), n), strict=True)
         assert_array_equal(large, -half[half > 1], strict=True)
         assert (shape, total) == ((n // 2, n // 2), half.sum())
@@ -114,7 +110,7 @@ class Harness:
 
     def assert_works(self):
         self.reset()
-        assert_array_equal(self.model(floats(100) + 5), 2 * floats(100) + 10)
+        assert_array_equal(self.model(ramp(100) + 5), 2 * ramp(100) + 10)
 
 
 @pytest.fixture(scope="module")
@@ -133,19 +129,19 @@ def harness(compiled_harness):
     [
         (None, "result 0 of g is of type NoneType"),
         (np.zeros(3), "result 0 of g has dtype float64"),
-        (floats(4), "n is 3"),
-        (floats(3, 1), "has rank 2"),
+        (ramp(4), "n is 3"),
+        (ramp(3, 1), "has rank 2"),
     ],
 )
 def test_results_are_checked(harness, result, message):
     harness.g = lambda x: result
     with pytest.raises(anyshape.InputError, match=message):
-        harness.model(floats(3))
+        harness.model(ramp(3))
 
 
 def test_a_result_may_be_a_strided_view_of_an_argument(harness):
     harness.g = lambda x: x[::-1]
-    assert_array_equal(harness.model(floats(5)), 2 * floats(5)[::-1])
+    assert_array_equal(harness.model(ramp(5)), 2 * ramp(5)[::-1])
 
 
 def test_returning_a_result_in_place_of_filling_it_is_refused(harness):
@@ -155,18 +151,18 @@ def test_returning_a_result_in_place_of_filling_it_is_refused(harness):
 
     harness.f = lambda x, out: x + 0.123
     with pytest.raises(anyshape.InputError, match="f returned its result"):
-        harness.model(floats(50))
+        harness.model(ramp(50))
     harness.f = fill_and_return
-    assert_array_equal(harness.model(floats(50)), 2 * floats(50))
+    assert_array_equal(harness.model(ramp(50)), 2 * ramp(50))
 
 
 def test_arguments_are_read_only(harness):
     harness.f = lambda x, out: x.fill(0)
     with pytest.raises(ValueError, match="read-only"):
-        harness.model(floats(3))
+        harness.model(ramp(3))
     harness.f = lambda x, out: x.setflags(write=True)
     with pytest.raises(ValueError, match="WRITEABLE"):
-        harness.model(floats(3))
+        harness.model(ramp(3))
 
 
 def test_a_function_may_call_the_model_again(harness):
@@ -176,7 +172,7 @@ def test_a_function_may_call_the_model_again(harness):
         doubled = -2 * x
         return -np.append(doubled[:1], reference(doubled[1:])) if len(x) else x
 
-    assert_array_equal(harness.model(floats(6)), reference(floats(6)))
+    assert_array_equal(harness.model(ramp(6)), reference(ramp(6)))
 
 
 def test_each_thread_gets_its_own_outcome(harness):
@@ -187,12 +183,12 @@ def test_each_thread_gets_its_own_outcome(harness):
 
     harness.g = even_only
     with ThreadPoolExecutor(8) as pool:
-        calls = [pool.submit(harness.model, floats(n)) for n in range(200)]
+        calls = [pool.submit(harness.model, ramp(n)) for n in range(200)]
     for n, call in enumerate(calls):
         if n % 2:
             assert call.exception().args == (n,)
         else:
-            assert_array_equal(call.result(), 2 * floats(n))
+            assert_array_equal(call.result(), 2 * ramp(n))
 
 
 @pytest.mark.parametrize(
@@ -206,7 +202,7 @@ def test_an_exception_comes_out_intact(harness, kind):
 
     harness.f, harness.g = fail, later.append
     with pytest.raises(kind) as caught:
-        harness.model(floats(3))
+        harness.model(ramp(3))
     assert caught.value is error
     assert error.__context__ is None
     assert caught.traceback[-1].name == "fail"
@@ -220,7 +216,7 @@ def test_an_exception_leaks_nothing(harness):
 
     def call():
         try:
-            harness.model(floats(MEGABYTE // 4))
+            harness.model(ramp(MEGABYTE // 4))
         except KeyError:
             failures.append(True)
 
@@ -246,10 +242,10 @@ def test_kept_views_stay_valid(harness):
         kept.extend([x[1:], out])
 
     harness.f = keep
-    harness.model(floats(100))
+    harness.model(ramp(100))
     harness.assert_works()
-    assert_array_equal(kept[0], -floats(100)[1:])
-    assert_array_equal(kept[1], -2 * floats(100))
+    assert_array_equal(kept[0], -ramp(100)[1:])
+    assert_array_equal(kept[1], -2 * ramp(100))
 
 
 def test_views_in_a_traceback_stay_valid(harness):
@@ -258,9 +254,9 @@ def test_views_in_a_traceback_stay_valid(harness):
 
     harness.g = fail
     with pytest.raises(KeyError) as caught:
-        harness.model(floats(100))
+        harness.model(ramp(100))
     harness.assert_works()
-    assert_array_equal(caught.traceback[-1].locals["x"], -2 * floats(100))
+    assert_array_equal(caught.traceback[-1].locals["x"], -2 * ramp(100))
 
 
 def test_kept_views_outlive_the_model_and_are_not_its_result():
@@ -279,13 +275,13 @@ def test_kept_views_outlive_the_model_and_are_not_its_result():
         }""",
         externs={"keep": keep},
     )
-    x = floats(MEGABYTE)
+    x = ramp(MEGABYTE)
     given, result = weakref.ref(x), model(x)
     assert not np.shares_memory(result, kept[2])
     del model, x, result
     gc.collect()
     assert given() is not None
-    for view, expected in zip(kept, (floats(MEGABYTE), [1, 2], floats(MEGABYTE) + 3), strict=True):
+    for view, expected in zip(kept, (ramp(MEGABYTE), [1, 2], ramp(MEGABYTE) + 3), strict=True):
         assert_array_equal(view, expected)
 
 
@@ -293,7 +289,7 @@ def test_kept_views_outlive_the_model_and_are_not_its_result():
 def test_a_view_is_freed_when_it_is_dropped(harness):
     kept = {}
     harness.g = lambda x: kept.update(last=x) or x
-    assert growth(lambda: harness.model(floats(MEGABYTE // 4))) < MEGABYTE
+    assert growth(lambda: harness.model(ramp(MEGABYTE // 4))) < MEGABYTE
 
 
 UNTIL = """
@@ -334,7 +330,7 @@ def test_a_signal_during_native_code_comes_out_of_the_call():
     usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            model(floats(MEGABYTE))
+            model(ramp(MEGABYTE))
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, usual)
@@ -358,8 +354,8 @@ def test_a_c_function():
     del c_tile
     gc.collect()
     with pytest.raises(anyshape.Error, match=r"test\.vm\.tile failed with status 7"):
-        model(floats(7, 1))
-    assert_array_equal(model(floats(2, 3)), np.tile(floats(2, 3), (1, 2)))
+        model(ramp(7, 1))
+    assert_array_equal(model(ramp(2, 3)), np.tile(ramp(2, 3), (1, 2)))
 
 
 def test_a_c_function_that_gives_no_result_is_refused():
@@ -394,6 +390,6 @@ def test_a_c_function_may_return_a_tensor_only_if_it_is_dense():
         externs={"view": view},
     )
     with pytest.raises(anyshape.InputError, match="result 0 of view is not dense"):
-        model(floats(3))
+        model(ramp(3))
     strides[0] = 1
-    assert_array_equal(model(floats(3)), floats(3))
+    assert_array_equal(model(ramp(3)), ramp(3))

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from differential import softmax
 from encoder import Encoder, layer_norm
 from gpu_support import assert_close, gpu_of
 from numpy.lib.stride_tricks import sliding_window_view
@@ -42,11 +43,6 @@ def check(gpu, specs, function, reference, sizes, variants=()):
             assert_close(model(*arrays), reference(*arrays), f"at {known}")
     launched = " ".join(name for name, _ in gpu.launches[first:]) if gpu else " ".join(variants)
     assert [variant for variant in variants if variant not in launched] == []
-
-
-def softmax(x):
-    powers = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(-1, keepdims=True)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16", "i8"])

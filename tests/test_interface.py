@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from differential import whole_numbers
-from memory_use import growth, needs_mallinfo
+from memory_use import MEGABYTE, growth, needs_mallinfo
 from numpy.testing import assert_array_equal
 from support import EXAMPLES, compile_text, expand_types, parse, run_python
 
 import anyshape
 from anyshape import CompileError, InputError
 
-MEGABYTE = 1 << 20
 LINEAR = """
 relax.func @linear(%x: f32[n, k], %w: f32[k, m]) -> (f32[n, m], f32[n])
     attributes {outputs = ["product", "sums"]} {

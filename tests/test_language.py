@@ -4,13 +4,11 @@ import threading
 
 import numpy as np
 import pytest
-from memory_use import allocated, growth, needs_mallinfo
+from memory_use import MEGABYTE, allocated, growth, needs_mallinfo
 from numpy.testing import assert_allclose, assert_array_equal
 from support import compile_text
 
 from anyshape import CompileError, InputError
-
-MEGABYTE = 1 << 20
 
 
 def floats(*shape):

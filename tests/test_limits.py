@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from memory_use import growth, needs_mallinfo
+from memory_use import MEGABYTE, growth, needs_mallinfo
 from support import compile_text
 
 from anyshape import InputError
 from anyshape.runtime.abi import MAX_ALLOCATION
 
-MEGABYTE = 1 << 20
 X = np.arange(MEGABYTE, dtype=np.int64)
 
 LONG_CALLS = {

@@ -5,7 +5,7 @@ import onnx
 import onnx.reference
 import pytest
 from differential import assert_agrees, floats
-from onnx_models import reference
+from onnx_models import compare_onnx
 
 import anyshape
 from anyshape import CompileError, InputError
@@ -20,13 +20,10 @@ def parse(signature, body, functions="", opset=18):
     return onnx.parser.parse_model(f"{header} g {signature} {{ {CONSTANTS} {body} }} {functions}")
 
 
-def check(model, *runs, oracle=None, **options):
-    compiled, oracle = anyshape.compile(model, threads=1, **options), oracle or reference(model)
-    for run in runs:
-        feeds = {item.name: np.asarray(x) for item, x in zip(model.graph.input, run, strict=True)}
-        for got, want in zip(compiled.run(None, feeds), oracle.run(None, feeds), strict=True):
-            assert_agrees(got, want, 1e-5)
-    return compiled
+def check(model, *runs, **options):
+    names = [item.name for item in model.graph.input]
+    all_feeds = (dict(zip(names, map(np.asarray, run), strict=True)) for run in runs)
+    return compare_onnx(model, all_feeds, 1e-5, threads=1, **options)
 
 
 def branches(then, otherwise):
@@ -208,6 +205,6 @@ def test_grouped_causal_attention_with_rotary_embeddings_comes_from_function_bod
         mask, angles = floats(s, p + s) > -0.5, floats(b, s, 4)
         mask[1:2] = False
         runs.append((floats(b, s, 32), floats(b, s, 16), floats(b, 2, p, 8), mask, angles, -angles))
-    check(model, *runs, oracle=onnx.reference.ReferenceEvaluator(model))
+    check(model, *runs, oracle=onnx.reference.ReferenceEvaluator)
     (softmax,) = (op for op in import_model(model).walk() if op.name == "relax.softmax")
     assert [use.operation.name for use in softmax.result.uses] == ["relax.matmul"]

@@ -5,21 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from onnx_models import onnx_model, reference
+from onnx_models import compare_onnx, onnx_model
 
 import anyshape
 
 SIZES = [(0, 3), (3, 0), (1, 1), (2, 37), (19, 4)]
-
-
-def compare(model, all_feeds, oracle=reference):
-    compiled, expected = anyshape.compile(model, threads=2), oracle(model)
-    for feeds in all_feeds:
-        pairs = zip(compiled.run(None, feeds), expected.run(None, feeds), strict=True)
-        for output, (got, want) in zip(model.graph.output, pairs, strict=True):
-            shapes = [np.shape(x) for x in feeds.values()]
-            np.testing.assert_array_equal(got, want, f"{output.name} at {shapes}", strict=True)
-    return compiled
 
 
 def numbers(*shape, dtype=np.float32, most=9):
@@ -44,7 +34,7 @@ def test_indices_count_from_the_end_and_are_checked(inputs, node, shape):
     feeds = {"x": numbers(3, 3), "i": indices(3, *shape)}
     if "u" in inputs.split():
         feeds["u"] = numbers(*shape[: 1 if "ND" in node else 2])
-    compiled = compare(onnx_model(f"float[n, m] x, {inputs}", f"yy = {node}"), [feeds])
+    compiled = compare_onnx(onnx_model(f"float[n, m] x, {inputs}", f"yy = {node}"), [feeds])
     for bad in (3, -4, 2**63 - 1, -(2**63)):
         feeds["i"][-1, -1] = bad
         with pytest.raises(anyshape.InputError, match=f"yy.*index {bad} is out of range"):
@@ -62,7 +52,7 @@ def test_old_opsets():
            y4 = OneHot(i, three, values)""",
         opset=9,
     )
-    compare(model, [{"x": numbers(4, 5), "i": indices(5, 4, 1) % 5, "u": numbers(4, 1)}])
+    compare_onnx(model, [{"x": numbers(4, 5), "i": indices(5, 4, 1) % 5, "u": numbers(4, 1)}])
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("int64", np.int64), ("uint8", np.uint8)])
@@ -74,7 +64,7 @@ def test_an_integer_mean_is_exact_at_the_limits(name, dtype):
     )
     limits, random = np.iinfo(dtype), np.random.default_rng(0)
     x, u = (random.integers(limits.min, limits.max, n, dtype, endpoint=True) for n in (9, 30))
-    compare(model, [{"x": x, "i": indices(9, 30), "u": u}], ReferenceEvaluator)
+    compare_onnx(model, [{"x": x, "i": indices(9, 30), "u": u}], oracle=ReferenceEvaluator)
 
 
 def test_tensor_scatter():
@@ -87,7 +77,7 @@ def test_tensor_scatter():
     )
     starts = {"at": np.array([0, 2]), "anywhere": np.array([4, 23])}
     runs = [{"x": numbers(2, 5, 3), "u": numbers(2, k, 3), **starts} for k in (0, 1, 3)]
-    compiled = compare(model, runs, ReferenceEvaluator)
+    compiled = compare_onnx(model, runs, oracle=ReferenceEvaluator)
     with pytest.raises(anyshape.InputError, match=r"ya.*index 3 is out of range"):
         compiled.run(None, runs[-1] | {"at": np.array([0, 3])})
 
@@ -96,7 +86,7 @@ def test_reverse_sequence():
     model = onnx_model("float[t, b] x, int64[b] n", "y = ReverseSequence(x, n)")
     runs = [{"x": numbers(t, b), "n": np.arange(b) % (t + 1)} for t, b in SIZES]
     with pytest.raises(anyshape.InputError, match="index 20 is out of range"):
-        compare(model, runs)(numbers(19, 1), np.array([20]))
+        compare_onnx(model, runs)(numbers(19, 1), np.array([20]))
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
@@ -160,7 +150,7 @@ def test_top_k_breaks_ties_by_position():
     runs = [
         {"x": numbers(3, m), "k": np.array([k])} for m, k in [(1, 1), (40, 7), (40, 40), (4, 0)]
     ]
-    compiled = compare(model, runs)
+    compiled = compare_onnx(model, runs)
     for k in (-1, 5):
         with pytest.raises(anyshape.InputError, match="y0"):
             compiled(numbers(3, 4), np.array([k]))
@@ -177,7 +167,7 @@ def test_sizes_that_depend_on_values():
     )
     shapes = [(1, 1), (2, 37), (40, 2)]
     runs = [{"x": numbers(n, m, most=1), "keep": numbers(m - 1) > 0} for n, m in shapes]
-    compiled = compare(model, runs)
+    compiled = compare_onnx(model, runs)
     empty = compiled(numbers(0, 2), np.array([True]))
     assert [empty[i].shape for i in (0, 1, 2, 6, 10)] == [(2, 0), (0, 1), (0,), (0, 2), (0, 1)]
     values, _, _, counts = compiled(np.float32([[np.nan, 1, np.nan]]), np.array([True]))[2:6]
@@ -203,7 +193,7 @@ def test_non_max_suppression():
         {"boxes": abs(numbers(b, n, 4)), "scores": numbers(b, c, n), "most": np.array([most])}
         for b, c, n, most in [(1, 1, 0, 3), (1, 1, 1, 3), (2, 3, 200, 2**62), (2, 3, 50, 4)]
     ]
-    compare(model, [feeds | settings for feeds in runs])
+    compare_onnx(model, [feeds | settings for feeds in runs])
 
 
 @pytest.mark.parametrize("mode", ["IDF", "TFIDF"])
@@ -215,7 +205,7 @@ def test_ngrams(mode):
                 pool_int64s = [1, -1, 1, 0, -1, 1, 1, -1, 0, 0, 1],
                 weights = [0.5, 1.0, 1.5, 2.0, 2.5, 3.0]>(x)""",
     )
-    compare(model, [{"x": numbers(2, m, dtype=np.int32, most=1)} for m in (0, 1, 3, 60)])
+    compare_onnx(model, [{"x": numbers(2, m, dtype=np.int32, most=1)} for m in (0, 1, 3, 60)])
 
 
 @pytest.mark.parametrize(

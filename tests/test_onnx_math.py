@@ -6,7 +6,7 @@ import numpy as np
 import onnx.reference
 import pytest
 from differential import assert_agrees, grid, ordinary, small
-from onnx_models import check_onnx, feeds_for, onnx_model, reference
+from onnx_models import check_onnx, each, feeds_for, onnx_model, reference
 
 import anyshape
 from anyshape.dialects.registry import new_context
@@ -18,10 +18,6 @@ RUNS = grid(n=(0, 1, 3), m=(0, 1, 19), k=(1, 5))
 FILLED = grid(n=(1, 3), m=(1, 19), k=(1, 5))
 BOX = "float[n, m, k] x"
 NAN, INF = np.nan, np.inf
-
-
-def each(names, operands, attributes=""):
-    return "".join(f" y{name} = {name}{attributes}({operands})" for name in names.split())
 
 
 def positive(random, shape, dtype):

@@ -3,15 +3,11 @@
 import numpy as np
 import pytest
 from differential import grid, ordinary, small
-from onnx_models import check_onnx, onnx_model
+from onnx_models import check_onnx, each, onnx_model
 
 RUNS = [*grid(n=(0, 1, 3), m=(0, 1, 19), k=(1, 5)), {"n": 2, "m": 3, "k": 0}]
 FILLED = grid(n=(1, 3), m=(1, 19), k=(1, 5))
 BOX = "float[n, m, k] x"
-
-
-def each(names, operands):
-    return "\n".join(f"y{name} = {name}({operands})" for name in names.split())
 
 
 def reductions(attribute, operand=""):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx.reference
 import pytest
 from differential import assert_agrees, small
-from onnx_models import check_onnx, feeds_for, onnx_model, reference
+from onnx_models import check_onnx, compare_onnx, feeds_for, onnx_model, reference
 
 import anyshape
 
@@ -27,14 +27,12 @@ def numbered(*nodes):
 
 def agree(model, runs, oracle=reference, tolerance=1e-4):
     """Each run is sizes for made-up inputs, and arrays for the others."""
-    compiled, oracle = anyshape.compile(model, threads=1), oracle(model)
-    for run in runs:
+
+    def feeds(run):
         sizes = {name: size for name, size in run.items() if isinstance(size, int)}
-        feeds = feeds_for(model, sizes) | {k: v for k, v in run.items() if k not in sizes}
-        pairs = zip(compiled.run(None, feeds), oracle.run(None, feeds), strict=True)
-        for output, (got, want) in zip(model.graph.output, pairs, strict=True):
-            assert_agrees(got, want, tolerance, f"{output.name} at {sizes}")
-    return compiled
+        return feeds_for(model, sizes) | {k: v for k, v in run.items() if k not in sizes}
+
+    return compare_onnx(model, map(feeds, runs), tolerance, oracle, threads=1)
 
 
 WINDOWS = [

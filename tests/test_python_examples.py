@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from differential import floats
+from differential import floats, softmax
 from support import EXAMPLES, ROOT
 
 from anyshape import ops
@@ -21,11 +21,6 @@ def example(file, function):
 def assert_close(got, want):
     assert got.shape == want.shape
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
-
-
-def softmax(x):
-    weights = np.exp(x - x.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def test_tile():
