@@ -8,13 +8,14 @@ from functools import partial
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, at_most
+from anyshape.dialects.relax.stepped import SteppedOp
 from anyshape.dialects.te.inline import Inliner
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.tensor import Tensor
 
 
 def has_body(x: Tensor) -> bool:
-    op, indirect = x.value.owner, relax.ReshapeOp | relax.ValueDependentOp
+    op, indirect = x.value.owner, relax.ReshapeOp | SteppedOp
     return x.stage is not None or (isinstance(op, relax.TensorOp) and not isinstance(op, indirect))
 
 

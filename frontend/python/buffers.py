@@ -9,9 +9,10 @@ from xdsl.dialects.builtin import StringAttr
 from anyshape.dialects import relax
 from anyshape.dialects.relax.calls import SPACES
 from anyshape.frontend.python import manipulation
+from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.bodies import definition
 from anyshape.frontend.python.compute import compute
-from anyshape.frontend.python.errors import error, kind_of
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.queries import Kind, kind, traced
 from anyshape.frontend.python.sizes import ShapeLike
 from anyshape.frontend.python.tensor import Tensor, Tensors
@@ -46,7 +47,8 @@ def bind(x: Tensor, buffer: Buffer | Tensor) -> Buffer:
         buffer = owner.buffer or bind(owner, Buffer())
     if not isinstance(buffer, Buffer):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise error(f"expected a te.Buffer or a tensor, not {kind_of(buffer)}")
-    for other in buffer.tensors:
+    # A loop's body may be traced several times, and only the last one stays.
+    for other in (item for item in buffer.tensors if item.value in item.trace.tensors):
         if other.value.owner.parent is not x.value.owner.parent:
             raise error(f"{x.name} and {other.name} are not in the same function, branch or loop")
     unbind(x)
@@ -101,7 +103,7 @@ def reshape_copied(x: Tensor, shape: ShapeLike, name: str = "copy") -> Tensor:
 
 
 def _viewed(x: Tensor) -> Tensor:
-    while kind(x) is Kind.VIEW and isinstance(x.value.owner, relax.ReshapeOp | relax.MatchShapeOp):
+    while isinstance(x.value.owner, relax.ReshapeOp | relax.MatchShapeOp):
         x = x.trace.tensors[x.value.owner.operands[0]]
     return x
 

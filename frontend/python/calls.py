@@ -13,8 +13,8 @@ from anyshape.dialects.dim import UNKNOWN, map_dims
 from anyshape.dialects.function import FunctionOp, functions
 from anyshape.dialects.relax.rules import in_callers_terms
 from anyshape.dialects.types import TensorType
-from anyshape.frontend.python.compute import checked_name
-from anyshape.frontend.python.errors import at_users_line, error, fields_of, one_or_many
+from anyshape.frontend.python.arguments import checked_name, fields_of, one_or_many
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.matching import matched
 from anyshape.frontend.python.operands import as_tensor, common_dtype, is_weak
 from anyshape.frontend.python.program import Program
@@ -103,6 +103,8 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
 
 def _adapted(arg: Any, type: Attribute) -> Any:
     """A number or a size takes the parameter's element type, if that can hold it."""
+    if isinstance(type, relax.TupleType) and len(fields_of(arg) or ()) == len(type.data):
+        return tuple(map(_adapted, arg, type.data))
     if not (isinstance(type, TensorType) and is_weak(arg)):
         return arg
     fits = common_dtype([arg, type.dtype.numpy.type(0)]) is type.dtype

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -14,7 +13,14 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS
-from anyshape.frontend.python.errors import at_users_line, error, kind_of, one_or_many
+from anyshape.frontend.python.arguments import (
+    checked_name,
+    kind_of,
+    leaves_of,
+    one_or_many,
+    parameter_names,
+)
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.operands import Operand, as_expr, settled_dtype
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, allocatable_dims, as_dim
@@ -69,9 +75,14 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "con
         array = np.asarray(values, target)
     except (TypeError, ValueError, OverflowError) as problem:
         raise error(f"cannot make a constant of this: {problem}") from None
-    if target is None and array.dtype.kind == "f" and not hasattr(values, "dtype"):
-        array = array.astype(np.float32)
+    if target is None and array.dtype == np.float64 and not _holds_doubles(values):
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32)
     return constant_tensor(array, checked_name(name))
+
+
+def _holds_doubles(values: Any) -> bool:
+    return builtins.any(hasattr(x, "dtype") and x.dtype == np.float64 for x in leaves_of(values))
 
 
 class Reduction(Protocol):
@@ -128,12 +139,6 @@ def _reduce_axes(reducer: str, axis: Any) -> list[ReduceAxis]:
     return axes
 
 
-def checked_name(name: object) -> str:
-    if not isinstance(name, str):
-        raise error(f"a name is a string, not {kind_of(name)}")
-    return name
-
-
 def _ascii(name: str, otherwise: str) -> str:
     return name if name.isascii() and name.isidentifier() else otherwise
 
@@ -141,13 +146,12 @@ def _ascii(name: str, otherwise: str) -> str:
 def _index_names(fn: Any, rank: int) -> list[str]:
     if not callable(fn):
         raise error(f"te.compute takes a function of the indices, not {kind_of(fn)}")
-    signature = inspect.signature(fn)
-    try:
-        signature.bind(*range(rank))
-    except TypeError:
-        raise error(
+    names = parameter_names(
+        fn,
+        rank,
+        lambda signature: (
             f"the shape has a rank of {rank}, so the function must take that many indices, not"
             f" {signature}"
-        ) from None
-    named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
-    return [_ascii(named[i] if i < len(named) else "", f"i{i}") for i in range(rank)]
+        ),
+    )
+    return [_ascii(name, f"i{position}") for position, name in enumerate(names)]

@@ -12,8 +12,9 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import UNKNOWN
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType
+from anyshape.frontend.python.arguments import kind_of, leaves_of
 from anyshape.frontend.python.elementwise import less
-from anyshape.frontend.python.errors import error, kind_of
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import (
     Operand,
     as_tensor,
@@ -23,7 +24,7 @@ from anyshape.frontend.python.operands import (
     settled_dtype,
 )
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.structures import describe, filled, leaves_of, outline_of
+from anyshape.frontend.python.structures import describe, filled, outline_of
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import Scope, current, in_compute
 
@@ -78,6 +79,8 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     trace, outline, leaves = current(), outline_of(init), leaves_of(init)
     tried = [[settled_dtype(leaf) for leaf in leaves]]
     carried: list[TensorType] | None = None
+    # The body is traced until it gives the types that it was given. Each new attempt either
+    # takes the element types that the last one gave, or has `?` for the sizes that it changed.
     while True:
         undo = trace.checkpoint()
         initial = [as_tensor(leaf, dtype) for leaf, dtype in zip(leaves, tried[-1], strict=True)]

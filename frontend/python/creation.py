@@ -8,11 +8,12 @@ from numpy.typing import DTypeLike
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import DimsAttr, ceil_div, maximum
+from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
 from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
-from anyshape.frontend.python.errors import error, fields_of, integer
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import stack
-from anyshape.frontend.python.operands import Operand, as_tensor
+from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
 from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, known_dims, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
@@ -21,17 +22,13 @@ from anyshape.frontend.python.tensor import Tensor, apply
 
 def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor from an array, a number, a size, or nested lists of those."""
-    if not _holds_symbols(obj):
+    leaves = leaves_of(obj)
+    if not any(isinstance(leaf, Symbolic) for leaf in leaves):
         return constant(obj, dtype)
+    target = settled_dtype(*leaves) if dtype is None else as_dtype(dtype)
     if items := fields_of(obj):
-        return stack([asarray(item, dtype) for item in items])
-    return as_tensor(obj, None if dtype is None else as_dtype(dtype))
-
-
-def _holds_symbols(obj: Any) -> bool:
-    if items := fields_of(obj):
-        return any(map(_holds_symbols, items))
-    return isinstance(obj, Symbolic)
+        return stack([asarray(item, target.numpy) for item in items])
+    return as_tensor(obj, target)
 
 
 def arange(

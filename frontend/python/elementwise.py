@@ -1,15 +1,15 @@
 """Elementwise functions. Of tensors they give a tensor, and of elements a scalar expression.
 
-Sizes stay sizes under `+`, `-`, `*`, `//`, `%`, `minimum` and `maximum`.
+Sizes stay sizes under `+`, `-`, `*`, `abs`, `minimum`, `maximum` and a constant power.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import chain
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from anyshape.dialects import dim, relax, te
@@ -31,23 +31,18 @@ from anyshape.frontend.python.operands import (
     stretched_indices,
 )
 from anyshape.frontend.python.scalars import Scalar, choose, index_condition
-from anyshape.frontend.python.sizes import as_dim, has_axes, is_size, size_of
+from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import apply
-from anyshape.frontend.python.trace import ACTIVE, current, known_facts
-
-
-def _magnitude(size: Dim) -> Dim:
-    return dim.maximum(size, -size)
-
+from anyshape.frontend.python.trace import current, known_facts
 
 _ON_SIZES: dict[str, Callable[..., Dim]] = {
     "add": Dim.__add__,
     "sub": Dim.__sub__,
     "mul": Dim.__mul__,
     "neg": Dim.__neg__,
-    "abs": _magnitude,
+    "abs": lambda size: dim.maximum(size, -size),
     "minimum": dim.minimum,
     "maximum": dim.maximum,
 }
@@ -55,7 +50,7 @@ _ON_SIZES: dict[str, Callable[..., Dim]] = {
 
 def call(name: str, *operands: Operand, floating: bool = False) -> Any:
     """The elementwise op `relax.name`, or its definition applied to scalars."""
-    if name in _ON_SIZES and _are_sizes(*operands):
+    if name in _ON_SIZES and are_sizes(*operands):
         return size_of(_ON_SIZES[name](*map(as_dim, operands)))
     floating = floating or (name in PRIMITIVES and PRIMITIVES[name].kinds == FLOATS)
     dtype, kind = common_dtype(operands, floating), relax.ELEMENTWISE[name]
@@ -66,12 +61,13 @@ def call(name: str, *operands: Operand, floating: bool = False) -> Any:
     return Scalar(expr, all(map(is_weak, operands)))
 
 
-def _are_sizes(*operands: Operand) -> bool:
+def are_sizes(*operands: Operand) -> bool:
+    """Whether they are all integers that follow from shapes, and not NumPy's typed ones alone."""
     return all(map(is_size, operands)) and any(map(is_weak, operands))
 
 
 def _compare(name: str, a: Operand, b: Operand) -> Any:
-    if _are_sizes(a, b):
+    if are_sizes(a, b):
         expr = te.call(name, te.Index(as_dim(a)), te.Index(as_dim(b)))
         condition, facts = index_condition(expr), known_facts()
         assert condition is not None
@@ -79,9 +75,15 @@ def _compare(name: str, a: Operand, b: Operand) -> Any:
             expr = te.const(holds, DType.i1)
         return Scalar(expr, is_weak=True)
     dtype = common_dtype([a, b])
-    if dtype.kind in "iu" and dtype.size < 8 and not (_fits(a, dtype) and _fits(b, dtype)):
-        a, b = astype(a, DType.i64), astype(b, DType.i64)
-    return call(name, a, b)
+    if dtype.kind not in "iu" or dtype is DType.i64 or (_fits(a, dtype) and _fits(b, dtype)):
+        return call(name, a, b)
+    if dtype is not DType.ui64:
+        return call(name, astype(a, DType.i64), astype(b, DType.i64))
+    # No type is wider, but a negative number is below every ui64.
+    signed = a if is_weak(a) else b
+    if_negative = name == "ne" or (name != "eq" and signed is a)
+    clamped = (maximum(x, 0) if x is signed else x for x in (a, b))
+    return where(less(signed, 0), if_negative, call(name, *clamped))
 
 
 def _fits(x: Operand, dtype: DType) -> bool:
@@ -151,13 +153,12 @@ def _shift(primitive: str, x1: Operand, x2: Operand) -> Any:
     dtype = common_dtype([x1, x2])
     if dtype.kind not in "iu":
         raise error(f"only integers can be shifted, not {dtype}; convert with astype")
-
     if gives_scalar([x1, x2]):
         return Scalar(
             shifted(primitive, as_expr(x1, dtype), as_expr(x2, dtype)), is_weak(x1) and is_weak(x2)
         )
     operands = as_tensor(x1, dtype), as_tensor(x2, dtype)
-    dims = common_shape(*operands)
+    dims = common_shape(*(x.dims for x in operands))
     axes = [current().new_axis(f"i{position}") for position in range(len(dims))]
     at = [axis.dim for axis in axes]
     reads = (te.Load(x.source, stretched_indices(x.dims, dims, at)) for x in operands)
@@ -202,6 +203,8 @@ def log10(x: Operand, /) -> Any:
 
 def _logarithm(x: Operand, base: float) -> Any:
     """Exact at the powers of `base`, which the quotient alone can miss."""
+    if (dtype := dtype_of(x)).is_half:
+        return astype(_logarithm(astype(x, dtype.computed), base), dtype)
     quotient = divide(log(x), math.log(base))
     whole = floor(add(quotient, 0.5))
     is_power = equal(pow(base, whole), x)
@@ -253,88 +256,24 @@ def divide(x1: Operand, x2: Operand, /) -> Any:
     return call("div", x1, x2, floating=True)
 
 
-def floor_divide(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 // x2`. An integer division by zero is an `InputError`."""
-    if _divides_as_sizes(x1, x2):
-        return size_of(as_dim(x1) // as_dim(x2))
-    if common_dtype([x1, x2]).is_float:
-        return _floor_divide_floats(*_promoted(x1, x2))
-    toward_zero = call("div", x1, x2)
-    rest = subtract(x1, multiply(toward_zero, x2))
-    return where(_opposes(rest, x2), subtract(toward_zero, 1), toward_zero)
-
-
-def remainder(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 % x2`, which has the sign of `x2`."""
-    if _divides_as_sizes(x1, x2):
-        return size_of(as_dim(x1) % as_dim(x2))
-    if is_float := common_dtype([x1, x2]).is_float:
-        x1, x2 = _promoted(x1, x2)
-    rest = call("rem", x1, x2)
-    rest = where(_opposes(rest, x2), add(rest, x2), rest)
-    # A zero has a sign too.
-    return where(less(x2, 0), negative(abs(rest)), abs(rest)) if is_float else rest
-
-
-def _floor_divide_floats(x1: Operand, x2: Operand) -> Any:
-    """From the exact remainder, since `x1 / x2` may round up to an integer, as `1 / 0.1` does."""
-    rest, quotient = call("rem", x1, x2), divide(x1, x2)
-    near = divide(subtract(x1, rest), x2)
-    near = where(_opposes(rest, x2), subtract(near, 1), near)
-    below = floor(near)
-    whole = where(greater(subtract(near, below), 0.5), add(below, 1), below)
-    return where(equal(x2, 0), quotient, where(equal(near, 0), multiply(quotient, 0), whole))
-
-
-def _promoted(x1: Operand, x2: Operand) -> tuple[Operand, Operand]:
-    """Both in their common type, so that every step sees a number rounded in the same way."""
-    if is_weak(x1) and is_weak(x2):
-        return x1, x2
-    dtype = common_dtype([x1, x2])
-    return astype(x1, dtype), astype(x2, dtype)
-
-
-def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
-    """A division of sizes checks nothing, so this makes sure first that the divisor is not 0."""
-    if not _are_sizes(x1, x2):
-        return False
-    divisor, trace = as_dim(x2), ACTIVE.get()
-    if divisor == 0:
-        raise error("division by zero")
-    if has_axes(divisor):
-        return known_facts().proves(dim.at_most(1, divisor))
-    if trace is None or divisor.constant is not None:
-        return True
-    # Nothing is divided in a loop that is empty, as for `j % m` with `j` below `2 * m`.
-    swept = (trace.reduce_extents.get(symbol) for symbol in as_dim(x1).symbols)
-    loops = [n for n in chain(*trace.open_computes, swept) if n is not None and not has_axes(n)]
-    inside = trace.facts
-    for extent in loops:
-        inside = inside.assuming(dim.at_most(1, extent))
-    if not inside.proves(dim.at_most(1, divisor)):
-        is_safe = dim.at_most(dim.minimum(1, *loops), _magnitude(divisor))
-        trace.require(is_safe, f"division by zero: {divisor} is 0")
-    return True
-
-
-def _opposes(rest: Operand, divisor: Operand) -> Any:
-    return where(less(divisor, 0), greater(rest, 0), less(rest, 0))
-
-
 def pow(x1: Operand, x2: Operand, /) -> Any:
     """`x1 ** x2`. An integer's exponent is a constant that is not negative."""
-    if common_dtype([x1, x2]).is_float:
+    if (dtype := common_dtype([x1, x2])).is_float:
         is_root = is_weak(x2) and isinstance(x2, float) and x2 == 0.5
         return sqrt(x1) if is_root else call("pow", x1, x2)
-    if not isinstance(x2, int) or x2 < 0:
+    if not isinstance(x2, int | np.integer) or not 0 <= x2 < 2**63:
         raise error(
-            "an integer's exponent must be a constant that is not negative; convert the base to a"
-            " float with astype"
+            "an integer's exponent must be a constant that fits in an i64 and is not negative;"
+            " convert the base to a float with astype"
         )
-    if x2 < 2:
-        return x1 if x2 else add(multiply(x1, 0), 1)
-    even = square(pow(x1, x2 // 2))
-    return multiply(even, x1) if x2 % 2 else even
+    return _integer_power(x1 if is_weak(x1) else astype(x1, dtype), int(x2))
+
+
+def _integer_power(base: Operand, exponent: int) -> Any:
+    if exponent < 2:
+        return base if exponent else add(multiply(base, 0), 1)
+    even = square(_integer_power(base, exponent // 2))
+    return multiply(even, base) if exponent % 2 else even
 
 
 def equal(x1: Operand, x2: Operand, /) -> Any:
@@ -344,7 +283,7 @@ def equal(x1: Operand, x2: Operand, /) -> Any:
 
 def not_equal(x1: Operand, x2: Operand, /) -> Any:
     """`x1 != x2`"""
-    return bitwise_invert(equal(x1, x2)) if _are_sizes(x1, x2) else _compare("ne", x1, x2)
+    return bitwise_invert(equal(x1, x2)) if are_sizes(x1, x2) else _compare("ne", x1, x2)
 
 
 def less(x1: Operand, x2: Operand, /) -> Any:
@@ -404,4 +343,6 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
 def astype(x: Operand, dtype: DTypeLike | DType, /) -> Any:
     """`x` in another element type. Floats go to integers toward zero and saturate."""
     target = as_dtype(dtype)
+    if isinstance(x, Size):
+        x = Scalar(as_expr(x))  # As an i64, which wraps where a size would have to fit.
     return Scalar(as_expr(x, target)) if gives_scalar([x]) else as_tensor(x, target)

@@ -1,14 +1,12 @@
-"""The line of the user's program that is being traced, and the reading of its arguments."""
+"""The line of the user's program that is being traced, and errors that name it."""
 
 from __future__ import annotations
 
 import inspect
 import linecache
-import operator
 from collections.abc import Generator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.utils.exceptions import VerifyException
@@ -43,26 +41,3 @@ def at_users_line() -> Generator[None]:
         yield
     except VerifyException as broken:
         raise error(str(broken)) from None
-
-
-def fields_of(item: Any) -> list[Any] | None:
-    """The items of a tuple or a list, and None for anything else."""
-    return list(item) if isinstance(item, tuple | list | range) else None  # pyright: ignore[reportUnknownArgumentType]
-
-
-def one_or_many(item: Any) -> list[Any]:
-    return [item] if (fields := fields_of(item)) is None else fields
-
-
-def kind_of(value: object) -> str:
-    """`a list`, for messages."""
-    name = type(value).__name__
-    return "None" if value is None else f"{'an' if name[0] in 'aeiou' else 'a'} {name}"
-
-
-def integer(value: Any, what: str) -> int:
-    """An argument that has to be known while tracing, such as an axis."""
-    try:
-        return operator.index(value)
-    except (TypeError, CompileError):
-        raise error(f"{what} must be a constant integer, not {value!r}") from None

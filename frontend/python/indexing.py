@@ -10,10 +10,11 @@ import numpy as np
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal, maximum, minimum
 from anyshape.dialects.dtypes import DType
+from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
 from anyshape.frontend.python.bodies import guarded_body
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.creation import asarray
-from anyshape.frontend.python.errors import error, integer
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import permute_dims, take, with_dims
 from anyshape.frontend.python.matching import nonzero
 from anyshape.frontend.python.operands import (
@@ -29,6 +30,8 @@ from anyshape.frontend.python.tensor import Tensor, apply
 from anyshape.frontend.python.trace import current, in_compute
 
 _ALL = slice(None)
+_FAR = 2**61
+"""Longer than any axis in memory, and short enough for sums of bounds not to overflow."""
 
 
 def index(x: Tensor, key: Any) -> Tensor | Scalar:
@@ -43,7 +46,9 @@ def index(x: Tensor, key: Any) -> Tensor | Scalar:
 
 
 def _is_one_index(item: object) -> bool:
-    return is_size(item) or isinstance(item, Scalar) or (isinstance(item, Tensor) and not item.ndim)
+    if isinstance(item, Tensor | np.ndarray):
+        return not item.ndim
+    return is_size(item) or isinstance(item, Scalar)
 
 
 def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
@@ -55,7 +60,7 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
         if position.dtype.kind not in "iu":
             raise error(f"an index is an integer, but {item!r} is {position.dtype}; use astype")
         if isinstance(position, te.Const):
-            position = te.Index(Dim.of(int(position.value)))
+            position = te.Index(as_dim(int(position.value), "an index"))
         if not isinstance(position, te.Index):
             # `compute` makes the name unique, and until then equal reads are one expression.
             lookups.append((Axis(f"p{axis}#"), size, position))
@@ -77,17 +82,19 @@ def _parsed(item: Any) -> Any:
     """A size, a slice, None, Ellipsis or a tensor."""
     if is_size(item) or isinstance(item, slice) or item is None or item is Ellipsis:
         return item  # pyright: ignore[reportUnknownVariableType]
-    if isinstance(item, Tensor | Scalar | np.ndarray | list):
-        tensor = asarray(item)
+    if isinstance(item, Tensor | Scalar | np.ndarray) or fields_of(item) is not None:
+        is_empty_list = fields_of(item) is not None and not leaves_of(item)
+        tensor = asarray(item, np.int64 if is_empty_list else None)
         if tensor.type.dtype.kind in "iu" or (tensor.type.dtype is DType.i1 and tensor.ndim):
             return tensor
     raise error(
-        f"{item!r} cannot be an index; use an integer, a size, a slice, None, ..., or a tensor of"
-        " integers or booleans"
+        f"{item!r} cannot be an index; use an integer, a size, a slice, None, ..., a tensor of"
+        " integers, or a mask with at least one axis"
     )
 
 
 def _subtensor(x: Tensor, written: list[Any]) -> Tensor:
+    """A slice for the slices and integers, a reshape that drops and adds axes, then a gather."""
     items = _one_for_each_axis(x, written)
     entries = list(zip((item for item in items if item is not None), x.dims, strict=True))
     ranges = {
@@ -142,11 +149,16 @@ def _range(item: Any, size: Dim, where: str) -> tuple[Dim, Dim, int]:
         current().require(at_most(at + 1, size), reason)
         at = _from_start(at, size)
         return at, at + 1, 1
-    start, stop, step = item.start, item.stop, item.step  # pyright: ignore
+    start, stop, step = map(_within_reach, (item.start, item.stop, item.step))  # pyright: ignore
     if (step := 1 if step is None else integer(step, "the step of a slice")) == 0:
         raise error("the step of a slice cannot be 0")
     first, last = (Dim.of(0), size) if step > 0 else (size - 1, Dim.of(-1))
     return _bound(start, first, size, step), _bound(stop, last, size, step), step
+
+
+def _within_reach(given: Any) -> Any:
+    """`x[:sys.maxsize]` is `x[:_FAR]`."""
+    return max(-_FAR, min(int(given), _FAR)) if isinstance(given, int | np.integer) else given
 
 
 def _bound(given: Any, default: Dim, size: Dim, step: int) -> Dim:
@@ -179,7 +191,7 @@ def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
         if axis != first:
             x = permute_dims(x, [axis, *(i for i in range(x.ndim) if i != axis)])
         return take(x, indices, axis=first)
-    common = common_shape(*arrays.values())
+    common = common_shape(*(item.dims for item in arrays.values()))
     others = [size for axis, size in enumerate(x.dims) if axis not in arrays]
     end = first + len(common)
 

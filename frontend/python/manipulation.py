@@ -9,10 +9,17 @@ from typing import Any, TypeAlias
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, DimsAttr, at_most, equal, format_dims, product
 from anyshape.dialects.relax.rules import normalized_axes
+from anyshape.frontend.python.arguments import fields_of, integer, one_or_many
 from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.elementwise import where
-from anyshape.frontend.python.errors import at_users_line, error, fields_of, integer, one_or_many
-from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype, stretched_indices
+from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_tensor,
+    common_shape,
+    settled_dtype,
+    stretched_indices,
+)
 from anyshape.frontend.python.sizes import (
     ShapeLike,
     Size,
@@ -41,6 +48,10 @@ def as_axis(axis: Any, rank: int) -> int:
 
 def with_dims(x: Tensor, dims: Sequence[Dim]) -> Tensor:
     return x if tuple(dims) == x.dims else apply(relax.ReshapeOp, x, shape=DimsAttr.of(dims))
+
+
+def flattened(x: Tensor) -> Tensor:
+    return with_dims(x, [product(x.dims)])
 
 
 def reshape(x: Operand, /, shape: ShapeLike) -> Tensor:
@@ -103,7 +114,7 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Joins tensors along an axis. With `axis=None` they are flattened first."""
     parts = _of_one_type(arrays)
     if axis is None:
-        parts, axis = [with_dims(x, [product(x.dims)]) for x in parts], 0
+        parts, axis = [flattened(x) for x in parts], 0
     return apply(relax.ConcatOp, *parts, axis=as_axis(axis, parts[0].ndim))
 
 
@@ -116,7 +127,7 @@ def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     """The entries at `indices` along an axis, or of `x` flattened. Negative ones count back."""
     x = as_tensor(x)
     if axis is None:
-        x, axis = with_dims(x, [product(x.dims)]), 0
+        x, axis = flattened(x), 0
     return apply(relax.GatherOp, x, as_tensor(indices), axis=as_axis(axis, x.ndim))
 
 
@@ -125,11 +136,9 @@ def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tenso
     source, picks = as_tensor(x), as_tensor(indices)
     if source.ndim != picks.ndim:
         raise error(f"{source} and its indices {picks} must have the same rank")
-    along, rules = as_axis(axis, source.ndim), current().rules()
+    along = as_axis(axis, source.ndim)
     outer = (*source.dims[:along], Dim.of(1), *source.dims[along + 1 :])
-    with at_users_line():
-        common = rules.broadcast(outer, picks.dims)
-    current().check(rules.unproved)
+    common = common_shape(outer, picks.dims)
 
     def element(*at: Size) -> Operand:
         def stretched(dims: Sequence[Dim]) -> list[Any]:
@@ -146,18 +155,15 @@ def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes | None = None) -> Tensor
     """`x` shifted along `axis`, or flattened. What leaves at one end comes in at the other."""
     tensor, shifts = as_tensor(x), known_dims(shift)
     if axis is None:
-        flat = with_dims(tensor, [product(tensor.dims)])
-        return with_dims(roll(flat, shift, axis=0), tensor.dims)
+        return with_dims(roll(flattened(tensor), shift, axis=0), tensor.dims)
     axes = as_axes(axis, tensor.ndim)
     if len(shifts) not in (1, len(axes)):
         raise error(f"cannot roll {len(axes)} axes by {len(shifts)} shifts")
     by = dict(zip(axes, cycle(map(size_of, shifts))))
 
     def element(*at: Size) -> Operand:
-        pairs = enumerate(zip(at, tensor.dims, strict=True))
-        return tensor[
-            tuple((i - by[a]) % size_of(d) if a in by and d != 0 else i for a, (i, d) in pairs)
-        ]
+        moved = {axis: _wrapped(at[axis] - steps, tensor.dims[axis]) for axis, steps in by.items()}
+        return tensor[tuple(moved.get(axis, index) for axis, index in enumerate(at))]
 
     return compute(tensor.shape, element, "roll")
 
@@ -179,12 +185,15 @@ def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
 
     def element(*at: Size) -> Operand:
         triples = list(zip(at, dims, counts, strict=True))[rank - tensor.ndim :]
-        return tensor[
-            tuple(i if n == 1 else i % size_of(d) if d != 0 else i for i, d, n in triples)
-        ]
+        return tensor[tuple(i if count == 1 else _wrapped(i, size) for i, size, count in triples)]
 
     shape = [size_of(dim * count) for dim, count in zip(dims, counts, strict=True)]
     return compute(shape, element, "tile")
+
+
+def _wrapped(index: Size, size: Dim) -> Size:
+    """An empty axis is never read, so it is not divided by."""
+    return index if size == 0 else index % size_of(size)
 
 
 def tril(x: Operand, /, *, k: SizeLike = 0) -> Tensor:

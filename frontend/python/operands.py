@@ -15,13 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimsAttr
+from anyshape.dialects.dim import Dim, DimsAttr, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.types import TensorType
-from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.arguments import kind_of
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.sizes import Size, has_axes, require_bound
+from anyshape.frontend.python.sizes import Size, as_dim, has_axes, require_bound, require_own
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, apply, constant_tensor
@@ -64,10 +65,8 @@ def common_dtype(operands: Sequence[Operand], floating: bool = False) -> DType:
     strong = [dtype_of(x) for x in operands if not is_weak(x)]
     highest = [dtype for dtype in strong if _RANK_OF_KIND[dtype.kind] == rank]
     if not highest:
-        narrows = any(dtype is not DType.i1 for dtype in strong) or not all(
-            map(is_scalar, operands)
-        )
-        return (DType.i1, DType.i64, DType.f32 if narrows else DType.f64)[rank]
+        stays_weak = all(map(is_scalar, operands)) and set(strong) <= {DType.i1}
+        return (DType.i1, DType.i64, DType.f64 if stays_weak else DType.f32)[rank]
     if len(set(highest)) > 1:
         highest = [item.computed for item in highest]
     dtype = DType(np.result_type(*(item.numpy for item in highest)).name)
@@ -85,11 +84,11 @@ def settled_dtype(*operands: Operand) -> DType:
     return DType.f32 if dtype is DType.f64 and not has_doubles else dtype
 
 
-def common_shape(*tensors: Tensor) -> tuple[Dim, ...]:
+def common_shape(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
     """The shape that they broadcast to, with a check where that is in doubt."""
     rules = current().rules()
     with at_users_line():
-        common = rules.broadcast(*(x.dims for x in tensors))
+        common = rules.broadcast(*shapes)
     current().check(rules.unproved)
     return common
 
@@ -127,9 +126,10 @@ def as_expr(x: Operand, dtype: DType | None = None) -> te.Expr:
         case Scalar(expr=te.Const(value=value)) if x.is_weak:
             return _literal(value, dtype)
         case Scalar():
+            require_own(x.trace, (dim for node in x.expr.walk() for dim in node.dims))
             return te.cast(x.expr, dtype)
         case Size():
-            return te.cast(te.Index(x.dim), dtype)
+            return te.cast(te.Index(_fitted(x, dtype)), dtype)
         case Tensor() | np.ndarray() if x.ndim:
             name = x.name if isinstance(x, Tensor) else "ops.asarray(array)"
             indices = ", ".join(f"i{axis}" for axis in range(x.ndim))
@@ -153,9 +153,9 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
             " te.sum and its kin"
         )
     if isinstance(x, Size):
-        require_bound([x.dim])
+        require_bound([as_dim(x)])
         scalar = TensorType.of([], DType.i64)
-        x = apply(relax.SizesOp, declared=scalar, values=DimsAttr.of([x.dim]))
+        x = apply(relax.SizesOp, declared=scalar, values=DimsAttr.of([_fitted(x, dtype)]))
     elif isinstance(x, np.ndarray):
         x = constant_tensor(x)
     elif not isinstance(x, Tensor):
@@ -166,6 +166,19 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
     if x.type.dtype is dtype:
         return x
     return apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+
+
+def _fitted(size: Size, dtype: DType) -> Dim:
+    """Like a Python integer, a size must be a value of the integer type that it takes."""
+    dim = as_dim(size)
+    if dtype.kind in "iu" and dtype is not DType.i64 and not has_axes(dim):
+        require_bound([dim])
+        low, high = map(int, dtype.limits)
+        reason = f"the size {dim} is not a value of {dtype}; convert with astype"
+        current().require(at_most(low, dim), reason)
+        if dtype is not DType.ui64:
+            current().require(at_most(dim, high), reason)
+    return dim
 
 
 def _literal(value: float, dtype: DType) -> te.Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,8 +15,8 @@ from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import symbols_in
 from anyshape.dialects.function import strings
-from anyshape.frontend.python.compute import checked_name
-from anyshape.frontend.python.errors import at_users_line, error, fields_of, kind_of
+from anyshape.frontend.python.arguments import checked_name, fields_of, kind_of, parameter_names
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.sizes import ShapeLike, as_dims
 from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, parse_type
 from anyshape.frontend.python.structures import packed, unpacked
@@ -141,15 +140,12 @@ def _type_of(spec: Spec) -> Attribute:
 def _parameter_names(fn: Any, count: int) -> list[str]:
     if not callable(fn):
         raise error(f"anyshape.function decorates a function, not {kind_of(fn)}")
-    signature = inspect.signature(fn)
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        raise error(
+    names = parameter_names(
+        fn,
+        count,
+        lambda signature: (
             f"the function takes {signature}, but {count} types are given; give one for each"
             ' parameter, as in @anyshape.function("f32[n, 4]", "i64[n]")'
-        ) from None
-    parameters = signature.parameters.values()
-    named = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
-    return named[:count] + [f"{rest}{position}" for position in range(count - len(named))]
+        ),
+    )
+    return [name.removeprefix("*") for name in names]

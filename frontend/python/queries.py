@@ -11,8 +11,9 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, equal, format_dims
 from anyshape.dialects.te import isl
 from anyshape.dialects.te.reductions import Reduction, swept_axes
+from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.bodies import definition, guarded_body, has_body, inlined_body
-from anyshape.frontend.python.errors import at_users_line, error, kind_of
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, SizeLike, as_dim, readable, size_of
 from anyshape.frontend.python.tensor import Tensor, Tensors
@@ -111,7 +112,7 @@ def reduction_of(x: Tensor) -> Reduction | None:
 
 
 def reduction_kind(x: Tensor) -> str | None:
-    """ "sum", "prod", "max", "min", "all" or "any", if the whole body is such a reduction."""
+    """One of "sum", "prod", "max", "min", "all" or "any", if the whole body is such a reduction."""
     reduction = reduction_of(x)
     return reduction.reducer if reduction else None
 

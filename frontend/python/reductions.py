@@ -12,7 +12,7 @@ from anyshape.dialects.dim import at_most, product
 from anyshape.frontend.python.compute import accumulator, compute
 from anyshape.frontend.python.elementwise import isnan, maximum, sqrt, square, where
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis, with_dims
+from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis, flattened
 from anyshape.frontend.python.operands import Operand, as_tensor, common_dtype, settled_dtype
 from anyshape.frontend.python.sizes import size_of
 from anyshape.frontend.python.specs import as_dtype
@@ -124,7 +124,7 @@ def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) ->
 
 def _index_of(extreme: Reduction, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None:
-        index = _index_of(extreme, with_dims(x, [product(x.dims)]), 0, False)
+        index = _index_of(extreme, flattened(x), 0, False)
         return index.reshape([1] * x.ndim) if keepdims else index
     along = as_axis(axis, x.ndim)
     current().require(

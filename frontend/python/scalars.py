@@ -13,6 +13,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.syntax import MAX_DEPTH, ExprPrinter
 from anyshape.frontend.python.sizes import readable
 from anyshape.frontend.python.symbolic import Symbolic
+from anyshape.frontend.python.trace import ACTIVE
 
 _DEEPEST_SHOWN = 6
 _LONGEST_SHOWN = 100_000
@@ -25,6 +26,7 @@ class Scalar(Symbolic):
         self.expr = expr
         self.is_weak = is_weak
         """Made of Python numbers and sizes alone, so it takes the type of what it meets."""
+        self.trace = ACTIVE.get()
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -9,10 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, format_dims
-from anyshape.frontend.python.errors import error, one_or_many
+from anyshape.frontend.python.arguments import one_or_many
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.specs import parse_dim
 from anyshape.frontend.python.symbolic import Symbolic
-from anyshape.frontend.python.trace import current
+from anyshape.frontend.python.trace import ACTIVE, Trace, current
 
 SizeLike: TypeAlias = "Size | int | str"
 ShapeLike: TypeAlias = "SizeLike | Sequence[SizeLike]"
@@ -21,8 +22,9 @@ ShapeLike: TypeAlias = "SizeLike | Sequence[SizeLike]"
 class Size(Symbolic):
     """An integer expression of sizes and indices, such as `2 * m` or `j % m`."""
 
-    def __init__(self, dim: Dim) -> None:
+    def __init__(self, dim: Dim, trace: Trace | None = None) -> None:
         self.dim = dim
+        self.trace = trace or ACTIVE.get()
 
     def __hash__(self) -> int:
         return hash(self.dim)
@@ -34,8 +36,8 @@ class Size(Symbolic):
         return f"the {'index' if has_axes(self.dim) else 'size'} {self}"
 
 
-def size_of(dim: Dim) -> Size | int:
-    return Size(dim) if dim.constant is None else dim.constant
+def size_of(dim: Dim, trace: Trace | None = None) -> Size | int:
+    return Size(dim, trace) if dim.constant is None else dim.constant
 
 
 def has_axes(dim: Dim) -> bool:
@@ -53,6 +55,7 @@ def is_size(value: object) -> bool:
 
 def as_dim(value: Any, what: str = "a size") -> Dim:
     if isinstance(value, Size):
+        require_own(value.trace, [value.dim])
         return value.dim
     if isinstance(value, str):
         return parse_dim(value)
@@ -83,6 +86,21 @@ def allocatable_dims(shape: Any) -> tuple[Dim, ...]:
     for dim in dims:
         current().require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
     return dims
+
+
+def require_own(maker: Trace | None, dims: Iterable[Dim]) -> None:
+    """Refuses the sizes of a function in one defined inside it, where `n` is another `n`.
+
+    A `te.program` may borrow them as names, as in `te.placeholder(x.shape)`.
+    """
+    trace = ACTIVE.get()
+    if not trace or not maker or maker is trace or maker.is_finished or trace.takes_placeholders:
+        return
+    for symbol in (symbol for dim in dims for symbol in dim.symbols):
+        raise error(
+            f"the size {readable(symbol)} belongs to the function {maker.function.symbol}; pass it"
+            " as an argument, or take it from a parameter's shape"
+        )
 
 
 def require_bound(dims: Iterable[Dim]) -> None:

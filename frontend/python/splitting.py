@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from xdsl.ir import Operation
-
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most, symbols_in
 from anyshape.dialects.function import functions
@@ -21,10 +19,10 @@ from anyshape.frontend.python.trace import current
 
 def lower_reduction(x: Tensor) -> tuple[Tensor, Store]:
     """The tensor `c0__reduce_init` that `x` starts as, and the update at each point."""
-    op, reduction = traced(x).use().owner, required_reduction(x)
-    assert isinstance(op, Operation)
+    traced(x).use()
+    reduction = required_reduction(x)
     stage = reduction.stage
-    with current().ahead_of(op):
+    with current().ahead_of(x):
         init = _derive(
             x, Derived.REDUCE_INIT, te.Tensor(stage.type, "", stage.axes, reduction.start)
         )
@@ -46,7 +44,7 @@ def split_reduction(x: Tensor, factor: SizeLike) -> Tensor:
         raise error(f"{x.name} cannot be split, since its extent depends on an index")
     (step,) = known_dims([factor])
     _require_known_before(x, step)
-    with current().ahead_of(op):
+    with current().ahead_of(x):
         current().require(at_most(1, step), "the factor of a split must be positive")
         parts = reduction.partial(step, "")
         partial = _derive(x, Derived.SPLIT, parts)
@@ -88,7 +86,8 @@ def _called(x: Tensor, name: str) -> Tensor | None:
 
 
 def _derive(x: Tensor, kind: Derived, stage: te.Tensor) -> Tensor:
-    name, existing = derived_name(x.name, kind), _called(x, derived_name(x.name, kind))
+    name = derived_name(x.name, kind)
+    existing = _called(x, name)
     if existing is None:
         assert stage.body is not None
         return emit_stage(stage.shape, stage.axes, stage.body, name)
@@ -104,7 +103,7 @@ def _redefine(x: Tensor, op: relax.CallDpsOp, new: Tensor) -> None:
     old, space, into = functions(trace.module, te.FuncOp)[op.kernel or ""], op.space, op.into
     op.operands, op.properties = made.operands, dict(made.properties)
     op.bind(space, into)
-    x.stage, x.operands = new.stage, new.operands
+    x.stage, x.operands, x.facts = new.stage, new.operands, new.facts
     del trace.tensors[new.value]
     for dead in (made, old):
         dead.detach()

@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Block
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, DimsAttr, dims_in, symbols_in
 from anyshape.dialects.names import stem_of
+from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.te.syntax import MAX_DEPTH
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import at_users_line, error, users_location
@@ -45,6 +46,7 @@ def emit_stage(dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: s
 def _stage(
     dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: str
 ) -> tuple[te.Tensor, dict[te.Tensor, Tensor]]:
+    """The stage over placeholders and plainly named axes, and what each placeholder stands for."""
     # Sizes that are known to be equal get one spelling, since a te.func knows no facts.
     resolve = current().facts.resolve
     placeholders: dict[Tensor, te.Tensor] = {}
@@ -63,13 +65,13 @@ def _stage(
     inside = DimsAttr.of(dim for node in body.walk() for dim in node.dims)
     symbols = symbols_in(type, inside, *(item.type for item in placeholders.values()))
     taken = {symbol.name for symbol in symbols if not isinstance(symbol, Axis)}
-    names: dict[Axis, Dim] = {}
     plain: list[Axis] = []
     for axis in axes:
         plain.append(_plain(axis, taken))
-        names[axis] = plain[-1].dim
         taken.add(plain[-1].name)
-    stage = te.Tensor(type, name, tuple(plain), _with_plain_axes(body, names, taken))
+    numbered = te.Tensor(type, name, tuple(axes), body)
+    body = _PlainAxes(taken).element(numbered, tuple(axis.dim for axis in plain))
+    stage = te.Tensor(type, name, tuple(plain), body)
     return stage, {placeholder: tensor for tensor, placeholder in placeholders.items()}
 
 
@@ -80,24 +82,16 @@ def _plain(axis: Axis, taken: Collection[str]) -> Axis:
     return Axis(next(name for name in names if name not in taken))
 
 
-def _with_plain_axes(expr: te.Expr, names: Mapping[Axis, Dim], taken: set[str]) -> te.Expr:
-    done: dict[te.Expr, te.Expr] = {}
+class _PlainAxes(Inliner):
+    """Gives the axis of each reduction and lookup its plain name."""
 
-    def rename(dim: Dim) -> Dim:
-        return dim.substitute(names)
+    def __init__(self, taken: set[str]) -> None:
+        super().__init__()
+        self.taken = taken
 
-    def visit(node: te.Expr) -> te.Expr:
-        if node not in done:
-            is_binder = isinstance(node, te.Binder)
-            done[node] = rebind(node) if is_binder else node.rebuild(visit, rename)
-        return done[node]
-
-    def rebind(node: te.Binder) -> te.Expr:
-        axis, extent = _plain(node.axis, taken), rename(node.extent)
-        inner = _with_plain_axes(node.body, {**names, node.axis: axis.dim}, taken | {axis.name})
-        return node.rebound(axis, extent, inner, visit)
-
-    return visit(expr)
+    def axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+        around = {axis.name for dim in values.values() for axis in dim.axes}
+        return _plain(node.axis, self.taken | around)
 
 
 def _function(symbol: str, stage: te.Tensor) -> te.FuncOp:

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import relax
-from anyshape.frontend.python.errors import fields_of
+from anyshape.frontend.python.arguments import fields_of
 from anyshape.frontend.python.operands import as_tensor
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
@@ -17,11 +17,6 @@ from anyshape.frontend.python.trace import current
 Nested: TypeAlias = "Tensor | tuple[Nested, ...]"
 Outline: TypeAlias = "tuple[Outline, ...] | None"
 """The tuples alone, with None for each tensor."""
-
-
-def leaves_of(item: Any) -> list[Any]:
-    fields = fields_of(item)
-    return [item] if fields is None else [leaf for field in fields for leaf in leaves_of(field)]
 
 
 def outline_of(item: Any) -> Outline:

@@ -20,9 +20,10 @@ _RENAMED_UFUNCS = {
 
 def _function(name: str) -> Callable[..., Any] | None:
     # Here, because these functions speak of every subclass of `Symbolic`.
-    from anyshape.frontend.python import elementwise, reductions
+    from anyshape.frontend.python import division, elementwise, reductions
 
-    return getattr(reductions if name == "matmul" else elementwise, name, None)
+    modules = (elementwise, division, reductions)
+    return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
 
 
 def _apply(name: str, *operands: object) -> Any:
@@ -71,10 +72,10 @@ class Symbolic:
         return _apply("floor_divide", other, self), _apply("remainder", other, self)
 
     def __eq__(self, other: object) -> Any:
-        return _apply("equal", self, other) if _is_operand(other) else NotImplemented
+        return _apply("equal", self, other) if self._compares_with(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return _apply("not_equal", self, other) if _is_operand(other) else NotImplemented
+        return _apply("not_equal", self, other) if self._compares_with(other) else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -107,6 +108,18 @@ class Symbolic:
             self._refuse("this function of NumPy", "use the one in anyshape.ops")
         return _apply(name, *inputs)
 
+    def __array_function__(
+        self, function: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """NumPy comes here for `np.sum(tensor)`, which would call the method with its keywords."""
+        if function.__name__ in ("sum", "mean", "max", "min", "amax", "amin"):
+            self._refuse("this function of NumPy", "use the one in anyshape.ops")
+        return function.__wrapped__(*args, **kwargs)
+
+    def _compares_with(self, other: object) -> bool:
+        """Anything else, such as None, is simply unequal."""
+        return isinstance(other, Symbolic | int | float | complex | np.generic | np.ndarray)
+
     def _description(self) -> str:
         raise NotImplementedError
 
@@ -115,7 +128,3 @@ class Symbolic:
             f"{self._description()} is not known until the function runs, so it cannot be used in"
             f" {use}; {advice}"
         )
-
-
-def _is_operand(value: object) -> bool:
-    return isinstance(value, Symbolic | int | float | np.generic | np.ndarray)

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike, NDArray
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, format_dims
+from anyshape.dialects.dim import Dim, Facts, format_dims, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.frontend.python.errors import at_users_line, error, fields_of
+from anyshape.frontend.python.arguments import fields_of
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.sizes import Size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
@@ -48,6 +49,8 @@ class Tensor(Symbolic):
         self.trace = current()
         self.trace.tensors[value] = self
         self._scope = self.trace.scope
+        self.facts = self.trace.facts.copy() if stage else Facts()
+        """What was known of sizes where its stage was made."""
 
     @property
     def name(self) -> str:
@@ -71,7 +74,7 @@ class Tensor(Symbolic):
 
     @property
     def shape(self) -> tuple[Size | int, ...]:
-        return tuple(map(size_of, self.dims))
+        return tuple(size_of(dim, self.trace) for dim in self.dims)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -83,7 +86,7 @@ class Tensor(Symbolic):
 
     @property
     def size(self) -> Size | int:
-        return size_of(self.type.with_dims(self.dims).count)
+        return size_of(product(self.dims), self.trace)
 
     @property
     def T(self) -> Tensor:
@@ -178,6 +181,9 @@ class Tensor(Symbolic):
     def source(self) -> Source:
         return Source(self, self.type.dtype)
 
+    def _compares_with(self, other: object) -> bool:
+        return fields_of(other) is not None or super()._compares_with(other)
+
     def _description(self) -> str:
         return f"the value of the tensor {self.name}"
 
@@ -231,7 +237,7 @@ def apply(
     """Emits a tensor op. `declared` says what its shape rule cannot know, as for a cast."""
     trace, values = current(), [x.use() for x in inputs]
     for x in inputs:
-        _ = x.dims
+        _ = x.dims  # Refuses an unknown rank.
     draft = kind.of(values, declared or TensorType.of(None, DType.f32), **properties)
     try:
         with at_users_line():

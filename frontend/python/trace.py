@@ -14,7 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import place
-from anyshape.dialects.dim import UNKNOWN, Axis, Condition, Dim, Facts, Symbol, map_dims
+from anyshape.dialects.dim import UNKNOWN, Axis, Condition, Dim, Facts, Symbol, map_dims, symbols_in
 from anyshape.dialects.function import FunctionOp, functions
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.relax.binding import matched_dims, solve
@@ -28,6 +28,9 @@ _OpT = TypeVar("_OpT", bound=Operation)
 _AttributeT = TypeVar("_AttributeT", bound=Attribute)
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+# Shared by all traces, since a reduce axis may be used in several.
+_AXIS_NUMBERS = count()
 
 
 @dataclass
@@ -61,7 +64,7 @@ class Trace:
         self.is_finished = False
         self.is_whole = False
         """Finished, and without an error."""
-        self._unknowns, self._axes = count(2), count()
+        self._unknowns = map(Symbol.unknown, count(2))
 
     @property
     def scope(self) -> Scope:
@@ -89,20 +92,26 @@ class Trace:
             self.scope.block.erase_op(holder)
 
     @contextmanager
-    def ahead_of(self, op: Operation) -> Generator[None]:
-        """What is emitted meanwhile goes before `op`, which may be in an enclosing scope."""
+    def ahead_of(self, x: Tensor) -> Generator[None]:
+        """What is emitted meanwhile goes before `x`, and relies on nothing learned after it.
+
+        `x` may be in an enclosing scope.
+        """
+        op = x.value.owner
+        assert isinstance(op, Operation)
         scopes, known = self.scopes, set(self.tensors)
         depth = next(i for i, scope in enumerate(scopes) if scope.block is op.parent)
-        self.scopes, block = scopes[: depth + 1], scopes[depth].block
+        self.scopes = scopes[: depth + 1]
+        block, facts, self.scope.facts = self.scope.block, self.facts, x.facts.copy()
         old = set(block.ops)
         try:
             yield
         finally:
-            self.scopes = scopes
+            self.scope.facts, self.scopes = facts, scopes
             for new in [new for new in block.ops if new not in old]:
                 block.insert_op_before(block.detach_op(new), op)
             order = [value for value in self.tensors if value in known]
-            at = order.index(op.results[0])
+            at = order.index(x.value)
             order[at:at] = [value for value in self.tensors if value not in known]
             self.tensors = {value: self.tensors[value] for value in order}
 
@@ -156,9 +165,13 @@ class Trace:
 
     def numbered(self, type: _AttributeT) -> _AttributeT:
         """`type` with a symbol of its own for each `?`, so that every size can be spoken of."""
-        return map_dims(
-            type, lambda dim: Symbol.unknown(next(self._unknowns)).dim if dim == UNKNOWN else dim
-        )
+
+        def fresh() -> Dim:
+            # A type that is written from another function's shape brings its numbers along.
+            taken = self.scope.bound.union(symbols_in(type, *self.function.block.arg_types))
+            return next(symbol for symbol in self._unknowns if symbol not in taken).dim
+
+        return map_dims(type, lambda dim: fresh() if dim == UNKNOWN else dim)
 
     def bind(self, types: Sequence[Attribute], where: Iterable[Condition] = ()) -> None:
         with at_users_line():
@@ -183,7 +196,7 @@ class Trace:
 
     def new_axis(self, name: str) -> Axis:
         """An index that differs from all others. `compute` takes the number off again."""
-        return Axis(f"{name}#{next(self._axes)}")
+        return Axis(f"{name}#{next(_AXIS_NUMBERS)}")
 
 
 def current() -> Trace:

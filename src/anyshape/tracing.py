@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from anyshape.compiler import compile
+from anyshape.frontend.python.arguments import checked_name
 from anyshape.frontend.python.calls import call_program
-from anyshape.frontend.python.compute import checked_name
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
