@@ -87,9 +87,12 @@ class DType(Enum):
             # Its sign and payload, as those of an f64.
             return f"nan(0x{bits.hex().upper()})"
         text = str(self.numpy.type(value))
-        if self is DType.bf16 and math.isfinite(value):
-            candidates = (float(f"{float(value):.{digits}e}") for digits in range(4))
-            text = str(next(n for n in candidates if self.rounded(n) == self.rounded(value)))
+        if self.is_float and math.isfinite(value):
+            held = self.rounded(value)
+            # NumPy's text is long for bf16. Read by way of an f64, any may round to a neighbour.
+            if self is DType.bf16 or self.rounded(float(text)) != held:
+                candidates = (float(f"{held:.{digits}e}") for digits in range(17))
+                text = str(next(number for number in candidates if self.rounded(number) == held))
         # MLIR's lexer wants a point in every float.
         return text.replace("e", ".0e") if "e" in text and "." not in text else text
 

@@ -97,6 +97,12 @@ REDUCERS = {
 """The primitive with which each reduction combines two values."""
 
 
+def verify_reducer(reducer: str, dtype: DType) -> None:
+    if reducer not in REDUCERS:
+        raise VerifyException(f"{reducer} is not one of {', '.join(REDUCERS)}")
+    PRIMITIVES[REDUCERS[reducer]].result([dtype, dtype])
+
+
 def identity(reducer: str, dtype: DType) -> float:
     """The result of a reduction over no elements."""
     lowest, highest = dtype.limits

@@ -1,14 +1,13 @@
 """Sizes at run time: an array of integers on the host function's stack, and code that fills it.
 
-Messages are templates. `{3}` stands for the value of slot 3, and in `store_shape`, `{rank}` and
-`{shape}` stand for those of the shape at hand. Braces in the text itself are doubled.
+Messages are templates (see `checks.py`). In `store_shape`, `{rank}` and `{shape}` also stand for
+those of the shape at hand.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from string import Formatter
-from typing import ClassVar, Self
+from collections.abc import Sequence
+from typing import ClassVar, Self, TypeAlias
 
 from xdsl.dialects.builtin import I64, ArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, i64
 from xdsl.ir import (
@@ -34,10 +33,9 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.checks import SizeCheckOp, template_fields
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import (
-    Condition,
-    ConditionsAttr,
     Dim,
     DimParser,
     DimsAttr,
@@ -60,21 +58,8 @@ from anyshape.dialects.types import ShapeType
 _MOST_SLOTS = 2**18
 """Two megabytes of the stack."""
 
-
-def escape(text: str) -> str:
-    """`text` as a template that stands for itself."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def template_fields(template: str, *names: str) -> list[int]:
-    """The slots that `template` shows. It may also use the fields called `names`."""
-    try:
-        parts = list(Formatter().parse(template))
-        if not any(style or conversion for _, _, style, conversion in parts):
-            return [int(f) for _, f, _, _ in parts if f is not None and f not in names]
-    except ValueError:
-        pass
-    raise VerifyException(f"{template!r} is not a message template")
+Access: TypeAlias = tuple[list[int], list[int]]
+"""The slots that one step of an op reads, and those that it then writes."""
 
 
 @irdl_attr_definition
@@ -128,14 +113,13 @@ class SetOp(IRDLOperation):
         properties = {"slot": IntegerAttr(slot, i64), "value": DimsAttr((value,))}
         super().__init__(properties={**properties, "message": StringAttr(message)})
 
-    @property
-    def reads(self) -> list[int]:
-        return _slots_read(self.value, self.message)
+    def accesses(self) -> list[Access]:
+        return [(_slots_read(self.value, self.message), [self.slot.value.data])]
 
     def verify_(self) -> None:
         if len(self.value.data) != 1:
             raise VerifyException("a slot holds one value")
-        if self.slot.value.data in self.reads:
+        if self.slot.value.data in _slots_read(self.value, self.message):
             raise VerifyException("a slot cannot be computed from itself")
 
     @classmethod
@@ -154,37 +138,19 @@ class SetOp(IRDLOperation):
 
 
 @irdl_op_definition
-class CheckOp(IRDLOperation):
+class CheckOp(SizeCheckOp):
     """`shape_heap.check H[0] <= 512, "message"`"""
 
     name = "shape_heap.check"
 
-    conditions = prop_def(ConditionsAttr)
-    message = prop_def(StringAttr)
-
     traits = traits_def(HasParent(FuncOp))
 
-    def __init__(self, conditions: Sequence[Condition], message: str) -> None:
-        attribute = ConditionsAttr(tuple(conditions))
-        super().__init__(properties={"conditions": attribute, "message": StringAttr(message)})
-
-    @property
-    def reads(self) -> list[int]:
-        return _slots_read(self.conditions, self.message)
+    def accesses(self) -> list[Access]:
+        return [(_slots_read(self.conditions, self.message), [])]
 
     def verify_(self) -> None:
-        if not self.conditions.data:
-            raise VerifyException("there is nothing to check")
-        _ = self.reads
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        conditions = ConditionsAttr.parse_infix(parser)
-        parser.parse_punctuation(",")
-        return cls(conditions.data, parser.parse_str_literal())
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.conditions.infix}, {self.message}")
+        super().verify_()
+        self.accesses()
 
 
 @irdl_op_definition
@@ -209,7 +175,24 @@ class AllocOp(IRDLOperation):
             self._verify_block(self.parent, set(), functions(module_of(self), FuncOp))
 
     def _verify_block(self, block: Block, written: set[int], callees: dict[str, FuncOp]) -> None:
-        def access(op: IRDLOperation, reads: Iterable[int], writes: Iterable[int] = ()) -> None:
+        for op in block.ops:
+            _verify_early(op)
+            if isinstance(op, StoreShapeOp | LoadShapeOp) and op.heap is self.heap:
+                self._verify_accesses(op, written)
+            elif isinstance(op, CallOp) and op.heap is self.heap:
+                if op.callee.string_value() not in callees:
+                    raise OpError(op, f"{op.callee} is not a shape function")
+                for step in callees[op.callee.string_value()].block.ops:
+                    _verify_early(step)
+                    if isinstance(step, SetOp | CheckOp):
+                        self._verify_accesses(step, written)
+            for inner in (inner for region in op.regions for inner in region.blocks):
+                self._verify_block(inner, set(written), callees)
+
+    def _verify_accesses(
+        self, op: StoreShapeOp | LoadShapeOp | SetOp | CheckOp, written: set[int]
+    ) -> None:
+        for reads, writes in op.accesses():
             for slot in reads:
                 if slot not in written:
                     raise OpError(op, f"slot {slot} is read before it is written")
@@ -217,27 +200,6 @@ class AllocOp(IRDLOperation):
                 if not 0 <= slot < self.size.value.data:
                     raise OpError(op, f"the heap has no slot {slot}")
                 written.add(slot)
-
-        for op in block.ops:
-            _verify_early(op)
-            if isinstance(op, StoreShapeOp) and op.heap is self.heap:
-                for reads, writes in op.accesses():
-                    access(op, reads, writes)
-            elif isinstance(op, LoadShapeOp) and op.heap is self.heap:
-                access(op, op.slots.data)
-            elif isinstance(op, CallOp) and op.heap is self.heap:
-                if op.callee.string_value() not in callees:
-                    raise OpError(op, f"{op.callee} is not a shape function")
-                for step in callees[op.callee.string_value()].block.ops:
-                    _verify_early(step)
-                    if isinstance(step, SetOp | CheckOp):
-                        access(
-                            step,
-                            step.reads,
-                            [step.slot.value.data] if isinstance(step, SetOp) else [],
-                        )
-            for inner in (inner for region in op.regions for inner in region.blocks):
-                self._verify_block(inner, set(written), callees)
 
 
 def _verify_early(op: Operation) -> None:
@@ -280,8 +242,8 @@ class StoreShapeOp(IRDLOperation):
             operands=[shape, heap], properties={**lists, "messages": strings(messages)}
         )
 
-    def accesses(self) -> list[tuple[list[int], list[int]]]:
-        """The slots that each step reads and writes: first the rank's check, then each axis."""
+    def accesses(self) -> list[Access]:
+        """First the rank's check, then each axis."""
         messages = (message.data for message in self.messages)
         steps = [(template_fields(next(messages), "rank"), list[int]())]
         for axis, slot in enumerate(self.slots.data):
@@ -343,6 +305,9 @@ class LoadShapeOp(IRDLOperation):
     def __init__(self, heap: SSAValue, slots: Sequence[int], type: ShapeType) -> None:
         properties = {"slots": IntsAttr(tuple(slots))}
         super().__init__(operands=[heap], properties=properties, result_types=[type])
+
+    def accesses(self) -> list[Access]:
+        return [(list(self.slots.data), [])]
 
     def verify_(self) -> None:
         if self.shape.type.rank != len(self.slots.data):

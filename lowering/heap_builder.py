@@ -13,10 +13,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from anyshape.dialects import relax, shape_heap
+from anyshape.dialects.checks import escape
 from anyshape.dialects.dim import Condition, Dim, Facts, Slot, Symbol, equal, format_dims
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.relax.binding import solve
-from anyshape.dialects.shape_heap import escape
 from anyshape.dialects.types import Dims
 from anyshape.transforms.base import Rewriter
 

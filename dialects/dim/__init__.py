@@ -11,6 +11,7 @@ from anyshape.dialects.dim.attributes import (
     map_dims,
     symbols_in,
 )
+from anyshape.dialects.dim.conditions import Condition, at_most, equal, not_zero
 from anyshape.dialects.dim.expr import (
     UNKNOWN,
     Apply,
@@ -27,7 +28,7 @@ from anyshape.dialects.dim.expr import (
     total,
 )
 from anyshape.dialects.dim.layout import ceil_div, flat_index, round_up, unflattened
-from anyshape.dialects.dim.prover import Condition, Facts, at_most, equal
+from anyshape.dialects.dim.prover import Facts
 from anyshape.dialects.dim.syntax import DimParser
 
 __all__ = [
@@ -57,6 +58,7 @@ __all__ = [
     "map_dims",
     "maximum",
     "minimum",
+    "not_zero",
     "product",
     "round_up",
     "symbols_in",

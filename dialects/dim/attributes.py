@@ -12,8 +12,8 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
+from anyshape.dialects.dim.conditions import Condition
 from anyshape.dialects.dim.expr import Dim, DimLike, Symbol
-from anyshape.dialects.dim.prover import Condition
 from anyshape.dialects.dim.syntax import DimParser, condition_in_words
 
 _AttributeT = TypeVar("_AttributeT", bound=Attribute)

@@ -22,6 +22,7 @@ MAX_LENGTH = 100_000
 """The factors in a function's arguments, written out. Each reuse can double them."""
 _MOST_PRODUCTS = 16 * MAX_TERMS
 _SPARE_STEPS = 32
+"""How many more terms than its dividend a quotient may have."""
 _REMEMBERED = 4096
 """How many symbols and constants are made only once, and so keep what is known of them."""
 KEYWORDS = frozenset(
@@ -170,6 +171,11 @@ class Dim:
         return self.terms.get((), 0)
 
     @cached_property
+    def step(self) -> int:
+        """The greatest common divisor of the other terms' coefficients, or 0 for a constant."""
+        return math.gcd(*(c for monomial, c in self.terms.items() if monomial))
+
+    @cached_property
     def atom(self) -> Atom | None:
         """The atom, if the whole expression is one."""
         match list(self.terms.items()):
@@ -207,6 +213,12 @@ class Dim:
     def axes(self) -> tuple[Axis, ...]:
         """Those of its symbols that are indices, and not sizes."""
         return tuple(symbol for symbol in self.symbols if isinstance(symbol, Axis))
+
+    @property
+    def divisors(self) -> list[Dim]:
+        """All that it divides by, innermost first."""
+        atoms = reversed(list(self.walk()))
+        return [atom.args[1] for atom in atoms if isinstance(atom, Apply) and atom.is_infix]
 
     def __add__(self, other: DimLike) -> Dim:
         return total((self, other))
@@ -262,9 +274,8 @@ class Dim:
             taken: dict[Monomial, int] = {}
             left = dict(self.terms)
             for monomial, c in self.terms.items():
-                if (
-                    rest := _without(monomial, leading)
-                ) is not None and not c % leading_coefficient:
+                rest = _without(monomial, leading)
+                if rest is not None and c % leading_coefficient == 0:
                     taken[rest] = left.pop(monomial) // leading_coefficient
             return Dim(taken), Dim(left)
         quotient, remainder = ZERO, self
@@ -378,14 +389,15 @@ def maximum(*dims: DimLike) -> Dim:
 
 def broadcast(*dims: DimLike) -> Dim:
     """The size that all of `dims` stretch to. Not their maximum: 0 against 1 is 0."""
-    args = [dim for dim in _flattened("broadcast", dims) if dim != 1] or [Dim.of(1)]
+    args = [dim for dim in operands_of("broadcast", dims) if dim != 1] or [Dim.of(1)]
     fixed = [dim for dim in args if dim.constant is not None]
     if len(args) == 1 or len(fixed) == 1:
         return (fixed or args)[0]
     return Apply("broadcast", args).dim
 
 
-def _flattened(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
+def operands_of(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
+    """`dims` in order and each once, with any that applies `kind` replaced by its arguments."""
     flat: set[Dim] = set()
     for dim in map(Dim.of, dims):
         flat.update(
@@ -396,7 +408,7 @@ def _flattened(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
 
 def _extremum(kind: str, dims: Iterable[DimLike], beats: Callable[[Dim, Dim], bool]) -> Dim:
     args: list[Dim] = []
-    for dim in _flattened(kind, dims):
+    for dim in operands_of(kind, dims):
         if not any(beats(kept, dim) for kept in args):
             args = [kept for kept in args if not beats(dim, kept)] + [dim]
     return args[0] if len(args) == 1 else Apply(kind, args).dim
@@ -416,12 +428,12 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     if low >= 0 and high < divisor:
         return whole
     # (g * x + r) floordiv (g * d) is (x + r floordiv g) floordiv d.
-    if (common := math.gcd(divisor, *(c for m, c in rest.terms.items() if m))) > 1:
+    if (common := math.gcd(divisor, rest.step)) > 1:
         reduced = Dim({monomial: c // common for monomial, c in rest.terms.items()})
         return whole + reduced // (divisor // common)
     # (x floordiv c + r) floordiv d is (x + r * c) floordiv (c * d).
     match (rest - rest.offset).atom:
-        case Apply(kind="floordiv", args=(inner, by)) if by.constant:
+        case Apply(kind="floordiv", args=(inner, by)) if 0 < (by.constant or 0) * divisor < 2**62:
             return whole + (inner + by * rest.offset) // (by * divisor)
         case _:
             return whole + Apply("floordiv", (rest, b)).dim
@@ -435,9 +447,15 @@ def _mod(a: Dim, b: Dim) -> Dim:
         return Apply("mod", (a, b)).dim
     if divisor < 0:
         return -_mod(-a, -b)
-    rest = Dim({monomial: c % divisor for monomial, c in a.terms.items()})
+    rest = Dim({monomial: _residue(c, divisor) for monomial, c in a.terms.items()})
     low, high = rest.interval()
     return rest if low >= 0 and high < divisor else Apply("mod", (rest, b)).dim
+
+
+def _residue(coefficient: int, divisor: int) -> int:
+    """Not negative, unless that would make a small coefficient so large that its term overflows."""
+    residue = coefficient % divisor
+    return residue - divisor if residue > max(divisor // 2, 2**24) else residue
 
 
 FUNCTIONS: dict[str, Callable[..., Dim]] = {

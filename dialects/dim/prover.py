@@ -1,67 +1,36 @@
-"""Conditions on dimensions, and a prover for them.
+"""What is known about sizes, and what follows from it.
 
 The prover is sound and incomplete: `proves` answers True only for what holds at all sizes that
 satisfy the assumptions. What it cannot prove is checked at run time.
+
+An assumed equality is solved for one of its atoms, which `resolve` replaces from then on. An
+assumed inequality narrows the interval of an atom, or else is kept whole. A question is resolved,
+and then comes down to whether some dimensions are not negative, which `Search` answers.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
-from typing import Literal, TypeAlias
 
+from anyshape.dialects.dim.conditions import Condition, at_most, equal
 from anyshape.dialects.dim.expr import (
     FUNCTIONS,
     Apply,
     Atom,
     Axis,
     Dim,
-    DimLike,
     Interval,
     Symbol,
+    operands_of,
 )
+from anyshape.dialects.dim.inequalities import Search, elimination_order
 
-Relation: TypeAlias = Literal["==", "<=", "broadcasts"]
-
-_SEARCH_STEPS = 200
-"""How many subgoals one inequality may try before the prover gives up."""
-_SEARCH_DEPTH = 16
 _FACTS_PER_ATOM = 16
 """How many of the latest inequalities about an atom are kept, so that no proof scans them all."""
 _RESTATEMENTS = 32
 """How many earlier equalities one new equality may have restated in its terms."""
-
-
-@dataclass(frozen=True)
-class Condition:
-    """`lhs == rhs`, `lhs <= rhs`, or `lhs broadcasts rhs`: they are equal or one of them is 1."""
-
-    lhs: Dim
-    relation: Relation
-    rhs: Dim
-
-    def map_dims(self, change: Callable[[Dim], Dim]) -> Condition:
-        return Condition(change(self.lhs), self.relation, change(self.rhs))
-
-    @property
-    def symbols(self) -> tuple[Symbol, ...]:
-        return tuple(dict.fromkeys(self.lhs.symbols + self.rhs.symbols))
-
-    def negated(self) -> Condition | None:
-        return at_most(self.rhs + 1, self.lhs) if self.relation == "<=" else None
-
-    def __str__(self) -> str:
-        return f"{self.lhs} {self.relation} {self.rhs}"
-
-
-def equal(lhs: DimLike, rhs: DimLike) -> Condition:
-    return Condition(Dim.of(lhs), "==", Dim.of(rhs))
-
-
-def at_most(lhs: DimLike, rhs: DimLike) -> Condition:
-    return Condition(Dim.of(lhs), "<=", Dim.of(rhs))
 
 
 @dataclass
@@ -72,6 +41,7 @@ class Facts:
     """The union-find forest: each merged atom points towards its representative."""
     _intervals: dict[Atom, Interval] = field(default_factory=dict[Atom, Interval])
     _extents: dict[Atom, Dim] = field(default_factory=dict[Atom, Dim])
+    """What each axis in scope stays below."""
     _multiples: dict[Symbol, Dim] = field(default_factory=dict[Symbol, Dim])
     """`n` as `8 * q`, from `n mod 8 == 0`."""
     _nonnegative: dict[Atom, tuple[Dim, ...]] = field(default_factory=dict[Atom, tuple[Dim, ...]])
@@ -154,8 +124,7 @@ class Facts:
                 return self.proves(at_most(rhs + 1, lhs))
             case "==":
                 difference = self.resolve(lhs - rhs).substitute(self._multiples)
-                step = math.gcd(*(c for monomial, c in difference.terms.items() if monomial))
-                if step and difference.offset % step:
+                if difference.step and difference.offset % difference.step:
                     return True
                 return self.refutes(at_most(lhs, rhs)) or self.refutes(at_most(rhs, lhs))
             case "broadcasts":
@@ -189,7 +158,7 @@ class Facts:
                 self._multiples[value.symbol] = Axis(f"{value.symbol.key} / {step}").dim * step
             case _:
                 pass
-        for atom in sorted(zero.atoms, key=_elimination_order, reverse=True):
+        for atom in sorted(zero.atoms, key=elimination_order, reverse=True):
             line = zero.linear_in(atom)
             if line is not None and line[0].constant in (1, -1):
                 return self._merge(atom, -line[1] * line[0])
@@ -232,8 +201,7 @@ class Facts:
     def _assume_nonnegative(self, dim: Dim) -> None:
         if dim.constant is not None or dim.interval(self._intervals)[0] >= 0:
             return
-        step = math.gcd(*(c for monomial, c in dim.terms.items() if monomial))
-        dim = Dim({monomial: c // step for monomial, c in dim.terms.items()})
+        dim = Dim({monomial: c // dim.step for monomial, c in dim.terms.items()})
         variable = dim - dim.offset
         if (atom := variable.atom) is not None:
             self._intervals[atom] = (-dim.offset, atom.dim.interval(self._intervals)[1])
@@ -258,70 +226,7 @@ class Facts:
         return self._proves_nonnegative(dim) and self._proves_nonnegative(-dim)
 
     def _proves_nonnegative(self, goal: Dim) -> bool:
-        """Replaces one atom after another by a bound, until intervals settle the question."""
-        steps = iter(range(_SEARCH_STEPS))
-        searched: dict[Dim, bool] = {}
-
-        def holds(dim: Dim, used: tuple[Dim, ...] = (), depth: int = 0) -> bool:
-            low, high = dim.interval(self._intervals)
-            if low >= 0 or high < 0 or dim in searched:
-                return low >= 0 or searched.get(dim, False)
-            if depth == _SEARCH_DEPTH or next(steps, None) is None:
-                return False
-            searched[dim] = False
-            rests = list(self._less_facts(dim, used))
-            searched[dim] = (
-                any(rest.interval(self._intervals)[0] >= 0 for _, rest in rests)
-                or any(
-                    all(holds(subgoal, used, depth + 1) for subgoal in subgoals)
-                    for subgoals in self._reductions(dim)
-                )
-                or any(holds(rest, (*used, fact), depth + 1) for fact, rest in rests)
-            )
-            return searched[dim]
-
-        return holds(goal)
-
-    def _less_facts(self, goal: Dim, used: tuple[Dim, ...]) -> Iterator[tuple[Dim, Dim]]:
-        """Each unused fact that can cancel a term of `goal`, with what is then left to prove."""
-        related = (fact for atom in goal.atoms for fact in self._nonnegative.get(atom, ()))
-        for fact in dict.fromkeys(fact for fact in related if fact not in used):
-            ratios = dict.fromkeys(
-                Fraction(mine, c)
-                for monomial, c in fact.terms.items()
-                if monomial and (mine := goal.terms.get(monomial, 0)) * c > 0
-            )
-            for ratio in ratios:
-                yield fact, goal * ratio.denominator - fact * ratio.numerator
-
-    def _reductions(self, goal: Dim) -> Iterator[list[Dim]]:
-        """Lists of simpler goals. Any list that is all non-negative shows that `goal` is."""
-        for atom in sorted(goal.atoms, key=_elimination_order, reverse=True):
-            slope, rest = goal.long_division(atom.dim)
-            low, high = slope.interval(self._intervals)
-            if isinstance(atom, Apply) and not atom.is_infix:
-                cases = [slope * arg + rest for arg in atom.args]
-                # The atom is one of its arguments, and on one side of them all.
-                if (atom.kind == "min" and high <= 0) or (atom.kind == "max" and low >= 0):
-                    yield from ([case] for case in cases)
-                else:
-                    yield cases
-            elif isinstance(atom, Apply) and (low >= 0 or high <= 0):
-                value, by = atom.args
-                if atom.kind == "mod":
-                    yield [by - 1, rest if low >= 0 else slope * (by - 1) + rest]
-                    if high <= 0:
-                        yield [by - 1, value, slope * value + rest]
-                elif low >= 0:
-                    yield [by - 1, slope * (value - by + 1) + rest * by]
-                    yield [by - 1, value, rest]
-                else:
-                    # A multiple of `by` that is above `-by` is not negative.
-                    yield [by - 1, slope * value + rest * by + by - 1]
-            elif atom in self._extents and high <= 0:
-                yield [slope * (self.resolve(self._extents[atom]) - 1) + rest]
-            elif isinstance(atom, Symbol) and low >= 0:
-                yield [slope * int(atom.dim.interval(self._intervals)[0]) + rest]
+        return Search(self._intervals, self._extents, self._nonnegative, self.resolve).proves(goal)
 
     def _simplify_atom(self, atom: Atom) -> Dim:
         if not isinstance(atom, Apply):
@@ -339,19 +244,9 @@ class Facts:
         return FUNCTIONS[atom.kind](*args)
 
 
-def _elimination_order(atom: Atom) -> tuple[int, object]:
-    """Atoms that sort later give way to earlier ones, so a user's own symbols survive."""
-    if isinstance(atom, Symbol):
-        return 2 if isinstance(atom, Axis) else int(atom.unknown_number is not None), atom.key
-    return 3, atom.key
-
-
 def _stretches_to(part: Dim, whole: Dim) -> bool:
-    def arguments(dim: Dim) -> set[Dim]:
-        is_broadcast = isinstance(dim.atom, Apply) and dim.atom.kind == "broadcast"
-        return set(dim.atom.args) if is_broadcast and isinstance(dim.atom, Apply) else {dim}
-
-    return arguments(part) <= arguments(whole)
+    """Whether `whole` is a broadcast of all that `part` is one of."""
+    return {*operands_of("broadcast", [part])} <= {*operands_of("broadcast", [whole])}
 
 
 def _without_remainders(dim: Dim) -> Dim:

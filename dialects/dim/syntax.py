@@ -6,8 +6,17 @@ from xdsl.context import Context
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import ParseError
 
-from anyshape.dialects.dim.expr import FUNCTIONS, MAX_NESTING, UNKNOWN, Axis, Dim, Slot, Symbol
-from anyshape.dialects.dim.prover import Condition, at_most, equal
+from anyshape.dialects.dim.conditions import Condition, at_most, equal
+from anyshape.dialects.dim.expr import (
+    FUNCTIONS,
+    MAX_NESTING,
+    UNKNOWN,
+    Apply,
+    Axis,
+    Dim,
+    Slot,
+    Symbol,
+)
 from anyshape.dialects.lexer import TextParser
 from anyshape.runtime.errors import CompileError
 
@@ -39,6 +48,7 @@ class DimParser:
         self.parser = parser
         self.axes = axes or {}
         self._level = 0
+        self._plain_unknowns = 0
 
     def dims(self, allow_unknown: bool = False) -> tuple[Dim, ...]:
         square = self.parser.Delimiter.SQUARE
@@ -48,14 +58,15 @@ class DimParser:
 
     def dim(self, allow_unknown: bool = False) -> Dim:
         start = self.parser.pos
-        self.unknowns = 0
+        self._plain_unknowns = 0
         try:
             dim = self._sum()
         except CompileError as error:  # It is past a limit.
             self.parser.raise_error(str(error), start)
-        if self.unknowns and not (allow_unknown and dim == UNKNOWN and self.unknowns == 1):
+        if self._plain_unknowns > (1 if allow_unknown and dim == UNKNOWN else 0):
             self.parser.raise_error("a plain ? can only be a whole dimension of a type", start)
-        if any(abs(c) > _INT64_MAX for c in dim.terms.values()):
+        inner = (arg for atom in dim.walk() if isinstance(atom, Apply) for arg in atom.args)
+        if any(abs(c) > _INT64_MAX for part in (dim, *inner) for c in part.terms.values()):
             self.parser.raise_error("this dimension does not fit in 64 bits", start)
         return dim
 
@@ -154,7 +165,7 @@ class DimParser:
     def _unknown(self) -> Dim:
         number = self._natural()
         if number is None:
-            self.unknowns += 1
+            self._plain_unknowns += 1
             return UNKNOWN
         if number < 2:
             self.parser.raise_error("unknown dimensions are numbered from ?2")

@@ -22,10 +22,7 @@ from xdsl.printer import Printer
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType, parse_number
 from anyshape.dialects.function import parse_value
-from anyshape.dialects.kernel.types import (
-    dtype_and_lanes,
-    require,
-)
+from anyshape.dialects.kernel.types import dtype_and_lanes, require
 from anyshape.dialects.primitives import PRIMITIVES
 
 

@@ -21,10 +21,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator
 
+from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.function import FunctionOp, parse_value, print_body
 from anyshape.dialects.kernel.types import require
-from anyshape.dialects.shape_heap import template_fields
 from anyshape.dialects.types import ShapeType, TensorType
 
 
@@ -102,8 +102,11 @@ class ParallelOp(IRDLOperation):
         begin = parser.parse_argument(expect_type=False).resolve(i64)
         parser.parse_keyword("to")
         end = parser.parse_argument(expect_type=False).resolve(i64)
-        operands = [parser.parse_keyword(word) and parse_value(parser) for word in ("in", "grain")]
-        return cls.build(operands=operands, regions=[parser.parse_region([begin, end])])  # pyright: ignore
+        parser.parse_keyword("in")
+        count = parse_value(parser)
+        parser.parse_keyword("grain")
+        grain = parse_value(parser)
+        return cls.build(operands=[count, grain], regions=[parser.parse_region([begin, end])])
 
     def print(self, printer: Printer) -> None:
         values = (*self.body.block.args, *self.operands)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
-from xdsl.irdl import (
-    irdl_attr_definition,
-)
+from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -14,13 +12,12 @@ from xdsl.utils.hints import isa
 
 from anyshape.dialects.dtypes import DType
 
+MAX_LANES = 4096
+
 
 def value_type(dtype: DType, lanes: int) -> Attribute:
     """A scalar for one lane, and a vector for more."""
     return dtype.attribute if lanes == 1 else VectorType(dtype.attribute, [lanes])
-
-
-MAX_LANES = 4096
 
 
 def dtype_and_lanes(type: Attribute) -> tuple[DType, int]:

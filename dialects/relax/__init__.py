@@ -17,10 +17,10 @@ from anyshape.dialects.relax.control import (
 )
 from anyshape.dialects.relax.convolution import ConvOp
 from anyshape.dialects.relax.elementwise import ELEMENTWISE, CastOp
+from anyshape.dialects.relax.indexing import GatherAlongOp, GatherOp, ScatterAlongOp, ScatterOp
 from anyshape.dialects.relax.movement import (
     ConcatOp,
     ExpandOp,
-    GatherOp,
     IotaOp,
     ReshapeOp,
     SizesOp,
@@ -29,7 +29,7 @@ from anyshape.dialects.relax.movement import (
 )
 from anyshape.dialects.relax.reductions import REDUCTIONS, MatmulOp, SoftmaxOp
 from anyshape.dialects.relax.rules import Requirements
-from anyshape.dialects.relax.scans import CumulativeOp, GatherAlongOp, ScatterAlongOp, ScatterOp
+from anyshape.dialects.relax.scans import CumulativeOp
 from anyshape.dialects.relax.sorting import ArgsortOp
 from anyshape.dialects.relax.stepped import SteppedOp
 from anyshape.dialects.relax.structure import (
@@ -54,8 +54,8 @@ RELAX = Dialect(
         *(IfOp, LoopOp, YieldOp, TupleOp, TupleGetOp, RefCreateOp, RefReadOp, RefWriteOp),
         *(*ELEMENTWISE.values(), CastOp),
         *(*REDUCTIONS.values(), SoftmaxOp, MatmulOp, ConvOp),
-        *(ReshapeOp, TransposeOp, ExpandOp, SliceOp, ConcatOp, GatherOp, SizesOp, IotaOp),
-        *(CumulativeOp, ScatterOp, ScatterAlongOp, GatherAlongOp, ArgsortOp),
+        *(ReshapeOp, TransposeOp, ExpandOp, SliceOp, ConcatOp, SizesOp, IotaOp),
+        *(GatherOp, GatherAlongOp, ScatterOp, ScatterAlongOp, CumulativeOp, ArgsortOp),
         *(NonzeroOp, UniqueOp),
     ],
     [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],

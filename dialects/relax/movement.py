@@ -13,7 +13,6 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import te
 from anyshape.dialects.dim import (
     Apply,
-    Axis,
     Dim,
     DimsAttr,
     IntsAttr,
@@ -31,9 +30,11 @@ from anyshape.dialects.relax.rules import Requirements, normalized_axes, normali
 from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
 from anyshape.dialects.types import TensorType
 
+_LONGEST_STEP = 2**62
 
-def _replaced(items: Sequence[Dim], position: int, *new: Dim) -> tuple[Dim, ...]:
-    return (*items[:position], *new, *items[position + 1 :])
+
+def _replaced(items: Sequence[Dim], position: int, new: Dim) -> tuple[Dim, ...]:
+    return (*items[:position], new, *items[position + 1 :])
 
 
 def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
@@ -136,6 +137,8 @@ class SliceOp(TensorOp):
         ranges = [(Dim.of(0), 1, size) for size in shape]
         axes = normalized_axes(self.axes.data, len(shape))
         for axis, start, stop, step in zip(axes, *columns[1:], strict=True):
+            # Any longer step also takes one element, and would overflow below.
+            step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
             if step > 0:
                 first = maximum(start, 0)
                 span = minimum(stop, shape[axis]) - first
@@ -178,10 +181,8 @@ class ConcatOp(TensorOp):
             reason = f"cannot join {shapes} on axis {axis}"
             if other.rank != first.rank:
                 raise VerifyException(reason)
-            for a, b in zip(
-                _replaced(first.shape, axis), _replaced(other.shape, axis), strict=True
-            ):
-                rules.same(a, b, reason)
+            for kept in (kept for kept in range(first.rank) if kept != axis):
+                rules.same(first.shape[kept], other.shape[kept], reason)
         length = _rejoined(total(item.shape[axis] for item in inputs), rules)
         return TensorType.of(_replaced(first.shape, axis, length), same_dtype(*inputs))
 
@@ -194,36 +195,6 @@ class ConcatOp(TensorOp):
             return _piecewise(
                 at[axis], starts, [x[_replaced(at, axis, at[axis] - s)] for x, s in pieces]
             )
-
-        return te.compute(result.shape, element)
-
-
-@irdl_op_definition
-class GatherOp(TensorOp):
-    """NumPy's `take`, with checked indices: `relax.gather %table, %ids axis 0 : (A, B) -> C`."""
-
-    name = "relax.gather"
-    ARITY: ClassVar[int | None] = 2
-
-    axis = prop_def(IntegerAttr[I64])
-
-    assembly_format = syntax("`axis` $axis")
-
-    def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
-        table, ids = inputs
-        if ids.dtype.kind not in "iu":
-            raise VerifyException(f"indices are integers, not {ids.dtype}")
-        axis = normalized_axis(self.axis.value.data, table.rank)
-        return table.with_dims(_replaced(table.shape, axis, *ids.shape))
-
-    def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        table, ids = inputs
-        axis = normalized_axis(self.axis.value.data, len(table.shape))
-        end, found = axis + len(ids.shape), Axis("k")
-
-        def element(*at: Dim) -> te.Expr:
-            entry = table[*at[:axis], found.dim, *at[end:]]
-            return te.Lookup(found, table.shape[axis], True, ids[at[axis:end]], entry)
 
         return te.compute(result.shape, element)
 

@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, IntsAttr, format_dims, product
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
+from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, verify_reducer
 from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
 from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
 from anyshape.dialects.types import Dims, TensorType
@@ -57,7 +57,7 @@ class ReduceOp(TensorOp):
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         (x,) = inputs
-        PRIMITIVES[REDUCERS[self.REDUCER]].result([x.dtype, x.dtype])
+        verify_reducer(self.REDUCER, x.dtype)
         axes = normalized_axes(self.axes.data, x.rank)
         return x.with_dims(_reduced_shape(x.shape, axes, self.keepdims is not None))
 

@@ -115,9 +115,8 @@ def zip_types(
         return declared
     if not (isinstance(declared, Shaped) and isinstance(actual, Shaped)):
         raise mismatch
-    if isinstance(declared, TensorType) and isinstance(actual, TensorType):  # noqa: SIM102
-        if declared.dtype is not actual.dtype:
-            raise mismatch
+    if len({item.dtype for item in (declared, actual) if isinstance(item, TensorType)}) > 1:
+        raise mismatch
     ranks = {len(dims) for dims in (declared.dims, actual.dims) if dims is not None}
     if len(ranks) > 1 and not ranks_may_differ:
         raise mismatch
@@ -163,11 +162,21 @@ def in_callers_terms(type: _AttributeT, sizes: dict[Symbol, Dim]) -> _AttributeT
     )
 
 
+class _Unnamed(Symbol):
+    """One of the plain `?`s, under a name that no program can spell."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"?0{number}")
+
+    def __str__(self) -> str:
+        return "?"
+
+
 def with_distinct_unknowns(types: Iterable[_AttributeT]) -> Iterator[_AttributeT]:
     """Stands a symbol of its own in for each `?`, so that a shape rule can run."""
     numbers = count()
     for type in types:
-        yield map_dims(type, lambda dim: Dim.of(f"?0{next(numbers)}") if dim == UNKNOWN else dim)
+        yield map_dims(type, lambda dim: _Unnamed(next(numbers)).dim if dim == UNKNOWN else dim)
 
 
 def normalized_axis(axis: int, rank: int) -> int:

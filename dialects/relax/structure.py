@@ -13,7 +13,6 @@ from xdsl.irdl import (
     operand_def,
     opt_attr_def,
     opt_prop_def,
-    prop_def,
     region_def,
     result_def,
     traits_def,
@@ -24,6 +23,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.checks import SizeCheckOp
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import UNKNOWN, Condition, ConditionsAttr, map_dims
 from anyshape.dialects.function import (
@@ -204,34 +204,13 @@ class MatchShapeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class AssertOp(IRDLOperation):
+class AssertOp(SizeCheckOp):
     """Stops the call with an input error unless a condition on sizes holds.
 
     relax.assert n <= 512, "the text is too long"
     """
 
     name = "relax.assert"
-
-    conditions = prop_def(ConditionsAttr)
-    message = prop_def(StringAttr)
-
-    def __init__(self, conditions: Sequence[Condition], message: str) -> None:
-        attribute = ConditionsAttr(tuple(conditions))
-        super().__init__(properties={"conditions": attribute, "message": StringAttr(message)})
-
-    def verify_(self) -> None:
-        if not self.conditions.data:
-            raise VerifyException("there is nothing to assert")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        conditions = ConditionsAttr.parse_infix(parser)
-        parser.parse_punctuation(",")
-        return cls(conditions.data, parser.parse_str_literal())
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.conditions.infix}, ")
-        printer.print_attribute(self.message)
 
 
 @irdl_op_definition

@@ -11,7 +11,7 @@ from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, IntsAttr, maximum, minimum
+from anyshape.dialects.dim import Dim, IntsAttr, dims_in, maximum, minimum, not_zero
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import Requirements, with_distinct_unknowns
 from anyshape.dialects.types import Dims, TensorType, tensor_type
@@ -56,10 +56,14 @@ class TensorOp(IRDLOperation):
         return cls.create(operands=inputs, properties=attributes, result_types=[result])
 
     def infer(self, rules: Requirements) -> TensorType:
-        if len(self.inputs) != (self.ARITY if self.ARITY is not None else len(self.inputs) or 1):
-            raise VerifyException(
-                f"takes {self.ARITY or 'one or more'} operands, not {len(self.inputs)}"
-            )
+        if self.ARITY is None and not self.inputs:
+            raise VerifyException("takes one or more operands, not 0")
+        if self.ARITY not in (None, len(self.inputs)):
+            raise VerifyException(f"takes {self.ARITY} operands, not {len(self.inputs)}")
+        # A kernel divides its indices without a check.
+        for dim in dims_in(*self.properties.values()):
+            for divisor in dim.divisors:
+                rules.require(not_zero(divisor), f"{dim} divides by zero")
         return self.shape_rule(rules, *with_distinct_unknowns(map(tensor_type, self.inputs)))
 
     def verify_(self) -> None:

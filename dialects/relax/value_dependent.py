@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -29,15 +27,13 @@ class ValueDependentOp(SteppedOp):
 
 
 def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
+    """Where the vector `mask` is true. `size` is bound to how often that is."""
+
     def count(_: Dim) -> Expr:
-        return te.reduce("sum", mask.shape, _ones(mask))
+        return te.reduce("sum", mask.shape, lambda k: te.cast(mask[k], DType.i64))
 
     steps.bind(size, te.compute([1], count, "count"))
     return steps.run(positions_of_true(mask, size))[0]
-
-
-def _ones(mask: te.Tensor) -> Callable[[Dim], Expr]:
-    return lambda k: te.cast(mask[k], DType.i64)
 
 
 @irdl_op_definition

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,9 @@ from anyshape.dialects.dim import Axis, Dim, DimLike
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
 from anyshape.dialects.types import TensorType
+
+_OPEN_REDUCED_AXES = ContextVar("open_reduced_axes", default=0)
+"""How many axes the calls of `reduce` in progress have, so that one inside them takes others."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,8 +84,13 @@ def full(type: TensorType, value: float) -> Tensor:
 
 def reduce(reducer: str, extents: Sequence[Dim], element: Callable[..., Expr]) -> Expr:
     """Combines `element(k0, k1, ...)` over all of `extents`."""
-    axes = [Axis(f"k{position}") for position in range(len(extents))]
-    body = element(*(axis.dim for axis in axes))
+    first = _OPEN_REDUCED_AXES.get()
+    axes = [Axis(f"k{first + position}") for position in range(len(extents))]
+    outside = _OPEN_REDUCED_AXES.set(first + len(axes))
+    try:
+        body = element(*(axis.dim for axis in axes))
+    finally:
+        _OPEN_REDUCED_AXES.reset(outside)
     for axis, extent in reversed(list(zip(axes, extents, strict=True))):
         body = reduction(axis, extent, reducer, body)
     return body

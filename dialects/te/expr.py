@@ -6,6 +6,7 @@ found with a dictionary. Indices are `Dim`s over `Axis` variables.
 
 from __future__ import annotations
 
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Axis, Condition, Dim
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
+from anyshape.dialects.primitives import PRIMITIVES, verify_reducer
 
 ExprLike: TypeAlias = "Expr | float"
 
@@ -34,8 +35,8 @@ class Source(Protocol):
 
 class _Interned(type):
     def __call__(cls, *args: Any) -> Any:
-        # `hex` tells -0.0 from 0.0 and makes NaN equal to itself.
-        key = (cls, *(arg.hex() if isinstance(arg, float) else arg for arg in args))
+        # By its bits, -0.0 differs from 0.0, and a NaN equals only the same NaN.
+        key = (cls, *(struct.pack("d", arg) if isinstance(arg, float) else arg for arg in args))
         with _INTERN_LOCK:
             expr = _INTERNED.get(key)
             if expr is None:
@@ -264,7 +265,8 @@ class Reduce(Binder):
 
     @cached_property
     def dtype(self) -> DType:
-        return PRIMITIVES[REDUCERS[self.reducer]].result([self.element.dtype] * 2)
+        verify_reducer(self.reducer, self.element.dtype)
+        return self.element.dtype
 
 
 @dataclass(frozen=True, eq=False)

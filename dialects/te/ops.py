@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -27,6 +27,7 @@ from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import (
     UNKNOWN,
     Axis,
+    Condition,
     Dim,
     DimParser,
     DimsAttr,
@@ -39,7 +40,7 @@ from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import FunctionOp, TerminatorOp, terminator
 from anyshape.dialects.te.builder import Tensor, copy_of, source_of
-from anyshape.dialects.te.expr import Expr, Load, Reduce
+from anyshape.dialects.te.expr import Expr, Load, Reduce, Source
 from anyshape.dialects.te.operands import (
     NamedOperands,
     Operand,
@@ -49,7 +50,7 @@ from anyshape.dialects.te.operands import (
     verify_reads,
 )
 from anyshape.dialects.te.serial import ProgramAttr, SerialOp
-from anyshape.dialects.te.syntax import ExprParser, ExprPrinter
+from anyshape.dialects.te.syntax import ExprParser, ExprPrinter, axes_named_like_sizes
 from anyshape.dialects.types import TensorType, tensor_type
 
 
@@ -69,8 +70,14 @@ class Body:
         )
         return Body(tuple(source.dtype for source in operands), stage.axes, expr)
 
-    def text(self, printer: ExprPrinter) -> str:
-        return f"({', '.join(map(str, self.axes))}) -> {printer.text(self.expr)}"
+    @property
+    def dims(self) -> list[Dim]:
+        return [dim for node in self.expr.walk() for dim in node.dims]
+
+    def text(self, operand: Callable[[Source], str], condition: Callable[[Condition], str]) -> str:
+        printer = ExprPrinter(operand, condition, axes_named_like_sizes(self.dims))
+        axes = ", ".join(str(printer.dim(axis.dim)) for axis in self.axes)
+        return f"({axes}) -> {printer.text(self.expr)}"
 
 
 @irdl_attr_definition
@@ -85,7 +92,7 @@ class BodyAttr(Data[Body], SpacedOpaqueSyntaxAttribute):
         return Body(dtypes, *ExprParser(parser, operand).body())
 
     def print_parameter(self, printer: Printer) -> None:
-        text = self.data.text(ExprPrinter(lambda s: f"%{position_of(s)}", condition_in_words))
+        text = self.data.text(lambda source: f"%{position_of(source)}", condition_in_words)
         printer.print_string(f"{format_dims(self.data.operands)} {text}")
 
 
@@ -124,13 +131,16 @@ class FuncOp(FunctionOp):
 
     @property
     def can_fail(self) -> bool:
-        bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
-        return bool(self.serial) or any(node.can_fail for body in bodies for node in body.walk())
+        return bool(self.serial) or any(node.can_fail for node in self._nodes())
 
     @property
     def reduces(self) -> bool:
-        bodies = (op.body.data.expr for op in self.block.ops if isinstance(op, ComputeOp))
-        return any(isinstance(node, Reduce) for body in bodies for node in body.walk())
+        return any(isinstance(node, Reduce) for node in self._nodes())
+
+    def _nodes(self) -> Iterator[Expr]:
+        for op in self.block.ops:
+            if isinstance(op, ComputeOp):
+                yield from op.body.data.expr.walk()
 
     def tensors(
         self, inputs: Sequence[Tensor] | None = None, sizes: Mapping[Symbol, Dim] | None = None
@@ -163,10 +173,9 @@ class FuncOp(FunctionOp):
                 raise OpError(op, "a tensor is used before it is defined")
             defined.update(op.results)
             if isinstance(op, ComputeOp):
-                dims = [dim for node in op.body.data.expr.walk() for dim in node.dims]
-                self._verify_sizes(op, op.results, dims)
+                self._verify_sizes(op, op.results, op.body.data.dims)
             elif isinstance(op, SerialOp):
-                self._verify_sizes(op, op.results, op.dims)
+                self._verify_sizes(op, op.results, op.program.data.dims)
                 _verify_serial(op, returned)
             elif op is not returned:
                 raise OpError(op, "a te.func holds only te.compute and te.return, or one te.serial")
@@ -252,7 +261,7 @@ class ComputeOp(IRDLOperation):
 
     def print(self, printer: Printer) -> None:
         body = self.body.data
-        print_with_operands(printer, self.inputs, lambda name: body.text(ExprPrinter(name, str)))
+        print_with_operands(printer, self.inputs, lambda name: body.text(name, str))
         printer.print_string(f" : {self.result.type}")
 
 

@@ -34,41 +34,40 @@ class Outline:
     def function(self, name: str, stage_names: Sequence[str]) -> FuncOp:
         block = Block(arg_types=self.inputs)
         values: list[SSAValue] = list(block.args)
-        for position, value in enumerate(values):
-            value.name_hint = f"in{position}"
         for (operands, body, type), hint in zip(self.stages, stage_names, strict=True):
             block.add_op(op := ComputeOp([values[i] for i in operands], body, type))
             op.result.name_hint = stem_of(hint) or None
             values.append(op.result)
-        block.add_op(returned := ReturnOp([values[i] for i in self.outputs]))
-        properties: dict[str, Attribute] = {"sizes": DimsAttr(self.sizes)} if self.sizes else {}
-        return FuncOp.of(name, block, returned.operand_types, in_bounds=UnitAttr(), **properties)
+        return outlined_function(name, block, [values[i] for i in self.outputs], self.sizes)
+
+
+def outlined_function(
+    name: str, block: Block, results: Sequence[SSAValue], sizes: tuple[Dim, ...]
+) -> FuncOp:
+    """Completes a block of stages whose reads need no check."""
+    for argument in block.args:
+        argument.name_hint = f"in{argument.index}"
+    block.add_op(returned := ReturnOp(results))
+    properties: dict[str, Attribute] = {"sizes": DimsAttr(sizes)} if sizes else {}
+    return FuncOp.of(name, block, returned.operand_types, in_bounds=UnitAttr(), **properties)
 
 
 def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outline, list[Dim]]:
     """The function from `inputs` to `outputs`, and the sizes that a call of it must pass."""
     stages = stages_of(outputs, inputs)
-    names = size_names(
-        (dim for tensor in (*inputs, *outputs, *stages) for dim in tensor.shape),
+    names = SizeNames(
+        (tensor.type for tensor in (*inputs, *outputs, *stages)),
         (dim for stage in stages for node in stage.nodes for dim in node.dims),
     )
-
-    def rename(dim: Dim) -> Dim:
-        return dim.substitute(names)
-
-    def renamed_type(tensor: Tensor) -> TensorType:
-        return tensor.type.with_dims(map(rename, tensor.shape))
-
     positions = {tensor: i for i, tensor in enumerate([*inputs, *stages])}
-    bound = {rename(dim) for tensor in (*inputs, *outputs) for dim in tensor.shape}
-    passed = {name: atom.dim for atom, name in names.items() if name not in bound}
+    passed = names.left_unbound_by(tensor.type for tensor in (*inputs, *outputs))
     result = Outline(
-        tuple(map(renamed_type, inputs)),
+        tuple(names.type(tensor.type) for tensor in inputs),
         tuple(
             (
                 tuple(positions[source] for source in stage.sources),
-                Body.of(stage.rewritten({}, rename)),
-                renamed_type(stage),
+                Body.of(stage.rewritten({}, names.dim)),
+                names.type(stage.type),
             )
             for stage in stages
         ),
@@ -78,22 +77,37 @@ def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outlin
     return result, list(passed.values())
 
 
-def size_names(shapes: Iterable[Dim], indices: Iterable[Dim]) -> dict[Atom, Dim]:
-    """Hides what the caller's sizes are made of, but keeps the sums and products among them."""
-    names: dict[Atom, Dim] = {}
+class SizeNames:
+    """Hides what the caller's sizes are made of, but keeps the sums and products among them.
 
-    def name(atom: Atom, whole: bool) -> None:
-        if atom in names or isinstance(atom, Axis):
-            return
-        if isinstance(atom, Symbol) or (whole and atom.dim.interval()[0] >= 0):
-            names[atom] = Dim.of(f"n{len(names)}")
-        elif isinstance(atom, Apply):
-            for inner in (inner for arg in atom.args for inner in arg.atoms):
-                name(inner, whole)
+    The shape `[n * 2, min(n, 512)]` becomes `[n0 * 2, n1]`.
+    """
 
-    for atom in (atom for dim in shapes for atom in dim.atoms):
-        name(atom, whole=True)
-    for dim in indices:
+    def __init__(self, types: Iterable[TensorType], indices: Iterable[Dim]) -> None:
+        self._names: dict[Atom, Dim] = {}
+        for dim in (dim for type in types for dim in type.shape):
+            self._name_atoms(dim, is_size=True)
+        for dim in indices:
+            self._name_atoms(dim, is_size=False)
+
+    def dim(self, dim: Dim) -> Dim:
+        return dim.substitute(self._names)
+
+    def type(self, type: TensorType) -> TensorType:
+        return type.with_dims(map(self.dim, type.shape))
+
+    def left_unbound_by(self, signature: Iterable[TensorType]) -> dict[Dim, Dim]:
+        """The names whose values a call must pass, with those values."""
+        bound = {self.dim(dim) for type in signature for dim in type.shape}
+        return {name: atom.dim for atom, name in self._names.items() if name not in bound}
+
+    def _name_atoms(self, dim: Dim, is_size: bool) -> None:
         for atom in dim.atoms:
-            name(atom, whole=False)
-    return names
+            if atom in self._names or isinstance(atom, Axis):
+                continue
+            # A name is a symbol, and so cannot stand for what may be negative.
+            if isinstance(atom, Symbol) or (is_size and atom.dim.interval()[0] >= 0):
+                self._names[atom] = Dim.of(f"n{len(self._names)}")
+            elif isinstance(atom, Apply):
+                for arg in atom.args:
+                    self._name_atoms(arg, is_size)

@@ -11,24 +11,24 @@ with routine.parallel(rows) as (row,):
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
-from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Block
+from xdsl.ir import Block
 
-from anyshape.dialects.dim import Atom, Axis, Dim, DimLike, DimsAttr
+from anyshape.dialects.dim import Axis, Dim, DimLike
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.builder import Tensor
 from anyshape.dialects.te.expr import Expr, ExprLike, Load, Source, call, const
 from anyshape.dialects.te.lookups import Position, as_value, take
 from anyshape.dialects.te.operands import Operand
-from anyshape.dialects.te.ops import FuncOp, ReturnOp
-from anyshape.dialects.te.outline import size_names
+from anyshape.dialects.te.ops import FuncOp
+from anyshape.dialects.te.outline import SizeNames, outlined_function
 from anyshape.dialects.te.serial import Program, SerialOp
 from anyshape.dialects.te.statements import For, If, Parallel, Statement, Store, Variable, While
+from anyshape.dialects.te.syntax import RESERVED
 from anyshape.dialects.types import TensorType
 
 
@@ -100,13 +100,12 @@ class Routine:
         program = Program((), (*self.arrays, *self._scalars), tuple(self._blocks[0]))
         loads = (n for expr in program.expressions for n in expr.walk() if isinstance(n, Load))
         inputs = list(dict.fromkeys(n.source for n in loads if isinstance(n.source, Tensor)))
-        shapes = [dim for item in (*inputs, *self.arrays) for dim in item.type.shape]
-        names = size_names(shapes, program.dims)
-        bound = {dim.substitute(names) for dim in shapes}
-        passed = {name: atom.dim for atom, name in names.items() if name not in bound}
+        signature = [item.type for item in (*inputs, *self.arrays)]
+        names = SizeNames(signature, program.dims)
+        passed = names.left_unbound_by(signature)
         outline = RoutineOutline(
             self.name,
-            tuple(_renamed(x.type, names) for x in inputs),
+            tuple(names.type(x.type) for x in inputs),
             _over_operands(program, inputs, names),
             len(self.arrays),
             tuple(passed),
@@ -114,7 +113,7 @@ class Routine:
         return outline, inputs, list(passed.values())
 
     def _declare(self, name: str, type: TensorType) -> Variable:
-        taken = {variable.name for variable in (*self.arrays, *self._scalars)}
+        taken = RESERVED | {variable.name for variable in (*self.arrays, *self._scalars)}
         candidates = (f"{name}{number or ''}" for number in count())
         return Variable(next(free for free in candidates if free not in taken), type)
 
@@ -187,31 +186,20 @@ class RoutineOutline:
     def function(self, name: str) -> FuncOp:
         block = Block(arg_types=self.inputs)
         op = SerialOp(block.args, self.program)
-        for position, argument in enumerate(block.args):
-            argument.name_hint = f"in{position}"
         for result, variable in zip(op.outputs, self.program.variables, strict=True):
             result.name_hint = variable.name
-        block.add_ops([op, returned := ReturnOp(op.outputs[: self.results])])
-        properties: dict[str, Attribute] = {"sizes": DimsAttr(self.sizes)} if self.sizes else {}
-        return FuncOp.of(name, block, returned.operand_types, in_bounds=UnitAttr(), **properties)
+        block.add_op(op)
+        return outlined_function(name, block, op.outputs[: self.results], self.sizes)
 
 
-def _renamed(type: TensorType, names: Mapping[Atom, Dim]) -> TensorType:
-    return type.with_dims(dim.substitute(names) for dim in type.shape)
-
-
-def _over_operands(
-    program: Program, inputs: Sequence[Tensor], names: Mapping[Atom, Dim]
-) -> Program:
+def _over_operands(program: Program, inputs: Sequence[Tensor], names: SizeNames) -> Program:
     """`program` with its sizes renamed, and with numbered operands for the tensors."""
-    variables = {v: Variable(v.name, _renamed(v.type, names)) for v in program.variables}
+    variables = {v: Variable(v.name, names.type(v.type)) for v in program.variables}
     sources: dict[Source, Source] = {x: Operand(i, x.dtype) for i, x in enumerate(inputs)}
     sources.update(variables.items())
 
     def expression(expr: Expr) -> Expr:
-        return expr.rewrite(
-            lambda dim: dim.substitute(names), lambda load: Load(sources[load.source], load.indices)
-        )
+        return expr.rewrite(names.dim, lambda load: Load(sources[load.source], load.indices))
 
     def statement(old: Statement) -> Statement:
         if isinstance(old, Store):
@@ -219,7 +207,7 @@ def _over_operands(
             return Store(variables[old.target], at, expression(old.value))
         body = tuple(map(statement, old.body))
         if isinstance(old, For):
-            return replace(old, extent=old.extent.substitute(names), body=body)
+            return replace(old, extent=names.dim(old.extent), body=body)
         return replace(old, condition=expression(old.condition), body=body)
 
     dtypes = tuple(x.dtype for x in inputs)

@@ -41,7 +41,7 @@ from anyshape.dialects.te.statements import (
     parse_block,
     walk,
 )
-from anyshape.dialects.te.syntax import ExprParser, ExprPrinter, is_reserved
+from anyshape.dialects.te.syntax import RESERVED, ExprParser, ExprPrinter, axes_named_like_sizes
 from anyshape.dialects.types import TensorType
 
 
@@ -72,9 +72,10 @@ class Program:
         return (*(fill(variable, const(0, variable.dtype)) for variable in unfilled), *self.body)
 
     def text(self, operand: Callable[[Source], str], condition: Callable[..., str]) -> list[str]:
-        printer = ExprPrinter(
-            lambda s: s.name if isinstance(s, Variable) else operand(s), condition
-        )
+        def name(source: Source) -> str:
+            return source.name if isinstance(source, Variable) else operand(source)
+
+        printer = ExprPrinter(name, condition, axes_named_like_sizes(self.dims))
         declared = ", ".join(f"{variable.name}: {variable.type}" for variable in self.variables)
         return [f"({declared}) {{", *(f"  {line}" for line in lines(self.body, printer)), "}"]
 
@@ -88,7 +89,7 @@ def _parse(
         start, name = parser.pos, parser.parse_identifier()
         parser.parse_punctuation(":")
         type = parser.parse_type()
-        if name in variables or is_reserved(name) or not isinstance(type, TensorType):
+        if name in variables or name in RESERVED or not isinstance(type, TensorType):
             parser.raise_error(f"{name} must be a tensor, with a name that is free", start)
         variables[name] = Variable(name, type)
 
@@ -139,10 +140,6 @@ class SerialOp(IRDLOperation):
             properties={"program": ProgramAttr(program)},
             result_types=[[variable.type for variable in program.variables]],
         )
-
-    @property
-    def dims(self) -> list[Dim]:
-        return self.program.data.dims
 
     def verify_(self) -> None:
         program = self.program.data

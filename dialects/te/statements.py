@@ -170,7 +170,8 @@ def lines(body: Sequence[Statement], printer: ExprPrinter) -> Iterator[str]:
             continue
         if isinstance(statement, For):
             keyword = "parallel" if isinstance(statement, Parallel) else "for"
-            yield f"{keyword} {statement.axis} in {statement.extent} {{"
+            axis, extent = printer.dim(statement.axis.dim), printer.dim(statement.extent)
+            yield f"{keyword} {axis} in {extent} {{"
         else:
             keyword = "while" if isinstance(statement, While) else "if"
             yield f"{keyword} {printer.text(statement.condition)} {{"

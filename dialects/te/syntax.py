@@ -8,7 +8,7 @@ lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts 
 guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -16,7 +16,7 @@ from typing import TypeAlias
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Axis, Condition, DimParser, format_dims
+from anyshape.dialects.dim import Axis, Condition, Dim, DimParser, format_dims
 from anyshape.dialects.dtypes import DType, parse_optional_number
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
 from anyshape.dialects.te.expr import (
@@ -35,29 +35,37 @@ from anyshape.dialects.te.expr import (
 
 MAX_DEPTH = 100
 _INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
+RESERVED = frozenset(
+    [
+        *("index", "when", "lookup", "guard", "for", "if", "while"),
+        *("true", "false", "inf", "nan", *PRIMITIVES, *REDUCERS, *DType.__members__),
+    ]
+)
+"""The words that cannot name a variable."""
 
 
-def is_reserved(name: str) -> bool:
-    words = (
-        "index",
-        "when",
-        "lookup",
-        "guard",
-        "for",
-        "if",
-        "while",
-        "true",
-        "false",
-        "inf",
-        "nan",
-    )
-    return name in (*words, *PRIMITIVES, *REDUCERS, *DType.__members__)
+def axes_named_like_sizes(dims: Iterable[Dim]) -> dict[Axis, Dim]:
+    """Other names for the axes that, in a text of `dims`, would hide a size."""
+    symbols = dict.fromkeys(symbol for dim in dims for symbol in dim.symbols)
+    taken = {symbol.name for symbol in symbols}
+    renamed: dict[Axis, Dim] = {}
+    for size in (symbol for symbol in symbols if not isinstance(symbol, Axis)):
+        name = size.name
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        renamed[Axis(size.name)] = Axis(name).dim
+    return renamed
 
 
 @dataclass
 class ExprPrinter:
     source: Callable[[Source], str]
     condition: Callable[[Condition], str]
+    renamed: Mapping[Axis, Dim] = field(default_factory=dict[Axis, Dim])
+
+    def dim(self, dim: Dim) -> Dim:
+        return dim.substitute(self.renamed)
 
     def text(self, expr: Expr, binding: int = 0) -> str:
         """`binding` is the precedence below which an infix operator needs parentheses."""
@@ -65,9 +73,9 @@ class ExprPrinter:
             case Const():
                 return f"{expr.dtype}({expr.dtype.literal(expr.value)})"
             case Index():
-                return f"index({expr.value})"
+                return f"index({self.dim(expr.value)})"
             case Load():
-                return self.source(expr.source) + format_dims(expr.indices)
+                return self.source(expr.source) + format_dims(map(self.dim, expr.indices))
             case Cast():
                 return f"{expr.dtype}({self.text(expr.value)})"
             case Call() if expr.primitive in _INFIX:
@@ -76,18 +84,19 @@ class ExprPrinter:
                 return f"({text})" if level < binding else text
             case Call():
                 is_apart = PRIMITIVES[expr.primitive].first_is_apart
-                head = [self.text(expr.args[0])] if is_apart else []
-                return (
-                    f"{expr.primitive}({', '.join(head + self._operands(expr.args[len(head) :]))})"
-                )
+                apart = [self.text(expr.args[0])] if is_apart else []
+                others = self._operands(expr.args[len(apart) :])
+                return f"{expr.primitive}({', '.join(apart + others)})"
             case When():
                 sides = ", ".join(self._operands((expr.then, expr.otherwise)))
-                return f"when({self.condition(expr.condition)}, {sides})"
+                return f"when({self.condition(expr.condition.map_dims(self.dim))}, {sides})"
             case Reduce():
-                return f"{expr.reducer}({expr.axis} in {expr.extent}, {self.text(expr.body)})"
+                head = f"{self.dim(expr.axis.dim)} in {self.dim(expr.extent)}"
+                return f"{expr.reducer}({head}, {self.text(expr.body)})"
             case _:
                 assert isinstance(expr, Lookup)
-                head = f"{expr.axis} = {self.text(expr.position)} in {expr.extent}"
+                axis, extent = self.dim(expr.axis.dim), self.dim(expr.extent)
+                head = f"{axis} = {self.text(expr.position)} in {extent}"
                 return f"{'lookup' if expr.wraps else 'guard'}({head}, {self.text(expr.body)})"
 
     def _operands(self, args: Sequence[Expr], bindings: Sequence[int] = (0, 0, 0)) -> list[str]:

@@ -7,6 +7,7 @@ from functools import reduce
 from llvmlite import ir
 
 from anyshape.dialects import shape_heap
+from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import Apply, Atom, Condition, Dim, Slot
 from anyshape.dialects.dim.expr import Monomial
 from anyshape.lowering.llvm.code import I1, I32, I64, PTR, Code, declare, printf_format
@@ -54,7 +55,7 @@ class SizeArithmetic:
         self.is_valid = condition if is_first else self.b.and_(self.is_valid, condition)
 
     def report(self, template: str) -> None:
-        shown = [self.code.item(self.heap, slot) for slot in shape_heap.template_fields(template)]
+        shown = [self.code.item(self.heap, slot) for slot in template_fields(template)]
         self.code.fail_if(self.b.not_(self.is_valid), printf_format(template), *shown)
         self.is_valid = I1(1)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import relax, shape_heap
+from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import UNKNOWN, Dim, Slot
 from anyshape.dialects.function import functions, module_of
 from anyshape.dialects.types import shaped_type
@@ -69,5 +70,5 @@ def _measured(shape: SSAValue) -> SSAValue:
 
 
 def _reason(template: str) -> str:
-    slots = shape_heap.template_fields(template)
+    slots = template_fields(template)
     return template.format(*map(Slot, range(max(slots, default=0) + 1))).partition("\n")[0]

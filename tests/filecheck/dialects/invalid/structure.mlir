@@ -166,7 +166,7 @@ relax.func @f(%x: !relax.tensor<[2, 3], f32>) {
 
 // -----
 
-// CHECK: there is nothing to assert
+// CHECK: there is nothing to check
 "relax.assert"() <{conditions = #dim<conditions []>, message = ""}> : () -> ()
 
 // -----

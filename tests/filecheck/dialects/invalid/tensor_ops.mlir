@@ -8,6 +8,30 @@ relax.func @f(%x: !relax.tensor<[n], f32>) {
 
 // -----
 
+// CHECK: takes 0 operands, not 1
+relax.func @f(%x: !relax.tensor<[n], f32>) {
+  %y = relax.iota %x [n] : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], i64>
+  relax.return
+}
+
+// -----
+
+// CHECK: n floordiv 0 divides by zero
+relax.func @f(%x: !relax.tensor<[n], f32>) {
+  %y = relax.sizes [n floordiv 0] : () -> !relax.tensor<[1], i64>
+  relax.return
+}
+
+// -----
+
+// CHECK: cannot multiply [?, 3] by [4, ?]
+relax.func @f(%a: !relax.tensor<[?, 3], f32>, %b: !relax.tensor<[4, ?], f32>) {
+  %y = relax.matmul %a, %b : (!relax.tensor<[?, 3], f32>, !relax.tensor<[4, ?], f32>) -> !relax.tensor<*, f32>
+  relax.return
+}
+
+// -----
+
 // CHECK: takes one or more operands, not 0
 %y = relax.concat axis 0 : () -> !relax.tensor<[0], f32>
 

@@ -46,6 +46,11 @@
 // -----
 
 // CHECK: this dimension does not fit in 64 bits
+%s = relax.shape : !relax.shape<[n floordiv 18446744073709551615]>
+
+// -----
+
+// CHECK: this dimension does not fit in 64 bits
 %s = relax.shape : !relax.shape<[4294967296 * 4294967296]>
 
 // -----
