@@ -32,9 +32,8 @@ def _encoder(path: str, threads: int, start: float) -> float:
 
     import anyshape
 
-    model = (anyshape.load if path.endswith(".anyshape") else anyshape.compile)(
-        path, threads=threads
-    )
+    make = anyshape.load if path.endswith(".anyshape") else anyshape.compile
+    model = make(path, threads=threads)
     model.run(None, encoder_feeds(1, 16))
     seconds = time.time() - start
     model.run(None, encoder_feeds(8, 128))

@@ -192,6 +192,9 @@ def _options(installed: dict[str, str]) -> argparse.Namespace:
     options = parser.parse_args()
     if min(options.turns, *options.threads) < 1:
         parser.error("--turns and --threads are at least 1")
+    for path in filter(None, (options.json, options.plot)):
+        if not path.absolute().parent.is_dir():
+            parser.error(f"cannot write {path}: there is no such folder")
     return options
 
 

@@ -32,10 +32,8 @@ def workloads(folder: Path) -> Iterator[Workload]:
 
 
 def _models() -> Iterator[Workload]:
-    def model(name: str, label: str, feeds: Callable[[], Feeds], goal: float = 1.0) -> Workload:
-        # A rounding that goes the other way changes a quantised value by a whole step.
-        tolerance = {"minilm-int8": 0.25, "piper": 0.05}.get(name, 1e-3)
-        return Workload(label, goal, partial(model_path, name), feeds, goal == 1.0, tolerance)
+    def model(name: str, label: str, feeds: Callable[[], Feeds]) -> Workload:
+        return Workload(label, 1.0, partial(model_path, name), feeds, in_mean=True)
 
     for shape in ((1, 16), (1, 128), (8, 128), (1, 512)):
         yield model("minilm", f"MiniLM {shape}", partial(encoder_feeds, *shape))
@@ -44,8 +42,11 @@ def _models() -> Iterator[Workload]:
     for shape in ((1, 224, 224), (4, 160, 192)):
         label = f"ResNet-50 {'x'.join(map(str, shape))}"
         yield model("resnet50", label, partial(image_feeds, *shape))
-    yield model("piper", "Piper, 60 phonemes", partial(speech_feeds, 60), 0.9)
-    yield model("minilm-int8", "MiniLM int8 (1, 128)", partial(encoder_feeds, 1, 128), 0.9)
+    # A rounding that goes the other way changes a quantised value by a whole step.
+    path, feeds = partial(model_path, "piper"), partial(speech_feeds, 60)
+    yield Workload("Piper, 60 phonemes", 0.9, path, feeds, tolerance=0.05)
+    path, feeds = partial(model_path, "minilm-int8"), partial(encoder_feeds, 1, 128)
+    yield Workload("MiniLM int8 (1, 128)", 0.9, path, feeds, tolerance=0.25)
 
 
 def _operators(folder: Path) -> Iterator[Workload]:
