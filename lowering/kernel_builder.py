@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Generator, Hashable, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TypeAlias
@@ -200,6 +200,15 @@ class KernelBuilder:
         op = scf.ForOp(bounds[0], bounds[1], bounds[2], [value.ssa for value in carried], block)
         self._scopes[-1].block.add_op(op)
         loop.carried = [self._wrap(result).named("acc") for result in op.results]
+
+    def long_loop(
+        self, hint: str, start: Value, stop: Value, step: int = 1, carried: Sequence[Value] = ()
+    ) -> AbstractContextManager[Loop]:
+        """One whose turns no tensor's size bounds. A target that can stop a kernel does so here."""
+        return self.loop(hint, start, stop, step, carried)
+
+    def checkpoint(self, work: ValueLike) -> None:
+        """A place to stop a kernel, after about that many steps, on a target that can."""
 
     @contextmanager
     def as_long_as(self, condition: Callable[[], Value]) -> Generator[None]:

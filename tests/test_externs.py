@@ -393,3 +393,24 @@ def test_a_c_function_may_return_a_tensor_only_if_it_is_dense():
         model(ramp(3))
     strides[0] = 1
     assert_array_equal(model(ramp(3)), ramp(3))
+
+
+def test_an_empty_result_may_have_any_strides():
+    strides = (ctypes.c_int64 * 2)(1, 1)  # as PyTorch has them
+
+    @Extern
+    def view(address, count, context):
+        tensors = (DLTensor * count).from_address(address)
+        tensors[1] = tensors[0]
+        tensors[1].strides = ctypes.addressof(strides)
+        return 0
+
+    model = compile_text(
+        """
+        relax.func @main(%x: f32[n, m]) -> f32[n, m] {
+          %y = relax.call_packed "view"(%x) : (f32[n, m]) -> f32[n, m]
+          relax.return %y : f32[n, m]
+        }""",
+        externs={"view": view},
+    )
+    assert model(np.zeros((3, 0), np.float32)).shape == (3, 0)

@@ -107,6 +107,7 @@ class AttentionSchedule:
                     line = builder.advance(mixed, row.index * at.index(columns))
                     query = at.at(found.queries, strip.index + row.index)
                     self._write(found.output, query, {found.mixed_row: line})
+                builder.checkpoint(at.index(keys * found.depth))
 
     @contextmanager
     def _tasks(

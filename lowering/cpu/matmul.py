@@ -98,6 +98,7 @@ class MatmulSchedule:
             # With no depth at all there is still one turn, which writes the zeros.
             with builder.loop("turn", 0, blocks.turns) as turn:
                 self._turn(point, block, Span.block(turn.index, blocks.depth, k), streams)
+                builder.checkpoint(rows.length * blocks.depth)
 
     def _turn(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
         builder, columns, stride = self.builder, block.columns, block.sizes.columns

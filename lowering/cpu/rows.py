@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product, total
-from anyshape.lowering.elements.evaluate import Evaluator, Run, is_expensive
+from anyshape.lowering.elements.costs import is_expensive
+from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.kernel_builder import Value
 

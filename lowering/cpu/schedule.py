@@ -14,6 +14,7 @@ from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.attention import AttentionSchedule
+from anyshape.lowering.cpu.builder import CpuBuilder
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
@@ -23,7 +24,7 @@ from anyshape.lowering.cpu.unrolled import schedule_unrolled, table_axes, with_u
 from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
-from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.lowering.kernel_builder import Value
 from anyshape.lowering.scheduling import kernel_parameters, schedule_functions
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
@@ -52,7 +53,7 @@ class _Scheduler:
 
     def kernels(self, function: te.FuncOp, access: KernelAccess) -> list[kernel.FuncOp]:
         tensors, symbols = parameters_of(function), function.symbols
-        builder = KernelBuilder(function.symbol, kernel_parameters(function, access))
+        builder = CpuBuilder(function.symbol, kernel_parameters(function, access))
         if access.overlapping:
             builder.function.overlapping = IntsAttr(tuple(sorted(access.overlapping)))
         buffers, sizes = builder.parameters[: len(tensors)], builder.parameters[len(tensors) :]

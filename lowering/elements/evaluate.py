@@ -8,15 +8,21 @@ from dataclasses import dataclass, field, replace
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, identity
+from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.elements import vector_math
+from anyshape.lowering.elements.costs import (
+    SHORTEST_VECTORISED,
+    computed,
+    is_expensive,
+    may_be_long,
+    suits_lanes,
+)
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
-_SHORTEST_VECTORISED = 4
 _CHEAP_NODES = 24
 
 
@@ -79,11 +85,10 @@ class Evaluator:
         self, expr: te.Expr, run: Run, unroll: int
     ) -> Iterator[tuple[int, Value, Value, bool]]:
         """Whole vectors of several registers, then single ones under a mask."""
-        lanes = min(self.target.lanes(node.dtype) for node in (expr, *_computed(expr)))
+        lanes = min(self.target.lanes(node.dtype) for node in (expr, *computed(expr)))
         known_length = run.length.constant
-        if not _suits_lanes(expr, run.axis) or (known_length or lanes) < min(
-            lanes, _SHORTEST_VECTORISED
-        ):
+        is_short = (known_length or lanes) < min(lanes, SHORTEST_VECTORISED)
+        if is_short or not suits_lanes(expr, run.axis):
             yield 1, run.start, run.stop, False
             return
         wide = lanes * unroll
@@ -225,7 +230,8 @@ class Evaluator:
             self._hoist(expr.body, expr.axis, point)
         else:
             extent = point.mask.select(extent, 0) if point.mask else extent
-        with builder.loop("k", 0, builder.fold("maximum", extent), carried=[empty]) as loop:
+        turns = builder.long_loop if may_be_long(expr) else builder.loop
+        with turns("k", builder.constant(0), builder.fold("maximum", extent), 1, [empty]) as loop:
             inner = point.at(expr.axis, loop.index)
             if extent.lanes == 1:
                 element = self.value(expr.body, inner)
@@ -241,17 +247,16 @@ class Evaluator:
         keeps = self._keeps_in_row(expr, point)
         run = Run(expr.axis, builder.constant(0), point.index(expr.extent), expr.extent)
         # Several accumulators hide the latency of each; an expensive element hides it by itself.
-        is_cheap = len(nodes := _computed(expr.body)) < _CHEAP_NODES and not any(
-            map(is_expensive, nodes)
-        )
+        nodes = computed(expr.body)
+        is_cheap = len(nodes) < _CHEAP_NODES and not any(map(is_expensive, nodes))
         total = empty
         for lanes, start, stop, is_tail in self._stretches(expr.body, run, 4 if is_cheap else 2):
+            is_first = total is empty
             total = (
-                builder.splat(total, lanes)
-                if total is empty
-                else builder.fold(primitive, total, lanes)
+                builder.splat(total, lanes) if is_first else builder.fold(primitive, total, lanes)
             )
-            with builder.loop("k", start, stop, lanes, [total]) as loop:
+            turns = builder.long_loop if is_first and may_be_long(expr) else builder.loop
+            with turns("k", start, stop, lanes, [total]) as loop:
                 mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
                 inner = _scalar_part(point).across(expr.axis, loop.index, lanes, mask)
                 element = self.lanes_of(expr.body, inner)
@@ -276,33 +281,3 @@ def _scalar_part(point: Point) -> Point:
     """The point without its lanes, for a reduction that has lanes of its own."""
     known = {expr: value for expr, value in point.known.items() if value.lanes == 1}
     return replace(point, known=known)
-
-
-def is_expensive(node: te.Expr) -> bool:
-    return isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
-
-
-def _computed(expr: te.Expr) -> list[te.Expr]:
-    """The nodes that fill vector registers: all but indices, which are mostly scalars."""
-    found, stack = dict[te.Expr, None](), [expr]
-    while stack:
-        if (node := stack.pop()) not in found and not isinstance(node, te.Index | te.Const):
-            found[node] = None
-            stack += [node.body] if isinstance(node, te.Lookup) else node.children
-    return list(found)
-
-
-def _suits_lanes(expr: te.Expr, axis: Axis) -> bool:
-    """Not if a reduction inside would rather run along its own axis, where its loads are runs."""
-
-    def runs(reduction: te.Reduce, along: Axis) -> int:
-        loads = (node for node in reduction.body.walk() if isinstance(node, te.Load))
-        return sum(stride_along(offset_of(load), along) == 1 for load in loads)
-
-    return not any(
-        isinstance(node, te.Reduce)
-        and axis in node.axes
-        and (node.extent.constant or _SHORTEST_VECTORISED) >= _SHORTEST_VECTORISED
-        and runs(node, node.axis) > runs(node, axis)
-        for node in expr.walk()
-    )

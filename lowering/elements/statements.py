@@ -71,8 +71,8 @@ class StatementWriter:
                 self._store_row(statement, store, point)
             elif isinstance(statement, For):
                 own = self._zeros(statement.body) if isinstance(statement, Parallel) else {}
-                extent = point.index(statement.extent)
-                with builder.loop("i", 0, extent) as loop, self._own_scalars(own):
+                ends = builder.constant(0), point.index(statement.extent)
+                with builder.long_loop("i", *ends) as loop, self._own_scalars(own):
                     self._block(statement.body, point.at(statement.axis, loop.index))
             elif isinstance(statement, While):
                 with builder.as_long_as(lambda s=statement: self._value(s.condition, point)):

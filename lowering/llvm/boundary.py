@@ -204,10 +204,8 @@ class Boundary:
     def _own(self) -> ir.Function:
         code = define(self.module, "boundary.own", I32, context=PTR, box=PTR, element_size=I64)
         (context, held, element_size), b = code.args, code.b
-        value, product = unbox(code, held), code.array([element_size], "size")
-        with code.count(value.rank) as axis:
-            code.set_item(product, 0, b.mul(code.item(product, 0), code.item(value.dims, axis)))
-        size = code.item(product, 0)
+        value = unbox(code, held)
+        size = code.product(value.dims, value.rank, element_size)
         with code.only_if(code.compare(value.owner, "!=", NULL)):
             most = b.add(b.add(size, size), I64(_SLACK))
             is_ready = code.compare(value.data, "==", self.allocator.data(code, value.owner))

@@ -1,13 +1,14 @@
 """How a running call is stopped: the context's `cancel` flag, and the `poll` function that sets it.
 
-Loops, calls and the slices of large kernels are checkpoints. Once the flag is set, large kernels do
-nothing, and the host function returns before it next acts on a tensor's content. So a kernel call
-costs no check of its own.
+The host's loops and calls, the slices of large kernels and `kernel.checkpoint` look at the flag.
+Once it is set, large kernels do nothing, and the host function returns before it next acts on a
+tensor's content. So a kernel call costs no check of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Generator
+from contextlib import contextmanager
 
 from llvmlite import ir
 
@@ -18,7 +19,7 @@ _CHEAP_CLOCK = 6
 """Linux's CLOCK_MONOTONIC_COARSE, and macOS's CLOCK_MONOTONIC."""
 _POLL_BITS = 26
 """`poll` is asked at most once in 2 ** 26 ns, which is 67 ms."""
-_TURNS_BETWEEN_CHECKS = 1 << 14
+_WORK_BETWEEN_CHECKS = 1 << 18
 _TASKS_IN_A_SLICE = 32
 
 
@@ -31,20 +32,29 @@ def nanoseconds(code: Code, clock: int) -> ir.Value:
 def leave_if_cancelled(code: Code, polls: bool = False) -> None:
     """For a host function."""
     context = code.args[0]
-    cancelled = code.call(_checkpoint(code.module), context) if polls else _flag(code, context)
+    cancelled = _poll(code, context) if polls else _flag(code, context)
     code.fail_if(cancelled, "the call was cancelled", status=Status.CANCELLED)
 
 
-def count_turn(code: Code, turns: ir.Value, leave: Callable[[], None]) -> None:
-    """For a kernel's loop that may never end. `turns` is a counter on the stack."""
-    turn = code.b.add(code.item(turns, 0), I64(1))
-    code.set_item(turns, 0, turn)
-    is_due = code.compare(code.b.and_(turn, I64(_TURNS_BETWEEN_CHECKS - 1)), "==", 0)
-    with (
-        code.only_if(is_due, likely=False),
-        code.only_if(code.call(_checkpoint(code.module), code.args[0])),
-    ):
-        leave()
+class Progress:
+    """How much a kernel's function has done since it last looked at the flag."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        # The context's time of the last poll will not do: a worker would use up the caller's turns.
+        self._work, self._polled = code.stack(8, "work"), code.stack(8, "polled")
+        for slot in (self._work, self._polled):
+            code.at_entry.store(I64(0), slot)
+
+    @contextmanager
+    def if_cancelled(self, more_work: ir.Value) -> Generator[None]:
+        code = self._code
+        work = code.b.add(code.item(self._work, 0), more_work)
+        code.set_item(self._work, 0, work)
+        with code.only_if(code.b.icmp_unsigned(">", work, I64(_WORK_BETWEEN_CHECKS)), likely=False):
+            code.set_item(self._work, 0, 0)
+            with code.only_if(code.call(_poll_function(code.module), code.args[0], self._polled)):
+                yield
 
 
 def run_in_slices(module: ir.Module) -> ir.Function:
@@ -68,7 +78,10 @@ def run_in_slices(module: ir.Module) -> ir.Function:
 
 
 def _sliced(module: ir.Module) -> ir.Function:
-    """One thread's range of such a job. Only the caller's thread polls; the others see the flag."""
+    """One thread's range of such a job. Only the caller's thread polls; the others see the flag.
+
+    The pool gives a caller that waits for the others an empty range, so that it goes on polling.
+    """
     code = define(module, "cancellation.sliced", VOID, job=PTR, begin=I64, end=I64)
     (job, begin, end), b = code.args, code.b
     context, task, closure, caller = (code.item(job, slot, PTR) for slot in range(4))
@@ -76,7 +89,7 @@ def _sliced(module: ir.Module) -> ir.Function:
     is_caller = code.compare(code.call_c("pthread_self", PTR), "==", caller)
     with code.forever() as finished:
         with code.only_if(is_caller):
-            code.call(_checkpoint(module), context)
+            _poll(code, context)
         start = code.item(done, 0)
         with code.only_if(b.or_(code.compare(start, ">=", end), _flag(code, context))):
             b.branch(finished)
@@ -92,18 +105,28 @@ def _flag(code: Code, context: ir.Value) -> ir.Value:
     return code.compare(code.b.load_atomic(place, "monotonic", 8, "cancel", typ=I64), "!=", 0)
 
 
-def _checkpoint(module: ir.Module) -> ir.Function:
-    """Asks `poll` if it is time to, and tells whether the call is cancelled."""
-    if function := module.globals.get(name := "cancellation.checkpoint"):
+def _poll(code: Code, context: ir.Value) -> ir.Value:
+    return code.call(_poll_function(code.module), context, code.field(context, Context, "polled"))
+
+
+def _poll_function(module: ir.Module) -> ir.Function:
+    """Asks `poll` if the clock has ticked since `*polled`, and tells whether the call is cancelled.
+
+    Where that is 0, the count of time only starts: short work never asks.
+    """
+    if function := module.globals.get(name := "cancellation.poll"):
         return function
-    code = define(module, name, I1, context=PTR)
-    (context,), b = code.args, code.b
+    code = define(module, name, I1, context=PTR, polled=PTR)
+    (context, polled), b = code.args, code.b
     poll = code.get(context, Context, "poll")
     with code.only_if(b.and_(code.compare(poll, "!=", NULL), b.not_(_flag(code, context)))):
-        now = b.lshr(nanoseconds(code, _CHEAP_CLOCK), I64(_POLL_BITS))
-        with code.only_if(code.compare(now, "!=", code.get(context, Context, "polled"))):
-            code.set(context, Context, polled=now)
-            with code.only_if(code.compare(code.call_pointer(poll, I32, context), "!=", 0)):
+        before, now = code.item(polled, 0), b.lshr(nanoseconds(code, _CHEAP_CLOCK), I64(_POLL_BITS))
+        with code.only_if(code.compare(now, "!=", before)):
+            code.set_item(polled, 0, now)
+            with (
+                code.only_if(code.compare(before, "!=", 0)),
+                code.only_if(code.compare(code.call_pointer(poll, I32, context), "!=", 0)),
+            ):
                 b.atomic_rmw("xchg", code.field(context, Context, "cancel"), I64(1), "monotonic")
     b.ret(_flag(code, context))
     return code.function

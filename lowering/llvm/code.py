@@ -168,6 +168,12 @@ class Code:
             yield index
             self.set_item(counter, 0, self.b.add(index, I64(1)))
 
+    def product(self, array: ir.Value, length: ir.Value, first: Operand = 1) -> ir.Value:
+        total = self.array([first], "product")
+        with self.count(length) as index:
+            self.set_item(total, 0, self.b.mul(self.item(total, 0), self.item(array, index)))
+        return self.item(total, 0)
+
     def fail_if(
         self, condition: ir.Value, format: str, *values: ir.Value, status: Status = Status.BAD_INPUT
     ) -> None:

@@ -104,11 +104,8 @@ def _scratch_of(block: Block) -> Iterator[kernel.ScratchOp]:
 
 
 def _bytes(launch: Launch, position: int) -> ir.Value:
-    code, type = launch.code, tensor_type(launch.op.tensors[position])
-    tensor, size = launch.tensors[position], code.array([type.dtype.size], "size")
-    with code.count(tensor.rank) as axis:
-        code.set_item(size, 0, code.b.mul(code.item(size, 0), code.item(tensor.dims, axis)))
-    return code.item(size, 0)
+    tensor, type = launch.tensors[position], tensor_type(launch.op.tensors[position])
+    return launch.code.product(tensor.dims, tensor.rank, type.dtype.size)
 
 
 def _layout(code: Code, size: ir.Value, end: str) -> tuple[ir.Value, ir.Value, ir.Value]:

@@ -15,7 +15,7 @@ from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
-from anyshape.lowering.llvm.cancellation import count_turn, run_in_slices
+from anyshape.lowering.llvm.cancellation import Progress, run_in_slices
 from anyshape.lowering.llvm.code import (
     I1,
     I32,
@@ -102,11 +102,8 @@ class KernelEmitter(Emitter[ir.Value]):
         self.code.b.ret_void()
 
     @cached_property
-    def _turns(self) -> ir.Value:
-        """How often its `repeat` loops have gone round, all together."""
-        turns = self.code.stack(8, "turns")
-        self.code.at_entry.store(I64(0), turns)
-        return turns
+    def _progress(self) -> Progress:
+        return Progress(self.code)
 
     def take(self, values: Sequence[SSAValue], parameters: Sequence[ir.Value]) -> None:
         for value, parameter in zip(values, parameters, strict=True):
@@ -144,9 +141,10 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ApplyOp)
     def _apply(self, op: kernel.ApplyOp, *args: ir.Value) -> ir.Value:
-        return arithmetic.apply(
-            self.code, op.primitive.data, dtype_and_lanes(op.args[-1].type)[0], *args
-        )
+        return self._primitive(op.primitive.data, dtype_and_lanes(op.args[-1].type)[0], *args)
+
+    def _primitive(self, name: str, dtype: DType, *args: ir.Value) -> ir.Value:
+        return arithmetic.apply(self.code, name, dtype, *args)
 
     @emits(kernel.FoldOp)
     def _fold(self, op: kernel.FoldOp, vector: ir.Value) -> ir.Value:
@@ -155,7 +153,7 @@ class KernelEmitter(Emitter[ir.Value]):
             return code.compare(code.b.bitcast(vector, ir.IntType(vector.type.count)), "!=", 0)
         while (half := arithmetic.lanes_of(vector) // 2) >= lanes:
             halves = (arithmetic.shuffle(code, vector, range(i, i + half)) for i in (0, half))
-            vector = arithmetic.apply(code, op.primitive.data, dtype, *halves)
+            vector = self._primitive(op.primitive.data, dtype, *halves)
         return vector
 
     @emits(kernel.ShuffleOp)
@@ -308,8 +306,12 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.RepeatOp)
     def _repeat(self, op: kernel.RepeatOp) -> None:
         with self.code.forever() as self._exits[op]:
-            count_turn(self.code, self._turns, self._return)
             self.block(op.body.block)
+
+    @emits(kernel.CheckpointOp)
+    def _checkpoint(self, op: kernel.CheckpointOp, work: ir.Value) -> None:
+        with self._progress.if_cancelled(work):
+            self._return()
 
     @emits(kernel.StopUnlessOp)
     def _stop_unless(self, op: kernel.StopUnlessOp, condition: ir.Value) -> None:

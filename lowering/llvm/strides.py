@@ -16,13 +16,18 @@ def dense_strides(code: Code, tensor: ir.Value, strides: ir.Value) -> None:
 
 
 def require_dense(code: Code, tensor: ir.Value, name: ir.Value) -> None:
-    """Fails the calling function for any other strides. The rank must have been checked."""
+    """Fails the calling function for other strides, unless they lead to the same elements.
+
+    The rank must have been checked.
+    """
     ndim, shape, strides = (code.get(tensor, DLTensor, key) for key in ("ndim", "shape", "strides"))
     with code.only_if(code.compare(strides, "!=", NULL)):
         dense_strides(code, tensor, dense := code.stack(8 * MAX_RANK, "dense"))
-        with code.count(code.b.sext(ndim, I64)) as axis:
+        rank = code.b.sext(ndim, I64)
+        has_elements = code.compare(code.product(shape, rank), "!=", 0)
+        with code.count(rank) as axis:
             given, expected = code.item(strides, axis), code.item(dense, axis)
-            matters = code.compare(code.item(shape, axis), ">", 1)
+            matters = code.b.and_(has_elements, code.compare(code.item(shape, axis), ">", 1))
             message = "%s is not dense and row-major: axis %lld has the stride %lld, expected %lld"
             differs = code.compare(given, "!=", expected)
             code.fail_if(code.b.and_(matters, differs), message, name, axis, given, expected)

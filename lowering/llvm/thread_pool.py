@@ -198,6 +198,8 @@ def _run(module: ir.Module, work: ir.Function, target: Target) -> ir.Function:
                 b.ret_void()
             _pause(code, target)
         code.call_c("sched_yield", I32)
+        # Only this thread can run signal handlers, which a task does ahead of its range.
+        code.call_pointer(task, VOID, closure, 0, 0)
     b.unreachable()
     return code.function
 

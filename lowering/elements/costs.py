@@ -1,0 +1,61 @@
+"""What an expression costs, and which loops suit it. Nothing here emits code."""
+
+from __future__ import annotations
+
+import math
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis
+from anyshape.dialects.primitives import PRIMITIVES
+from anyshape.lowering.elements.nest import offset_of, stride_along
+
+SHORTEST_VECTORISED = 4
+_MOST_TURNS_OF_A_SHORT_REDUCTION = 1 << 16
+
+
+def is_expensive(node: te.Expr) -> bool:
+    return isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
+
+
+def computed(expr: te.Expr) -> list[te.Expr]:
+    """The nodes that fill vector registers: all but indices, which are mostly scalars."""
+    found, stack = dict[te.Expr, None](), [expr]
+    while stack:
+        if (node := stack.pop()) not in found and not isinstance(node, te.Index | te.Const):
+            found[node] = None
+            stack += [node.body] if isinstance(node, te.Lookup) else node.children
+    return list(found)
+
+
+def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
+    """Not if a reduction inside would rather run along its own axis, where its loads are runs."""
+
+    def runs(reduction: te.Reduce, along: Axis) -> int:
+        loads = (node for node in reduction.body.walk() if isinstance(node, te.Load))
+        return sum(stride_along(offset_of(load), along) == 1 for load in loads)
+
+    return not any(
+        isinstance(node, te.Reduce)
+        and axis in node.axes
+        and (node.extent.constant or SHORTEST_VECTORISED) >= SHORTEST_VECTORISED
+        and runs(node, node.axis) > runs(node, axis)
+        for node in expr.walk()
+    )
+
+
+def may_be_long(reduction: te.Reduce) -> bool:
+    """Whether neither its extents nor any tensor's size bound the work of a kernel that has it.
+
+    A sum of `x[i, k]` is over once `x` has been read. One of `x[i] - x[k]` may take hours.
+    """
+    nodes = list(reduction.walk())
+    nested = {node.axis: node.extent for node in nodes if isinstance(node, te.Reduce)}
+    turns = math.prod(max(extent.interval()[1], 1) for extent in nested.values())
+
+    def is_read_once(load: te.Load) -> bool:
+        strides = (stride_along(index, reduction.axis) for index in load.indices)
+        moves = any(stride is not None and stride.constant for stride in strides)
+        return moves and load.axes.issuperset([*reduction.axes, *nested])
+
+    loads = (node for node in nodes if isinstance(node, te.Load))
+    return turns > _MOST_TURNS_OF_A_SHORT_REDUCTION and not any(map(is_read_once, loads))
