@@ -15,6 +15,8 @@ BLOCK_HEADER = 64
 MAX_ALLOCATION = 2**40
 """The most bytes in one block, be it a tensor or the arena."""
 MESSAGE_SIZE = 4096
+DRAWS_OF_A_CONTEXT = 2**40
+"""A model's contexts count their `draws` from this far apart, so that their numbers differ."""
 
 ENTRY = "anyshape_main"
 INITIALIZER = "anyshape_init"
@@ -26,8 +28,8 @@ POOL_STOP = "anyshape_pool_stop"
 """`void (Pool*)`: joins the workers of an idle pool."""
 
 DLPACK_CPU = 1
-DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
-"""DLPack's type code for each of NumPy's kind letters."""
+DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}
+"""DLPack's type code for each of NumPy's kind letters. Our only type of the kind "V" is bf16."""
 
 
 class Status(IntEnum):
@@ -128,3 +130,4 @@ Extern = ctypes.CFUNCTYPE(c_int32, c_void_p, c_int32, c_void_p)
 """A packed function: `int32 f(DLTensor* tensors, int32 count, Context*)`, 0 for success."""
 
 Entry = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
+Trim = ctypes.CFUNCTYPE(None, c_void_p)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from anyshape.runtime.abi import BLOCK_HEADER, DLPACK_CODES, DLPACK_CPU, DLTensor
 from anyshape.runtime.artifact import Port
-from anyshape.runtime.bfloat import DLPACK_BFLOAT, from_dlpack
+from anyshape.runtime.dlpack import REFUSALS, from_dlpack
 from anyshape.runtime.errors import InputError
 from anyshape.runtime.jit import LIBC
 
@@ -42,15 +42,18 @@ class Window:
             "version": 3,
             "data": (tensor.data, not writable),
             "typestr": port.dtype.str,
-            "shape": tuple(
-                ctypes.cast(tensor.shape, ctypes.POINTER(ctypes.c_int64))[: tensor.ndim]
-            ),
+            "shape": integers(tensor.shape, tensor.ndim),
         }
 
     def array(self) -> Array:
         """The interface has no way to say bfloat16, so that comes as plain bytes."""
         array = np.asarray(self)
         return array.view(self._dtype) if array.dtype.kind == "V" else array
+
+
+def integers(address: int, count: int) -> tuple[int, ...]:
+    """A DLTensor's sizes or strides, which may be null if there are none."""
+    return tuple((ctypes.c_int64 * count).from_address(address)) if count else ()
 
 
 def aligned_bytes(size: int) -> Array:
@@ -68,8 +71,7 @@ def describe(array: Array, tensor: DLTensor) -> object:
 
 
 def dlpack_code(dtype: np.dtype[Any]) -> int:
-    """bfloat16, which is not NumPy's own, is the only type of the kind "V"."""
-    return DLPACK_BFLOAT if dtype.kind == "V" else DLPACK_CODES[dtype.kind]
+    return DLPACK_CODES[dtype.kind]
 
 
 def set_dtype(tensor: DLTensor, dtype: np.dtype[Any]) -> None:
@@ -110,11 +112,17 @@ def unflatten(arrays: Iterator[Array], port: Port) -> Any:
 
 def _dense(value: Any, port: Port) -> Array:
     array = _as_array(value, port)
-    if array.dtype != port.dtype:
-        if array.dtype.isnative or array.dtype.newbyteorder("=") != port.dtype:
-            raise InputError(f"{port.name} has dtype {array.dtype}, expected {port.dtype}")
-        array = array.astype(port.dtype)
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy(order="C")
+    if array.dtype == port.dtype:
+        if array.flags.c_contiguous and array.flags.aligned:
+            return array
+    elif array.dtype.isnative or array.dtype.newbyteorder("=") != port.dtype:
+        raise InputError(f"{port.name} has dtype {array.dtype}, expected {port.dtype}")
+    try:
+        return array.astype(port.dtype, order="C")
+    except MemoryError:
+        raise InputError(
+            f"cannot allocate {array.nbytes} bytes for a dense copy of {port.name}"
+        ) from None
 
 
 def _as_array(value: Any, port: Port) -> Array:
@@ -127,6 +135,6 @@ def _as_array(value: Any, port: Port) -> Array:
                 return np.array(value, port.dtype)
         if hasattr(value, "__dlpack__"):
             return from_dlpack(value)
-    except (ArithmeticError, BufferError, RuntimeError, TypeError, ValueError) as error:
+    except (ArithmeticError, *REFUSALS) as error:
         raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
     raise InputError(f"{port.name} is of type {kind.__name__}, expected an array of {port.dtype}")

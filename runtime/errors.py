@@ -1,5 +1,7 @@
 """The exceptions that anyshape raises."""
 
+from anyshape.runtime.abi import Status
+
 
 class Error(Exception):
     """The base of every anyshape error."""
@@ -17,3 +19,14 @@ class InputError(Error, ValueError):
     """A call's arguments do not fit the model. The model itself is unharmed."""
 
     __module__ = "anyshape"
+
+
+def error_of(status: int, message: bytes) -> Error:
+    """For an entry that has failed with `status`, and left `message` in its context."""
+    kind = InputError if status == Status.BAD_INPUT else Error
+    return kind(message.decode(errors="replace"))
+
+
+def reason(error: Exception) -> str:
+    """What went wrong with a file, without the number and the path that `OSError` adds."""
+    return getattr(error, "strerror", None) or str(error)

@@ -17,7 +17,7 @@ from anyshape.runtime.errors import CompileError, InputError
 Sites: TypeAlias = Sequence[tuple[ExternCall, Callable[..., Any]]]
 """Each place where the code calls a packed function, and that function."""
 
-_CFunction: type = ctypes._CFuncPtr  # pyright: ignore
+CFunction: type = ctypes._CFuncPtr  # pyright: ignore
 _Callback = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 """An `abi.Extern` that looks only at its first argument."""
 
@@ -62,7 +62,7 @@ class Externs:
             self._error = None
 
     def _native(self, call: ExternCall, function: Callable[..., Any]) -> Any:
-        if isinstance(function, _CFunction):
+        if isinstance(function, CFunction):
             return function
         server = self._serve(call, function)
         next(server)

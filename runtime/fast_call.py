@@ -7,16 +7,17 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_void_p, py_object
-from functools import cache
+from ctypes import c_void_p, py_object
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyshape.runtime import python_abi
+from anyshape.runtime import abi, python_abi
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Support
+from anyshape.runtime.dlpack import capsule_pointer
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.jit import link
 from anyshape.runtime.python_abi import ALLOCATE_RESULT, CALL, RELEASE_RESULT, ArrayObject, Plan
@@ -81,7 +82,8 @@ class CallLibrary:
             set_base=numpy[_SET_BASE_OBJECT],
         )
         owner = ctypes.addressof(plan), plan, dtypes, idle, pool, fail, self
-        new = _python("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
+        signature = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)
+        new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
         return new(ctypes.addressof(self._method), owner, None)
 
 
@@ -94,6 +96,11 @@ def call_library(support: Support) -> CallLibrary | None:
         return CallLibrary(support.call_code)
     except CompileError:  # A program that embeds Python may hide its symbols.
         return None
+
+
+def callable_entry(address: int, python: CallLibrary | None) -> Callable[..., int]:
+    """Through `python`, an exception that a signal handler raises during the call comes out."""
+    return partial(python.enter, address) if python else abi.Entry(address)
 
 
 def _arrays_are_as_expected() -> bool:
@@ -109,9 +116,4 @@ def _arrays_are_as_expected() -> bool:
 @cache
 def _numpy_functions() -> Any:
     capsule = import_module("numpy._core._multiarray_umath")._ARRAY_API
-    table = _python("PyCapsule_GetPointer", ctypes.POINTER(c_void_p), py_object, c_char_p)
-    return table(capsule, None)
-
-
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+    return ctypes.cast(capsule_pointer(capsule, None), ctypes.POINTER(c_void_p))

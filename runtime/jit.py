@@ -10,7 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from anyshape.runtime.artifact import Processor
+from anyshape.runtime.abi import ENTRY, INITIALIZER, TRIM
+from anyshape.runtime.artifact import Artifact, Processor
 from anyshape.runtime.errors import CompileError
 
 LIBC = ctypes.CDLL(None)
@@ -48,13 +49,18 @@ def link(code: bytes, exports: Iterable[str]) -> Any:
         raise CompileError(f"cannot load the compiled code: {error}") from None
 
 
+def link_model(artifact: Artifact) -> Any:
+    _require(artifact.processor)
+    return link(artifact.code, [ENTRY, TRIM, *([INITIALIZER] if artifact.initializer else [])])
+
+
 @cache
 def this_processor() -> Processor:
     features = sorted(name for name, present in llvm.get_host_cpu_features().items() if present)
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(features))
 
 
-def require(needed: Processor) -> None:
+def _require(needed: Processor) -> None:
     """Raises unless this machine can run code that was made for `needed`."""
     here = this_processor()
     if _platform(needed.triple) != _platform(here.triple):

@@ -6,12 +6,13 @@ import io
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, Protocol
 
 from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Port
-from anyshape.runtime.errors import CompileError, InputError
+from anyshape.runtime.errors import CompileError, InputError, reason
 from anyshape.runtime.fast_call import FastCall, decline
 
 MAX_THREADS = 1024
@@ -92,10 +93,8 @@ class Model:
         """
         try:
             model_file.save(self._function.artifact, path)
-        except (OSError, ValueError) as error:
-            raise CompileError(
-                f"cannot write {path}: {getattr(error, 'strerror', error)}"
-            ) from None
+        except (OSError, TypeError, ValueError) as error:
+            raise CompileError(f"cannot write {path}: {reason(error)}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
@@ -131,17 +130,17 @@ class Model:
             raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")
         if missing := [name for name in self._names if name not in feeds]:
             raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
-        if extra and self._variant is None:
+        if not extra:
+            return self._function.run([feeds[name] for name in self._names])
+        if self._variant is None:
             raise InputError(
                 f"{extra[0]} has an initializer and was compiled as a constant; compile the model"
                 " from its ONNX file to give it"
             )
-        if extra and self._variant is not None:
-            return self._variant(frozenset(extra)).run(None, feeds)
-        return self._function.run([feeds[name] for name in self._names])
+        return self._variant(frozenset(extra)).run(None, feeds)
 
     def _expected(self) -> str:
-        names = ", ".join(port.name for port in self._inputs)
+        names = ", ".join(self._names)
         return f"the model takes {len(self._inputs)}: {names}" if names else "the model takes none"
 
     def __repr__(self) -> str:
@@ -188,9 +187,10 @@ def checked_seed(seed: Any) -> int | None:
 
 
 def checked_integer(name: str, value: Any, least: int, most: int) -> int:
-    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
-        raise CompileError(f"{name} must be an integer from {least} to {most}, not {value!r}")
-    return operator.index(value)
+    with suppress(TypeError):
+        if least <= (number := operator.index(value)) <= most:
+            return number
+    raise CompileError(f"{name} must be an integer from {least} to {most}, not {value!r}")
 
 
 def artifact_of(model: Model) -> Artifact:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import errno
 import json
 import mmap
 import os
+import stat
 import struct
 import weakref
 from collections.abc import Callable, Generator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 from importlib import import_module
 from pathlib import Path
@@ -22,7 +24,7 @@ import xxhash
 from anyshape.runtime import artifact as classes
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import Artifact
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, reason
 from anyshape.runtime.jit import LIBC
 
 SUFFIX = ".anyshape"
@@ -65,16 +67,28 @@ def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True)
 
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
-    """A name to write to, which becomes `path` in one step if all goes well."""
-    path = Path(os.path.realpath(path))
-    if path.exists() and not path.is_file():
-        raise ValueError("it is a folder" if path.is_dir() else "it is not a regular file")
-    draft = path.parent / f".anyshape-{os.urandom(8).hex()}.draft"
+    """A name to write to, which becomes `path` in one step if all goes well.
+
+    A link at `path` is followed, and a file of this user's hands on its permissions.
+    """
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        what = "a folder" if target.is_dir() else "not a regular file"
+        raise OSError(errno.EINVAL, f"it is {what}", str(path))
+    draft = target.parent / f".anyshape-{os.urandom(8).hex()}.draft"
     try:
         yield draft
-        draft.replace(path)
+        with suppress(OSError):
+            if (earlier := target.stat()).st_uid == os.geteuid():
+                draft.chmod(stat.S_IMODE(earlier.st_mode))
+        draft.replace(target)
+    except OSError as error:
+        if str(draft) in map(str, (error.filename, error.filename2)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def read(path: str | os.PathLike[str]) -> Artifact:
@@ -85,7 +99,7 @@ def read(path: str | os.PathLike[str]) -> Artifact:
             _check(str(path), prefix, size, lambda start: digest(file, start))
             mapped = np.asarray(_Mapping(file.fileno(), size))
     except (OSError, TypeError, ValueError) as error:
-        raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        raise CompileError(f"cannot read {path}: {reason(error)}") from None
     return _decode(str(path), mapped)
 
 

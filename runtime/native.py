@@ -8,8 +8,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -19,22 +17,19 @@ from anyshape.runtime.arrays import (
     Allocation,
     Array,
     Window,
-    aligned_bytes,
     describe,
     flatten,
     set_dtype,
     unflatten,
 )
-from anyshape.runtime.artifact import Artifact, Entry, FileSlice, Weight, leaves
-from anyshape.runtime.errors import CompileError, Error, InputError
+from anyshape.runtime.artifact import Artifact, Entry, leaves
+from anyshape.runtime.errors import CompileError, InputError, error_of
 from anyshape.runtime.externs import Externs, Sites, resolve
-from anyshape.runtime.fast_call import FastCall, call_library, decline
-from anyshape.runtime.jit import LIBC, link, require
+from anyshape.runtime.fast_call import FastCall, call_library, callable_entry, decline
+from anyshape.runtime.jit import LIBC, link_model
 from anyshape.runtime.python_abi import Frame
 from anyshape.runtime.threads import shared_pool, stack_bounds
-
-_STREAM_BITS = 40
-"""Each context draws its random numbers from a stream of its own, this long."""
+from anyshape.runtime.weights import load_weight, weight_table
 
 
 class _Call(NamedTuple):
@@ -55,22 +50,22 @@ class NativeFunction:
         self, library: Any, symbol: str, artifact: Artifact, sites: Sites, threads: int, seed: int
     ) -> None:
         self.artifact, entry = artifact, artifact.main
-        self._entry, self._sites = library[symbol], sites
-        self._seed, self._streams = seed, itertools.count()
+        self._sites, self._seed, self._call_numbers = sites, seed, itertools.count()
         self._inputs, self._outputs = leaves(entry.inputs), leaves(entry.outputs)
         self._pool = shared_pool(artifact.support, threads)
-        self._table = (ctypes.c_void_p * (max(entry.weights, default=0) + 1))()
-        for slot, array in entry.weights.items():
-            self._table[slot] = np.asarray(array).ctypes.data
+        self._table = weight_table(
+            {slot: np.asarray(array).ctypes.data for slot, array in entry.weights.items()}
+        )
         self._idle: list[_Call] = []
         self._python = call_library(artifact.support)
+        self._enter = callable_entry(library[symbol], self._python)
         self._pools_results = symbol == abi.ENTRY
         self.fast: FastCall = decline
         """Like a call of this object, but it gives None unless the arrays are plain and dense."""
         if self._python is not None and not sites:
             dtypes = [port.dtype for port in self._inputs], [port.dtype for port in self._outputs]
             self.fast = self._python.builtin(
-                self._entry, *dtypes, self._idle, self._pool, entry.is_light, _fail
+                library[symbol], *dtypes, self._idle, self._pool, entry.is_light, _fail
             )
         weakref.finalize(self, _trim, library, self._idle).atexit = False
 
@@ -95,12 +90,11 @@ class NativeFunction:
         inputs, context = (abi.DLTensor * len(arrays))(), call.context
         borrowed = [describe(array, inputs[position]) for position, array in enumerate(arrays)]
         release = self._python.release if self._python and self._pools_results else LIBC.free
-        enter = partial(self._python.enter, self._entry) if self._python else abi.Entry(self._entry)
         for tensor in call.outputs:
             tensor.data = None
         try:
             with self._externs(context, borrowed):
-                status = enter(ctypes.addressof(context), inputs, call.outputs)
+                status = self._enter(ctypes.addressof(context), inputs, call.outputs)
         finally:
             blocks = [
                 t.data and Allocation(t.data - abi.BLOCK_HEADER, release) for t in call.outputs
@@ -131,14 +125,12 @@ class NativeFunction:
         size = max(self.artifact.context_size, ctypes.sizeof(abi.Context))
         context = abi.Context.from_buffer(bytearray(size))
         context.weights = ctypes.addressof(self._table)
-        context.seed, context.draws = self._seed, next(self._streams) << _STREAM_BITS
+        context.seed, context.draws = self._seed, next(self._call_numbers) * abi.DRAWS_OF_A_CONTEXT
         if self._python is not None:
             context.poll = self._python.poll
             context.allocate_result = self._python.allocate if self._pools_results else None
-        inputs, outputs = (
-            (abi.DLTensor * len(self._inputs))(),
-            (abi.DLTensor * len(self._outputs))(),
-        )
+        inputs = (abi.DLTensor * len(self._inputs))()
+        outputs = (abi.DLTensor * len(self._outputs))()
         shapes = (ctypes.c_int64 * abi.MAX_RANK * (len(inputs) + len(outputs)))()
         ports = *self._inputs, *self._outputs
         for tensor, shape, port in zip([*inputs, *outputs], shapes, ports, strict=True):
@@ -150,10 +142,7 @@ class NativeFunction:
 
 def load(artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int) -> NativeFunction:
     """Links the code, and runs the initializer. The weights that only it needs are then dropped."""
-    require(artifact.processor)
-    sites = resolve(artifact.extern_calls, externs)
-    symbols = [abi.ENTRY, abi.TRIM, *([abi.INITIALIZER] if artifact.initializer else [])]
-    library = link(artifact.code, symbols)
+    library, sites = link_model(artifact), resolve(artifact.extern_calls, externs)
 
     def loaded(symbol: str, entry: Entry, initialized: Sequence[Array]) -> NativeFunction:
         weights = {slot: load_weight(weight, initialized) for slot, weight in entry.weights.items()}
@@ -169,9 +158,7 @@ def load(artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int
 
 
 def _fail(status: int, message: bytes) -> NoReturn:
-    raise (InputError if status == abi.Status.BAD_INPUT else Error)(
-        message.decode(errors="replace")
-    )
+    raise error_of(status, message)
 
 
 def _as_result(window: Window) -> Array:
@@ -181,31 +168,6 @@ def _as_result(window: Window) -> Array:
         raise InputError(f"NumPy cannot hold a result: {error}") from None
 
 
-def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
-    if isinstance(weight, np.ndarray):
-        return weight
-    if isinstance(weight, int):
-        if weight >= len(initialized):
-            raise CompileError(f"the initializer has no result {weight}")
-        return initialized[weight]
-    if not isinstance(weight, FileSlice):
-        array = aligned_bytes(len(weight))
-        array[:] = np.frombuffer(weight, np.uint8)
-        return array
-    # Read and not mapped, so that the model does not change or crash when its file does.
-    try:
-        if Path(weight.path).stat().st_size < weight.offset + weight.length:
-            raise CompileError(f"{weight.path} ends before byte {weight.offset + weight.length}")
-        array = aligned_bytes(weight.length)
-        with Path(weight.path).open("rb") as file:
-            file.seek(weight.offset)
-            if file.readinto(array.data) != weight.length:
-                raise OSError("it changed while it was read")
-        return array
-    except (OSError, ValueError) as error:
-        raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
-
-
 def _trim(library: Any, calls: list[_Call]) -> None:
     for call in calls:
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[abi.TRIM])(ctypes.addressof(call.context))
+        abi.Trim(library[abi.TRIM])(ctypes.addressof(call.context))

@@ -15,7 +15,7 @@ from anyshape.runtime.python_abi import StackBounds
 STACK_RESERVE = 512 * 1024
 """What recursion leaves for the deepest frame, its kernels and its packed functions."""
 
-LIBC.pthread_getspecific.restype = ctypes.c_void_p
+LIBC.pthread_getspecific.restype = LIBC.pthread_self.restype = ctypes.c_void_p
 
 
 class ThreadPool:
@@ -71,10 +71,8 @@ def stack_bounds() -> StackBounds:
     """Where recursion stops on this thread, and where its stack ends."""
     if address := LIBC.pthread_getspecific(stack_key()):
         return StackBounds.from_address(address)
-    bounds, (end, size) = (
-        StackBounds.from_address(LIBC.calloc(1, ctypes.sizeof(StackBounds))),
-        _stack(),
-    )
+    end, size = _stack()
+    bounds = StackBounds.from_address(LIBC.calloc(1, ctypes.sizeof(StackBounds)))
     bounds.stack_limit, bounds.stack_end = end + min(STACK_RESERVE, size // 2), end
     LIBC.pthread_setspecific(stack_key(), ctypes.byref(bounds))
     return bounds
@@ -82,14 +80,11 @@ def stack_bounds() -> StackBounds:
 
 def _stack() -> tuple[int, int]:
     """The lowest address of this thread's stack, and its size."""
-    LIBC.pthread_self.restype = ctypes.c_void_p
     thread = ctypes.c_void_p(LIBC.pthread_self())
     if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
-        LIBC.pthread_get_stackaddr_np.restype = LIBC.pthread_get_stacksize_np.restype = (
-            ctypes.c_size_t
-        )
-        length = LIBC.pthread_get_stacksize_np(thread)
-        return LIBC.pthread_get_stackaddr_np(thread) - length, length
+        top, length = LIBC.pthread_get_stackaddr_np, LIBC.pthread_get_stacksize_np
+        top.restype = length.restype = ctypes.c_size_t
+        return top(thread) - length(thread), length(thread)
     attributes, end, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
     if LIBC.pthread_getattr_np(thread, attributes) == 0:
         LIBC.pthread_attr_getstack(attributes, ctypes.byref(end), ctypes.byref(size))

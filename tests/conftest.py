@@ -27,6 +27,15 @@ def pytest_addoption(parser):
     parser.addoption("--gpu-speed", action="store_true", help="run the GPU's timed tests")
 
 
+@pytest.fixture(scope="module", params=["emulator", "device"])
+def gpu(request):
+    """The emulator, and then None for the real device, which skips where there is none."""
+    from gpu_support import gpu_of
+
+    with gpu_of(request.param) as emulator:
+        yield emulator
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _every_model_on_a_gpu(request):
     if (kind := request.config.getoption("--gpu")) is None:

@@ -2,6 +2,7 @@
 
 All else is the product's own: the schedules, the device's LLVM IR, the host code and the runtime.
 Device memory starts as NaN, ends at a page that cannot be read, and is closed to the host.
+Work on a stream is put off until something waits for it, so a missing wait gives a wrong result.
 """
 
 import ctypes
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from collections import deque
 from contextlib import contextmanager
 from ctypes import c_int32, c_int64, c_void_p
 from functools import cache
@@ -24,11 +26,14 @@ import pytest
 
 from anyshape.lowering.cuda import module as cuda_module
 from anyshape.lowering.target import Target
+from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.cuda import driver, libraries
 from anyshape.runtime.jit import initialize_llvm, link
 
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, NO_CONTEXT = 1, 2, 100, 201
 MEMORY_SIZE = 2**30
+_FIRST_HANDLE = 100
+"""A lower number is a default stream, or one that a test has made up."""
 _SPACE, _PAGE, _ALIGNMENT = 2**36, mmap.PAGESIZE, 16
 _BLAS_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 
@@ -47,12 +52,15 @@ def _grid():
 
 
 def _for_host(llvm_ir):
-    """Each kernel also gets an entry that takes its arguments as a launch passes them."""
+    """Each kernel also gets an entry that takes its arguments as a launch passes them.
+
+    Gives the library, and how many parameters each kernel has.
+    """
     target = Target.host()
     text = re.sub(r'target triple = ".*"', f'target triple = "{target.triple}"', llvm_ir)
     text = re.sub(r"llvm\.nvvm\.([\w.]+)", lambda m: "emulated_" + m[1].replace(".", "_"), text)
     text = re.sub(r"!nvvm.annotations.*", "", text)
-    names = []
+    counts = {}
     for name, parameters in re.findall(r'define ptx_kernel void @"(\w+)"\((.*)\)', text):
         types = [parameter.split()[0] for parameter in parameters.split(", ")]
         text += f"\ndefine void @enter_{name}(ptr %all) {{\n"
@@ -61,12 +69,12 @@ def _for_host(llvm_ir):
             text += f"%v{i} = load {type}, ptr %p{i}\n"
         arguments = ", ".join(f"{type} %v{i}" for i, type in enumerate(types))
         text += f"call void @{name}({arguments})\nret void\n}}\n"
-        names.append(f"enter_{name}")
+        counts[name] = len(types)
     with llvm.create_context() as context:
         module = llvm.parse_assembly(text.replace("ptx_kernel ", ""), context)
         with module:
             module.verify()
-            return link(_machine().emit_object(module), names)
+            return link(_machine().emit_object(module), [f"enter_{x}" for x in counts]), counts
 
 
 @cache
@@ -93,13 +101,32 @@ def entry(*types):
     return mark
 
 
+class _Queue:
+    """The work of one stream."""
+
+    def __init__(self):
+        self.pending, self.done = deque(), 0
+
+    def mark(self):
+        """A function that does all that is queued by now."""
+        stop = self.done + len(self.pending)
+
+        def catch_up():
+            while self.done < stop:
+                self.done += 1
+                self.pending.popleft()()
+
+        return catch_up
+
+
 class Emulator:
     def __init__(self):
         self.launches, self.products, self.errors = [], [], []
-        self.waits = []
-        """Each time that one stream was made to wait for another, the two of them."""
         self.allocations, self.has_device, self.math_modes = {}, True, []
-        self._handles, self._objects = count(100), {}
+        self.pinned = set()
+        """The addresses of host arrays that a copy reads when it runs, not when it is queued."""
+        self.held_at_trim = None
+        self._handles, self._objects, self._queues = count(_FIRST_HANDLE), {}, {}
         self._lock, self._thread = threading.RLock(), threading.local()
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANON | 0x4000  # MAP_NORESERVE
         self._start = self._end = _LIBC.mmap(None, c_int64(_SPACE), 0, flags, -1, c_int64(0))
@@ -118,7 +145,8 @@ class Emulator:
         def call(*args):
             if needs_context and not getattr(self._thread, "depth", 0):
                 return NO_CONTEXT
-            with self._lock:
+            # A finalizer that called the driver would cut into the work at hand.
+            with self._lock, collector_paused():
                 try:
                     return method(self, *args) or 0
                 except Exception as error:
@@ -146,8 +174,21 @@ class Emulator:
     def _forget(self, handle):
         del self._objects[handle]
 
-    cuMemPoolSetAttribute = cuMemPoolTrimTo = cuCtxSynchronize = entry()(lambda self: 0)
-    cuStreamSynchronize = cuEventSynchronize = cublasSetStream_v2 = entry()(lambda self: 0)
+    def _queue(self, stream):
+        assert stream < _FIRST_HANDLE or stream in self._objects, "the stream has been destroyed"
+        return self._queues.setdefault(stream, _Queue())
+
+    def _later(self, stream, work, *args):
+        self._queue(stream).pending.append(lambda: work(*args))
+
+    @entry()
+    def cuCtxSynchronize(self):
+        for queue in reversed(list(self._queues.values())):
+            queue.mark()()
+
+    cuStreamSynchronize = entry("p")(lambda self, stream: self._queue(stream).mark()())
+    cuEventSynchronize = entry("p")(lambda self, event: self._objects[event]())
+    cuMemPoolSetAttribute = entry()(lambda self: 0)
     cuDevicePrimaryCtxRetain = cuMemPoolCreate = entry("p")(lambda self, place: self._new(place))
     cuStreamCreate = cuEventCreate = cublasCreate_v2 = cuMemPoolCreate
     cuStreamDestroy_v2 = cuEventDestroy_v2 = entry("p")(lambda self, handle: self._forget(handle))
@@ -178,15 +219,28 @@ class Emulator:
 
     @entry("pp")
     def cuEventRecord(self, event, stream):
-        self._objects[event] = stream
+        self._objects[event] = self._queue(stream).mark()
 
     @entry("pp")
     def cuStreamWaitEvent(self, stream, event):
-        self.waits.append((self._objects[event], stream))
+        self._later(stream, self._objects[event])
+
+    @entry("pp")
+    def cublasSetStream_v2(self, handle, stream):
+        self._objects[handle] = stream
+
+    @entry()
+    def cuMemPoolTrimTo(self):
+        self.held_at_trim = list(self.allocations)
+
+    def _has_room(self, size):
+        return sum(used for _, _, used in self.allocations.values()) + size <= MEMORY_SIZE
 
     @entry("pp")
     def cuMemAlloc_v2(self, place, size):
-        if sum(used for _, _, used in self.allocations.values()) + size > MEMORY_SIZE:
+        if not self._has_room(size):
+            self.cuCtxSynchronize()
+        if not self._has_room(size):
             return OUT_OF_MEMORY
         length = -(-size // _PAGE) * _PAGE
         first, self._end = self._end, self._end + length + 16 * _PAGE
@@ -207,7 +261,11 @@ class Emulator:
         _LIBC.madvise(c_void_p(first), c_int64(length), mmap.MADV_DONTNEED)
         assert not around.strip(b"\xff"), "a kernel wrote outside its buffer"
 
-    cuMemAllocFromPoolAsync, cuMemFreeAsync = cuMemAlloc_v2, cuMemFree_v2
+    cuMemAllocFromPoolAsync = cuMemAlloc_v2
+
+    @entry("pp")
+    def cuMemFreeAsync(self, address, stream):
+        self._later(stream, self.cuMemFree_v2, address)
 
     @entry("pp")
     def cuMemHostAlloc(self, place, size):
@@ -217,8 +275,13 @@ class Emulator:
 
     cuMemFreeHost = cuEventDestroy_v2
 
-    @entry("ppp")
-    def cuMemcpyAsync(self, target, source, size):
+    @entry("pppp")
+    def cuMemcpyAsync(self, target, source, size, stream):
+        if not self._start <= source < self._end and source not in self.pinned:
+            source = ctypes.string_at(source, size)
+        self._later(stream, self._copy, target, source, size)
+
+    def _copy(self, target, source, size):
         with self.opened():
             ctypes.memmove(target, source, size)
 
@@ -230,27 +293,33 @@ class Emulator:
     @entry("ppp")
     def cuModuleGetFunction(self, place, module, name):
         name = ctypes.string_at(name).decode()
-        self._new(place, (name, self._objects[module][f"enter_{name}"]))
+        library, counts = self._objects[module]
+        self._new(place, (name, library, counts[name]))
 
     @entry("p", "iii", "iii", "ipp")
     def cuLaunchKernel(self, function, blocks, _y, _z, threads, _v, _w, _shared, stream, arguments):
         assert blocks > 0 and 0 < threads <= 1024
-        name, address = self._objects[function]
+        name, library, count = self._objects[function]
         self.launches.append((name, stream))
+        values = [c_int64.from_address(x).value for x in (c_int64 * count).from_address(arguments)]
+        self._later(stream, self._run, name, library, list(map(c_int64, values)), blocks, threads)
+
+    def _run(self, name, library, values, blocks, threads):
+        places = (c_void_p * len(values))(*map(ctypes.addressof, values))
         with self.opened():
-            diverged = _grid().run_grid(c_void_p(address), c_void_p(arguments), blocks, threads)
+            diverged = _grid().run_grid(c_void_p(library[f"enter_{name}"]), places, blocks, threads)
         assert not diverged, f"the threads of {name} do not all reach a barrier or a shuffle"
 
     @entry("pii", "iii", "p", "pii", "pii", "p", "pii", "ii")
     def cublasGemmEx(self, *args):
         a, b, c = args[7:10], args[10:13], args[14:17]
-        self._gemm(*args[1:7], *a, 0, *b, 0, args[13], *c, 0, 1)
+        self._gemm(*args[:7], *a, 0, *b, 0, args[13], *c, 0, 1)
 
     @entry("pii", "iii", "p", "piip", "piip", "p", "piip", "iii")
     def cublasGemmStridedBatchedEx(self, *args):
-        self._gemm(*args[1:-2])
+        self._gemm(*args[:-2])
 
-    def _gemm(self, flip_a, flip_b, m, n, k, alpha, *rest):
+    def _gemm(self, handle, flip_a, flip_b, m, n, k, alpha, *rest):
         def matrices(address, type, pitch, step, rows, columns, is_flipped):
             rows, columns = (columns, rows) if is_flipped else (rows, columns)
             assert pitch >= rows, "the leading dimension is too small"
@@ -265,9 +334,18 @@ class Emulator:
         self.products.append((batch, m, n, k))
         scalar = ctypes.c_double if rest[1] == 1 else ctypes.c_float
         assert (scalar.from_address(alpha).value, scalar.from_address(rest[8]).value) == (1, 0)
-        with self.opened(), np.errstate(all="ignore"):
-            a, b = matrices(*rest[:4], m, k, flip_a), matrices(*rest[4:8], k, n, flip_b)
-            matrices(*rest[9:13], m, n, False)[...] = a.astype(float) @ b.astype(float)
+
+        def multiply():
+            with self.opened(), np.errstate(all="ignore"):
+                a, b = matrices(*rest[:4], m, k, flip_a), matrices(*rest[4:8], k, n, flip_b)
+                matrices(*rest[9:13], m, n, False)[...] = a.astype(float) @ b.astype(float)
+
+        self._later(self._objects[handle], multiply)
+
+    def finish(self):
+        """Does all the work that nothing has waited for."""
+        with self._lock, collector_paused():
+            self.cuCtxSynchronize()
 
 
 _EMULATORS = []
@@ -286,4 +364,5 @@ def emulated():
         for name in ("_driver", "_device"):
             patch.setattr(driver, name, cache(getattr(driver, name).__wrapped__))
         yield emulator
+    emulator.finish()
     assert not emulator.errors

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from differential import softmax
 from encoder import Encoder, layer_norm
-from gpu_support import assert_close, gpu_of
+from gpu_support import assert_close
 from numpy.lib.stride_tricks import sliding_window_view
 from support import parse
 
@@ -15,12 +15,6 @@ import anyshape
 from anyshape import ops, te
 
 _DTYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64, "i32": np.int32, "i8": np.int8}
-
-
-@pytest.fixture(scope="module", params=["emulator", "device"])
-def gpu(request):
-    with gpu_of(request.param) as emulator:
-        yield emulator
 
 
 def check(gpu, specs, function, reference, sizes, variants=()):

@@ -6,26 +6,23 @@ import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from gpu_emulator import emulated
-from gpu_support import assert_close, gpu_of
+from gpu_support import assert_close
 from support import EXAMPLES, compile_text
 
 import anyshape
 from anyshape import ops
-from anyshape.runtime.abi import DLTensor
+from anyshape.runtime.abi import Context
 from anyshape.runtime.cuda import arrays, driver, libraries
+from anyshape.runtime.cuda.abi import DeviceContext
+from anyshape.runtime.dlpack import tensor_in
 from anyshape.tools import cli
 
 TABLE = np.arange(40, dtype=np.float32).reshape(5, 8)
-
-
-@pytest.fixture(scope="module", params=["emulator", "device"])
-def gpu(request):
-    with gpu_of(request.param) as emulator:
-        yield emulator
 
 
 def on_gpu(*specs, **options):
@@ -46,24 +43,40 @@ class Foreign:
     """A view of device memory from a library of which anyshape knows nothing but DLPack."""
 
     def __init__(self, base, view=None, device_id=0):
-        device, stream = driver.current_device(), driver.Stream(driver.LEGACY_STREAM)
+        device = driver.current_device()
         with device:
-            self.memory = arrays.upload(device, base, stream)
+            self.memory = arrays.upload(device, base, driver.DEFAULT_STREAM)
         self.view, self.device_id, self.streams = base if view is None else view, device_id, []
-        self.address = self.memory.address + self.view.ctypes.data - base.ctypes.data
+        self.offset = self.view.ctypes.data - base.ctypes.data
 
     def __dlpack_device__(self):
         return 2, self.device_id
 
     def __dlpack__(self, stream=None):
         self.streams.append(stream)
-        tensor = tensor_in(capsule := self.view.__dlpack__())
-        tensor.data, tensor.device_type, tensor.device_id = self.address, 2, self.device_id
+        return self.relocated(self.view.__dlpack__())
+
+    def relocated(self, capsule):
+        """An empty tensor has no address, as in torch."""
+        tensor = tensor_in(capsule)
+        tensor.data, tensor.byte_offset = self.memory.address if self.view.size else 0, self.offset
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
         return capsule
 
 
-def tensor_in(capsule):
-    return DLTensor.from_address(arrays._capsule_pointer(capsule, b"dltensor"))
+class ReadOnly(Foreign):
+    def __dlpack__(self, stream=None, max_version=None):
+        if max_version is None:
+            raise BufferError("only version 1 can say that a tensor is read-only")
+        return self.relocated(self.view.__dlpack__(max_version=max_version))
+
+
+def on_stream(array, handle):
+    """A `DeviceArray` whose elements are still on their way, on the emulator's stream `handle`."""
+    device = driver.current_device()
+    with device:
+        memory = arrays.upload(device, array, driver.Stream(handle))
+    return arrays.DeviceArray(memory, array.shape, array.dtype)
 
 
 def test_numpy_in_gives_numpy_out(doubled):
@@ -85,6 +98,10 @@ def test_a_device_tensor_gives_one(doubled, view):
     assert_close(doubled(result).numpy(), view * 4)
     with pytest.raises(TypeError, match="on the GPU"):
         np.asarray(result)
+
+
+def test_a_read_only_device_tensor(doubled):
+    assert_close(doubled(ReadOnly(TABLE, TABLE[1:])).numpy(), TABLE[1:] * 2)
 
 
 def test_wrong_device_tensors_are_refused(doubled):
@@ -137,9 +154,9 @@ def test_python_functions_get_copies_on_the_host(gpu):
       relax.return %z : f32[?]
     }"""
     externs = {"negate": lambda x, out: np.negative(x, out), "twice": lambda x: np.tile(x, 2)}
-    assert_close(
-        compile_text(text, target="cuda", externs=externs)(TABLE[1]), -np.tile(TABLE[1], 2)
-    )
+    model = compile_text(text, target="cuda", externs=externs)
+    assert_close(model(TABLE[1]), -np.tile(TABLE[1], 2))
+    assert_close(model(Foreign(TABLE[1, :0])).numpy(), TABLE[1, :0])
     externs["twice"] = ctypes.CDLL(None).abs
     with pytest.raises(anyshape.CompileError, match="twice is a C function"):
         compile_text(text, target="cuda", externs=externs)
@@ -176,14 +193,70 @@ def test_a_result_is_lent_in_order_and_all_memory_is_freed():
         result = model(Foreign(TABLE / 999))
         assert {stream for _, stream in gpu.launches[-2:]} == {driver.LEGACY_STREAM}
         capsule, address = result.__dlpack__(stream=77), result.memory.address
-        assert gpu.waits[-1] == (driver.LEGACY_STREAM, 77)
         assert (tensor_in(capsule).data, tensor_in(capsule).device_type) == (address, 2)
+        with (device := driver.current_device()):
+            seen = arrays.download(device, address, (5, 8), TABLE.dtype, driver.Stream(77))
+        assert_close(seen, np.exp(TABLE / 999 @ TABLE.T) @ TABLE)
         assert gpu.math_modes == [3 | 16]
         del model, result
         gc.collect()
-        assert list(gpu.allocations) == [address]
+        assert gpu.held_at_trim == [address]
         del capsule
+        gpu.finish()
         assert not gpu.allocations
+
+
+def test_work_keeps_its_order_across_streams():
+    with emulated() as gpu:
+        model = on_gpu("f32[n, 8]", "f32[n, 8]")(
+            lambda x, y: ops.softmax(x * 0.1) @ TABLE.T + y[:, :5]
+        )
+        expected = model(TABLE, TABLE)
+        # One context, and so one arena, serves each stream in turn.
+        results = [model(on_stream(TABLE, a), on_stream(TABLE, b)) for a, b in ((7, 7), (8, 9))]
+        # A pinned array is read when the copy runs.
+        gpu.pinned.add((pinned := TABLE.copy()).ctypes.data)
+        results.append(model(on_stream(TABLE, 10), pinned))
+        pinned[...] = 0
+        for result in reversed(results):
+            assert_close(result.numpy(), expected)
+
+
+def test_a_library_is_asked_for_its_stream(monkeypatch):
+    def use_stream(handle):
+        stream = SimpleNamespace(ptr=handle)
+        cuda = SimpleNamespace(get_current_stream=lambda device: stream)
+        monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Foreign, cuda=cuda))
+
+    with emulated() as gpu:
+        model, given = on_gpu("f32[n, m]")(lambda x: x * 2), Foreign(TABLE)
+        gpu.finish()
+        # The per-thread stream would be another one for the thread that frees the result.
+        for current, used, told in ((7, 7, -1), (0, 1, -1), (driver.PER_THREAD_STREAM, 1, 1)):
+            use_stream(current)
+            assert_close(model(given).numpy(), TABLE * 2)
+            assert (gpu.launches[-1][1], given.streams[-1]) == (used, told)
+        # No context is left on a stream that is not this GPU's, which the emulator would refuse.
+        use_stream(10**6)
+        with pytest.raises(anyshape.InputError, match="x is on GPU 1"):
+            model(Foreign(TABLE, device_id=1))
+
+
+def test_a_stream_outlives_the_memory_that_is_freed_on_it():
+    with emulated() as gpu:
+        model = on_gpu("f32[n, m]")(lambda x: x * 2)
+        try:
+            model(TABLE[0])
+        except anyshape.InputError as error:
+            error.cycle = error, model
+        del model
+        gc.collect()
+        gpu.finish()
+        assert not gpu.allocations
+
+
+def test_a_context_can_grow_without_moving_what_saved_models_use():
+    assert DeviceContext.cuLaunchKernel.offset == 8192 > ctypes.sizeof(Context)
 
 
 def test_no_driver_no_gpu_and_no_cublas_are_said_plainly(monkeypatch):

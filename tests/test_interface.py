@@ -76,6 +76,7 @@ class TestCalling:
             (lambda m: m(X, DLPack(W.astype(np.float64))), "w has dtype float64"),
             (lambda m: m(X, W.tolist()), "w is of type list"),
             (lambda m: m(X, None), "w is of type NoneType"),
+            (lambda m: m(np.broadcast_to(X[0], (2**55, 4)), W), "bytes for a dense copy of x"),
             (lambda m: m(X[0], W), "x has rank 1, expected 2: [n, k]"),
             (
                 lambda m: m(X, W.T),

@@ -20,7 +20,7 @@ from support import EXAMPLES, compile_text, expand_types, run_python
 
 import anyshape
 from anyshape import CompileError, InputError
-from anyshape.runtime import model_file, native
+from anyshape.runtime import jit, model_file
 from anyshape.runtime.model import artifact_of
 from anyshape.tools import cli
 
@@ -130,7 +130,7 @@ def test_every_kind_of_port_and_externs_survive(tmp_path):
 class TestRefusals:
     @pytest.fixture(autouse=True)
     def _nothing_is_linked(self, monkeypatch):
-        monkeypatch.setattr(native, "link", lambda *_: pytest.fail("the code was linked"))
+        monkeypatch.setattr(jit, "link", lambda *_: pytest.fail("the code was linked"))
 
     def test_a_changed_byte_anywhere(self, saved, tmp_path):
         data, path = saved.read_bytes(), tmp_path / "m.anyshape"
@@ -173,16 +173,27 @@ class TestRefusals:
         for path in (tmp_path, tmp_path / "absent", None):
             with pytest.raises(CompileError, match="cannot read"):
                 anyshape.load(path)
-        with pytest.raises(CompileError, match="threads must be an integer"):
-            anyshape.load(saved, threads=0)
         with pytest.raises(CompileError, match="already compiled"):
             anyshape.compile(saved, dims={"n": 1})
+        for name, value in (("threads", 0), ("threads", np.array([1, 2])), ("seed", np.array(1.5))):
+            with pytest.raises(CompileError, match=f"{name} must be an integer"):
+                anyshape.load(saved, **{name: value})
 
 
 def test_saving_where_it_cannot(saved, tmp_path):
-    for path in (tmp_path, tmp_path / "absent" / "m.anyshape"):
+    model = anyshape.load(saved)
+    for path in (tmp_path, tmp_path / "absent" / "m.anyshape", saved / "m.anyshape", "a\0", None):
         with pytest.raises(CompileError, match="cannot write"):
-            anyshape.load(saved).save(path)
+            model.save(path)
+    absent = tmp_path / "absent" / "m.npz"
+    with pytest.raises(FileNotFoundError, match=r"m\.npz"), model_file.replacing(absent) as draft:
+        draft.touch()
+
+
+def test_saving_again_keeps_a_file_private(saved, tmp_path):
+    (path := tmp_path / "private.anyshape").touch(0o600)
+    anyshape.load(saved).save(path)
+    assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, saved.read_bytes())
 
 
 @pytest.mark.parametrize(

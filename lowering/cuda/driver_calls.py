@@ -26,10 +26,9 @@ from anyshape.lowering.llvm.code import (
     printf_format,
 )
 from anyshape.runtime.abi import BLOCK_HEADER, Block, Status
-from anyshape.runtime.cuda.abi import OUT_OF_MEMORY, DeviceContext, Report
+from anyshape.runtime.cuda.abi import INVALID_VALUE, OUT_OF_MEMORY, DeviceContext, Report
 
 _MOST_BLOCKS = 2**31 - 1
-_INVALID_VALUE = 1
 _FAULT_TEXT = 160
 
 
@@ -79,7 +78,7 @@ class DriverCalls:
         with code.only_if(code.compare(blocks, "<=", 0)):
             b.ret_void()
         with code.only_if(code.compare(blocks, ">", _MOST_BLOCKS), likely=False):
-            _note(code, I32(_INVALID_VALUE))
+            _note(code, I32(INVALID_VALUE))
             b.ret_void()
         function, stream = code.item(field(code, "kernels"), number, PTR), field(code, "stream")
         grid, block = ((b.trunc(size, I32), I32(1), I32(1)) for size in (blocks, threads))

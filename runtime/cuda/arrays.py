@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import sys
 from collections.abc import Sequence
@@ -10,21 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.runtime.abi import MAX_RANK, DLTensor
-from anyshape.runtime.arrays import Array, dlpack_code
+from anyshape.runtime import dlpack
+from anyshape.runtime.abi import MAX_RANK
+from anyshape.runtime.arrays import Array, dlpack_code, integers
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.cuda.abi import DLPACK_CUDA
-from anyshape.runtime.cuda.driver import LEGACY_STREAM, Device, Memory, Stream
+from anyshape.runtime.cuda.driver import PER_THREAD_STREAM, Device, Memory, Stream
 from anyshape.runtime.errors import InputError
 
 _NO_STREAM = -1
 """In DLPack, the consumer's word that nothing need be ordered."""
 _DLPACK_MANAGED = 13
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class DeviceArray:
@@ -56,15 +52,15 @@ class DeviceArray:
         """Work that is queued on `stream` from now on sees the finished elements."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only lent, on its own GPU")
-        memory, consumer = self.memory, stream or LEGACY_STREAM
-        if consumer != memory.stream.handle:
-            memory.is_lent = True
-            if consumer != _NO_STREAM:
+        memory, consumer = self.memory, Stream(stream or 0)
+        if consumer.handle != memory.stream.handle:
+            memory.borrowers.add(consumer.handle)
+            if consumer.handle != _NO_STREAM:
                 with memory.device:
-                    memory.device.order(memory.stream, Stream(consumer))
+                    memory.device.order(memory.stream, consumer)
         # NumPy makes the capsule and its deleter, for an array whose elements it never looks at.
         capsule = np.asarray(_Bytes(memory, self.shape, self.dtype.itemsize)).__dlpack__()
-        tensor = DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+        tensor = dlpack.tensor_in(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code = dlpack_code(self.dtype)
         return capsule
@@ -74,6 +70,8 @@ class DeviceArray:
 
 
 class _Bytes:
+    """Device memory, dressed as unsigned numbers on the host."""
+
     def __init__(self, memory: Memory, shape: tuple[int, ...], width: int) -> None:
         self.memory = memory
         self.__array_interface__ = {
@@ -102,61 +100,56 @@ def download(
     return array
 
 
-def is_on_gpu(value: Any) -> bool:
-    if type(value) is np.ndarray or not hasattr(value, "__dlpack_device__"):
+def is_on_gpu(value: Any, port: Port, device: Device) -> bool:
+    """It raises for a tensor on another GPU, before that GPU's stream can be mixed with ours."""
+    if port.kind != "tensor" or type(value) is np.ndarray:
         return False
     try:
-        return value.__dlpack_device__()[0] in (DLPACK_CUDA, _DLPACK_MANAGED)
-    except (BufferError, RuntimeError, TypeError, ValueError):
+        kind, number = value.__dlpack_device__()
+    except (AttributeError, *dlpack.REFUSALS):
         return False
+    if kind not in (DLPACK_CUDA, _DLPACK_MANAGED):
+        return False
+    if number != device.number:
+        raise InputError(f"{port.name} is on GPU {number}, but the model is on GPU {device.number}")
+    return True
 
 
 def stream_of(value: Any, device: Device) -> Stream | None:
     """The stream on which the library of a device tensor is queueing its work, if that is known."""
-    if isinstance(value, DeviceArray):
-        return value.memory.stream
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return Stream(torch.cuda.current_stream(device.number).cuda_stream)
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        stream = Stream(torch.cuda.current_stream(device.number).cuda_stream)
+    elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         current = cupy.cuda.get_current_stream(device.number)
-        return Stream(current.ptr, current)
-    return None
+        stream = Stream(current.ptr, current)
+    else:
+        return None
+    # That handle means another stream on each thread, and contexts and results pass among threads.
+    return None if stream.handle == PER_THREAD_STREAM else stream
 
 
 class Borrowed:
-    """Another library's device tensor, ready for work on `stream`, for as long as this is kept."""
+    """Another library's device tensor, for as long as this is kept."""
 
-    def __init__(
-        self, value: Any, port: Port, device: Device, stream: Stream, is_own: bool
-    ) -> None:
-        """`is_own` says that the library's work is on `stream` already."""
+    def __init__(self, value: Any, port: Port, consumer: Stream | None) -> None:
+        """The library has `consumer` wait for the tensor."""
         assert port.dtype is not None
         try:
-            # Ordering a stream after itself is not free in every library.
-            skips = is_own and not isinstance(value, DeviceArray)
-            self._capsule = value.__dlpack__(stream=_NO_STREAM if skips else stream.handle)
-            tensor = DLTensor.from_address(_capsule_pointer(self._capsule, b"dltensor"))
-        except (AssertionError, BufferError, RuntimeError, TypeError, ValueError) as error:
+            self._capsule = dlpack.export(value, consumer.handle if consumer else _NO_STREAM)
+            tensor = dlpack.tensor_in(self._capsule)
+        except dlpack.REFUSALS as error:
             raise InputError(f"{port.name} cannot be read as {port.dtype}: {error}") from None
         width, rank = port.dtype.itemsize, tensor.ndim
         if (tensor.code, tensor.bits, tensor.lanes) != (dlpack_code(port.dtype), 8 * width, 1):
             name = _TYPE_NAMES.get(tensor.code, f"code {tensor.code} of ") + str(tensor.bits)
             raise InputError(f"{port.name} has dtype {name}, expected {port.dtype}")
-        if tensor.device_id != device.number:
-            raise InputError(
-                f"{port.name} is on GPU {tensor.device_id}, but the model is on GPU {device.number}"
-            )
         if not 0 <= rank <= MAX_RANK:
             raise InputError(f"{port.name} has {rank} dimensions, above the limit of {MAX_RANK}")
         self.address: int = (tensor.data or 0) + tensor.byte_offset
-        self.shape = _integers(tensor.shape, rank)
+        self.shape = integers(tensor.shape, rank)
         dense = [math.prod(self.shape[axis + 1 :]) for axis in range(rank)]
-        self.strides = _integers(tensor.strides, rank) if tensor.strides else dense
+        self.strides = integers(tensor.strides, rank) if tensor.strides else dense
         axes = zip(self.shape, self.strides, dense, strict=True)
         self.is_dense = 0 in self.shape or (
             self.address % width == 0 and all(size == 1 or a == b for size, a, b in axes)
         )
-
-
-def _integers(address: int, count: int) -> list[int]:
-    return (ctypes.c_int64 * count).from_address(address)[:] if count else []

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from ctypes import byref, c_char_p, c_int, c_int64, c_uint64, c_void_p
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,18 +16,23 @@ from anyshape.runtime.cuda import libraries
 from anyshape.runtime.cuda.abi import OUT_OF_MEMORY
 from anyshape.runtime.errors import CompileError, Error, InputError
 
-LEGACY_STREAM = 1
-"""The default stream, as both the driver and DLPack call it."""
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+"""The two kinds of default stream, as both the driver and DLPack call them."""
 
-_OLDEST_GPU, _OLDEST_DRIVER = 8, 12000
-_MAJOR_VERSION = 75
-_RELEASE_THRESHOLD = 4
-_WITHOUT_TIMING = 2
-_PINNED, _ON_DEVICE = 1, 1
+_OLDEST_GPU, _OLDEST_DRIVER = 8, 12010
+_MAJOR_VERSION = 75  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+_RELEASE_THRESHOLD = 4  # CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+_WITHOUT_TIMING = 2  # CU_EVENT_DISABLE_TIMING
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
+_PINNED = 1  # CU_MEM_ALLOCATION_TYPE_PINNED
+_ON_DEVICE = 1  # CU_MEM_LOCATION_TYPE_DEVICE
+_BLAS_OUT_OF_MEMORY = 3  # CUBLAS_STATUS_ALLOC_FAILED
 
 
-class Library:
+class Library(ABC):
     """Functions that return a status. Python's integers are passed as 64 bits."""
+
+    out_of_memory: int
 
     def __init__(self, functions: Any) -> None:
         self._functions = functions
@@ -45,14 +54,23 @@ class Library:
         return result.value or 0
 
     def error(self, status: int, what: str) -> Error:
-        return Error(f"{what} failed with cuBLAS status {status}")
+        if status == self.out_of_memory:
+            return InputError(f"the GPU is out of memory: {what}")
+        return Error(f"{what} failed: {self.explain(status)}")
+
+    @abstractmethod
+    def explain(self, status: int) -> str: ...
+
+
+class Blas(Library):
+    out_of_memory = _BLAS_OUT_OF_MEMORY
+
+    def explain(self, status: int) -> str:
+        return f"cuBLAS status {status}"
 
 
 class Driver(Library):
-    def error(self, status: int, what: str) -> Error:
-        if status == OUT_OF_MEMORY:
-            return InputError(f"the GPU is out of memory: {what}")
-        return Error(f"{what} failed: {self.explain(status)}")
+    out_of_memory = OUT_OF_MEMORY
 
     def explain(self, status: int) -> str:
         text = c_char_p()
@@ -66,7 +84,7 @@ def _driver() -> Driver:
     if status := driver.attempt("cuInit", 0):
         raise CompileError(f"the target 'cuda' finds no GPU: {driver.explain(status)}")
     if driver.make("cuDriverGetVersion") < _OLDEST_DRIVER:
-        raise CompileError("the target 'cuda' needs a driver for CUDA 12 or later")
+        raise CompileError("the target 'cuda' needs a driver for CUDA 12.1 or later")
     return driver
 
 
@@ -74,7 +92,10 @@ def current_device() -> Device:
     """The GPU that this thread is using, as after `torch.cuda.set_device`, or else the first."""
     number = c_int()
     has_one = _driver().attempt("cuCtxGetDevice", byref(number)) == 0
-    return _device(number.value if has_one else 0)
+    try:
+        return _device(number.value if has_one else 0)
+    except Error as error:
+        raise CompileError(f"the target 'cuda' cannot use the GPU: {error}") from None
 
 
 class Device:
@@ -86,10 +107,11 @@ class Device:
         self.driver("cuDeviceGetName", name, len(name), number)
         self.name = name.value.decode()
         if self.driver.make("cuDeviceGetAttribute", _MAJOR_VERSION, number) < _OLDEST_GPU:
-            raise CompileError(f"{self.name} is too old; the target 'cuda' needs sm_80 or later")
+            raise CompileError(f"{self.name} is older than sm_80")
         self.memory_size = self.driver.make("cuDeviceTotalMem_v2", number)
         self._context = self.driver.make("cuDevicePrimaryCtxRetain", number)
         with self:
+            # A CUmemPoolProps, whose other fields are zero.
             properties = (c_int * 32)(_PINNED, 0, _ON_DEVICE, number)
             self.pool = self.driver.make("cuMemPoolCreate", properties)
             # By default, a pool gives back what is free whenever a stream is waited for.
@@ -104,22 +126,42 @@ class Device:
         self.driver.attempt("cuCtxPopCurrent_v2", byref(c_void_p()))
 
     @cached_property
-    def blas(self) -> Library:
-        return Library(libraries.load_blas())
+    def blas(self) -> Blas:
+        return Blas(libraries.load_blas())
 
     def allocate(self, size: int, stream: Stream) -> Memory:
         address, status = c_void_p(), OUT_OF_MEMORY
         if size <= self.memory_size:
-            arguments = (byref(address), c_size_t(size or 1), self.pool, stream.handle)
+            arguments = (byref(address), size or 1, self.pool, stream.handle)
             status = self.driver.attempt("cuMemAllocFromPoolAsync", *arguments)
         if status:
             raise self.driver.error(status, f"an allocation of {size} bytes")
         return Memory(self, address.value or 0, stream)
 
     def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
-        """Either may be on the host. A source there can be changed as soon as this returns."""
+        """Either may be on the host. Unless it is pinned, a source there is read at once."""
         if size:
             self.driver("cuMemcpyAsync", target, source, size, stream.handle)
+
+    def launch(
+        self, function: int, blocks: int, threads: int, arguments: Sequence[int], stream: Stream
+    ) -> None:
+        values = [c_int64(argument) for argument in arguments]
+        places = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        grid, block, shared_bytes = (blocks, 1, 1), (threads, 1, 1), 0
+        self.driver(
+            "cuLaunchKernel", function, *grid, *block, shared_bytes, stream.handle, places, None
+        )
+
+    def stream(self) -> Stream:
+        """A new one, which is destroyed once nothing refers to it."""
+        stream = Stream(self.driver.make("cuStreamCreate", _NON_BLOCKING))
+        weakref.finalize(stream, self._destroy, stream.handle).atexit = False
+        return stream
+
+    def _destroy(self, stream: int) -> None:
+        with suppress(Error), self:
+            self.driver("cuStreamDestroy_v2", stream)
 
     def event(self) -> int:
         return self.driver.make("cuEventCreate", _WITHOUT_TIMING)
@@ -149,20 +191,22 @@ class Stream:
         self.handle, self.owner = handle or LEGACY_STREAM, owner
 
 
+DEFAULT_STREAM = Stream(LEGACY_STREAM)
+
+
 class Memory:
     """Device memory, which is freed in the order of its stream once nothing refers to it."""
 
     def __init__(self, device: Device, address: int, stream: Stream) -> None:
         self.device, self.address, self.stream = device, address, stream
-        self.is_lent = False
-        """Whether work on some other stream may be using it."""
+        self.borrowers: set[int] = set()
+        """The other streams whose work may be using it."""
+        # Not `__del__`: in a cycle, the collector might destroy the stream first.
+        weakref.finalize(self, _free, device, address, stream, self.borrowers).atexit = False
 
-    def __del__(self) -> None:
-        # Nothing can be done about a failure here, as when the process is ending.
-        try:
-            with self.device:
-                if self.is_lent:
-                    self.device.wait()
-                self.device.driver("cuMemFreeAsync", self.address, self.stream.handle)
-        except (Error, AttributeError, TypeError):
-            pass
+
+def _free(device: Device, address: int, stream: Stream, borrowers: set[int]) -> None:
+    with suppress(Error), device:
+        if borrowers:
+            device.wait()  # For all streams, since a borrower may have been destroyed by now.
+        device.driver("cuMemFreeAsync", address, stream.handle)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from typing import Any
 
 from anyshape.runtime.abi import DLTensor
-from anyshape.runtime.arrays import Array, Window
+from anyshape.runtime.arrays import Array, integers
 from anyshape.runtime.artifact import ExternCall, Port
 from anyshape.runtime.cuda.arrays import download
-from anyshape.runtime.cuda.program import Call
+from anyshape.runtime.cuda.call import Call
 from anyshape.runtime.errors import CompileError
-from anyshape.runtime.externs import Externs, Sites
+from anyshape.runtime.externs import CFunction, Externs, Sites
 
 
 def require_python(sites: Sites) -> Sites:
     for call, function in sites:
-        if isinstance(function, ctypes._CFuncPtr):  # pyright: ignore
+        if isinstance(function, CFunction):
             raise CompileError(f"{call.name} is a C function; a GPU model calls only Python ones")
     return sites
 
@@ -41,9 +40,10 @@ class CopyingExterns(Externs):
             self._device.copy(tensors[position].data, array.ctypes.data, array.nbytes, self._stream)
 
     def _fetch(self, tensor: DLTensor, port: Port, writable: bool) -> Any:
-        view = Window(tensor, port, None, writable).array()
+        assert port.dtype is not None
+        shape = integers(tensor.shape, tensor.ndim)
         if port.kind != "tensor":
-            return tuple(view.tolist())
-        array = download(self._device, tensor.data, view.shape, view.dtype, self._stream)
+            return integers(tensor.data, *shape)
+        array = download(self._device, tensor.data, shape, port.dtype, self._stream)
         array.flags.writeable = writable
         return array

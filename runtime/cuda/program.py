@@ -1,4 +1,4 @@
-"""A model's code, loaded on a GPU, and the contexts in which its calls run."""
+"""A model's code and weights, loaded on a GPU."""
 
 from __future__ import annotations
 
@@ -6,122 +6,79 @@ import ctypes
 import itertools
 import math
 import weakref
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 
 from anyshape.runtime import abi
-from anyshape.runtime.artifact import Artifact, DeviceCode
-from anyshape.runtime.cuda.abi import (
-    BLAS_FUNCTIONS,
-    COMPACT,
-    DRIVER_FUNCTIONS,
-    Claim,
-    DeviceContext,
-    Report,
-)
-from anyshape.runtime.cuda.arrays import Borrowed, upload
-from anyshape.runtime.cuda.driver import Device, Memory, Stream
-from anyshape.runtime.errors import CompileError, Error, InputError
-from anyshape.runtime.jit import link
+from anyshape.runtime.arrays import integers
+from anyshape.runtime.artifact import Artifact, Entry, leaves
+from anyshape.runtime.cuda.abi import COMPACT, DeviceContext
+from anyshape.runtime.cuda.arrays import Borrowed, DeviceArray, upload
+from anyshape.runtime.cuda.call import Call
+from anyshape.runtime.cuda.driver import DEFAULT_STREAM, Device, Memory, Stream
+from anyshape.runtime.cuda.externs import CopyingExterns
+from anyshape.runtime.errors import CompileError, Error
+from anyshape.runtime.externs import Sites
+from anyshape.runtime.fast_call import call_library, callable_entry
+from anyshape.runtime.jit import link_model
 from anyshape.runtime.threads import stack_bounds
+from anyshape.runtime.weights import load_weight, weight_table
 
-_NON_BLOCKING, _DEVICE_MAPPED = 1, 2
-_TF32, _SUMS_IN_FULL_PRECISION = 3, 16
 _COMPACT_THREADS = 256
-_DRAW_BITS = 40
-"""Each context has a run of random numbers to itself, as on the CPU."""
-
-
-class Call:
-    """What one running call has to itself, and later calls reuse."""
-
-    def __init__(self, device: Device, code: DeviceCode, context: DeviceContext) -> None:
-        self.device, self.context, driver = device, context, device.driver
-        for name in DRIVER_FUNCTIONS:
-            setattr(context, name, driver.address(name))
-        context.memory_pool, context.memory_size = device.pool, device.memory_size
-        context.report = driver.make("cuMemHostAlloc", ctypes.sizeof(Report), _DEVICE_MAPPED)
-        context.checked = device.event()
-        context.stream = driver.make("cuStreamCreate", _NON_BLOCKING)
-        self.own_stream = self.stream = Stream(context.stream)
-        """Its own is for calls on NumPy arrays, so that those of several threads overlap."""
-        context.claim = driver.make("cuMemAlloc_v2", ctypes.sizeof(Claim))
-        self.reset()
-        if code.uses_blas:
-            for name in BLAS_FUNCTIONS:
-                setattr(context, name, device.blas.address(name))
-            context.blas = device.blas.make("cublasCreate_v2")
-            mode = _SUMS_IN_FULL_PRECISION | (_TF32 if code.tf32 else 0)
-            device.blas("cublasSetMathMode", context.blas, mode)
-            device.blas("cublasSetStream_v2", context.blas, context.stream)
-
-    def move_to(self, stream: Stream) -> None:
-        """Its memory is reused in the order of one stream, so the last one's work must be over."""
-        if stream.handle != self.stream.handle:
-            self.device.order(self.stream, stream)
-            self.stream, self.context.stream = stream, stream.handle
-            if self.context.blas:
-                self.device.blas("cublasSetStream_v2", self.context.blas, stream.handle)
-
-    def reset(self) -> None:
-        """Forgets what went wrong."""
-        context, device = self.context, self.device
-        context.driver_status = context.blas_status = context.unchecked = 0
-        claim = Claim(0, context.report)
-        device.copy(context.claim, ctypes.addressof(claim), ctypes.sizeof(claim), self.stream)
-        device.wait(self.stream)
-        Report.from_address(context.report).message = 0
-
-    def failure(self, status: int) -> Error:
-        context, message = self.context, self.context.message.decode(errors="replace")
-        if context.driver_status:
-            error = self.device.driver.error(context.driver_status, message or "a call on the GPU")
-        elif context.blas_status:
-            error = self.device.blas.error(context.blas_status, "a matrix product")
-        else:
-            error = (InputError if status == abi.Status.BAD_INPUT else Error)(message)
-        context.message = b""
-        with suppress(Error):
-            self.reset()
-        return error
-
-    def close(self, trim: Any) -> None:
-        context, driver = self.context, self.device.driver
-        trim(ctypes.addressof(context))
-        self.device.wait(self.stream)
-        if context.blas:
-            self.device.blas("cublasDestroy_v2", context.blas)
-        driver("cuMemFree_v2", context.claim)
-        driver("cuMemFreeHost", context.report)
-        driver("cuEventDestroy_v2", context.checked)
-        driver("cuStreamDestroy_v2", self.own_stream.handle)
 
 
 class Program:
-    """It is made and used inside a `with` of its device."""
+    """It is made and used inside a `with` of its device. Making it runs the initializer."""
 
-    def __init__(self, device: Device, artifact: Artifact, code: DeviceCode, seed: int) -> None:
-        self.device, self._code, self._seed = device, code, seed
-        entries = [abi.ENTRY, *([abi.INITIALIZER] if artifact.initializer else [])]
-        self.library = link(artifact.code, [*entries, abi.TRIM])
+    def __init__(self, device: Device, artifact: Artifact, sites: Sites, seed: int) -> None:
+        assert artifact.device is not None
+        self.device, self._code, self._sites, self._seed = device, artifact.device, sites, seed
+        self._library, self._python = link_model(artifact), call_library(artifact.support)
+        self.weights: dict[int, DeviceArray] = {}
+        self._idle: list[Call] = []
+        self._call_numbers = itertools.count()
+
         try:
-            module = device.driver.make("cuModuleLoadData", code.ptx.encode())
+            module = device.driver.make("cuModuleLoadData", self._code.ptx.encode())
         except Error as error:
             raise CompileError(f"{device.name} cannot load the kernels: {error}") from None
+        held = device, module, self._library, self._idle, self.weights
+        weakref.finalize(self, _unload, *held).atexit = False
         self._compact, *kernels = (
             device.driver.make("cuModuleGetFunction", module, name.encode())
-            for name in (COMPACT, *code.kernels)
+            for name in (COMPACT, *self._code.kernels)
         )
         self._kernels = (ctypes.c_void_p * len(kernels))(*kernels)
-        self._numbers = itertools.count()
-        self._idle = [self._new_call()]
-        weakref.finalize(self, _unload, device, module, self.library, self._idle).atexit = False
+
+        initialized: list[DeviceArray] = []
+        with self.call(DEFAULT_STREAM) as call:
+            if artifact.initializer is not None:
+                self._prepare(abi.INITIALIZER, artifact.initializer, ())
+                initialized = self.invoke(call, (abi.DLTensor * 0)())
+            self._prepare(abi.ENTRY, artifact.main, initialized)
+        # From here on, any stream may read the weights.
+        device.wait(DEFAULT_STREAM)
+
+    def _prepare(self, symbol: str, entry: Entry, initialized: Sequence[DeviceArray]) -> None:
+        """Makes `symbol` the function that `invoke` calls, and drops the weights of the last."""
+        self._enter = callable_entry(self._library[symbol], self._python)
+        self._outputs = leaves(entry.outputs)
+        self.weights.clear()
+        for slot, weight in entry.weights.items():
+            if isinstance(weight, int) and weight < len(initialized):
+                self.weights[slot] = initialized[weight]
+            else:
+                array = load_weight(weight, ())
+                memory = upload(self.device, array, DEFAULT_STREAM)
+                self.weights[slot] = DeviceArray(memory, array.shape, array.dtype)
+        self._table = weight_table({slot: x.memory.address for slot, x in self.weights.items()})
 
     @contextmanager
     def call(self, stream: Stream | None) -> Generator[Call]:
+        """A context that queues its work on `stream`, or for None on one of its own."""
         try:
             call = self._idle.pop()
         except IndexError:
@@ -134,29 +91,57 @@ class Program:
         finally:
             self._idle.append(call)
 
+    def _new_call(self) -> Call:
+        context = DeviceContext(kernels=ctypes.addressof(self._kernels))
+        context.seed, context.draws = self._seed, next(self._call_numbers) * abi.DRAWS_OF_A_CONTEXT
+        context.poll = self._python and self._python.poll
+        return Call(self.device, self._code, context)
+
+    def invoke(self, call: Call, inputs: ctypes.Array[abi.DLTensor]) -> list[DeviceArray]:
+        count = len(self._outputs)
+        outputs, shapes = (abi.DLTensor * count)(), (ctypes.c_int64 * abi.MAX_RANK * count)()
+        for tensor, shape in zip(outputs, shapes, strict=True):
+            tensor.shape = ctypes.addressof(shape)
+        call.context.weights = ctypes.addressof(self._table)
+        status = abi.Status.CANCELLED  # It stays so if a signal handler raises.
+        try:
+            with CopyingExterns(self._sites, call) if self._sites else nullcontext():
+                status = self._enter(ctypes.addressof(call.context), inputs, outputs)
+        finally:
+            # A kernel's fault comes to light only after the results have been handed over.
+            memories = [Memory(self.device, t.data, call.stream) for t in outputs if t.data]
+            failure = call.failure(status) if status else None
+        if failure is not None:
+            try:
+                raise failure
+            finally:
+                del failure, memories  # or the traceback would hold on to them
+        return [
+            DeviceArray(memory, integers(tensor.shape, tensor.ndim), np.dtype(port.dtype))
+            for memory, tensor, port in zip(memories, outputs, self._outputs, strict=True)
+        ]
+
     def compact(self, tensor: Borrowed, width: int, stream: Stream) -> Memory:
-        """A dense copy of a strided tensor."""
+        """A dense copy of a strided tensor, whose elements have `width` bytes."""
         device, count = self.device, math.prod(tensor.shape)
         target = device.allocate(count * width, stream)
         axes = [(n, stride * width) for n, stride in zip(tensor.shape, tensor.strides, strict=True)]
         layout = upload(device, np.array(axes[::-1], np.int64), stream)
-        values = (ctypes.c_int64 * 6)(
-            target.address, tensor.address, layout.address, len(axes), count, width
-        )
-        places = (ctypes.c_void_p * 6)(*(ctypes.addressof(values) + 8 * i for i in range(6)))
-        grid = (-(-count // _COMPACT_THREADS), 1, 1, _COMPACT_THREADS, 1, 1)
-        device.driver("cuLaunchKernel", self._compact, *grid, 0, stream.handle, places, None)
+        arguments = target.address, tensor.address, layout.address, len(axes), count, width
+        blocks = math.ceil(count / _COMPACT_THREADS)
+        device.launch(self._compact, blocks, _COMPACT_THREADS, arguments, stream)
         return target
 
-    def _new_call(self) -> Call:
-        context = DeviceContext(kernels=ctypes.addressof(self._kernels))
-        context.seed, context.draws = self._seed, next(self._numbers) << _DRAW_BITS
-        return Call(self.device, self._code, context)
 
-
-def _unload(device: Device, module: int, library: Any, calls: list[Call]) -> None:
+def _unload(
+    device: Device, module: int, library: Any, calls: list[Call], weights: dict[int, DeviceArray]
+) -> None:
     with suppress(Error), device:
         for call in calls:
-            call.close(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[abi.TRIM]))
+            abi.Trim(library[abi.TRIM])(ctypes.addressof(call.context))
+            call.close()
+        weights.clear()
         device.driver("cuModuleUnload", module)
+        # The pool gives back only what the host has seen to be free.
+        device.wait(DEFAULT_STREAM)
         device.driver("cuMemPoolTrimTo", device.pool, 0)

@@ -1,0 +1,66 @@
+"""The tensors of other libraries, which come in DLPack's capsules."""
+
+from __future__ import annotations
+
+import ctypes
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anyshape.runtime.abi import DLPACK_CODES, DLTensor
+
+REFUSALS = AssertionError, BufferError, RuntimeError, TypeError, ValueError
+"""What libraries raise for a tensor that they cannot export."""
+
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+"""Where the `DLTensor` is in each kind of capsule."""
+
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+
+
+def export(producer: Any, stream: int) -> object:
+    """A capsule of version 1, as a read-only tensor needs, or else of the older kind."""
+    try:
+        return producer.__dlpack__(stream=stream, max_version=(1, 0))
+    except TypeError:
+        return producer.__dlpack__(stream=stream)
+
+
+def tensor_in(capsule: object) -> DLTensor:
+    """It lasts as long as the capsule does, or as whatever consumes the capsule."""
+    for name, offset in _TENSOR_OFFSETS.items():
+        if _capsule_is(capsule, name):
+            return DLTensor.from_address(capsule_pointer(capsule, name) + offset)
+    raise TypeError("its __dlpack__ gives no unused DLPack capsule")
+
+
+def from_dlpack(producer: Any) -> NDArray[Any]:
+    """As `numpy.from_dlpack`, which however refuses bf16."""
+    source: Any = _Relabelled(producer)
+    array = np.from_dlpack(source)
+    if source.bfloat is None:
+        return array
+    # The producer may hand out the same description again.
+    source.bfloat.code = DLPACK_CODES["V"]
+    return array.view(import_module("ml_dtypes").bfloat16)
+
+
+class _Relabelled:
+    """A producer whose bf16 tensor claims to be unsigned."""
+
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+        self.bfloat: DLTensor | None = None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        tensor = tensor_in(capsule := self._producer.__dlpack__(**options))
+        if (tensor.code, tensor.bits) == (DLPACK_CODES["V"], 16):
+            tensor.code, self.bfloat = DLPACK_CODES["u"], tensor
+        return capsule

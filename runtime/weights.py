@@ -1,0 +1,49 @@
+"""A model's constants in memory, and the table through which its code finds them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from anyshape.runtime.arrays import Array, aligned_bytes
+from anyshape.runtime.artifact import FileSlice, Weight
+from anyshape.runtime.errors import CompileError
+
+
+def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
+    """`initialized` are the initializer's results."""
+    if isinstance(weight, np.ndarray):
+        return weight
+    if isinstance(weight, FileSlice):
+        return _read(weight)
+    if isinstance(weight, int):
+        if weight >= len(initialized):
+            raise CompileError(f"the initializer has no result {weight}")
+        return initialized[weight]
+    array = aligned_bytes(len(weight))
+    array[:] = np.frombuffer(weight, np.uint8)
+    return array
+
+
+def _read(weight: FileSlice) -> Array:
+    """Read and not mapped, so that the model does not change or crash when its file does."""
+    try:
+        if Path(weight.path).stat().st_size < weight.offset + weight.length:
+            raise CompileError(f"{weight.path} ends before byte {weight.offset + weight.length}")
+        array = aligned_bytes(weight.length)
+        with Path(weight.path).open("rb") as file:
+            file.seek(weight.offset)
+            if file.readinto(array.data) != weight.length:
+                raise OSError("it changed while it was read")
+        return array
+    except (MemoryError, OSError, ValueError) as error:
+        raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
+
+
+def weight_table(addresses: Mapping[int, int]) -> ctypes.Array[ctypes.c_void_p]:
+    """For `Context.weights`, from the address in each slot that an entry reads."""
+    slots = range(max(addresses, default=0) + 1)
+    return (ctypes.c_void_p * len(slots))(*map(addresses.get, slots))
