@@ -41,8 +41,10 @@ def parse_mlir(
     if parser.pos == len(text):
         parser.raise_error("the text holds no program")
     module = parser.parse_module(implicit_module)
-    for op in module.walk() if path is not None else ():
-        if isinstance(op, relax.ConstantOp) and isinstance(op.value, relax.FileAttr) and path:
+    if path is None:
+        return module
+    for op in module.walk():
+        if isinstance(op, relax.ConstantOp) and isinstance(op.value, relax.FileAttr):
             found = path.absolute().parent / op.value.data.path
             op.value = relax.FileAttr(replace(op.value.data, path=str(found)))
     return module
@@ -54,6 +56,7 @@ class _LocatingParser(TextParser):
         self._text, self._file, self._first_line = text, StringAttr(name), first_line
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._in_dataflow: set[str] = set()
+        """The names that dataflow blocks have defined, for a better error."""
         self._aliases_read: dict[int, int] = {}
         """From the start of each to its end."""
 

@@ -1,9 +1,26 @@
-"""From a text file's bytes to its text."""
+"""From a path to a file's format, bytes and text."""
 
 from io import StringIO
 from pathlib import Path
 
 from anyshape.runtime.errors import CompileError
+
+FORMATS = ("mlir", "onnx", "onnxtxt")
+
+
+def format_of(path: Path) -> str:
+    format = path.suffix.lower().removeprefix(".")
+    if format not in FORMATS:
+        name = str(path) if len(str(path)) < 200 and "\n" not in str(path) else "the source"
+        raise CompileError(f"{name} is not the path of a .mlir, .onnx or .onnxtxt file")
+    return format
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def name_of(path: Path | None) -> str:

@@ -129,3 +129,18 @@ def test_loops_that_are_known_to_have_no_turns():
 def test_an_element_type_that_numpy_reads_as_a_count(count):
     with pytest.raises(anyshape.CompileError, match="element type"):
         parse_type(f"{count}f32[n]")
+
+
+def test_an_attribute_that_the_checker_overlooks():
+    model = anyshape.compile(onnx_model("float[n] x", "y = Elu<__a = 1>(x)"))
+    assert model(np.float32([2])).tolist() == [2]
+
+
+def test_an_offset_of_external_data_with_thousands_of_digits(tmp_path):
+    model = onnx_model("float[n] x", "y = Add(x, w)")
+    weight = model.graph.initializer.add(name="w", data_type=1, data_location="EXTERNAL")
+    weight.external_data.add(key="location", value="model.onnx")
+    weight.external_data.add(key="offset", value="9" * 5000)
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(CompileError, match="is not a number"):
+        anyshape.compile(path)

@@ -77,6 +77,37 @@ def test_a_branch_that_cannot_work_is_an_error_only_when_it_is_taken():
         compiled(False, floats(2, 3))
 
 
+def test_nested_branches_beside_ones_that_cannot_work_are_each_built_once():
+    body = "y0 = Neg(x)"
+    for i in range(28):
+        otherwise = f"else_branch = e () => (z{i}) {{ z{i} = MatMul(x, x) }}"
+        body = f"y{i + 1} = If(c)<then_branch = t () => (y{i}) {{ {body} }}, {otherwise}>"
+    model = parse("(bool c, float[2, 3] x) => (float[] y28)", body)
+    assert op_names(model).count("neg") == 1
+    compiled = anyshape.compile(model)
+    assert_agrees(compiled(True, floats(2, 3)), -floats(2, 3))
+    with pytest.raises(InputError, match="cannot multiply"):
+        compiled(False, floats(2, 3))
+
+
+def test_an_if_inside_a_branch_whose_own_branches_give_different_types():
+    inner = branches("r = Neg(x)", "r = Shape(x)").replace(" r", " q")
+    body = f"y = If(c) {branches(f'r = If(d) {inner}', 'r = Abs(x)')}"
+    compiled = anyshape.compile(parse("(bool c, bool d, float[n] x) => (float[] y)", body))
+    assert compiled(False, True, np.float32([-2])).tolist() == [2]
+    with pytest.raises(InputError, match="different numbers or types"):
+        compiled(True, True, np.float32([-2]))
+
+
+def test_a_loop_body_as_old_exporters_write_it():
+    """Its turn is a vector, and its initializer is listed as an input."""
+    body = """y = Loop(m, , x) <body = b (int64[1] i, bool[1] c, int64[?] seen, int64[1] w = {9})
+        => (bool[1] again, int64[?] more) {
+        again = Identity(c) more = Concat<axis = 0>(seen, i, w) }>"""
+    compiled = anyshape.compile(parse("(int64 m, int64[n] x) => (int64[?] y)", body))
+    assert compiled(2, np.array([5])).tolist() == [5, 0, 9, 1, 9]
+
+
 def test_a_branch_that_is_never_taken_is_not_read():
     body = f"s = Shape(x) c = Less(s, zero) y = If(c) {branches('r = local.No(x)', 'r = Neg(x)')}"
     assert "if" not in op_names(parse("(float[n] x) => (float[] y)", body))

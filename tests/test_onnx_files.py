@@ -10,7 +10,7 @@ from onnx_models import onnx_model
 
 import anyshape
 from anyshape import CompileError
-from anyshape.frontend.onnx import import_binary
+from anyshape.frontend.onnx import import_bytes
 
 WEIGHTS = np.arange(40 * 30, dtype=np.float32).reshape(40, 30) % 7
 BIAS = np.arange(30, dtype=np.float32)
@@ -266,7 +266,7 @@ def test_damaged_files_are_imported_or_refused():
     refused = 0
     for seed in range(400):
         try:
-            import_binary(damaged(seed), None).verify()
+            import_bytes(damaged(seed), "onnx", None).verify()
         except CompileError:
             refused += 1
     assert 0 < refused < 400

@@ -119,6 +119,31 @@ def test_a_size_that_a_float_rounds_is_rounded_when_it_is_only_data():
     assert anyshape.compile(model)(np.zeros(2**24 + 1, bool)).tolist() == [2**24]
 
 
+def test_a_size_that_an_integer_type_wraps_is_wrapped():
+    """Each recipe gives `t`, whose last bits become a size."""
+    recipes = [
+        *(f"c{{0}} = Cast<to = {code}>(d) t{{0}} = Cast<to = 7>(c{{0}})" for code in (2, 12, 13)),
+        *(f"c{{0}} = Cast<to = {code}>(w) t{{0}} = Cast<to = 7>(c{{0}})" for code in (3, 4, 5)),
+        "m{0} = Mul(s, #1103515245) c{0} = Cast<to = 6>(m{0}) t{0} = Cast<to = 7>(c{0})",
+        f"t{{0}} = Mul(s, #{2**61 + 1})",
+        f"c{{0}} = Less(d, #{2**63 - 1}) t{{0}} = Cast<to = 7>(c{{0}})",
+        "c{0} = Cast<to = 13>(d) h{0} = Cast<to = 13>(s) m{0} = Min(c{0}, h{0})"
+        " t{0} = Cast<to = 7>(m{0})",
+    ]
+    ending = " r{0} = Mod(t{0}, #7) y{0} = ConstantOfShape(r{0}) "
+    body = "s = Shape(x) d = Sub(s, #3) w = Mul(s, #100) "
+    body += "".join((recipe + ending).format(i) for i, recipe in enumerate(recipes))
+    check_onnx(onnx_model("bool[n] x", body), grid(n=(0, 2, 3, 5, 300, 700)))
+
+
+def test_shapes_that_are_worked_out_in_int32_stay_symbolic():
+    """As TensorFlow's exports do it."""
+    body = """part = Slice(x, [0], [2147483647], [1]) s = Shape(part) c = Cast<to = 6>(s)
+    count = ReduceProd(c) wide = Cast<to = 7>(count) y = Reshape(part, wide)"""
+    model = check_onnx(onnx_model("float[n, m, 768] x", body), grid(n=(1, 2), m=(1, 3)))
+    assert model.outputs[0].shape == ("n * min(m, 2147483647) * 768",)
+
+
 def test_known_sizes_survive_beside_one_that_is_read_at_run_time():
     body = """s = Shape(x) u = Unsqueeze(k, [0]) a = Concat<axis = 0>(s, u)
     b = Concat<axis = 0>(u, s)
@@ -137,9 +162,21 @@ def test_a_repeated_nonzero_has_one_size():
     ]
 
 
-def test_a_minus_one_that_a_size_chooses_is_still_a_minus_one():
-    body = """s = Shape(x) c = Less(s, #3) t = Where(c, [-1], s) y = Reshape(x, t)"""
-    check_onnx(onnx_model("float[n] x", body), grid(n=(0, 2, 5)))
+def test_a_minus_one_or_a_zero_that_sizes_give_has_its_meaning_in_a_reshape():
+    body = """s = Shape<end = 1>(x) is_short = Less(s, #3) rest = Mod(s, #2)
+    chosen = Where(is_short, [-1], s) t0 = Concat<axis = 0>(chosen, [2]) y0 = Reshape(x, t0)
+    copied = Mul(rest, s) t1 = Concat<axis = 0>(copied, [2]) y1 = Reshape(x, t1)
+    open = Sub(rest, #1) t2 = Concat<axis = 0>(open, [2]) y2 = Reshape(x, t2)"""
+    check_onnx(onnx_model("float[n, 2] x", body), grid(n=(0, 1, 2, 4, 5)))
+
+
+def test_a_range_of_floats_is_counted_in_doubles():
+    model = onnx_model("float start, float limit, float delta", "y = Range(start, limit, delta)")
+    compiled, oracle = anyshape.compile(model), reference(model)
+    for bounds in ((0.1, 1.1, 0.5), (0, 0.3, 0.1), (1.1, 0.1, -0.25)):
+        arrays = (np.array(bound, np.float32) for bound in bounds)
+        feeds = dict(zip(("start", "limit", "delta"), arrays, strict=True))
+        assert_agrees(compiled.run(None, feeds)[0], oracle.run(None, feeds)[0], 1e-6)
 
 
 def test_padding_to_a_multiple_divides_exactly():

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 import onnx.parser
 
-from anyshape.frontend.sources import format_of, read_file
+from anyshape.frontend.text import format_of, read_file
 from anyshape.runtime.errors import CompileError
 
 

@@ -30,8 +30,8 @@ from anyshape.dialects import cuda
 from anyshape.dialects.diagnostics import verify
 from anyshape.extension import LEVELS
 from anyshape.frontend.mlir import parse_mlir
-from anyshape.frontend.sources import FORMATS, format_of, read_bytes, read_file
-from anyshape.frontend.text import decode
+from anyshape.frontend.sources import read_bytes
+from anyshape.frontend.text import FORMATS, decode, format_of, read_file
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.outputs import check_not_read, check_writable

@@ -1,6 +1,11 @@
-"""ONNX models, read as relax."""
+"""ONNX models, read as relax.
 
-from anyshape.frontend.onnx.files import import_binary, import_text
+`graphs` walks the nodes, and hands each to its converter in `ops/` as a `node.Node`. A converter
+computes on `values.Value`s through the `builder.Builder`, which emits ops, or has `evaluation` work
+out the result where the operands are sizes.
+"""
+
+from anyshape.frontend.onnx.files import external_files, import_bytes, read_model
 from anyshape.frontend.onnx.importer import import_model
 
-__all__ = ["import_binary", "import_model", "import_text"]
+__all__ = ["external_files", "import_bytes", "import_model", "read_model"]

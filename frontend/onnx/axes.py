@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, DimLike, at_most, equal, minimum, total
+from anyshape.dialects.dim import Dim, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.onnx.builder import Builder
@@ -34,18 +34,16 @@ def roles(node: Node, axes: Value, rank: int) -> list[Dim]:
     return counts
 
 
-def per_axis(
-    node: Node, rank: int, axes: Value | None, dims: Sequence[Dim], default: DimLike = 0
-) -> list[Dim]:
-    """One number for every axis, from one for each of `axes`, which by default are the first."""
+def per_axis(node: Node, rank: int, axes: Value | None, dims: Sequence[Dim]) -> list[Dim]:
+    """`dims` in the places of `axes`, which by default are the first, and 0 elsewhere."""
     axes = vector(range(len(dims))) if axes is None else axes
     if axes.is_fixed:
         listed = normalized_axes(axes.integers("the axes"), rank)
         if len(listed) != len(dims):
             raise VerifyException(f"there are {len(dims)} numbers for {len(listed)} axes")
         given = dict(zip(listed, dims, strict=True))
-        return [given.get(axis, Dim.of(default)) for axis in range(rank)]
-    return spread(node, axes, vector(dims), vector([default] * rank)).dims("the numbers")
+        return [given.get(axis, Dim.of(0)) for axis in range(rank)]
+    return spread(node, axes, vector(dims), vector([0] * rank)).dims("the numbers")
 
 
 def spread(node: Node, axes: Value, numbers: Value, defaults: Value) -> Value:

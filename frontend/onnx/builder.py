@@ -21,6 +21,7 @@ from anyshape.dialects.types import tensor_type
 from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
 from anyshape.frontend.onnx.values import (
     BEYOND_ANY_SIZE,
+    Element,
     Exact,
     Unread,
     Value,
@@ -38,6 +39,8 @@ _IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 @dataclass
 class Builder:
+    """Converters work on `Value`s through this. It evaluates what it can, and emits the rest."""
+
     block: Block
     library: KernelLibrary
     rules: relax.Requirements = field(default_factory=relax.Requirements)
@@ -49,13 +52,18 @@ class Builder:
     """The value that each placeholder stands for."""
     usual: list[Condition] = field(default_factory=list[Condition])
     """What other runtimes demand, and this one only where it keeps a size simple."""
+    measured: set[Dim] = field(default_factory=set[Dim])
+    """The sizes that the model has read from tensors."""
     _read: dict[Unread, Dim] = field(default_factory=dict[Unread, Dim])
+    """The size that each element has been bound to at run time."""
     _counts: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
     """The results so far of the ops whose sizes depend on values."""
     _emitted: list[Value] = field(default_factory=list[Value])
     """The constants and sizes that have been given an op in this block."""
     _harmless: list[Operation] = field(default_factory=list[Operation])
     """The ops that check nothing, and so can go if they turn out to be unused."""
+    _blocks: list[Block] = field(default_factory=list[Block])
+    """All the nested ones. Those that no op has taken still count as uses of outer values."""
 
     def apply(
         self,
@@ -102,11 +110,9 @@ class Builder:
         return self.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
 
     def cast(self, x: Value, dtype: DType) -> Value:
-        return (
-            x
-            if x.dtype is dtype
-            else self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
-        )
+        if x.dtype is dtype:
+            return x
+        return self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
 
     def iota(self, length: DimLike) -> Value:
         return self.apply(relax.IotaOp, length=DimsAttr.of([length]))
@@ -206,14 +212,10 @@ class Builder:
                 flat = self.apply(relax.GatherOp, flat, vector(new.values()), axis=0)
             dims = self._bind_signed(flat) if signed else self._bind(flat)
             self._read.update(zip(new, dims, strict=True))
-        for condition in (c for e in elements if isinstance(e, Exact) for c in e.provided):
-            self.require(condition, f"{what} goes through a type that cannot hold it exactly")
-        dims = [
-            self._read[e] if isinstance(e, Unread) else e.numerator if isinstance(e, Exact) else e
-            for e in elements
-        ]
-        for dim in () if signed else dims:
-            self.require(at_most(0, dim), f"{what} is negative")
+        dims = [self._size_of(element, what) for element in elements]
+        if not signed:
+            for dim in dims:
+                self.require(at_most(0, dim), f"{what} is negative")
         return dims
 
     @contextmanager
@@ -223,17 +225,22 @@ class Builder:
         self.block, self._emitted, self.usual = Block(arg_types=types), [], list(self.usual)
         self._read, self._counts = dict(self._read), dict(self._counts)
         self.rules = relax.Requirements(self.rules.facts.copy())
+        self._blocks.append(self.block)
         try:
             yield self.block
-        except Exception:
-            discard(self.block)
-            raise
         finally:
             for value in self._emitted:
                 value.ssa = None
             self.block, self.rules, self.location = outer.block, outer.rules, outer.location
             self.usual = outer.usual
             self._read, self._counts, self._emitted = outer._read, outer._counts, outer._emitted
+
+    def adopt(self, block: Block, learned: relax.Requirements) -> None:
+        """Runs the ops of a `nested` block here after all, with the `rules` that it ended with."""
+        for op in list(block.ops):
+            self.block.add_op(block.detach_op(op))
+        for condition, _ in learned.unproved:
+            self.rules.facts.assume(condition)
 
     def value(self, ssa: SSAValue) -> Value:
         return Value(tensor_type(ssa), ssa=ssa, build=self)
@@ -251,10 +258,20 @@ class Builder:
         return op
 
     def drop_unused(self) -> None:
+        abandoned = (block for block in self._blocks if block.parent is None)
+        for op in [op for block in abandoned for op in block.walk()]:
+            op.operands = []
         for op in reversed(self._harmless):
             if op.parent is not None and not any(op.results[0].uses):
                 op.parent.erase_op(op)
         self.library.drop_abandoned()
+
+    def _size_of(self, element: Element, what: str) -> Dim:
+        if isinstance(element, Exact):
+            for condition in element.provided:
+                self.require(condition, f"{what} goes through a type that cannot hold it exactly")
+            return element.numerator
+        return self._read[element] if isinstance(element, Unread) else element
 
     def _add(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> SSAValue:
         op.operands = [self.ssa(x) for x in inputs]
@@ -313,9 +330,3 @@ class Builder:
 def _checks_no_values(op: relax.TensorOp) -> bool:
     name = op.name.removeprefix("relax.")
     return op.result.type.dtype.is_float if name in ("div", "rem") else name in _CHECK_NOTHING
-
-
-def discard(block: Block) -> None:
-    """Takes a block that will not be kept off the lists of its operands' uses."""
-    for op in list(block.walk(reverse=True)):
-        op.operands = []

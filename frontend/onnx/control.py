@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
@@ -13,7 +13,7 @@ from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, min
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import ShapeType, TensorType
 from anyshape.dialects.types import shaped_type
-from anyshape.frontend.onnx.builder import Builder, discard
+from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.element_rules import is_less
 from anyshape.frontend.onnx.values import Value, scalar, vector
 from anyshape.runtime.errors import CompileError
@@ -34,6 +34,15 @@ class RanksDifferError(Exception):
     """What a branch gives has another rank than what the other gives."""
 
 
+class _Arm(NamedTuple):
+    """A branch that has been built."""
+
+    block: Block
+    ending: Operation
+    results: Sequence[Value]
+    rules: relax.Requirements
+
+
 def truth_of(build: Builder, condition: Value) -> Value:
     if condition.dtype is not DType.i1:
         raise VerifyException(f"a condition is a boolean, not {condition.dtype}")
@@ -43,23 +52,27 @@ def truth_of(build: Builder, condition: Value) -> Value:
 def choose(
     build: Builder, condition: Value, then: Branch, otherwise: Branch, any_ranks: bool = False
 ) -> list[Value]:
-    """Runs one of two branches. If one can never work, taking it is an input error."""
+    """Runs one of two branches. If one can never work, taking it is an input error.
+
+    Neither is built twice, which would take exponential time where they nest.
+    """
     condition, branches = truth_of(build, condition), {1: then, 0: otherwise}
     known = None if condition.sizes is None else build.rules.facts.simplify(condition.sizes.item())
+    start = build.block.last_op
 
-    def only(truth: int) -> list[Value]:
-        results = list(branches[truth]())
-        if not any_ranks and (unranked := [x for x in results if x.type.dims is None]):
-            # They come from an If inside the branch, which is built again.
-            if isinstance(inner := build.ssa(unranked[0]).owner, relax.IfOp):
-                build.block.erase_op(inner)
+    def alone(results: Sequence[Value]) -> list[Value]:
+        """The results of a branch that is now in the block around it."""
+        if not any_ranks and any(x.type.dims is None for x in results):
+            # They come from an If at the end of the branch, which is built again.
+            last = build.block.last_op
+            if isinstance(last, relax.IfOp) and last is not start:
+                build.block.erase_op(last)
             raise RanksDifferError
-        return results
+        return list(results)
 
     if known is not None and known.constant is not None:
-        return only(known.offset)
-    blocks: list[Block] = []
-    given: list[list[TensorType]] = []
+        return alone(branches[known.offset]())
+    arms: list[_Arm] = []
     for truth, branch in branches.items():
         try:
             with build.nested() as block:
@@ -67,25 +80,25 @@ def choose(
                     # It always holds here. Saying so decides later tests of the same thing.
                     build.require(equal(known, truth), "this branch is not taken")
                 results = branch()
-                build.append(relax.YieldOp([build.ssa(x) for x in results]))
+                ending = build.append(relax.YieldOp([build.ssa(x) for x in results]))
+                arms.append(_Arm(block, ending, results, build.rules))
         except (MisfitError, VerifyException) as error:
-            for block in blocks:
-                discard(block)
             (actual,) = condition.dims("the condition")
-            build.require(
-                equal(actual, 1 - truth), f"the branch that is taken cannot work: {error}"
-            )
-            return only(1 - truth)
-        blocks.append(block)
-        given.append([x.type for x in results])
-    if len({tuple(type.dtype for type in types) for types in given}) > 1:
+            reason = f"the branch that is taken cannot work: {error}"
+            build.require(equal(actual, 1 - truth), reason)
+            if not arms:
+                return alone(otherwise())
+            (sound,) = arms
+            sound.block.erase_op(sound.ending)
+            build.adopt(sound.block, sound.rules)
+            return alone(sound.results)
+    first, second = ([x.type for x in arm.results] for arm in arms)
+    if [type.dtype for type in first] != [type.dtype for type in second]:
         raise VerifyException("the branches give different numbers or types of results")
-    types = [_either(build, a, b) for a, b in zip(*given, strict=True)]
+    types = [_either(build, a, b) for a, b in zip(first, second, strict=True)]
     if not any_ranks and any(type.dims is None for type in types):
-        for block in blocks:
-            discard(block)
         raise RanksDifferError
-    regions = [Region(block) for block in blocks]
+    regions = [Region(arm.block) for arm in arms]
     op = relax.IfOp.create(operands=[build.ssa(condition)], result_types=types, regions=regions)
     return [build.value(result) for result in build.append(op).results]
 
@@ -102,12 +115,17 @@ def loop(
     initial: Sequence[Value],
     body: Body,
     conditional: bool = False,
+    has_rows: bool = True,
 ) -> tuple[list[Value], list[Value]]:
     """Runs `body` for `trips` turns. Gives the carried values, and the rows stacked on a new axis.
 
-    A `conditional` loop also ends once its first carried value is false.
+    A `conditional` loop also ends once its first carried value is false. To say that there are no
+    rows saves building the body once.
+
+    Each row is written into a stack that the loop carries. If the number of turns is not known
+    ahead, an outer loop doubles the stacks, and an inner one runs until they are full.
     """
-    count = len(initial)
+    count, zero = len(initial), Dim.of(0)
 
     def goes_on(turn: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
         is_early = Dim.of(1) if end is None else is_less(build.rules.facts, turn, end)
@@ -134,8 +152,8 @@ def loop(
 
     if trips is not None and build.rules.facts.proves(at_most(trips, 0)):
         rows = _row_types(build, None, initial, body)
-        return list(initial), [_zeros(build, [Dim.of(0), *row.shape], row.dtype) for row in rows]
-    rows, zero = _row_types(build, trips, initial, body), Dim.of(0)
+        return list(initial), [_zeros(build, [zero, *row.shape], row.dtype) for row in rows]
+    rows = _row_types(build, trips, initial, body) if has_rows else []
     is_counted = trips is not None and not conditional
     capacity = trips if trips is not None and is_counted else zero
     state = [*initial, *(_zeros(build, [capacity, *row.shape], row.dtype) for row in rows)]
@@ -159,7 +177,6 @@ def _row_types(
         if trips is not None:
             build.rules.facts.assume(at_most(turn + 1, trips))
         _, rows = body(turn, [build.value(argument) for argument in block.args])
-    discard(block)
 
     def ahead(dim: Dim) -> Dim:
         is_local = any((symbol.unknown_number or 0) > newest for symbol in dim.symbols)
@@ -223,7 +240,6 @@ def _repeat(
         if not changed:
             break
         changing |= changed
-        discard(block)
     operands = [build.ssa(go), as_shape(first), *map(build.ssa, initial)]
     op = relax.LoopOp.create(
         operands=operands, result_types=carried_types(), regions=[Region(block)]

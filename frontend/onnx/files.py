@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.parser
@@ -11,7 +12,7 @@ from google.protobuf.message import DecodeError
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.frontend.onnx.importer import import_model
-from anyshape.frontend.text import name_of
+from anyshape.frontend.text import decode, format_of, name_of, read_file
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
@@ -20,41 +21,71 @@ _FIXED_SIZES = {1: 8, 5: 4}
 _TOO_DEEP = "it nests deeper than protobuf reads"
 
 
-def import_text(
-    text: str, path: Path | None, given: Collection[str] = (), dims: Mapping[str, int] | None = None
-) -> ModuleOp:
-    try:
-        model = onnx.parser.parse_model(text)
-    except DecodeError:
-        raise CompileError(f"{name_of(path)}: {_TOO_DEEP}") from None
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        reason = (
-            error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        )
-        raise CompileError(f"{name_of(path)}: {reason}") from None
-    return import_model(model, path, None, given, dims)
+def read_model(path: Path) -> onnx.ModelProto:
+    """What a `.onnx` or `.onnxtxt` file holds, without its external data."""
+    return parse_model(read_file(path), format_of(path), path)
 
 
-def import_binary(
-    data: bytes,
-    path: Path | None,
-    given: Collection[str] = (),
-    dims: Mapping[str, int] | None = None,
-) -> ModuleOp:
+def parse_model(data: bytes, format: str, path: Path | None) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise CompileError(
             f"{name_of(path)} is a Git LFS pointer; fetch the model with git lfs pull"
         )
+    if format == "onnxtxt":
+        return _parse_text(decode(data, path), path)
     try:
-        model = onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(data)
     except DecodeError:
         raise CompileError(
             f"{name_of(path)} is not an ONNX model, or is cut short, or {_TOO_DEEP}"
         ) from None
-    stored = list(_initializer_slices(data, path)) if path is not None and path.is_file() else []
-    names = (tensor.name for tensor in model.graph.initializer)
-    slices = {name: raw for name, raw in zip(names, stored, strict=False) if raw}
+
+
+def _parse_text(text: str, path: Path | None) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except DecodeError:
+        raise CompileError(f"{name_of(path)}: {_TOO_DEEP}") from None
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        reason = error.args[0]
+        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else error
+        raise CompileError(f"{name_of(path)}: {reason}") from None
+
+
+def import_bytes(
+    data: bytes,
+    format: str,
+    path: Path | None,
+    given: Collection[str] = (),
+    dims: Mapping[str, int] | None = None,
+) -> ModuleOp:
+    model = parse_model(data, format, path)
+    slices: dict[str, FileSlice] = {}
+    if format == "onnx" and path is not None and path.is_file():
+        pairs = zip(model.graph.initializer, _initializer_slices(data, path), strict=False)
+        slices = {tensor.name: raw for tensor, raw in pairs if raw}
     return import_model(model, path, slices, given, dims)
+
+
+def external_files(path: Path) -> set[str]:
+    """The other files that a model's tensors lie in.
+
+    The importer's module does not show them all: it reads the small tensors at once.
+    """
+    data = read_file(path)
+    if b"location" not in data:
+        return set()
+    pending: list[Any] = [parse_model(data, format_of(path), path)]
+    locations: set[str] = set()
+    while pending:
+        message = pending.pop()
+        if not isinstance(message, onnx.TensorProto):
+            for field, value in message.ListFields():
+                if field.message_type is not None:
+                    pending += [value] if hasattr(value, "ListFields") else value
+        elif message.data_location == onnx.TensorProto.EXTERNAL:
+            locations |= {item.value for item in message.external_data if item.key == "location"}
+    return {str(path.absolute().parent / location) for location in locations}
 
 
 def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:
@@ -66,6 +97,7 @@ def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:
 
 
 def _fields(data: bytes, message: range, number: int) -> Iterator[range]:
+    """Where the fields of that number are, in a message that protobuf has already accepted."""
     position = message.start
     while position < message.stop:
         tag, position = _varint(data, position)

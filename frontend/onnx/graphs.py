@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
+import onnx.defs
 import onnx.helper
 from xdsl.utils.exceptions import VerifyException
 
@@ -138,24 +139,27 @@ class Scope:
             check_inputs(node.op_type, self.opset, given)
             if not has_converter(node, self.opset):
                 return self._inline(node, schema_function(node, schema, self.opset, given), given)
-            # A default is an f32, as a given one is, which shows in an op on doubles.
-            defaults = (item.default_value for item in schema.attributes.values())
-            floats = (item for item in defaults if item.type == item.FLOAT)
-            attributes = {item.name: self._attribute(item) for item in (*floats, *node.attribute)}
-            wanted = tuple(map(bool, node.output))
-            ranks = tuple(self.ranks.get(name) for name in node.output)
-            convert = CONVERTERS[node.op_type][1]
-            seen = Node(
-                node.op_type,
-                self.opset,
-                given,
-                attributes,
-                shared.build,
-                shared.path,
-                wanted,
-                ranks,
-            )
-            return outputs_of(convert(seen))
+            _, convert = CONVERTERS[node.op_type]
+            return outputs_of(convert(self._as_seen(node, schema, given)))
+
+    def _as_seen(
+        self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, given: list[Value | None]
+    ) -> Node:
+        # A default is an f32, as a given one is, which shows in an op on doubles.
+        defaults = (item.default_value for item in schema.attributes.values())
+        floats = (item for item in defaults if item.type == item.FLOAT)
+        # The checker lets any name pass that starts with two underscores.
+        stated = (item for item in node.attribute if item.name in schema.attributes)
+        return Node(
+            op_type=node.op_type,
+            opset=self.opset,
+            given=given,
+            attributes={item.name: self._attribute(item) for item in (*floats, *stated)},
+            build=self.shared.build,
+            model=self.shared.path,
+            wanted=tuple(map(bool, node.output)),
+            declared_rank=self.ranks.get(node.output[0]) if node.output else None,
+        )
 
     def _inline(
         self, call: onnx.NodeProto, function: onnx.FunctionProto, given: Sequence[Value | None]
@@ -221,8 +225,18 @@ class _Subgraph:
     def outputs(self) -> list[str]:
         return [output.name for output in self.graph.output]
 
+    @property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """Before IR version 4, a graph lists its initializers as inputs too."""
+        stored = {tensor.name for tensor in self.graph.initializer}
+        return [item for item in self.graph.input if item.name not in stored]
+
+    def input_rank(self, position: int) -> int | None:
+        ranks = _declared_ranks([], self.inputs[position : position + 1], {})
+        return next(iter(ranks.values()), None)
+
     def __call__(self, *inputs: Value) -> list[Value]:
-        names, build = [item.name for item in self.graph.input], self.scope.shared.build
+        names, build = [item.name for item in self.inputs], self.scope.shared.build
         if len(names) != len(inputs):
             raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
         location = build.location
@@ -232,10 +246,11 @@ class _Subgraph:
 
     def passes_on(self, input: int, output: int) -> bool:
         copies = [node for node in self.graph.node if node.op_type == "Identity" and node.input]
-        name, sources = self.outputs[output], {o: n.input[0] for n in copies for o in n.output}
+        sources = {name: node.input[0] for node in copies for name in node.output}
+        name = self.outputs[output]
         while name in sources:
             name = sources.pop(name)
-        return name in [item.name for item in self.graph.input][input : input + 1]
+        return name in [item.name for item in self.inputs][input : input + 1]
 
 
 def _declared_ranks(
@@ -253,6 +268,7 @@ def _declared_ranks(
 
 @contextmanager
 def _at(place: str, kind: type[CompileError] = MisfitError) -> Generator[None]:
+    """Names `place` in errors. Only a `MisfitError` is forgiven in a branch, until it is taken."""
     try:
         yield
     except UnsupportedError as error:

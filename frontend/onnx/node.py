@@ -22,6 +22,10 @@ class Subgraph(Protocol):
 
     def __call__(self, *inputs: Value) -> list[Value]: ...
 
+    def input_rank(self, position: int) -> int | None:
+        """As the graph declares it, if it does."""
+        ...
+
     def passes_on(self, input: int, output: int) -> bool:
         """Whether that output is just that input."""
         ...
@@ -36,10 +40,10 @@ class Node:
     attributes: dict[str, Any]
     build: Builder
     model: Path | None
-    wanted: tuple[bool, ...] = (True,)
+    wanted: tuple[bool, ...]
     """For each output, whether the model names it."""
-    ranks: tuple[int | None, ...] = ()
-    """For each output, the rank that the model declares, if any."""
+    declared_rank: int | None
+    """The rank that the model declares for the first output, if any."""
 
     def wants(self, position: int) -> bool:
         return position < len(self.wanted) and self.wanted[position]
@@ -62,24 +66,21 @@ class Node:
             return vector(self.attributes[name])
         return self.optional(position)
 
-    def declared_rank(self, position: int = 0) -> int | None:
-        return self.ranks[position] if position < len(self.ranks) else None
-
     def result_rank(self) -> int:
         """For a converter that cannot tell the rank itself. It must check this one at run time."""
-        if (rank := self.declared_rank()) is None:
+        if self.declared_rank is None:
             raise VerifyException(
                 "the result's rank depends on the call, and the model does not declare it"
             )
-        return rank
+        return self.declared_rank
 
     def one_for_each_axis(self, shape: Value) -> Value:
         """A list of sizes with a fixed length. If it has none, that is the result's rank."""
         if len(shape.shape) != 1:
             raise VerifyException(f"a shape is a list of sizes, not {shape.type}")
-        length = self.build.rules.facts.resolve(shape.shape[0]).constant
         if shape.shape[0].constant is not None:
             return shape
+        length = self.build.rules.facts.resolve(shape.shape[0]).constant
         return self.build.match(shape, [self.result_rank() if length is None else length])
 
 

@@ -46,13 +46,9 @@ def check_inputs(op_type: str, opset: int, given: Sequence[Value | None]) -> Non
         name, is_optional, kinds = formals[min(position, len(formals) - 1)]
         if value is None and not is_optional:
             raise VerifyException(f"the input {name} is missing")
-        if value is not None and _kind_of(value) not in kinds:
+        if value is not None and _KINDS[value.dtype.kind] not in kinds:
             taken = " or ".join(_WORDS[kind] for kind in sorted(kinds))
             raise VerifyException(f"for {name}, it takes {taken}, not {value.dtype}")
-
-
-def _kind_of(value: Value) -> str:
-    return "float" if value.dtype.is_float else _KINDS[value.dtype.kind]
 
 
 @cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -28,10 +29,9 @@ class UnsupportedError(CompileError):
 
 def unsupported_type(code: int) -> str | None:
     """The name of an element type that ONNX has and the compiler does not."""
-    is_known = code != 0 and code in onnx.TensorProto.DataType.values()
-    return (
-        onnx.TensorProto.DataType.Name(code).lower() if is_known and code not in _DTYPES else None
-    )
+    if code == 0 or code in _DTYPES or code not in onnx.TensorProto.DataType.values():
+        return None
+    return onnx.TensorProto.DataType.Name(code).lower()
 
 
 def element_type(code: int) -> DType:
@@ -65,10 +65,13 @@ def _loaded(value: Value) -> Array:
     if not isinstance(value.constant, relax.FileAttr):
         assert value.array is not None
         return value.array
-    raw, shape = value.constant.data, [size.offset for size in value.shape]
-    return np.fromfile(raw.path, value.dtype.numpy, math.prod(shape), offset=raw.offset).reshape(
-        shape
-    )
+    return _read(value.constant.data, value.type)
+
+
+def _read(raw: FileSlice, type: relax.TensorType) -> Array:
+    """onnx's own reader refuses symbolic links, of which download caches are made."""
+    elements = np.fromfile(raw.path, type.dtype.numpy, type.count.offset, offset=raw.offset)
+    return elements.reshape([size.offset for size in type.shape])
 
 
 def stored_tensor(
@@ -86,13 +89,7 @@ def stored_tensor(
     if raw is not None and math.prod(tensor.dims) > MOST_EVALUATED:
         return Value(type, constant=relax.FileAttr(raw))
     try:
-        if raw is None:
-            return Value.of(onnx.numpy_helper.to_array(tensor))
-        # onnx's own reader refuses symbolic links, of which download caches are made.
-        elements = np.fromfile(
-            raw.path, type.dtype.numpy, math.prod(tensor.dims), offset=raw.offset
-        )
-        return Value.of(elements.reshape(tensor.dims))
+        return Value.of(onnx.numpy_helper.to_array(tensor) if raw is None else _read(raw, type))
     except (ValueError, OSError) as error:
         raise VerifyException(f"its data does not fit {type}: {error}") from None
 
@@ -105,7 +102,7 @@ def _external_slice(tensor: onnx.TensorProto, model: Path | None, size: int) -> 
     if Path(location).is_absolute() or ".." in Path(location).parts:
         raise VerifyException(f"its data is in {location}, outside the model's folder")
     offset, length = str(entries.get("offset", 0)), str(entries.get("length", size))
-    if not (offset.isdecimal() and length.isdecimal()):
+    if not all(re.fullmatch("[0-9]{1,20}", number) for number in (offset, length)):
         raise VerifyException(f"the offset {offset} or the length {length} is not a number")
     path = model.absolute().parent / location
     # Unlike `Path.is_file`, this raises for no name, however long.

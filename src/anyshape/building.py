@@ -13,7 +13,8 @@ from anyshape.dialects import cuda, relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
-from anyshape.frontend.sources import format_of, read_source
+from anyshape.frontend.sources import read_source
+from anyshape.frontend.text import format_of
 from anyshape.lowering.cuda.module import build_device_artifact
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.signature import entry_function
@@ -69,7 +70,7 @@ def weight_files(source: object, constants: set[Path]) -> set[Path]:
     if not isinstance(source, Path):
         return constants
     if format_of(source) != "mlir":
-        from anyshape.frontend.onnx.external import external_files
+        from anyshape.frontend.onnx import external_files
 
         constants = constants | set(map(Path, external_files(source)))
     return constants - {source.absolute()}

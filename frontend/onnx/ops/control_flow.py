@@ -34,11 +34,17 @@ def _loop(node: Node) -> list[Value]:
     flags = [] if is_counted else [start]
 
     def one_turn(turn: Dim, carried: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        again, *results = body(Value.of_sizes(turn), true, *carried[len(flags) :])
+        # Some bodies take these two as vectors of one element.
+        scalars = (
+            build.reshape(x, [1]) if body.input_rank(position) == 1 else x
+            for position, x in enumerate((Value.of_sizes(turn), true))
+        )
+        again, *results = body(*scalars, *carried[len(flags) :])
         going = [truth_of(build, again) for _ in flags]
         return [*going, *results[: len(states)]], results[len(states) :]
 
-    finals, stacks = loop(build, trips, [*flags, *states], one_turn, conditional=not is_counted)
+    has_rows = len(body.outputs) > 1 + len(states)
+    finals, stacks = loop(build, trips, [*flags, *states], one_turn, not is_counted, has_rows)
     return [*finals[len(flags) :], *stacks]
 
 
@@ -90,6 +96,7 @@ def _scan(node: Node) -> list[Value]:
         order.insert(normalized_axis(axis, len(stack.shape)), 0)
         return build.apply(relax.TransposeOp, stack, axes=order) if order[0] else stack
 
-    finals, stacks = loop(build, trips, node.inputs[:count], one_turn)
+    has_rows = len(body.outputs) > count
+    finals, stacks = loop(build, trips, node.inputs[:count], one_turn, has_rows=has_rows)
     layouts = options("output", len(stacks))
     return [*finals, *(arranged(x, *layout) for x, layout in zip(stacks, layouts, strict=True))]

@@ -95,10 +95,8 @@ def _length(build: Builder, start: Value, limit: Value, delta: Value) -> Dim:
     else:
         start, limit, delta = (build.cast(x, DType.i64) for x in bounds)
         is_rising, one = apply("gt", delta, scalar(0, DType.i64)), scalar(1, DType.i64)
-        low, high = (
-            apply("select", is_rising, start, limit),
-            apply("select", is_rising, limit, start),
-        )
+        low = apply("select", is_rising, start, limit)
+        high = apply("select", is_rising, limit, start)
         span = apply("sub", apply("maximum", high, low), low)
         stride = apply("maximum", apply("abs", delta), one)
         whole = apply("add", apply("div", apply("sub", span, one), stride), one)

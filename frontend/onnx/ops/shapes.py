@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, at_most, equal, format_dims, minimum, product
+from anyshape.dialects.dim import Dim, Facts, at_most, equal, format_dims, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
 from anyshape.frontend.onnx.axes import roles, with_ones, without
 from anyshape.frontend.onnx.element_rules import is_equal
-from anyshape.frontend.onnx.evaluation import elements_of, small_shape
+from anyshape.frontend.onnx.evaluation import elements_of
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
+
+_LARGE_SIZE = 2**10
 
 
 @converts("Identity")
@@ -28,6 +32,7 @@ def _shape(node: Node) -> Value:
     for size in (size for size in sizes if size.interval()[0] < 0):
         # This decides the test for -1 with which exports begin an Expand.
         node.build.rules.facts.assume(at_most(0, size))
+    node.build.measured.update(sizes)
     return vector(sizes)
 
 
@@ -39,10 +44,12 @@ def _size(node: Node) -> Value:
 @converts("Reshape", since=5)
 def _reshape(node: Node) -> Value:
     x, shape = node.inputs[0], node.one_for_each_axis(node.inputs[1])
-    if not shape.is_known:
+    target = shape.dims("the shape") if shape.is_known else None
+    if target is None or any(_may_be_special(node, x, size) for size in target):
         return node.build.reshape(x, _resolved_at_run_time(node, x, shape))
-    target = shape.dims("the shape")
-    for axis, size in enumerate(() if node.attributes.get("allowzero") else target):
+    if node.attributes.get("allowzero"):
+        return node.build.reshape(x, target)
+    for axis, size in enumerate(target):
         # A 0 stands for the input's size on that axis.
         copied = x.shape[axis] if axis < len(x.shape) else None
         if size == 0:
@@ -59,11 +66,28 @@ def _reshape(node: Node) -> Value:
     return node.build.reshape(x, target)
 
 
+def _may_be_special(node: Node, x: Value, size: Dim) -> bool:
+    """Whether an expression may be meant as Reshape's 0 or -1, as `n mod 2` or `n - m` may.
+
+    It is meant as a size if some tensor has it, if it divides the count of `x`, or if only a small
+    input makes it 0.
+    """
+    facts = node.build.rules.facts
+    if size.constant is not None or size in node.build.measured or facts.proves(at_most(1, size)):
+        return False
+    if facts.resolve(x.type.count).divided_exactly(facts.resolve(size)) is not None:
+        return False
+    if not facts.proves(at_most(0, size)):
+        return True
+    when_large = reduce(Facts.assuming, (at_most(_LARGE_SIZE, s.dim) for s in size.symbols), facts)
+    return not (node.attributes.get("allowzero") or when_large.proves(at_most(1, size)))
+
+
 def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
     """A kernel fills in the 0s and the -1. One that it cannot fill in stays or becomes negative."""
     build, apply, rank = node.build, node.build.elementwise, shape.shape[0].offset
-    if shape.dtype is not DType.i64 or small_shape(shape.type) is None:
-        raise VerifyException(f"{shape.type} is not a shape")
+    check_rank(rank)
+    shape = build.cast(shape, DType.i64)
     zero, one, given = scalar(0, DType.i64), scalar(1, DType.i64), elements_of(shape).tolist()
     if not node.attributes.get("allowzero"):
         copied = vector([*x.shape, *[-2] * rank][:rank])
@@ -75,10 +99,10 @@ def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
     left = apply("div", Value.of_sizes(x.type.count), apply("maximum", others, one))
     filled = apply("select", apply("and", is_open, can_fill), left, shape)
     found = build.value(build.ssa(filled)).dims("the shape", signed=False)
-    return [
-        size if isinstance(size, Dim) and (size.interval()[0] > 0 or size == old) else new
-        for size, new, old in zip(given, found, [*x.shape, *found], strict=False)
-    ]
+    for axis, size in enumerate(given):
+        if isinstance(size, Dim) and (size.interval()[0] > 0 or size in x.shape[axis : axis + 1]):
+            found[axis] = size
+    return found
 
 
 @converts("Flatten")

@@ -84,10 +84,8 @@ def _slice(node: Node) -> Value:
     if begin is None or end is None:
         raise VerifyException(_MALFORMED)
     count = begin.type.count
-    listed, by = (
-        listed or node.build.iota(count),
-        by or node.build.expand(scalar(1, DType.i64), [count]),
-    )
+    listed = listed or node.build.iota(count)
+    by = by or node.build.expand(scalar(1, DType.i64), [count])
     if not (begin.is_known and end.is_known and listed.is_fixed and by.is_fixed):
         return _slice_at_run_time(node, x, begin, end, listed, by)
     starts, stops, steps = begin.dims("starts"), end.dims("ends"), by.integers("steps")
@@ -149,6 +147,7 @@ def _slice_at_run_time(
     def from_start(bound: Value) -> Value:
         return apply("select", apply("lt", bound, zero), apply("add", bound, size), bound)
 
+    # Going backwards, a start is clamped to [0, size - 1] and a stop to [-1, size - 1].
     longest = scalar(BEYOND_ANY_SIZE, DType.i64)
     step = clamped(step, apply("neg", longest), longest)
     back = build.cast(apply("lt", step, zero), DType.i64)
