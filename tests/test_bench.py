@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from support import ROOT, parse
 
+import anyshape
 from anyshape.profiling import Profiler
 from anyshape.tools.cli import main
 
@@ -69,6 +70,18 @@ def test_a_loop_adds_up_the_work_of_its_turns_at_their_own_sizes():
     (concat,) = (k for k in kernels if any(s.type == "relax.concat" for s in k.sources))
     # 6, 3, 10, 5, 16, 8, 4, 2, 1: it reads and writes 2 elements, then 3, and at last 9.
     assert (concat.calls, concat.shape, concat.bytes) == (8, (9,), 2 * 8 * sum(range(2, 10)))
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (lambda path: Profiler(path, threads=-1), "threads must be"),
+        (lambda path: anyshape.lower(path, after_pass=3), "after_pass is a function"),
+    ],
+)
+def test_bad_ways_to_watch_a_compile(action, message):
+    with pytest.raises(anyshape.CompileError, match=message):
+        action(ROOT / "examples" / "tile.mlir")
 
 
 def test_the_table_runs(tmp_path):

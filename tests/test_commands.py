@@ -225,6 +225,14 @@ class TestRun:
         with np.load("out.npz") as saved:
             assert saved["output0"].tolist() == [1.5, -2]
 
+    def test_an_input_that_has_an_initializer(self, run):
+        weighted = MATMUL.replace("float[k, m] b", "float[1, 1] b").replace(
+            " {", " <float[1, 1] b = {1.0}> {"
+        )
+        Path("f.onnxtxt").write_text(weighted)
+        np.save("three.npy", np.float32([[3]]))
+        assert "[[9.]]" in run("f.onnxtxt", "-i", "a=three.npy", "-i", "b=three.npy").succeeded()
+
     def test_sizes_that_are_not_given(self, run):
         outcome = run(TILE, "--dim", "n=0")
         assert outcome.succeeded().startswith("output0: float32[0, 8]")

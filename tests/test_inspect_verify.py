@@ -149,6 +149,12 @@ def test_verify_with_a_big_endian_input_and_sizes_that_are_named_like_formulas(c
         assert "2*k=3: largest error 0.0e+00" in out
 
 
+def test_verify_text_with_a_byte_order_mark(command, tmp_path):
+    text = (EXAMPLES / "positions.onnxtxt").read_text()
+    (tmp_path / "marked.onnxtxt").write_text(text, encoding="utf-8-sig")
+    assert "agrees at 3 of 3" in command("verify", "marked.onnxtxt")[1]
+
+
 def test_verify_does_not_pass_without_comparing(command):
     np.save("i.npy", np.array([9]))
     model = onnx_model("float[3] x, int64[k] i", "y = Gather(x, i)")

@@ -53,6 +53,11 @@ def test_devices():
         onnx_backend.prepare(MODEL, "CUDA")
 
 
+def test_a_path_is_no_model():
+    with pytest.raises(anyshape.CompileError, match="ModelProto, not str"):
+        onnx_backend.prepare("model.onnx")
+
+
 def test_under_the_runner_of_onnx(monkeypatch):
     def case(name, expected):
         return OnnxCase(name, name, None, None, MODEL, [([A, B], expected)], "node", 1e-3, 1e-7)

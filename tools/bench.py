@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.errors import Error, InputError
-from anyshape.runtime.model import usable_cores
+from anyshape.runtime.model import artifact_of, usable_cores
 from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.made_up import complete_feeds
@@ -62,7 +62,7 @@ def _bench(args: argparse.Namespace) -> None:
     model = anyshape.compile(args.model, threads=threads)
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
-    feeds = complete_feeds(model.inputs, arrays, dims)
+    feeds = complete_feeds(model.inputs, arrays, dims, artifact_of(model).main.optional)
     sides, results = [partial(model.run, None, feeds)], model.run(None, feeds)
     if args.against:
         session = onnx_runtime_session(Path(args.model), threads)

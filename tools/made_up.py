@@ -109,14 +109,18 @@ def require_inputs(names: Collection[str], ports: Sequence[Port]) -> None:
 
 
 def complete_feeds(
-    inputs: Sequence[Port], given: Mapping[str, Array], dims: Mapping[str, int]
+    inputs: Sequence[Port],
+    given: Mapping[str, Array],
+    dims: Mapping[str, int],
+    optional: Collection[str] = (),
 ) -> dict[str, Any]:
     """What `Model.run` takes. The user is told of each input that had to be made up."""
     arrays, ports = dict(given), leaves(inputs)
-    require_inputs(arrays, ports)
+    extra = {name: given[name] for name in optional if name in given}
+    require_inputs(given.keys() - extra.keys(), ports)
     sizes = Sizes(ports, dims, arrays)
     for leaf in (leaf for leaf in ports if leaf.name not in arrays):
         arrays[leaf.name], how = made_up(leaf, sizes)
         print(f"made up {leaf.name}: {how}", file=sys.stderr)
     values = iter(arrays[leaf.name] for leaf in ports)
-    return {port.name: unflatten(values, port) for port in inputs}
+    return {port.name: unflatten(values, port) for port in inputs} | extra

@@ -5,22 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 import onnx
-import onnx.parser
 
-from anyshape.frontend.text import format_of, read_file
+from anyshape.frontend.onnx import read_model
+from anyshape.frontend.text import format_of
 from anyshape.runtime.errors import CompileError
 
 
 def load_graph(path: Path) -> onnx.ModelProto:
-    format = format_of(path)
-    if format == "mlir":
+    if format_of(path) == "mlir":
         raise CompileError(f"{path} is not an ONNX model")
-    data = read_file(path)
-    try:
-        is_text = format == "onnxtxt"
-        model = onnx.parser.parse_model(data.decode()) if is_text else onnx.load_from_string(data)
-    except Exception:  # The importer knows the many kinds, and says what is wrong.
-        raise CompileError(f"{path} is not an ONNX model") from None
+    model = read_model(path)
     if not model.graph.output:
         raise CompileError(f"{path} has no graph with outputs")
     return model

@@ -14,7 +14,7 @@ def exit_status(command: Callable[[], None]) -> int:
         sys.stdout = io.StringIO()
     elif isinstance(sys.stdout, io.TextIOWrapper):
         # A name in a model, or of a file, may be more than the terminal's encoding can show.
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors="backslashreplace")  # pyright: ignore[reportUnknownMemberType]
     try:
         try:
             command()

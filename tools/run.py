@@ -16,6 +16,7 @@ import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Port
+from anyshape.runtime.model import artifact_of
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.arguments import (
     add_input_options,
@@ -54,7 +55,7 @@ def _run(args: argparse.Namespace) -> None:
         check_writable(args.output)
         check_not_read(args.output, args.model, given_files(args).values())
     model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
-    feeds = complete_feeds(model.inputs, arrays, dims)
+    feeds = complete_feeds(model.inputs, arrays, dims, artifact_of(model).main.optional)
 
     start = time.perf_counter()
     results = model.run(None, feeds)

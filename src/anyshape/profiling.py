@@ -24,7 +24,7 @@ from anyshape.building import read_module
 from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
-from anyshape.frontend.text import decode
+from anyshape.frontend.text import format_of
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.lowering.target import Target
@@ -129,17 +129,12 @@ def _onnx_types(source: Any) -> dict[str, str]:
     """The operator of each node, by the name that its location has."""
     if isinstance(source, ModuleOp):
         return {}
-    import onnx
-
     if isinstance(source, str | os.PathLike):
-        path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        if path.suffix.lower() == ".mlir":
+        if format_of(path := Path(source)) == "mlir":  # pyright: ignore[reportUnknownArgumentType]
             return {}
-        source = (
-            onnx.load_from_string(path.read_bytes())
-            if path.suffix.lower() == ".onnx"
-            else onnx.parser.parse_model(decode(path.read_bytes(), path))
-        )
+        from anyshape.frontend.onnx import read_model
+
+        source = read_model(path)
     types: dict[str, str] = {}
     nodes = [*source.graph.node, *(node for body in source.functions for node in body.node)]
     while nodes:
