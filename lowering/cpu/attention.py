@@ -90,7 +90,9 @@ class AttentionSchedule:
             self._pack_values(at, value_panels)
             with builder.loop("strip", first, stop, height) as strip:
                 # A strip is always whole: past the last query, it repeats that one.
-                with builder.loop("row", 0, height) as row:
+                # With no keys nothing reads a query, so no check has seen that it is in bounds.
+                has_keys = at.index(found.keys) > 0
+                with builder.only_if(has_keys), builder.loop("row", 0, height) as row:
                     query = at.at(found.queries, (strip.index + row.index).at_most(stop - 1))
                     copy = builder.advance(copies, row.index * at.index(depth))
                     self._fill(found.query, DEPTH, found.depth, query, copy)
