@@ -97,6 +97,43 @@ class Scope:
             name = self.fresh(stem)
         return name + suffix
 
+    def name_all(self, values: list[SSAValue]) -> set[str]:
+        """Names those of the scope's values that need it, and returns all their names."""
+        # A name stays with its owner, even if a copy of that has been put before it.
+        self.owners = {
+            name: value
+            for value in values
+            if (name := value.name_hint) and self.owners.get(name) is value
+        }
+        if len(self.owners) < len(values):
+            unnamed: list[SSAValue] = []
+            for value in values:
+                name = value.name_hint or ""
+                if name not in self.owners and _is_proper(value, name):
+                    self.owners[name] = value
+                elif self.owners.get(name) is not value:
+                    unnamed.append(value)
+            self.given.update(self.owners)
+            self._name_anew(unnamed)
+        return set(self.owners)
+
+    def _name_anew(self, values: list[SSAValue]) -> None:
+        """The nth copy of a derived value is named after the nth copy of its original."""
+        copies: dict[str, list[str]] = defaultdict(list)
+        seen: Counter[str] = Counter()
+        originals_first = sorted(values, key=lambda v: derivation_of(v.name_hint or "") is not None)
+        for value in originals_first:
+            hint = value.name_hint or ""
+            original, nth = original_name(hint), seen[hint]
+            seen[hint] += 1
+            has_original = nth < len(copies[original])
+            name = copies[original][nth] + hint[len(original) :] if has_original else None
+            if name is None or not self.claim(name):
+                name = self.fresh_for(value, hint)
+            if hint == original:
+                copies[original].append(name)
+            self.owners[name], value.name_hint = value, name
+
     def retire_all_but(self, live: set[str]) -> DictionaryAttr:
         for name in self.given - live:
             if match := _NUMBERED.fullmatch(name):
@@ -142,7 +179,7 @@ class NameTable:
         """Names the values made since the table was opened, and records the names now retired."""
         live = {_MODULE_SCOPE: {name for _, name in self._symbols()}}
         for key, values in self._values_by_scope().items():
-            live[key] = self._name_values(self._scope(key), values)
+            live[key] = self._scope(key).name_all(values)
         retired = {key: self._scope(key).retire_all_but(names) for key, names in live.items()}
         self._module.attributes.pop(RETIRED, None)
         if kept := {key: counters for key, counters in retired.items() if counters.data}:
@@ -176,39 +213,6 @@ class NameTable:
         for top in self._module.ops:
             scopes.setdefault(_scope_key(top), []).extend(_values_of(top))
         return scopes
-
-    @staticmethod
-    def _name_values(scope: Scope, values: list[SSAValue]) -> set[str]:
-        # A name stays with its owner, even if a copy of that has been put before it.
-        owners = {
-            name: value
-            for value in values
-            if (name := value.name_hint) and scope.owners.get(name) is value
-        }
-        unnamed: list[SSAValue] = []
-        for value in values if len(owners) < len(values) else ():
-            name = value.name_hint or ""
-            if name not in owners and _is_proper(value, name):
-                owners[name] = value
-            elif owners.get(name) is not value:
-                unnamed.append(value)
-        scope.given.update(owners)
-        # The nth copy of a derived value follows the nth copy of its original, so those go first.
-        copies: dict[str, list[str]] = defaultdict(list)
-        followers: Counter[str] = Counter()
-        for value in sorted(unnamed, key=lambda v: derivation_of(v.name_hint or "") is not None):
-            hint = value.name_hint or ""
-            original, nth = original_name(hint), followers[hint]
-            followers[hint] += 1
-            if nth >= len(copies[original]) or not scope.claim(
-                name := copies[original][nth] + hint[len(original) :]
-            ):
-                name = scope.fresh_for(value, hint)
-            if hint == original:
-                copies[original].append(name)
-            owners[name], value.name_hint = value, name
-        scope.owners = owners
-        return set(owners)
 
 
 def _scope_key(top: Operation) -> str:

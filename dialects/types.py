@@ -94,6 +94,10 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     def count(self) -> Dim:
         return product(self.shape)
 
+    @property
+    def nbytes(self) -> Dim:
+        return self.count * self.dtype.size
+
     def with_dims(self, dims: Iterable[DimLike] | None) -> TensorType:
         return TensorType.of(dims, self.dtype)
 

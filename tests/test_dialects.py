@@ -9,7 +9,7 @@ from support import compile_text, parse
 import anyshape
 from anyshape.dialects import te
 from anyshape.dialects.diagnostics import verify
-from anyshape.dialects.dim import Dim
+from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.registry import new_context
 from anyshape.dialects.te.syntax import ExprPrinter
@@ -101,6 +101,14 @@ def test_a_reduction_inside_another_has_axes_of_its_own():
     x = te.placeholder(TensorType.of([n, n], DType.f32))
     both = te.reduce("max", [n], lambda row: te.reduce("sum", [n], lambda column: x[row, column]))
     assert ExprPrinter(lambda _: "x", str).text(both) == "max(k0 in n, sum(k1 in n, x[k0, k1]))"
+
+
+def test_substitution_leaves_an_axis_alone_where_it_is_bound_again():
+    i = Axis("i")
+    index = te.Index(i.dim)
+    expr = index + te.Lookup(i, i.dim + 1, False, index, index)
+    text = ExprPrinter(str, str).text(expr.substitute({i: Dim.of(5)}))
+    assert text == "index(5) + guard(i = index(5) in 6, index(i))"
 
 
 def test_a_routine_may_call_a_variable_by_a_reserved_word():

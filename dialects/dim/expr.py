@@ -18,6 +18,7 @@ from anyshape.runtime.errors import CompileError
 MAX_TERMS = 4096
 MAX_DEGREE = 128
 MAX_NESTING = 48
+MAX_ARGUMENTS = 128
 MAX_LENGTH = 100_000
 """The factors in a function's arguments, written out. Each reuse can double them."""
 _MOST_PRODUCTS = 16 * MAX_TERMS
@@ -411,6 +412,8 @@ def _extremum(kind: str, dims: Iterable[DimLike], beats: Callable[[Dim, Dim], bo
     for dim in operands_of(kind, dims):
         if not any(beats(kept, dim) for kept in args):
             args = [kept for kept in args if not beats(dim, kept)] + [dim]
+        if len(args) > MAX_ARGUMENTS:
+            raise CompileError(f"a dimension has a {kind} of more than {MAX_ARGUMENTS} sizes")
     return args[0] if len(args) == 1 else Apply(kind, args).dim
 
 

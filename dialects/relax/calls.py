@@ -236,6 +236,8 @@ class CallDpsOp(IRDLOperation):
             raise VerifyException("there is one offset for each result")
         if self.arena and (len(self.arena.data) != 1 or not self.offsets):
             raise VerifyException("an arena has one size, and holds the results of its call")
+        if self.callee in (StringAttr(SHAPE_OF), StringAttr(TENSOR_TO_SHAPE)):
+            raise VerifyException(f"{self.callee} fills no tensor; use relax.call_packed")
         if self.kernel is None:
             if self.sizes:
                 raise VerifyException("only a te.func takes sizes; pass a relax.shape instead")

@@ -29,8 +29,11 @@ class ValueDependentOp(SteppedOp):
 def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
     """Where the vector `mask` is true. `size` is bound to how often that is."""
 
+    def one_if_true(k: Dim) -> Expr:
+        return te.cast(mask[k], DType.i64)
+
     def count(_: Dim) -> Expr:
-        return te.reduce("sum", mask.shape, lambda k: te.cast(mask[k], DType.i64))
+        return te.reduce("sum", mask.shape, one_if_true)
 
     steps.bind(size, te.compute([1], count, "count"))
     return steps.run(positions_of_true(mask, size))[0]

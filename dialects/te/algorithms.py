@@ -19,11 +19,10 @@ Order: TypeAlias = Callable[[Expr, Expr], Expr]
 def sorts_before(a: Expr, b: Expr) -> Expr:
     """`a < b`, with NaN above all numbers."""
     is_less = call("lt", a, b)
-    return (
-        call("or", is_less, call("and", call("eq", a, a), call("ne", b, b)))
-        if a.dtype.is_float
-        else is_less
-    )
+    if not a.dtype.is_float:
+        return is_less
+    only_b_is_nan = call("and", call("eq", a, a), call("ne", b, b))
+    return call("or", is_less, only_b_is_nan)
 
 
 def positions_of_true(mask: Tensor, count: Dim) -> Routine:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
@@ -112,12 +112,32 @@ class Expr(metaclass=_Interned):
         on_dim: Callable[[Dim], Dim] = lambda dim: dim,
         on_load: Callable[[Load], Expr] = lambda load: load,
     ) -> Expr:
+        """Changes every dimension and load, whatever binds its axes. For axes, use `substitute`."""
         done: dict[Expr, Expr] = {}
 
         def visit(node: Expr) -> Expr:
             if node not in done:
                 new = node.rebuild(visit, on_dim)
                 done[node] = on_load(new) if isinstance(new, Load) else new
+            return done[node]
+
+        return visit(self)
+
+    def substitute(self, values: Mapping[Axis, Dim]) -> Expr:
+        """Replaces axes where they are free. `values` must use no axis that is bound inside."""
+        done: dict[Expr, Expr] = {}
+
+        def visit(node: Expr) -> Expr:
+            if node.axes.isdisjoint(values):
+                return node
+            if node in done:
+                return done[node]
+            if isinstance(node, Binder) and node.axis in values:
+                still_free = {axis: dim for axis, dim in values.items() if axis != node.axis}
+                body = node.body.substitute(still_free)
+                done[node] = node.rebound(node.axis, node.extent.substitute(values), body, visit)
+            else:
+                done[node] = node.rebuild(visit, lambda dim: dim.substitute(values))
             return done[node]
 
         return visit(self)

@@ -87,8 +87,8 @@ def print_with_operands(
     printer: Printer, inputs: Sequence[SSAValue], text: Callable[[Callable[[Source], str]], str]
 ) -> None:
     # Only the printer knows what a value is called, so the text is cut at each operand.
-    pieces = f" {text(lambda source: f'{chr(0)}{position_of(source)}{chr(0)}')}".split("\0")
-    for index, piece in enumerate(pieces):
+    marked = text(lambda source: f"\0{position_of(source)}\0")
+    for index, piece in enumerate(f" {marked}".split("\0")):
         if index % 2:
             printer.print_operand(inputs[int(piece)])
         else:

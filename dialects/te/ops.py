@@ -166,6 +166,8 @@ class FuncOp(FunctionOp):
             raise OpError(returned, "a te.func returns one or more tensors, of its result types")
         if any(dim.symbol is None for dim in self.passed_sizes):
             raise VerifyException("sizes lists symbols, not expressions")
+        if len(set(self.passed_sizes)) != len(self.passed_sizes):
+            raise VerifyException("sizes lists a symbol twice")
         defined: set[SSAValue] = set(self.args)
         self._verify_sizes(self, self.args, [])
         for op in self.block.ops:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from anyshape.dialects.dim import Axis, Dim, ceil_div, maximum, minimum
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.dialects.te.builder import Tensor
-from anyshape.dialects.te.expr import Binder, Call, Expr, Reduce, call, const
+from anyshape.dialects.te.expr import Call, Expr, Reduce, call, const
+from anyshape.dialects.te.fresh import fresh_axis
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,10 @@ class Reduction:
         stage, ((axis, extent), *inner) = self.stage, self.axes
         part = self._free_axis("part")
         first = part.dim * factor
-
-        def shift(dim: Dim) -> Dim:
-            return dim.substitute({axis: first + axis.dim})
-
-        body = self.element.rewrite(shift)
+        shifted = {axis: first + axis.dim}
+        body = self.element.substitute(shifted)
         for inner_axis, inner_extent in reversed(inner):
-            body = Reduce(inner_axis, shift(inner_extent), self.reducer, body)
+            body = Reduce(inner_axis, inner_extent.substitute(shifted), self.reducer, body)
         body = Reduce(axis, minimum(factor, extent - first), self.reducer, body)
         parts = ceil_div(maximum(extent, 0), factor)
         return Tensor(stage.type.with_dims([parts, *stage.shape]), name, (part, *stage.axes), body)
@@ -78,10 +76,8 @@ class Reduction:
         return not self.axes[0][1].axes
 
     def _free_axis(self, name: str) -> Axis:
-        taken = {*self.stage.axes, *(n.axis for n in self.stage.nodes if isinstance(n, Binder))}
-        while Axis(name) in taken:
-            name += "_"
-        return Axis(name)
+        assert self.stage.body is not None
+        return fresh_axis(name, self.stage.body, taken=self.stage.axes)
 
 
 def swept_axes(stage: Tensor) -> list[tuple[Axis, Dim]]:

@@ -64,11 +64,13 @@ class Program:
     def statements(self) -> tuple[Statement, ...]:
         """The body, after a fill with zeros of each variable that it does not start by filling."""
         unfilled = list(self.variables)
-        for found in map(as_fill, self.body):
-            reads = [n.source for n in found[2].walk() if isinstance(n, Load)] if found else []
-            if found is None or any(source in unfilled for source in reads):
+        for statement in self.body:
+            if (found := as_fill(statement)) is None:
                 break
-            unfilled = [variable for variable in unfilled if variable != found[0]]
+            filled, _, element = found
+            if any(isinstance(node, Load) and node.source in unfilled for node in element.walk()):
+                break
+            unfilled = [variable for variable in unfilled if variable != filled]
         return (*(fill(variable, const(0, variable.dtype)) for variable in unfilled), *self.body)
 
     def text(self, operand: Callable[[Source], str], condition: Callable[..., str]) -> list[str]:

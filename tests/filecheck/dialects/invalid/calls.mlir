@@ -221,3 +221,11 @@ relax.func @f() {
 "relax.func"() <{sym_name = "g"}> ({
   relax.return
 }) : () -> ()
+
+// -----
+
+// CHECK: "vm.builtin.shape_of" fills no tensor; use relax.call_packed
+relax.func @f(%x: !relax.tensor<[n], f32>) {
+  %y = relax.call_dps "vm.builtin.shape_of"(%x) : (!relax.tensor<[n], f32>) -> !relax.tensor<[1], i64>
+  relax.return
+}

@@ -137,3 +137,10 @@ te.func @f() -> !relax.tensor<[], i8> {
 
 // CHECK: an index is an integer, not f32
 "test.op"() {b = #te<body [f32] () -> lookup(k = %0[0] in 4, %0[k])>} : () -> ()
+
+// -----
+
+// CHECK: sizes lists a symbol twice
+te.func @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> sizes [w, w] {
+  te.return %x : !relax.tensor<[n], f32>
+}
