@@ -211,12 +211,12 @@ def test_ngrams(mode):
 @pytest.mark.parametrize(
     ("node", "message"),
     [
-        ('Pad<mode = "mirror">(x, [1, 1, 1, 1])', "there is no mode mirror"),
+        ('Pad<mode = "mirror">(x, [1, 1, 1, 1])', "mode is 'mirror'"),
         ("Pad(x, [1, 1])", "each axis needs two pads"),
-        ('ScatterND<reduction = "or">(x, [0], x)', "there is no reduction or"),
+        ('ScatterND<reduction = "or">(x, [0], x)', "reduction is 'or'"),
         ("GatherND(x, [0, 0, 0])", "cannot index"),
         ("ReverseSequence<time_axis = 1>(x, [1])", "the batch and time axes"),
-        ("NonMaxSuppression(x, x)", "do not fit"),
+        ("NonMaxSuppression(x, x)", "scores has shape"),
     ],
 )
 def test_bad_nodes(node, message):

@@ -332,7 +332,7 @@ def test_parameters_are_checked_against_the_input():
     for body in ("LayerNormalization(x, w)", "PRelu(x, w)", "QuantizeLinear(x, w)"):
         with pytest.raises(anyshape.InputError, match="does not stretch"):
             run(inputs, f"y = {body}", x, w)
-    with pytest.raises(anyshape.InputError, match="input 1 is"):
+    with pytest.raises(anyshape.InputError, match="input 1 has shape"):
         run(inputs, "y = BatchNormalization(x, w, w, w, w)", x, w)
 
 
@@ -340,14 +340,14 @@ def test_parameters_are_checked_against_the_input():
     ("body", "message"),
     [
         ('Gelu<approximate = "fast">(x)', "none or tanh, not fast"),
-        ('BitShift<direction = "UP">([1], [1])', "LEFT or RIGHT"),
+        ('BitShift<direction = "UP">([1], [1])', "not one of LEFT, RIGHT"),
         ("BitCast<to = 7>(x)", "the bits of f32 do not make i64"),
         ('Einsum<equation = "i?">(x)', "cannot read 'i\\?'"),
         ('Einsum<equation = "ijk">(x)', "does not fit an operand of rank 2"),
         ('Einsum<equation = "ij,jk">(x)', "does not have 1 operands"),
         ("Det(x)", "not a square matrix"),
         ("LpNormalization<p = 3>(x)", "p is 1 or 2"),
-        ("LRN<size = 0>(x)", "must be positive"),
+        ("LRN<size = 0>(x)", "size must be at least 1"),
         ("GroupNormalization<num_groups = 2>(x, x, x)", "do not make 2 groups"),
         ("MatMulInteger([1, 2], [1, 2, 3])", "cannot multiply"),
         ("DequantizeLinear([1], x)", "i64 is not a quantised type"),

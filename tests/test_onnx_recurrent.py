@@ -88,10 +88,10 @@ def test_the_batch_may_come_first():
 @pytest.mark.parametrize(
     ("attributes", "operands", "message"),
     [
-        ('direction = "up"', "x, w, r", "the direction must be"),
+        ('direction = "up"', "x, w, r", "direction is 'up'"),
         ('activations = ["Tanh"]', "x, w, r", "each direction needs 2 activations"),
         ('activations = ["Tanh", "Cube"]', "x, w, r", "there is no activation Cube"),
-        ("", "x, r, r", "W is "),
+        ("", "x, r, r", "W has shape"),
     ],
 )
 def test_bad_nodes(attributes, operands, message):

@@ -10,12 +10,13 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, maximum, minimum
+from anyshape.dialects.dim import Dim, at_most, ceil_div, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import choice, shaped, size_list
 from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.sampling import choice, real, shaped, size_list
+from anyshape.frontend.onnx.scalars import real
 from anyshape.frontend.onnx.values import Value, scalar, vector
 
 _POLICIES = {"stretch": None, "not_larger": "minimum", "not_smaller": "maximum"}
@@ -46,10 +47,10 @@ class Stretch:
         return is_small or (self.old - self.new).interval()[0] > 0
 
     def in_the_input(self, length: Dim) -> Dim:
-        """At least `length / scale`."""
+        """At least `length / scale`. The scale is no less than `(new - 1/2) / old`."""
         if self.repeats:
             return length
-        return -(-2 * length * self.old // maximum(2 * self.new - 1, 1))
+        return ceil_div(2 * length * self.old, maximum(2 * self.new - 1, 1))
 
 
 def stretches(node: Node, with_roi: bool) -> list[Stretch]:
@@ -89,10 +90,10 @@ def _scales_and_sizes(node: Node) -> Sequence[Value | None]:
 
 
 def _numbers(node: Node, what: str, value: Value, count: int) -> list[Expr]:
-    vector = shaped(node, what, value, [count])
+    tensor = shaped(node, what, value, [count])
     if (known := value.array) is not None:
         return [te.const(number, value.dtype) for number in known.tolist()]
-    return [vector[position] for position in range(count)]
+    return [tensor[position] for position in range(count)]
 
 
 def _by_scales(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tuple[Dim, Expr]]:

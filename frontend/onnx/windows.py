@@ -9,9 +9,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, DimLike, at_most, maximum, minimum
+from anyshape.frontend.onnx.arguments import choice, integers
 from anyshape.frontend.onnx.node import Node
-
-AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,8 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
     rank = len(sizes)
     if len(kernel) != rank:
         raise VerifyException(f"the kernel has {len(kernel)} axes, the input {rank} spatial ones")
-    strides, dilations = (per_axis(node, name, rank, least=1) for name in ("strides", "dilations"))
-    pads, mode = per_axis(node, "pads", 2 * rank, least=0), auto_pad(node)
+    strides, dilations = (integers(node, name, rank, least=1) for name in ("strides", "dilations"))
+    pads, mode = integers(node, "pads", 2 * rank, least=0), auto_pad(node)
     ceil_mode = bool(node.attributes.get("ceil_mode")) and mode == "NOTSET"
     found: list[Window] = []
     for axis, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
@@ -84,28 +83,16 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
         node.build.require(
             at_most(0, window.count), f"the kernel is larger than the input along axis {axis + 2}"
         )
-        least = 1 if ceil_mode else maximum((taps - 1) * dilation + 1 - before - after, 1)
+        # Other runtimes demand at least one window, which can keep a later size simple.
+        least = 1 if ceil_mode else maximum(window.span - before - after, 1)
         if size.constant is None and (fits := at_most(least, size)) not in node.build.usual:
             node.build.usual.append(fits)
         found.append(window)
     return found
 
 
-def per_axis(node: Node, name: str, count: int, least: int) -> list[int]:
-    """A list attribute. If it is left out, each entry is the least that is allowed."""
-    values: list[int] = node.attributes.get(name) or [least] * count
-    if len(values) != count:
-        raise VerifyException(f"{name} has {len(values)} entries, expected {count}")
-    if any(value < least for value in values):
-        raise VerifyException(f"{name} must be at least {least}, but is {values}")
-    return values
-
-
 def auto_pad(node: Node) -> str:
-    mode = node.attributes.get("auto_pad", b"").decode(errors="replace") or "NOTSET"
-    if mode not in AUTO_PADS:
-        raise VerifyException(f"auto_pad is {mode!r}, not one of {', '.join(AUTO_PADS)}")
-    return mode
+    return choice(node, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "NOTSET")
 
 
 def split_padding(total: Dim, mode: str) -> tuple[Dim, Dim]:

@@ -1,4 +1,7 @@
-"""Activation functions. A new one is a row of the table, with its attributes as keywords."""
+"""Activation functions. A new one is a row of the table, with its attributes as keywords.
+
+The defaults of those that are floats come from the op's schema.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +11,12 @@ from collections.abc import Callable
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, equal, format_dims
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.relax.tensor_op import same_dtype
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import require_shape
 from anyshape.frontend.onnx.broadcasting import emit, pointwise, stretched
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value
@@ -22,11 +26,11 @@ def _below_zero(x: Expr, negative: Expr) -> Expr:
     return call("select", call("lt", x, 0), negative, x)
 
 
-def _selu(x: Expr, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
+def _selu(x: Expr, alpha: float, gamma: float) -> Expr:
     return gamma * _below_zero(x, alpha * call("expm1", x))
 
 
-def _hard_sigmoid(x: Expr, alpha: float = 0.2, beta: float = 0.5) -> Expr:
+def _hard_sigmoid(x: Expr, alpha: float, beta: float) -> Expr:
     return call("maximum", call("minimum", alpha * x + beta, 1), 0)
 
 
@@ -34,7 +38,7 @@ def _softplus(x: Expr) -> Expr:
     return call("maximum", x, 0) + call("log1p", call("exp", -call("abs", x)))
 
 
-def _swish(x: Expr, alpha: float = 1.0) -> Expr:
+def _swish(x: Expr, alpha: float) -> Expr:
     return x * sigmoid(x if alpha == 1 else alpha * x)
 
 
@@ -48,22 +52,22 @@ def _gelu(x: Expr, approximate: bytes = b"none") -> Expr:
     )
 
 
-def _shrink(x: Expr, lambd: float = 0.5, bias: float = 0.0) -> Expr:
+def _shrink(x: Expr, lambd: float, bias: float) -> Expr:
     above = call("select", call("lt", lambd, x), x - bias, 0)
     return call("select", call("lt", x, -lambd), x + bias, above)
 
 
 _PLAIN: dict[str, Callable[[Expr], Expr]] = {
-    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + call("abs", x)),
     "Mish": lambda x: x * call("tanh", _softplus(x)),
 }
 _WITH_ALPHA: dict[str, Callable[[Expr, float], Expr]] = {
-    "LeakyRelu": lambda x, alpha=0.01: _below_zero(x, alpha * x),
-    "ThresholdedRelu": lambda x, alpha=1.0: call("select", call("lt", alpha, x), x, 0),
-    "Elu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x)),
-    "Celu": lambda x, alpha=1.0: _below_zero(x, alpha * call("expm1", x / alpha)),
+    "LeakyRelu": lambda x, alpha: _below_zero(x, alpha * x),
+    "ThresholdedRelu": lambda x, alpha: call("select", call("lt", alpha, x), x, 0),
+    "Elu": lambda x, alpha: _below_zero(x, alpha * call("expm1", x)),
+    "Celu": lambda x, alpha: _below_zero(x, alpha * call("expm1", x / alpha)),
     "Swish": _swish,
 }
 ACTIVATIONS: dict[str, Callable[..., Expr]] = {
@@ -77,14 +81,14 @@ ACTIVATIONS: dict[str, Callable[..., Expr]] = {
 _GATES: dict[str, Callable[..., Expr]] = {"GeGLU": _gelu, "SwiGLU": _swish}
 
 
-def _real(x: Expr) -> Expr:
+def _as_float(x: Expr) -> Expr:
     return te.widened(x) if x.dtype.is_float else te.cast(x, DType.f64)
 
 
 @converts(*ACTIVATIONS, since=6)
 def _activation(node: Node) -> Value:
     def element(x: Expr) -> Expr:
-        return te.cast(ACTIVATIONS[node.op_type](_real(x), **node.attributes), x.dtype)
+        return te.cast(ACTIVATIONS[node.op_type](_as_float(x), **node.attributes), x.dtype)
 
     return pointwise(node, element, *node.inputs)
 
@@ -92,15 +96,13 @@ def _activation(node: Node) -> Value:
 @converts(*_GATES)
 def _gated(node: Node) -> Value:
     a, b = node.inputs
-    reason = f"A is {format_dims(a.shape)}, but B is {format_dims(b.shape)}"
-    if len(a.shape) != len(b.shape):
-        raise VerifyException(reason)
-    for sizes in zip(a.shape, b.shape, strict=True):
-        node.build.require(equal(*sizes), reason)
+    require_shape(node, "A", a, b.shape)
     dtype = same_dtype(a.type, b.type)
 
     def element(gate: Expr, x: Expr) -> Expr:
-        return te.cast(_GATES[node.op_type](_real(gate), **node.attributes) * _real(x), dtype)
+        return te.cast(
+            _GATES[node.op_type](_as_float(gate), **node.attributes) * _as_float(x), dtype
+        )
 
     return pointwise(node, element, a, b)
 

@@ -12,6 +12,7 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import shifted
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.broadcasting import pointwise
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.tensors import element_type
@@ -34,8 +35,7 @@ _SAME_AS_RELAX = {
 }
 """By the opset from which they broadcast as NumPy does."""
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
-_SHIFTS = {b"LEFT": "shl", b"RIGHT": "shr"}
-_LARGEST_F32 = 3.4028234663852886e38
+_SHIFTS = {"LEFT": "shl", "RIGHT": "shr"}
 
 
 def _same_as_relax(names: dict[str, str], node: Node) -> Value:
@@ -99,10 +99,9 @@ def _clip(node: Node) -> Value:
     for position, name, primitive in ((1, "min", "maximum"), (2, "max", "minimum")):
         bound = node.optional(position)
         if node.opset < 11:
-            default = _LARGEST_F32 if name == "max" else -_LARGEST_F32
             if not x.dtype.is_float:
                 raise VerifyException(f"before opset 12 it takes floats, not {x.dtype}")
-            bound = scalar(x.dtype.rounded(node.attributes.get(name, default)), x.dtype)
+            bound = scalar(x.dtype.rounded(node.attributes[name]), x.dtype)
         if bound is not None:
             bound = node.build.reshape(bound, []) if bound.shape else bound
             x = node.build.elementwise(primitive, x, bound)
@@ -155,16 +154,16 @@ def _mod(node: Node) -> Value:
     is_negative = apply("lt", divisor, zero)
     signs_differ = apply("xor", apply("lt", rest, zero), is_negative)
     moved = apply("select", signs_differ, apply("add", rest, divisor), rest)
-    signed_zero = (
-        apply("select", is_negative, scalar(-0.0, dtype), zero) if dtype.is_float else zero
-    )
+    # A float's zero has the divisor's sign too.
+    signed_zero = zero
+    if dtype.is_float:
+        signed_zero = apply("select", is_negative, scalar(-0.0, dtype), zero)
     return apply("select", apply("eq", rest, zero), signed_zero, moved)
 
 
 @converts("BitShift", since=11)
 def _bit_shift(node: Node) -> Value:
-    if (primitive := _SHIFTS.get(node.attributes["direction"])) is None:
-        raise VerifyException("the direction is LEFT or RIGHT")
+    primitive = _SHIFTS[choice(node, "direction", _SHIFTS)]
     return pointwise(node, partial(shifted, primitive), *node.inputs)
 
 

@@ -15,15 +15,12 @@ from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node
 from anyshape.frontend.onnx.ops.activations import ACTIVATIONS
+from anyshape.frontend.onnx.scalars import clamp
 from anyshape.frontend.onnx.values import Value
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 Element: TypeAlias = Callable[[Dim, Dim], Expr]
 """A value for each item of the batch and each hidden unit."""
-
-
-def _clipped(x: Expr, low: float, high: float) -> Expr:
-    return call("minimum", call("maximum", x, low), high)
 
 
 def _affine(x: Expr, alpha: float, beta: float) -> Expr:
@@ -76,7 +73,9 @@ class Step:
     direction: int
     activations: list[Activation]
     shape: tuple[Dim, Dim]
+    """Of a state: the batch, and the hidden size."""
     projected: Callable[[Dim, Dim], Expr]
+    """The input's part of the gates, which lie side by side."""
     unless_ended: Callable[[Dim, Expr, Expr], Expr]
     """The first value for an item whose sequence is still running, and otherwise the second."""
 
@@ -102,7 +101,7 @@ class Step:
 
     def activated(self, function: int, x: Expr) -> Expr:
         limit = self.node.attributes.get("clip")
-        return self.activations[function](x if limit is None else _clipped(x, -limit, limit))
+        return self.activations[function](x if limit is None else clamp(x, -limit, limit))
 
     def compute(self, element: Element, name: str) -> Value:
         return self.node.build.compute(te.compute(self.shape, element), name, in_bounds=True)

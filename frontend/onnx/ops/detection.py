@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.utils.exceptions import VerifyException
-
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, equal
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
+from anyshape.frontend.onnx.arguments import require_shape
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value
 
@@ -23,11 +22,8 @@ _Interval = tuple[Expr, Expr]
 @converts("NonMaxSuppression", since=10)
 def _non_max_suppression(node: Node) -> Value:
     build, (boxes, scores, *_) = node.build, node.inputs
-    reason = f"the boxes {boxes.type} and the scores {scores.type} do not fit"
-    if len(boxes.shape) != 3 or len(scores.shape) != 3 or not boxes.dtype.is_float:
-        raise VerifyException(reason)
-    for size, expected in zip(boxes.shape, (scores.shape[0], scores.shape[2], 4), strict=True):
-        build.require(equal(size, expected), reason)
+    require_shape(node, "scores", scores, [None] * 3)
+    require_shape(node, "boxes", boxes, [scores.shape[0], scores.shape[2], 4])
     chosen, counts, _ = build.run(_choose(node, build.tensor(boxes), build.tensor(scores)))
     (count,) = build.apply(relax.REDUCTIONS["sum"], counts, axes=[0, 1]).dims("n", signed=False)
     return build.run(_list(build.tensor(chosen), build.tensor(counts), count))[0]
@@ -70,6 +66,7 @@ def _choose(node: Node, boxes: te.Tensor, scores: te.Tensor) -> te.Routine:
             routine.only_if(call("lt", kept.value, most)),
         ):
             candidate, survives = box(queue[turn]), routine.scalar("survives", True, DType.i1)
+            # The kept boxes gather at the head of the queue. One overlap ends the search.
             with routine.count_to(call("select", survives.value, kept.value, 0)) as rival:
                 overlap = _intersection_over_union(candidate, box(queue[rival]))
                 survives.value = call("not", call("lt", most_overlap, overlap))
@@ -99,6 +96,7 @@ def _intersection_over_union(a: list[_Interval], b: list[_Interval]) -> Expr:
 
 
 def _list(chosen: te.Tensor, counts: te.Tensor, total: Dim) -> te.Routine:
+    """A row of the batch, the class and the box, for each chosen box."""
     routine = te.Routine("list_boxes")
     listed, row = routine.array("listed", chosen.type.with_dims([total, 3])), routine.scalar("row")
     with routine.loop(*counts.shape) as group, routine.count_to(counts[group]) as turn:

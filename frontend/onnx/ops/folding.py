@@ -6,16 +6,17 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most, equal, flat_index, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr
+from anyshape.frontend.onnx.arguments import integers, require_shape, shaped, size_list
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import gathered, shaped, size_list
+from anyshape.frontend.onnx.scalars import gathered
 from anyshape.frontend.onnx.values import Value
-from anyshape.frontend.onnx.windows import per_axis, spatial_sizes, windows
+from anyshape.frontend.onnx.windows import spatial_sizes, windows
 
 
 @converts("MaxUnpool", since=9)
 def _max_unpool(node: Node) -> Value:
     build, (x, given) = node.build, node.inputs[:2]
-    shaped(node, "I", given, x.shape)
+    require_shape(node, "I", given, x.shape)
     shape = _unpooled_shape(node, x)
     count, indices = product(shape), build.tensor(build.reshape(given, [x.type.count]))
     # To `scatter`, a negative index counts from the end. Here it is an error.
@@ -35,8 +36,8 @@ def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
     rank = len(spatial_sizes(x.shape))
     if (given := node.optional(2)) is not None:
         return size_list(node, "output_shape", given, rank + 2)
-    kernel, strides = (per_axis(node, name, rank, least=1) for name in ("kernel_shape", "strides"))
-    pads, shape = per_axis(node, "pads", 2 * rank, least=0), list(x.shape[:2])
+    kernel, strides = (integers(node, name, rank, least=1) for name in ("kernel_shape", "strides"))
+    pads, shape = integers(node, "pads", 2 * rank, least=0), list(x.shape[:2])
     for axis, size in enumerate(x.shape[2:]):
         shape.append((size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis])
         node.build.require(at_most(0, shape[-1]), "the pads are larger than the output")

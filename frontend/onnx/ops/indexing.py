@@ -8,12 +8,14 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, at_most, equal, format_dims
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
 from anyshape.dialects.te.lookups import take
+from anyshape.frontend.onnx.arguments import choice, require_shape
 from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.scalars import gathered
 from anyshape.frontend.onnx.values import Value
 
 _REDUCERS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "sum"}
@@ -55,9 +57,9 @@ def _gather_nd(node: Node) -> Value:
 @converts("Scatter", "ScatterElements", "ScatterND", since=9)
 def _scatter(node: Node) -> Value:
     x, indices, updates = node.inputs
-    reduction = node.attributes.get("reduction", b"none").decode(errors="replace")
-    if reduction not in _REDUCERS or (reduction == "mean" and x.dtype is DType.i1):
-        raise VerifyException(f"there is no reduction {reduction} of {x.dtype}")
+    reduction = choice(node, "reduction", _REDUCERS, "none")
+    if reduction == "mean" and x.dtype is DType.i1:
+        raise VerifyException("booleans have no mean")
     reducer = _REDUCERS[reduction]
     if reducer and x.dtype is DType.i1:
         reducer = _ON_BOOLEANS.get(reducer, reducer)
@@ -66,7 +68,9 @@ def _scatter(node: Node) -> Value:
     def scatter(into: Value, new: Value) -> Value:
         return node.build.apply(
             relax.ScatterAlongOp if is_along else relax.ScatterOp,
-            *(into, indices, new),
+            into,
+            indices,
+            new,
             axis=node.attributes.get("axis", 0) if is_along else None,
             reducer=StringAttr(reducer) if reducer else None,
         )
@@ -115,30 +119,32 @@ def _mean(node: Node, add: Callable[[Value, Value], Value]) -> Value:
 def _tensor_scatter(node: Node) -> Value:
     build, (cache, written, *given) = node.build, node.inputs
     axis = normalized_axis(node.attributes.get("axis", -2), len(cache.shape))
-    mode = node.attributes.get("mode", b"linear")
-    if axis == 0 or mode not in (b"linear", b"circular"):
-        raise VerifyException("the mode must be linear or circular, and the axis not the batch's")
+    is_circular = choice(node, "mode", ("linear", "circular"), "linear") == "circular"
+    if axis == 0:
+        raise VerifyException("the axis cannot be the batch's")
     reason = f"cannot write {written.type} into {cache.type}"
     if len(written.shape) != len(cache.shape) or written.dtype is not cache.dtype:
         raise VerifyException(reason)
     for other, sizes in enumerate(zip(written.shape, cache.shape, strict=True)):
         build.require(at_most(*sizes) if other == axis else equal(*sizes), reason)
-    starts = per_batch(node, given[0], cache.shape[0], "write_indices") if given else None
+    starts = _per_batch(node, given[0], cache.shape[0], "write_indices") if given else None
     past, update = build.tensor(cache), build.tensor(written)
-    room, length, found = past.shape[axis], update.shape[axis], Axis("k")
+    room, length = past.shape[axis], update.shape[axis]
 
     def element(*at: Dim) -> te.Expr:
         def updated(position: Dim) -> te.Expr:
             new = update[*at[:axis], position, *at[axis + 1 :]]
             return te.When(at_most(position + 1, length), new, past[at])
 
+        def updated_from(start: Dim) -> te.Expr:
+            return te.When(at_most(start, at[axis]), updated(at[axis] - start), past[at])
+
         if starts is None:
             return updated(at[axis])
-        if mode == b"circular":
+        if is_circular:
             position = _modulo(te.Index(at[axis]) - starts[at[0]], te.Index(room))
-            return te.Lookup(found, room, False, position, updated(found.dim))
-        value = te.When(at_most(found.dim, at[axis]), updated(at[axis] - found.dim), past[at])
-        return te.Lookup(found, room - length + 1, False, starts[at[0]], value)
+            return gathered("k", position, room, updated)
+        return gathered("k", starts[at[0]], room - length + 1, updated_from)
 
     return build.compute(te.compute(past.shape, element), "tensor_scatter", in_bounds=True)
 
@@ -149,23 +155,22 @@ def _reverse_sequence(node: Node) -> Value:
     time: int = node.attributes.get("time_axis", 0)
     if {batch, time} != {0, 1} or len(node.inputs[0].shape) < 2:
         raise VerifyException("the batch and time axes must be the input's first two")
-    lengths = per_batch(node, node.inputs[1], node.inputs[0].shape[batch], "sequence_lens")
-    x, length = node.build.tensor(node.inputs[0]), Axis("k")
+    lengths = _per_batch(node, node.inputs[1], node.inputs[0].shape[batch], "sequence_lens")
+    x = node.build.tensor(node.inputs[0])
 
     def element(*at: Dim) -> te.Expr:
-        mirrored = x[*at[:time], length.dim - 1 - at[time], *at[time + 1 :]]
-        value = te.When(at_most(at[time] + 1, length.dim), mirrored, x[at])
-        return te.Lookup(length, x.shape[time] + 1, False, lengths[at[batch]], value)
+        def reversed_up_to(length: Dim) -> te.Expr:
+            mirrored = x[*at[:time], length - 1 - at[time], *at[time + 1 :]]
+            return te.When(at_most(at[time] + 1, length), mirrored, x[at])
+
+        return gathered("k", lengths[at[batch]], x.shape[time] + 1, reversed_up_to)
 
     return node.build.compute(te.compute(x.shape, element), "reverse", in_bounds=True)
 
 
-def per_batch(node: Node, value: Value, batch: Dim, name: str) -> te.Tensor:
+def _per_batch(node: Node, value: Value, batch: Dim, name: str) -> te.Tensor:
     """An input that has one integer for each item of a batch."""
-    reason = f"{name} is {value.type}, not a vector of {batch} integers"
-    if len(value.shape) != 1 or value.dtype.kind not in "iu":
-        raise VerifyException(reason)
-    node.build.require(equal(value.shape[0], batch), reason)
+    require_shape(node, name, value, [batch])
     return node.build.tensor(node.build.cast(value, DType.i64))
 
 

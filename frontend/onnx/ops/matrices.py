@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, equal, format_dims
+from anyshape.dialects.dim import Dim, equal, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.tensor_op import same_dtype
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.broadcasting import emit, stretched
 from anyshape.frontend.onnx.control import loop
 from anyshape.frontend.onnx.extremes import position_of_extreme
 from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.scalars import gathered
 from anyshape.frontend.onnx.values import Value, scalar
 
 
@@ -24,13 +27,13 @@ def _matmul(node: Node) -> Value:
 @converts("Gemm", since=7, in_f32=True)
 def _gemm(node: Node) -> Value:
     build, attributes, (a, b, *_) = node.build, node.attributes, node.inputs
+    dtype = same_dtype(*(x.type for x in node.inputs))
+    if not all(_holds(dtype, attributes[name]) for name in ("alpha", "beta")):
+        dtype = DType.f64
 
     def scaled(x: Value, name: str) -> Value:
-        factor = attributes.get(name, 1.0)
-        low, high = x.dtype.limits
-        if not x.dtype.is_float and not (factor.is_integer() and low <= factor <= high):
-            raise VerifyException(f"{name} is {factor}, which is not a value of {x.dtype}")
-        return x if factor == 1 else build.elementwise("mul", x, scalar(factor, x.dtype))
+        x, factor = build.cast(x, dtype), attributes[name]
+        return x if factor == 1 else build.elementwise("mul", x, scalar(factor, dtype))
 
     def turned(x: Value, name: str) -> Value:
         if not attributes.get(name) or (rank := len(x.shape)) < 2:
@@ -40,10 +43,15 @@ def _gemm(node: Node) -> Value:
     if len(b.shape) != 2 or (len(a.shape) != 2 and node.opset < 29):
         raise VerifyException("A and B must be matrices")
     result = scaled(build.apply(relax.MatmulOp, turned(a, "transA"), turned(b, "transB")), "alpha")
-    if (c := node.optional(2)) is None or attributes.get("beta") == 0:
-        return result
-    bias, x = stretched(node, scaled(c, "beta"), result.shape, "C"), build.tensor(result)
-    return emit(node, te.compute(x.shape, lambda *at: x[at] + bias(at)))
+    if (c := node.optional(2)) is not None and attributes["beta"] != 0:
+        bias, x = stretched(node, scaled(c, "beta"), result.shape, "C"), build.tensor(result)
+        result = emit(node, te.compute(x.shape, lambda *at: x[at] + bias(at)))
+    return build.cast(result, a.dtype)
+
+
+def _holds(dtype: DType, number: float) -> bool:
+    low, high = dtype.limits
+    return dtype.is_float or (number.is_integer() and low <= number <= high)
 
 
 @converts("Det", since=11, in_f32=True)
@@ -59,12 +67,15 @@ def _determinant(node: Node) -> Value:
         return _eliminate_column(node, turn, *map(build.tensor, carried)), []
 
     ones = emit(node, te.full(x.type.with_dims(x.shape[:-2]), 1))
-    (_, determinant), _ = loop(build, x.shape[-1], [x, ones], eliminate)
+    (_, determinant), _ = loop(build, x.shape[-1], [x, ones], eliminate, has_rows=False)
     return determinant
 
 
 def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> list[Value]:
-    """Only the rows and columns past `k` mean anything afterwards."""
+    """The next matrix, and the product of the pivots, whose sign turns with each swap of rows.
+
+    Row `k` takes the pivot row's place. Afterwards only what is past `k` means anything.
+    """
 
     def merit(*at: Dim) -> Expr:
         return call("select", call("lt", te.Index(at[-1]), te.Index(k)), -1, call("abs", a[*at, k]))
@@ -74,8 +85,7 @@ def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> li
     best = node.build.tensor(emit(node, best))
 
     def in_pivot_row(batch: Sequence[Dim], column: Dim) -> Expr:
-        row = Axis("row")
-        return te.Lookup(row, a.shape[-2], False, best[batch], a[*batch, row.dim, column])
+        return gathered("row", best[batch], a.shape[-2], lambda row: a[*batch, row, column])
 
     pivot_row = te.compute(a.shape[:-1], lambda *at: in_pivot_row(at[:-1], at[-1]))
     pivot_row = node.build.tensor(emit(node, pivot_row))
@@ -86,9 +96,8 @@ def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> li
         own, lead = (
             call("select", was_pivot, a[*batch, k, j], a[*batch, row, j]) for j in (column, k)
         )
-        return (
-            own - call("select", call("eq", pivot, 0), 0, lead / pivot) * pivot_row[*batch, column]
-        )
+        multiple = call("select", call("eq", pivot, 0), 0, lead / pivot)
+        return own - multiple * pivot_row[*batch, column]
 
     def with_pivot(*batch: Dim) -> Expr:
         pivot = pivot_row[*batch, k]

@@ -15,6 +15,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.lookups import take
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value
 
@@ -22,22 +23,22 @@ from anyshape.frontend.onnx.values import Value
 @converts("TfIdfVectorizer", since=9)
 def _tf_idf(node: Node) -> Value:
     build, (given,), attributes = node.build, node.inputs, node.attributes
-    mode, columns = attributes["mode"], attributes["ngram_indexes"]
-    if mode not in (b"TF", b"IDF", b"TFIDF") or len(given.shape) not in (1, 2):
-        raise VerifyException("takes a vector or a matrix, in one of the modes TF, IDF and TFIDF")
-    if min(*columns, attributes["max_skip_count"], 0) < 0:
+    mode, columns = choice(node, "mode", ("TF", "IDF", "TFIDF")), attributes["ngram_indexes"]
+    if len(given.shape) not in (1, 2):
+        raise VerifyException(f"it takes a vector or a matrix, not {given.type}")
+    if min([*columns, attributes["max_skip_count"]]) < 0:
         raise VerifyException("ngram_indexes and max_skip_count cannot be negative")
     width = max(columns, default=-1) + 1
     x = build.tensor(build.reshape(given, [product(given.shape[:-1]), given.shape[-1]]))
     counts = build.tensor(build.run(_count(node, x, width))[0])
-    factors = attributes.get("weights") if mode != b"TF" else None
+    factors = attributes.get("weights") if mode != "TF" else None
     if factors and len(factors) < width:
         raise VerifyException(f"there are {len(factors)} weights for {width} counts")
     weights = build.tensor(Value.of(np.array(factors or [1], np.float32)))
 
     def element(*at: Dim) -> Expr:
         count = counts[at if len(at) == 2 else (0, *at)]
-        count = call("minimum", count, 1) if mode == b"IDF" else count
+        count = call("minimum", count, 1) if mode == "IDF" else count
         return te.cast(count, DType.f32) * weights[at[-1] if factors else 0]
 
     return build.compute(te.compute([*given.shape[:-1], width], element), "weigh", in_bounds=True)

@@ -13,9 +13,9 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import float_type, integer, require_shape
 from anyshape.frontend.onnx.broadcasting import emit, resolved, stretched
 from anyshape.frontend.onnx.node import Node, Results, converts, outputs_of
-from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import Value
 
 
@@ -52,7 +52,7 @@ def _mean(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
 
 
 def _inverse_root(node: Node, variance: te.Tensor) -> te.Tensor:
-    epsilon = node.attributes.get("epsilon", 1e-5)
+    epsilon = node.attributes["epsilon"]
     return _each(variance, lambda value: 1 / call("sqrt", value + epsilon), "factor")
 
 
@@ -63,7 +63,7 @@ def _wide(node: Node, value: Value) -> te.Tensor:
 
 
 def _stash_type(node: Node) -> DType:
-    return element_type(node.attributes.get("stash_type", 1))
+    return float_type(node, "stash_type", DType.f32)
 
 
 def _channels(x: Value) -> Dim:
@@ -75,11 +75,7 @@ def _channels(x: Value) -> Dim:
 def _parameters(node: Node, shape: Sequence[DimLike], dtype: DType) -> list[te.Tensor]:
     """The inputs after the first, which all have `shape`."""
     for position, value in enumerate(node.inputs[1:], start=1):
-        reason = f"input {position} is {format_dims(value.shape)}, expected {format_dims(shape)}"
-        if len(value.shape) != len(shape):
-            raise VerifyException(reason)
-        for sizes in zip(value.shape, shape, strict=True):
-            node.build.require(equal(*sizes), reason)
+        require_shape(node, f"input {position}", value, shape)
     return [converted(node.build.tensor(value), dtype) for value in node.inputs[1:]]
 
 
@@ -119,8 +115,8 @@ def _as_rows(node: Node, axis: int) -> Results:
 
     given = [build.reshape(node.inputs[0], [*outer, product(inner)]), *map(flat, node.inputs[1:])]
     rows = replace(node, given=given, attributes=node.attributes | {"axis": -1})
-    shapes = [shape, *[[*outer, *[1] * len(inner)]] * 2]
-    results = zip(outputs_of(_layer_norm(rows)), shapes, strict=False)
+    per_row = [*outer, *[1] * len(inner)]
+    results = zip(outputs_of(_layer_norm(rows)), (shape, per_row, per_row), strict=False)
     return [y and build.reshape(y, sizes) for y, sizes in results]
 
 
@@ -152,7 +148,7 @@ def _batch_norm(node: Node) -> Results:
 def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Value]]:
     """The mean, then the variance: each of this batch, and as a running average."""
     moments = _Moments.of(x, [0, *range(2, len(x.shape))])
-    momentum, ones = node.attributes.get("momentum", 0.9), [0] * (len(x.shape) - 2)
+    momentum, ones = node.attributes["momentum"], [0] * (len(x.shape) - 2)
     assert moments.mean is not None
 
     def update(statistic: te.Tensor, old: te.Tensor) -> tuple[Value, Value]:
@@ -164,25 +160,25 @@ def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Va
     return list(map(update, (moments.mean, moments.variance()), so_far))
 
 
-@converts("InstanceNormalization", "GroupNormalization", since=6)
+@converts("InstanceNormalization", since=6)
+@converts("GroupNormalization", since=21)
 def _group_norm(node: Node) -> Value:
+    """To InstanceNormalization, each channel is a group."""
     given, build = node.inputs[0], node.build
     channels = _channels(given)
     groups, members = channels, Dim.of(1)
-    if (count := node.attributes.get("num_groups")) is not None:
-        if count < 1:
-            raise VerifyException(f"num_groups is {count}, but must be positive")
+    if node.op_type == "GroupNormalization":
+        count = integer(node, "num_groups", least=1)
         build.require(equal(channels % count, 0), f"the channels do not make {count} groups")
         groups, members = Dim.of(count), channels // count
-    is_per_group = count is not None and node.opset < 21
     inner = [*([] if members == 1 else [members]), product(given.shape[2:])]
     x = _wide(node, build.reshape(given, [given.shape[0], groups, *inner]))
-    scale, bias = _parameters(node, [groups if is_per_group else channels], x.dtype)
+    scale, bias = _parameters(node, [channels], x.dtype)
     moments = _Moments.of(x, range(2, len(x.shape)))
     factor = _inverse_root(node, moments.variance())
 
     def element(*at: Dim) -> Expr:
-        which = at[1] if is_per_group or members == 1 else at[1] * members + at[2]
+        which = at[1] if members == 1 else at[1] * members + at[2]
         return te.cast(moments.normalized(factor, at) * scale[which] + bias[which], given.dtype)
 
     return build.reshape(emit(node, te.compute(x.shape, element)), given.shape)
@@ -216,9 +212,11 @@ def _lp_norm(node: Node) -> Value:
 @converts("LRN", in_f32=True)
 def _local_response_norm(node: Node) -> Value:
     _channels(node.inputs[0])
-    x, attributes, size = _wide(node, node.inputs[0]), node.attributes, node.attributes["size"]
-    if size < 1:
-        raise VerifyException(f"size is {size}, but must be positive")
+    x, attributes, size = (
+        _wide(node, node.inputs[0]),
+        node.attributes,
+        integer(node, "size", least=1),
+    )
 
     def element(n: Dim, channel: Dim, *rest: Dim) -> Expr:
         first = maximum(channel - (size - 1) // 2, 0)
@@ -228,7 +226,7 @@ def _local_response_norm(node: Node) -> Value:
             return call("pow", x[n, first + k, *rest], 2)
 
         total = te.reduce("sum", [count], square)
-        base = attributes.get("bias", 1.0) + attributes.get("alpha", 1e-4) / size * total
-        return x[n, channel, *rest] / call("pow", base, attributes.get("beta", 0.75))
+        base = attributes["bias"] + attributes["alpha"] / size * total
+        return x[n, channel, *rest] / call("pow", base, attributes["beta"])
 
     return emit(node, te.compute(x.shape, element))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import DimsAttr, product
@@ -14,6 +13,7 @@ from anyshape.dialects.te import call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
+from anyshape.frontend.onnx.arguments import one_number, require_shape
 from anyshape.frontend.onnx.axes import along_axis
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, flag
@@ -39,9 +39,9 @@ def _cumulative(node: Node) -> Value:
 @converts("TopK")
 def _top_k(node: Node) -> list[Value | None]:
     build, x, axis = node.build, node.inputs[0], node.attributes.get("axis", -1)
-    count = [node.attributes["k"]] if node.opset < 10 else node.inputs[1].dims("K", signed=False)
-    largest = flag(node.attributes.get("largest", 1))
-    order = build.apply(relax.ArgsortOp, x, axis=axis, descending=largest, first=DimsAttr.of(count))
+    count = node.attributes["k"] if node.opset < 10 else one_number(node, "K", node.inputs[1])
+    largest, first = flag(node.attributes.get("largest", 1)), DimsAttr.of([count])
+    order = build.apply(relax.ArgsortOp, x, axis=axis, descending=largest, first=first)
     return [build.apply(relax.GatherAlongOp, x, order, axis=axis) if node.wants(0) else None, order]
 
 
@@ -57,8 +57,7 @@ def _nonzero(node: Node) -> Value:
 @converts("Compress", since=9)
 def _compress(node: Node) -> Value:
     (x, axis), condition = _along_axis_or_flat(node), node.inputs[1]
-    if len(condition.shape) != 1:
-        raise VerifyException(f"the condition is {condition.type}, not a vector")
+    require_shape(node, "the condition", condition, [None])
     found = node.build.apply(relax.NonzeroOp, condition)
     positions = node.build.reshape(found, found.shape[1:])
     return node.build.apply(relax.GatherOp, x, positions, axis=axis)

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum
+from anyshape.dialects.dim import Dim, at_most, format_dims, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
+from anyshape.frontend.onnx.arguments import choice, one_number, require_shape
 from anyshape.frontend.onnx.axes import per_axis
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, fixed
@@ -21,19 +22,18 @@ def _reflected(index: Dim, size: Dim) -> Dim:
     return minimum(distance, 2 * size - 2 - distance)
 
 
-_MODES: dict[bytes, Callable[[Dim, Dim], Dim]] = {
-    b"edge": lambda index, size: minimum(maximum(index, 0), size - 1),
-    b"reflect": _reflected,
-    b"wrap": lambda index, size: index % maximum(size, 1),
+_MODES: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "edge": lambda index, size: minimum(maximum(index, 0), size - 1),
+    "reflect": _reflected,
+    "wrap": lambda index, size: index % maximum(size, 1),
 }
 """Which element of a long enough axis stands at an index, inside it or outside."""
 
 
 @converts("Pad", since=2)
 def _pad(node: Node) -> Value:
-    build, (given, *_), mode = node.build, node.inputs, node.attributes.get("mode", b"constant")
-    if mode != b"constant" and mode not in _MODES:
-        raise VerifyException(f"there is no mode {mode.decode(errors='replace')}")
+    build, given = node.build, node.inputs[0]
+    mode = choice(node, "mode", ("constant", *_MODES), "constant")
     befores, afters = _pads(node, len(given.shape))
     if all(pad == 0 for pad in (*befores, *afters)):
         return given
@@ -44,8 +44,10 @@ def _pad(node: Node) -> Value:
     if not all(value.is_known for value in (node.optional(1), node.optional(3)) if value):
         # Nothing can be proved of these sums, and their product would have hundreds of terms.
         shape = build.named(shape)
-    padded = _with_constant if mode == b"constant" else _with_own_elements
-    element = padded(node, x, befores, afters)
+    if mode == "constant":
+        element = _with_constant(node, x, befores, afters)
+    else:
+        element = _with_own_elements(node, mode, x, befores, afters)
     return build.compute(te.compute(shape, element), "pad", in_bounds=True)
 
 
@@ -62,7 +64,11 @@ def _pads(node: Node, rank: int) -> list[list[Dim]]:
 def _with_constant(
     node: Node, x: te.Tensor, befores: list[Dim], afters: list[Dim]
 ) -> Callable[..., te.Expr]:
-    filler: te.Expr = te.const(node.attributes.get("value", 0), x.dtype)
+    number = node.attributes.get("value", 0)
+    if x.dtype.is_float or number == 0:
+        filler = te.const(number, x.dtype)
+    else:
+        filler = te.cast(te.const(number, DType.f32), x.dtype)
     if (given := node.optional(2)) is not None and given.type.count != 0:
         filler = te.cast(node.build.element(given, "the constant value"), x.dtype)
 
@@ -80,23 +86,23 @@ def _with_constant(
 
 
 def _with_own_elements(
-    node: Node, x: te.Tensor, befores: list[Dim], afters: list[Dim]
+    node: Node, mode: str, x: te.Tensor, befores: list[Dim], afters: list[Dim]
 ) -> Callable[..., te.Expr]:
     """Crops first, and then repeats what is left."""
-    stands_at = _MODES[mode := node.attributes["mode"]]
+    stands_at = _MODES[mode]
     is_plain = [maximum(*pads).interval()[1] <= 0 for pads in zip(befores, afters, strict=True)]
     parts: list[Dim] = []
     for before, size, after in zip(befores, x.shape, afters, strict=True):
         left = maximum(minimum(before, 0) + size + minimum(after, 0), 0)
-        needed = maximum(before, after, 0) + 1 if mode == b"reflect" else 1
-        is_lacking = maximum(minimum(before + size + after, needed - left), 0)
-        parts += maximum(before, 0), maximum(-before, 0), left, is_lacking
+        needed = maximum(before, after, 0) + 1 if mode == "reflect" else 1
+        shortfall = maximum(minimum(before + size + after, needed - left), 0)
+        parts += maximum(before, 0), maximum(-before, 0), left, shortfall
     if fixed([*befores, *afters]) is None:
         parts = node.build.named(parts)
-    added, cropped, kept, lacking = (parts[start::4] for start in range(4))
+    added, cropped, kept, shortfalls = (parts[start::4] for start in range(4))
     reason = f"there is too little in {format_dims(x.shape)} to pad with"
-    for is_lacking in lacking:
-        node.build.require(at_most(is_lacking, 0), reason)
+    for shortfall in shortfalls:
+        node.build.require(at_most(shortfall, 0), reason)
 
     def element(*at: Dim) -> te.Expr:
         offsets = [index - start for index, start in zip(at, added, strict=True)]
@@ -133,9 +139,7 @@ def _trilu(node: Node) -> Value:
 def _one_hot(node: Node) -> Value:
     build, (listed, count, pair) = node.build, node.inputs
     axis = normalized_axis(node.attributes.get("axis", -1), len(listed.shape) + 1)
-    if len(pair.shape) != 1:
-        raise VerifyException(f"the values are {pair.type}, not a vector")
-    build.require(equal(pair.shape[0], 2), "the values must be an off value and an on value")
+    require_shape(node, "values", pair, [2])
     depth = _depth(node, count)
     indices, values = build.tensor(listed), build.tensor(pair)
 
@@ -156,5 +160,4 @@ def _depth(node: Node, count: Value) -> Dim:
         if not 0 <= (number := float(array.item())) < 2**63:
             raise VerifyException(f"the depth is {number}")
         return Dim.of(int(number))
-    whole = node.build.cast(node.build.reshape(count, ()), DType.i64)
-    return whole.dims("the depth", signed=False)[0]
+    return one_number(node, "the depth", node.build.cast(count, DType.i64))

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from xdsl.utils.exceptions import VerifyException
-
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, flat_index, maximum, minimum, product
+from anyshape.dialects.dim import Dim, ceil_div, flat_index, maximum, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import integer
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, flag
 from anyshape.frontend.onnx.windows import (
@@ -59,7 +58,10 @@ def _max_pool(node: Node) -> list[Value | None]:
 
 
 def _places_of(peaks: te.Tensor, pool: _Pool, node: Node) -> Value:
-    """Where each window's first maximum is, as an index into the flattened input."""
+    """Where each window's first maximum is, as an index into the flattened input.
+
+    It is -1 for a window that holds only padding.
+    """
     x, sizes = pool.x, pool.x.shape[2:]
     nowhere = te.const(DType.i64.limits[1], DType.i64)
 
@@ -78,14 +80,15 @@ def _places_of(peaks: te.Tensor, pool: _Pool, node: Node) -> Value:
         flat = in_image[at]
         if node.attributes.get("storage_order"):
             flat = _column_major(flat, sizes)
-        return flat + te.Index((at[0] * x.shape[1] + at[1]) * product(sizes))
+        flat += te.Index((at[0] * x.shape[1] + at[1]) * product(sizes))
+        return call("select", call("eq", in_image[at], nowhere), -1, flat)
 
     return node.build.compute(pool.compute(place), "indices", in_bounds=True)
 
 
 def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
     result: Expr = te.const(0, DType.i64)
-    for size in map(te.Index, reversed(sizes)):
+    for size in (te.Index(maximum(size, 1)) for size in reversed(sizes)):
         result, flat = result * size + call("rem", flat, size), flat / size
     return result
 
@@ -109,13 +112,14 @@ def _average_pool(node: Node) -> Value:
 
 
 def _taps_counted(window: Window, output: Dim, with_pads: bool) -> Dim:
+    """How many of a window's taps fall in the input, or `with_pads` in it or its pads."""
     start = window.position(output, 0)
     first, stop = Dim.of(0), window.kernel
     if window.before != 0 and not with_pads:
-        first = maximum(-(start // window.dilation), 0)
+        first = maximum(ceil_div(-start, window.dilation), 0)
     if window.ceil_mode or (window.overhangs and not with_pads):
         end = window.size + window.after if with_pads else window.size
-        stop = minimum(-((start - end) // window.dilation), stop)
+        stop = minimum(ceil_div(end - start, window.dilation), stop)
     return maximum(stop - first, 0)
 
 
@@ -150,9 +154,7 @@ def _spatial_axes(x: Value) -> list[int]:
 
 
 def _exponent(node: Node) -> int:
-    if (p := node.attributes.get("p", 2)) < 1:
-        raise VerifyException(f"p must be at least 1, but is {p}")
-    return p
+    return integer(node, "p", least=1, default=2)
 
 
 def _power(x: Expr, p: int) -> Expr:

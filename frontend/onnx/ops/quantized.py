@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, ceil_div, equal, format_dims
+from anyshape.dialects.dim import Dim, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import float_type, integer, named_type, shaped
 from anyshape.frontend.onnx.broadcasting import (
     Reader,
     checked_shape,
@@ -21,29 +22,35 @@ from anyshape.frontend.onnx.broadcasting import (
     stretched,
 )
 from anyshape.frontend.onnx.node import Node, Results, converts
-from anyshape.frontend.onnx.quantization import centred, quantized
-from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import Value, scalar
+
+
+def _quantized(ratio: Expr, zero: Expr) -> Expr:
+    """A value over its scale: rounded to even, moved by the zero point, and saturated."""
+    whole = call("round", te.widened(ratio))
+    return te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
+
+
+def _centred(value: Expr, zero: Expr) -> Expr:
+    """`value` less its zero point, as an i32."""
+    wide = te.cast(value, DType.i32)
+    if isinstance(zero, te.Const):
+        return wide - int(zero.value) if zero.value else wide
+    return wide - te.cast(zero, DType.i32)
 
 
 def _parameter(node: Node, value: Value, what: str) -> Reader:
     """A scale or a zero point at the input's indices: one for all, for an axis or for a block."""
-    shape, block = node.inputs[0].shape, node.attributes.get("block_size", 0)
-    if not value.shape or (value.shape == (1,) and not block):
+    shape, block = node.inputs[0].shape, integer(node, "block_size", least=0)
+    has_axis = len(shape) > 1 or node.attributes.get("axis", 1) != 1
+    if not value.shape or (not block and (value.shape == (1,) or not has_axis)):
         return _single(node, value, what)
     axis = normalized_axis(node.attributes.get("axis", 1), len(shape))
     if not block:
         along = stretched(node, value, [shape[axis]], what)
         return lambda at: along([at[axis]])
-    if block < 0:
-        raise VerifyException(f"block_size is {block}, but must be positive")
     blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
-    reason = f"{what} is {format_dims(value.shape)}, expected {format_dims(blocks)}"
-    if len(value.shape) != len(blocks):
-        raise VerifyException(reason)
-    for sizes in zip(value.shape, blocks, strict=True):
-        node.build.require(equal(*sizes), reason)
-    tensor = node.build.tensor(value)
+    tensor = shaped(node, what, value, blocks)
     return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
 
 
@@ -52,30 +59,25 @@ def _single(node: Node, value: Value, what: str) -> Reader:
     return lambda _: read([Dim.of(0)])
 
 
-def _dtype(node: Node, attribute: str, default: DType) -> DType:
-    code = node.attributes.get(attribute)
-    return element_type(code) if code else default
-
-
 def _require_integers(*dtypes: DType) -> None:
     for dtype in dtypes:
-        if dtype.kind not in "iu" or dtype.size > 4:
+        if dtype.kind not in "iu" or dtype.limits[1] > DType.i32.limits[1]:
             raise VerifyException(f"{dtype} is not a quantised type")
 
 
 @converts("QuantizeLinear", since=10)
 def _quantize(node: Node) -> Value:
     given, step = node.inputs[:2]
-    point = node.optional(2) or scalar(0, _dtype(node, "output_dtype", DType.ui8))
-    if _dtype(node, "output_dtype", point.dtype) is not point.dtype:
+    point = node.optional(2) or scalar(0, named_type(node, "output_dtype", DType.ui8))
+    if named_type(node, "output_dtype", point.dtype) is not point.dtype:
         raise VerifyException(f"output_dtype is not {point.dtype}, the type of the zero point")
     _require_integers(point.dtype)
-    precision = _dtype(node, "precision", step.dtype if step.dtype.is_float else DType.f64)
+    precision = float_type(node, "precision", step.dtype if step.dtype.is_float else DType.f64)
     scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
     x = node.build.tensor(given)
 
     def element(*at: Dim) -> Expr:
-        return quantized(te.cast(x[at], precision) / te.cast(scale(at), precision), zero(at))
+        return _quantized(te.cast(x[at], precision) / te.cast(scale(at), precision), zero(at))
 
     return emit(node, te.compute(x.shape, element))
 
@@ -86,10 +88,10 @@ def _dequantize(node: Node) -> Value:
     point = node.optional(2) or scalar(0, given.dtype)
     _require_integers(given.dtype, point.dtype)
     scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
-    x, dtype = node.build.tensor(given), _dtype(node, "output_dtype", step.dtype)
+    x, dtype = node.build.tensor(given), float_type(node, "output_dtype", step.dtype)
 
     def element(*at: Dim) -> Expr:
-        steps = te.cast(centred(x[at], zero(at)), dtype.computed)
+        steps = te.cast(_centred(x[at], zero(at)), dtype.computed)
         return te.cast(steps * te.cast(scale(at), dtype.computed), dtype)
 
     return emit(node, te.compute(x.shape, element))
@@ -107,7 +109,7 @@ def _quantize_dynamically(node: Node) -> Results:
         return te.cast(call("round", -call("minimum", low, 0) / scale), DType.ui8)
 
     def element(x: Expr, scale: Expr, zero: Expr) -> Expr:
-        return quantized(x / scale, zero)
+        return _quantized(x / scale, zero)
 
     low, high = (
         node.build.apply(relax.REDUCTIONS[name], x, axes=range(len(x.shape)))
@@ -137,11 +139,9 @@ def _integer_product(node: Node, a: Value, b: Value, *points: Value | None) -> t
     def operand(value: Value, point: Value | None, axis: int) -> Reader:
         point = point or scalar(0, value.dtype)
         _require_integers(value.dtype, point.dtype)
-        zero, x = (
-            _per_line(node, point, value.shape, axis, "a zero point"),
-            node.build.tensor(value),
-        )
-        return lambda at: centred(x[at], zero(at))
+        zero = _per_line(node, point, value.shape, axis, "a zero point")
+        x = node.build.tensor(value)
+        return lambda at: _centred(x[at], zero(at))
 
     left, right = operand(a, points[0], -2), operand(b, points[1], -1)
     return matrix_product(
@@ -179,6 +179,6 @@ def _quantized_matmul(node: Node) -> Value:
 
     def element(*at: Dim) -> Expr:
         left, right, result = (te.cast(scale(at), DType.f32) for scale in scales)
-        return quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
+        return _quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
 
     return emit(node, te.compute(sums.shape, element))

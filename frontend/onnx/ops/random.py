@@ -14,15 +14,15 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, flat_index, format_dims
+from anyshape.dialects.dim import Dim, flat_index
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
 from anyshape.dialects.relax.reductions import converted
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import float_type, integer, named_type, require_shape
 from anyshape.frontend.onnx.broadcasting import emit, pointwise, resolved
 from anyshape.frontend.onnx.extremes import position_of_extreme
 from anyshape.frontend.onnx.node import Node, Results, converts
-from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import Value, scalar
 
 _STEP = 0x9E3779B97F4A7C15
@@ -47,26 +47,20 @@ def _uniform(node: Node, shape: Sequence[Dim], dtype: DType) -> te.Tensor:
         seed = te.const(int.from_bytes(struct.pack(">d", node.attributes["seed"])), DType.ui64)
     key = te.compute([], lambda: _split_mix(seed, state[1]))
     key = build.tensor(build.compute(key, "key", in_bounds=True))
-    real, whole, bits = (
+    result, whole, bits = (
         (DType.f64, DType.i64, 52) if dtype is DType.f64 else (DType.f32, DType.i32, 23)
     )
 
     def element(*at: Dim) -> Expr:
         noise = _split_mix(key[()], te.cast(te.Index(flat_index(at, dims)), DType.ui64))
-        return (te.cast(te.cast(call("shr", noise, 64 - bits), whole), real) + 0.5) * 2.0**-bits
+        return (te.cast(te.cast(call("shr", noise, 64 - bits), whole), result) + 0.5) * 2.0**-bits
 
     return te.compute(dims, element, "uniform")
 
 
-def _dtype(node: Node, default: DType) -> DType:
-    return element_type(node.attributes["dtype"]) if "dtype" in node.attributes else default
-
-
 def _float_result(node: Node) -> tuple[Sequence[Dim], DType]:
     """From the attributes, or for the ops that end in Like, from the input."""
-    dtype = _dtype(node, node.inputs[0].dtype if node.inputs else DType.f32)
-    if not dtype.is_float:
-        raise VerifyException(f"it makes floats, not {dtype}")
+    dtype = float_type(node, "dtype", node.inputs[0].dtype if node.inputs else DType.f32)
     if node.inputs:
         return node.inputs[0].shape, dtype
     if min(sizes := node.attributes["shape"], default=0) < 0:
@@ -77,7 +71,7 @@ def _float_result(node: Node) -> tuple[Sequence[Dim], DType]:
 @converts("RandomUniform", "RandomUniformLike")
 def _random_uniform(node: Node) -> Value:
     shape, dtype = _float_result(node)
-    low, high = node.attributes.get("low", 0.0), node.attributes.get("high", 1.0)
+    low, high = node.attributes["low"], node.attributes["high"]
     unit = _uniform(node, shape, dtype)
 
     def element(*at: Dim) -> Expr:
@@ -93,7 +87,7 @@ def _random_uniform(node: Node) -> Value:
 def _random_normal(node: Node) -> Value:
     """By the Box-Muller transform."""
     shape, dtype = _float_result(node)
-    mean, scale = node.attributes.get("mean", 0.0), node.attributes.get("scale", 1.0)
+    mean, scale = node.attributes["mean"], node.attributes["scale"]
     u, v = _uniform(node, shape, dtype), _uniform(node, shape, dtype)
 
     def element(*at: Dim) -> Expr:
@@ -109,18 +103,15 @@ def _bernoulli(node: Node) -> Value:
     unit = _uniform(node, p.shape, p.dtype)
     chance = converted(node.build.tensor(p), unit.dtype)
     outcome = te.compute(unit.shape, lambda *at: call("lt", unit[at], chance[at]), "outcome")
-    return emit(node, converted(outcome, _dtype(node, p.dtype)))
+    return emit(node, converted(outcome, named_type(node, "dtype", p.dtype)))
 
 
 @converts("Multinomial", since=7)
 def _multinomial(node: Node) -> Value:
     """The class whose log-probability is the highest, once each has had Gumbel noise added."""
-    (x,), samples = node.inputs, node.attributes.get("sample_size", 1)
-    if len(x.shape) != 2:
-        raise VerifyException(f"the input is {format_dims(x.shape)}, not [batch, classes]")
-    if samples < 0:
-        raise VerifyException(f"sample_size is {samples}, but cannot be negative")
-    if (dtype := _dtype(node, DType.i32)) not in (DType.i32, DType.i64):
+    (x,), samples = node.inputs, integer(node, "sample_size", least=0, default=1)
+    require_shape(node, "the input", x, [None, None])
+    if (dtype := named_type(node, "dtype", DType.i32)) not in (DType.i32, DType.i64):
         raise VerifyException(f"it makes i32 or i64, not {dtype}")
     unit = _uniform(node, [x.shape[0], Dim.of(samples), x.shape[1]], x.dtype)
     logits = converted(node.build.tensor(x), unit.dtype)

@@ -8,27 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, at_most, equal, format_dims
+from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import choice, require_shape
 from anyshape.frontend.onnx.control import loop
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.ops.cells import CELLS, Activation, Cell, Step, activations
+from anyshape.frontend.onnx.scalars import gathered
 from anyshape.frontend.onnx.values import Value
 
-_RUNS_BACKWARDS = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}
+_RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
 
 @converts(*CELLS, since=7, in_f32=True)
 def _recurrent(node: Node) -> list[Value | None]:
-    directions = _RUNS_BACKWARDS.get(node.attributes.get("direction", b"forward"))
-    if directions is None:
-        raise VerifyException("the direction must be forward, reverse or bidirectional")
+    directions = _RUNS_BACKWARDS[choice(node, "direction", _RUNS_BACKWARDS, "forward")]
     layer = _Layer.of(node, CELLS[node.op_type], directions)
     functions = activations(node, layer.cell, len(directions))
     finals, rows = zip(*(layer.run(d, functions[d]) for d in range(len(directions))), strict=True)
@@ -69,12 +70,9 @@ class _Layer:
             "P": (count, 3 * hidden),
         }
         for name, value in values.items():
-            dtype, shape = DType.i32 if name == "sequence_lens" else x.dtype, shapes[name]
-            reason = f"{name} is {value.type}, not {format_dims(shape)} of {dtype}"
-            if len(value.shape) != len(shape) or value.dtype is not dtype:
-                raise VerifyException(reason)
-            for size, expected in zip(value.shape, shape, strict=True):
-                node.build.require(equal(size, expected), reason)
+            require_shape(node, name, value, shapes[name])
+            if value.dtype is not (dtype := DType.i32 if name == "sequence_lens" else x.dtype):
+                raise VerifyException(f"{name} holds {value.dtype}, not {dtype}")
         given = {name: node.build.tensor(value) for name, value in values.items()}
         sizes = map(node.build.rules.facts.resolve, (steps, batch, hidden))
         return _Layer(node, cell, backwards, given, *sizes)
@@ -86,15 +84,19 @@ class _Layer:
         def turn(number: Dim, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
             time = self.steps - 1 - number if self.backwards[direction] else number
             step = Step(
-                *(self.node, self.given, direction, functions, (self.batch, self.hidden)),
-                lambda b, column: projected[time, b, column],
-                lambda b, new, old: self._within_length(time, b, new, old),
+                self.node,
+                self.given,
+                direction,
+                functions,
+                shape=(self.batch, self.hidden),
+                projected=lambda b, column: projected[time, b, column],
+                unless_ended=partial(self._within_length, time),
             )
             states = self.cell.step(step, *map(build.tensor, states))
             return states, states[:1] if self.node.wants(0) else []
 
         initial = [self._initial(name, direction) for name in self.cell.states]
-        return loop(build, self.steps, initial, turn)
+        return loop(build, self.steps, initial, turn, has_rows=self.node.wants(0))
 
     def outputs(self, rows: Sequence[Value]) -> Value:
         """Y, from what each direction gave turn by turn."""
@@ -106,7 +108,9 @@ class _Layer:
 
         def element(time: Dim, direction: Dim, b: Dim, j: Dim) -> Expr:
             turns = (self.steps - 1 - time if flag else time for flag in self.backwards)
-            value = _of(direction, [x[turn, b, j] for x, turn in zip(tensors, turns, strict=True)])
+            value = _by_direction(
+                direction, [x[turn, b, j] for x, turn in zip(tensors, turns, strict=True)]
+            )
             return self._within_length(time, b, value, te.const(0, value.dtype))
 
         outputs = te.compute((self.steps, count, self.batch, self.hidden), element, "outputs")
@@ -116,7 +120,7 @@ class _Layer:
         tensors = list(map(self.node.build.tensor, parts))
 
         def element(direction: Dim, b: Dim, j: Dim) -> Expr:
-            value = _of(direction, [x[b, j] for x in tensors])
+            value = _by_direction(direction, [x[b, j] for x in tensors])
             return self._within_length(Dim.of(0), b, value, te.const(0, value.dtype))
 
         state = te.compute((len(parts), self.batch, self.hidden), element, "state")
@@ -153,17 +157,16 @@ class _Layer:
         return self._compute((self.batch, self.hidden), element, "initial")
 
     def _within_length(self, time: Dim, b: Dim, inside: Expr, beyond: Expr) -> Expr:
+        """`inside` if the sequence of item `b` goes on at `time`, and otherwise `beyond`."""
         if (lengths := self.given.get("sequence_lens")) is None:
             return inside
-        length = Axis("length")
-        is_inside = te.Lookup(
-            length,
-            self.steps + 1,
-            False,
-            lengths[b],
-            call("lt", te.Index(time), te.Index(length.dim)),
+
+        def goes_on(length: Dim) -> Expr:
+            return call("lt", te.Index(time), te.Index(length))
+
+        return call(
+            "select", gathered("length", lengths[b], self.steps + 1, goes_on), inside, beyond
         )
-        return call("select", is_inside, inside, beyond)
 
     def _compute(
         self, shape: Sequence[Dim | int], element: Callable[..., Expr], name: str
@@ -171,5 +174,5 @@ class _Layer:
         return self.node.build.compute(te.compute(shape, element), name, in_bounds=True)
 
 
-def _of(direction: Dim, values: Sequence[Expr]) -> Expr:
+def _by_direction(direction: Dim, values: Sequence[Expr]) -> Expr:
     return values[0] if len(values) == 1 else te.When(at_most(direction, 0), *values)

@@ -36,7 +36,7 @@ def _reduce(node: Node, name: str, x: Value, axes: Sequence[int]) -> Value:
     return node.build.apply(relax.REDUCTIONS[name], x, axes=axes, keepdims=flag(True))
 
 
-def _real(node: Node, x: Value) -> Value:
+def _as_float(node: Node, x: Value) -> Value:
     return x if x.dtype.is_float else node.build.cast(x, DType.f64)
 
 
@@ -45,7 +45,7 @@ def _reduction(node: Node) -> Value:
     before, name, after = _REDUCTIONS[node.op_type]
 
     def along(given: Value, axes: Sequence[int]) -> Value:
-        x = _real(node, given) if after else given
+        x = _as_float(node, given) if after else given
         x = pointwise(node, before, x) if before else x
         x = _reduce(node, name, x, axes) if axes else x
         return node.build.cast(node.build.elementwise(after, x), given.dtype) if after else x
@@ -59,7 +59,7 @@ def _log_sum_exp(node: Node) -> Value:
         return call("select", call("lt", call("abs", peak), math.inf), peak, 0)
 
     def along(given: Value, axes: Sequence[int]) -> Value:
-        x, apply = _real(node, given), node.build.elementwise
+        x, apply = _as_float(node, given), node.build.elementwise
         shift = pointwise(node, finite, _reduce(node, "max", x, axes))
         total = _reduce(node, "sum", apply("exp", apply("sub", x, shift)), axes)
         return node.build.cast(apply("add", apply("log", total), shift), given.dtype)

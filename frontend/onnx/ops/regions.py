@@ -13,8 +13,9 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx import sampling
+from anyshape.frontend.onnx.arguments import choice, shaped
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import choice, gathered, real, shaped
+from anyshape.frontend.onnx.scalars import between, clamp, gathered, real
 from anyshape.frontend.onnx.values import Value
 
 _MOST_SAMPLES = 2**14
@@ -44,6 +45,10 @@ def _bins(sides: Sequence[int]) -> Sequence[int]:
 
 @converts("RoiAlign", since=10, in_f32=True)
 def _roi_align(node: Node) -> Value:
+    """A bin is sampled on a grid, whose size is `sampling_ratio` or else follows the bin's.
+
+    As in ONNX Runtime, the mode `max` takes the largest weighted corner of any sample.
+    """
     build, attributes = node.build, node.attributes
     x = shaped(node, "X", node.inputs[0], [None] * 4)
     boxes = shaped(node, "rois", node.inputs[1], [None, 4])
@@ -51,15 +56,18 @@ def _roi_align(node: Node) -> Value:
     bins = _bins([attributes.get(name, 1) for name in ("output_height", "output_width")])
     takes_mean = choice(node, "mode", ("avg", "max"), "avg") == "avg"
     modes = ("output_half_pixel", "half_pixel")
-    mode = choice(node, "coordinate_transformation_mode", modes, modes[node.opset >= 16])
-    scale, ratio = attributes.get("spatial_scale", 1.0), attributes.get("sampling_ratio", 0)
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    is_centred = choice(node, "coordinate_transformation_mode", modes, default) == "half_pixel"
+    scale, ratio = attributes["spatial_scale"], attributes.get("sampling_ratio", 0)
     if not 0 <= ratio <= _MOST_SAMPLES:
         raise VerifyException(f"sampling_ratio must be from 0 to {_MOST_SAMPLES}, but is {ratio}")
 
     def start_and_step(box: Dim, axis: int) -> tuple[Expr, Expr]:
-        shift = 0.5 if mode == "half_pixel" else 0
+        """A box is `[x1, y1, x2, y2]`, and axis 0 is y."""
+        shift = 0.5 if is_centred else 0
         start, end = (boxes[box, corner - axis] * scale - shift for corner in (1, 3))
-        return start, (end - start if shift else call("maximum", end - start, 1)) / bins[axis]
+        length = end - start if is_centred else call("maximum", end - start, 1)
+        return start, length / bins[axis]
 
     def samples(box: Dim, axis: int) -> Expr:
         if ratio:
@@ -70,10 +78,10 @@ def _roi_align(node: Node) -> Value:
         (start, step), size = start_and_step(box, axis), x.shape[2 + axis]
         within = (real(sample, x.dtype) + 0.5) * step / samples(box, axis)
         position = start + real(bin, x.dtype) * step + within
-        counts = sampling.between(position, -1, real(size, x.dtype))
-        position = sampling.clamp(position, 0, real(size - 1, x.dtype))
+        is_near = between(position, -1, real(size, x.dtype))
+        position = clamp(position, 0, real(size - 1, x.dtype))
         return [
-            (sampling.nearest_inside(place, size), call("select", counts, weight, 0))
+            (sampling.nearest_inside(place, size), call("select", is_near, weight, 0))
             for place, weight in (sampling.LINEAR.tap(position, number) for number in (0, 1))
         ]
 
@@ -86,7 +94,8 @@ def _roi_align(node: Node) -> Value:
             )
             return reduce(lambda a, b: call("add" if takes_mean else "maximum", a, b), values)
 
-        reducer, (rows, columns) = "sum" if takes_mean else "max", (samples(box, a) for a in _AXES)
+        reducer = "sum" if takes_mean else "max"
+        rows, columns = (samples(box, axis) for axis in _AXES)
         if ratio:
             found = te.reduce(reducer, [Dim.of(ratio)] * 2, term)
         else:
@@ -113,9 +122,10 @@ def _roi_align(node: Node) -> Value:
 def _max_roi_pool(node: Node) -> Value:
     x = shaped(node, "X", node.inputs[0], [None] * 4)
     boxes = shaped(node, "rois", node.inputs[1], [None, 5])
-    bins, scale = _bins(node.attributes["pooled_shape"]), node.attributes.get("spatial_scale", 1.0)
+    bins, scale = _bins(node.attributes["pooled_shape"]), node.attributes["spatial_scale"]
 
     def first_and_count(box: Dim, axis: int, bin: Dim) -> tuple[Expr, Expr]:
+        """A box is `[image, x1, y1, x2, y2]`, and axis 0 is y."""
         start, end = (_round_away(boxes[box, corner - axis] * scale) for corner in (2, 4))
         step = call("maximum", end - start + 1, 1) / bins[axis]
         first, stop = (

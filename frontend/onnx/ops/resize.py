@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, equal, maximum
@@ -15,8 +14,10 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx import sampling
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import Filter, choice, gathered, nearest_inside, real
+from anyshape.frontend.onnx.sampling import Filter
+from anyshape.frontend.onnx.scalars import between, gathered, real, sum_of
 from anyshape.frontend.onnx.stretches import Stretch, stretches
 from anyshape.frontend.onnx.values import Value
 
@@ -71,6 +72,8 @@ _REPEATING = {
     ),
 }
 """With these, the nearest mode at a whole scale repeats each element, and needs no table."""
+_MOVE_AT_SCALE_ONE = ("tf_half_pixel_for_nn", "align_corners", "tf_crop_and_resize")
+"""These formulas would move an axis that is not resized: by half a step, or by a rounding error."""
 
 
 @dataclass(frozen=True)
@@ -99,30 +102,36 @@ class _Resizer:
             attributes.get("extrapolation_value", 0.0),
         )
 
-    @cached_property
+    @property
     def crops(self) -> bool:
         return self.coordinates == "tf_crop_and_resize"
 
     def along(self, x: te.Tensor, s: Stretch) -> te.Tensor:
-        resized = self._blended(x, s, self.filter) if self.filter else self._picked(x, s)
-        if not self.crops:
-            return resized
+        return self._blended(x, s, self.filter) if self.filter else self._picked(x, s)
+
+    def extrapolated(self, resized: te.Tensor, axes: Sequence[Stretch]) -> te.Tensor:
+        """Replaces each element that a crop has taken from outside the input."""
 
         def element(*at: Dim) -> Expr:
-            position = self._position(s, at[s.axis])
-            is_inside = sampling.between(position, 0, real(s.old - 1, position.dtype))
-            outside = te.cast(te.const(self.extrapolation, DType.f32), resized.dtype)
-            return call("select", is_inside, resized[at], outside)
+            value = resized[at]
+            outside = te.cast(te.const(self.extrapolation, DType.f32), value.dtype)
+            for s in axes:
+                position = self._position(s, at[s.axis])
+                is_inside = between(position, 0, real(s.old - 1, position.dtype))
+                value = call("select", is_inside, value, outside)
+            return value
 
         return te.compute(resized.shape, element, "extrapolate")
 
     def _position(self, s: Stretch, output: Dim) -> Expr:
         index = real(output, s.scale.dtype)
         position = COORDINATES[self.coordinates](s, index)
-        if self.coordinates != "tf_half_pixel_for_nn":
+        if self.coordinates not in _MOVE_AT_SCALE_ONE:
             return position
-        # Every other mode leaves an axis alone by itself if its scale is 1.
-        return call("select", call("eq", s.scale, 1), index, position)
+        is_unchanged = call("eq", s.scale, 1)
+        for edge, whole in zip(s.roi, (0, 1), strict=False):
+            is_unchanged = call("and", is_unchanged, call("eq", edge, whole))
+        return call("select", is_unchanged, index, position)
 
     def _picked(self, x: te.Tensor, s: Stretch) -> te.Tensor:
         if s.repeats and (self.coordinates, self.rounding) in _REPEATING:
@@ -133,12 +142,13 @@ class _Resizer:
             down, up = call("floor", position), call("ceil", position)
             by_scale = call("select", call("lt", s.scale, 1), up, down)
             place = ROUNDINGS[self.rounding](position) if self.rounding else by_scale
-            return nearest_inside(place, s.old)
+            return sampling.nearest_inside(place, s.old)
 
         places = te.compute([s.new], nearest, "places")
         return _resized(x, s, lambda at: _read(x, at, s, places[at[s.axis]]))
 
     def _blended(self, x: te.Tensor, s: Stretch, filter: Filter) -> te.Tensor:
+        """Each output is a weighted sum of `taps` elements, half on each side of its position."""
         dtype, radius = s.scale.dtype, Dim.of(filter.radius)
         # Antialiasing widens the filter by as much as the axis shrinks.
         reach = maximum(s.in_the_input(radius), radius) if self.antialias else radius
@@ -156,7 +166,9 @@ class _Resizer:
                 found = sampling.zero_outside(found, place(tap, output), s.old)
             return te.cast(found, sampling.blending_type(x.dtype))
 
-        places = te.compute([taps, s.new], lambda *at: nearest_inside(place(*at), s.old), "places")
+        places = te.compute(
+            [taps, s.new], lambda *at: sampling.nearest_inside(place(*at), s.old), "places"
+        )
         weights = te.compute([taps, s.new], weight, "weights")
         if self.antialias or self.exclude_outside:
             weights = _normalized(weights)
@@ -166,7 +178,7 @@ class _Resizer:
                 value = _read(x, at, s, places[tap, at[s.axis]])
                 return sampling.weighted(weights[tap, at[s.axis]], value)
 
-            return sampling.blend(taps, term)
+            return sum_of(taps, term)
 
         return _resized(x, s, element)
 
@@ -196,10 +208,13 @@ def _resize(node: Node) -> Value:
     # The last axis needs a gather for each element, so it goes where the tensor is smallest.
     for stretch in sorted(axes, key=lambda s: (not s.shrinks, s.axis if s.shrinks else -s.axis)):
         x = resizer.along(x, stretch)
+    if resizer.crops:
+        x = resizer.extrapolated(x, axes)
     return node.build.compute(_as(given.dtype, x), "resize", in_bounds=True)
 
 
 def _as(dtype: DType, x: te.Tensor) -> te.Tensor:
+    """Integers are blended as floats, and come back rounded to the nearest."""
     if x.dtype is dtype:
         return x
-    return te.compute(x.shape, lambda *at: sampling.rounded_to(x[at], dtype))
+    return te.compute(x.shape, lambda *at: te.cast(call("round", x[at]), dtype))

@@ -1,4 +1,8 @@
-"""Fourier transforms, as matrix products in f64 against a table of the roots of unity."""
+"""Fourier transforms, as matrix products in f64 against a table of the roots of unity.
+
+A signal is first laid out as rows, with each number's parts side by side. Then each part of each
+bin is one real sum over its row, which is the form that the GEMM schedule takes.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +17,9 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
+from anyshape.frontend.onnx.arguments import named_type, one_number, shaped
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import real, shaped
-from anyshape.frontend.onnx.tensors import element_type
+from anyshape.frontend.onnx.scalars import real
 from anyshape.frontend.onnx.values import Value
 
 _F64 = DType.f64
@@ -51,6 +55,7 @@ class _Transform:
         """One `part` of the sum of `count` numbers, each times that `power` of the first root."""
 
         def rotated(k: Dim) -> Expr:
+            # An imaginary part is a quarter turn ahead, and `length` steps make a quarter turn.
             steps = 4 * self.sign * power(k // parts) + (k % parts - part) * self.length
             return term(k) * self._cosines[steps % (4 * self.length)]
 
@@ -100,27 +105,18 @@ class _Transform:
 
 
 def _parts(node: Node, signal: Value) -> Dim:
-    if len(signal.shape) < 2 or not signal.dtype.is_float:
-        raise VerifyException("a signal holds floats, with an axis of samples and one of parts")
+    if len(signal.shape) < 2:
+        raise VerifyException("a signal needs an axis of samples and one of parts")
     reason = "the last axis of a signal has size 1 if it is real, and 2 if it is complex"
     node.build.require(at_most(1, signal.shape[-1]), reason)
     node.build.require(at_most(signal.shape[-1], 2), reason)
     return signal.shape[-1]
 
 
-def _one(node: Node, value: Value, what: str, signed: bool = False) -> Dim:
-    dims = value.dims(what, signed=signed)
-    if len(dims) != 1:
-        raise VerifyException(f"{what} must be one number")
-    if not signed:
-        node.build.require(at_most(0, dims[0]), f"{what} is negative")
-    return dims[0]
-
-
 def _dft_axis(node: Node, rank: int) -> Dim:
     given = node.optional(2)
     default = node.attributes.get("axis", 1) if node.opset < 20 else -2
-    axis = _one(node, given, "axis", signed=True) if given else Dim.of(default)
+    axis = one_number(node, "axis", given, signed=True) if given else Dim.of(default)
     for condition in (at_most(-rank, axis), at_most(maximum(axis, axis % rank), rank - 2)):
         node.build.require(condition, f"axis must be from {-rank} to -2, or from 0 to {rank - 2}")
     return axis % rank
@@ -141,15 +137,17 @@ def _dft(node: Node) -> Value:
     samples = total(flag * size for flag, size in zip(chosen, shape, strict=True))
     if axis.constant is None:
         outer, samples, inner = build.named([outer, samples, inner])
-    given = node.optional(1)
-    length = _one(node, given, "dft_length") if given else 2 * (samples - 1) if to_real else samples
+    length = 2 * (samples - 1) if to_real else samples
+    if given := node.optional(1):
+        length = one_number(node, "dft_length", given)
     build.require(at_most(1, length), "a transform needs a length of at least 1")
     if onesided:
         build.require(equal(parts, 1 + is_inverse), "a onesided transform is of a real signal")
         parts = Dim.of(1 + is_inverse)
     half = length // 2 + 1
     count = minimum(samples, half if to_real else length)
-    bins, gives = half if onesided and not is_inverse else length, 2 - to_real
+    bins = half if onesided and not is_inverse else length
+    gives = 1 if to_real else 2
     signal = build.tensor(build.reshape(x, [outer, samples, inner, parts]))
 
     def sample(row: Dim, k: Dim) -> Expr:
@@ -180,10 +178,14 @@ def _stft(node: Node) -> Value:
     build, x = node.build, node.inputs[0]
     signal, parts = shaped(node, "signal", x, [None] * 3), _parts(node, x)
     batch, samples, _ = signal.shape
-    step, given = _one(node, node.inputs[1], "frame_step"), node.optional(3)
-    length, weights = _one(node, given, "frame_length") if given else None, node.optional(2)
+    step = one_number(node, "frame_step", node.inputs[1])
+    weights, given_length = node.optional(2), node.optional(3)
+    length = one_number(node, "frame_length", given_length) if given_length else None
     window = shaped(node, "window", weights, [length]) if weights else None
-    length = window.shape[0] if window else samples if length is None else length
+    if window:
+        length = window.shape[0]
+    elif length is None:
+        length = samples
     build.require(at_most(1, step), "frame_step must be at least 1")
     build.require(at_most(1, length), "a frame needs at least one sample")
     build.require(at_most(length, samples), "the signal is shorter than a frame")
@@ -202,18 +204,18 @@ def _stft(node: Node) -> Value:
 
 @converts("MelWeightMatrix", since=17)
 def _mel_weight_matrix(node: Node) -> Value:
-    bands = _one(node, node.inputs[0], "num_mel_bins")
-    length = _one(node, node.inputs[1], "dft_length")
-    rate, lowest, highest = (
-        te.cast(node.build.element(value, "a frequency"), _F64) for value in node.inputs[2:]
-    )
-    dtype = element_type(node.attributes.get("output_datatype", 1))
+    bands = one_number(node, "num_mel_bins", node.inputs[0])
+    length = one_number(node, "dft_length", node.inputs[1])
+    rate = one_number(node, "sample_rate", node.inputs[2])
+    node.build.require(at_most(1, rate), "sample_rate must be at least 1")
+    lowest, highest = (te.cast(node.build.element(x, "an edge"), _F64) for x in node.inputs[3:])
+    dtype = named_type(node, "output_datatype", DType.f32)
 
     def corner(i: Dim) -> Expr:
         """The bin of each corner of the triangles, which are evenly spaced in mels."""
         low, high = (call("log1p", hertz / 700) for hertz in (lowest, highest))
         hertz = 700 * call("expm1", low + real(i, _F64) * (high - low) / real(bands + 2, _F64))
-        return call("floor", real(length + 1, _F64) * hertz / rate)
+        return call("floor", real(length + 1, _F64) * hertz / real(rate, _F64))
 
     corners = te.compute([bands + 2], corner, "corners")
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from xdsl.utils.exceptions import VerifyException
-
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import Expr
+from anyshape.frontend.onnx.arguments import choice, integer, require_shape, shaped
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import blend, choice, shaped
+from anyshape.frontend.onnx.scalars import sum_of
 from anyshape.frontend.onnx.values import Value, scalar
 
 
@@ -19,8 +18,7 @@ def _causal_conv(node: Node) -> list[Value]:
     build, (x, given_weights) = node.build, node.inputs[:2]
     batch, channels, length = shaped(node, "input", x, [None] * 3).shape
     weights = shaped(node, "weight", given_weights, [channels, 1, None])
-    if (dilation := node.attributes.get("dilation", 1)) < 1:
-        raise VerifyException(f"dilation must be at least 1, but is {dilation}")
+    dilation = integer(node, "dilation", least=1)
     activation = choice(node, "activation", ("none", "silu", "swish"), "none")
     taps = weights.shape[2]
     build.require(at_most(1, taps), "the kernel is empty")
@@ -28,12 +26,12 @@ def _causal_conv(node: Node) -> list[Value]:
     bias = shaped(node, "bias", given_bias, [channels]) if given_bias else None
     if past is None:
         past = build.expand(scalar(0, x.dtype), [batch, channels, kept])
-    shaped(node, "past_state", past, [batch, channels, kept])
+    require_shape(node, "past_state", past, [batch, channels, kept])
     joined = build.apply(relax.ConcatOp, past, x, axis=2)
     samples = build.tensor(joined)
 
     def element(n: Dim, c: Dim, t: Dim) -> Expr:
-        total = blend(taps, lambda k: weights[c, 0, k] * samples[n, c, t + k * dilation])
+        total = sum_of(taps, lambda k: weights[c, 0, k] * samples[n, c, t + k * dilation])
         total = total + bias[c] if bias else total
         return total if activation == "none" else total * sigmoid(total)
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias
 
-from xdsl.utils.exceptions import VerifyException
-
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, equal, maximum, product, unflattened
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx import sampling
+from anyshape.frontend.onnx.arguments import choice, integer, require_shape, shaped, size_list
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import Filter, choice, real, shaped
+from anyshape.frontend.onnx.sampling import Filter
+from anyshape.frontend.onnx.scalars import clamp, gathered, real, sum_of
 from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
 
@@ -58,13 +58,14 @@ class _Samples:
 
         def term(corner: Dim) -> Expr:
             place = self.places[corner, *sample]
-            value = sampling.gathered("pixel", place, pixels.shape[2], lambda p: pixels[*image, p])
+            value = gathered("pixel", place, pixels.shape[2], lambda p: pixels[*image, p])
             weight = self.weights[corner, *sample]
             if self.places.shape[0] == 1:
+                # The nearest pixel, or a pad. It is not multiplied, so it may be of any type.
                 return call("select", call("eq", weight, 0), te.const(0, value.dtype), value)
             return sampling.weighted(te.cast(weight, sampling.blending_type(value.dtype)), value)
 
-        return sampling.blend(self.places.shape[0], term)
+        return sum_of(self.places.shape[0], term)
 
 
 def _pixels(node: Node, x: Value) -> te.Tensor:
@@ -92,7 +93,7 @@ def _grid_sample(node: Node) -> Value:
         low, high = (0, size - 1) if aligned else (-0.5, size - 0.5)
         if padding == "border":
             # Further out every tap is at the edge anyway, and infinity has no fraction.
-            position = sampling.clamp(position, -2, size + 1)
+            position = clamp(position, -2, size + 1)
         nearest = call("round", position), te.const(1, grid.dtype)
         place, weight = filter.tap(position, real(number, grid.dtype)) if filter else nearest
         if padding == "zeros":
@@ -103,8 +104,7 @@ def _grid_sample(node: Node) -> Value:
     pixels = _pixels(node, x)
 
     def element(n: Dim, c: Dim, *at: Dim) -> Expr:
-        value = samples.read(pixels, (n, c), (n, *at))
-        return sampling.rounded_to(value, x.dtype) if filter else value
+        return te.cast(samples.read(pixels, (n, c), (n, *at)), x.dtype)
 
     y = te.compute([*pixels.shape[:2], *grid.shape[1:-1]], element)
     return node.build.compute(y, "grid_sample", in_bounds=True)
@@ -119,7 +119,7 @@ def _reflected(place: Expr, low: float, high: Expr) -> Expr:
 
 @converts("AffineGrid", in_f32=True)
 def _affine_grid(node: Node) -> Value:
-    image = sampling.size_list(node, "size", node.inputs[1])
+    image = size_list(node, "size", node.one_for_each_axis(node.inputs[1]))
     sizes, aligned = spatial_sizes(image), bool(node.attributes.get("align_corners"))
     rank = len(sizes)
     theta = shaped(node, "theta", node.inputs[0], [image[0], rank, rank + 1])
@@ -142,11 +142,9 @@ def _affine_grid(node: Node) -> Value:
 @converts("DeformConv", in_f32=True)
 def _deform_conv(node: Node) -> Value:
     """Samples the input at each tap of each window, and multiplies that matrix by the weights."""
-    build, (x, weights, _) = node.build, node.inputs[:3]
+    build, (x, weights) = node.build, node.inputs[:2]
     sizes, (batch, channels) = spatial_sizes(x.shape), x.shape[:2]
-    groups, offset_groups = (node.attributes.get(name, 1) for name in ("group", "offset_group"))
-    if min(groups, offset_groups) < 1:
-        raise VerifyException("group and offset_group must be at least 1")
+    groups, offset_groups = (integer(node, name, least=1) for name in ("group", "offset_group"))
     kernel = node.attributes.get("kernel_shape") or [None] * len(sizes)
     outputs, depth, *kernel = shaped(node, "W", weights, [None, None, *kernel]).shape
     build.require(equal(channels, depth * groups), "X does not have the channels that W takes")
@@ -169,7 +167,8 @@ def _deform_conv(node: Node) -> Value:
     samples, pixels = _Samples.of([batch, rows, *counts], sizes, 2, tap), _pixels(node, x)
 
     def column(n: Dim, c: Dim, k: Dim, *at: Dim) -> Expr:
-        sample = n, c // maximum(depth * groups // offset_groups, 1) * taps + k, *at
+        offset_group = c // maximum(depth * groups // offset_groups, 1)
+        sample = n, offset_group * taps + k, *at
         value = samples.read(pixels, (n, c), sample)
         return value * mask[sample] if mask else value
 
@@ -180,5 +179,5 @@ def _deform_conv(node: Node) -> Value:
     y = build.reshape(build.apply(relax.MatmulOp, left, right), [batch, outputs, *counts])
     if (bias := node.optional(3)) is None:
         return y
-    shaped(node, "B", bias, [outputs])
+    require_shape(node, "B", bias, [outputs])
     return build.elementwise("add", y, build.reshape(bias, [outputs, *(1 for _ in sizes)]))
