@@ -95,6 +95,7 @@ class KernelBuilder:
         self.function = kernel.FuncOp.of(name, block)
         self._scopes = [_Scope(block)]
         self._floor = 0
+        """The outermost scope to which arithmetic may be hoisted."""
         self.parameters = [
             self._wrap(argument).named(hint)
             for argument, (hint, _) in zip(block.args, parameters, strict=True)
@@ -104,9 +105,8 @@ class KernelBuilder:
         value = dtype.rounded(value)
         known, key = self._scopes[0].known, (repr(value), dtype, lanes)
         if key not in known:
-            self._scopes[0].block.add_op(
-                op := kernel.ConstantOp.of(value, _value_type(dtype, lanes))
-            )
+            op = kernel.ConstantOp.of(value, _value_type(dtype, lanes))
+            self._scopes[0].block.add_op(op)
             known[key] = Value(self, op.result, dtype, lanes, 0, value)
         return known[key]
 
@@ -144,27 +144,21 @@ class KernelBuilder:
 
     def shuffle(self, first: Value, second: Value, lanes: Sequence[int]) -> Value:
         type, picked = _value_type(first.dtype, len(lanes)), IntsAttr(tuple(lanes))
-        return self._wrap(
-            self._emit(kernel.ShuffleOp, [first, second], type, lanes=picked).results[0]
-        )
+        return self._result(kernel.ShuffleOp, [first, second], type, lanes=picked)
 
     def advance(self, buffer: Value, offset: ValueLike, readonly: bool = False) -> Value:
-        type = kernel.BufferType(
-            (buffer.dtype, readonly or kernel.buffer_type(buffer.ssa).readonly)
-        )
+        type = kernel.BufferType((buffer.dtype, True)) if readonly else buffer.ssa.type
         return self._pure(kernel.AdvanceOp, [buffer, self._typed(offset)], type)
 
     def scratch(self, dtype: DType, count: int) -> Value:
         type, size = kernel.BufferType((dtype, False)), IntegerAttr(count, i64)
-        return self._wrap(self._emit(kernel.ScratchOp, [], type, count=size).results[0])
+        return self._result(kernel.ScratchOp, [], type, count=size)
 
     def load(
         self, buffer: Value, offset: ValueLike, lanes: int = 1, mask: Value | None = None
     ) -> Value:
         operands = [buffer, self._typed(offset), *([mask] if mask else [])]
-        return self._wrap(
-            self._emit(kernel.LoadOp, operands, _value_type(buffer.dtype, lanes)).results[0]
-        )
+        return self._result(kernel.LoadOp, operands, _value_type(buffer.dtype, lanes))
 
     def store(
         self, value: Value, buffer: Value, offset: ValueLike, mask: Value | None = None
@@ -292,9 +286,15 @@ class KernelBuilder:
         self._scopes[-1].block.add_op(op)
         return op
 
+    def _result(
+        self, kind: type[Operation], operands: Sequence[Value], type: Attribute, **more: Attribute
+    ) -> Value:
+        return self._wrap(self._emit(kind, operands, type, **more).results[0])
+
     def _pure(
         self, kind: type[Operation], operands: Sequence[Value], type: Attribute, primitive: str = ""
     ) -> Value:
+        """The op in the outermost scope that has its operands, unless it is there already."""
         depth = max([self._floor, *(operand.depth for operand in operands)])
         scope, key = self._scopes[depth], (kind, primitive, type, *operands)
         if key not in scope.known:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 from anyshape.analysis.attention import DEPTH, KEY, Attention
 from anyshape.dialects import te
@@ -34,6 +35,15 @@ _STRIPS_IN_A_BLOCK = 44
 """Each block packs the keys and values anew."""
 _FMAS_IN_A_UNIT_OF_WORK = 2
 _UNROLL = 4
+
+
+class _Matrix(NamedTuple):
+    memory: Value
+    stride: Dim
+    """From one row to the next, or from one panel to the next."""
+
+    def row(self, point: Point, number: Value) -> Value:
+        return point.builder.advance(self.memory, number * point.index(self.stride))
 
 
 class AttentionSchedule:
@@ -69,10 +79,11 @@ class AttentionSchedule:
         weight_row = te.placeholder(found.score_row.type)
         mixed = te.Reduce(KEY, found.keys, "sum", weight_row[KEY.dim] * found.value)
         output = found.output.replaced(found.mixed_row[self.column.dim], mixed)
-        with self._tasks(point, 1, [found.keys, found.keys]) as (at, first, _, rows):
+        with self._tasks(point, 1, [found.keys, found.keys]) as (at, first, _, parts):
+            score_memory, weight_memory = parts
             at = at.at(found.queries, first)
-            self._weights(scores, at, rows[1], rows[0])
-            self._write(output, at, {weight_row: rows[1]})
+            self._weights(scores, at, weight_memory, score_memory)
+            self._write(output, at, {weight_row: weight_memory})
 
     def _strip_by_strip(self, point: Point) -> None:
         found, builder, width, height = self.found, self.builder, self.width, self.strip_rows
@@ -85,28 +96,26 @@ class AttentionSchedule:
         sizes = [keys * depth, found.keys * columns, depth * max(width, height)]
         sizes += [weight_stride * height, keys, columns * height]
         with self._tasks(point, height * _STRIPS_IN_A_BLOCK, sizes) as (at, first, stop, parts):
-            key_panels, value_panels, copies, weights, scores, mixed = parts
-            self._pack_keys(at, key_panels, copies, depth)
-            self._pack_values(at, value_panels)
+            strides = depth * width, found.keys * width, depth, weight_stride, keys, columns
+            key_panels, value_panels, copies, weights, scores, mixed = map(_Matrix, parts, strides)
+            self._pack_keys(at, key_panels.memory, copies.memory, depth)
+            self._pack_values(at, value_panels.memory)
             with builder.loop("strip", first, stop, height) as strip:
                 # A strip is always whole: past the last query, it repeats that one.
                 # With no keys nothing reads a query, so no check has seen that it is in bounds.
                 has_keys = at.index(found.keys) > 0
                 with builder.only_if(has_keys), builder.loop("row", 0, height) as row:
                     query = at.at(found.queries, (strip.index + row.index).at_most(stop - 1))
-                    copy = builder.advance(copies, row.index * at.index(depth))
-                    self._fill(found.query, DEPTH, found.depth, query, copy)
-                a, c = (copies, depth), (weights, weight_stride)
-                self._multiply(at, a, (key_panels, depth * width), c, found.depth, keys)
+                    self._fill(found.query, DEPTH, found.depth, query, copies.row(at, row.index))
+                self._multiply(at, copies, key_panels, weights, found.depth, keys)
                 count = (stop - strip.index).at_most(height)
                 with builder.loop("row", 0, count) as row:
-                    line = builder.advance(weights, row.index * at.index(weight_stride))
+                    line = weights.row(at, row.index)
                     query = at.at(found.queries, strip.index + row.index)
-                    self._weights(found.scores, query, line, scores)
-                b = (value_panels, found.keys * width)
-                self._multiply(at, c, b, (mixed, columns), found.keys, columns)
+                    self._weights(found.scores, query, line, scores.memory)
+                self._multiply(at, weights, value_panels, mixed, found.keys, columns)
                 with builder.loop("row", 0, count) as row:
-                    line = builder.advance(mixed, row.index * at.index(columns))
+                    line = mixed.row(at, row.index)
                     query = at.at(found.queries, strip.index + row.index)
                     self._write(found.output, query, {found.mixed_row: line})
                 builder.checkpoint(at.index(keys * found.depth))
@@ -167,6 +176,7 @@ class AttentionSchedule:
             self._fill(self.found.value, self.column, self.columns, at, row, self._in_panels(keys))
 
     def _in_panels(self, depth: Value) -> Callable[[Value], Value]:
+        """Where a column is in a row of panels of that depth."""
         return lambda column: (column & -self.width) * depth + (column & (self.width - 1))
 
     def _weights(self, scores: te.Expr, point: Point, row: Value, score_row: Value) -> None:
@@ -189,6 +199,7 @@ class AttentionSchedule:
         place: Callable[[Value], Value] | None = None,
         rows: Mapping[te.Tensor, Value] | None = None,
     ) -> None:
+        """Stores `expr` along `axis` in `row`. `rows` has the memory of the rows that it reads."""
         self._sweep(Nest(((axis, length),), expr), row, point, rows or {}, place)
 
     def _sweep(
@@ -215,21 +226,15 @@ class AttentionSchedule:
             evaluator.sweep(nest.body, run, replace(point, known={}), write)
 
     def _multiply(
-        self,
-        point: Point,
-        a: tuple[Value, Dim],
-        b: tuple[Value, Dim],
-        c: tuple[Value, Dim],
-        depth: Dim,
-        columns: Dim,
+        self, point: Point, a: _Matrix, b: _Matrix, c: _Matrix, depth: Dim, columns: Dim
     ) -> None:
-        """A whole strip of A times the panels of B. Each comes with its stride."""
+        """C is a whole strip of A times the panels of B."""
         builder, width, lanes = self.builder, self.width, self.target.lanes(self.dtype)
         rows = range(self.strip_rows)
-        a_rows = [builder.advance(a[0], point.index(a[1] * row)) for row in rows]
+        a_rows = [builder.advance(a.memory, point.index(a.stride * row)) for row in rows]
         stop = point.index(depth)
         with builder.loop("panel", 0, point.index(columns // width)) as panel:
-            b_panel = builder.advance(b[0], panel.index * point.index(b[1]))
+            b_panel = b.row(point, panel.index)
             sums = [builder.constant(0, self.dtype, lanes)] * (len(rows) * width // lanes)
             unrolled = stop - stop % _UNROLL
             with builder.loop("k", 0, unrolled, _UNROLL, sums) as k:
@@ -238,13 +243,14 @@ class AttentionSchedule:
             if depth % _UNROLL != 0:
                 with builder.loop("k", unrolled, stop, carried=k.carried) as k:
                     k.carried = _step(a_rows, b_panel, k.index, k.carried)
-            tile = builder.advance(c[0], panel.index * width)
-            places = (c[1] * row + j for row in rows for j in range(0, width, lanes))
+            tile = builder.advance(c.memory, panel.index * width)
+            places = (c.stride * row + j for row in rows for j in range(0, width, lanes))
             for place, part in zip(places, k.carried, strict=True):
                 builder.store(part, tile, point.index(place))
 
 
 def _step(a_rows: list[Value], b_panel: Value, k: Value, sums: list[Value]) -> list[Value]:
+    """Adds column `k` of A times row `k` of the panel."""
     builder, lanes, vectors = k.builder, sums[0].lanes, len(sums) // len(a_rows)
     b_row = [builder.load(b_panel, (k * vectors + j) * lanes, lanes) for j in range(vectors)]
     return outer_product((builder.load(a_row, k) for a_row in a_rows), b_row, sums)

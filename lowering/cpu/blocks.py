@@ -74,17 +74,17 @@ class Blocks:
     ) -> Blocks:
         """`streams` is true where B is read in place, which takes few rows."""
         builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
-        depth = (
-            divided_up(divided_up(deep, divided_up(deep, MOST_DEPTH)), DEPTH_MULTIPLE)
-            * DEPTH_MULTIPLE
-        )
+        # Turns of equal depth, with blocks as many times wider as they are shallower.
+        even_depth = divided_up(deep, divided_up(deep, MOST_DEPTH))
+        depth = divided_up(even_depth, DEPTH_MULTIPLE) * DEPTH_MULTIPLE
         multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)
         most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_packed else 4))).at_least(1)
         if streams is not None:
             depth = streams.select(builder.constant(_STREAMED_DEPTH), depth)
             multiple = streams.select(builder.constant(_MOST_COLUMNS), multiple)
         multiple = multiple.at_most(_MOST_COLUMNS // narrow)
-        if (multiple.constant or 2) > 1:
+        # But not so wide that the threads run short of tasks. Then lower blocks make more of them.
+        if multiple.constant != 1:
             multiple = multiple.at_most(
                 divided_up(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2)
             )

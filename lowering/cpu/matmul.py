@@ -64,7 +64,8 @@ class MatmulSchedule:
     def emit(self, point: Point) -> None:
         """Few rows cannot repay packing B. If it is transposed, they are dot products."""
         can_be_few = not self.is_packed and self.m.interval()[0] <= self.tile.few_rows
-        is_few, innermost = point.index(self.m) <= self.tile.few_rows, self.contraction.depth[-1][0]
+        is_few = point.index(self.m) <= self.tile.few_rows
+        innermost, _ = self.contraction.depth[-1]
         operands = (self.contraction.left, self.contraction.right)
         if can_be_few and all(runs_along(operand, innermost) for operand in operands):
             with self.builder.only_if(is_few):
@@ -101,11 +102,10 @@ class MatmulSchedule:
                 builder.checkpoint(rows.length * blocks.depth)
 
     def _turn(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
+        """Adds one block of the depth to the block's sums."""
         builder, columns, stride = self.builder, block.columns, block.sizes.columns
-        strips, pieces = (
-            divided_up(block.rows.length, self.tile.rows),
-            self.left.pieces(point, depth),
-        )
+        strips = divided_up(block.rows.length, self.tile.rows)
+        pieces = self.left.pieces(point, depth)
         if self.is_packed:
             panels, streamed = self.right.in_panels(point, columns, depth, strips), None
         elif streams is None:

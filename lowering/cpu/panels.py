@@ -21,6 +21,8 @@ from anyshape.lowering.target import Target
 
 _STEPS_AHEAD = 32
 """How far ahead a lone strip fetches. It waits for memory whatever it does."""
+_PANELS_AHEAD = 8
+"""The same, along the rows of a matrix that is read in place."""
 
 
 def panel_indices(tile: Tile, column: Dim, depth: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -111,10 +113,8 @@ class RightOperand:
         builder, width, right = point.builder, self.tile.width, self.contraction.right
         load = stored(self.tile, right)
         assert isinstance(load, te.Load) and self.start is not None
-        k, count = (
-            point.index(product(n for _, n in self.contraction.depth)),
-            divided_up(columns.length, width),
-        )
+        k = point.index(product(n for _, n in self.contraction.depth))
+        count = divided_up(columns.length, width)
         stride, buffer = k * width, self.evaluator.buffers[te.source_of(load)]
         corner = point.index(self.start) + columns.start * k
         here = corner + depth.start * width
@@ -134,7 +134,7 @@ class RightOperand:
         at = point.at(self.contraction.columns, columns.start)
         corner = at.at(self.contraction.depth[0][0], depth.start).index(offset_of(right))
         b = builder.advance(self.evaluator.buffers[te.source_of(right)], corner)
-        stride, ahead = point.index(self.row_stride), builder.advance(b, 8 * width)
+        stride, ahead = point.index(self.row_stride), builder.advance(b, _PANELS_AHEAD * width)
         return Panels(b, columns.length / width, builder.constant(width), stride, ahead, stride)
 
     def copied(self, point: Point, columns: Span, depth: Span) -> Panels:
@@ -152,13 +152,13 @@ class RightOperand:
         has_tail = self.n % width != 0
         whole = columns.stop - columns.length % width if has_tail else columns.stop
         done = self._transposed(point, Span(columns.start, whole - columns.start), depth, packed)
-        loops = [("column", columns.start, whole, width), ("k", done, depth.length, 1)]
+        across, down = ("column", columns.start, whole, width), ("k", done, depth.length, 1)
         # The inner loop is the one along which B's elements are neighbours.
         if self.has_rows:
-            with builder.loop(*loops[1]) as k, builder.loop(*loops[0]) as column:
+            with builder.loop(*down) as k, builder.loop(*across) as column:
                 pack(column.index, k.index)
         else:
-            with builder.loop(*loops[0]) as column, builder.loop(*loops[1]) as k:
+            with builder.loop(*across) as column, builder.loop(*down) as k:
                 pack(column.index, k.index)
         if has_tail:
             with builder.only_if(whole < columns.stop), builder.loop("k", 0, depth.length) as k:

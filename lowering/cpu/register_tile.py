@@ -111,10 +111,11 @@ def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
     groups = [[field.name for field in fields(part)] for part in (Strip, Panels, Sums)]
     builder = KernelBuilder(name, [(key, types.get(key, i64)) for keys in groups for key in keys])
     given = iter(builder.parameters)
-    strip, panels, sums = ([next(given) for _ in keys] for keys in groups)
+    values = [[next(given) for _ in keys] for keys in groups]
+    strip, panels, sums = Strip(*values[0]), Panels(*values[1]), Sums(*values[2])
     for height in range(tile.rows, 0, -1):
-        with builder.only_if(Strip(*strip).rows.equals(height)):
-            _tiles(tile, height, Strip(*strip), Panels(*panels), Sums(*sums))
+        with builder.only_if(strip.rows.equals(height)):
+            _tiles(tile, height, strip, panels, sums)
     return builder.finish()
 
 

@@ -16,7 +16,7 @@ from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.kernel_builder import Value
 
-TASK_WORK = 60_000
+_TASK_WORK = 60_000
 """Below about this many operations on elements, handing them to another thread does not pay."""
 _EXPENSIVE_WORK = 16
 _PIECE = 4096
@@ -55,7 +55,7 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
 
 def grain(work: Value) -> Value:
     """How many items make a task, when each is that much work."""
-    return work.builder.constant(TASK_WORK) / work.at_least(1) + 1
+    return work.builder.constant(_TASK_WORK) / work.at_least(1) + 1
 
 
 @contextmanager
@@ -76,10 +76,8 @@ def points(
         for position in reversed(range(len(carried))):
             following = loop.carried[position] + carry
             wraps = following.equals(point.index(moving[position][1]))
-            loop.carried[position], carry = (
-                wraps.select(0, following),
-                builder.cast(wraps, carry.dtype),
-            )
+            loop.carried[position] = wraps.select(0, following)
+            carry = builder.cast(wraps, carry.dtype)
 
 
 def _piece_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:

@@ -56,7 +56,8 @@ class _Runs:
             if stride is None or stride.axes or not (terms or stride == 1):
                 return None
             is_run = is_run and stride == length
-            length, terms = length * extent if is_run else length, [*terms, stride * axis.dim]
+            length = length * extent if is_run else length
+            terms.append(stride * axis.dim)
         return _Runs(te.source_of(load), offset - total(terms), total(terms), length, margins)
 
 
@@ -107,19 +108,18 @@ class LeftOperand:
         pieces: tuple[Value, Value] | None,
         use: Callable[[Strip], None],
     ) -> None:
+        """Calls `use` on each path by which the strip may be got."""
         builder, runs = point.builder, self._runs
         if runs is None or pieces is None:
             use(self._copied(point, rows, depth))
             return
         starts = builder.scratch(DType.i64, self.tile.rows).named("starts")
-        with builder.loop(
-            "row", 0, rows.length, 1, [builder.constant(0)] * bool(runs.margins)
-        ) as row:
+        least_margin = [builder.constant(0)] if runs.margins else []
+        with builder.loop("row", 0, rows.length, carried=least_margin) as row:
             at = unravel(rows.start + row.index, self.rows, point)
             builder.store(at.index(runs.start), starts, row.index)
-            row.carried = [
-                reduce(Value.at_most, map(at.index, runs.margins), x) for x in row.carried
-            ]
+            if runs.margins:
+                row.carried = [reduce(Value.at_most, map(at.index, runs.margins), row.carried[0])]
         in_place = Strip(self.evaluator.buffers[runs.source], starts, *pieces, rows.length)
         if not runs.margins:
             use(in_place)
@@ -133,10 +133,11 @@ class LeftOperand:
         builder, loops = point.builder, self.contraction.depth
         left, (axis, extent) = stored(self.tile, self.contraction.left), loops[-1]
         copy = builder.scratch(self.tile.operands, self.tile.rows * _COPY_STRIDE).named("strip")
+        # The offset and the length of the copy's one piece, then where each row starts.
         tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
         # A piece may start anywhere along the axis, whereas a sweep starts at a whole vector.
         skipped, multiple = Symbol("skipped"), math.gcd(DEPTH_MULTIPLE, *extent.terms.values())
-        shifted = left.rewrite(lambda dim: dim.substitute({axis: axis.dim + skipped.dim}))
+        shifted = left.substitute({axis: axis.dim + skipped.dim})
 
         def copy_piece(_: Value, piece: Span) -> None:
             at = unravel(piece.start, loops, row_point)

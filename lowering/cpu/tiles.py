@@ -80,16 +80,15 @@ def schedule_tiles(evaluator: Evaluator, crossing: Crossing, point: Point) -> No
             start = row.index * _TILE_COLUMNS - left
             lines = {copy: builder.advance(buffer, start) for copy, buffer in scratch.items()}
             writer = replace(evaluator, buffers={**evaluator.buffers, **lines})
-            run, line = (
-                Run(column, left, left + columns, length),
-                at.at(crossing.axis, top + row.index),
-            )
+            run = Run(column, left, left + columns, length)
+            line = at.at(crossing.axis, top + row.index)
             writer.sweep(body, run, line, lambda element: writer.write(body, element))
 
 
 def _transpose(
     source: Value, stride: Value, tile: Value, rows: Value, columns: Value, lanes: int
 ) -> None:
+    """Whole squares go through registers, and the ragged edges element by element."""
     builder = source.builder
     whole_rows, whole_columns = rows - rows % lanes, columns - columns % lanes
     with (

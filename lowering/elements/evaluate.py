@@ -84,7 +84,10 @@ class Evaluator:
     def _stretches(
         self, expr: te.Expr, run: Run, unroll: int
     ) -> Iterator[tuple[int, Value, Value, bool]]:
-        """Whole vectors of several registers, then single ones under a mask."""
+        """Whole vectors of several registers, then single ones under a mask.
+
+        For each loop, gives its lanes, its start, its stop and whether it needs the mask.
+        """
         lanes = min(self.target.lanes(node.dtype) for node in (expr, *computed(expr)))
         known_length = run.length.constant
         is_short = (known_length or lanes) < min(lanes, SHORTEST_VECTORISED)
@@ -111,7 +114,8 @@ class Evaluator:
                 self.value(node, point)
             elif node not in seen and not isinstance(node, te.When):
                 seen.add(node)
-                stack += reversed(node.children[: -1 if isinstance(node, te.Binder) else None])
+                outside = node.children[:-1] if isinstance(node, te.Binder) else node.children
+                stack += reversed(outside)
 
     def _compute(self, expr: te.Expr, point: Point) -> Value:
         match expr:
@@ -154,9 +158,8 @@ class Evaluator:
         if not point.varies(offset.symbols):
             return builder.load(buffer, point.index(offset))
         others = tuple(symbol for symbol in offset.symbols if symbol != point.along)
-        stride = (
-            stride_along(offset, point.along) if point.along and not point.varies(others) else None
-        )
+        is_gathered = point.varies(others)
+        stride = stride_along(offset, point.along) if point.along and not is_gathered else None
         if stride is None or not 0 <= stride.interval()[0] <= stride.interval()[1] <= 1:
             return builder.load(buffer, point.index(offset), point.lanes, point.mask)
         first = point.index(offset, first_lane=True)
@@ -206,6 +209,7 @@ class Evaluator:
         )
 
     def _counting(self, condition: Value, point: Point) -> Value:
+        """`condition`, but false in the lanes that are masked off."""
         return condition & point.mask if point.mask and condition.lanes > 1 else condition
 
     def _any(self, condition: Value) -> Value:
@@ -225,6 +229,7 @@ class Evaluator:
         return builder.choose(is_empty, lambda: empty, lambda: combine(expr, point.branch(), empty))
 
     def _reduce_lane_by_lane(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
+        """Each lane has a reduction of its own, which may be of its own length."""
         builder, extent = self.builder, point.index(expr.extent)
         if extent.lanes == 1:
             self._hoist(expr.body, expr.axis, point)
@@ -242,6 +247,7 @@ class Evaluator:
         return loop.carried[0]
 
     def _reduce_across_lanes(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
+        """One reduction, whose elements fill the lanes."""
         builder, primitive = self.builder, REDUCERS[expr.reducer]
         self._hoist(expr.body, expr.axis, point)
         keeps = self._keeps_in_row(expr, point)

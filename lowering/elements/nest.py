@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from anyshape.dialects import te
@@ -81,15 +81,11 @@ class Nest:
                 if far is None or near is None or far != near * inner_extent:
                     return self
 
-        def merge(expr: te.Expr) -> te.Expr:
-            return expr.rewrite(lambda dim: dim.substitute({outer: Dim.of(0)}))
-
-        axes = (
-            *self.axes[:position],
-            (inner, outer_extent * inner_extent),
-            *self.axes[position + 2 :],
+        before, after = self.axes[:position], self.axes[position + 2 :]
+        axes, dropped = (*before, (inner, outer_extent * inner_extent), *after), {outer: Dim.of(0)}
+        return Nest(
+            axes, self.body.substitute(dropped), self.kept and self.kept.substitute(dropped)
         )
-        return replace(self, axes=axes, body=merge(self.body), kept=self.kept and merge(self.kept))
 
 
 def _is_size(dim: Dim) -> bool:

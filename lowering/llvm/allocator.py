@@ -136,10 +136,8 @@ class Allocator:
             with code.only_if(code.compare(block, "==", NULL)):
                 code.b.branch(searched)
             capacity = code.get(block, Block, "capacity")
-            fits, is_tighter = (
-                code.compare(capacity, ">=", size),
-                code.compare(capacity, "<", code.item(least, 0)),
-            )
+            fits = code.compare(capacity, ">=", size)
+            is_tighter = code.compare(capacity, "<", code.item(least, 0))
             with code.only_if(code.b.and_(fits, is_tighter)):
                 code.set_item(found, 0, block)
                 code.set_item(least, 0, capacity)
@@ -180,17 +178,13 @@ class Allocator:
         code = define(self.module, "allocator.retire", VOID, context=PTR, block=PTR)
         block = code.args[1]
         unlink(code, block)
-        with (
-            code.only_if(code.compare(code.get(block, Block, "adopted"), "==", 0)),
-            code.b.if_else(code.compare(code.get(block, Block, "reusable"), "!=", 0)) as (
-                keep,
-                drop,
-            ),
-        ):
-            with keep:
-                _push(code, block, "spare")
-            with drop:
-                self.give_back(code, block)
+        with code.only_if(code.compare(code.get(block, Block, "adopted"), "==", 0)):
+            is_reusable = code.compare(code.get(block, Block, "reusable"), "!=", 0)
+            with code.b.if_else(is_reusable) as (keep, drop):
+                with keep:
+                    _push(code, block, "spare")
+                with drop:
+                    self.give_back(code, block)
         code.b.ret_void()
         return code.function
 

@@ -14,17 +14,8 @@ from anyshape.lowering.llvm.vectors import constant as constant
 from anyshape.lowering.llvm.vectors import lanes_of as lanes_of
 from anyshape.lowering.llvm.vectors import number_in
 
-_INSTRUCTIONS = {  # for floats, and for integers
-    "add": ("fadd", "add"),
-    "sub": ("fsub", "sub"),
-    "mul": ("fmul", "mul"),
-    "div": ("fdiv", ""),
-    "rem": ("frem", ""),
-    "neg": ("fneg", ""),
-    "and": ("", "and_"),
-    "or": ("", "or_"),
-    "xor": ("", "xor"),
-}
+_ON_FLOATS = {name: f"f{name}" for name in ("add", "sub", "mul", "div", "rem", "neg")}
+_ON_INTEGERS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _INTRINSICS = {
     "abs": "fabs",
@@ -72,7 +63,7 @@ def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value
     if dtype.is_half:
         result = apply(code, primitive, DType.f32, *(halves.widen(code, x, dtype) for x in args))
         return result if primitive in _RELATIONS else halves.narrow(code, result, dtype)
-    if instruction := _INSTRUCTIONS.get(primitive, ("", ""))[not dtype.is_float]:
+    if instruction := (_ON_FLOATS if dtype.is_float else _ON_INTEGERS).get(primitive):
         return getattr(b, instruction)(*args)
     if primitive in _RELATIONS:
         return _compare(code, _RELATIONS[primitive], dtype, *args)
@@ -89,12 +80,10 @@ def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value
 
 def _compare(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
     if dtype.is_float:
-        return (code.b.fcmp_unordered if relation == "!=" else code.b.fcmp_ordered)(
-            relation, left, right
-        )
-    return (code.b.icmp_signed if dtype.kind == "i" else code.b.icmp_unsigned)(
-        relation, left, right
-    )
+        compare = code.b.fcmp_unordered if relation == "!=" else code.b.fcmp_ordered
+    else:
+        compare = code.b.icmp_signed if dtype.kind == "i" else code.b.icmp_unsigned
+    return compare(relation, left, right)
 
 
 def _extreme(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -116,18 +105,17 @@ def _integer(
     if y is None:
         if primitive == "not":
             return b.xor(x, minus_one)
-        return (
-            b.sub(zero, x)
-            if primitive == "neg"
-            else b.select(_compare(code, "<", dtype, x, zero), b.sub(zero, x), x)
-        )
+        if primitive == "neg":
+            return b.sub(zero, x)
+        return b.select(_compare(code, "<", dtype, x, zero), b.sub(zero, x), x)
     if primitive in ("shl", "shr"):
         shift = b.shl if primitive == "shl" else b.ashr if is_signed else b.lshr
         return shift(x, b.and_(y, constant(x.type, 8 * dtype.size - 1)))
     # Dividing by 0 traps, and so does the lowest integer by -1. Divide by 1 there instead.
-    traps = (
-        b.icmp_unsigned("<=", b.add(y, one), one) if is_signed else b.icmp_unsigned("==", y, zero)
-    )
+    if is_signed:
+        traps = b.icmp_unsigned("<=", b.add(y, one), one)
+    else:
+        traps = b.icmp_unsigned("==", y, zero)
     divisor = b.select(traps, one, y)
     if primitive == "rem":
         return (b.srem if is_signed else b.urem)(x, divisor)

@@ -62,12 +62,11 @@ def run_in_slices(module: ir.Module) -> ir.Function:
     if function := module.globals.get(name := "cancellation.run_in_slices"):
         return function
     code = define(module, name, VOID, context=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
-    (context, task, closure, count, grain), sliced = code.args, _sliced(module)
-    length, caller = code.b.mul(grain, I64(_TASKS_IN_A_SLICE)), code.call_c("pthread_self", PTR)
-    job, pool = (
-        code.array([context, task, closure, caller, length]),
-        code.get(context, Context, "pool"),
-    )
+    context, task, closure, count, grain = code.args
+    sliced = _sliced(module)
+    length = code.b.mul(grain, I64(_TASKS_IN_A_SLICE))
+    job = code.array([context, task, closure, code.call_c("pthread_self", PTR), length])
+    pool = code.get(context, Context, "pool")
     with code.b.if_else(code.compare(pool, "!=", NULL)) as (shared, alone):
         with shared:
             code.call_pointer(code.get(pool, Pool, "run"), VOID, pool, sliced, job, count, grain)

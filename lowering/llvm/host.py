@@ -61,6 +61,7 @@ class Program:
             for name, function in self.kernels.items()
             if any(isinstance(op, kernel.FaultOp | kernel.WorkspaceOp) for op in function.walk())
         }
+        """The kernels after which the host looks for a fault."""
 
     def emit_kernel(self, op: kernel.FuncOp) -> None:
         emit_kernel(self.module, op, self.probe.kernel_emitter)
@@ -95,6 +96,7 @@ class HostEmitter(Emitter[HostValue]):
         """The sizes of the shapes that came from the heap, so that no call loads them again."""
         self._fixed_shapes: dict[Dims, ir.Value] = {}
         self._stack_checked: dict[Block | None, int] = {}
+        """The most scratch memory for which each block has found room so far."""
 
     def run(self, block: Block, arguments: ir.Value, results: ir.Value) -> None:
         """Emits a block that takes its arguments from boxes and leaves its results in boxes."""
@@ -157,13 +159,12 @@ class HostEmitter(Emitter[HostValue]):
         code, messages = self.code, (message.data for message in op.messages)
 
         def check(actual: ir.Value, expected: ir.Value, named: dict[str, list[ir.Value]]) -> None:
+            """A field of the message is one of `named`, or the number of a slot."""
             template = next(messages)
-            fields = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
-            shown = [
-                v
-                for f in fields
-                for v in (named[f] if f in named else [code.item(heap.data, int(f))])
-            ]
+            shown: list[ir.Value] = []
+            for _, name, _, _ in Formatter().parse(template):
+                if name is not None:
+                    shown += named[name] if name in named else [code.item(heap.data, int(name))]
             listed = f"[{', '.join(['%lld'] * len(op.slots.data))}]"
             text = printf_format(template, lambda name: listed if name == "shape" else "%lld")
             code.fail_if(code.compare(actual, "!=", expected), text, *shown)
@@ -293,21 +294,16 @@ class HostEmitter(Emitter[HostValue]):
             code, needed = self.code, size + _PLAIN_FRAMES
             end = code.offset(code.get(self.context, Context, "stack_end"), needed)
             message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
-            code.fail_if(
-                code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end),
-                message,
-                code.text(where),
-            )
+            is_too_low = code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end)
+            code.fail_if(is_too_low, message, code.text(where))
 
     def _report_fault(self, where: str) -> None:
         code = self.code
         fault = code.get(self.context, Context, "fault")
         with code.only_if(code.compare(fault, "!=", NULL), likely=False):
             leave_if_cancelled(code)
-            text, values = (
-                code.stack(_FAULT_TEXT, "fault"),
-                code.field(self.context, Context, "fault_values"),
-            )
+            text = code.stack(_FAULT_TEXT, "fault")
+            values = code.field(self.context, Context, "fault_values")
             code.format(text, _FAULT_TEXT, fault, code.item(values, 0), code.item(values, 1))
             code.fail("%s: %s", code.text(where), text)
 
@@ -317,11 +313,8 @@ class HostEmitter(Emitter[HostValue]):
             return [HostValue(rank=args[0].rank, dims=args[0].dims)]
         leave_if_cancelled(self.code)
         if op.callee.data == relax.TENSOR_TO_SHAPE:
-            return [
-                self.program.boundary.tensor_to_shape(
-                    self.code, args[0], f"the shape at {place(op)}"
-                )
-            ]
+            name = f"the shape at {place(op)}"
+            return [self.program.boundary.tensor_to_shape(self.code, args[0], name)]
         if op.callee.data == RANDOM_STATE:
             return self._random_state(op, args)
         return self._extern(op, args)
@@ -353,9 +346,8 @@ class HostEmitter(Emitter[HostValue]):
         )
         arguments = tuple(port("", type) for type in op.operand_types)
         destinations = op.destinations.value.data if op.destinations else 0
-        callee = code.item(
-            code.get(self.context, Context, "externs"), len(self.program.extern_calls), PTR
-        )
+        table = code.get(self.context, Context, "externs")
+        callee = code.item(table, len(self.program.extern_calls), PTR)
         self.program.extern_calls.append(ExternCall(name, arguments, destinations, results))
         status = code.call_pointer(callee, I32, array, I32(count), self.context)
         failed = code.compare(status, "!=", 0)

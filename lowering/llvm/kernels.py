@@ -65,13 +65,14 @@ def _attributes(value: SSAValue) -> list[str]:
     if not (isinstance(value.type, kernel.BufferType) and isinstance(function, kernel.FuncOp)):
         return []
     overlaps = function.overlapping and function.args.index(value) in function.overlapping.data
-    return ["noalias"] * (not overlaps) + ["readonly"] * value.type.readonly
+    claims = {"noalias": not overlaps, "readonly": value.type.readonly}
+    return [name for name, holds in claims.items() if holds]
 
 
 def llvm_type_of(type: Attribute) -> ir.Type:
-    return (
-        PTR if isinstance(type, kernel.BufferType) else arithmetic.llvm_type(*dtype_and_lanes(type))
-    )
+    if isinstance(type, kernel.BufferType):
+        return PTR
+    return arithmetic.llvm_type(*dtype_and_lanes(type))
 
 
 def scratch_bytes(op: kernel.ScratchOp) -> int:
@@ -180,6 +181,7 @@ class KernelEmitter(Emitter[ir.Value]):
     def _obtain(self, size: ir.Value) -> tuple[ir.Value, Callable[[], object]]:
         """Aligned bytes on the heap, or null, and what emits the code to free them."""
         code, b = self.code, self.code.b
+        # Null is aligned, and so stays null.
         memory = code.call_c("malloc", PTR, b.add(size, I64(_SCRATCH_ALIGNMENT)))
         gap = b.and_(b.neg(b.ptrtoint(memory, I64)), I64(_SCRATCH_ALIGNMENT - 1))
         return code.offset(memory, gap), lambda: code.call_c("free", VOID, memory)
@@ -206,10 +208,8 @@ class KernelEmitter(Emitter[ir.Value]):
         self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
     ) -> ir.Value:
         code, (dtype, lanes) = self.code, dtype_and_lanes(op.result.type)
-        type, address = (
-            arithmetic.llvm_type(_stored(dtype), lanes),
-            self._address(op, buffer, offset),
-        )
+        type = arithmetic.llvm_type(_stored(dtype), lanes)
+        address = self._address(op, buffer, offset)
         gathers = arithmetic.lanes_of(offset) > 1
         if mask is None and not gathers:
             value = code.b.load(address, align=dtype.size, typ=type)
@@ -241,14 +241,8 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.PrefetchOp)
     def _prefetch(self, op: kernel.PrefetchOp, buffer: ir.Value, offset: ir.Value) -> None:
         for_reading, into_l2, of_data = I32(0), I32(2), I32(1)
-        self.code.call_c(
-            "llvm.prefetch.p0",
-            VOID,
-            self._address(op, buffer, offset),
-            for_reading,
-            into_l2,
-            of_data,
-        )
+        address = self._address(op, buffer, offset)
+        self.code.call_c("llvm.prefetch.p0", VOID, address, for_reading, into_l2, of_data)
 
     @emits(kernel.FaultOp)
     def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
@@ -329,6 +323,7 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ParallelOp)
     def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
+        """Little work runs at once. Otherwise the pool gets the body and a closure."""
         code = self.code
         used = dict.fromkeys(value for inner in op.body.walk() for value in inner.operands)
         outer = {value: self.values[value] for value in used if value in self.values}
@@ -340,10 +335,8 @@ class KernelEmitter(Emitter[ir.Value]):
         has_two_tasks = code.compare(code.b.ashr(count, I64(1)), ">=", grain)
         with code.b.if_else(has_two_tasks) as (large, small):
             with large:
-                closure, run = (
-                    code.array([self.context, *args], "closure"),
-                    run_in_slices(code.module),
-                )
+                closure = code.array([self.context, *args], "closure")
+                run = run_in_slices(code.module)
                 code.call(run, self.context, _task(body), closure, count, grain)
             with small:
                 code.call(body, self.context, *args, 0, count)
