@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, SSAValue, Use
 
 from anyshape.dialects import kernel, memory, relax
 from anyshape.dialects.dim import Dim
@@ -76,6 +76,12 @@ def overwritten_values(function: Operation) -> set[SSAValue]:
     return {holder for value in shared for holder in may_hold(value)}
 
 
+def is_destination(use: Use) -> bool:
+    """Whether it is the `into` of a call, which overwrites the value and does not read it."""
+    op = use.operation
+    return isinstance(op, relax.CallDpsOp) and op.into is not None and use.index == len(op.args)
+
+
 def _made_from(value: SSAValue) -> Iterator[SSAValue]:
     for op in (use.operation for use in value.uses):
         yield from _holder(op).results
@@ -83,7 +89,7 @@ def _made_from(value: SSAValue) -> Iterator[SSAValue]:
 
 def _passed_on(value: SSAValue, entered: frozenset[Operation]) -> Iterator[SSAValue]:
     for op, position in ((_holder(use.operation), use.index) for use in value.uses):
-        if isinstance(op, relax.CallOp) and _only_reads(op, position, entered):
+        if isinstance(op, relax.CallOp) and _is_only_borrowed(op, position, entered):
             continue
         # These read their operands, and put their results in other memory.
         if isinstance(op, relax.CallDpsOp | relax.CallPackedOp | relax.FuncOp):
@@ -95,7 +101,7 @@ def _passed_on(value: SSAValue, entered: frozenset[Operation]) -> Iterator[SSAVa
         yield from (arg for region in op.regions for arg in region.block.args)
 
 
-def _only_reads(call: relax.CallOp, position: int, entered: frozenset[Operation]) -> bool:
+def _is_only_borrowed(call: relax.CallOp, position: int, entered: frozenset[Operation]) -> bool:
     """Whether the callee neither returns that argument nor leaves it in a cell of the caller."""
     callee = functions(module_of(call), relax.FuncOp)[call.callee.string_value()]
     if callee in entered:

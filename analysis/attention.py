@@ -10,12 +10,13 @@ Each query needs only its own row of scores, and so the whole matrix of them nev
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dim import Axis, Dim, maximum
 from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.types import Dims, TensorType
 
@@ -60,12 +61,11 @@ class _Product:
     @staticmethod
     def of(stage: te.Tensor) -> _Product | None:
         parts = [node for node in stage.nodes if isinstance(node, te.Binder | te.When)]
-        match parts, stage.axes:
-            case [te.Reduce(reducer="sum", element=te.Call("mul", (a, b))) as sum], (
-                *_,
-                row,
-                column,
+        match parts:
+            case [te.Reduce(reducer="sum", element=te.Call("mul", (a, b))) as sum] if (
+                len(stage.axes) >= 2
             ):
+                row, column = stage.axes[-2:]
                 left, right = (b, a) if column in a.axes else (a, b)
                 is_sorted = column in right.axes - left.axes and row not in right.axes
                 is_plain = sum.dtype is stage.dtype and sum.dtype.is_float and not sum.extent.axes
@@ -74,6 +74,7 @@ class _Product:
                 return None
 
     def at(self, expr: te.Expr, indices: Dims, depth: Axis, inliner: Inliner) -> te.Expr:
+        """An operand, inlined, for the element at `indices` and the step `depth` of its sum."""
         values = {**dict(zip(self.stage.axes, indices, strict=True)), self.sum.axis: depth.dim}
         return inliner.expand(expr, values, {})
 
@@ -89,6 +90,7 @@ class _MismatchError(Exception):
 
 
 def find_attention(output: te.Tensor) -> Attention | None:
+    """Checks which stages there are, and then that each reads only the row of its own query."""
     stages = te.stages_of([output])
     products = [product for product in map(_Product.of, stages) if product]
     if len(products) != 2 or any(node.can_fail for stage in stages for node in stage.nodes):
@@ -139,21 +141,21 @@ def _in_output_axes(
     axes = tuple((Axis(f"a{i}"), extent) for i, extent in enumerate(output.shape))
     here = tuple(axis.dim for axis, _ in axes)
     mixed_at = _only_read(output, here, second.stage)
-    extents = {axis.dim: extent for axis, extent in axes}
-    read = [(i, n) for i, n in zip(mixed_at, second.stage.shape, strict=True) if n != 1]
-    if {*read} != {(i, n) for i, n in extents.items() if n != 1} or mixed_at[-1:] != here[-1:]:
-        raise _MismatchError
-    if len(dict(read)) < len(read):
+    # The output may reorder the axes of the second product, but for the last.
+    is_reordered = _varying(mixed_at, second.stage.shape) == _varying(here, output.shape)
+    if not is_reordered or mixed_at[-1:] != here[-1:]:
         raise _MismatchError
     queries = mixed_at[-2].axes[0] if second.stage.shape[-2] != 1 else Axis("query")
 
-    keys, at = second.sum.extent, (*mixed_at[:-1], KEY.dim)
+    depth, keys, at = first.sum.extent, second.sum.extent, (*mixed_at[:-1], KEY.dim)
     product_row, score_row, mixed_row = (
         te.placeholder(TensorType.of([length], weights.dtype))
         for length in (keys, keys, output.shape[-1])
     )
 
     def in_row(stage: te.Tensor, element: Callable[[Dims], te.Expr]) -> Inliner:
+        """Puts `element` in place of `stage`, which may be read only in this query's row."""
+
         def read(indices: Dims) -> te.Expr:
             places = zip(indices[:-1], at, stage.shape, strict=False)
             if any(index != wanted and size != 1 for index, wanted, size in places):
@@ -180,7 +182,7 @@ def _in_output_axes(
     return Attention(
         axes=axes,
         queries=queries,
-        depth=first.sum.extent,
+        depth=depth if depth.interval()[0] >= 0 else maximum(depth, 0),
         keys=keys,
         query=first.at(first.left, at, DEPTH, Inliner()),
         key=first.at(first.right, at, DEPTH, Inliner()),
@@ -193,6 +195,10 @@ def _in_output_axes(
         score_row=score_row,
         mixed_row=mixed_row,
     )
+
+
+def _varying(indices: Dims, shape: Dims) -> Counter[tuple[Dim, Dim]]:
+    return Counter((index, size) for index, size in zip(indices, shape, strict=True) if size != 1)
 
 
 def _only_read(reader: te.Tensor, at: Dims, stage: te.Tensor) -> Dims:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from xdsl.ir import BlockArgument, Use
 
+from anyshape.analysis.aliases import is_destination
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import terminator
 from anyshape.dialects.te.operands import Operand
@@ -23,7 +24,7 @@ def updated_argument(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> B
         return None
     if any(use.operation is not op for use in old.uses) or tuple(op.args).count(old) != 1:
         return None
-    kept = [(use.operation, use.index) for use in result.uses if not _only_reads(use)]
+    kept = [(use.operation, use.index) for use in result.uses if not _is_read_by_call(use)]
     # The terminator's first operand says whether to go on.
     return old if kept == [(terminator(old.block), old.index + 1)] else None
 
@@ -48,8 +49,8 @@ def overwrites_carried(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) ->
     return owns_initial_value(loop, old.index)
 
 
-def _only_reads(use: Use) -> bool:
-    return isinstance(op := use.operation, relax.CallDpsOp) and use.index < len(op.args)
+def _is_read_by_call(use: Use) -> bool:
+    return isinstance(use.operation, relax.CallDpsOp) and not is_destination(use)
 
 
 def _copied_operand(function: te.FuncOp) -> int | None:

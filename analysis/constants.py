@@ -1,6 +1,5 @@
 """Which tensors are the same on every call."""
 
-import math
 from collections.abc import Mapping
 
 from xdsl.ir import Operation, SSAValue
@@ -58,5 +57,4 @@ def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) ->
 
 def _bytes(op: Operation) -> int:
     """Of results whose sizes are fixed."""
-    types = map(tensor_type, op.results)
-    return sum(math.prod(dim.offset for dim in type.shape) * type.dtype.size for type in types)
+    return sum(tensor_type(result).nbytes.offset for result in op.results)

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Axis, Dim, Facts
+from anyshape.dialects.te.fresh import fresh_axis
 
 Loops: TypeAlias = tuple[tuple[Axis, Dim], ...]
 """Axes with their extents, outermost first."""
@@ -50,11 +51,13 @@ def find_products(body: te.Expr) -> Products | None:
         return None
     if [node.element for node in sums[:-1]] != sums[1:] or _is_conditional(body, sums[0]):
         return None
+    if len({node.axis for node in sums}) < len(sums):  # An inner sum hides an outer one's axis.
+        return None
     depth = tuple((node.axis, node.extent) for node in sums if node.extent != 1)
     depth = depth or ((sums[-1].axis, sums[-1].extent),)
     fixed = {node.axis: Dim.of(0) for node in sums if node.axis not in dict(depth)}
     term = sums[-1].element
-    match term.rewrite(lambda dim: dim.substitute(fixed)) if fixed else term:
+    match term.substitute(fixed) if fixed else term:
         case te.Call(primitive="mul", args=(left, right)) if (
             dict(depth).keys() <= left.axes & right.axes
         ):
@@ -89,24 +92,29 @@ def split_groups(body: te.Expr, axes: Loops) -> tuple[te.Expr, Loops] | None:
     found = find_products(body) if axes else None
     if found is None or not {axes[-1][0]} <= found.left.axes & found.right.axes:
         return None
-    (last, extent), group = axes[-1], Axis("group")
-    for operand in (found.left, found.right):
-        atoms = (atom for node in operand.walk() for dim in node.dims for atom in dim.walk())
-        for atom in atoms:
-            if not (isinstance(atom, Apply) and atom.is_infix and atom.args[0] == last.dim):
-                continue
-            size = atom.args[1]
-            if not size.constant or (groups := extent.divided_exactly(size)) is None:
-                continue
-            facts, at = Facts().inside(last, size), {last: group.dim * size + last.dim}
-            split = body.rewrite(lambda d, f=facts, at=at: f.simplify(d.substitute(at)))
-            loops = (*axes[:-1], (group, groups), (last, size))
+    (last, extent), group = axes[-1], fresh_axis("group", body, taken=dict(axes))
+
+    def in_groups_of(size: Dim) -> te.Expr:
+        split = body.substitute({last: group.dim * size + last.dim})
+        return split.rewrite(Facts().inside(last, size).simplify)
+
+    for size in (*_fixed_divisors(found.left, last), *_fixed_divisors(found.right, last)):
+        if (groups := extent.divided_exactly(size)) is not None:
+            split, loops = in_groups_of(size), (*axes[:-1], (group, groups), (last, size))
             if find_contraction(split, loops):
                 return split, loops
     return None
 
 
+def _fixed_divisors(operand: te.Expr, axis: Axis) -> list[Dim]:
+    """Each positive constant `c` of an `axis floordiv c` or `axis mod c` in its indices."""
+    atoms = (atom for node in operand.walk() for dim in node.dims for atom in dim.walk())
+    divisions = (atom.args for atom in atoms if isinstance(atom, Apply) and atom.is_infix)
+    return [by for value, by in divisions if value == axis.dim and (by.constant or 0) > 0]
+
+
 def runs_along(operand: te.Expr, axis: Axis) -> bool:
+    """Whether each load that moves with `axis` has it in its last index."""
     loads = [node for node in operand.walk() if isinstance(node, te.Load) and axis in node.axes]
     return all(axis in load.indices[-1].symbols for load in loads)
 

@@ -7,6 +7,20 @@ from xdsl.ir import Block, Operation
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Condition, Facts, equal
 from anyshape.dialects.relax.rules import paired_dims
+from anyshape.dialects.types import shaped_type
+
+
+def is_binding_point(op: Operation) -> bool:
+    """Whether its results are matched against their types at run time, which may bind symbols."""
+    checks = op.has_trait(relax.ChecksResults, value_if_unregistered=False)
+    return checks and not is_plain_shape_of(op)
+
+
+def is_plain_shape_of(op: Operation) -> bool:
+    """Whether it gives a tensor's shape, and claims nothing new of it."""
+    if not (isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF):
+        return False
+    return shaped_type(op.outputs[0]).dims == shaped_type(op.args[0]).dims
 
 
 def established_by(op: Operation) -> list[Condition]:

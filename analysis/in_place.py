@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+from anyshape.analysis.fusibility import Access, Stage
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, flat_index
 
 
-def overwritable_inputs(function: te.FuncOp) -> set[int]:
-    """The positions of those whose elements are each read only for the one that takes their place.
+def elementwise_inputs(function: te.FuncOp) -> set[int]:
+    """The positions of those that a program may overwrite with `into`.
 
-    A function with a reduction has none: its schedule may keep partial results in the output.
+    The function is one stage, which reads them at its own element and outside any reduction.
     """
-    if function.serial or len(function.outputs) != 1:
+    if function.serial:
         return set()
-    nodes = (
-        node
-        for op in function.block.ops
-        if isinstance(op, te.ComputeOp)
-        for node in op.body.data.expr.walk()
-    )
-    if any(isinstance(node, te.Binder) and not isinstance(node, te.Lookup) for node in nodes):
+    inputs, (output,) = function.tensors()
+    if te.stages_of([output]) != [output]:
+        return set()
+    elsewhere = {load.source for load, way in Stage(output).reads if way is not Access.ALIGNED}
+    return {
+        position
+        for position, tensor in enumerate(inputs)
+        if tensor not in elsewhere and tensor.dtype is output.dtype
+    }
+
+
+def overwritable_inputs(function: te.FuncOp) -> set[int]:
+    """The positions of those that `plan-memory` may overwrite, whatever their shapes.
+
+    Each element is read only for the one that takes its place. A function with a reduction has
+    none: its schedule may keep a stage in the output's row.
+    """
+    if function.serial or len(function.outputs) != 1 or function.reduces:
         return set()
 
     inputs, (output,) = function.tensors()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from anyshape.dialects import te
 from anyshape.dialects.dim import (
     Apply,
     Atom,
@@ -53,6 +54,7 @@ class IndexScope:
         )
 
     def given(self, condition: Condition | None) -> IndexScope:
+        """Under a choice. It stays sure if the condition is on sizes, or just bounds one axis."""
         scope = replace(self, facts=self.facts.assuming(condition))
         if condition is None or condition.relation != "<=":
             return replace(scope, is_sure=False)
@@ -96,6 +98,7 @@ class IndexScope:
         return total(product(map(of, monomial)) * abs(c) for monomial, c in dim.terms.items())
 
     def _extreme(self, index: Dim, sign: int) -> Dim | None:
+        """Puts each axis, innermost first, at the end that moves `index` the way of `sign`."""
         for axis, ends in reversed(self.swept.items()):
             directions = self._directions(index, axis)
             if len(directions) > 1:
@@ -123,3 +126,14 @@ class IndexScope:
             ]
             directions |= {way * s for way in inner for s in signs[:1] or (1, -1)}
         return directions
+
+
+def reads_in_range(expr: te.Expr, loops: Iterable[tuple[Axis, Dim]]) -> bool:
+    """Whether that is proved of every load, from the extents of the axes that `expr` uses alone."""
+    facts = IndexScope().inside(*(loop for loop in loops if loop[0] in expr.axes)).facts
+    return all(
+        facts.proves(at_most(0, index)) and facts.proves(at_most(index + 1, size))
+        for load in expr.walk()
+        if isinstance(load, te.Load)
+        for index, size in zip(load.indices, te.source_of(load).shape, strict=True)
+    )

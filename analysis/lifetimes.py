@@ -12,11 +12,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from anyshape.analysis.aliases import source_of
+from anyshape.analysis.aliases import is_destination, source_of
+from anyshape.analysis.dim_facts import is_binding_point, is_plain_shape_of
 from anyshape.dialects import relax
 from anyshape.dialects.dim import UNKNOWN, Dim
 from anyshape.dialects.function import TerminatorOp
-from anyshape.dialects.types import shaped_type, tensor_type
+from anyshape.dialects.types import tensor_type
 
 
 @dataclass(eq=False)
@@ -29,8 +30,7 @@ class Temporary:
 
     @property
     def size(self) -> Dim:
-        type = tensor_type(self.value)
-        return type.count * type.dtype.size
+        return tensor_type(self.value).nbytes
 
 
 class Stretch:
@@ -54,7 +54,7 @@ class Stretch:
                 user = use.operation
                 if _is_dataflow_output(user):
                     user = user.parent_op() or user
-                if user not in inside or not _only_reads(user, use.index):
+                if user not in inside or is_destination(use) or not _keeps_nothing(user):
                     escaping.add(temporary.value.owner)
                 elif user in numbers:
                     temporary.last = max(temporary.last, numbers[user])
@@ -89,15 +89,7 @@ def _in_order(block: Block) -> Iterator[Operation]:
 
 
 def _ends_stretch(op: Operation) -> bool:
-    binds = isinstance(op, relax.MatchShapeOp) or op.has_trait(relax.ChecksResults)
-    return isinstance(op, TerminatorOp) or bool(op.regions) or (binds and not _is_shape_of(op))
-
-
-def _is_shape_of(op: Operation) -> bool:
-    """Whether it gives a tensor's shape, and claims nothing new of it."""
-    if not (isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF):
-        return False
-    return shaped_type(op.outputs[0]).dims == shaped_type(op.args[0]).dims
+    return isinstance(op, TerminatorOp) or bool(op.regions) or is_binding_point(op)
 
 
 def _is_dataflow_output(op: Operation) -> bool:
@@ -110,7 +102,8 @@ def _may_be_planned(op: relax.CallDpsOp) -> bool:
     return known and op.kernel is not None and not op.is_bound
 
 
-def _only_reads(op: Operation, position: int) -> bool:
+def _keeps_nothing(op: Operation) -> bool:
+    """Whether it is done with its operands when it ends, but for views that `behind` follows."""
     if isinstance(op, relax.CallDpsOp):
-        return op.kernel is not None and position < len(op.args)
-    return isinstance(op, relax.ReshapeOp | relax.DataflowOp) or _is_shape_of(op)
+        return op.kernel is not None
+    return isinstance(op, relax.ReshapeOp | relax.DataflowOp) or is_plain_shape_of(op)

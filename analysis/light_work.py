@@ -1,7 +1,5 @@
 """Whether a lowered program does little work on small inputs."""
 
-import math
-
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 
@@ -22,9 +20,6 @@ def is_light(module: ModuleOp, entry: relax.FuncOp) -> bool:
             return False
         if isinstance(op, relax.CallPackedOp) and op.callee.data != relax.SHAPE_OF:
             return False
-        if (
-            isinstance(op, relax.ConstantOp)
-            and math.prod(d.offset for d in op.result.type.shape) > _MOST_ELEMENTS
-        ):
+        if isinstance(op, relax.ConstantOp) and op.result.type.count.offset > _MOST_ELEMENTS:
             return False
     return not any(isinstance(op, scf.WhileOp) for op in module.walk())

@@ -22,8 +22,7 @@ class Work:
 
 def work_of(function: te.FuncOp) -> Work:
     if function.serial:
-        types = map(tensor_type, parameters_of(function))
-        return Work(Dim.of(0), total(type.count * type.dtype.size for type in types))
+        return Work(Dim.of(0), total(tensor_type(x).nbytes for x in parameters_of(function)))
     inputs, outputs = function.tensors()
     operations: list[Dim] = []
     reads: dict[te.Tensor, list[Dim]] = defaultdict(list)
@@ -37,7 +36,7 @@ def work_of(function: te.FuncOp) -> Work:
                 operations.append(times * _extent(node))
     # A gather or a slice reads only a part of its input.
     read = (minimum(t.type.count, total(reads[t])) * t.dtype.size for t in inputs)
-    written = (tensor.type.count * tensor.dtype.size for tensor in outputs)
+    written = (tensor.type.nbytes for tensor in outputs)
     return Work(total(operations), total((*read, *written)))
 
 

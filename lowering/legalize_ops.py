@@ -53,7 +53,7 @@ class _Definition:
             output = op.define_in_steps(self, result, *inputs)
         else:
             output = op.define(result, *inputs)
-        if output.body is None and output not in inputs:
+        if output.body is None and output not in inputs:  # A routine has made it already.
             made = retype(self.values[output], op.result.type)
             made.name_hint = None
             self.rewriter.replace(op, [], [made])
@@ -84,19 +84,16 @@ class _Definition:
         """A constant of one element becomes a literal in the kernel."""
         type = self._resolved(value)
         elements = value.owner.elements if isinstance(value.owner, relax.ConstantOp) else None
-        is_literal = elements is not None and elements.size == 1
-        tensor = (
-            te.full(type, elements.item())
-            if elements is not None and is_literal
-            else te.placeholder(type)
-        )
+        if elements is not None and elements.size == 1:
+            tensor = te.full(type, elements.item())
+        else:
+            tensor = te.placeholder(type)
         self.values[tensor] = value
         return tensor
 
     def _value(self, tensor: te.Tensor) -> SSAValue:
         if tensor not in self.values:
-            self.values[tensor] = self.rewriter.insert(
-                self.library.call(self.values, tensor)
-            ).outputs[0]
+            call = self.rewriter.insert(self.library.call(self.values, tensor))
+            self.values[tensor] = call.outputs[0]
             self.values[tensor].name_hint = tensor.name
         return self.values[tensor]

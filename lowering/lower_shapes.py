@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.analysis.dim_facts import is_binding_point
 from anyshape.dialects import memory, relax, shape_heap, te
 from anyshape.dialects.diagnostics import describe
 from anyshape.dialects.dim import Dim, maximum
@@ -67,12 +68,8 @@ def _shared_sizes(function: relax.FuncOp) -> dict[tuple[Operation, int], Dim]:
     for first, writers in writers_by_buffer(function).items():
         tensors = [first, *(op.outputs[0] for op in writers[1:])]
         position = writers[0].results.index(first)
-        sizes[writers[0], position] = maximum(*(_bytes(tensor_type(value)) for value in tensors))
+        sizes[writers[0], position] = maximum(*(tensor_type(value).nbytes for value in tensors))
     return sizes
-
-
-def _bytes(type: relax.TensorType) -> Dim:
-    return type.count * type.dtype.size
 
 
 class _State:
@@ -205,7 +202,7 @@ class LowerCallDps(_Lowering):
         scope, place = self.state.scope(op), describe(op)
         shapes: list[SSAValue] = []
         for position, type in enumerate(op.outputs.types):
-            size = self.shared_sizes.get((op, position)) or _bytes(type)
+            size = self.shared_sizes.get((op, position), type.nbytes)
             if late := [symbol for symbol in size.symbols if symbol not in scope.origins]:
                 raise VerifyException(
                     f"its buffer must also fit a size of {late[0]}, which is not known yet"
@@ -231,16 +228,12 @@ class CheckResults(_Lowering):
     """Matches the results of calls, branches, loops and cell reads against their types."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not op.has_trait(relax.ChecksResults, value_if_unregistered=False):
+        if not is_binding_point(op):
             return
         state, prefix = self.state, f"{describe(op)}: "
         for block in (region.block for region in op.regions):
             state.scopes[block] = state.scope(op).nested(block)
             inner = _rewriter_at_start(op, block)
             state.scopes[block].bind(state.observe(block.args, inner), inner, prefix)
-        is_shape_of = isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF
-        if not (
-            is_shape_of and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims
-        ):
-            rewriter.insertion_point = InsertPoint.after(op)
-            state.scope(op).bind(state.observe(op.results, rewriter), rewriter, prefix)
+        rewriter.insertion_point = InsertPoint.after(op)
+        state.scope(op).bind(state.observe(op.results, rewriter), rewriter, prefix)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
@@ -19,8 +19,8 @@ from anyshape.dialects.dim import (
     at_most,
     dims_in,
     format_dims,
-    maximum,
     minimum,
+    not_zero,
 )
 from anyshape.dialects.dim.expr import Atom, Interval
 from anyshape.dialects.dtypes import DType
@@ -29,7 +29,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.operands import position_of, type_of
 from anyshape.dialects.te.ops import BodyAttr
 from anyshape.dialects.te.serial import ProgramAttr
-from anyshape.dialects.te.statements import For, Variable, map_expressions
+from anyshape.dialects.te.statements import For, If, Statement, Store, Variable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 
@@ -70,7 +70,7 @@ def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, needs: dict[Condition
 
 def _check(function: te.FuncOp) -> dict[Condition, str]:
     """Guards the function's reads, and returns the conditions that are left to its callers."""
-    # All that is proved here takes sizes not to be negative. Once fused, nothing else checks that.
+    # The proofs assume that no size is negative. An allocation checks that, but may be fused away.
     given = dims_in(*function.block.arg_types)
     made = dims_in(*(type for op in function.block.ops for type in op.result_types))
     sizes = [dim for dim in (*function.passed_sizes, *made) if dim not in given]
@@ -80,37 +80,50 @@ def _check(function: te.FuncOp) -> dict[Condition, str]:
             if isinstance(op, te.ComputeOp):
                 body = op.body.data
                 scope = IndexScope().inside(*zip(body.axes, op.result.type.shape, strict=True))
-                op.body = BodyAttr(
-                    replace(body, expr=_Checker(op, needs, given).check(body.expr, scope))
-                )
+                expr = _Checker(op, needs, given).check(body.expr, scope)
+                op.body = BodyAttr(replace(body, expr=expr))
             elif isinstance(op, te.SerialOp):
-                _check_statements(op, needs, given)
+                program, scope = op.program.data, IndexScope(is_sure=False)
+                statements = _Checker(op, needs, given).statements(program.body, scope)
+                op.program = ProgramAttr(replace(program, body=tuple(statements)))
     function.in_bounds = UnitAttr()
     return needs
 
 
-def _check_statements(op: te.SerialOp, needs: dict[Condition, str], given: Sequence[Dim]) -> None:
-    def checked(expr: te.Expr, loops: Sequence[For]) -> te.Expr:
-        scope = IndexScope(is_sure=False).inside(*((loop.axis, loop.extent) for loop in loops))
-        return _Checker(op, needs, given).check(expr, scope)
-
-    program = op.program.data
-    op.program = ProgramAttr(replace(program, body=map_expressions(program.body, checked)))
-
-
 @dataclass
 class _Checker:
+    """Gives an expression back with its guards, and adds what it leaves to callers to `needs`."""
+
     op: te.ComputeOp | te.SerialOp
     needs: dict[Condition, str]
     given: Sequence[Dim]
     """The sizes of the function's inputs."""
+
+    def statements(self, body: Sequence[Statement], scope: IndexScope) -> Iterator[Statement]:
+        for statement in body:
+            match statement:
+                case Store():
+                    at = tuple(self.check(index, scope) for index in statement.at)
+                    yield Store(statement.target, at, self.check(statement.value, scope))
+                case If():
+                    condition = self.check(statement.condition, scope)
+                    inner = tuple(self.statements(statement.body, scope))
+                    yield replace(statement, condition=condition, body=inner)
+                case For():
+                    self._rule_out_overflow([statement.extent], scope)
+                    extent = te.Index(statement.extent)
+                    # Only an expression can hold a guard, so an empty `if` evaluates the extent.
+                    if (guarded := self.check(extent, scope)) is not extent:
+                        yield If(te.call("lt", guarded, 0), ())
+                    inside = scope.inside((statement.axis, statement.extent))
+                    yield replace(statement, body=tuple(self.statements(statement.body, inside)))
 
     def check(
         self, node: te.Expr, scope: IndexScope, done: dict[te.Expr, te.Expr] | None = None
     ) -> te.Expr:
         done = {} if done is None else done
         if node not in done:
-            self._rule_out_overflow(node, scope)
+            self._rule_out_overflow(_compared_dims(node), scope)
             divisors = _doubtful_divisors(node, scope.facts)
             done[node] = (
                 self._dividing(node, scope, divisors)
@@ -119,12 +132,9 @@ class _Checker:
             )
         return done[node]
 
-    def _rule_out_overflow(self, node: te.Expr, scope: IndexScope) -> None:
+    def _rule_out_overflow(self, compared: Sequence[Dim], scope: IndexScope) -> None:
         """Proofs are about integers, but a kernel's wrap around. That is harmless in a sum whose
         total is in range, and not in what is compared or divided."""
-        atoms = [atom for dim in node.dims for atom in dim.walk() if isinstance(atom, Apply)]
-        compared = [arg for atom in atoms for arg in atom.args]
-        compared += node.dims if isinstance(node, te.When | te.Binder) else []
         in_memory: dict[Atom, Interval] = {d.atom: (0, _ADDRESSES) for d in self.given if d.atom}
         for dim in compared:
             if (most := scope.magnitude(dim)).interval(in_memory)[1] > _LARGEST_INDEX:
@@ -137,10 +147,10 @@ class _Checker:
         if not divisors:
             return self._checked(node, scope, {})
         divisor, *others = divisors
-        not_zero = at_most(1, _magnitude(divisor))
-        inside = replace(scope, facts=scope.facts.assuming(not_zero))
+        is_defined = not_zero(divisor)
+        inside = replace(scope, facts=scope.facts.assuming(is_defined))
         if scope.is_sure and not divisor.axes:
-            self._need(1 - not_zero.rhs, scope, f"division by zero: {divisor} is 0")
+            self._need(is_defined.lhs - is_defined.rhs, scope, f"division by zero: {divisor} is 0")
             return self._dividing(node, inside, others)
         axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)
         body = self._dividing(node, inside.at_some(axis, Dim.of(1)), others)
@@ -218,14 +228,14 @@ class _Checker:
         return extremes is not None or not misses
 
 
-def _magnitude(dim: Dim) -> Dim:
-    return maximum(dim, -dim)
+def _compared_dims(node: te.Expr) -> list[Dim]:
+    """Its extent or the sides of its condition, and what its indices divide or choose between."""
+    atoms = (atom for dim in node.dims for atom in dim.walk() if isinstance(atom, Apply))
+    own = node.dims if isinstance(node, te.When | te.Binder) else ()
+    return [*(arg for atom in atoms for arg in atom.args), *own]
 
 
 def _doubtful_divisors(node: te.Expr, facts: Facts) -> list[Dim]:
     """Those in the node's own indices that may be 0, innermost first."""
-    atoms = [atom for dim in node.dims for atom in dim.walk()]
-    divisors = (
-        atom.args[1] for atom in reversed(atoms) if isinstance(atom, Apply) and atom.is_infix
-    )
-    return [divisor for divisor in divisors if not facts.proves(at_most(1, _magnitude(divisor)))]
+    divisors = (divisor for dim in node.dims for divisor in dim.divisors)
+    return [divisor for divisor in divisors if not facts.proves(not_zero(divisor))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.function import strings
@@ -54,9 +54,9 @@ class _Flattener:
                 op.operands = self._flat(*op.operands)
         for op in reversed(replaced):
             Rewriter(op).erase(op)
-        for argument in (value for value in self.fields if isinstance(value.owner, Block)):
-            assert isinstance(argument.owner, Block)
-            argument.owner.erase_arg(argument)  # pyright: ignore[reportArgumentType]
+        for value in self.fields:
+            if isinstance(value, BlockArgument):
+                value.block.erase_arg(value)
 
     def _flat(self, *values: SSAValue) -> list[SSAValue]:
         return [leaf for value in values for leaf in self.fields.get(value, [value])]
@@ -97,11 +97,10 @@ class _Flattener:
         return [result for made in rewriter.insert(new) for result in made.results]
 
     def _record(self, op: Operation, flat: list[SSAValue]) -> None:
+        """Shares out `flat` among the results. A tuple's fields take only the stem of its name."""
         remaining = iter(flat)
         for result in op.results:
             self.fields[result] = [next(remaining) for _ in leaves([result.type])]
+            hint = stem_of(result.name_hint) if _has_tuples(result.type) else result.name_hint
             for leaf in self.fields[result]:
-                whole = not _has_tuples(result.type)
-                leaf.name_hint = leaf.name_hint or (
-                    result.name_hint if whole else stem_of(result.name_hint) or None
-                )
+                leaf.name_hint = leaf.name_hint or hint or None

@@ -210,7 +210,7 @@ def _in_shape(stage: te.Tensor, shape: Dims) -> te.Tensor:
     def element(*at: Dim) -> te.Expr:
         assert stage.body is not None
         indices = dict(zip(stage.axes, reshaped_indices(at, shape, stage.shape), strict=True))
-        return stage.body.rewrite(lambda dim: dim.substitute(indices))
+        return stage.body.substitute(indices)
 
     return te.compute(shape, element, stage.name)
 

@@ -11,9 +11,9 @@ from itertools import pairwise
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
-from anyshape.analysis.aliases import buffer_of, may_hold
+from anyshape.analysis.aliases import buffer_of, is_destination, may_hold
 from anyshape.analysis.carried import overwrites_carried
-from anyshape.analysis.fusibility import Access, Stage
+from anyshape.analysis.in_place import elementwise_inputs
 from anyshape.analysis.write_sets import written_tensors
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import describe, error_at
@@ -72,22 +72,18 @@ def _why_not(op: relax.CallDpsOp, function: relax.FuncOp) -> str:
 def _reorder(
     block: Block, buffers: list[list[relax.CallDpsOp]], kernels: Mapping[str, te.FuncOp]
 ) -> None:
+    """Keeps the order of the block as far as it can, with each writer after the earlier readers."""
     waits_for = _program_order(block)
     overwrites: dict[tuple[Operation, Operation], SSAValue] = {}
     for writers in buffers:
         tensors = [buffer_of(writers[1].outputs[0]), *(op.outputs[0] for op in writers[1:])]
         for (earlier, writer), tensor in zip(pairwise(writers), tensors, strict=False):
             waits_for[writer].add(earlier)
-            for reader in _readers(tensor, block):
-                if reader is not writer:
-                    waits_for[writer].add(reader)
-                    overwrites[reader, writer] = tensor
-                elif not _works_in_place(writer, tensor, kernels):
-                    raise error_at(
-                        writer,
-                        f"it would overwrite %{tensor.name_hint} while it still reads it;"
-                        " only an elementwise read can be in place",
-                    )
+            holders = may_hold(tensor)
+            _check_overwrite(writer, tensor, holders, kernels)
+            for reader in _readers(holders, block) - {writer}:
+                waits_for[writer].add(reader)
+                overwrites[reader, writer] = tensor
 
     position = {op: index for index, op in enumerate(block.ops)}
     sorter = TopologicalSorter(waits_for)
@@ -110,6 +106,28 @@ def _reorder(
         sorter.done(op)
 
 
+def _check_overwrite(
+    writer: relax.CallDpsOp,
+    tensor: SSAValue,
+    holders: set[SSAValue],
+    kernels: Mapping[str, te.FuncOp],
+) -> None:
+    """Refuses the reads of `tensor` that no order of the block can put first."""
+    block, name = writer.parent, tensor.name_hint
+    assert block is not None
+    for cell in (value for value in holders if isinstance(value.type, relax.RefType)):
+        if not (isinstance(cell.owner, Operation) and block.is_ancestor(cell.owner)):
+            raise error_at(writer, f"it overwrites %{name}, which an outer cell may still hold")
+    read = {position for position, value in enumerate(writer.args) if value in holders}
+    kernel = kernels.get(writer.kernel or "")
+    if read and not (kernel and read <= elementwise_inputs(kernel)):
+        raise error_at(
+            writer,
+            f"it would overwrite %{name} while it still reads it;"
+            " only an elementwise read can be in place",
+        )
+
+
 def _program_order(block: Block) -> dict[Operation, set[Operation]]:
     """What each op must follow: its operands, the checks and bindings above, and other effects."""
     waits_for: dict[Operation, set[Operation]] = {}
@@ -123,12 +141,8 @@ def _program_order(block: Block) -> dict[Operation, set[Operation]]:
         if _has_effects(op):
             waits_for[op] |= last_effect
             last_effect = {op}
-        binds = op.has_trait(relax.ChecksResults) or bool(op.regions)
-        if (
-            isinstance(op, relax.AssertOp)
-            or (binds and symbols_in(*op.result_types))
-            or isinstance(op, relax.DataflowOp)
-        ):
+        binds = op.has_trait(relax.ChecksResults) and symbols_in(*op.result_types)
+        if binds or isinstance(op, relax.AssertOp | relax.DataflowOp):
             last_check = {op}
     assert block.last_op is not None
     waits_for[block.last_op] |= waits_for.keys() - {block.last_op}
@@ -145,28 +159,7 @@ def _has_effects(op: Operation) -> bool:
     )
 
 
-def _readers(tensor: SSAValue, block: Block) -> set[Operation]:
-    uses = (use for value in may_hold(tensor) for use in value.uses)
-    reading = (
-        use.operation
-        for use in uses
-        if not isinstance(use.operation, relax.CallDpsOp) or use.index < len(use.operation.args)
-    )
+def _readers(holders: set[SSAValue], block: Block) -> set[Operation]:
+    reading = (use.operation for value in holders for use in value.uses if not is_destination(use))
     # A reader outside the block has it from the terminator, which is a reader too.
     return {op for op in map(block.find_ancestor_op_in_block, reading) if op is not None}
-
-
-def _works_in_place(
-    op: relax.CallDpsOp, tensor: SSAValue, kernels: Mapping[str, te.FuncOp]
-) -> bool:
-    """Whether each element of `tensor` is read only for the element that takes its place."""
-    function = kernels.get(op.kernel or "")
-    if function is None or function.serial:
-        return False
-    inputs, (output,) = function.tensors()
-    holders = may_hold(tensor)
-    aliased = {item for item, value in zip(inputs, op.args, strict=True) if value in holders}
-    if te.stages_of([output]) != [output] or any(t.dtype is not output.dtype for t in aliased):
-        return False
-    reads = Stage(output).reads
-    return all(access is Access.ALIGNED for load, access in reads if load.source in aliased)

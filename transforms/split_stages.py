@@ -36,9 +36,8 @@ class SplitCall(RewritePattern):
         values = arguments_of(tensors)
         types = dict(zip(outputs, op.result_types, strict=True))
         for stage in te.stages_of(outputs):
-            values[stage] = rewriter.insert(
-                self.library.call(values, stage, types.get(stage))
-            ).outputs[0]
+            call = rewriter.insert(self.library.call(values, stage, types.get(stage)))
+            values[stage] = call.outputs[0]
         if op.is_bound and isinstance(last := values[outputs[0]].owner, relax.CallDpsOp):
             last.bind(op.space, op.into)
         rewriter.replace(op, [], [values[output] for output in outputs])

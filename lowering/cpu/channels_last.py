@@ -8,7 +8,7 @@ work, pooling, padding and concatenation alike, for only the indices of its load
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -51,20 +51,17 @@ class _Moved:
 
     tensor: te.Tensor
     position: int | None
+    """None for a stage that keeps its layout, and only reads its sources in theirs."""
 
 
-@dataclass
-class _Call:
-    """Chooses a layout for each stage of a call, from those of the stages that it reads."""
+class _Layouts:
+    """Adds a layout to `layouts` for each stage of a call, from those of the stages it reads."""
 
-    call: OpenedCall
-    layouts: dict[te.Tensor, _Moved]
-    copies: dict[te.Tensor, tuple[te.Tensor, int]] = field(init=False)
-    """The placeholders that stand for an argument in a layout that it does not have yet."""
-
-    def __post_init__(self) -> None:
-        self.copies = {}
-        stages = te.stages_of([self.call.output])
+    def __init__(self, call: OpenedCall, layouts: dict[te.Tensor, _Moved]) -> None:
+        self.call, self.layouts = call, layouts
+        self.copies: dict[te.Tensor, tuple[te.Tensor, int]] = {}
+        """The placeholders that stand for an argument in a layout that it does not have yet."""
+        stages = te.stages_of([call.output])
         self._reduces = any(isinstance(x, te.Reduce) for stage in stages for x in stage.nodes)
         for stage in stages:
             if (new := self._convolution(stage) or self._follower(stage)) is not None:
@@ -77,6 +74,7 @@ class _Call:
             return None
         own = {axis for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1}
         depth, is_fixed = dict(found.depth).keys(), self.call.is_fixed
+        # The weights vary with fewer of the result's axes, or else are fixed, or do not slide.
         weights, image = sorted(
             (found.left, found.right),
             key=lambda side: (len(side.axes & own), not is_fixed(side), _slides(side, depth)),
@@ -89,6 +87,7 @@ class _Call:
             return None
 
         image = Inliner().expand(image, {axis: axis.dim for axis in image.axes}, {})
+        # The image's channels are its last index that moves with the sum or the filter alone.
         inner = depth | filters
         for load in _loads(image) if filters else ():
             channels = (i for i, x in enumerate(load.indices) if x.axes and inner >= set(x.axes))
@@ -113,9 +112,9 @@ class _Call:
         if Stage(stage).contracts:
             position = None
         # Beside a reduction, an operand in another layout would be gathered.
-        for load in loads if position is not None and self._reduces else ():
-            assert position is not None
-            self._ask_for(te.source_of(load), _position_of({stage.axes[position]}, load))
+        if position is not None and self._reduces:
+            for load in loads:
+                self._ask_for(te.source_of(load), _position_of({stage.axes[position]}, load))
         return self._stage(stage, self._reread(stage.body), position)
 
     def _channel_position(self, stage: te.Tensor, load: te.Load) -> int | None:
@@ -129,6 +128,7 @@ class _Call:
         return max(map(stage.axes.index, only_there), default=None)
 
     def _ask_for(self, source: te.Tensor, position: int | None) -> None:
+        """Has an argument copied with that axis last, unless it has a layout already."""
         if position is None or source.body or source in self.layouts:
             return
         if not _is_innermost(source, position):
@@ -168,24 +168,21 @@ def _in_memory_order(image: te.Expr, weights: te.Expr, depth: Loops) -> te.Expr:
     return sum_over(tuple(sorted(depth, key=lambda loop: order.get(loop[0], 0))), image * weights)
 
 
-@dataclass
 class _Function:
-    stored: dict[SSAValue, tuple[SSAValue, int]] = field(
-        default_factory=dict[SSAValue, tuple[SSAValue, int]]
-    )
-    """For each transposition back, the value that it reads and the axis that was moved."""
-    copies: dict[tuple[SSAValue, int, Block | None], SSAValue] = field(
-        default_factory=dict[tuple[SSAValue, int, Block | None], SSAValue]
-    )
+    """Each call in a new layout is followed by a transposition back, which later calls skip."""
+
+    def __init__(self) -> None:
+        self.stored: dict[SSAValue, tuple[SSAValue, int]] = {}
+        """For each transposition back, the value that it reads and the axis that was moved."""
+        self.copies: dict[tuple[SSAValue, int, Block | None], SSAValue] = {}
 
     def rewrite(self, call: OpenedCall) -> None:
         layouts: dict[te.Tensor, _Moved] = {}
         for tensor, value in list(call.values.items()):
             if value in self.stored:
-                layouts[tensor] = _Moved(
-                    call.placeholder(self.stored[value][0]), self.stored[value][1]
-                )
-        chosen = _Call(call, layouts)
+                moved, axis = self.stored[value]
+                layouts[tensor] = _Moved(call.placeholder(moved), axis)
+        chosen = _Layouts(call, layouts)
         new = layouts.get(call.output)
         # A kernel that needs its rows as they are, such as a softmax over the width, keeps them.
         if new is None or plan_kernel([Stage(s) for s in te.stages_of([new.tensor])]) is None:

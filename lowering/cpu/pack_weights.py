@@ -16,9 +16,11 @@ from anyshape.analysis.contraction import (
     split_groups,
     sum_over,
 )
+from anyshape.analysis.index_ranges import reads_in_range
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, round_up
+from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, product, round_up
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.te.fresh import fresh_axis
 from anyshape.lowering.cpu.panels import (
     fits_16_bits,
     packed_start,
@@ -40,29 +42,45 @@ def _packed(call: OpenedCall, target: Target, stage: te.Tensor) -> te.Tensor:
         return stage
     own = tuple((axis, n) for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1)
     ones = {axis: Dim.of(0) for axis in stage.axes if axis not in dict(own)}
-    body = stage.body.rewrite(lambda dim: dim.substitute(ones)) if ones else stage.body
+    body = stage.body.substitute(ones) if ones else stage.body
     body, axes = split_groups(body, own) or (body, own)
     found = find_contraction(body, axes)
     if found is None or (tile := _tile(call, target, found, axes)) is None:
         return stage
 
-    found = _in_pairs(found) if tile.is_paired else found
-    left, right, depth = found.left, found.right, found.depth
-    if tile.is_narrow and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):
-        # Narrowed once, and not again for each block of columns.
-        loops = [(axis, n) for axis, n in (*axes, *depth) if axis in left.axes]
-        rows = call.emit(_tensor(loops, stored(tile, left)), "narrowed")
-        left = te.cast(rows[[axis.dim for axis, _ in loops]], tile.sums)
-    batch = [(axis, n) for axis, n in axes[:-1] if axis in right.axes]
-    panels = call.emit(_panels(tile, stored(tile, right), batch, depth, axes[-1]), "packed")
-    at = panel_indices(tile, found.columns.dim, [axis.dim for axis, _ in depth])
-    right = te.cast(panels[*(axis.dim for axis, _ in batch), *at], tile.sums)
-    body = body.replaced(found.sum, sum_over(depth, left * right))
+    body = body.replaced(found.sum, _from_panels(call, tile, found, axes))
     if axes != own:
         (group, _), (last, size) = axes[-2:]
         joined = {group: last.dim // size, last: last.dim % size}
-        body = body.rewrite(lambda dim: dim.substitute(joined))
+        body = body.substitute(joined)
     return replace(stage, body=body)
+
+
+def _from_panels(call: OpenedCall, tile: Tile, plain: Contraction, axes: Loops) -> te.Expr:
+    """Emits the calls that lay out the operands, and gives the sum that reads those."""
+    found = _in_pairs(plain) if tile.is_paired else plain
+    left, right, depth = found.left, found.right, found.depth
+
+    def ahead(operand: te.Expr, unpadded: te.Expr) -> te.Expr:
+        """Its reads were checked only for a product that is not empty, but this always runs."""
+        loops = (*axes, *plain.depth)
+        others = product(n for axis, n in loops if axis not in operand.axes)
+        # A fixed operand that is read out of range does not compile.
+        is_sure = others.interval()[0] > 0 or (others != 0 and call.is_fixed(operand))
+        if is_sure or reads_in_range(unpadded, loops):
+            return stored(tile, operand)
+        return _zero_from(others, Dim.of(0), stored(tile, operand))
+
+    if tile.is_narrow and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):
+        # Narrowed once, and not again for each block of columns.
+        loops = [(axis, n) for axis, n in (*axes, *depth) if axis in left.axes]
+        rows = call.emit(_tensor(loops, ahead(left, plain.left)), "narrowed")
+        left = te.cast(rows[[axis.dim for axis, _ in loops]], tile.sums)
+    batch = [(axis, n) for axis, n in axes[:-1] if axis in right.axes]
+    panels = call.emit(_panels(tile, ahead(right, plain.right), batch, depth, axes[-1]), "packed")
+    at = panel_indices(tile, found.columns.dim, [axis.dim for axis, _ in depth])
+    right = te.cast(panels[*(axis.dim for axis, _ in batch), *at], tile.sums)
+    return sum_over(depth, left * right)
 
 
 def _tile(call: OpenedCall, target: Target, found: Contraction, axes: Loops) -> Tile | None:
@@ -97,7 +115,7 @@ def _zero_from(end: Dim, index: Dim, value: te.Expr) -> te.Expr:
 def _tensor(loops: Sequence[tuple[Axis, Dim]], element: te.Expr) -> te.Tensor:
     def at(*indices: Dim) -> te.Expr:
         values = {axis: index for (axis, _), index in zip(loops, indices, strict=True)}
-        return element.rewrite(lambda dim: dim.substitute(values))
+        return element.substitute(values)
 
     return te.compute([extent for _, extent in loops], at, "pack")
 
@@ -110,7 +128,7 @@ def _panels(
     columns: tuple[Axis, Dim],
 ) -> te.Tensor:
     (column, n), (k, _), width = columns, depth[-1], tile.width
-    panel, lane, half = Axis("panel"), Axis("lane"), Axis("half")
+    panel, lane, half = (fresh_axis(name, right) for name in ("panel", "lane", "half"))
     axes = [*(axis for axis, _ in depth), lane, *[half] * tile.is_paired]
     inner = zip(axes, panel_shape(tile, [extent for _, extent in depth]), strict=True)
     at = {
@@ -119,7 +137,7 @@ def _panels(
     }
     padded = right if n % width == 0 else _zero_from(n, column.dim, right)
     loops = [*batch, (panel, ceil_div(n, width)), *inner]
-    return _tensor(loops, padded.rewrite(lambda dim: dim.substitute(at)))
+    return _tensor(loops, padded.substitute(at))
 
 
 @dataclass(frozen=True)
@@ -133,8 +151,8 @@ class PackWeights(Pass):
         %p = te.compute (p, k, l) -> %w[k, p * 16 + l]
         sum(k in 384, %x[i, k] * %p[j floordiv 16, k, j mod 16])
 
-    Integers that fit 16 bits are packed as i16, on x86 in pairs along `k`, even
-    if they are not constant.
+    Integers that fit 16 bits are packed as i16, on x86 in pairs along `k`, even if they are not
+    constant.
     """
 
     name = "pack-weights"

@@ -22,6 +22,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.te.fresh import fresh_axis
 from anyshape.transforms.base import Pass, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
@@ -72,11 +73,13 @@ _F4 = _Algorithm(
 
 
 def _picked(values: Sequence[int], index: Dim) -> Dim:
+    """`values[index]`, as a sum of steps."""
     steps = enumerate(pairwise(values))
     return values[0] + total(minimum(maximum(index - i, 0), 1) * (b - a) for i, (a, b) in steps)
 
 
 def _chosen(values: Sequence[te.Expr], index: Dim) -> te.Expr:
+    """`values[index]`, as a chain of choices."""
     result = values[-1]
     for position in reversed(range(len(values) - 1)):
         if values[position] is not values[position + 1]:
@@ -104,10 +107,6 @@ def _transformed(matrix: Matrix, a: Dim, b: Dim, tile: Callable[[Dim, Dim], te.E
     )
 
 
-def _at(expr: te.Expr, values: dict[Axis, Dim]) -> te.Expr:
-    return expr.rewrite(lambda dim: dim.substitute(values))
-
-
 @dataclass(frozen=True)
 class _Convolution:
     """`sum(i in 3, j in 3, c, left * right)`, where `left` sees only `y + i` and `x + j`."""
@@ -125,7 +124,8 @@ class _Convolution:
             return None
         (i, _), (j, _), (_, channels) = found.depth
         y, x, out = stage.axes[-3:]
-        slid = _at(found.left, {y: y.dim - i.dim, x: x.dim - j.dim})
+        # If only the sums `y + i` and `x + j` matter, the taps drop out of this.
+        slid = found.left.substitute({y: y.dim - i.dim, x: x.dim - j.dim})
         is_convolution = (
             out == found.columns
             and slid.axes.isdisjoint((i, j))
@@ -151,7 +151,7 @@ class _Convolution:
         down, across = ceil_div(height, m), ceil_div(width, m)
 
         def tap(row: Dim, column: Dim, channel: Dim, filter: Dim) -> te.Expr:
-            return _at(found.right, {i: row, j: column, c: channel, out: filter})
+            return found.right.substitute({i: row, j: column, c: channel, out: filter})
 
         def kernel(a: Dim, b: Dim, *at: Dim) -> te.Expr:
             return _transformed(algorithm.kernel, a, b, lambda row, column: taps[row, column, *at])
@@ -160,7 +160,7 @@ class _Convolution:
             def pixel(row: Dim, column: Dim) -> te.Expr:
                 row, column = at[-3] * m + row, at[-2] * m + column
                 place = {y: row, x: column, i: Dim.of(0), j: Dim.of(0), c: at[-1]}
-                value = _at(found.left, place | dict(zip(images, at, strict=False)))
+                value = found.left.substitute(place | dict(zip(images, at, strict=False)))
                 return _padded(value, height + 1 - row, width + 1 - column)
 
             return _transformed(algorithm.inputs, a, b, pixel)
@@ -201,8 +201,9 @@ def _padded(value: te.Expr, *margins: Dim) -> te.Expr:
 
 def _if_finite(fast: te.Expr, exact: te.Expr, axis: Axis, extent: Dim) -> te.Expr:
     """`fast` if it is finite all along `axis`. Unlike a select, a lookup evaluates one side."""
-    each, side = Axis("each"), Axis("side")
-    row_sum = te.Reduce(each, extent, "sum", _at(fast, {axis: each.dim}))
+    each, side = fresh_axis("each", fast), fresh_axis("side", fast, exact)
+    row_sum = te.Reduce(each, extent, "sum", fast.substitute({axis: each.dim}))
+    # The difference is NaN exactly when the sum is not finite.
     is_spoilt = te.cast(te.call("ne", row_sum - row_sum, 0), DType.i64)
     return te.Lookup(side, Dim.of(2), False, is_spoilt, te.When(at_most(side.dim, 0), fast, exact))
 
