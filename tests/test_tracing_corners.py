@@ -49,6 +49,13 @@ def test_a_negative_number_is_below_every_ui64():
     assert above(values).tolist() == [True, False, False, False]
 
 
+def test_integers_are_not_rounded_to_meet_a_python_float():
+    def fn(xp, x):
+        return [x == 2.0**24, x > 0.99999999, x < x.shape[0] / 3 + 2**24]
+
+    same_as_numpy(["i32[n]"], fn, [np.int32([2**24, 2**24 + 1, 1, 0])])
+
+
 def test_numpys_numbers_keep_their_types():
     def fn(xp, x, small):
         lists = [[np.float64(0.1), 1], [np.float16([1, 2])], [x[0], 0.1], [[x[0]], [0.1]]]

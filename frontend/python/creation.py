@@ -75,7 +75,7 @@ def eye(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A matrix with ones on its `k`-th diagonal and zeros elsewhere, by default of f32."""
-    shape, offset = (n_rows, n_rows if n_cols is None else n_cols), size_of(*known_dims([k]))
+    shape, offset = (n_rows, n_rows if n_cols is None else n_cols), size_of(known_dims([k])[0])
     target = "f32" if dtype is None else dtype
 
     def element(i: Size, j: Size) -> Operand:

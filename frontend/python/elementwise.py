@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from anyshape.dialects import dim, relax, te
@@ -37,12 +37,17 @@ from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import apply
 from anyshape.frontend.python.trace import current, known_facts
 
+
+def _magnitude(size: Dim) -> Dim:
+    return dim.maximum(size, -size)
+
+
 _ON_SIZES: dict[str, Callable[..., Dim]] = {
     "add": Dim.__add__,
     "sub": Dim.__sub__,
     "mul": Dim.__mul__,
     "neg": Dim.__neg__,
-    "abs": lambda size: dim.maximum(size, -size),
+    "abs": _magnitude,
     "minimum": dim.minimum,
     "maximum": dim.maximum,
 }
@@ -67,6 +72,7 @@ def are_sizes(*operands: Operand) -> bool:
 
 
 def _compare(name: str, a: Operand, b: Operand) -> Any:
+    """By value, even where a number or a size does not fit the type of the integers it meets."""
     if are_sizes(a, b):
         expr = te.call(name, te.Index(as_dim(a)), te.Index(as_dim(b)))
         condition, facts = index_condition(expr), known_facts()
@@ -75,6 +81,9 @@ def _compare(name: str, a: Operand, b: Operand) -> Any:
             expr = te.const(holds, DType.i1)
         return Scalar(expr, is_weak=True)
     dtype = common_dtype([a, b])
+    if dtype.is_float and {dtype_of(x).kind for x in (a, b) if not is_weak(x)} in ({"i"}, {"u"}):
+        # Integers against a Python float. In f32, 2 ** 24 + 1 would equal 2.0 ** 24.
+        return call(name, astype(a, DType.f64), astype(b, DType.f64))
     if dtype.kind not in "iu" or dtype is DType.i64 or (_fits(a, dtype) and _fits(b, dtype)):
         return call(name, a, b)
     if dtype is not DType.ui64:
@@ -261,7 +270,7 @@ def pow(x1: Operand, x2: Operand, /) -> Any:
     if (dtype := common_dtype([x1, x2])).is_float:
         is_root = is_weak(x2) and isinstance(x2, float) and x2 == 0.5
         return sqrt(x1) if is_root else call("pow", x1, x2)
-    if not isinstance(x2, int | np.integer) or not 0 <= x2 < 2**63:
+    if not (isinstance(x2, Integral) and 0 <= int(x2) < 2**63):
         raise error(
             "an integer's exponent must be a constant that fits in an i64 and is not negative;"
             " convert the base to a float with astype"

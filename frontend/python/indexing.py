@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -158,7 +159,7 @@ def _range(item: Any, size: Dim, where: str) -> tuple[Dim, Dim, int]:
 
 def _within_reach(given: Any) -> Any:
     """`x[:sys.maxsize]` is `x[:_FAR]`."""
-    return max(-_FAR, min(int(given), _FAR)) if isinstance(given, int | np.integer) else given
+    return max(-_FAR, min(int(given), _FAR)) if isinstance(given, Integral) else given
 
 
 def _bound(given: Any, default: Dim, size: Dim, step: int) -> Dim:
