@@ -82,6 +82,10 @@ PAST_A_LIMIT = {
     "more than 4096 terms": ("mlir", taking(f"f32[({WIDE}) * ({WIDE})]")),
     "more than 128 factors": ("mlir", taking(f"f32[{'*'.join('n' * 20_000)}]")),
     "dimension nests too deeply": ("mlir", taking(f"f32[{nested(5000, '({})', 'n')}]")),
+    "max of more than 128": (
+        "mlir",
+        taking(f"f32[max({', '.join(f'a{i}' for i in range(3000))})]"),
+    ),
     "48 functions deep": ("mlir", taking(f"f32[n{' floordiv m' * 100}]")),
     "10,000 fields": ("mlir", f"!t0 = f32[n]\n{ALIASES}{taking('!t40')}"),
     "regions or expressions too deeply": ("mlir", taking(nested(2000, "!relax.tuple<{}>", "i1[]"))),
