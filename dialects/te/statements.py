@@ -8,8 +8,8 @@ Variables are tensors that start as zeros. A store's indices are values, and are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
@@ -138,28 +138,6 @@ def as_fill(statement: Statement) -> tuple[Variable, tuple[Axis, ...], Expr] | N
             return store.target, tuple(loop.axis for loop in loops), store.value
         case _:
             return None
-
-
-def map_expressions(
-    body: Sequence[Statement],
-    change: Callable[[Expr, tuple[For, ...]], Expr],
-    around: tuple[For, ...] = (),
-) -> tuple[Statement, ...]:
-    """`change` is also told the loops that an expression is in."""
-
-    def changed(statement: Statement) -> Statement:
-        match statement:
-            case Store():
-                at = tuple(change(index, around) for index in statement.at)
-                return Store(statement.target, at, change(statement.value, around))
-            case For():
-                inside = (*around, statement)
-                return replace(statement, body=map_expressions(statement.body, change, inside))
-            case If():
-                inner = map_expressions(statement.body, change, around)
-                return replace(statement, condition=change(statement.condition, around), body=inner)
-
-    return tuple(map(changed, body))
 
 
 def lines(body: Sequence[Statement], printer: ExprPrinter) -> Iterator[str]:
