@@ -96,6 +96,46 @@ def test_an_epilogue_checks_only_real_elements():
     p.check([p.op("div", np.floor_divide, whole, ones)], grid(m=(0, 1, 7)))
 
 
+def product_of(element):
+    """A model of `a`, `b` and `ids`, whose `element` is at `i` and `j`."""
+    parameters = "%a: i64[m, k], %b: i64[k, n], %ids: i64[m]"
+    return compile_text(
+        f"""te.func @product({parameters}) -> i64[m, n] {{
+          %y = te.compute (i, j) -> {element} : i64[m, n]
+          te.return %y : i64[m, n]
+        }}
+        relax.func @main({parameters}) -> i64[m, n] {{
+          %y = relax.call_dps @product(%a, %b, %ids) : (i64[m, k], i64[k, n], i64[m]) -> i64[m, n]
+          relax.return %y : i64[m, n]
+        }}""",
+        threads=1,
+    )
+
+
+LOOKED_UP = "lookup(r = %ids[i] in m, %ids[r])"
+
+
+@pytest.mark.parametrize(
+    ("element", "expected"),
+    [
+        (
+            f"sum(q in k, (%a[i, q] + {LOOKED_UP}) * %b[q, j])",
+            lambda a, b, ids: (a + ids[ids, None]) @ b,
+        ),
+        ("sum(p in 3, sum(q in k, %a[i, q] * %b[q, j]))", lambda a, b, ids: 3 * a @ b),
+        (
+            "sum(p in 3, sum(q in 1, %a[i, q] * %b[q, j]))",
+            lambda a, b, ids: 3 * a[:, :1] @ b[:1],
+        ),
+    ],
+)
+def test_an_inner_axis_may_have_the_name_of_an_outer_one(element, expected):
+    """Inlining gives the same name to two axes, if the outer is not used under the inner."""
+    random = np.random.default_rng(0)
+    a, b, ids = (random.integers(0, 700, shape) for shape in [(700, 600), (600, 5), 700])
+    np.testing.assert_array_equal(product_of(element)(a, b, ids), expected(a, b, ids))
+
+
 def test_nan_and_infinity_stay_in_their_own_rows_and_columns():
     def spiked(random, shape, dtype):
         values = small(random, shape, dtype)
