@@ -139,6 +139,15 @@ def test_products_of_integers_in_tiles(gpu):
     check(gpu, ["i32[b, m, k]", "i32[b, k, n]"], multiply, multiply, sizes, ["split", "tiled"])
 
 
+def test_a_sum_of_a_product_that_does_not_depend_on_it(gpu):
+    def thrice(a, b):
+        again, k = te.reduce_axis(3), te.reduce_axis(a.shape[1])
+        shape = a.shape[0], b.shape[1]
+        return te.compute(shape, lambda i, j: te.sum(te.sum(a[i, k] * b[k, j], k), again))
+
+    check(gpu, ["f32[m, 9]", "f32[9, n]"], thrice, lambda a, b: 3 * (a @ b), [(5, 6)])
+
+
 def test_convolution_and_pooling(gpu):
     text = """
     relax.func @main(%x: f32[n, 3, h, w], %f: f32[5, 3, 3, 3]) -> f32[n, 5, ?, ?] {
@@ -219,6 +228,22 @@ def test_scatter_keeps_the_order_of_updates_to_one_row(gpu):
         with pytest.raises(anyshape.InputError, match="index 3 is out of range"):
             model(x, rows + 1, new)
     assert not gpu or "turns" in gpu.launches[-1][0]
+
+
+def test_a_loop_updates_its_carried_tensor_without_a_copy(gpu):
+    text = """
+    relax.func @main(%go: i1[], %x: f32[n, m], %at: i64[1], %row: f32[m]) -> f32[n, m] {
+      %stop = relax.not %go : (i1[]) -> i1[]
+      %y = relax.loop %go (%rows: f32[n, m] = %x) -> f32[n, m] {
+        %next = relax.scatter %rows, %at, %row : (f32[n, m], i64[1], f32[m]) -> f32[n, m]
+        relax.yield %stop, %next : i1[], f32[n, m]
+      }
+      relax.return %y : f32[n, m]
+    }"""
+    x, row = np.zeros((3, 8), np.float32), np.arange(8, dtype=np.float32)
+    result = anyshape.compile(parse(text), "cuda")(True, x, np.array([1]), row)
+    assert_close(result, np.stack([x[0], row, x[2]]))
+    assert not gpu or sum("scatter_in_place" in name for name, _ in gpu.launches) == 1
 
 
 def test_shared_and_local_results_never_reach_device_memory(gpu):

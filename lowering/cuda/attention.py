@@ -17,18 +17,19 @@ from functools import reduce
 from math import inf
 
 from anyshape.analysis.attention import DEPTH, KEY, Attention
+from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cuda.groups import Domain, across_group, count_of
-from anyshape.lowering.cuda.launcher import Launcher
-from anyshape.lowering.cuda.tiles import QUAD, Panel, multiply
+from anyshape.lowering.cuda.launcher import Launcher, count_of
+from anyshape.lowering.cuda.panels import QUAD, Grid, Panel, multiply
 from anyshape.lowering.elements import vector_math
-from anyshape.lowering.elements.indexing import Point, divided_up, unravel
+from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 
 _QUERIES, _KEYS, _DEPTH = 32, 64, 32
 _SHARERS = _KEYS // QUAD
+"""The threads that have the same queries, and each four keys of a stretch."""
 _THREADS = _QUERIES // QUAD * _SHARERS
 
 
@@ -56,9 +57,9 @@ class _AttentionKernel:
         self.variant = launcher.variant("wide" if lanes > 1 else "narrow", _THREADS)
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(Nest(found.axes, found.output), output)
-        self.columns: Domain = found.axes[-1:]
+        self.columns: Loops = found.axes[-1:]
         self.queries = tuple(item for item in found.axes if item[0] == found.queries)
-        self.batch = tuple(item for item in found.axes[:-1] if item not in self.queries)
+        batch = tuple(item for item in found.axes[:-1] if item not in self.queries)
         self.width = _KEYS // 2 if count_of(self.columns).interval()[1] <= _KEYS // 2 else _KEYS
         keys, depth = ((KEY, found.keys),), ((DEPTH, found.depth),)
         self.query, self.key, self.value = (
@@ -69,25 +70,15 @@ class _AttentionKernel:
                 (found.value, self.columns, keys, (_KEYS, self.width)),
             )
         )
+        self.grid = Grid(batch, self.queries, self.columns, (_QUERIES, self.width))
         self._emit()
 
     def launch(self) -> None:
-        point = self.launcher.point
-        down, across = self._grid(point)
-        blocks = point.index(count_of(self.batch)) * down * across
-        self.launcher.launch(self.variant, blocks, _THREADS)
-
-    def _grid(self, point: Point) -> tuple[Value, Value]:
-        return (
-            divided_up(point.index(count_of(self.queries)), _QUERIES),
-            divided_up(point.index(count_of(self.columns)), self.width),
-        )
+        self.launcher.launch(self.variant, self.grid.blocks(self.launcher.point), _THREADS)
 
     def _emit(self) -> None:
-        builder, (down, across) = self.builder, self._grid(self.variant.point)
-        first_query = builder.block / across % down * _QUERIES
-        first_column = builder.block % across * self.width
-        point = unravel(builder.block / across / down, self.batch, self.variant.point)
+        builder = self.builder
+        point, first_query, first_column = self.grid.place(self.variant)
         own, member = builder.thread / _SHARERS * QUAD, builder.thread % _SHARERS
         last = point.index(count_of(self.queries)) - 1
         queries = [
@@ -172,7 +163,7 @@ class _AttentionKernel:
     def _across(self, primitive: str, vector: Value) -> Value:
         builder, size = self.builder, self.builder.constant(_SHARERS)
         return builder.vector(
-            [across_group(builder, primitive, lane, size) for lane in builder.elements(vector)]
+            [builder.across_group(primitive, lane, size) for lane in builder.elements(vector)]
         )
 
     def _exchanged(self, vector: Value, distance: int) -> Value:

@@ -12,6 +12,8 @@ from anyshape.dialects import cuda, kernel
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.kernel_builder import KernelBuilder, Value, ValueLike
 
+SHUFFLE_DISTANCES = (16, 8, 4, 2, 1)
+
 
 class CudaBuilder(KernelBuilder):
     _is_aligned = False
@@ -32,6 +34,14 @@ class CudaBuilder(KernelBuilder):
             cuda.ShuffleOp, [value], value.ssa.type, distance=IntegerAttr(distance, i64)
         )
         return self._wrap(op.results[0])
+
+    def across_group(self, primitive: str, value: Value, size: Value) -> Value:
+        """Combines `value` over each `size` threads of a warp, and gives all of them the result."""
+        for distance in SHUFFLE_DISTANCES:
+            if size.constant is None or size.constant > distance:
+                both = self.apply(primitive, value, self.exchange(value, distance))
+                value = both if size.constant else (size > distance).select(both, value)
+        return value
 
     def shared(self, dtype: DType, count: int) -> Value:
         type = kernel.BufferType((dtype, False))

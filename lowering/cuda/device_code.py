@@ -47,8 +47,7 @@ class DeviceProgram:
         code = _entry(self.module, self.names[-1], types, threads)
         emitter = _DeviceEmitter(code, self.messages)
         emitter.take(op.args, code.args[2:])
-        emitter.block(op.block)
-        code.b.ret_void()
+        emitter.run(op.block)
 
 
 def _entry(module: ir.Module, name: str, types: Sequence[ir.Type], threads: int) -> Code:
@@ -134,19 +133,6 @@ class _DeviceEmitter(KernelEmitter):
             vector = self.code.b.insert_element(vector, lane, I32(position))
         return vector
 
-    @emits(kernel.ApplyOp)
-    def _apply(self, op: kernel.ApplyOp, *args: ir.Value) -> ir.Value:
-        name, dtype = op.primitive.data, dtype_and_lanes(op.args[-1].type)[0]
-        return self._primitive(name, dtype, *args)
-
-    @emits(kernel.FoldOp)
-    def _fold(self, op: kernel.FoldOp, vector: ir.Value) -> ir.Value:
-        dtype, lanes = dtype_and_lanes(op.result.type)
-        while (half := arithmetic.lanes_of(vector) // 2) >= lanes:
-            halves = (arithmetic.shuffle(self.code, vector, range(i, i + half)) for i in (0, half))
-            vector = self._primitive(op.primitive.data, dtype, *halves)
-        return vector
-
     def _primitive(self, name: str, dtype: DType, *args: ir.Value) -> ir.Value:
         if name in ("maximum", "minimum") and dtype is DType.f32:
             # One instruction, which lets NaN through.
@@ -160,6 +146,7 @@ class _DeviceEmitter(KernelEmitter):
     def _load(
         self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
     ) -> ir.Value:
+        """A GPU has no masked load or gather, so those go lane by lane."""
         code, b, (dtype, lanes) = self.code, self.code.b, dtype_and_lanes(op.result.type)
         held = DType.ui8 if dtype is DType.i1 else dtype
         element, gathers = arithmetic.llvm_type(held), arithmetic.lanes_of(offset) > 1
@@ -193,13 +180,9 @@ class _DeviceEmitter(KernelEmitter):
         self.code.b.store(value, self._address(op, buffer, offset), _alignment(op, dtype, lanes))
         return None
 
-    @emits(kernel.RepeatOp)
-    def _repeat(self, op: kernel.RepeatOp) -> None:
-        with self.code.forever() as self._exits[op]:
-            self.block(op.body.block)
-
     @emits(kernel.FaultOp)
     def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
+        """The first thread to take the claim writes the report."""
         code, (claim, site, *_) = self.code, self.code.args
         number = self.messages.setdefault(op.message.data, len(self.messages) + 1)
         taken = code.field(claim, Claim, "taken")

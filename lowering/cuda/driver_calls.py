@@ -29,10 +29,10 @@ from anyshape.runtime.abi import BLOCK_HEADER, Block, Status
 from anyshape.runtime.cuda.abi import INVALID_VALUE, OUT_OF_MEMORY, DeviceContext, Report
 
 _MOST_BLOCKS = 2**31 - 1
-_FAULT_TEXT = 160
 
 
 def field(code: Code, name: str) -> ir.Value:
+    """Of the context, which is the function's first parameter."""
     return code.get(code.args[0], DeviceContext, name)
 
 
@@ -43,6 +43,7 @@ def call(code: Code, name: str, *args: Operand) -> ir.Value:
 
 
 def _note(code: Code, status: ir.Value, place: str = "driver_status") -> None:
+    """Keeps the first status that is a failure."""
     before = field(code, place)
     first = code.b.select(code.compare(before, "==", 0), status, before)
     code.set(code.args[0], DeviceContext, **{place: first})
@@ -104,12 +105,12 @@ class DriverCalls:
         with code.only_if(code.compare(field(code, "unchecked"), "!=", 0)):
             call(code, "cuEventSynchronize", field(code, "checked"))
             code.set(code.args[0], DeviceContext, unchecked=0)
-        report, text = field(code, "report"), code.stack(_FAULT_TEXT, "fault")
+        report = field(code, "report")
         values = [code.item(code.field(report, Report, "values"), index) for index in range(2)]
+        site = code.get(report, Report, "site")
         for template, number in self.messages.items():
-            with code.only_if(code.compare(code.get(report, Report, "message"), "==", number)):
-                code.format(text, _FAULT_TEXT, code.text(printf_format(template)), *values)
-                code.fail("%s: %s", code.get(report, Report, "site"), text)
+            is_this = code.compare(code.get(report, Report, "message"), "==", number)
+            code.fail_if(is_this, f"%s: {printf_format(template)}", site, *values)
         statuses = code.b.or_(field(code, "driver_status"), field(code, "blas_status"))
         with code.only_if(code.compare(statuses, "!=", 0)):
             code.b.ret(I32(int(Status.BAD_INPUT)))

@@ -16,27 +16,27 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import TypeAlias
 
+from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.cuda import MOST_THREADS, WARP
-from anyshape.dialects.dim import Axis, Dim, ceil_div, maximum, minimum, product, round_up
+from anyshape.dialects.dim import Dim, ceil_div, maximum, minimum, round_up
 from anyshape.dialects.primitives import REDUCERS, identity
-from anyshape.lowering.cuda.builder import CudaBuilder
+from anyshape.lowering.cuda.builder import SHUFFLE_DISTANCES
 from anyshape.lowering.cuda.elements import schedule_elements
-from anyshape.lowering.cuda.launcher import Launcher, widest_lanes
+from anyshape.lowering.cuda.launcher import Launcher, count_of, widest_lanes
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
-
-Domain: TypeAlias = tuple[tuple[Axis, Dim], ...]
 
 _SMALL_BLOCK = 128
 """Groups of up to a warp share a block of this size."""
 _SLOTS = 4
 _NARROW_SLOTS = 8
+"""For a row in registers whose slots are single elements."""
 _SHORT_REDUCTION = 16
+"""Up to this length, one thread does it."""
 _MANY_ELEMENTS = 2**15
 """Enough threads to keep the device busy."""
-_DISTANCES = (16, 8, 4, 2, 1)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Sweep:
     """A reduction, together with those of its kind that lie directly inside it."""
 
     whole: te.Reduce
-    domain: Domain
+    domain: Loops
     element: te.Expr
 
     @staticmethod
@@ -66,11 +66,8 @@ class Sweep:
         return any(axis and stride_along(offset_of(load), axis) == 1 for load in loads)
 
 
-def count_of(domain: Domain) -> Dim:
-    return product(maximum(extent, 0) for _, extent in domain)
-
-
 def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> None:
+    """A group for each row that has statistics, or for each element if that pays at these sizes."""
     rows, row = nest.axes[:-1], nest.axes[-1:]
     if row and (statistics := _sweeps(nest.body, rows, row)):
         _schedule_groups(launcher, _Work(nest, output, rows, row, statistics))
@@ -87,7 +84,7 @@ def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> No
         schedule_elements(launcher, nest, output)
 
 
-def _sweeps(body: te.Expr, items: Domain, row: Domain) -> dict[Sweep, Dim]:
+def _sweeps(body: te.Expr, items: Loops, row: Loops) -> dict[Sweep, Dim]:
     """The reductions that a whole group shares, inner ones first.
 
     With each is a number that is 0 when it lies only inside empty ones, and must read nothing.
@@ -115,14 +112,14 @@ def _sweeps(body: te.Expr, items: Domain, row: Domain) -> dict[Sweep, Dim]:
 class _Work:
     nest: Nest
     output: te.Tensor
-    items: Domain
+    items: Loops
     """There is a group for each of its points."""
-    row: Domain
+    row: Loops
     """The output's last axis, or nothing if a group has one element."""
     sweeps: Mapping[Sweep, Dim]
 
     @property
-    def domains(self) -> list[Domain]:
+    def domains(self) -> list[Loops]:
         return [domain for domain in (self.row, *(s.domain for s in self.sweeps)) if domain]
 
     @property
@@ -154,16 +151,8 @@ def _group_size(threads: Dim) -> Dim:
         return minimum((threads - 1) // limit, 1) * size
 
     warps = minimum(round_up(threads, WARP), MOST_THREADS)
-    return maximum(1, if_above(WARP, warps), *(if_above(size, 2 * size) for size in _DISTANCES))
-
-
-def across_group(builder: CudaBuilder, primitive: str, value: Value, size: Value) -> Value:
-    """Combines `value` over each `size` threads of a warp, and gives the result to all of them."""
-    for distance in _DISTANCES:
-        if size.constant is None or size.constant > distance:
-            both = builder.apply(primitive, value, builder.exchange(value, distance))
-            value = both if size.constant else (size > distance).select(both, value)
-    return value
+    powers = (if_above(half, 2 * half) for half in SHUFFLE_DISTANCES)
+    return maximum(1, if_above(WARP, warps), *powers)
 
 
 @dataclass(frozen=True)
@@ -178,17 +167,13 @@ _Visit: TypeAlias = Callable[[list[_Slot], list[Value]], list[Value]]
 
 
 class _Groups:
-    """One variant."""
+    """One variant, in which a thread has up to `slots` vectors of `lanes` elements at a time."""
 
     def __init__(
         self, launcher: Launcher, work: _Work, lanes: int, slots: int, in_registers: bool
     ) -> None:
-        self.launcher, self.work, self.lanes, self.in_registers = (
-            launcher,
-            work,
-            lanes,
-            in_registers,
-        )
+        self.launcher, self.work = launcher, work
+        self.lanes, self.in_registers = lanes, in_registers
         vectors = ceil_div(work.length, lanes)
         self.group = _group_size(ceil_div(vectors, slots))
         known = self.group.constant
@@ -198,7 +183,10 @@ class _Groups:
         self.variant = launcher.variant(role, most, "group", "groups")
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(work.nest, work.output)
-        self.size = self.builder.constant(known) if known else self.variant.more[0]
+        self.size, self.in_a_block = self.variant.more
+        if known:
+            self.size = self.builder.constant(known)
+            self.in_a_block = self.builder.constant(_SMALL_BLOCK // known if known <= WARP else 1)
         self.member = self.builder.thread % self.size
 
     def launch(self, condition: Value | None = None) -> None:
@@ -217,16 +205,13 @@ class _Groups:
     def _emit(self) -> None:
         builder, work, evaluator = self.builder, self.work, self.evaluator
         count = self.variant.point.index(count_of(work.items))
-        known = self.group.constant
-        in_a_block = (
-            (_SMALL_BLOCK // known if known <= WARP else 1) if known else self.variant.more[1]
-        )
-        number = builder.block * in_a_block + builder.thread / self.size
+        number = builder.block * self.in_a_block + builder.thread / self.size
         # The groups that are left over repeat the last item, since a shuffle needs the whole warp.
         item = unravel(number.at_most(count - 1), work.items, self.variant.point.branch())
         held = list(self._slots(work.row, item, self.member)) if self.in_registers else []
 
-        def sweep(domain: Domain, uses: Dim, visit: _Visit, *start: Value) -> list[Value]:
+        def sweep(domain: Loops, uses: Dim, visit: _Visit, *start: Value) -> list[Value]:
+            """Visits this thread's slots of `domain`: those that it holds, or all in a loop."""
             is_needed = uses.interval()[0] > 0
             if held and domain == work.row and is_needed:
                 return visit(held, list(start))
@@ -259,7 +244,7 @@ class _Groups:
         else:
             write([_Slot(item, self.member.equals(0))], [])
 
-    def _slots(self, domain: Domain, item: Point, first: Value) -> Iterator[_Slot]:
+    def _slots(self, domain: Loops, item: Point, first: Value) -> Iterator[_Slot]:
         count, axis = count_of(domain), domain[-1][0]
         vectors = item.index(count) / self.lanes
         turn = self.group * self.slots * self.lanes
@@ -285,7 +270,7 @@ class _Groups:
 
     def _across_block(self, primitive: str, partial: Value, empty: Value) -> Value:
         builder = self.builder
-        total = across_group(builder, primitive, partial, self.size)
+        total = builder.across_group(primitive, partial, self.size)
         if (self.size.constant or MOST_THREADS) <= WARP:
             return total
         of_warps, lane = builder.shared(total.dtype, WARP), builder.thread % WARP
@@ -295,6 +280,6 @@ class _Groups:
                 builder.store(total, of_warps, builder.thread / WARP)
             builder.barrier()
             part = (lane < self.size / WARP).select(builder.load(of_warps, lane), empty)
-            return across_group(builder, primitive, part, builder.constant(WARP))
+            return builder.across_group(primitive, part, builder.constant(WARP))
 
         return builder.choose(self.size > WARP, across_warps, lambda: total)

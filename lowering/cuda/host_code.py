@@ -23,7 +23,7 @@ from anyshape.lowering.llvm.kernels import KernelEmitter, emit_kernel
 from anyshape.runtime.abi import MAX_RANK
 from anyshape.runtime.cuda.abi import DeviceContext
 
-# cuBLAS's names for element types, for the precision of sums, and for its own choice of algorithm.
+# Values of cudaDataType, cublasComputeType_t and cublasGemmAlgo_t.
 _DATA_TYPES = {DType.f32: 0, DType.f64: 1, DType.f16: 2, DType.bf16: 14}
 _COMPUTE_TYPES = {DType.f32: 68, DType.f64: 70}
 _ANY_ALGORITHM = -1
@@ -36,6 +36,13 @@ class CudaProgram(Program):
         for op in self.kernels.values():
             if threads := cuda.threads_of(op):
                 self.device.add(op, threads)
+        self.checking = {
+            name
+            for name, function in self.kernels.items()
+            for op in function.walk()
+            if isinstance(op, cuda.LaunchOp) and op.callee.string_value() in self.faulting
+        }
+        """The host's kernels that launch one which checks something."""
         self.calls = driver.DriverCalls(self.module, self.device.messages)
         self.allocator = driver.DeviceAllocator(self.module)
         self.boundary = driver.DeviceBoundary(self.module, self.allocator, self.calls)
@@ -52,19 +59,11 @@ class CudaProgram(Program):
 
 
 class _HostEmitter(HostEmitter):
+    """Wherever the host would touch a tensor's elements, this copies them."""
+
     def __init__(self, code: Code, program: CudaProgram) -> None:
         super().__init__(code, program)
-        self.calls = program.calls
-        self.checking = (
-            {
-                name
-                for name, function in program.kernels.items()
-                for op in function.walk()
-                if isinstance(op, cuda.LaunchOp) and op.callee.string_value() in program.faulting
-            }
-            if program.faulting
-            else set[str]()
-        )
+        self.calls, self.checking = program.calls, program.checking
 
     def _is_true(self, condition: ir.Value) -> ir.Value:
         return super()._is_true(self.calls.read(self.code, condition, I64(1), 1))
@@ -105,6 +104,8 @@ class _HostEmitter(HostEmitter):
 
 
 class _LauncherEmitter(KernelEmitter):
+    """For a kernel that runs on the host, and only queues work for the device."""
+
     def __init__(self, code: Code, program: CudaProgram) -> None:
         super().__init__(code)
         self.program = program

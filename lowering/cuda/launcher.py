@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Attribute
 
+from anyshape.analysis.contraction import Loops
+from anyshape.analysis.write_sets import KernelAccess
 from anyshape.dialects import cuda, kernel, te
-from anyshape.dialects.dim import Axis, Dim, IntsAttr, Symbol, product
+from anyshape.dialects.dim import Axis, Dim, IntsAttr, Symbol, maximum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cuda.builder import CudaBuilder
@@ -35,15 +37,17 @@ class Signature:
     parameters: Sequence[tuple[str, Attribute]]
     tensors: Sequence[te.Tensor]
     symbols: Sequence[Symbol]
-    overlapping: tuple[int, ...]
+    access: KernelAccess
 
 
 class _Function:
+    """Either side, being written."""
+
     def __init__(self, name: str, signature: Signature, more: Sequence[str] = ()) -> None:
         self.signature = signature
         self.builder = CudaBuilder(name, [*signature.parameters, *((hint, i64) for hint in more)])
-        if signature.overlapping:
-            self.builder.function.overlapping = IntsAttr(signature.overlapping)
+        if overlapping := signature.access.overlapping:
+            self.builder.function.overlapping = IntsAttr(tuple(sorted(overlapping)))
         values = iter(self.builder.parameters)
         self.buffers = dict(zip(signature.tensors, values, strict=False))
         self.point = Point(self.builder, dict(zip(signature.symbols, values, strict=False)))
@@ -67,7 +71,9 @@ class Variant(_Function):
     ) -> ThreadEvaluator:
         """`aliases` are other names for the signature's tensors."""
         buffers = self.buffers | {a: self.buffers[b] for a, b in (aliases or {}).items()}
-        return ThreadEvaluator(self.builder, self.target, nest, buffers, buffers[output], self)
+        return ThreadEvaluator(
+            self.builder, self.target, nest, buffers, buffers[output], variant=self
+        )
 
     def assume_multiples(self, sizes: Iterable[Dim], lanes: int) -> bool:
         """False, and nothing is assumed, if one is not a multiple or the host cannot tell."""
@@ -80,13 +86,12 @@ class Variant(_Function):
     def assume_aligned(self, buffer: Value, offset: Dim, point: Point) -> bool:
         """Tries to assume that a run which starts at `offset` is aligned."""
         line = offset.linear_in(point.along) if point.along else None
-        if (
-            line is None
-            or point.mask
-            or not 0 <= line[0].interval()[0] <= line[0].interval()[1] <= 1
-        ):
+        if line is None or point.mask:
             return False
         stride, start = line
+        least, most = stride.interval()
+        if least < 0 or most > 1:
+            return False
         # An operand that is broadcast has a stride of 0, and then there is no vector to align.
         if stride == 0 or not self.assume_multiples(_steps(start * stride), point.lanes):
             return False
@@ -108,7 +113,7 @@ def _steps(offset: Dim) -> list[Dim]:
 class ThreadEvaluator(Evaluator):
     """Evaluates on one thread, whose lanes are there only to make its accesses wide."""
 
-    variant: Variant = field(default=None)  # pyright: ignore[reportAssignmentType]
+    variant: Variant = field(kw_only=True)
 
     def store(self, value: Value, point: Point) -> None:
         """Stores `value` at the output's element."""
@@ -126,6 +131,10 @@ class ThreadEvaluator(Evaluator):
         yield 1, run.start, run.stop, False
 
 
+def count_of(loops: Loops) -> Dim:
+    return product(maximum(extent, 0) for _, extent in loops)
+
+
 def widest_lanes(body: te.Expr, axis: Axis) -> int:
     """As many lanes as fill 128 bits of the narrowest numbers that are moved along `axis`."""
     moved = (node for node in body.walk() if isinstance(node, te.Load) and axis in node.axes)
@@ -141,6 +150,7 @@ class Launcher(_Function):
         self._names = names
         self._launched: dict[Variant, None] = {}
         self._passed_over: Value | None = None
+        """Whether no case of the current set has run. None ahead of the first."""
 
     def variant(self, role: str, threads: int, *more: str) -> Variant:
         name = self._names.symbol(f"{self.signature.name.rstrip('0123456789')}_{role}")

@@ -9,13 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.cuda import BLAS_TYPES, WIDEST_ACCESS
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.types import TensorType
 from anyshape.lowering.cuda.elements import schedule_elements
-from anyshape.lowering.cuda.groups import Domain, count_of, schedule_reductions
-from anyshape.lowering.cuda.launcher import Launcher
+from anyshape.lowering.cuda.groups import schedule_reductions
+from anyshape.lowering.cuda.launcher import Launcher, count_of
 from anyshape.lowering.cuda.tiles import Product, Tile, TiledProduct
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
@@ -26,17 +27,18 @@ _SMALL_DEPTH = 4096
 _MANY_BLOCKS = 100
 """About one for each multiprocessor."""
 _NARROWEST = 4
+"""With fewer rows or columns than this, most of a tile would be wasted."""
 _LARGEST_INT = 2**31 - 1
 
 
 def schedule_product(launcher: Launcher, product: Product, output: te.Tensor) -> None:
     point = launcher.point
-    gemm = None if launcher.signature.overlapping else _Gemm.of(product, output)
+    gemm = None if launcher.signature.access.overlapping else _Gemm.of(product, output)
     if gemm is not None:
         lanes = min(WIDEST_ACCESS // gemm.a.source.dtype.size, 4)
         small = TiledProduct(launcher, product, output, Tile.small(product), lanes)
         depth = point.index(count_of(product.depth))
-        work = small.blocks * (small.tile.rows * small.tile.columns) * depth
+        work = small.grid.blocks(point) * (small.tile.rows * small.tile.columns) * depth
         is_small = (work <= _SMALL_WORK) & (depth <= _SMALL_DEPTH)
         with launcher.case(is_small & launcher.suits(small.variant)):
             small.launch()
@@ -48,7 +50,7 @@ def schedule_product(launcher: Launcher, product: Product, output: te.Tensor) ->
         schedule_reductions(launcher, product.nest, output)
     else:
         large = TiledProduct(launcher, product, output, Tile.large(product))
-        with launcher.case(large.blocks >= _MANY_BLOCKS):
+        with launcher.case(large.grid.blocks(point) >= _MANY_BLOCKS):
             large.launch()
         with launcher.case():
             TiledProduct(launcher, product, output, Tile.small(product)).launch()
@@ -65,10 +67,11 @@ class _Matrices:
     pitch: Dim
     """From one stored row to the next."""
     width: Dim
+    """The length of a stored row."""
     is_transposed: bool
 
     @staticmethod
-    def of(load: te.Load, batch: Domain, rows: Domain, columns: Domain) -> _Matrices | None:
+    def of(load: te.Load, batch: Loops, rows: Loops, columns: Loops) -> _Matrices | None:
         offset = offset_of(load)
         step, down, across = (_stride(offset, domain) for domain in (batch, rows, columns))
         if step is None or down is None or across is None:
@@ -85,7 +88,7 @@ class _Matrices:
         return None
 
 
-def _stride(offset: Dim, domain: Domain) -> Dim | None:
+def _stride(offset: Dim, domain: Loops) -> Dim | None:
     """The one stride with which `offset` runs through all of `domain`, if there is one."""
     unit = stride_along(offset, domain[-1][0]) if domain else Dim.of(0)
     if unit is None or unit.axes:
@@ -97,7 +100,10 @@ def _stride(offset: Dim, domain: Domain) -> Dim | None:
 
 @dataclass(frozen=True)
 class _Gemm:
+    """A product as cuBLAS takes it."""
+
     sizes: tuple[Dim, ...]
+    """The batch, M, N and K."""
     a: _Matrices
     b: _Matrices
     c: _Matrices

@@ -11,7 +11,9 @@ import llvmlite.binding as llvm
 from anyshape.lowering.cuda.device_code import TRIPLE
 from anyshape.runtime.cuda.libraries import libdevice_path
 
-_OLDEST_GPU, _PTX_VERSION = "sm_80", "+ptx80"
+_OLDEST_GPU = "sm_80"
+_PTX_VERSION = "+ptx81"
+"""The first in which a kernel may take 32 KiB of arguments, and not 4, as a long concat does."""
 
 
 def ptx_of(llvm_ir: str) -> str:

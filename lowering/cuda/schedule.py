@@ -44,12 +44,9 @@ def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> li
         inputs, outputs = [te.placeholder(tensor_type(value)) for value in values], []
     else:
         inputs, outputs = function.tensors()
+    parameters = kernel_parameters(function, access)
     signature = Signature(
-        function.symbol,
-        kernel_parameters(function, access),
-        [*inputs, *outputs],
-        function.symbols,
-        tuple(sorted(access.overlapping)),
+        function.symbol, parameters, [*inputs, *outputs], function.symbols, access
     )
     launcher = Launcher(signature, names)
     if function.serial:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import te
+from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.expr import Source
 from anyshape.dialects.te.operands import Operand
 from anyshape.dialects.te.statements import (
@@ -21,9 +22,8 @@ from anyshape.dialects.te.statements import (
     stored_scalars,
 )
 from anyshape.lowering.cuda.interchange import with_parallel_outside
-from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant
+from anyshape.lowering.cuda.launcher import Launcher, Signature, ThreadEvaluator, Variant
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.elements.statements import StatementWriter
 from anyshape.lowering.kernel_builder import Value
 
@@ -50,6 +50,8 @@ def schedule_serial(
         first = phase[0]
         is_parallel = len(phase) == 1 and isinstance(first, Parallel)
         fill = as_fill(first) if is_parallel else None
+        if fill and _is_already_there(fill, tensors, launcher.signature):
+            continue
         if fill and _sources(phase) <= tensors.keys() - {fill[0]}:
             variable, axes, value = fill
             body = value.rewrite(on_load=lambda load: tensors[load.source][load.indices])
@@ -60,6 +62,22 @@ def schedule_serial(
         _Thread(op, parameters, variant).run(loops, body, in_registers)
         blocks = divided_up(_turns(loops, launcher.point), _THREADS)
         launcher.launch(variant, blocks, _THREADS if loops else 1)
+
+
+def _is_already_there(
+    fill: tuple[Variable, tuple[Axis, ...], te.Expr],
+    tensors: Mapping[Source, te.Tensor],
+    signature: Signature,
+) -> bool:
+    """Whether it is the copy that an update in place does not need."""
+    variable, axes, value = fill
+    if not isinstance(value, te.Load) or value.source not in tensors:
+        return False
+    source, target = tensors[value.source], tensors[variable]
+    if (value.indices, source.shape) != (tuple(axis.dim for axis in axes), target.shape):
+        return False
+    position = signature.tensors.index
+    return signature.access.in_place.get(position(source)) == position(target)
 
 
 def _statements(given: Sequence[Statement], in_registers: Sequence[Variable]) -> list[Statement]:
@@ -110,13 +128,14 @@ def _turns(loops: Sequence[Parallel], point: Point) -> Value:
 
 
 class _Thread(StatementWriter):
+    """Writes a device function in which each thread takes one turn of some parallel loops."""
+
     def __init__(self, op: te.SerialOp, parameters: Sequence[SSAValue], variant: Variant) -> None:
         buffers = dict(zip(parameters, variant.builder.parameters, strict=False))
         super().__init__(op, buffers, variant.point, variant.target)
-        nothing = Nest((), self.evaluator.nest.body)
-        self.variant = variant
+        self.variant, plain = variant, self.evaluator
         self.evaluator = ThreadEvaluator(
-            self.builder, variant.target, nothing, self.buffers, self.evaluator.output, variant
+            self.builder, plain.target, plain.nest, self.buffers, plain.output, variant=variant
         )
 
     def run(

@@ -12,28 +12,21 @@ share of the depth. That keeps the device busy on a small output.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from anyshape.analysis.contraction import Loops, find_products
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim
-from anyshape.lowering.cuda.builder import CudaBuilder
-from anyshape.lowering.cuda.groups import Domain, Sweep, count_of
-from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator
-from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.cuda.launcher import Launcher, count_of
+from anyshape.lowering.cuda.panels import QUAD, Grid, Panel, multiply
+from anyshape.lowering.elements.indexing import Point, unravel
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 
-THREADS = 256
-QUAD = 4
-"""Shared memory is read four elements at a time. Its rows are that much longer than they need be,
-which puts the elements of a column in different banks."""
-_RUN = 8
-"""How many neighbours along the depth a warp fetches: one sector of memory."""
+_THREADS = 256
 _SHALLOWEST = 8
+"""A product that cannot be this deep is left to the schedule for reductions."""
 _WRITES_AT_ONCE = 4
-_UNROLL = 8
 
 
 @dataclass(frozen=True)
@@ -44,27 +37,19 @@ class Product:
     sum: te.Reduce
     left: te.Expr
     right: te.Expr
-    rows: Domain
-    columns: Domain
-    depth: Domain
+    rows: Loops
+    columns: Loops
+    depth: Loops
 
     @staticmethod
     def of(nest: Nest) -> Product | None:
-        reductions = [node for node in nest.body.walk() if isinstance(node, te.Reduce)]
-        if not reductions or reductions[0].reducer != "sum":
+        found = find_products(nest.body)
+        if found is None or count_of(found.depth).interval()[1] < _SHALLOWEST:
             return None
-        sweep, own = Sweep.of(reductions[0]), {axis for axis, _ in nest.axes}
-        guards = (node for node in nest.body.walk() if isinstance(node, te.When | te.Lookup))
-        if (
-            len(reductions) > len(sweep.domain)
-            or not (isinstance(sweep.element, te.Call) and sweep.element.primitive == "mul")
-            or any(axis in own or extent.axes for axis, extent in sweep.domain)
-            or count_of(sweep.domain).interval()[1] < _SHALLOWEST
-            or any(sweep.whole in guard.walk() for guard in guards)
-        ):
+        # A statistic of the output's row runs over the row's own axis.
+        if not dict(found.depth).keys().isdisjoint(dict(nest.axes)):
             return None
-        once = {axis: Dim.of(0) for axis, extent in sweep.domain if extent == 1}
-        left, right = (side.rewrite(lambda d: d.substitute(once)) for side in sweep.element.args)
+        left, right = found.left, found.right
         # The columns get the innermost axis that they can, so that a warp writes a run.
         unshared = [axis for axis, _ in nest.axes if axis in left.axes ^ right.axes]
         if not unshared:
@@ -75,16 +60,17 @@ class Product:
             tuple(item for item in nest.axes if item[0] in one.axes - other.axes)
             for one, other in ((left, right), (right, left))
         )
-        depth = tuple(item for item in sweep.domain if item[0] not in once)
-        return Product(nest, sweep.whole, left, right, rows, columns, depth)
+        return Product(nest, found.sum, left, right, rows, columns, found.depth)
 
     @property
-    def batch(self) -> Domain:
+    def batch(self) -> Loops:
         return tuple(item for item in self.nest.axes if item not in (*self.rows, *self.columns))
 
 
 @dataclass(frozen=True)
 class Tile:
+    """Each is sized to stay within the 48 KiB of shared memory that every block may have."""
+
     rows: int
     columns: int
     depth: int
@@ -114,115 +100,7 @@ class Tile:
 
     @property
     def splits(self) -> int:
-        return THREADS // self.threads
-
-
-class Panel:
-    """An operand's part of a tile, on its way to shared memory. There it is `[depth][side]`."""
-
-    def __init__(
-        self,
-        evaluator: ThreadEvaluator,
-        expr: te.Expr,
-        side: Domain,
-        depth: Domain,
-        shape: tuple[int, int],
-        lanes: int,
-        threads: int = THREADS,
-    ) -> None:
-        self.evaluator, self.builder, self.threads = evaluator, evaluator.variant.builder, threads
-        self.expr, self.side, self.depth = expr, side, depth
-        self.height, self.width = shape
-        self.pitch = self.width + QUAD
-        self.along_depth = not side or _runs(expr, depth) > _runs(expr, side)
-        run = (depth if self.along_depth else side)[-1][1]
-        self.lanes = lanes if evaluator.variant.assume_multiples([run], lanes) else 1
-
-    @property
-    def size(self) -> int:
-        return self.height * self.pitch
-
-    @property
-    def blanks(self) -> list[Value]:
-        """As many values as `fetch` gives, of the same type."""
-        return [self.builder.constant(0, self.expr.dtype, self.lanes) for _ in self._places()]
-
-    def _places(self) -> Iterator[tuple[Value, Value]]:
-        """The depth and the side, within the panel, of each vector that this thread moves."""
-        lanes, count = self.lanes, self.height * self.width // self.lanes
-        run = (_RUN if self.along_depth else self.width) // lanes
-        for first in range(0, count, self.threads):
-            number = self.builder.thread % min(count, self.threads) + first
-            near, far = self.builder.thread % run * lanes, number / run
-            if self.along_depth:
-                yield far / self.width * _RUN + near, far % self.width
-            else:
-                yield far, near
-
-    def fetch(self, point: Point, first_depth: Value, first_side: Value) -> list[Value]:
-        """Past either end, it reads the last element again."""
-        fetched: list[Value] = []
-        for depth, side in self._places():
-            at = point.branch()
-            for domain, position, is_run in (
-                (self.side, first_side + side, not self.along_depth),
-                (self.depth, first_depth + depth, self.along_depth),
-            ):
-                last = point.index(count_of(domain)) - (self.lanes if is_run else 1)
-                at = unravel(position.at_most(last), domain, at)
-            axis = (self.depth if self.along_depth else self.side)[-1][0]
-            at = at.across(axis, at.values[axis], self.lanes)
-            fetched.append(self.evaluator.lanes_of(self.expr, at))
-        return fetched
-
-    def put(self, fetched: Sequence[Value], shared: Value, depth_left: Value) -> None:
-        """Past the end of the depth, it puts zeros."""
-        builder = self.builder
-        for value, (depth, side) in zip(fetched, self._places(), strict=True):
-            if count_of(self.depth) % self.height != 0:
-                value = (depth < depth_left).select(value, 0)
-            with builder.aligned():
-                for step, part in enumerate(
-                    builder.elements(value) if self.along_depth else [value]
-                ):
-                    builder.store(part, shared, depth * self.pitch + side + step * self.pitch)
-
-
-def _runs(expr: te.Expr, domain: Domain) -> float:
-    """How well loads suit neighbouring threads along `domain`: long runs are best."""
-    if not domain:
-        return -1
-    axis, extent = domain[-1]
-    loads = (node for node in expr.walk() if isinstance(node, te.Load))
-    strides = (stride_along(offset_of(load), axis) for load in loads)
-    steps = [abs(stride.constant) for stride in strides if stride is not None and stride.constant]
-    return min(extent.interval()[1], 32) / min(steps) if steps else 0
-
-
-def multiply(
-    builder: CudaBuilder,
-    sums: Sequence[Value],
-    rows: Sequence[tuple[Value, Value]],
-    columns: tuple[Value, Value],
-    pitches: tuple[int, int],
-    steps: int,
-) -> list[Value]:
-    """Adds outer products to `sums`. Each operand is a place in shared memory that has a quad."""
-    # Unrolled further, the loads would be moved ahead and take all the registers.
-    unrolled = steps if steps <= 2 * _UNROLL else _UNROLL
-    with builder.aligned(), builder.loop("step", 0, steps, unrolled, sums) as loop:
-        result = loop.carried = list(loop.carried)
-        for step in range(unrolled):
-            across, *quads = (
-                builder.load(buffer, at + loop.index * pitch + step * pitch, QUAD)
-                for (buffer, at), pitch in ((columns, pitches[1]), *((r, pitches[0]) for r in rows))
-            )
-            for row, factor in enumerate(x for quad in quads for x in builder.elements(quad)):
-                if factor.dtype.is_float:
-                    result[row] = builder.apply("fma", factor, across, result[row])
-                else:
-                    result[row] += factor * across
-    return loop.carried
+        return _THREADS // self.threads
 
 
 class TiledProduct:
@@ -232,38 +110,26 @@ class TiledProduct:
         self, launcher: Launcher, product: Product, output: te.Tensor, tile: Tile, lanes: int = 1
     ) -> None:
         self.launcher, self.product, self.tile = launcher, product, tile
-        self.variant = launcher.variant("split" if tile.splits > 1 else "tiled", THREADS)
+        self.variant = launcher.variant("split" if tile.splits > 1 else "tiled", _THREADS)
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(product.nest, output)
         self.left, self.right = (
-            Panel(self.evaluator, expr, side, product.depth, (tile.depth, width), lanes)
+            Panel(self.evaluator, expr, side, product.depth, (tile.depth, width), lanes, _THREADS)
             for expr, side, width in (
                 (product.left, product.rows, tile.rows),
                 (product.right, product.columns, tile.columns),
             )
         )
+        self.grid = Grid(product.batch, product.rows, product.columns, (tile.rows, tile.columns))
         self._emit()
 
-    @property
-    def blocks(self) -> Value:
-        down, across = self._grid(self.launcher.point)
-        return self.launcher.point.index(count_of(self.product.batch)) * down * across
-
     def launch(self) -> None:
-        self.launcher.launch(self.variant, self.blocks, THREADS)
-
-    def _grid(self, point: Point) -> tuple[Value, Value]:
-        return (
-            divided_up(point.index(count_of(self.product.rows)), self.tile.rows),
-            divided_up(point.index(count_of(self.product.columns)), self.tile.columns),
-        )
+        self.launcher.launch(self.variant, self.grid.blocks(self.launcher.point), _THREADS)
 
     def _emit(self) -> None:
         builder, tile, left, right = self.builder, self.tile, self.left, self.right
-        dtype, (down, across) = self.product.sum.dtype, self._grid(self.variant.point)
-        corner = builder.block / across % down * tile.rows, builder.block % across * tile.columns
-        point = unravel(builder.block / across / down, self.product.batch, self.variant.point)
-        area = tile.rows * tile.columns
+        point, top, leftmost = self.grid.place(self.variant)
+        dtype, area = self.product.sum.dtype, tile.rows * tile.columns
         shared = builder.shared(dtype, max(left.size + right.size, tile.splits * area))
         second = builder.advance(shared, left.size)
 
@@ -273,7 +139,7 @@ class TiledProduct:
         steps = tile.depth // tile.splits
 
         def fetch(first: Value) -> list[Value]:
-            return [*left.fetch(point, first, corner[0]), *right.fetch(point, first, corner[1])]
+            return [*left.fetch(point, first, top), *right.fetch(point, first, leftmost)]
 
         depth, count = point.index(count_of(self.product.depth)), tile.thread_rows
         # A loop of one turn or none, since there may be nothing to read.
@@ -299,26 +165,27 @@ class TiledProduct:
                 place = split * area + row * tile.columns + column + offset * tile.columns
                 builder.store(value, shared, place)
         builder.barrier()
-        self._write(shared, point, corner)
+        self._write(shared, point, top, leftmost)
 
-    def _write(self, shared: Value, point: Point, corner: tuple[Value, Value]) -> None:
+    def _write(self, shared: Value, point: Point, top: Value, leftmost: Value) -> None:
+        """Adds up the splits' sums, which are in `shared`, and writes the tile."""
         builder, tile, product = self.builder, self.tile, self.product
         height, width = (point.index(count_of(side)) for side in (product.rows, product.columns))
-        column, apart = builder.thread % tile.columns, THREADS // tile.columns
-        point = unravel((corner[1] + column).at_most(width - 1), product.columns, point)
+        column, apart = builder.thread % tile.columns, _THREADS // tile.columns
+        point = unravel((leftmost + column).at_most(width - 1), product.columns, point)
         span = min(tile.rows, apart * _WRITES_AT_ONCE)
         with builder.loop("rows", 0, tile.rows, span) as loop:
             # All are computed before any is stored, so that their loads overlap.
             writes: list[tuple[Value, Point, Value]] = []
             for first in range(0, span, apart):
                 row = loop.index + builder.thread / tile.columns + first
-                at = unravel((corner[0] + row).at_most(height - 1), product.rows, point)
+                at = unravel((top + row).at_most(height - 1), product.rows, point)
                 parts = (
                     builder.load(shared, (row + split * tile.rows) * tile.columns + column)
                     for split in range(tile.splits)
                 )
                 at = replace(at, known={product.sum: reduce(Value.__add__, parts)})
-                is_inside = (corner[0] + row < height) & (corner[1] + column < width)
+                is_inside = (top + row < height) & (leftmost + column < width)
                 writes.append((self.evaluator.value(product.nest.body, at), at, is_inside))
             for value, at, is_inside in writes:
                 with builder.only_if(is_inside):
