@@ -21,7 +21,7 @@ from anyshape.runtime.dlpack import capsule_pointer
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.jit import link
 from anyshape.runtime.python_abi import ALLOCATE_RESULT, CALL, RELEASE_RESULT, ArrayObject, Plan
-from anyshape.runtime.threads import ThreadPool, stack_key
+from anyshape.runtime.threads import STACK_KEY, ThreadPool
 
 FastCall: TypeAlias = Callable[..., list[Array] | None]
 
@@ -74,7 +74,7 @@ class CallLibrary:
             dtypes=id(dtypes),
             idle=id(idle),
             pool=pool and ctypes.addressof(pool.running),
-            stack_key=stack_key(),
+            stack_key=STACK_KEY,
             tiny=_TINY if is_light else 0,
             fail=id(fail),
             array_type=id(np.ndarray),

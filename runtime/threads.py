@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from functools import cache
 
 from anyshape.runtime.abi import POOL_START
 from anyshape.runtime.artifact import Support
@@ -58,23 +57,25 @@ def shared_pool(support: Support, threads: int) -> ThreadPool | None:
     return _pools.get(key)
 
 
-@cache
-def stack_key() -> int:
-    """The pthread key under which native code finds what `stack_bounds` gave for its thread."""
+def _new_key() -> int:
     key = ctypes.c_ulong()
     if LIBC.pthread_key_create(ctypes.byref(key), LIBC.free):
         raise MemoryError("the process has no thread-local key left")
     return key.value
 
 
+STACK_KEY = _new_key()
+"""The pthread key under which native code finds what `stack_bounds` gave for its thread."""
+
+
 def stack_bounds() -> StackBounds:
     """Where recursion stops on this thread, and where its stack ends."""
-    if address := LIBC.pthread_getspecific(stack_key()):
+    if address := LIBC.pthread_getspecific(STACK_KEY):
         return StackBounds.from_address(address)
     end, size = _stack()
     bounds = StackBounds.from_address(LIBC.calloc(1, ctypes.sizeof(StackBounds)))
     bounds.stack_limit, bounds.stack_end = end + min(STACK_RESERVE, size // 2), end
-    LIBC.pthread_setspecific(stack_key(), ctypes.byref(bounds))
+    LIBC.pthread_setspecific(STACK_KEY, ctypes.byref(bounds))
     return bounds
 
 

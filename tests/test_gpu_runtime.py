@@ -96,6 +96,7 @@ def test_a_device_tensor_gives_one(doubled, view):
     assert given.streams == [driver.LEGACY_STREAM]
     assert (result.shape, result.dtype, result.__dlpack_device__()) == (view.shape, "f4", (2, 0))
     assert_close(doubled(result).numpy(), view * 4)
+    assert not result.memory.borrowers, "freeing it would wait for the whole device"
     with pytest.raises(TypeError, match="on the GPU"):
         np.asarray(result)
 

@@ -96,7 +96,8 @@ void ${name}_free(DLTensor *output);
 /* Starts the model's random numbers again. Until then, the seed is 0. */
 void ${name}_seed(${name}_model *model, uint64_t seed);
 
-/* Makes a long run end soon with ANYSHAPE_CANCELLED. For any thread, or a signal handler. */
+/* Makes the run in progress, or else the next, end soon with ANYSHAPE_CANCELLED. For any thread, or
+ * a signal handler. */
 void ${name}_cancel(${name}_model *model);
 
 /* Joins the model's threads and frees its memory. Once all are closed, dlclose is safe. */

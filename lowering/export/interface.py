@@ -9,11 +9,12 @@ from functools import cached_property
 from llvmlite import ir
 
 from anyshape.lowering.export.cpu_check import cpu_check
+from anyshape.lowering.llvm.boundary import DLTENSOR_SIZE
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
 from anyshape.lowering.llvm.strides import dense_strides, require_dense
 from anyshape.runtime import abi
 from anyshape.runtime.abi import Context, DLTensor, Status
-from anyshape.runtime.artifact import Artifact, Port, leaves
+from anyshape.runtime.artifact import Artifact, leaves
 from anyshape.runtime.model import MAX_THREADS
 from anyshape.runtime.threads import STACK_RESERVE
 
@@ -22,7 +23,6 @@ WEIGHTS = "anyshape_weights"
 """The table of the weights' addresses, which the link supplies."""
 NO_MEMORY, WRONG_CPU = 4, 5
 
-_TENSOR_SIZE = ctypes.sizeof(DLTensor)
 _CPU_SET_WORDS = 16
 
 
@@ -116,14 +116,14 @@ class _Interface:
             with code.only_if(code.b.not_(_is_null(code, data))):
                 code.call_c("free", VOID, code.offset(data, -abi.BLOCK_HEADER))
             code.call_c("free", VOID, code.get(tensor, DLTensor, "shape"))
-            code.call_c("memset", PTR, tensor, I32(0), _TENSOR_SIZE)
+            code.call_c("memset", PTR, tensor, I32(0), DLTENSOR_SIZE)
         code.b.ret_void()
 
     def emit_run(self) -> None:
         code = self._export("run", I32, model=PTR, inputs=PTR, outputs=PTR)
         context, inputs, outputs = code.args
         with code.only_if(code.b.not_(_is_null(code, outputs))):
-            code.call_c("memset", PTR, outputs, I32(0), _TENSOR_SIZE * len(self.outputs))
+            code.call_c("memset", PTR, outputs, I32(0), DLTENSOR_SIZE * len(self.outputs))
         _return_if(code, _is_null(code, context), Status.BAD_INPUT)
         code.b.store(I8(0), code.field(context, Context, "message"))
         for name, array, ports in (
@@ -133,28 +133,30 @@ class _Interface:
             if ports:
                 code.fail_if(_is_null(code, array), f"{name} is NULL")
         for position, port in enumerate(self.inputs):
-            tensor, size = code.offset(inputs, position * _TENSOR_SIZE), _element_size(port)
-            code.propagate(
-                code.call(self._check_layout, context, tensor, code.text(port.name), size)
+            assert port.dtype is not None
+            checked = (
+                _tensor(code, inputs, I64(position)),
+                code.text(port.name),
+                port.dtype.itemsize,
             )
+            code.propagate(code.call(self._check_layout, context, *checked))
         self._find_stack(code)
         status = code.call(self._enter(), *code.args)
         with code.only_if(code.compare(status, "!=", 0)), code.count(I64(len(self.outputs))) as i:
-            tensor = code.offset(outputs, code.b.mul(i, I64(_TENSOR_SIZE)))
-            code.call_c(f"{self.prefix}_free", VOID, tensor)
+            code.call_c(f"{self.prefix}_free", VOID, _tensor(code, outputs, i))
         code.b.ret(status)
 
     def _enter(self) -> ir.Function:
         """Gives each output room for its shape, and then for its strides, and fills those in."""
         code = define(self.module, "library.enter", I32, context=PTR, inputs=PTR, outputs=PTR)
-        outputs, count, b = code.args[2], I64(len(self.outputs)), code.b
+        outputs, count = code.args[2], I64(len(self.outputs))
         with code.count(count) as position:
             room = code.call_c("malloc", PTR, 2 * 8 * abi.MAX_RANK)
             code.fail_if(_is_null(code, room), "there is no memory for the outputs")
-            code.set(code.offset(outputs, b.mul(position, I64(_TENSOR_SIZE))), DLTensor, shape=room)
+            code.set(_tensor(code, outputs, position), DLTensor, shape=room)
         code.propagate(code.call_c(abi.ENTRY, I32, *code.args))
         with code.count(count) as position:
-            tensor = code.offset(outputs, b.mul(position, I64(_TENSOR_SIZE)))
+            tensor = _tensor(code, outputs, position)
             strides = code.offset(code.get(tensor, DLTensor, "shape"), abi.MAX_RANK, I64)
             code.set(tensor, DLTensor, strides=strides)
             dense_strides(code, tensor, strides)
@@ -221,9 +223,8 @@ class _Interface:
             code.set(context, Context, stack_limit=limit, stack_end=end)
 
 
-def _element_size(port: Port) -> int:
-    assert port.dtype is not None
-    return port.dtype.itemsize
+def _tensor(code: Code, tensors: ir.Value, position: ir.Value) -> ir.Value:
+    return code.offset(tensors, code.b.mul(position, I64(DLTENSOR_SIZE)))
 
 
 def _is_null(code: Code, pointer: ir.Value) -> ir.Value:

@@ -95,9 +95,10 @@ class DeviceFunction:
         """Fills `tensor` in. Keep the result until the work on it is queued."""
         dtype = argument.port.dtype
         assert dtype is not None
-        # Ordering a stream after itself is not free in every library.
-        consumer = None if argument.shares(stream) else stream
-        borrowed = Borrowed(argument.value, argument.port, consumer)
+        # Ordering a stream after itself is not free in every library. In ours it is, whereas a
+        # tensor that is taken with no stream counts as lent to all of them.
+        is_ordered = argument.shares(stream) and not isinstance(argument.value, DeviceArray)
+        borrowed = Borrowed(argument.value, argument.port, None if is_ordered else stream)
         source: Borrowed | Memory = borrowed
         if not borrowed.is_dense:
             source = self._program.compact(borrowed, dtype.itemsize, stream)
