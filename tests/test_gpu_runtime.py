@@ -191,7 +191,7 @@ def test_the_command_takes_the_target(gpu, capsys):
 def test_a_result_is_lent_in_order_and_all_memory_is_freed():
     with emulated() as gpu:
         model = on_gpu("f32[n, 8]", tf32=True)(lambda x: ops.exp(x @ TABLE.T) @ TABLE)
-        result = model(Foreign(TABLE / 999))
+        result = model(on_stream(TABLE / 999, driver.LEGACY_STREAM))
         assert {stream for _, stream in gpu.launches[-2:]} == {driver.LEGACY_STREAM}
         capsule, address = result.__dlpack__(stream=77), result.memory.address
         assert (tensor_in(capsule).data, tensor_in(capsule).device_type) == (address, 2)
