@@ -20,6 +20,7 @@ import warnings
 import zlib
 from collections import Counter
 from contextlib import redirect_stderr, suppress
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -28,8 +29,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 import xxhash
-from mutations import DTYPES, mutate_model, mutated_bytes, mutated_text
-from node_cases import CRASH, make_symbolic, plain_cases
+from disguises import disguise
+from mutations import DTYPES, mutate_model, mutated_bytes, mutated_text, retyped_mlir
+from node_cases import CRASH, PASS, WRONG, make_symbolic, plain_cases, run_case
 from node_tests import outcomes
 from support import EXAMPLES, ROOT
 
@@ -48,7 +50,9 @@ from anyshape.tools.made_up import complete_feeds
 from anyshape.transforms.base import relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 
-REFUSED, READ, LOWERED, COMPILED, RAN = ENDS = ("refused", "read", "lowered", "compiled", "ran")
+REFUSED, READ, COMPILED, RAN = ENDS = ("refused", "read", "compiled", "ran")
+COMPILED_SHARE = 0.02
+"""Of the programs that are read, at a depth of 1. A compile takes as long as many readings."""
 SECONDS = 20
 """Of CPU time for one input."""
 MEMORY = 3 << 30
@@ -96,18 +100,14 @@ class Trial:
         with pipeline.limited_nesting():
             verify(module := read_source(source))
             InferShapes().apply(None, module)
-        self.end, draw = READ, self.rng.random() / self.depth
-        if draw > 0.05:
+        self.end = READ
+        if self.rng.random() > COMPILED_SHARE * self.depth:
             return
         public = [op for op in relax_functions(module) if op.sym_visibility != relax.PRIVATE]
         if len(public) > 1:
             for function in public:
                 function.sym_visibility = relax.PRIVATE
             self.rng.choice(public).sym_visibility = None
-        module = anyshape.lower(module)
-        self.end = LOWERED
-        if draw > 0.02:
-            return
         if not is_checked:
             building.build(module, Options("cpu"), lambda step: None)
             self.end = COMPILED
@@ -148,12 +148,22 @@ def valid_mlir_seeds():
 
 
 @cache
-def onnx_seeds():
-    """By op, so that one with many tests is not tried more often: models and their inputs."""
-    seeds = {}
+def cases_by_op():
+    """ONNX's small node tests. An op with many is not to be tried more often."""
+    cases = {}
     for case in plain_cases().values():
-        if len(case.model) < 3000:
-            seeds.setdefault(case.subject, []).append((case.model, case.data_sets[0][0]))
+        if len(case.model) < 3000 and case.is_passable:
+            cases.setdefault(case.subject, []).append(case)
+    return cases
+
+
+@cache
+def onnx_seeds():
+    """Models and their inputs."""
+    seeds = {
+        op: [(case.model, case.data_sets[0][0]) for case in cases]
+        for op, cases in cases_by_op().items()
+    }
     for path in sorted((ROOT / "tests").rglob("*.onnxtxt")):
         if path.stat().st_size < 3000:
             model = onnx.parser.parse_model(path.read_text(encoding="utf-8"))
@@ -207,7 +217,15 @@ def spec(trial):
 
 def mlir(trial):
     seeds = mlir_seeds() if trial.rng.random() < 0.3 else valid_mlir_seeds()
-    text = trial.shown = mutated_text(trial.rng, trial.pick(seeds), trial.pick(mlir_seeds()))
+    _take_mlir(trial, mutated_text(trial.rng, trial.pick(seeds), trial.pick(mlir_seeds())))
+
+
+def mlir_types(trial):
+    _take_mlir(trial, retyped_mlir(trial.rng, trial.pick(valid_mlir_seeds())))
+
+
+def _take_mlir(trial, text):
+    trial.shown = text
     is_checked = not re.search(r"in_bounds|lowered|arena|shape_heap|memory\.|kernel\.|cuda", text)
     trial.take_through(trial.file(".mlir", text.encode()), is_checked)
 
@@ -216,6 +234,17 @@ def onnx_structure(trial):
     mutate_model(trial.rng, model := _onnx_model(trial))
     trial.shown = model
     trial.take_through(model)
+
+
+def onnx_disguised(trial):
+    """The model is still valid, so a wrong result or an `InputError` is a fault too."""
+    case = trial.rng.choice(trial.pick(cases_by_op()))
+    (arrays, expected), model = case.data_sets[0], onnx.load_from_string(case.model)
+    arrays, trial.shown = disguise(trial.rng, model, arrays), model
+    changed = replace(case, model=model.SerializeToString(), data_sets=[(arrays, expected)])
+    verdict, reason = run_case(changed, "shipped")
+    assert verdict not in (WRONG, CRASH), f"{case.name}: {reason}"
+    trial.end = RAN if verdict == PASS else REFUSED
 
 
 def onnx_bytes(trial):
@@ -265,14 +294,16 @@ def npy(trial):
 
 
 KINDS = {
-    "dims": (dims, 10),
-    "spec": (spec, 10),
-    "mlir": (mlir, 25),
-    "onnx-structure": (onnx_structure, 25),
-    "onnx-bytes": (onnx_bytes, 10),
-    "onnx-text": (onnx_text, 10),
-    "artifact": (artifact, 5),
-    "npy": (npy, 5),
+    "dims": (dims, 20),
+    "spec": (spec, 20),
+    "mlir": (mlir, 40),
+    "mlir-types": (mlir_types, 8),
+    "onnx-structure": (onnx_structure, 50),
+    "onnx-disguised": (onnx_disguised, 1),
+    "onnx-bytes": (onnx_bytes, 20),
+    "onnx-text": (onnx_text, 20),
+    "artifact": (artifact, 10),
+    "npy": (npy, 10),
 }
 """Each with its share of a run."""
 

@@ -12,9 +12,29 @@ SMALL = [-3, -2, -1, -1, 0, 0, 1, 1, 2, 2, 3, 4, 5, 7, 33]
 HUGE = [10**5, 2**31, -(2**31), 10**12, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, -1.0, 0.5, 1.0, 2.5, 1e-30, 1e9, 3e38, math.inf, -math.inf, math.nan]
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]
+_KINDS_OF_TYPES = [
+    [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE],
+    [getattr(TensorProto, f"{u}INT{bits}") for u in ("", "U") for bits in (8, 16, 32, 64)],
+]
 
 _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"|[%@!#^]?[A-Za-z_][\w.]*|%\d+|\d+(?:\.\d+)?|\s+|.', re.S)
 _ODD_TOKENS = [*'()[]{}<>,:=?*-+"\\%@!#^\0é٣²\ufeff', '""', '"\\FF"', "0x", "1e999", "9" * 5000]
+_TRIES = 10
+
+
+def _family(words):
+    return rf"\b(?:{'|'.join(words.split())})\b", words.split()
+
+
+_MLIR_FAMILIES = [
+    _family("f16 bf16 f32 f64"),
+    _family("f32 i8 i16 i32 i64 ui8 ui32 ui64"),
+    _family("add sub mul div rem maximum minimum"),
+    _family("neg abs exp tanh sqrt floor relu sigmoid"),
+    _family("sum prod max min"),
+    # A size in a shape.
+    *[(r"(?:(?<=\[)|(?<=, ))(?:[a-z]\w*|\d+)(?=[],])", ["0", "1", "2", "17", "64"])] * 3,
+]
 
 
 def integer(rng):
@@ -92,11 +112,28 @@ def _like(rng, token, text):
     return rng.choice(others or [token])
 
 
-def mutate_model(rng, model):
+def retyped_mlir(rng, text):
+    """Changes one element type, size or op throughout, which leaves most programs well formed."""
     for _ in _few(rng):
-        graph = rng.choice([model.graph, *_graphs(model.graph)])
-        if graph.node:
-            rng.choice(_CHANGES)(rng, model, graph, rng.choice(graph.node))
+        pattern, words = rng.choice(_MLIR_FAMILIES)
+        if found := re.findall(pattern, text):
+            old, new = rng.choice(found), rng.choice([*words, *found])
+            text = re.sub(
+                pattern, lambda at, old=old, new=new: new if at[0] == old else at[0], text
+            )
+    return text
+
+
+def mutate_model(rng, model):
+    """A change that finds nothing to act on does not count."""
+    for _ in _few(rng):
+        before = model.SerializeToString()
+        for _ in range(_TRIES):
+            graph = rng.choice([model.graph, *_graphs(model.graph)])
+            if graph.node:
+                rng.choice(_CHANGES)(rng, model, graph, rng.choice(graph.node))
+            if model.SerializeToString() != before:
+                break
 
 
 def _graphs(graph):
@@ -169,12 +206,15 @@ def _constant(rng, model, graph, node):
         _change_tensor(rng, rng.choice(graph.initializer))
 
 
-def _change_tensor(rng, tensor):
-    name = tensor.name
+def _array_of(tensor):
     try:
-        array = numpy_helper.to_array(tensor)
+        return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError):
-        array = np.zeros(())
+        return np.zeros(())
+
+
+def _change_tensor(rng, tensor):
+    name, array = tensor.name, _array_of(tensor)
     match rng.randrange(10):
         case 0:
             tensor.dims[:] = _changed_list(rng, tensor.dims, lambda: integer(rng))
@@ -238,20 +278,57 @@ def _edge(rng, model, graph, node):
 def _op(rng, model, graph, node):
     count = len(node.input)
     fitting = [name for name, s in _schemas().items() if s.min_input <= count <= s.max_input]
-    node.op_type = rng.choice(fitting)
+    _change_op(node, rng.choice(fitting))
+
+
+def _change_op(node, op_type):
+    node.op_type = op_type
     kept = [item for item in node.attribute if item.name in _schemas()[node.op_type].attributes]
     del node.attribute[:]
     node.attribute.extend(kept)
 
 
+def _sibling_op(rng, model, graph, node):
+    """Another op with the same operands."""
+
+    def signature(schema):
+        return [(formal.name, formal.option) for formal in schema.inputs], len(schema.outputs)
+
+    if (own := _schemas().get(node.op_type)) is not None:
+        alike = [name for name, schema in _schemas().items() if signature(schema) == signature(own)]
+        _change_op(node, rng.choice(alike))
+
+
+def _element_type(rng, model, graph, node):
+    """One element type becomes another of its kind, in the constants too."""
+    kind = rng.choice(_KINDS_OF_TYPES)
+    types = [item.type.tensor_type for item in model.graph.input]
+    used = [type.elem_type for type in types] + [item.data_type for item in graph.initializer]
+    old, new = rng.choice([code for code in used if code in kind] or kind), rng.choice(kind)
+    for type in (type for type in types if type.elem_type == old):
+        type.elem_type = new
+    for tensor in (tensor for tensor in graph.initializer if tensor.data_type == old):
+        array = _array_of(tensor).astype(helper.tensor_dtype_to_np_dtype(new))
+        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def _swap_operands(rng, model, graph, node):
+    if len(node.input) > 1:
+        a, b = rng.sample(range(len(node.input)), 2)
+        node.input[a], node.input[b] = node.input[b], rng.choice([node.input[a], node.input[b]])
+
+
 def _opset(rng, model, graph, node):
-    model.opset_import[0].version = rng.randrange(onnx.defs.onnx_opset_version() + 2)
+    oldest = rng.choice([0, 9, 9, 9])
+    model.opset_import[0].version = rng.randrange(oldest, onnx.defs.onnx_opset_version() + 2)
 
 
 _CHANGES = [
     *[_attribute] * 6,
     *[_constant, _input_shape] * 3,
-    *[_input_sizes, _input_types, _edge] * 2,
+    *[_input_sizes, _element_type] * 3,
+    *[_edge, _sibling_op, _opset] * 2,
+    _input_types,
+    _swap_operands,
     _op,
-    _opset,
 ]

@@ -14,7 +14,7 @@ from anyshape.runtime.errors import CompileError
 MAX_NODES = 1_000_000
 MAX_NESTING = 32
 MAX_LOOP_NESTING = 6
-"""A loop's body is built two or three times, to learn which of its sizes change."""
+"""A loop's body is built several times, to learn its rows and which of its sizes change."""
 
 
 class _Extent(NamedTuple):
