@@ -81,13 +81,25 @@ def test_f16_is_rounded_once():
         lambda y, x, n, scale: y * scale,
     ],
 )
-def test_a_size_stays_in_its_function(borrow):
+def test_a_size_is_not_taken_for_another_of_its_name(borrow):
     def outer(x):
         n, scale = x.shape[0], 1 / x.shape[0]
         return anyshape.function("f32[n]")(lambda y: borrow(y, x, n, scale))(x[1:])
 
     with pytest.raises(CompileError, match="the size n belongs to the function outer"):
         anyshape.function("f32[n]")(outer)
+
+
+def test_an_inner_function_may_use_an_outer_size_that_it_is_also_given():
+    def outer(x, cut):
+        n = x.shape[0]
+        innermost = anyshape.function("f32[n]")(lambda z: z / n)
+        return anyshape.function("f32[n]")(lambda y: innermost(y) + 1)(x[cut:])
+
+    traced = anyshape.function("f32[n]")(lambda x: outer(x, 0))
+    assert traced(np.float32([2, 4])).tolist() == [2, 3]
+    with pytest.raises(CompileError, match="the size n belongs to"):
+        anyshape.function("f32[n]")(lambda x: outer(x, 1))
 
 
 def test_names_from_another_function_do_not_collide():
@@ -144,6 +156,7 @@ def test_numpy_may_ask_for_shapes_and_types():
         (lambda x: x != 1j, "not a complex"),
         (lambda x: np.sum(x), "use the one in anyshape.ops"),
         (lambda x: np.mean(x, axis=0), "use the one in anyshape.ops"),
+        (lambda x: np.zeros(2, like=x), "use the one in anyshape.ops"),
         (lambda x: np.where(x > 0, x, 0), "use anyshape.ops"),
         (lambda x: te.inline(ops.cumulative_sum(x)), "has no body"),
         (lambda x: te.compute((), max), "wrap it in a lambda"),

@@ -9,16 +9,16 @@ from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import UNKNOWN, map_dims
+from anyshape.dialects.dim import UNKNOWN, equal, map_dims
 from anyshape.dialects.function import FunctionOp, functions
-from anyshape.dialects.relax.rules import in_callers_terms
+from anyshape.dialects.relax.rules import bind_callee, in_callers_terms
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import checked_name, fields_of, one_or_many
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.matching import matched
 from anyshape.frontend.python.operands import as_tensor, common_dtype, is_weak
 from anyshape.frontend.python.program import Program
-from anyshape.frontend.python.sizes import allocatable_dims, size_of
+from anyshape.frontend.python.sizes import allocatable_dims, borrow, foreign_size, size_of
 from anyshape.frontend.python.specs import parse_type
 from anyshape.frontend.python.structures import packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
@@ -96,9 +96,20 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
             types = [trace.numbered(type) for type in draft.infer(callee, trace.rules())]
     finally:
         draft.erase()
+    _require_borrowed_sizes(program, callee, values)
     trace.bind(types)
     results = tuple(map(unpacked, trace.emit(call(types), symbol).outputs))
     return results if program.trace.returns_tuple else results[0]
+
+
+def _require_borrowed_sizes(
+    program: Program, callee: relax.FuncOp, values: Sequence[SSAValue]
+) -> None:
+    for symbol, maker in program.trace.borrowed:
+        borrow(maker, [symbol.dim])  # The caller may be an inner function too.
+        passed = bind_callee(callee.block.arg_types, [x.type for x in values], "argument")
+        if symbol not in passed or not current().facts.proves(equal(passed[symbol], symbol.dim)):
+            raise foreign_size(symbol, maker)
 
 
 def _adapted(arg: Any, type: Attribute) -> Any:

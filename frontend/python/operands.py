@@ -22,7 +22,7 @@ from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.sizes import Size, as_dim, has_axes, require_bound, require_own
+from anyshape.frontend.python.sizes import Size, as_dim, borrow, has_axes, require_bound
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, apply, constant_tensor
@@ -126,7 +126,7 @@ def as_expr(x: Operand, dtype: DType | None = None) -> te.Expr:
         case Scalar(expr=te.Const(value=value)) if x.is_weak:
             return _literal(value, dtype)
         case Scalar():
-            require_own(x.trace, (dim for node in x.expr.walk() for dim in node.dims))
+            borrow(x.trace, (dim for node in x.expr.walk() for dim in node.dims))
             return te.cast(x.expr, dtype)
         case Size():
             return te.cast(te.Index(_fitted(x, dtype)), dtype)

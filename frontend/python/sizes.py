@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from anyshape.dialects.dim import UNKNOWN, Axis, Dim, at_most, format_dims
+from anyshape.dialects.dim import UNKNOWN, Axis, Dim, Symbol, at_most, format_dims, symbols_in
 from anyshape.frontend.python.arguments import one_or_many
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.specs import parse_dim
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import ACTIVE, Trace, current
+from anyshape.runtime.errors import CompileError
 
 SizeLike: TypeAlias = "Size | int | str"
 ShapeLike: TypeAlias = "SizeLike | Sequence[SizeLike]"
@@ -55,7 +56,7 @@ def is_size(value: object) -> bool:
 
 def as_dim(value: Any, what: str = "a size") -> Dim:
     if isinstance(value, Size):
-        require_own(value.trace, [value.dim])
+        borrow(value.trace, [value.dim])
         return value.dim
     if isinstance(value, str):
         return parse_dim(value)
@@ -88,19 +89,26 @@ def allocatable_dims(shape: Any) -> tuple[Dim, ...]:
     return dims
 
 
-def require_own(maker: Trace | None, dims: Iterable[Dim]) -> None:
-    """Refuses the sizes of a function in one defined inside it, where `n` is another `n`.
+def borrow(maker: Trace | None, dims: Iterable[Dim]) -> None:
+    """Notes that a function uses sizes of one that it is defined in.
 
-    A `te.program` may borrow them as names, as in `te.placeholder(x.shape)`.
+    Its own `n` stands for the outer `n`, so each call has to show that they are the same. A
+    `te.program` takes only their names, as in `te.placeholder(x.shape)`.
     """
     trace = ACTIVE.get()
     if not trace or not maker or maker is trace or maker.is_finished or trace.takes_placeholders:
         return
     for symbol in (symbol for dim in dims for symbol in dim.symbols):
-        raise error(
-            f"the size {readable(symbol)} belongs to the function {maker.function.symbol}; pass it"
-            " as an argument, or take it from a parameter's shape"
-        )
+        if symbol not in symbols_in(*trace.function.block.arg_types):
+            raise foreign_size(symbol, maker)
+        trace.borrowed[symbol, maker] = None
+
+
+def foreign_size(symbol: Symbol, maker: Trace) -> CompileError:
+    return error(
+        f"the size {readable(symbol)} belongs to the function {maker.function.symbol}; pass it"
+        " as an argument, or take it from a parameter's shape"
+    )
 
 
 def require_bound(dims: Iterable[Dim]) -> None:

@@ -111,8 +111,10 @@ class Symbolic:
     def __array_function__(
         self, function: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """NumPy comes here for `np.sum(tensor)`, which would call the method with its keywords."""
-        if function.__name__ in ("sum", "mean", "max", "min", "amax", "amin"):
+        """Leaves NumPy's own code to answer, as `np.shape(tensor)` can, or to be refused."""
+        # These would call our method of that name, with keywords that it lacks.
+        calls_method = function.__name__ in ("sum", "mean", "max", "min", "amax", "amin")
+        if calls_method or not hasattr(function, "__wrapped__"):
             self._refuse("this function of NumPy", "use the one in anyshape.ops")
         return function.__wrapped__(*args, **kwargs)
 

@@ -55,6 +55,8 @@ class Trace:
         self.parameter_names: list[str] = []
         self.callees: dict[Trace, relax.FuncOp] = {}
         """The private copies of the traced functions that this one calls."""
+        self.borrowed: dict[tuple[Symbol, Trace], None] = {}
+        """The sizes of enclosing functions that this one uses, each with its function."""
         self.externs: dict[str, Callable[..., Any]] = {}
         self.open_computes: list[Sequence[Dim]] = []
         """The shape of each `te.compute` whose function is running."""
