@@ -16,9 +16,7 @@ from support import EXAMPLES, compile_text
 
 import anyshape
 from anyshape import ops
-from anyshape.runtime.abi import Context
 from anyshape.runtime.cuda import arrays, driver, libraries
-from anyshape.runtime.cuda.abi import DeviceContext
 from anyshape.runtime.dlpack import tensor_in
 from anyshape.tools import cli
 
@@ -254,10 +252,6 @@ def test_a_stream_outlives_the_memory_that_is_freed_on_it():
         gc.collect()
         gpu.finish()
         assert not gpu.allocations
-
-
-def test_a_context_can_grow_without_moving_what_saved_models_use():
-    assert DeviceContext.cuLaunchKernel.offset == 8192 > ctypes.sizeof(Context)
 
 
 def test_no_driver_no_gpu_and_no_cublas_are_said_plainly(monkeypatch):

@@ -14,6 +14,7 @@ from support import ROOT
 
 import anyshape
 from anyshape.runtime import abi
+from anyshape.runtime.cuda.abi import DeviceContext
 
 SAVED = ROOT / "tests" / "saved"
 
@@ -60,6 +61,8 @@ def test_what_the_runtime_reads_and_writes_stays_where_it_is():
             "seed": 4224,
             "draws": 4232,
         },
+        # These follow `Context`. If that grows, earlier GPU models still need this layout.
+        DeviceContext: {"cuLaunchKernel": 4240, "kernels": 4312, "blas_status": 4396},
         abi.Block: {"capacity": 16, "references": 24, "adopted": 40},
     }
     for layout, offsets in promised.items():

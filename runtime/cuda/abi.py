@@ -1,7 +1,7 @@
 """The layouts that Python, the host code and the device code of a GPU model share."""
 
 import ctypes
-from ctypes import c_char, c_int32, c_int64, c_void_p
+from ctypes import c_int32, c_int64, c_void_p
 
 from anyshape.runtime.abi import Context
 
@@ -43,11 +43,10 @@ class Report(ctypes.Structure):
 class DeviceContext(Context):
     """A context, and after it all that its host code needs to reach the device.
 
-    Saved models know these offsets too, so `Context` has room to grow without moving them.
+    Saved models know these offsets too. One that has another layout has another `context_size`.
     """
 
     _fields_ = [
-        ("_room", c_char * (8192 - ctypes.sizeof(Context))),
         *((name, c_void_p) for name in (*DRIVER_FUNCTIONS, *BLAS_FUNCTIONS)),
         ("kernels", c_void_p),  # an array of the device functions
         ("stream", c_void_p),
