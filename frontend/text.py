@@ -3,7 +3,7 @@
 from io import StringIO
 from pathlib import Path
 
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, reason
 
 FORMATS = ("mlir", "onnx", "onnxtxt")
 
@@ -20,7 +20,7 @@ def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except (OSError, ValueError) as error:
-        raise CompileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        raise CompileError(f"cannot read {path}: {reason(error)}") from None
 
 
 def name_of(path: Path | None) -> str:

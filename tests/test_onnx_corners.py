@@ -68,6 +68,11 @@ def test_integers_meet_float_attributes():
     assert_agrees(padded, np.int32([[3, 2**31 - 1]]))
 
 
+def test_a_beta_with_nothing_to_scale_leaves_integers_exact():
+    model = compiled("int64[n, n] x", "y = Gemm<beta = 0.5>(x, x)")
+    assert model(np.array([[2**30 + 1]])).item() == (2**30 + 1) ** 2
+
+
 def test_lists_whose_length_only_the_call_gives():
     body = """y0, y1 = TopK<axis = 1>(x, count)
               y2 = DFT(x, count)"""

@@ -170,6 +170,15 @@ def test_a_minus_one_or_a_zero_that_sizes_give_has_its_meaning_in_a_reshape():
     check_onnx(onnx_model("float[n, 2] x", body), grid(n=(0, 1, 2, 4, 5)))
 
 
+def test_a_reshape_that_splits_an_axis_stays_symbolic():
+    body = """whole = Shape(x) heads = Shape(z)
+    depth = Div(whole, heads) t0 = Concat<axis = 0>(heads, depth) y0 = Reshape(x, t0)
+    frames = Div(whole, #4096) t1 = Concat<axis = 0>(frames, [4096]) y1 = Reshape(x, t1)"""
+    model = check_onnx(onnx_model("float[n] x, float[h] z", body), [{"n": 8192, "h": 4}])
+    shapes = [port.shape for port in model.outputs]
+    assert shapes == [("h", "n floordiv h"), ("n floordiv 4096", 4096)]
+
+
 def test_a_range_of_floats_is_counted_in_doubles():
     model = onnx_model("float start, float limit, float delta", "y = Range(start, limit, delta)")
     compiled, oracle = anyshape.compile(model), reference(model)

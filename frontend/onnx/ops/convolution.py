@@ -7,12 +7,7 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import (
-    Dim,
-    DimsAttr,
-    equal,
-    format_dims,
-)
+from anyshape.dialects.dim import Dim, DimsAttr, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import integer, integers, require_shape
 from anyshape.frontend.onnx.broadcasting import stretched

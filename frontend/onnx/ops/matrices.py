@@ -28,7 +28,8 @@ def _matmul(node: Node) -> Value:
 def _gemm(node: Node) -> Value:
     build, attributes, (a, b, *_) = node.build, node.attributes, node.inputs
     dtype = same_dtype(*(x.type for x in node.inputs))
-    if not all(_holds(dtype, attributes[name]) for name in ("alpha", "beta")):
+    c = None if attributes["beta"] == 0 else node.optional(2)
+    if not _holds(dtype, attributes["alpha"]) or (c and not _holds(dtype, attributes["beta"])):
         dtype = DType.f64
 
     def scaled(x: Value, name: str) -> Value:
@@ -43,7 +44,7 @@ def _gemm(node: Node) -> Value:
     if len(b.shape) != 2 or (len(a.shape) != 2 and node.opset < 29):
         raise VerifyException("A and B must be matrices")
     result = scaled(build.apply(relax.MatmulOp, turned(a, "transA"), turned(b, "transB")), "alpha")
-    if (c := node.optional(2)) is not None and attributes["beta"] != 0:
+    if c is not None:
         bias, x = stretched(node, scaled(c, "beta"), result.shape, "C"), build.tensor(result)
         result = emit(node, te.compute(x.shape, lambda *at: x[at] + bias(at)))
     return build.cast(result, a.dtype)

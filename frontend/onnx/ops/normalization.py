@@ -212,11 +212,8 @@ def _lp_norm(node: Node) -> Value:
 @converts("LRN", in_f32=True)
 def _local_response_norm(node: Node) -> Value:
     _channels(node.inputs[0])
-    x, attributes, size = (
-        _wide(node, node.inputs[0]),
-        node.attributes,
-        integer(node, "size", least=1),
-    )
+    x, attributes = _wide(node, node.inputs[0]), node.attributes
+    size = integer(node, "size", least=1)
 
     def element(n: Dim, channel: Dim, *rest: Dim) -> Expr:
         first = maximum(channel - (size - 1) // 2, 0)

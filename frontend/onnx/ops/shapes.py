@@ -7,7 +7,7 @@ from functools import reduce
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, Facts, at_most, equal, format_dims, minimum, product
+from anyshape.dialects.dim import Apply, Dim, Facts, at_most, equal, format_dims, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
@@ -18,6 +18,7 @@ from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
 
 _LARGE_SIZE = 2**10
+"""An input is small, to `_may_be_special`, if one of its symbols is below this."""
 
 
 @converts("Identity")
@@ -69,16 +70,22 @@ def _reshape(node: Node) -> Value:
 def _may_be_special(node: Node, x: Value, size: Dim) -> bool:
     """Whether an expression may be meant as Reshape's 0 or -1, as `n mod 2` or `n - m` may.
 
-    It is meant as a size if some tensor has it, if it divides the count of `x`, or if only a small
-    input makes it 0.
+    It is meant as a size if it is some tensor's size or a quotient of that, if it divides the count
+    of `x`, or if only a small input makes it 0.
     """
-    facts = node.build.rules.facts
-    if size.constant is not None or size in node.build.measured or facts.proves(at_most(1, size)):
+    facts, measured = node.build.rules.facts, node.build.measured
+    if size.constant is not None or size in measured or facts.proves(at_most(1, size)):
         return False
     if facts.resolve(x.type.count).divided_exactly(facts.resolve(size)) is not None:
         return False
     if not facts.proves(at_most(0, size)):
         return True
+    if (
+        isinstance(atom := size.atom, Apply)
+        and atom.kind == "floordiv"
+        and atom.args[0] in measured
+    ):
+        return False
     when_large = reduce(Facts.assuming, (at_most(_LARGE_SIZE, s.dim) for s in size.symbols), facts)
     return not (node.attributes.get("allowzero") or when_large.proves(at_most(1, size)))
 
