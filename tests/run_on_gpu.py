@@ -16,7 +16,8 @@ EXECUTION = [
     *("long_reductions", "random_control_flow", "random_programs", "routines", "te_kernels"),
     *("tensor_expressions", "tracing", "value_dependent", "views", "onnx_cases", "onnx_indexing"),
     *("onnx_math", "onnx_ops", "onnx_random", "onnx_recurrent", "onnx_sizes", "onnx_vision"),
-    *("onnx_control", "onnx_run_time_inputs", "shape_errors", "vector_math"),
+    *("onnx_control", "onnx_run_time_inputs", "shape_errors", "vector_math", "calls"),
+    *("control_flow", "dialects", "onnx_corners", "random_traces", "rewrites", "tracing_corners"),
 ]
 CPU_ONLY = ["test_reshape_shares_and_reshape_copied_does_not"]
 """They look at addresses on the host."""

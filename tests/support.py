@@ -1,10 +1,15 @@
 """Short ways for tests to write and compile programs, and to run code in a new process."""
 
 import re
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+
+import pytest
+from numpy.testing import assert_array_equal
 
 import anyshape
 from anyshape.dialects import relax, te
@@ -52,3 +57,34 @@ def run_python(code, *arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
+
+
+def same(actual, expected):
+    """Asserts it of arrays, sizes, or tuples of those."""
+    if isinstance(expected, tuple):
+        assert isinstance(actual, tuple)
+        for pair in zip(actual, expected, strict=True):
+            same(*pair)
+    elif isinstance(expected, int):
+        assert actual == expected
+    else:
+        assert_array_equal(actual, expected, strict=True)
+
+
+def refused(model, *args, saying):
+    with pytest.raises(anyshape.InputError) as caught:
+        model(*args)
+    for part in [saying] if isinstance(saying, str) else saying:
+        assert part in str(caught.value)
+
+
+@contextmanager
+def signal_soon(handler):
+    """After some CPU time, so that it arrives while the call is running."""
+    previous = signal.signal(signal.SIGVTALRM, handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)

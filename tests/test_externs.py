@@ -371,32 +371,8 @@ def test_a_c_function_that_gives_no_result_is_refused():
         model()
 
 
-def test_a_c_function_may_return_a_tensor_only_if_it_is_dense():
-    strides = (ctypes.c_int64 * 1)()
-
-    @Extern
-    def view(address, count, context):
-        tensors = (DLTensor * count).from_address(address)
-        tensors[1] = tensors[0]
-        tensors[1].strides = ctypes.addressof(strides)
-        return 0
-
-    model = compile_text(
-        """
-        relax.func @main(%x: f32[n]) -> f32[n] {
-          %y = relax.call_packed "view"(%x) : (f32[n]) -> f32[n]
-          relax.return %y : f32[n]
-        }""",
-        externs={"view": view},
-    )
-    with pytest.raises(anyshape.InputError, match="result 0 of view is not dense"):
-        model(ramp(3))
-    strides[0] = 1
-    assert_array_equal(model(ramp(3)), ramp(3))
-
-
-def test_an_empty_result_may_have_any_strides():
-    strides = (ctypes.c_int64 * 2)(1, 1)  # as PyTorch has them
+def test_a_c_function_may_return_a_tensor_only_if_it_is_dense_or_empty():
+    strides = (ctypes.c_int64 * 2)(1, 1)
 
     @Extern
     def view(address, count, context):
@@ -413,4 +389,8 @@ def test_an_empty_result_may_have_any_strides():
         }""",
         externs={"view": view},
     )
-    assert model(np.zeros((3, 0), np.float32)).shape == (3, 0)
+    assert model(ramp(3, 0)).shape == (3, 0)  # PyTorch gives such a tensor these strides.
+    with pytest.raises(anyshape.InputError, match="result 0 of view is not dense"):
+        model(ramp(3, 2))
+    strides[0] = 2
+    assert_array_equal(model(ramp(3, 2)), ramp(3, 2))

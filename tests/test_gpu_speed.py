@@ -1,5 +1,7 @@
 """The GPU's speed targets. They want it to themselves, so they run only when asked for."""
 
+from importlib import import_module
+
 import pytest
 from gpu_support import require_gpu
 
@@ -10,7 +12,7 @@ def benchmark_module(request):
     if not request.config.getoption("--gpu-speed"):
         pytest.skip("timed tests run only with --gpu-speed")
     pytest.importorskip("torch")
-    return pytest.importorskip("gpu")
+    return import_module("gpu")
 
 
 def test_kernels_reach_most_of_the_copy_bandwidth(benchmark_module):

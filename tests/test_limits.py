@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from memory_use import MEGABYTE, growth, needs_mallinfo
-from support import compile_text
+from support import compile_text, signal_soon
 
 from anyshape import InputError
 from anyshape.runtime.abi import MAX_ALLOCATION
@@ -59,18 +59,6 @@ LONG_CALLS = {
         }""",
 }
 TURNS = {"a loop": 10**15, "a kernel's own loop": 10**15, "one large kernel": 50_000}
-
-
-@contextmanager
-def signal_soon(handler):
-    """After some CPU time, so that it arrives while the call is running."""
-    previous = signal.signal(signal.SIGVTALRM, handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
 
 
 @needs_mallinfo

@@ -4,9 +4,8 @@ import signal
 
 import numpy as np
 import pytest
-from memory_use import growth, needs_mallinfo
-from support import compile_text
-from test_limits import MEGABYTE, signal_soon
+from memory_use import MEGABYTE, growth, needs_mallinfo
+from support import compile_text, signal_soon
 
 import anyshape
 from anyshape import ops
