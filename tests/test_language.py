@@ -173,6 +173,14 @@ class TestSymbols:
             saying=["y has shape [2, 7]", "axis 0 of x"],
         )
 
+    def test_an_unknown_that_only_a_constraint_names_keeps_its_number(self):
+        model = compile_text("""
+        relax.func @main(%x: f32[?], %y: f32[n]) -> i64[] where n == 2 * ?2 {
+          %half = relax.sizes [?2] : () -> i64[]
+          relax.return %half : i64[]
+        }""")
+        assert model(whole_numbers(1), whole_numbers(6)) == 3
+
     def test_constraints(self):
         model = compile_text("""
         relax.func @main(%a: f32[p], %b: f32[s], %c: f32[t]) -> f32[?, 8]

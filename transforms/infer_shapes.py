@@ -82,11 +82,14 @@ class _Inference:
     ) -> None:
         self.function, self.callees, self.acts = function, callees, acts
         self.merged: dict[Symbol, Dim] = {}
-        self.ended: set[Symbol] = set()
-        """Those that a finished block has bound. A later symbol of that name is another one."""
+        self.pinned: set[Symbol] = set()
+        """Those that are never merged. One that a finished block has bound is another symbol than a
+        later one of that name. One that only some paths check could get a size that they refuse."""
         self.asserts: list[relax.AssertOp] = []
         types = {value.type for op in function.walk() for value in values_defined_by(op)}
-        taken = [symbol.unknown_number or 0 for symbol in symbols_in(*types)]
+        # A constraint can give a symbol its value although no type has it.
+        named = symbols_in(*types, *function.properties.values())
+        taken = [symbol.unknown_number or 0 for symbol in named]
         self.numbers = count(max([1, *taken]) + 1)
 
     def run(self) -> None:
@@ -110,6 +113,9 @@ class _Inference:
             self.merged[start] = dim
         return dim
 
+    def _pin(self, *dims: Dim) -> None:
+        self.pinned.update(symbol for dim in dims for symbol in self._settle(dim).symbols)
+
     def _nested(self, block: Block, outer: _Scope) -> list[Attribute]:
         """Infers a branch or a loop body. Returns its terminator's types, then its arguments'."""
         # Copying the tables for each block would take quadratic time, so they are cut back instead.
@@ -118,9 +124,11 @@ class _Inference:
         self._bind(block.args, scope)
         self._block(block, scope)
         types = [*terminator(block).operand_types, *block.arg_types]
+        for condition, _ in scope.history[events:]:
+            self._pin(condition.lhs, condition.rhs)
         del scope.history[events:]
         local = [scope.bound.popitem()[0] for _ in range(len(scope.bound) - scope.inherited)]
-        self.ended.update(local)
+        self.pinned.update(local)
         # Another block may bind the same numbers, and what holds here need not hold there.
         settled = {s: self._settle(s.dim) for s in reversed(local) if s in self.merged}
         substitute_dims(block, settled)
@@ -148,6 +156,8 @@ class _Inference:
                 retype(result, rules.refine(result.type, type, reason))
         if checks_itself:
             self._bind(op.results, scope)
+        if isinstance(op, relax.IfOp):
+            self._pin_results(op)
         if isinstance(op, relax.CallDpsOp):
             require_allocatable(op.result_types)
         self._learn(op, scope)
@@ -203,6 +213,19 @@ class _Inference:
         pairs = zip(*(self._nested(region.block, scope) for region in op.regions), strict=True)
         return [zip_types(a, b, _in_common, "", ranks_may_differ=True) for a, b in pairs]
 
+    def _pin_results(self, op: relax.IfOp) -> None:
+        """A size that a branch yields has to fit the result's only if that branch is taken."""
+
+        def pin(claim: Shaped, truth: Shaped) -> Shaped:
+            for claimed, true in zip(claim.dims or (), truth.dims or (), strict=False):
+                if claimed != true:
+                    self._pin(claimed, true)
+            return claim
+
+        for region in op.regions:
+            for result, value in zip(op.results, terminator(region.block).values, strict=True):
+                zip_types(result.type, value.type, pin, "", ranks_may_differ=True)
+
     def _loop(self, op: relax.LoopOp, scope: _Scope) -> list[Attribute]:
         _require_scalar(op.condition)
         body = op.body.block
@@ -238,7 +261,7 @@ class _Inference:
             return False
         lhs, rhs = (self._settle(side) for side in (condition.lhs, condition.rhs))
         for unknown, value in ((lhs.symbol, rhs), (rhs.symbol, lhs), *_solutions(lhs - rhs)):
-            if unknown is None or unknown.unknown_number is None or unknown in self.ended:
+            if unknown is None or unknown.unknown_number is None or unknown in self.pinned:
                 continue
             # It must be bound in this very scope, and after all that its value is made of.
             position = scope.bound[unknown]

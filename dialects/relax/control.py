@@ -24,6 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, OpTrait
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.dim import UNKNOWN, map_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import (
     TerminatorOp,
@@ -35,7 +36,7 @@ from anyshape.dialects.function import (
     terminator,
 )
 from anyshape.dialects.relax.binding import ChecksResults
-from anyshape.dialects.relax.rules import in_callers_terms, verify_fit
+from anyshape.dialects.relax.rules import verify_fit
 from anyshape.dialects.relax.structure import verify_terminator
 from anyshape.dialects.types import RefType, Shaped, TensorType, TupleType
 
@@ -121,7 +122,7 @@ class LoopOp(IRDLOperation):
         carried = self.body.block.arg_types
         _verify_plain(carried, "a loop cannot carry")
         # Each turn binds anew, so the sizes of one say nothing about those of the next.
-        loose = [without_sizes(type) for type in carried]
+        loose = [map_dims(type, lambda _: UNKNOWN) for type in carried]
         verify_fit(loose, self.initial.types, "initial value")
         verify_fit(loose, self.result_types, "result")
         verify_terminator(terminator(self.body.block, YieldOp), [BOOLEAN, *loose], "yielded value")
@@ -264,10 +265,6 @@ class RefWriteOp(IRDLOperation):
 def content_of(cell: SSAValue) -> Attribute:
     assert isinstance(cell.type, RefType)
     return cell.type.content
-
-
-def without_sizes(type: Attribute) -> Attribute:
-    return in_callers_terms(type, {})
 
 
 def _verify_plain(types: Sequence[Attribute], complaint: str) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
 
 from anyshape import pipeline
 from anyshape.dialects import cuda, relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
+from anyshape.dialects.names import NameTable
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
 from anyshape.lowering.cuda.module import build_device_artifact
@@ -99,4 +100,17 @@ def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
         raise CompileError(
             f"there is no symbol {unknown[0]}; the model has {', '.join(known) or 'none'}"
         )
+    _redirect_recursion(module, entry)
     substitute_dims(entry, {Symbol(name): Dim.of(size) for name, size in dims.items()})
+
+
+def _redirect_recursion(module: ModuleOp, entry: relax.FuncOp) -> None:
+    """The program's own calls of the entry go to a private copy, which still takes any size."""
+    calls = (op for op in module.walk() if isinstance(op, relax.CallOp))
+    if recursive := [op for op in calls if op.callee.string_value() == entry.symbol]:
+        name = NameTable(module).symbol(entry.symbol)
+        for call in recursive:
+            call.callee = SymbolRefAttr(name)
+        copy = entry.clone()
+        copy.sym_name, copy.sym_visibility = StringAttr(name), relax.PRIVATE
+        module.body.block.add_op(copy)
