@@ -24,7 +24,7 @@ def updated_argument(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> B
         return None
     if any(use.operation is not op for use in old.uses) or tuple(op.args).count(old) != 1:
         return None
-    kept = [(use.operation, use.index) for use in result.uses if not _is_read_by_call(use)]
+    kept = [(use.operation, use.index) for use in result.uses if not _is_read_by_kernel(use)]
     # The terminator's first operand says whether to go on.
     return old if kept == [(terminator(old.block), old.index + 1)] else None
 
@@ -49,8 +49,10 @@ def overwrites_carried(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) ->
     return owns_initial_value(loop, old.index)
 
 
-def _is_read_by_call(use: Use) -> bool:
-    return isinstance(use.operation, relax.CallDpsOp) and not is_destination(use)
+def _is_read_by_kernel(use: Use) -> bool:
+    """An extern is not such a reader: it may keep a view, which the next turn would change."""
+    op = use.operation
+    return isinstance(op, relax.CallDpsOp) and op.kernel is not None and not is_destination(use)
 
 
 def _copied_operand(function: te.FuncOp) -> int | None:

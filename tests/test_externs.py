@@ -248,6 +248,30 @@ def test_kept_views_stay_valid(harness):
     assert_array_equal(kept[1], -2 * ramp(100))
 
 
+def test_a_loop_does_not_scatter_into_a_view_that_is_kept():
+    kept = []
+    text = """
+    relax.func @main(%go: i1[]) -> i64[1] {
+      %no = relax.constant false : i1[]
+      %at = relax.constant 0 : i64[1, 1]
+      %one = relax.constant 1 : i64[1]
+      %start = relax.call_dps "start"() : () -> i64[1]
+      %y, %z = relax.loop %go (%old: i64[1] = %start, %again: i1[] = %go) -> (i64[1], i1[]) {
+        %new = relax.scatter %old, %at, %one by "sum" : (i64[1], i64[1, 1], i64[1]) -> i64[1]
+        LOOK
+        relax.yield %again, %new, %no : i1[], i64[1], i1[]
+      }
+      relax.return %y : i64[1]
+    }"""
+    externs = {
+        "start": lambda out: kept.append(out) or out.fill(0),
+        "look": lambda x, out: kept.append(x),
+    }
+    for look in ("", '%unused = relax.call_dps "look"(%new) : (i64[1]) -> i64[]'):
+        assert compile_text(text.replace("LOOK", look), externs=externs)(True) == 2
+    assert_array_equal(np.concatenate(kept), [0, 0, 1, 2])
+
+
 def test_views_in_a_traceback_stay_valid(harness):
     def fail(x):
         raise KeyError

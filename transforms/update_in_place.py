@@ -50,7 +50,7 @@ class UpdateInPlace(Pass):
 
 
 def _can_be_bound(op: relax.CallDpsOp) -> bool:
-    return not op.is_bound and len(op.outputs) == 1
+    return op.kernel is not None and not op.is_bound and len(op.outputs) == 1
 
 
 def _take_initial(loop: relax.LoopOp, position: int, library: KernelLibrary) -> bool:
