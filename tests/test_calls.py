@@ -1,6 +1,7 @@
 """Calls between relax functions, and recursion, run natively and compared with NumPy."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -155,3 +156,26 @@ class TestRecursion:
         thread.join()
         same(outcomes[0], 4 * whole_numbers(5))
         assert "too deep" in outcomes[1]
+
+    def test_one_frame_that_is_larger_than_a_threads_stack(self):
+        """The C library may give a thread a used stack of up to four times the size asked for."""
+        shape, count = "!relax.shape<*>", 500
+        types, values = ", ".join([shape] * count), ", ".join(["%s"] * count)
+        model = compile_text(f"""
+        relax.func @main(%s: {shape}, %go: i1[]) -> {shape} {{
+          %y:{count} = relax.if %go -> ({types}) {{
+            relax.yield {values} : {types}
+          }} else {{
+            relax.yield {values} : {types}
+          }}
+          relax.return %y#7 : {shape}
+        }}""")
+        usual = threading.stack_size(64 * 1024)
+        try:
+            with ThreadPoolExecutor(1) as small:
+                error = small.submit(model, (2, 3), True).exception()
+        finally:
+            threading.stack_size(usual)
+        assert isinstance(error, InputError)
+        assert "KiB of stack" in str(error)
+        assert model((2, 3), True) == (2, 3)

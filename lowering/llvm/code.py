@@ -62,11 +62,13 @@ class Code:
         """Writes what runs once, ahead of everything else."""
         self.b = ir.IRBuilder(function.append_basic_block("start"))
         self.at_entry.position_before(self.at_entry.branch(self.b.block))
+        self.frame_bytes = 0
 
     def stack(self, size: int, name: str = "", align: int = 8) -> ir.Value:
         """Bytes in the function's frame, so that a loop does not grow the stack."""
         slot = self.at_entry.alloca(ir.ArrayType(I8, max(size, 1)), name=name)
         slot.type, slot.align = PTR, align
+        self.frame_bytes += size
         return slot
 
     def offset(self, pointer: ir.Value, index: Operand, element: ir.Type = I8) -> ir.Value:

@@ -32,14 +32,13 @@ from anyshape.lowering.llvm.emitter import Emitter, emits
 from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function, scratch_bytes
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
+from anyshape.lowering.llvm.stack import PLAIN_FRAMES, guard_large_frame, require_stack
 from anyshape.lowering.llvm.strides import require_dense
 from anyshape.lowering.signature import port
 from anyshape.runtime.abi import Box, Context, DLTensor, Status
 from anyshape.runtime.artifact import ExternCall, Weight
 
 _FAULT_TEXT = 160
-_PLAIN_FRAMES = 16 * 1024
-"""Ample stack for a kernel and all that it calls, without their scratch memory."""
 
 
 @dataclass
@@ -84,6 +83,7 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
     emitter.run(op.block, function.args[1], function.args[2])
     leave_if_cancelled(emitter.code)
     emitter.code.succeed()
+    guard_large_frame(emitter.code, f"@{op.symbol}")
     return emitter.weights
 
 
@@ -289,13 +289,9 @@ class HostEmitter(Emitter[HostValue]):
     def _require_stack(self, callee: kernel.FuncOp, block: Block | None, where: str) -> None:
         """A kernel's scratch memory is on the stack, of which a thread may have little."""
         size = self.program.scratch[callee.symbol]
-        if size > max(_PLAIN_FRAMES, self._stack_checked.get(block, 0)):
+        if size > max(PLAIN_FRAMES, self._stack_checked.get(block, 0)):
             self._stack_checked[block] = size
-            code, needed = self.code, size + _PLAIN_FRAMES
-            end = code.offset(code.get(self.context, Context, "stack_end"), needed)
-            message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
-            is_too_low = code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end)
-            code.fail_if(is_too_low, message, code.text(where))
+            require_stack(self.code, size, where)
 
     def _report_fault(self, where: str) -> None:
         code = self.code

@@ -1,0 +1,31 @@
+"""Checks that the calling thread, which may have little stack, has room for a large frame."""
+
+from anyshape.lowering.llvm.code import I32, PTR, Code, declare
+from anyshape.runtime.abi import Context
+
+PLAIN_FRAMES = 16 * 1024
+"""Ample stack for a function and all that it calls, without their arrays."""
+
+
+def require_stack(code: Code, size: int, where: str) -> None:
+    needed = size + PLAIN_FRAMES
+    end = code.offset(code.get(code.args[0], Context, "stack_end"), needed)
+    message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
+    is_too_low = code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end)
+    code.fail_if(is_too_low, message, code.text(where))
+
+
+def guard_large_frame(code: Code, where: str) -> None:
+    """Moves the body of a finished function into one that is called only if its frame fits.
+
+    A function cannot check for itself: its frame is there before its first instruction.
+    """
+    if code.frame_bytes <= PLAIN_FRAMES:
+        return
+    guard = code.function
+    body = declare(code.module, f"frame.{guard.name}", I32, [arg.type for arg in guard.args])
+    body.linkage, body.args, body.blocks, guard.blocks = "internal", guard.args, guard.blocks, []
+    body.attributes.add("noinline")
+    check = Code(guard)
+    require_stack(check, code.frame_bytes, where)
+    check.b.ret(check.call(body, *check.args))
