@@ -84,6 +84,28 @@ def test_lists_whose_length_only_the_call_gives():
         model(x, np.array([2, 2]))
 
 
+def test_pads_whose_number_only_the_call_gives():
+    body = 'y0 = Pad(x, pads) y1 = Pad<mode = "edge">(x, some, "", axes)'
+    model = compiled("float[n, m] x, int64[k] pads, int64[i] some, int64[j] axes", body)
+    x, pads = np.float32([[1, 2], [3, 4]]), np.array([0, 1, -1, 0])
+    filled, repeated = model(x, pads, np.array([0, 1]), np.array([-1]))
+    assert (filled.tolist(), repeated.tolist()) == ([[0, 1, 2]], [[1, 2, 2], [3, 4, 4]])
+    assert model(x, pads, pads, np.array([1, 0]))[1].tolist() == [[1], [1], [3]]
+    assert_agrees(model(x, pads, pads[:0], pads[:0])[1], x)
+    with pytest.raises(anyshape.InputError, match="each axis needs two pads"):
+        model(x, pads[:2], pads[:0], pads[:0])
+
+
+def test_col2im_takes_its_rank_from_what_is_known():
+    body = "y0 = Col2Im(x, image, [1, 2]) y1 = Col2Im(x, image, block)"
+    model = onnx_model("float[1, 2, l] x, int64[k] image, int64[j] block", body)
+    for _ in range(4):
+        model.graph.output[1].type.tensor_type.shape.dim.add()
+    x = np.float32([[[1, 2], [10, 20]]])
+    for y in anyshape.compile(model)(x, np.array([1, 3]), np.array([1, 2])):
+        assert y.tolist() == [[[[1, 12, 20]]]]
+
+
 def test_affine_grid_takes_its_rank_from_the_declared_result():
     model = onnx_model("float[n, 2, 3] theta, int64[k] size", "y = AffineGrid(theta, size)", 20)
     for _ in range(4):

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.utils.exceptions import VerifyException
-
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
@@ -34,16 +32,13 @@ def roles(node: Node, axes: Value, rank: int) -> list[Dim]:
     return counts
 
 
-def per_axis(node: Node, rank: int, axes: Value | None, dims: Sequence[Dim]) -> list[Dim]:
-    """`dims` in the places of `axes`, which by default are the first, and 0 elsewhere."""
-    axes = vector(range(len(dims))) if axes is None else axes
-    if axes.is_fixed:
-        listed = normalized_axes(axes.integers("the axes"), rank)
-        if len(listed) != len(dims):
-            raise VerifyException(f"there are {len(dims)} numbers for {len(listed)} axes")
-        given = dict(zip(listed, dims, strict=True))
-        return [given.get(axis, Dim.of(0)) for axis in range(rank)]
-    return spread(node, axes, vector(dims), vector([0] * rank)).dims("the numbers")
+def per_axis(node: Node, rank: int, axes: Value, numbers: Value) -> list[Dim]:
+    """`numbers`, which are as many as `axes`, in the places of those, and 0 elsewhere."""
+    if not axes.is_fixed:
+        return spread(node, axes, numbers, vector([0] * rank)).dims("the numbers")
+    listed = normalized_axes(axes.integers("the axes"), rank)
+    given = dict(zip(listed, numbers.dims("the numbers"), strict=True))
+    return [given.get(axis, Dim.of(0)) for axis in range(rank)]
 
 
 def spread(node: Node, axes: Value, numbers: Value, defaults: Value) -> Value:

@@ -48,7 +48,8 @@ def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
 def _col2im(node: Node) -> Value:
     """Each pixel sums the taps that fall on it, so that no two threads write to one place."""
     build, (columns, image_shape, block_shape) = node.build, node.inputs
-    sizes = size_list(node, "image_shape", image_shape)
+    rank = image_shape.type.count.constant or block_shape.type.count.constant
+    sizes = size_list(node, "image_shape", image_shape, rank or max(node.result_rank() - 2, 1))
     block = size_list(node, "block_shape", block_shape, len(sizes))
     sliding, taps = windows(node, sizes, block), product(block)
     counts = [window.count for window in sliding]

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, format_dims, maximum, minimum
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
 from anyshape.frontend.onnx.arguments import choice, one_number, require_shape
 from anyshape.frontend.onnx.axes import per_axis
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, fixed
+from anyshape.frontend.onnx.values import Value, fixed, vector
 
 
 def _reflected(index: Dim, size: Dim) -> Dim:
@@ -53,12 +53,13 @@ def _pad(node: Node) -> Value:
 
 def _pads(node: Node, rank: int) -> list[list[Dim]]:
     """What goes before each axis, and what goes after it. A negative pad crops."""
-    listed = node.list_input("pads", 1)
-    pads = listed.dims("the pads") if listed else []
-    axes, half = node.optional(3), len(pads) // 2
-    if len(pads) % 2 or (axes is None and half != rank):
-        raise VerifyException(f"each axis needs two pads, but there are {len(pads)}")
-    return [per_axis(node, rank, axes, part) for part in (pads[:half], pads[half:])]
+    build, pads = node.build, node.list_input("pads", 1) or vector([])
+    axes = node.optional(3) or vector(range(rank))
+    count, reason = axes.type.count, f"each axis needs two pads, but there are {pads.type.count}"
+    build.require(equal(pads.type.count, 2 * count), reason)
+    pads = build.reshape(pads, [2 * count])
+    halves = (build.window(pads, 0, start, count) for start in (Dim.of(0), count))
+    return [per_axis(node, rank, axes, half) for half in halves]
 
 
 def _with_constant(
