@@ -146,7 +146,7 @@ def loop(
     def grow_and_run(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
         end = minimum(turn * 2 + _FIRST_CAPACITY, *([] if trips is None else [trips]))
         (end,) = build.named([end])
-        stacks = [_lengthened(build, stack, end) for stack in state[count:]]
+        stacks = [lengthened(build, stack, end) for stack in state[count:]]
         turn, state = run(turn, end, [*state[:count], *stacks])
         return goes_on(turn, trips, state), turn, state
 
@@ -189,7 +189,8 @@ def _zeros(build: Builder, shape: Sequence[Dim], dtype: DType) -> Value:
     return build.expand(scalar(0, dtype), shape)
 
 
-def _lengthened(build: Builder, stack: Value, length: Dim) -> Value:
+def lengthened(build: Builder, stack: Value, length: Dim) -> Value:
+    """With rows of zeros at its end."""
     more = _zeros(build, [length - stack.shape[0], *stack.shape[1:]], stack.dtype)
     return build.apply(relax.ConcatOp, stack, more, axis=0)
 

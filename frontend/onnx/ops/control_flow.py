@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, equal
+from anyshape.dialects.dim import Dim, at_most, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
-from anyshape.frontend.onnx.control import choose, loop, truth_of
+from anyshape.frontend.onnx.arguments import one_number, require_shape
+from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.control import choose, lengthened, loop, truth_of
 from anyshape.frontend.onnx.node import Node, Subgraph, converts
 from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Value, scalar
 
@@ -56,13 +59,13 @@ def _trips(node: Node) -> Dim | None:
     return None if (trips.constant or 0) >= BEYOND_ANY_SIZE else trips
 
 
-@converts("Scan", since=9)
+@converts("Scan")
 def _scan(node: Node) -> list[Value]:
-    build, scanned = node.build, node.attributes["num_scan_inputs"]
+    if node.opset < 9:
+        return _batched_scan(node)
+    build, count = node.build, _count_states(node, node.inputs)
+    scanned = len(node.inputs) - count
     body: Subgraph = node.attributes["body"]
-    count = len(node.inputs) - scanned
-    if scanned < 1 or not 0 <= count <= len(body.outputs):
-        raise VerifyException(f"num_scan_inputs cannot be {scanned}")
 
     def options(side: str, length: int) -> list[tuple[int, int]]:
         """The axis and the direction of each scan input or output."""
@@ -83,11 +86,11 @@ def _scan(node: Node) -> list[Value]:
         build.require(equal(other, trips), "the scan inputs differ in length")
 
     def one_turn(turn: Dim, carried: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        def row(x: Value, axis: int, is_reversed: int) -> Value:
-            part = build.window(x, axis, trips - 1 - turn if is_reversed else turn, Dim.of(1))
-            return build.reshape(part, [*x.shape[:axis], *x.shape[axis + 1 :]])
-
-        results = body(*carried, *(row(*sequence) for sequence in sequences))
+        rows = (
+            _row(build, x, axis, trips - 1 - turn if is_reversed else turn)
+            for x, axis, is_reversed in sequences
+        )
+        results = body(*carried, *rows)
         return results[:count], results[count:]
 
     def arranged(stack: Value, axis: int, is_reversed: int) -> Value:
@@ -100,3 +103,46 @@ def _scan(node: Node) -> list[Value]:
     finals, stacks = loop(build, trips, node.inputs[:count], one_turn, has_rows=has_rows)
     layouts = options("output", len(stacks))
     return [*finals, *(arranged(x, *layout) for x, layout in zip(stacks, layouts, strict=True))]
+
+
+def _batched_scan(node: Node) -> list[Value]:
+    """The Scan of opset 8 is a later one for each item of a batch, up to that item's length."""
+    build, lengths = node.build, node.given[0]
+    inputs = node.inputs[1:] if lengths else node.inputs
+    count = _count_states(node, inputs)
+    if not all(x.shape for x in inputs) or any(len(x.shape) < 2 for x in inputs[count:]):
+        raise VerifyException("each input needs a batch axis, and each scan input a second axis")
+    batch, longest = inputs[-1].shape[:2]
+    for x in inputs:
+        build.require(equal(x.shape[0], batch), "the inputs differ in batch size")
+    for x in inputs[count:]:
+        build.require(equal(x.shape[1], longest), "the scan inputs differ in length")
+    if lengths:
+        require_shape(node, "sequence_lens", lengths, [batch])
+    directions = node.attributes.get("directions", [0] * (len(inputs) - count))
+    later = replace(
+        node, opset=9, attributes=node.attributes | {"scan_input_directions": directions}
+    )
+
+    def one_item(item: Dim, _: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+        length = one_number(node, "a length", _row(build, lengths, 0, item)) if lengths else longest
+        build.require(at_most(length, longest), "a length is more than the scan inputs have")
+        own = [_row(build, x, 0, item) for x in inputs]
+        own[count:] = [build.window(x, 0, Dim.of(0), length) for x in own[count:]]
+        results = _scan(replace(later, given=own))
+        return [], [*results[:count], *(lengthened(build, x, longest) for x in results[count:])]
+
+    return loop(build, batch, [], one_item)[1]
+
+
+def _count_states(node: Node, inputs: Sequence[Value]) -> int:
+    """They come ahead of the inputs that are scanned."""
+    scanned: int = node.attributes["num_scan_inputs"]
+    if scanned < 1 or not 0 <= len(inputs) - scanned <= len(node.attributes["body"].outputs):
+        raise VerifyException(f"num_scan_inputs cannot be {scanned}")
+    return len(inputs) - scanned
+
+
+def _row(build: Builder, x: Value, axis: int, index: Dim) -> Value:
+    part = build.window(x, axis, index, Dim.of(1))
+    return build.reshape(part, [*x.shape[:axis], *x.shape[axis + 1 :]])
