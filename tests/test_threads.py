@@ -56,7 +56,7 @@ def test_a_stalled_threads_chunks_are_taken_by_the_others(pool):
     done, saw_the_rest = np.zeros(80, bool), []
 
     def task(_, begin, end):
-        if begin == 0:
+        if begin == 0 < end:  # A caller that waits is given empty ranges.
             saw_the_rest.append(eventually(done[end:].all))
         done[begin:end] = True
 
