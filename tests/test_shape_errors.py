@@ -43,3 +43,13 @@ def test_dims_fixes_a_symbol_that_only_a_constraint_has():
     assert model(np.zeros(5, "f"), np.zeros(3, "f")).shape == (5,)
     with pytest.raises(anyshape.InputError, match="constraint"):
         model(np.zeros(5, "f"), np.zeros(4, "f"))
+
+
+def test_a_size_that_comes_to_minus_one_is_not_left_for_reshape_to_work_out():
+    text = """
+        relax.func @main(%x: f32[n], %y: f32[m]) -> f32[?] {
+          %z = relax.reshape %x to [m - 1] : (f32[n]) -> f32[?]
+          relax.return %z : f32[?]
+        }"""
+    with pytest.raises(anyshape.CompileError, match=r"relax.reshape .* size m - 1 is negative"):
+        compile_text(text, dims={"m": 0})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from xdsl.ir import Block
+from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame
@@ -19,6 +20,10 @@ def substitute_dims(scope: relax.FuncOp | Block, values: Mapping[Symbol, Dim]) -
     for op in scope.walk() if values else ():
         arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
         with blame(op):
+            # A size that comes to -1 would pass for the one that a reshape is to work out.
+            for dim in op.shape.data if isinstance(op, relax.ReshapeOp) else ():
+                if dim != -1 and change(dim) == -1:
+                    raise VerifyException(f"the size {dim} is negative")
             for value in (*arguments, *op.results):
                 retype(value, map_dims(value.type, change))
             for table in (op.properties, op.attributes):
