@@ -1,6 +1,7 @@
 """f16 and bf16: computed in f32, and rounded once to nearest even."""
 
 import ctypes
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +13,7 @@ from anyshape import ops, te
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.target import Target
 from anyshape.runtime.abi import DLTensor
+from anyshape.runtime.dlpack import from_dlpack
 
 halves = pytest.mark.parametrize("half", [DType.f16, DType.bf16], ids=str)
 processors = pytest.mark.parametrize("cpu", [None, *["x86-64"] * Target.host().is_x86])
@@ -151,6 +153,23 @@ def test_different_floats_meet_in_f32():
     assert_same(got[1], np.full(2, 1.5, np.float16))
 
 
+def test_long_integers_are_rounded_once():
+    def casts(*integers):
+        return [ops.astype(x, dtype) for x in integers for dtype in ("bf16", "f32")]
+
+    def nearest(number, bits):
+        unit = 2 ** max(abs(number).bit_length() - bits, 0)
+        return round(Fraction(number, unit)) * unit
+
+    tops = (24, 31, 32, 53, 54, 62, 63)
+    ties = [2**top + odd * 2 ** (top - bits) for top in tops for bits in (8, 24) for odd in (1, 3)]
+    unsigned = [0, 1, 257, 2**64 - 1, *(tie + miss for tie in ties for miss in (-1, 0, 1))]
+    signed = [-(2**63), *(x * sign for x in unsigned for sign in (1, -1) if x < 2**63)]
+    got = traced(casts, "i64[n]", "ui64[m]")(np.int64(signed), np.uint64(unsigned))
+    want = [[nearest(x, bits) for x in xs] for xs in (signed, unsigned) for bits in (8, 24)]
+    assert [result.astype(float).tolist() for result in got] == want
+
+
 class BfloatProducer:
     """Exports 16-bit integers as bf16, in the older kind of capsule or the newer."""
 
@@ -162,7 +181,8 @@ class BfloatProducer:
         capsule = self.bits.__dlpack__(**options if self.is_versioned else {})
         signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         address = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
-        DLTensor.from_address(address + offset).code = 4
+        self.tensor = DLTensor.from_address(address + offset)
+        self.tensor.code = 4
         return capsule
 
 
@@ -171,5 +191,8 @@ def test_dlpack_tensors_of_bf16():
     x = np.arange(6).astype(ml_dtypes.bfloat16)[::2]
     for is_versioned in (False, True):
         assert_same(model(BfloatProducer(x, is_versioned)), np.array([1, 3, 5], x.dtype))
+        # A producer may hand out one description again, so it must say bf16 afterwards too.
+        array = from_dlpack(producer := BfloatProducer(x, is_versioned))
+        assert (array.dtype, producer.tensor.code) == (x.dtype, 4)
     with pytest.raises(anyshape.InputError, match="has dtype bfloat16, expected uint16"):
         traced(lambda x: x + 1, "ui16[n]")(BfloatProducer(x, True))

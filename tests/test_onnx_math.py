@@ -1,5 +1,6 @@
 """Elementwise ops, reductions, normalisation, products and quantisation, with symbolic sizes."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -356,3 +357,30 @@ def test_parameters_are_checked_against_the_input():
 def test_refusals(body, message):
     with pytest.raises(anyshape.CompileError, match=message):
         anyshape.compile(onnx_model("float[2, 3] x", f"y = {body}", 26))
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_integer_powers_wrap_around(bits):
+    body = "y0 = Pow(x, e) y1 = Pow(x, #1000003) y2 = Pow(x, #0)"
+    model = anyshape.compile(onnx_model(f"int{bits}[n] x, uint64[n] e", body), threads=1)
+    bases, exponents = [3, -7, 2, 6, 5, -1, 0], [65, 1001, 64, 2**40, 2**64 - 1, 2**63, 2**63]
+    got = model(np.array(bases, f"int{bits}"), np.uint64(exponents))
+    for result, powers in zip(got, (exponents, [1000003] * 7, [0] * 7), strict=True):
+        want = [pow(base, power, 2**bits) for base, power in zip(bases, powers, strict=True)]
+        assert result.view(f"uint{bits}").tolist() == want
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64", "int8"])
+def test_shrink_keeps_every_bit_of_an_integer(dtype):
+    settings = [(0.5, 0.0), (1.5, 1.5), (2.0, -0.25), (-1.0, 3.0), (2.0**60, 1.0), (1e30, 0.0)]
+    body = "".join(
+        f" y{number} = Shrink<lambd = {lambd:.1f}, bias = {bias}>(x)"
+        for number, (lambd, bias) in enumerate(settings)
+    )
+    model, held = anyshape.compile(onnx_model(f"{dtype}[n] x", body), threads=1), np.iinfo(dtype)
+    sizes = [0, 1, 2, 3, 100, 2**53 + 1, 2**60, 2**60 + 1, 2**64 - 9]
+    xs = [x for size in sizes for x in (size, -size) if held.min <= x <= held.max]
+    for got, (lambd, bias) in zip(model(np.array(xs, dtype)), settings, strict=True):
+        step = Fraction(bias)
+        want = [int(x + step if x < -lambd else x - step if x > lambd else 0) for x in xs]
+        assert got.tolist() == [(y - held.min) % 2**held.bits + held.min for y in want]

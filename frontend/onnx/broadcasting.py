@@ -30,16 +30,21 @@ def checked_shape(node: Node, rule: Callable[[relax.Requirements], Sequence[Dim]
     return resolved(node, shape)
 
 
-def pointwise(node: Node, element: Callable[..., te.Expr], *inputs: Value) -> Value:
-    """`element` of the broadcast inputs."""
+def broadcast_readers(node: Node, *inputs: Value) -> tuple[Dims, list[Reader]]:
+    """The shape that the inputs broadcast to, and each of them as if it had that shape."""
     shapes = [resolved(node, x.shape) for x in inputs]
     shape = checked_shape(node, lambda rules: rules.broadcast(*shapes))
-    tensors = [node.build.tensor(x) for x in inputs]
 
-    def at_indices(*at: Dim) -> te.Expr:
-        return element(*(x[broadcast_indices(x.shape, shape, at)] for x in tensors))
+    def reader(x: te.Tensor) -> Reader:
+        return lambda at: x[broadcast_indices(x.shape, shape, at)]
 
-    return emit(node, te.compute(shape, at_indices))
+    return shape, [reader(node.build.tensor(x)) for x in inputs]
+
+
+def pointwise(node: Node, element: Callable[..., te.Expr], *inputs: Value) -> Value:
+    """`element` of the broadcast inputs."""
+    shape, readers = broadcast_readers(node, *inputs)
+    return emit(node, te.compute(shape, lambda *at: element(*(read(at) for read in readers))))
 
 
 def stretched(node: Node, value: Value, shape: Sequence[Dim], what: str) -> Reader:

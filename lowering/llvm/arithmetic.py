@@ -141,6 +141,8 @@ def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
     if target.is_half:
         if source is DType.f32 or source.size < 4:
             return halves.narrow(code, cast(code, value, source, DType.f32), target)
+        if source in (DType.i64, DType.ui64):
+            value = _shortened(code, value, source)
         double = cast(code, value, source, DType.f64)
         return halves.narrow(code, halves.rounded_to_odd(code, double), target)
     if target is DType.i1:
@@ -154,6 +156,17 @@ def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
     if source is DType.i1 or target.size > source.size:
         return (b.sext if source.kind == "i" else b.zext)(value, type)
     return b.trunc(value, type)
+
+
+def _shortened(code: Code, value: ir.Value, dtype: DType) -> ir.Value:
+    """A 64-bit integer that an f64 holds, and that rounds to a 16-bit float as `value` does."""
+    b, spare_bits = code.b, constant(value.type, 2 ** (64 - 53) - 1)
+    # Any of the spare bits that is set carries into the one above them, which rounds to odd.
+    carried = b.or_(value, b.add(b.and_(value, spare_bits), spare_bits))
+    rounded = b.and_(carried, b.xor(spare_bits, constant(value.type, -1)))
+    word = DType.i32 if dtype.kind == "i" else DType.ui32
+    is_small = b.icmp_signed("==", cast(code, cast(code, value, dtype, word), word, dtype), value)
+    return b.select(is_small, value, rounded)
 
 
 def _saturate(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:

@@ -53,8 +53,33 @@ def _gelu(x: Expr, approximate: bytes = b"none") -> Expr:
 
 
 def _shrink(x: Expr, lambd: float, bias: float) -> Expr:
-    above = call("select", call("lt", lambd, x), x - bias, 0)
-    return call("select", call("lt", x, -lambd), x + bias, above)
+    above = call("select", _exceeds(x, lambd), _plus(x, -bias), 0)
+    return call("select", _is_below(x, -lambd), _plus(x, bias), above)
+
+
+# No float holds every i64, so an integer meets a real number without becoming one.
+def _exceeds(x: Expr, bound: float) -> Expr:
+    low, high = x.dtype.limits
+    if not low <= bound < high and not x.dtype.is_float:
+        return te.const(bound < low, DType.i1)
+    return call("lt", bound if x.dtype.is_float else math.floor(bound), x)
+
+
+def _is_below(x: Expr, bound: float) -> Expr:
+    low, high = x.dtype.limits
+    if not low < bound <= high and not x.dtype.is_float:
+        return te.const(bound > high, DType.i1)
+    return call("lt", x, bound if x.dtype.is_float else math.ceil(bound))
+
+
+def _plus(x: Expr, number: float) -> Expr:
+    """A sum of integers wraps around, and is rounded toward zero."""
+    if x.dtype.is_float:
+        return x + number
+    if not math.isfinite(number):
+        raise VerifyException(f"{number} cannot be added to an integer")
+    below = x + te.cast(te.const(math.floor(number) % 2**64, DType.ui64), x.dtype)
+    return below + te.cast(call("lt", below, 0), x.dtype) if number % 1 else below
 
 
 _PLAIN: dict[str, Callable[[Expr], Expr]] = {
@@ -81,14 +106,10 @@ ACTIVATIONS: dict[str, Callable[..., Expr]] = {
 _GATES: dict[str, Callable[..., Expr]] = {"GeGLU": _gelu, "SwiGLU": _swish}
 
 
-def _as_float(x: Expr) -> Expr:
-    return te.widened(x) if x.dtype.is_float else te.cast(x, DType.f64)
-
-
 @converts(*ACTIVATIONS, since=6)
 def _activation(node: Node) -> Value:
     def element(x: Expr) -> Expr:
-        return te.cast(ACTIVATIONS[node.op_type](_as_float(x), **node.attributes), x.dtype)
+        return te.cast(ACTIVATIONS[node.op_type](te.widened(x), **node.attributes), x.dtype)
 
     return pointwise(node, element, *node.inputs)
 
@@ -101,7 +122,7 @@ def _gated(node: Node) -> Value:
 
     def element(gate: Expr, x: Expr) -> Expr:
         return te.cast(
-            _GATES[node.op_type](_as_float(gate), **node.attributes) * _as_float(x), dtype
+            _GATES[node.op_type](te.widened(gate), **node.attributes) * te.widened(x), dtype
         )
 
     return pointwise(node, element, a, b)

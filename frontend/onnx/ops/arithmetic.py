@@ -13,7 +13,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import shifted
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.arguments import choice
-from anyshape.frontend.onnx.broadcasting import pointwise
+from anyshape.frontend.onnx.broadcasting import broadcast_readers, emit, pointwise
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.tensors import element_type
 from anyshape.frontend.onnx.values import Value, scalar
@@ -36,6 +36,7 @@ _SAME_AS_RELAX = {
 """By the opset from which they broadcast as NumPy does."""
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
 _SHIFTS = {"LEFT": "shl", "RIGHT": "shr"}
+_MOST_FACTORS = 64
 
 
 def _same_as_relax(names: dict[str, str], node: Node) -> Value:
@@ -70,7 +71,7 @@ def _erf(node: Node) -> Value:
 @converts("Sign", since=9)
 def _sign(node: Node) -> Value:
     def sign(x: Expr) -> Expr:
-        above = call("select", call("lt", 0, x), 1, x)
+        above = call("select", call("lt", 0, x), 1, call("abs", x))
         return above if x.dtype.kind == "u" else call("select", call("lt", x, 0), -1, above)
 
     return pointwise(node, sign, *node.inputs)
@@ -113,8 +114,9 @@ def _pow(node: Node) -> Value:
     base, exponent = node.inputs
     if base.dtype is exponent.dtype and base.dtype.is_float and not base.dtype.is_half:
         return node.build.elementwise("pow", base, exponent)
-    is_real = base.dtype.is_float or exponent.dtype.is_float
-    return pointwise(node, _real_power if is_real else _whole_power, base, exponent)
+    if base.dtype.is_float or exponent.dtype.is_float:
+        return pointwise(node, _real_power, base, exponent)
+    return _whole_power(node, base, exponent)
 
 
 def _real_power(x: Expr, y: Expr) -> Expr:
@@ -126,20 +128,31 @@ def _real_power(x: Expr, y: Expr) -> Expr:
     return te.cast(call("pow", te.cast(x, dtype), exponent), x.dtype)
 
 
-def _whole_power(x: Expr, y: Expr) -> Expr:
-    """An exact product. With more factors than bits, only the powers of 0, 1 and -1 fit."""
-    bits = 8 * x.dtype.size
-    if isinstance(y, te.Const) and 0 <= y.value <= bits:
-        return te.reduce("prod", [Dim.of(int(y.value))], lambda *_: x)
-    is_negative = call("lt", y, 0)
-    is_small = call("and", call("le", 0, y), call("le", y, bits))
-    count = te.cast(call("select", is_small, y, bits - call("and", y, 1)), DType.i64)
-    factor = call("select", is_negative, 1 / call("select", is_negative, x, 1), x)
+def _whole_power(node: Node, base: Value, exponent: Value) -> Value:
+    """An exact product, which wraps around as any does. A long one goes by repeated squaring."""
+    shape, (bases, exponents) = broadcast_readers(node, base, exponent)
+    known = exponent.array
+    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
 
-    def factor_or_one(k: Dim) -> Expr:
-        return call("select", call("lt", te.Index(k), count), factor, 1)
+        def multiplied_out(*at: Dim) -> Expr:
+            return te.reduce("prod", [Dim.of(count)], lambda *_: bases(at))
 
-    return te.reduce("prod", [Dim.of(bits)], factor_or_one)
+        return emit(node, te.compute(shape, multiplied_out))
+    routine = te.Routine("pow")
+    powers = routine.array("powers", base.type.with_dims(shape))
+    with routine.parallel(*shape) as at:
+        # A reciprocal is 0, 1 or -1. A negative exponent's bits have its parity, and are not all 0.
+        x, is_negative = bases(at), call("lt", exponents(at), 0)
+        first = call("select", is_negative, 1 / call("select", is_negative, x, 1), x)
+        square, total = routine.scalar("square", first), routine.scalar("total", 1, base.dtype)
+        bits = routine.scalar("bits", te.cast(exponents(at), DType.ui64))
+        with routine.as_long_as(call("ne", bits.value, 0)):
+            is_set = te.cast(call("and", bits.value, 1), DType.i1)
+            total.value *= call("select", is_set, square.value, 1)
+            square.value *= square.value
+            bits.value = call("shr", bits.value, 1)
+        powers[at] = total.value
+    return node.build.run(routine)[0]
 
 
 @converts("Mod", since=10)
