@@ -35,6 +35,8 @@ UNPASSABLE = {
     "dft_inverse": "Where the result is 0, they expect 1.9e-7, a rounding error of NumPy's FFT.",
     "attention_4d_causal_fp16": "Their softmax rounds each step to f16. Ours is nearer the exact"
     " result, and two f16 steps from theirs.",
+    "averagepool_3d.*include_pad_is_1_ceil_mode_is_True": "It has no pads, but counts the taps that"
+    " `ceil_mode` puts past the end as pads. ONNX Runtime does not.",
 }
 """The tests that a right result can fail."""
 

@@ -81,8 +81,9 @@ def test_the_batch_may_come_first():
     want = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)]
     for got, expected in zip(compiled.run(None, swapped), want, strict=True):
         np.testing.assert_allclose(got, expected, 1e-4, 1e-5, strict=True)
-    with pytest.raises(anyshape.InputError, match=r"y.*index 5 is out of range"):
-        compiled.run(None, swapped | {"n": np.int32([1, 5, 1])})
+    for length in (5, -1):
+        with pytest.raises(anyshape.InputError, match=r"y.*sequence_lens must be from 0 to the"):
+            compiled.run(None, swapped | {"n": np.int32([1, length, 1])})
 
 
 @pytest.mark.parametrize(

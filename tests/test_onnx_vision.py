@@ -55,6 +55,27 @@ def test_pooling(window):
     check_onnx(onnx_model(IMAGE, body, opset=19), runs, small)
 
 
+def test_what_ceil_mode_reaches_past_the_end_is_no_pad():
+    pool = "AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1"
+    model = onnx_model(
+        "float[1, 1, w] x", numbered(f"{pool}>(x)", f"{pool}, pads = [0, 0]>(x)"), 19
+    )
+    results = anyshape.compile(model, threads=1)(np.float32([[[1, 3, 8]]]))
+    assert [y.tolist() for y in results] == [[[[2, 8]]]] * 2
+
+
+def test_an_empty_axis_has_no_say_in_the_aspect_ratio():
+    body = numbered(
+        'Resize<keep_aspect_ratio_policy = "not_larger">(x, , , sizes)',
+        'Resize<keep_aspect_ratio_policy = "not_smaller", mode = "linear">(x, , , sizes)',
+        'Resize<keep_aspect_ratio_policy = "not_larger">(none, , , [0, 8, 18])',
+    )
+    inputs = "float[n, h, w] x, float[0, 4, 6] none, int64[3] sizes"
+    model, x = anyshape.compile(onnx_model(inputs, body), threads=1), np.zeros((0, 4, 6), "f")
+    assert [y.shape for y in model(x, x, np.array([0, 2, 12]))] == [(0, 2, 3), *[(0, 8, 12)] * 2]
+    assert model(x[:, :0, :0], x, np.array([0, 0, 0]))[0].shape == (0, 0, 0)
+
+
 def test_global_and_old_pooling():
     body = numbered(
         "GlobalAveragePool(x)",

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, ceil_div, maximum, minimum
+from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.arguments import choice, shaped, size_list
@@ -19,7 +20,8 @@ from anyshape.frontend.onnx.node import Node
 from anyshape.frontend.onnx.scalars import real
 from anyshape.frontend.onnx.values import Value, scalar, vector
 
-_POLICIES = {"stretch": None, "not_larger": "minimum", "not_smaller": "maximum"}
+_POLICIES = {"stretch": None, "not_larger": "min", "not_smaller": "max"}
+"""The reduction that picks one scale for all axes."""
 _FINEST_EXACT_SCALE = 64
 """A scale that is a multiple of one over this gives a size that stays an expression."""
 
@@ -134,7 +136,10 @@ def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tu
         whole = None if ratio is None else ratio.constant
         scales.append(real(whole, dtype) if whole else real(after, dtype) / real(before, dtype))
     if pick := _POLICIES[choice(node, "keep_aspect_ratio_policy", _POLICIES, "stretch")]:
-        common = reduce(lambda a, b: call(pick, a, b), scales)
+        # An empty axis stays so at any scale, so it has no say.
+        neutral = te.const(identity(pick, dtype), dtype)
+        asked = (te.When(equal(n, 0), neutral, s) for n, s in zip(old, scales, strict=True))
+        common = reduce(partial(call, REDUCERS[pick]), asked)
         new = _computed_sizes(node, old, lambda _, size: size * te.cast(common, DType.f32) + 0.5)
         scales = [common] * len(old)
     return list(zip(new, scales, strict=True))

@@ -97,12 +97,10 @@ def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
 def _average_pool(node: Node) -> Value:
     pool = _Pool.of(node)
     with_pads = bool(node.attributes.get("count_include_pad"))
-    # ONNX's own tests take what `ceil_mode` adds for padding, if the node lists no pads itself.
-    counts_all = with_pads and "pads" not in node.attributes
 
     def mean(*at: Dim) -> Expr:
         count = product(
-            window.kernel if counts_all else _taps_counted(window, output, with_pads)
+            _taps_counted(window, output, with_pads)
             for window, output in zip(pool.windows, at[2:], strict=True)
         )
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
@@ -112,7 +110,10 @@ def _average_pool(node: Node) -> Value:
 
 
 def _taps_counted(window: Window, output: Dim, with_pads: bool) -> Dim:
-    """How many of a window's taps fall in the input, or `with_pads` in it or its pads."""
+    """How many of a window's taps fall in the input, or `with_pads` in it or its pads.
+
+    With `ceil_mode` the last window may reach beyond the pads, where there is nothing to count.
+    """
     start = window.position(output, 0)
     first, stop = Dim.of(0), window.kernel
     if window.before != 0 and not with_pads:

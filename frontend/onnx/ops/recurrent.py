@@ -20,7 +20,7 @@ from anyshape.frontend.onnx.arguments import choice, require_shape
 from anyshape.frontend.onnx.control import loop
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.ops.cells import CELLS, Activation, Cell, Step, activations
-from anyshape.frontend.onnx.scalars import gathered
+from anyshape.frontend.onnx.scalars import between
 from anyshape.frontend.onnx.values import Value
 
 _RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -73,6 +73,8 @@ class _Layer:
             require_shape(node, name, value, shapes[name])
             if value.dtype is not (dtype := DType.i32 if name == "sequence_lens" else x.dtype):
                 raise VerifyException(f"{name} holds {value.dtype}, not {dtype}")
+        if "sequence_lens" in values:
+            _require_lengths(node, values["sequence_lens"], steps)
         given = {name: node.build.tensor(value) for name, value in values.items()}
         sizes = map(node.build.rules.facts.resolve, (steps, batch, hidden))
         return _Layer(node, cell, backwards, given, *sizes)
@@ -160,18 +162,23 @@ class _Layer:
         """`inside` if the sequence of item `b` goes on at `time`, and otherwise `beyond`."""
         if (lengths := self.given.get("sequence_lens")) is None:
             return inside
-
-        def goes_on(length: Dim) -> Expr:
-            return call("lt", te.Index(time), te.Index(length))
-
-        return call(
-            "select", gathered("length", lengths[b], self.steps + 1, goes_on), inside, beyond
-        )
+        goes_on = call("lt", te.Index(time), te.cast(lengths[b], DType.i64))
+        return call("select", goes_on, inside, beyond)
 
     def _compute(
         self, shape: Sequence[Dim | int], element: Callable[..., Expr], name: str
     ) -> Value:
         return self.node.build.compute(te.compute(shape, element), name, in_bounds=True)
+
+
+def _require_lengths(node: Node, given: Value, steps: Dim) -> None:
+    build, lengths = node.build, node.build.tensor(given)
+
+    def fits(b: Dim) -> Expr:
+        return between(te.cast(lengths[b], DType.i64), 0, te.Index(steps))
+
+    truth = build.compute(te.compute(lengths.shape, fits), "fits", in_bounds=True)
+    build.require_true(truth, "sequence_lens must be from 0 to the number of steps in X")
 
 
 def _by_direction(direction: Dim, values: Sequence[Expr]) -> Expr:
