@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from anyshape.analysis.aliases import region_of, same_buffer
-from anyshape.dialects import kernel, relax, te
+from anyshape.analysis.aliases import may_hold, region_of, same_buffer
+from anyshape.dialects import kernel, memory, relax, te
 from anyshape.dialects.function import FunctionOp, functions, module_of, terminator
 
 
@@ -83,7 +83,9 @@ def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
         if isinstance(op, kernel.CallOp) and (access := accesses.get(op.callee.string_value())):
             regions = list(map(region_of, op.tensors))
             for output in access.outputs & set(range(len(regions))):
+                passed_on = _holders_of_others(op.tensors[output])
                 sharing = {i for i, region in enumerate(regions) if region == regions[output]}
+                sharing |= {i for i, value in enumerate(op.tensors) if value in passed_on}
                 access.overlapping.update(sharing if len(sharing) > 1 else ())
             same = _in_place(op, access.outputs).items()
             agreed = dict(
@@ -92,6 +94,14 @@ def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
             accesses[op.callee.string_value()] = replace(access, in_place=agreed)
             called.add(op.callee.string_value())
     return accesses
+
+
+def _holders_of_others(output: SSAValue) -> set[SSAValue]:
+    """What may hold another tensor of its storage, as the result of a branch or a call can."""
+    storage, offset = region_of(output)
+    allocations = (use.operation for use in storage.uses) if offset is None else ()
+    tensors = (op.tensor for op in allocations if isinstance(op, memory.AllocTensorOp))
+    return {holder for other in tensors if other is not output for holder in may_hold(other)}
 
 
 def _in_place(op: kernel.CallOp, outputs: set[int]) -> dict[int, int]:

@@ -33,6 +33,30 @@ relax.func @main(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
 
 // -----
 
+// So is what a branch or a call may have passed on.
+// CHECK-LABEL: define internal void @"kernel.passed_on0"
+// CHECK-SAME: (ptr %"context", ptr noalias readonly %"a", ptr %"b", ptr %"c", ptr %"y0", i64 %"n")
+te.func @passed_on(%a: !relax.tensor<[n], f32>, %b: !relax.tensor<[n], f32>, %c: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
+  %y = te.compute (i) -> %a[i] + %b[i] * %c[i] : !relax.tensor<[n], f32>
+  te.return %y : !relax.tensor<[n], f32>
+}
+relax.func private @same(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
+  relax.return %x : !relax.tensor<[n], f32>
+}
+relax.func @main(%x: !relax.tensor<[n], f32>, %flag: !relax.tensor<[], i1>) -> !relax.tensor<[n], f32> {
+  %t = relax.call_dps "fill"(%x) : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], f32>
+  %either = relax.if %flag -> (!relax.tensor<[n], f32>) {
+    relax.yield %t : !relax.tensor<[n], f32>
+  } else {
+    relax.yield %x : !relax.tensor<[n], f32>
+  }
+  %again = relax.call @same(%t) : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], f32>
+  %y = relax.call_dps @passed_on(%x, %either, %again) into(%t : !relax.tensor<[n], f32>) : (!relax.tensor<[n], f32>, !relax.tensor<[n], f32>, !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32>
+  relax.return %y : !relax.tensor<[n], f32>
+}
+
+// -----
+
 // A function that is split: what the first kernel writes, the second only reads.
 // CHECK-LABEL: define internal i32 @"relax.main"
 // CHECK: call void @"kernel.table0"(ptr %"context", ptr %"[[X:[^"]+]]", ptr %"[[TABLE:[^"]+]]",
