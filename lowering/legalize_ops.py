@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import SSAValue
 
 from anyshape.analysis.dim_facts import walk_with_facts
 from anyshape.dialects import relax, te
-from anyshape.dialects.diagnostics import blame
+from anyshape.dialects.diagnostics import blame, describe
 from anyshape.dialects.dim import Dim, DimsAttr, Facts
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.types import TensorType, tensor_type
@@ -75,6 +75,7 @@ class _Definition:
     def bind(self, size: Dim, count: te.Tensor) -> None:
         types = [relax.ShapeType.of([size])]
         shape = relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [self._value(count)], types)
+        shape.subject = StringAttr(f"the list that {describe(self.op)} finds")
         self.rewriter.insert(shape).outputs[0].name_hint = "sh"
 
     def _resolved(self, value: SSAValue) -> TensorType:

@@ -231,6 +231,9 @@ class CheckResults(_Lowering):
         if not is_binding_point(op):
             return
         state, prefix = self.state, f"{describe(op)}: "
+        if isinstance(op, relax.CallPackedOp) and op.subject is not None:
+            state.subjects.update(dict.fromkeys(op.results, op.subject.data))
+            prefix = ""
         for block in (region.block for region in op.regions):
             state.scopes[block] = state.scope(op).nested(block)
             inner = _rewriter_at_start(op, block)

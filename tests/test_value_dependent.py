@@ -101,3 +101,16 @@ def test_a_scalar_has_no_indices():
               %i = relax.nonzero %x : (f32[]) -> i64[0, ?]
               relax.return %i : i64[0, ?]
             }""")
+
+
+def test_an_error_about_the_count_names_the_op():
+    model = compile_text("""
+        relax.func @main(%x: f32[n]) -> (i64[1, n], f32[2]) {
+          %i = relax.nonzero %x : (f32[n]) -> i64[1, n]
+          %u = relax.unique %x : (f32[n]) -> f32[2]
+          relax.return %i, %u : i64[1, n], f32[2]
+        }""")
+    with pytest.raises(anyshape.InputError, match=r"^the list that relax.nonzero at test.mlir:3:"):
+        model(np.float32([0, 1, 1]))
+    with pytest.raises(anyshape.InputError, match=r"unique .* has shape \[3\], expected \[2\]"):
+        model(np.float32([1, 2, 3]))

@@ -95,6 +95,8 @@ class CallPackedOp(IRDLOperation):
     outputs = var_result_def()
     destinations = opt_attr_def(IntegerAttr[I64])
     """How many of the last arguments the callee fills. Only `lower-allocs` may set it."""
+    subject = opt_attr_def(StringAttr)
+    """What errors call the result, where the call is not the program's own."""
 
     traits = traits_def(ChecksResults())
     assembly_format = "$callee `(` $args `)` attr-dict `:` functional-type($args, $outputs)"
