@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason
 from anyshape.runtime.fast_call import FastCall, decline
 
@@ -195,7 +196,3 @@ def checked_integer(name: str, value: Any, least: int, most: int) -> int:
 
 def artifact_of(model: Model) -> Artifact:
     return model._function.artifact  # pyright: ignore[reportPrivateUsage]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

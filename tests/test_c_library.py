@@ -195,6 +195,52 @@ def test_one_of_two_libraries_is_closed_and_opened_again(folder):
     assert run(folder, "./two").splitlines() == ["4 780 48"] * 3
 
 
+ENDLESS = """
+relax.func @main(%go: i1[]) -> i1[] {
+  %last = relax.if %go -> (i1[]) {
+    %inner = relax.call @main(%go) : (i1[]) -> i1[]
+    %turned = relax.not %inner : (i1[]) -> i1[]
+    relax.yield %turned : i1[]
+  } else {
+    relax.yield %go : i1[]
+  }
+  relax.return %last : i1[]
+}"""
+
+COROUTINE = r"""
+#include <stdio.h>
+#include <ucontext.h>
+#include "endless.h"
+
+static endless_model *model;
+static char stack[1 << 16];
+
+static void call(uint8_t go) {
+  DLTensor y, x = {&go, {kDLCPU, 0}, 0, {kDLBool, 8, 1}};
+  puts(endless_run(model, &x, &y) ? endless_error(model) : "fine");
+}
+static void briefly(void) { call(0); }
+
+int main(void) {
+  ucontext_t outer, inner;
+  if (endless_open(0, &model) || getcontext(&inner)) return 1;
+  inner.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+  inner.uc_link = &outer;
+  makecontext(&inner, briefly, 0);
+  swapcontext(&outer, &inner);
+  call(1);
+}
+"""
+
+
+def test_recursion_has_its_limit_after_a_call_from_a_coroutine(tmp_path):
+    (tmp_path / "endless.mlir").write_text(expand_types(ENDLESS))
+    (tmp_path / "m.c").write_text(COROUTINE)
+    export(tmp_path / "endless.mlir", tmp_path / "endless.o")
+    cc(tmp_path, "m.c", "endless.o", "-lm", "-pthread")
+    assert re.fullmatch(r"fine\n.*the recursion is too deep\n", run(tmp_path, "./a.out"))
+
+
 SEED_AND_CANCEL = r"""
 #include <signal.h>
 #include <stdio.h>

@@ -16,8 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 import anyshape
 from anyshape.dialects.dim import format_dims
+from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import Error, InputError
-from anyshape.runtime.model import artifact_of, usable_cores
+from anyshape.runtime.model import artifact_of
 from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.made_up import complete_feeds

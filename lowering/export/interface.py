@@ -8,6 +8,7 @@ from functools import cached_property
 
 from llvmlite import ir
 
+from anyshape.lowering.export.cores import usable_cores
 from anyshape.lowering.export.cpu_check import cpu_check
 from anyshape.lowering.llvm.boundary import DLTENSOR_SIZE
 from anyshape.lowering.llvm.code import I8, I32, I64, NULL, PTR, VOID, Code, define
@@ -23,13 +24,11 @@ WEIGHTS = "anyshape_weights"
 """The table of the weights' addresses, which the link supplies."""
 NO_MEMORY, WRONG_CPU = 4, 5
 
-_CPU_SET_WORDS = 16
-
 
 class _Caller(ctypes.Structure):
-    """The thread whose stack the context describes. A handle is a context followed by this."""
+    """The thread that called last, and its stack. A handle is a context followed by this."""
 
-    _fields_ = [("thread", c_int64), ("stack_top", c_void_p)]
+    _fields_ = [("clock", c_int64), ("stack_end", c_void_p), ("stack_size", c_int64)]
 
 
 def interface_module(artifact: Artifact, prefix: str) -> ir.Module:
@@ -62,7 +61,7 @@ class _Interface:
         weights = ir.GlobalVariable(self.module, I8, WEIGHTS)
         weights.type = PTR
         code.set(context, Context, weights=weights)
-        threads = code.b.select(code.compare(asked, "==", 0), _usable_cores(code), asked)
+        threads = code.b.select(code.compare(asked, "==", 0), usable_cores(code), asked)
         with code.only_if(code.compare(threads, ">", 1)):
             pool = code.call_c("calloc", PTR, 1, self.artifact.support.pool_size)
             with code.only_if(code.b.not_(_is_null(code, pool))):
@@ -197,30 +196,26 @@ class _Interface:
         """Asked only when the thread changes, since on the main one it reads a file."""
         context, b = code.args[0], code.b
         caller, thread = code.offset(context, self.context_size), code.call_c("pthread_self", I64)
-        attributes, bounds = code.stack(128, "attributes"), code.array([NULL, 0], "bounds")
-        is_same = b.and_(
-            code.compare(code.get(caller, _Caller, "thread"), "==", thread),
-            b.and_(
-                code.compare(bounds, ">", code.get(context, Context, "stack_end")),
-                code.compare(bounds, "<", code.get(caller, _Caller, "stack_top")),
-            ),
-        )
-        with code.only_if(b.not_(is_same)):
+        # A later thread may have the same `pthread_self` and another stack, but has its own clock.
+        clock = code.array([0], "clock")
+        code.call_c("pthread_getcpuclockid", I32, thread, clock)
+        is_new = code.compare(code.get(caller, _Caller, "clock"), "!=", code.item(clock, 0))
+        with code.only_if(is_new):
+            attributes = code.stack(128, "attributes")
+            code.set(caller, _Caller, clock=code.item(clock, 0), stack_end=NULL, stack_size=0)
             failed = code.call_c("pthread_getattr_np", I32, thread, attributes)
             with code.only_if(code.compare(failed, "==", 0)):
-                code.call_c(
-                    "pthread_attr_getstack", I32, attributes, bounds, code.offset(bounds, 8)
-                )
+                bounds = (code.field(caller, _Caller, name) for name in ("stack_end", "stack_size"))
+                code.call_c("pthread_attr_getstack", I32, attributes, *bounds)
                 code.call_c("pthread_attr_destroy", I32, attributes)
-            end, size = code.item(bounds, 0, PTR), code.item(bounds, 1)
-            reserve = code.call_c("llvm.umin.i64", I64, b.lshr(size, I64(1)), STACK_RESERVE)
-            code.set(caller, _Caller, thread=thread, stack_top=code.offset(end, size))
-            # A coroutine runs on a stack of its own, whose bounds nobody can tell us.
-            is_known = b.and_(
-                code.compare(bounds, ">", end), code.compare(bounds, "<", code.offset(end, size))
-            )
-            limit, end = (b.select(is_known, at, NULL) for at in (code.offset(end, reserve), end))
-            code.set(context, Context, stack_limit=limit, stack_end=end)
+        end, size = (code.get(caller, _Caller, name) for name in ("stack_end", "stack_size"))
+        reserve = code.call_c("llvm.umin.i64", I64, b.lshr(size, I64(1)), STACK_RESERVE)
+        # A coroutine runs on a stack of its own, whose bounds nobody can tell us.
+        is_known = b.and_(
+            code.compare(clock, ">", end), code.compare(clock, "<", code.offset(end, size))
+        )
+        limit, end = (b.select(is_known, at, NULL) for at in (code.offset(end, reserve), end))
+        code.set(context, Context, stack_limit=limit, stack_end=end)
 
 
 def _tensor(code: Code, tensors: ir.Value, position: ir.Value) -> ir.Value:
@@ -234,12 +229,3 @@ def _is_null(code: Code, pointer: ir.Value) -> ir.Value:
 def _return_if(code: Code, condition: ir.Value, status: int) -> None:
     with code.only_if(condition, likely=False):
         code.b.ret(I32(int(status)))
-
-
-def _usable_cores(code: Code) -> ir.Value:
-    mask, cores = code.array([0] * _CPU_SET_WORDS, "mask"), code.array([0], "cores")
-    code.call_c("sched_getaffinity", I32, I32(0), 8 * _CPU_SET_WORDS, mask)
-    with code.count(I64(_CPU_SET_WORDS)) as word:
-        ones = code.call_c("llvm.ctpop.i64", I64, code.item(mask, word))
-        code.set_item(cores, 0, code.b.add(code.item(cores, 0), ones))
-    return code.item(cores, 0)

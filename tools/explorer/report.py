@@ -15,8 +15,8 @@ from anyshape.options import Options
 from anyshape.profiling import Profiler
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import leaves
+from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import Error
-from anyshape.runtime.model import usable_cores
 from anyshape.tools.explorer.recording import Recording
 from anyshape.tools.made_up import DEFAULT_SIZE, Sizes, complete_feeds, require_inputs
 
