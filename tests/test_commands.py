@@ -14,7 +14,7 @@ import onnx
 import pytest
 from deploy_support import write_dense
 from numpy.testing import assert_array_equal
-from support import EXAMPLES, expand_types
+from support import EXAMPLES, ROOT, expand_types, run_python
 
 import anyshape
 from anyshape.tools import cli, opt
@@ -225,6 +225,14 @@ class TestRun:
         with np.load("out.npz") as saved:
             assert saved["output0"].tolist() == [1.5, -2]
 
+    def test_equals_signs_in_an_inputs_name_and_in_its_file(self, run):
+        model = onnx.parser.parse_model(MATMUL)
+        model.graph.input[0].name = model.graph.node[0].input[0] = "a=1"
+        onnx.save(model, "f.onnx")
+        np.save("x=3.npy", np.float32([[3]]))
+        assert "[[9.]]" in run("f.onnx", "-i", "a=1=x=3.npy", "-i", "b=x=3.npy").succeeded()
+        run("f.onnx", "-i", "b=x=4.npy").failed("cannot read x=4.npy")
+
     def test_an_input_that_has_an_initializer(self, run):
         weighted = MATMUL.replace("float[k, m] b", "float[1, 1] b").replace(
             " {", " <float[1, 1] b = {1.0}> {"
@@ -319,6 +327,12 @@ class TestStandardOutput:
         assert (outcome.status, "error" in outcome.err) == (1, False)
         assert Path("out.npz").is_file()
 
+    def test_with_no_stdout_at_all_the_results_are_saved(self, run, monkeypatch):
+        with monkeypatch.context() as patch:
+            patch.setattr(sys, "stdout", None)  # As Python leaves it after `>&-`.
+            assert run(TILE, "-o", "out.npz").succeeded() == ""
+        assert Path("out.npz").is_file()
+
     def test_a_full_disk_is_reported_once(self, anyshape_opt, monkeypatch):
         with Path("/dev/full").open("w") as full, monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", full)
@@ -341,3 +355,22 @@ def test_the_installed_commands_fail_without_a_traceback(tmp_path, command):
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: relax.return at unfit.mlir:2:3: ")
     assert "Traceback" not in done.stderr
+
+
+INTERRUPTED_IMPORT = """
+import sys, tomllib
+from pkgutil import resolve_name
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name in ("numpy", "xdsl"):
+            raise KeyboardInterrupt
+
+sys.meta_path.insert(0, Interrupter())
+with open(sys.argv.pop(), "rb") as file:
+    print(*(resolve_name(main)() for main in tomllib.load(file)["project"]["scripts"].values()))
+"""
+
+
+def test_ctrl_c_during_the_imports_is_no_traceback():
+    assert run_python(INTERRUPTED_IMPORT, ROOT / "pyproject.toml") == "130 130\n"

@@ -81,6 +81,14 @@ def test_the_extent_of_a_serial_loop_may_not_divide_by_zero():
         model(whole_numbers(4), whole_numbers(0))
 
 
+def test_the_extent_of_a_serial_loop_may_not_overflow():
+    stage = "%y = te.serial (y: f32[n]) { for i in min(m * m * m, n) { y[index(i)] = 1.0 } }"
+    model = compile_text(program({"x": "f32[n]", "t": "f32[m, k]"}, "f32[n]", stage), threads=1)
+    assert model(whole_numbers(3), whole_numbers(1, 0)).tolist() == [1, 0, 0]
+    with pytest.raises(anyshape.InputError, match="too large"):
+        model(whole_numbers(3), np.zeros((2**21, 0), np.float32))
+
+
 def test_a_tensor_that_an_outer_cell_holds_cannot_be_overwritten():
     with pytest.raises(anyshape.CompileError, match="%a0, which an outer cell may still hold"):
         compile_text("""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -30,9 +31,14 @@ def add_target_options(parser: argparse.ArgumentParser) -> None:
 
 
 def given_files(args: argparse.Namespace) -> dict[str, Path]:
-    # A file's name may have an equals sign, and a size has none.
-    pairs = _pairs("-i", [item.partition("=") for item in args.input])
+    pairs = _pairs("-i", list(map(_name_and_file, args.input)))
     return {name: Path(path) for name, path in pairs.items()}
+
+
+def _name_and_file(item: str) -> tuple[str, str, str]:
+    """Either may have an equals sign, so it is split at the first one that a file follows."""
+    splits = ((item[:at], "=", item[at + 1 :]) for at, sign in enumerate(item) if sign == "=")
+    return next((parts for parts in splits if os.access(parts[2], os.F_OK)), item.partition("="))
 
 
 def given_arrays(args: argparse.Namespace) -> dict[str, Array]:

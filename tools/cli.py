@@ -1,4 +1,4 @@
-"""The `anyshape` command."""
+"""The `anyshape` command, and the way into `anyshape-opt`."""
 
 import argparse
 import sys
@@ -14,6 +14,11 @@ COMMANDS = "run", "compile", "inspect", "verify", "bench", "explore"
 
 def main(arguments: Sequence[str] | None = None) -> int:
     return exit_status(lambda: _run(arguments))
+
+
+def opt_main() -> int:
+    """`anyshape-opt`, imported where Ctrl-C in the second that this takes is no traceback."""
+    return exit_status(lambda: import_module("anyshape.tools.opt").AnyshapeOpt().run())
 
 
 def _run(arguments: Sequence[str] | None) -> None:
