@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from differential import softmax
+from differential import softmax, whole_numbers
 from encoder import Encoder, layer_norm
 from gpu_support import assert_close
 from numpy.lib.stride_tricks import sliding_window_view
@@ -257,3 +257,40 @@ def test_shared_and_local_results_never_reach_device_memory(gpu):
     first = len(gpu.launches) if gpu else 0
     check(gpu, ["f32[m, k]", "f32[k, n]"], staged, lambda a, b: np.exp(a) @ b + 1, [(19, 9, 35)])
     assert not gpu or len(gpu.launches[first:]) == 1
+
+
+def one_kernel(parameters, result, stages):
+    listed = ", ".join(f"%{name}: {type}" for name, type in parameters.items())
+    call = f"@f(%{', %'.join(parameters)}) : ({', '.join(parameters.values())}) -> {result}"
+    text = f"""
+        te.func @f({listed}) -> {result} {{ {stages}  te.return %y : {result} }}
+        relax.func @main({listed}) -> {result} {{
+          %y = relax.call_dps {call}
+          relax.return %y : {result}
+        }}"""
+    return anyshape.compile(parse(text), "cuda")
+
+
+def test_attention_with_a_negative_depth_or_no_keys_reads_no_query(gpu):
+    stages = """
+        %s = te.compute (i, j) -> sum(r in d - 40, %q[i, r] * %k[j, r]) : f32[n, m]
+        %top = te.compute (i) -> max(r in m, %s[i, r]) : f32[n]
+        %e = te.compute (i, j) -> exp(%s[i, j] - %top[i]) : f32[n, m]
+        %total = te.compute (i) -> sum(r in m, %e[i, r]) : f32[n]
+        %w = te.compute (i, j) -> %e[i, j] / %total[i] : f32[n, m]
+        %y = te.compute (i, j) -> sum(r in m, %w[i, r] * %v[r, j]) : f32[n, e]"""
+    model = one_kernel({"q": "f32[n, c]", "k": "f32[m, d]", "v": "f32[m, e]"}, "f32[n, e]", stages)
+    for keys, depth in [(20, 2), (0, 100_000)]:
+        first, v = len(gpu.launches) if gpu else 0, whole_numbers(keys, 5)
+        got = model(whole_numbers(9, 1), whole_numbers(keys, depth), v)
+        assert_close(got, np.tile(v.sum(0) / max(keys, 1), (9, 1)))
+        assert not gpu or len(gpu.launches) == first + 1
+
+
+def test_a_lookup_in_an_operand_may_have_the_name_of_the_depth(gpu):
+    element = "sum(q in k, (%a[i, q] + lookup(r = %ids[i] in m, %ids[r])) * %b[q, j])"
+    parameters = {"a": "i64[m, k]", "b": "i64[k, n]", "ids": "i64[m]"}
+    model = one_kernel(parameters, "i64[m, n]", f"%y = te.compute (i, j) -> {element} : i64[m, n]")
+    random = np.random.default_rng(0)
+    a, b, ids = (random.integers(0, 40, shape) for shape in [(40, 70), (70, 5), 40])
+    assert_close(model(a, b, ids), (a + ids[ids, None]) @ b)
