@@ -166,3 +166,35 @@ def test_numpy_may_ask_for_shapes_and_types():
 def test_what_cannot_be_traced_is_refused_at_its_line(fn, message):
     with pytest.raises(CompileError, match=rf"corners.py:{fn.__code__.co_firstlineno}:.*{message}"):
         anyshape.function("f32[n]")(fn)
+
+
+def test_booleans_are_finite_and_the_sign_of_either_zero_is_plain():
+    def fn(xp, flags, x):
+        return xp.abs(flags), xp.isinf(flags), xp.isfinite(flags), xp.sign(x), 1 / xp.sign(x)
+
+    arguments = np.array([True, False]), np.float32([-0.0, 0.0, -2, 3, np.nan])
+    with np.errstate(divide="ignore"):
+        same_as_numpy(["i1[n]", "f32[m]"], fn, arguments)
+
+
+def test_a_select_guards_a_division_by_a_size():
+    @anyshape.function("f32[n]", "f32[m]", threads=1)
+    def guarded(x, y):
+        (n,), (m,) = x.shape, y.shape
+        return te.compute(n, lambda i: te.select(m > 0, y[i % m] + n // m, 0))
+
+    @anyshape.function("f32[n]", "f32[m]", threads=1)
+    def unguarded(x, y):
+        return te.compute(x.shape, lambda i: x[i] + x.shape[0] // y.shape[0])
+
+    x = np.arange(5, dtype=np.float32)
+    assert guarded(x, x[:2]).tolist() == [2, 3, 2, 3, 2]
+    assert guarded(x, x[:0]).tolist() == [0] * 5
+    assert unguarded(x[:0], x[:0]).tolist() == []
+    with pytest.raises(InputError, match="division by zero: m is 0"):
+        unguarded(x, x[:0])
+
+
+def test_externs_that_are_no_mapping():
+    with pytest.raises(CompileError, match="externs is a mapping"):
+        anyshape.compile(anyshape.function("f32[n]")(lambda x: x + 1), externs=[print])

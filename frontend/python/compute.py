@@ -46,11 +46,11 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
     trace, dims = current(), allocatable_dims(shape)
     axes = [trace.new_axis(hint) for hint in _index_names(fn, len(dims))]
     trace.index_extents.update(zip(axes, dims, strict=True))
-    trace.open_computes.append(dims)
+    trace.open_computes += 1
     try:
         body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
     finally:
-        trace.open_computes.pop()
+        trace.open_computes -= 1
     return emit_stage(dims, axes, body, checked_name(name))
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import chain
 from typing import Any
 
-from anyshape.dialects.dim import at_most, maximum, minimum
+from anyshape.dialects.dim import at_most, not_zero
 from anyshape.frontend.python.elementwise import (
     abs,
     add,
@@ -25,7 +24,7 @@ from anyshape.frontend.python.elementwise import (
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import Operand, common_dtype, is_weak
 from anyshape.frontend.python.sizes import as_dim, has_axes, size_of
-from anyshape.frontend.python.trace import ACTIVE, known_facts
+from anyshape.frontend.python.trace import ACTIVE, in_compute, known_facts
 
 
 def floor_divide(x1: Operand, x2: Operand, /) -> Any:
@@ -81,17 +80,10 @@ def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
         raise error("division by zero")
     if has_axes(divisor):
         return known_facts().proves(at_most(1, divisor))
-    if trace is None or divisor.constant is not None:
-        return True
-    # Nothing is divided in a loop that is empty, as for `j % m` with `j` below `2 * m`.
-    swept = (trace.reduce_extents.get(symbol) for symbol in as_dim(x1).symbols)
-    loops = [n for n in chain(*trace.open_computes, swept) if n is not None and not has_axes(n)]
-    inside = trace.facts
-    for extent in loops:
-        inside = inside.assuming(at_most(1, extent))
-    if not inside.proves(at_most(1, divisor)):
-        is_safe = at_most(minimum(1, *loops), maximum(divisor, -divisor))
-        trace.require(is_safe, f"division by zero: {divisor} is 0")
+    # In an element, `check-bounds` does that: it knows the loops and the guards around it.
+    in_element = in_compute() or has_axes(as_dim(x1))
+    if trace is not None and not in_element:
+        trace.require(not_zero(divisor), f"division by zero: {divisor} is 0")
     return True
 
 

@@ -119,7 +119,6 @@ def _binary(name: str, primitive: str, doc: str) -> Callable[[Operand, Operand],
     return function
 
 
-abs = _unary("abs", "abs", "The absolute value.")
 negative = _unary("negative", "neg", "`-x`")
 sqrt = _unary("sqrt", "sqrt", "The square root.")
 exp = _unary("exp", "exp", "`e ** x`")
@@ -139,6 +138,11 @@ minimum = _binary("minimum", "minimum", "The smaller of the two. A NaN comes thr
 bitwise_and = _binary("bitwise_and", "and", "`x1 & x2`")
 bitwise_or = _binary("bitwise_or", "or", "`x1 | x2`")
 bitwise_xor = _binary("bitwise_xor", "xor", "`x1 ^ x2`")
+
+
+def abs(x: Operand, /) -> Any:
+    """The absolute value."""
+    return x if dtype_of(x) is DType.i1 else call("abs", x)
 
 
 def bitwise_invert(x: Operand, /) -> Any:
@@ -235,7 +239,7 @@ def reciprocal(x: Operand, /) -> Any:
 
 def sign(x: Operand, /) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
-    above = where(greater(x, 0), 1, x)
+    above = where(greater(x, 0), 1, abs(x))
     return where(less(x, 0), -1, above) if dtype_of(x).kind in "if" else above
 
 

@@ -58,8 +58,8 @@ class Trace:
         self.borrowed: dict[tuple[Symbol, Trace], None] = {}
         """The sizes of enclosing functions that this one uses, each with its function."""
         self.externs: dict[str, Callable[..., Any]] = {}
-        self.open_computes: list[Sequence[Dim]] = []
-        """The shape of each `te.compute` whose function is running."""
+        self.open_computes = 0
+        """How many calls of `te.compute` are running their functions."""
         self.reduce_extents: dict[Symbol, Dim] = {}
         self.index_extents: dict[Symbol, Dim] = {}
         self.takes_placeholders = self.returns_tuple = False
@@ -218,4 +218,4 @@ def known_facts() -> Facts:
 
 def in_compute() -> bool:
     trace = ACTIVE.get()
-    return trace is not None and bool(trace.open_computes)
+    return trace is not None and trace.open_computes > 0
