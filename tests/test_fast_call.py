@@ -108,6 +108,23 @@ def test_a_large_result_is_reused_once_its_views_are_gone(tile):
     assert tile(x[:-1]).ctypes.data == address
 
 
+@pytest.mark.parametrize("size", [50_001, 1_200_001])
+def test_a_result_that_a_branch_gives_is_reused_too(size):
+    model = compile_text("""
+    relax.func @main(%x: f32[n], %negate: i1[]) -> f32[n] {
+      %y = relax.if %negate -> f32[n] {
+        %minus = relax.neg %x : (f32[n]) -> f32[n]
+        relax.yield %minus : f32[n]
+      } else {
+        relax.yield %x : f32[n]
+      }
+      relax.return %y : f32[n]
+    }""")
+    x = whole_numbers(size)
+    assert_array_equal(model(x, True), -x)
+    assert len({model(x, True).ctypes.data for _ in range(4)}) == 1
+
+
 @needs_mallinfo
 def test_the_pool_of_results_is_bounded(tile):
     x, before = np.ones((1024, 2048), np.float32), allocated()

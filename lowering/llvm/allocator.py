@@ -55,11 +55,19 @@ class Allocator:
         block = code.b.select(code.compare(failed, "==", 0), code.item(made, 0, PTR), NULL)
         with code.only_if(code.compare(block, "!=", NULL)):
             # Weights are streamed on every call, and on small pages would keep missing the TLB.
-            if "linux" in self.module.triple:
-                with code.only_if(is_large):
-                    code.call_c("madvise", I32, block, whole, I32(_MADV_HUGEPAGE))
+            self._ask_for_huge_pages(code, block, whole)
             code.set(block, Block, capacity=size)
         return block
+
+    def _ask_for_huge_pages(self, code: Code, block: ir.Value, size: ir.Value) -> None:
+        """From the first boundary between two of them on."""
+        if "linux" not in self.module.triple:
+            return
+        b = code.b
+        skipped = b.and_(b.neg(b.ptrtoint(block, I64)), I64(_HUGE_PAGE - 1))
+        rest = b.sub(size, skipped)
+        with code.only_if(code.compare(rest, ">=", _HUGE_PAGE)):
+            code.call_c("madvise", I32, code.offset(block, skipped), rest, I32(_MADV_HUGEPAGE))
 
     def give_back(self, code: Code, block: ir.Value) -> None:
         code.call_c("free", VOID, block)
@@ -112,11 +120,13 @@ class Allocator:
         with code.only_if(reusable):
             self._take_best_spare(code, found)
         with code.only_if(code.compare(code.item(found, 0, PTR), "==", NULL)):
+            # Any block may become a result, as one that a loop, a branch or a call gives does.
             callers = code.get(context, Context, "allocate_result")
-            is_callers = code.b.and_(code.b.not_(reusable), code.compare(callers, "!=", NULL))
-            with code.b.if_else(is_callers) as (from_caller, from_system):
+            with code.b.if_else(code.compare(callers, "!=", NULL)) as (from_caller, from_system):
                 with from_caller:
-                    code.set_item(found, 0, code.call_pointer(callers, PTR, size))
+                    code.set_item(found, 0, block := code.call_pointer(callers, PTR, size))
+                    with code.only_if(code.b.and_(reusable, code.compare(block, "!=", NULL))):
+                        self._ask_for_huge_pages(code, block, size)
                 with from_system:
                     code.set_item(found, 0, self.obtain(code, size))
         block = code.item(found, 0, PTR)
