@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pytest
 from support import compile_text, parse
+from xdsl.utils.exceptions import ParseError
 
 import anyshape
 from anyshape.dialects import te
@@ -131,3 +132,36 @@ def test_floats_are_printed_exactly(legacy):
         for dtype in (DType.f16, DType.bf16, DType.f32, DType.f64):
             for value in map(dtype.rounded, values):
                 assert dtype.rounded(float(dtype.literal(value))).hex() == value.hex()
+
+
+def test_an_expression_that_shares_its_parts_has_a_short_text():
+    @anyshape.function("f32[n]")
+    def root(x):
+        def newton(i):
+            guess = x[i]
+            for _ in range(30):
+                guess = (guess + x[i] / guess) * 0.5
+            return guess
+
+        return anyshape.te.compute(x.shape, newton)
+
+    text = str(root.module)
+    assert len(text) < 3000
+    np.testing.assert_allclose(compile_text(text)(np.float32([4, 2e4])), [2, 2e4**0.5], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("let(t = %x[i], t = t + t, t)", "the name t is taken"),
+        ("let(nan = %x[i], nan)", "the name nan is taken"),
+        ("let(t = %x[i], t) + t", "there is no t here"),
+        ("let(t = 1.0, t)", "needs a type"),
+    ],
+)
+def test_a_wrong_let(body, message):
+    with pytest.raises(ParseError, match=message):
+        parse(f"""te.func @f(%x: f32[n]) -> f32[n] {{
+          %y = te.compute (i) -> {body} : f32[n]
+          te.return %y : f32[n]
+        }}""")

@@ -6,15 +6,18 @@ sum(k in n, %a[i, k])                   also prod, max, min, all and any
 when(i < n, %a[i], %b[i - n])           evaluates one side only
 lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts from the end
 guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
+let(t = %x[i] + 1.0, t * t)             names a part, to write it once
 """
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
+from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from anyshape.dialects.dim import Axis, Condition, Dim, DimParser, format_dims
 from anyshape.dialects.dtypes import DType, parse_optional_number
@@ -34,6 +37,7 @@ from anyshape.dialects.te.expr import (
 )
 
 MAX_DEPTH = 100
+_LONGEST_SPELLED_OUT = 100
 _INFIX = {"add": ("+", 1), "sub": ("-", 1), "mul": ("*", 2), "div": ("/", 2)}
 RESERVED = frozenset(
     [
@@ -58,17 +62,44 @@ def axes_named_like_sizes(dims: Iterable[Dim]) -> dict[Axis, Dim]:
     return renamed
 
 
-@dataclass
+def _parts_to_name(expr: Expr) -> list[Expr]:
+    """The shared parts of a long expression, inner ones first. Repeats can grow exponentially."""
+    nodes = sorted(expr.walk(), key=lambda node: node.depth)
+    lengths: dict[Expr, int] = {}
+    for node in nodes:
+        lengths[node] = 1 + sum(lengths[child] for child in node.children)
+    if lengths[expr] <= _LONGEST_SPELLED_OUT:
+        return []
+    uses = Counter(child for node in nodes for child in node.children)
+    return [node for node in nodes if node.children and uses[node] > 1]
+
+
+@dataclass(frozen=True)
 class ExprPrinter:
     source: Callable[[Source], str]
     condition: Callable[[Condition], str]
     renamed: Mapping[Axis, Dim] = field(default_factory=dict[Axis, Dim])
+    named: Mapping[Expr, str] = field(default_factory=dict[Expr, str])
+    """What the enclosing `let`s define."""
 
     def dim(self, dim: Dim) -> Dim:
         return dim.substitute(self.renamed)
 
-    def text(self, expr: Expr, binding: int = 0) -> str:
+    def text(self, expr: Expr) -> str:
+        named = dict(self.named)
+        inner, definitions = replace(self, named=named), list[str]()
+        for part in _parts_to_name(expr):
+            # One that uses a binder's axis is named inside that binder.
+            if part not in named and part.axes <= expr.axes:
+                definitions.append(f"t{len(named)} = {inner._operand(part)}, ")
+                named[part] = f"t{len(named)}"
+        value = inner._operand(expr)
+        return f"let({''.join(definitions)}{value})" if definitions else value
+
+    def _operand(self, expr: Expr, binding: int = 0) -> str:
         """`binding` is the precedence below which an infix operator needs parentheses."""
+        if expr in self.named:
+            return self.named[expr]
         match expr:
             case Const():
                 return f"{expr.dtype}({expr.dtype.literal(expr.value)})"
@@ -77,14 +108,14 @@ class ExprPrinter:
             case Load():
                 return self.source(expr.source) + format_dims(map(self.dim, expr.indices))
             case Cast():
-                return f"{expr.dtype}({self.text(expr.value)})"
+                return f"{expr.dtype}({self._operand(expr.value)})"
             case Call() if expr.primitive in _INFIX:
                 sign, level = _INFIX[expr.primitive]
                 text = f" {sign} ".join(self._operands(expr.args, (level, level + 1)))
                 return f"({text})" if level < binding else text
             case Call():
                 is_apart = PRIMITIVES[expr.primitive].first_is_apart
-                apart = [self.text(expr.args[0])] if is_apart else []
+                apart = [self._operand(expr.args[0])] if is_apart else []
                 others = self._operands(expr.args[len(apart) :])
                 return f"{expr.primitive}({', '.join(apart + others)})"
             case When():
@@ -96,14 +127,16 @@ class ExprPrinter:
             case _:
                 assert isinstance(expr, Lookup)
                 axis, extent = self.dim(expr.axis.dim), self.dim(expr.extent)
-                head = f"{axis} = {self.text(expr.position)} in {extent}"
+                head = f"{axis} = {self._operand(expr.position)} in {extent}"
                 return f"{'lookup' if expr.wraps else 'guard'}({head}, {self.text(expr.body)})"
 
     def _operands(self, args: Sequence[Expr], bindings: Sequence[int] = (0, 0, 0)) -> list[str]:
         typed = not all(isinstance(arg, Const) for arg in args)
         return [
-            arg.dtype.literal(arg.value) if typed and isinstance(arg, Const) else self.text(arg, b)
-            for arg, b in zip(args, bindings, strict=False)
+            arg.dtype.literal(arg.value)
+            if typed and isinstance(arg, Const)
+            else self._operand(arg, binding)
+            for arg, binding in zip(args, bindings, strict=False)
         ]
 
 
@@ -117,6 +150,8 @@ class ExprParser:
     source: Callable[[], Source]
     variables: Mapping[str, Source] = field(default_factory=dict[str, Source])
     axes: dict[str, Axis] = field(default_factory=dict[str, Axis])
+    named: dict[str, Expr] = field(default_factory=dict[str, Expr])
+    """What the enclosing `let`s define."""
 
     def body(self) -> tuple[tuple[Axis, ...], Expr]:
         """`(i, j) -> expression`"""
@@ -182,12 +217,16 @@ class ExprParser:
         name = parser.parse_optional_identifier()
         if name is None:
             return Load(self.source(), self._dims.dims())
-        if name in self.variables:
+        if name in self.variables and self._is_at_indices():
             return Load(self.variables[name], self._dims.dims())
-        parser.parse_punctuation("(")
+        if not parser.parse_optional_punctuation("("):
+            return self.named.get(name) or parser.raise_error(f"there is no {name} here", start)
         value = self._form(name, start)
         parser.parse_punctuation(")")
         return value
+
+    def _is_at_indices(self) -> bool:
+        return self.parser._current_token.kind is MLIRTokenKind.L_SQUARE  # pyright: ignore[reportPrivateUsage]
 
     def _form(self, name: str, start: int) -> Expr:
         parser = self.parser
@@ -207,6 +246,8 @@ class ExprParser:
             if len(sides) != 2:
                 parser.raise_error("when takes a condition and two values", start)
             return When(condition, *sides)
+        if name == "let":
+            return self._let()
         if name in REDUCERS or name in ("lookup", "guard"):
             return self._binder(name)
         if name not in PRIMITIVES:
@@ -214,6 +255,26 @@ class ExprParser:
         args = self._arguments()
         apart = int(PRIMITIVES[name].first_is_apart)
         return Call(name, self._typed(args[:apart]) + self._typed(args[apart:]))
+
+    def _let(self) -> Expr:
+        parser, outer = self.parser, self.named
+        self.named = dict(outer)
+        while name := self._optional_definition():
+            self.named[name] = self.expr()
+            parser.parse_punctuation(",")
+        value, self.named = self.expr(), outer
+        return value
+
+    def _optional_definition(self) -> str | None:
+        """Reads `name =`, or nothing."""
+        parser, start = self.parser, self.parser.pos
+        name = parser.parse_optional_identifier()
+        if name is None or not parser.parse_optional_punctuation("="):
+            parser._resume_from(start)  # pyright: ignore[reportPrivateUsage]
+            return None
+        if name in self.named or name in RESERVED:
+            parser.raise_error(f"the name {name} is taken", start)
+        return name
 
     def _binder(self, name: str) -> Expr:
         axis, position = self.new_axis(), None

@@ -16,7 +16,6 @@ from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import ACTIVE
 
 _DEEPEST_SHOWN = 6
-_LONGEST_SHOWN = 100_000
 
 
 class Scalar(Symbolic):
@@ -47,7 +46,7 @@ class Scalar(Symbolic):
         return int(self.expr.value) if isinstance(self.expr, te.Const) else self.__index__()
 
     def __str__(self) -> str:
-        return self._text(self.expr.depth <= MAX_DEPTH and _length(self.expr) <= _LONGEST_SHOWN)
+        return self._text(self.expr.depth <= MAX_DEPTH)
 
     def __repr__(self) -> str:
         return self._text(self.expr.depth <= _DEEPEST_SHOWN)
@@ -61,14 +60,6 @@ class Scalar(Symbolic):
 
     def _description(self) -> str:
         return f"the value of {self!r}"
-
-
-def _length(expr: te.Expr) -> int:
-    """The nodes in its text, which repeats a shared one and so can grow exponentially."""
-    lengths: dict[te.Expr, int] = {}
-    for node in sorted(expr.walk(), key=lambda node: node.depth):
-        lengths[node] = 1 + sum(lengths[child] for child in node.children)
-    return lengths[expr]
 
 
 def index_condition(expr: te.Expr) -> Condition | None:

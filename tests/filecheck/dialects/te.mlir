@@ -15,6 +15,8 @@ builtin.module {
     %rows = te.compute (i, j) -> lookup(r = %ids[i] in n, %x[r, j]) : !relax.tensor<[k, m], f32>
     %guarded = te.compute (i) -> guard(r = %ids[i] in n, %peak[r]) : !relax.tensor<[k], f32>
     %total = te.compute () -> sum(i in n, sum(j in m, %x[i, j])) : !relax.tensor<[], f32>
+// CHECK: (i) -> let(t0 = %0[i] * %0[i], sum(j in m, let(t1 = t0 * t0 + %1[i, j], t2 = t1 * t1, t3 = t2 * t2, t3 * t3 * t3)))>
+    %long = te.compute (i) -> let(t0 = %peak[i] * %peak[i], sum(j in m, let(t1 = t0 * t0 + %x[i, j], t2 = t1 * t1, t3 = t2 * t2, t3 * t3 * t3))) : !relax.tensor<[n], f32>
     te.return %nested, %rows : !relax.tensor<[n], f32>, !relax.tensor<[k, m], f32>
   }
 
