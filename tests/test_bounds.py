@@ -154,3 +154,36 @@ def test_fusion_keeps_the_check_of_an_element_that_is_not_read():
     assert model(np.float32([5, 6]), np.array([1, 0])).tolist() == [6]
     with pytest.raises(anyshape.InputError, match="index 40000"):
         model(np.float32([5, 6]), np.array([1, 40000]))
+
+
+@pytest.mark.parametrize(
+    ("body", "columns"),
+    [
+        ("%g[i] * %w[j]", 0),
+        ("%g[i] + sum(l in k, %w[l])", 0),
+        ("when(i < m, %w[j], %g[i])", 3),
+        ("%w[j] + sum(l in 0, %g[i])", 3),
+        ("select(lt(index(i), 0), %g[i], %w[j])", 3),
+    ],
+)
+def test_a_gather_that_no_result_needs_reads_nothing_outside(body, columns, monkeypatch):
+    """Its bad index may or may not be reported."""
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    model = compile_text(f"""
+        te.func @f(%g: f32[m], %w: f32[k]) -> f32[m, k] {{
+          %y = te.compute (i, j) -> {body} : f32[m, k]
+          te.return %y : f32[m, k]
+        }}
+        relax.func @main(%x: f32[n], %i: i64[m], %w: f32[k]) -> f32[m, k] {{
+          %g = relax.gather %x, %i axis 0 : (f32[n], i64[m]) -> f32[m]
+          %y = relax.call_dps @f(%g, %w) : (f32[m], f32[k]) -> f32[m, k]
+          relax.return %y : f32[m, k]
+        }}""")
+    w = np.arange(columns, dtype=np.float32)
+    for length, index in [(4, 4), (4, -5), (4, 2**40), (0, 0)]:
+        try:
+            y = model(np.ones(length, np.float32), np.array([0, index]), w)
+        except anyshape.InputError as error:
+            assert "out of range" in str(error)
+        else:
+            assert y.tolist() == [w.tolist()] * 2
