@@ -137,3 +137,19 @@ def reads_in_range(expr: te.Expr, loops: Iterable[tuple[Axis, Dim]]) -> bool:
         if isinstance(load, te.Load)
         for index, size in zip(load.indices, te.source_of(load).shape, strict=True)
     )
+
+
+def kept_in_range(expr: te.Expr, loops: Iterable[tuple[Axis, Dim]]) -> te.Expr:
+    """`expr`, which reads tensors of fixed shapes, made safe to evaluate without its checks.
+
+    A call's checks are waived when it reads nothing, but its weights are laid out all the same.
+    """
+
+    def clamped(load: te.Load) -> te.Expr:
+        shape = te.source_of(load).shape
+        if 0 in shape:
+            return te.const(0, load.dtype)
+        pairs = zip(load.indices, shape, strict=True)
+        return te.Load(load.source, tuple(minimum(maximum(i, 0), n - 1) for i, n in pairs))
+
+    return expr if reads_in_range(expr, loops) else expr.rewrite(on_load=clamped)

@@ -59,6 +59,38 @@ def test_an_empty_product_does_not_read_the_operand_that_it_packs():
     assert model(np.zeros((0, 100_000), np.int8), fenced(b)).shape == (0, 19)
 
 
+def test_constants_are_packed_for_more_columns_than_they_have(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    a, w, z = (whole_numbers(*shape).astype(np.int8) for shape in [(5, 4), (4, 3), (99,)])
+    stage = "%y = te.compute (i, j) -> sum(k in 4, i32(%a[i, k]) * i32(%w[k, j])) : i32[n, m]"
+    text = program({"a": "i8[n, 4]", "w": "i8[4, 3]", "z": "i8[m]"}, "i32[n, m]", stage, w=w)
+    model = compile_text(text, threads=1)
+    assert_agrees(model(a, z[:2]), a.astype(np.int32) @ w[:, :2])
+    assert model(a[:0], z).shape == (0, 99)
+    with pytest.raises(anyshape.InputError, match="outside its shape"):
+        model(a, z)
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        "sum(c in 32, %x[i, j, c] * %w[2, 2, c, o])",
+        "sum(p in 3, sum(q in 3, sum(c in 32, %x[i + p, j + q, c] * %w[p, q, c, o])))",
+    ],
+    ids=["packed", "winograd"],
+)
+def test_weights_that_are_too_small_are_not_read_past_their_end(element, monkeypatch):
+    """Only the caller knows their size, and its check holds for an empty result."""
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    parameters, result = {"x": "f32[n, 10, 32]", "w": "f32[3, 3, 1, 32]"}, "f32[n - 2, 8, 32]"
+    stage = f"%y = te.compute (i, j, o) -> {element} : {result}"
+    text = program(parameters, result, stage, w=whole_numbers(3, 3, 1, 32))
+    model = compile_text(text.replace("%w: f32[3, 3, 1,", "%w: f32[3, 3, d,"), threads=1)
+    assert model(whole_numbers(2, 10, 32)).shape == (0, 8, 32)
+    with pytest.raises(anyshape.InputError, match="outside its shape"):
+        model(whole_numbers(3, 10, 32))
+
+
 def test_attention_with_a_negative_depth_or_no_keys_reads_no_query():
     stages = """
         %s = te.compute (i, j) -> sum(r in d - 40, %q[i, r] * %k[j, r]) : f32[n, m]

@@ -16,7 +16,7 @@ from anyshape.analysis.contraction import (
     split_groups,
     sum_over,
 )
-from anyshape.analysis.index_ranges import reads_in_range
+from anyshape.analysis.index_ranges import kept_in_range, reads_in_range
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, product, round_up
 from anyshape.dialects.names import NameTable
@@ -65,10 +65,10 @@ def _from_panels(call: OpenedCall, tile: Tile, plain: Contraction, axes: Loops) 
         """Its reads were checked only for a product that is not empty, but this always runs."""
         loops = (*axes, *plain.depth)
         others = product(n for axis, n in loops if axis not in operand.axes)
-        # A fixed operand that is read out of range does not compile.
-        is_sure = others.interval()[0] > 0 or (others != 0 and call.is_fixed(operand))
-        if is_sure or reads_in_range(unpadded, loops):
+        if others.interval()[0] > 0 or reads_in_range(unpadded, loops):
             return stored(tile, operand)
+        if call.is_fixed(operand):
+            return stored(tile, kept_in_range(operand, (*axes, *depth)))
         return _zero_from(others, Dim.of(0), stored(tile, operand))
 
     if tile.is_narrow and len(depth) == 1 and not isinstance(stored(tile, left), te.Load):

@@ -18,6 +18,7 @@ from itertools import pairwise
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.contraction import Contraction, find_contraction, sum_over
+from anyshape.analysis.index_ranges import kept_in_range
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
@@ -149,9 +150,10 @@ class _Convolution:
         (*images, y, x, out), (*batch, height, width, filters) = stage.axes, stage.shape
         m, size = len(algorithm.outputs), len(algorithm.inputs)
         down, across = ceil_div(height, m), ceil_div(width, m)
+        weights = kept_in_range(found.right, (*found.depth, (out, filters)))
 
         def tap(row: Dim, column: Dim, channel: Dim, filter: Dim) -> te.Expr:
-            return found.right.substitute({i: row, j: column, c: channel, out: filter})
+            return weights.substitute({i: row, j: column, c: channel, out: filter})
 
         def kernel(a: Dim, b: Dim, *at: Dim) -> te.Expr:
             return _transformed(algorithm.kernel, a, b, lambda row, column: taps[row, column, *at])
