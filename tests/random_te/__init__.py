@@ -1,0 +1,1 @@
+"""Random programs of hand-written `te`: what they are, how they are made, and their results."""
