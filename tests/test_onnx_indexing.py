@@ -201,7 +201,7 @@ def test_ngrams(mode):
     model = onnx_model(
         "int32[n, m] x",
         f"""y = TfIdfVectorizer<mode = "{mode}", min_gram_length = 1, max_gram_length = 3,
-                max_skip_count = 2, ngram_counts = [0, 2, 8], ngram_indexes = [0, 1, 2, 3, 4, 5],
+                max_skip_count = 2, ngram_counts = [0, 2, 8], ngram_indexes = [4, 0, 7, 1, 5, 2],
                 pool_int64s = [1, -1, 1, 0, -1, 1, 1, -1, 0, 0, 1],
                 weights = [0.5, 1.0, 1.5, 2.0, 2.5, 3.0]>(x)""",
     )

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, maximum, minimum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
@@ -17,7 +17,7 @@ from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.lookups import take
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value
+from anyshape.frontend.onnx.values import Value, scalar, vector
 
 
 @converts("TfIdfVectorizer", since=9)
@@ -31,17 +31,30 @@ def _tf_idf(node: Node) -> Value:
     width = max(columns, default=-1) + 1
     x = build.tensor(build.reshape(given, [product(given.shape[:-1]), given.shape[-1]]))
     counts = build.tensor(build.run(_count(node, x, width))[0])
-    factors = attributes.get("weights") if mode != "TF" else None
-    if factors and len(factors) < width:
-        raise VerifyException(f"there are {len(factors)} weights for {width} counts")
-    weights = build.tensor(Value.of(np.array(factors or [1], np.float32)))
+    weights = _weights(node, width) if mode != "TF" and attributes.get("weights") else None
 
     def element(*at: Dim) -> Expr:
         count = counts[at if len(at) == 2 else (0, *at)]
-        count = call("minimum", count, 1) if mode == "IDF" else count
-        return te.cast(count, DType.f32) * weights[at[-1] if factors else 0]
+        count = te.cast(call("minimum", count, 1) if mode == "IDF" else count, DType.f32)
+        return count * weights[at[-1]] if weights else count
 
     return build.compute(te.compute([*given.shape[:-1], width], element), "weigh", in_bounds=True)
+
+
+def _weights(node: Node, width: int) -> te.Tensor:
+    """One for each column of the output. The node lists them in the order of the pool."""
+    build, listed, columns = (
+        node.build,
+        node.attributes["weights"],
+        node.attributes["ngram_indexes"],
+    )
+    if len(listed) != len(columns):
+        raise VerifyException(f"there are {len(listed)} weights for {len(columns)} n-grams")
+    zeros, factors = (
+        build.expand(scalar(0, DType.f32), [width]),
+        Value.of(np.array(listed, np.float32)),
+    )
+    return build.tensor(build.apply(relax.ScatterAlongOp, zeros, vector(columns), factors, axis=0))
 
 
 def _tables(node: Node) -> Iterator[Value]:
