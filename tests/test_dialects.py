@@ -165,3 +165,21 @@ def test_a_wrong_let(body, message):
           %y = te.compute (i) -> {body} : f32[n]
           te.return %y : f32[n]
         }}""")
+
+
+def test_a_convolution_whose_image_has_a_lookup_prints_as_text_that_parses():
+    types, result = "f32[1, 8, 5, 5], f32[4, 8, 3, 3], i64[8]", "f32[1, 4, 3, 3]"
+    parameters = "%x: f32[1, 8, 5, 5], %w: f32[4, 8, 3, 3], %ids: i64[8]"
+    image = "lookup(k = %ids[c] in 8, %x[a, k, u, v]) + %x[a, c, u + r0, v + s]"
+    module = parse(f"""
+    te.func @conv({parameters}) -> {result} {{
+      %y = te.compute (a, f, u, v) ->
+          sum(c in 8, sum(r0 in 3, sum(s in 3, ({image}) * %w[f, c, r0, s]))) : {result}
+      te.return %y : {result}
+    }}
+    relax.func @main({parameters}) -> {result} {{
+      %y = relax.call_dps @conv(%x, %w, %ids) : ({types}) -> {result}
+      relax.return %y : {result}
+    }}""")
+    text = str(anyshape.lower(module, stop_at="fused"))
+    assert str(parse(text)) == text and "(a, u, v, f)" in text

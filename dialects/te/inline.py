@@ -9,6 +9,7 @@ from itertools import count
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.te.builder import Tensor, source_of
 from anyshape.dialects.te.expr import Binder, Expr, Load, Reduce
+from anyshape.dialects.te.fresh import fresh_axis
 from anyshape.dialects.types import Dims
 
 
@@ -71,3 +72,22 @@ class Inliner:
         ):
             return self.row[0]
         return next(axis for number in count() if (axis := Axis(f"r{number}")) not in free)
+
+
+def inlined(expr: Expr, around: Tensor) -> Expr:
+    """A part of the body of `around`, over placeholders. No axis in it hides one of that stage."""
+    assert around.body is not None
+    inliner = _Unhidden(around.body, set(around.axes))
+    return inliner.expand(expr, {axis: axis.dim for axis in expr.axes}, {})
+
+
+class _Unhidden(Inliner):
+    """Gives each binder an axis of its own, as text needs."""
+
+    def __init__(self, body: Expr, taken: set[Axis]) -> None:
+        super().__init__()
+        self._body, self._taken = body, taken
+
+    def axis_for(self, node: Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
+        self._taken.add(axis := fresh_axis(node.axis.name, self._body, taken=self._taken))
+        return axis

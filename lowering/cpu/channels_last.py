@@ -20,7 +20,7 @@ from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
 from anyshape.dialects.names import NameTable
-from anyshape.dialects.te.inline import Inliner
+from anyshape.dialects.te.inline import inlined
 from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
@@ -86,7 +86,7 @@ class _Layouts:
         if not (_slides(image, depth) or (moves and is_fixed(weights))):
             return None
 
-        image = Inliner().expand(image, {axis: axis.dim for axis in image.axes}, {})
+        image = inlined(image, stage)
         # The image's channels are its last index that moves with the sum or the filter alone.
         inner = depth | filters
         for load in _loads(image) if filters else ():
