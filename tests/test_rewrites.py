@@ -51,6 +51,14 @@ def test_winograd_keeps_its_axes_apart_from_the_users():
     assert_agrees(compile_text(text, threads=1)(x), np.einsum("yxcij,ijco->yxo", windows, w), 1e-4)
 
 
+def test_a_copied_strip_keeps_its_offset_apart_from_the_users_sizes():
+    a, b = whole_numbers(9, 5), whole_numbers(5, 7)
+    stage = """%y = te.compute (i, j) ->
+        sum(k in 5, -%a[skipped - 1 - i, k] * %b[k, j]) : f32[skipped, 7]"""
+    text = program({"a": "f32[skipped, 5]", "b": "f32[5, 7]"}, "f32[skipped, 7]", stage)
+    assert_agrees(compile_text(text, threads=1)(fenced(a), b), -a[::-1] @ b)
+
+
 def test_an_empty_product_does_not_read_the_operand_that_it_packs():
     stage = "%y = te.compute (i, j) -> sum(r in k, i32(%a[i, r]) * i32(%b[r, j])) : i32[n, m]"
     model = compile_text(program({"a": "i8[n, k]", "b": "i8[l, m]"}, "i32[n, m]", stage), threads=1)

@@ -14,7 +14,7 @@ from functools import cached_property, reduce
 
 from anyshape.analysis.contraction import Contraction, Loops
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Condition, Dim, Symbol, product, total
+from anyshape.dialects.dim import Apply, Axis, Condition, Dim, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span
 from anyshape.lowering.cpu.panels import stored
@@ -136,7 +136,7 @@ class LeftOperand:
         # The offset and the length of the copy's one piece, then where each row starts.
         tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
         # A piece may start anywhere along the axis, whereas a sweep starts at a whole vector.
-        skipped, multiple = Symbol("skipped"), math.gcd(DEPTH_MULTIPLE, *extent.terms.values())
+        skipped, multiple = Axis("skipped"), math.gcd(DEPTH_MULTIPLE, *extent.terms.values())
         shifted = left.substitute({axis: axis.dim + skipped.dim})
 
         def copy_piece(_: Value, piece: Span) -> None:
