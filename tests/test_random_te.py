@@ -18,7 +18,7 @@ import pytest
 from gpu_emulator import emulated
 from random_te.oracle import DTYPES, Oracle, TooLargeError, random_elements, shape_of
 from random_te.writer import random_program
-from support import compile_text
+from support import compile_text, parse
 
 import anyshape
 
@@ -59,6 +59,13 @@ def random_runs(program, target, seed):
             yield sizes, random_run(program, sizes, MOST_POINTS[target], generator)
 
 
+def compiled(text, target, random):
+    """Some programs are printed and parsed again, once the passes over `te` are done."""
+    if random.random() < 0.4:
+        text = str(anyshape.lower(parse(text), target=target, stop_at="fused"))
+    return compile_text(text, target=target, threads=random.choice([1, 1, 3]))
+
+
 def check_run(model, program, sizes, arrays):
     """Says how the run ended."""
     try:
@@ -87,7 +94,7 @@ def check(seed):
             mock.patch.dict(os.environ, ANYSHAPE_GUARD=("end", "start", "end", "")[seed % 4]),
         ):
             try:
-                model = compile_text(text, target=target, threads=random.choice([1, 1, 3]))
+                model = compiled(text, target, random)
             except anyshape.CompileError as error:
                 if program.is_reckless and re.search(OUT_OF_RANGE, str(error)):
                     return Counter(["programs refused"])
