@@ -150,6 +150,19 @@ def test_an_expression_that_shares_its_parts_has_a_short_text():
     np.testing.assert_allclose(compile_text(text)(np.float32([4, 2e4])), [2, 2e4**0.5], 1e-6)
 
 
+def test_a_named_sum_can_be_used_inside_another_over_the_same_axis():
+    module = parse("""
+        te.func @f(%x: f32[n]) -> f32[n] {
+          %y = te.compute (i) -> let(t = sum(k in 2, %x[k]), sum(k in i, t * %x[k])) : f32[n]
+          te.return %y : f32[n]
+        }
+        relax.func @main(%x: f32[n]) -> f32[n] {
+          %y = relax.call_dps @f(%x) : (f32[n]) -> f32[n]
+          relax.return %y : f32[n]
+        }""")
+    assert compile_text(str(module))(np.float32([1, 2, 4, 8])).tolist() == [0, 3, 9, 21]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

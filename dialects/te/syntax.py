@@ -23,6 +23,7 @@ from anyshape.dialects.dim import Axis, Condition, Dim, DimParser, format_dims
 from anyshape.dialects.dtypes import DType, parse_optional_number
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS
 from anyshape.dialects.te.expr import (
+    Binder,
     Call,
     Cast,
     Const,
@@ -35,6 +36,7 @@ from anyshape.dialects.te.expr import (
     When,
     reduction,
 )
+from anyshape.dialects.te.fresh import fresh_axis
 
 MAX_DEPTH = 100
 _LONGEST_SPELLED_OUT = 100
@@ -286,6 +288,10 @@ class ExprParser:
         self.parser.parse_punctuation(",")
         with self.inside(axis):
             body = self.expr()
+        # A name may stand for a binder of the same axis, which would hide this one when printed.
+        if self.named and any(isinstance(n, Binder) and n.axis == axis for n in body.walk()):
+            other = fresh_axis(axis.name, body, taken=self.axes.values())
+            axis, body = other, body.substitute({axis: other.dim})
         if position is None:
             return reduction(axis, extent, name, body)
         return Lookup(axis, extent, name == "lookup", position, body)
