@@ -76,6 +76,12 @@ def test_a_read_that_is_always_outside_does_not_compile(body):
         compile_text(program(body))
 
 
+def test_a_read_that_the_callers_sizes_put_outside_names_its_place_once():
+    with pytest.raises(anyshape.CompileError, match=r"t\[i \+ 2\] is outside its shape") as error:
+        compile_text(program("%t[i + 2]"), dims={"n": 4, "m": 4})
+    assert str(error.value).count("test.mlir:7:") == 1
+
+
 @pytest.mark.parametrize(
     ("body", "element"),
     [

@@ -20,7 +20,7 @@ from anyshape.analysis.call_graph import callees_first
 from anyshape.analysis.dim_facts import established_by
 from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax, te
-from anyshape.dialects.diagnostics import blame, describe
+from anyshape.dialects.diagnostics import blame, describe, place
 from anyshape.dialects.dim import UNKNOWN, Condition, Dim, Facts, Symbol, map_dims, symbols_in
 from anyshape.dialects.function import FunctionOp, functions, terminator
 from anyshape.dialects.names import NameTable
@@ -249,9 +249,9 @@ class _Inference:
         """Takes in the conditions that `op` itself checks at run time."""
         rules = Requirements(scope.facts)
         for condition in established_by(op) if self.acts else ():
-            rules.require(
-                condition, op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit"
-            )
+            reason = op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit"
+            # A message names its place for run time. An error here does that anyway.
+            rules.require(condition, reason.removeprefix(f"{place(op)}: "))
             scope.history.append((condition, op))
             if isinstance(op, relax.MatchShapeOp):
                 self._write_back(condition, scope)
