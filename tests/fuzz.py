@@ -30,10 +30,10 @@ def report(seed, worker, shrinks=True, variant=None):
         return fault is found
 
     case = shrunk(case, still_fails) if shrinks else case
-    plain = worker.fault_in(case, replace(setting, optimizes=False))
+    plain = worker.fault_in(case, replace(setting, target="cpu", optimizes=False))
     return (
         f"seed {seed}: {fault.kind} with {setting}\n{fault.detail}\n"
-        f"Without optimisations: {plain.kind if plain else 'right'}\n{as_text(case)}"
+        f"On the CPU without optimisations: {plain.kind if plain else 'right'}\n{as_text(case)}"
     )
 
 

@@ -81,6 +81,8 @@ def _for_host(llvm_ir):
 def _machine():
     """It does not optimise, because the tests spend longer compiling than running."""
     initialize_llvm()
+    # The selector that level 0 defaults to reads 16 bytes for a scalar operand of a `select`.
+    llvm.set_option("", "-fast-isel=false")
     host = Target.host()
     return llvm.Target.from_triple(host.triple).create_target_machine(
         host.cpu, host.feature_string, opt=0, reloc="pic", codemodel="small"

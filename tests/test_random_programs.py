@@ -9,7 +9,7 @@ import numpy as np
 import onnx.parser
 import pytest
 from fuzzing.checking import Fault, Setting, Worker, fault_in
-from fuzzing.graph import case_of
+from fuzzing.graph import Case, case_of
 from fuzzing.motifs import random_case
 from fuzzing.oracle import disagreement, evaluate
 from onnx.numpy_helper import from_array
@@ -113,6 +113,12 @@ def test_what_was_once_wrong(name):
     weights = [from_array(x, name) for name, x in runs[0].items() if name not in inputs]
     case = case_of(model.graph.node, inputs, weights, [item.name for item in model.graph.output])
     assert fault_in(case, Setting()) is None
+
+
+def test_the_emulator_reads_no_further_than_the_operand_of_a_select(worker):
+    model = onnx_model("float[n] x, float[1] t, float[n] z", "c = Less(x, t) y = Where(c, z, x)")
+    runs = [feeds_for(model, {"n": n}) for n in (2, 3, 7)]
+    assert worker.fault_in(Case(model, runs), Setting(target="cuda")) is None
 
 
 def test_a_carried_tensor_that_is_scattered_into_is_also_a_row_of_the_output():
