@@ -46,6 +46,22 @@ def test_rounding_is_allowed_but_not_a_missing_term():
     assert "are wrong" in disagreement(graph, feeds, [np.tanh(a[:, 1:] @ b[1:])], wanted)
 
 
+def test_an_infinite_scale_allows_nan_only_where_its_factor_may_round_to_zero():
+    body = "y = LayerNormalization<axis = 1, epsilon = 0.001>(x, w)"
+    graph, w = onnx_model("float[1, 3] x, float[3] w", body).graph, np.float32([1, 1, np.inf])
+    for x, is_allowed in (([1, 1 + 2**-23, 1 + 2**-23], True), ([1, 2, 2], False)):
+        feeds = {"x": np.float32([x]), "w": w}
+        wanted = evaluate(graph, feeds)
+        got = np.where(np.isinf(w), np.nan, wanted["y"])
+        assert (disagreement(graph, feeds, [got], wanted) is None) == is_allowed
+
+
+def test_the_oracle_declines_an_empty_image_that_does_not_divide_into_blocks():
+    model = onnx_model("float[1, 1, 1, 0] x", "y = SpaceToDepth<blocksize = 2>(x)")
+    with pytest.raises(ValueError, match="does not divide"):
+        evaluate(model.graph, feeds_for(model, {}))
+
+
 def test_exact_ops_are_allowed_no_error():
     model = onnx_model("float[9] a", "y = Mul(a, a)")
     graph, feeds = model.graph, feeds_for(model, {})

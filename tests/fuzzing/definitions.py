@@ -223,6 +223,16 @@ def _split(x, sizes=None, *, axis, num_outputs=None):
     return np.split(x, [first], axis)
 
 
+def _space_to_depth(x, blocksize):
+    """`onnx.reference` lets an empty tensor through whatever its height and width."""
+    batch, channels, height, width = x.shape
+    if height % blocksize or width % blocksize:
+        raise ValueError("the image does not divide into blocks")
+    rows, columns = height // blocksize, width // blocksize
+    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * blocksize**2, rows, columns)
+
+
 def _dequantize(x, scale, zero, axis):
     along = [x.shape[axis] if scale.ndim and i == axis else 1 for i in range(x.ndim)]
     return (x.astype(scale.dtype) - zero.reshape(along)) * scale.reshape(along)
@@ -293,6 +303,7 @@ DEFINITIONS = {
     "Slice": _slice,
     "Softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
     "Softplus": lambda x: np.logaddexp(x, 0),
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "TopK": _top_k,
 }

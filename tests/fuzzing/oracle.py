@@ -185,6 +185,8 @@ class _Span:
             self.low, self.high = np.fmin(self.low, other), np.fmax(self.high, other)
             width = self.high - self.low
             is_near = (width > 0) & (self.low - width <= got) & (got <= self.high + width)
+            # Between the two infinities lies the 0 * inf of a factor that may round to zero.
+            is_near |= np.isnan(got) & (self.low == -np.inf) & (self.high == np.inf)
             is_same = (self.got == trial) | (np.isnan(got) & np.isnan(other))
         self.outside = self.outside & ~(is_near | is_same)
 
