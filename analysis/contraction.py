@@ -57,7 +57,7 @@ def find_products(body: te.Expr) -> Products | None:
     depth = depth or ((sums[-1].axis, sums[-1].extent),)
     fixed = {node.axis: Dim.of(0) for node in sums if node.axis not in dict(depth)}
     term = sums[-1].element
-    match term.substitute(fixed) if fixed else term:
+    match term.substitute(fixed):
         case te.Call(primitive="mul", args=(left, right)) if (
             dict(depth).keys() <= left.axes & right.axes
         ):

@@ -22,7 +22,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=SIZE", help="the size of a symbol"
     )
-    parser.add_argument("--threads", type=int, help="by default, all the cores")
+    parser.add_argument("--threads", type=int, help="by default, the cores that it may use")
 
 
 def add_target_options(parser: argparse.ArgumentParser) -> None:

@@ -53,14 +53,11 @@ RESERVED = frozenset(
 def axes_named_like_sizes(dims: Iterable[Dim]) -> dict[Axis, Dim]:
     """Other names for the axes that, in a text of `dims`, would hide a size."""
     symbols = dict.fromkeys(symbol for dim in dims for symbol in dim.symbols)
-    taken = {symbol.name for symbol in symbols}
+    taken = {Axis(symbol.name) for symbol in symbols}
     renamed: dict[Axis, Dim] = {}
     for size in (symbol for symbol in symbols if not isinstance(symbol, Axis)):
-        name = size.name
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        renamed[Axis(size.name)] = Axis(name).dim
+        taken.add(other := fresh_axis(size.name, taken=taken))
+        renamed[Axis(size.name)] = other.dim
     return renamed
 
 

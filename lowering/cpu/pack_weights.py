@@ -42,7 +42,7 @@ def _packed(call: OpenedCall, target: Target, stage: te.Tensor) -> te.Tensor:
         return stage
     own = tuple((axis, n) for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1)
     ones = {axis: Dim.of(0) for axis in stage.axes if axis not in dict(own)}
-    body = stage.body.substitute(ones) if ones else stage.body
+    body = stage.body.substitute(ones)
     body, axes = split_groups(body, own) or (body, own)
     found = find_contraction(body, axes)
     if found is None or (tile := _tile(call, target, found, axes)) is None:

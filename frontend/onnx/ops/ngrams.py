@@ -43,17 +43,12 @@ def _tf_idf(node: Node) -> Value:
 
 def _weights(node: Node, width: int) -> te.Tensor:
     """One for each column of the output. The node lists them in the order of the pool."""
-    build, listed, columns = (
-        node.build,
-        node.attributes["weights"],
-        node.attributes["ngram_indexes"],
-    )
+    build = node.build
+    listed, columns = node.attributes["weights"], node.attributes["ngram_indexes"]
     if len(listed) != len(columns):
         raise VerifyException(f"there are {len(listed)} weights for {len(columns)} n-grams")
-    zeros, factors = (
-        build.expand(scalar(0, DType.f32), [width]),
-        Value.of(np.array(listed, np.float32)),
-    )
+    zeros = build.expand(scalar(0, DType.f32), [width])
+    factors = Value.of(np.array(listed, np.float32))
     return build.tensor(build.apply(relax.ScatterAlongOp, zeros, vector(columns), factors, axis=0))
 
 
