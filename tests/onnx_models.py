@@ -37,6 +37,24 @@ def onnx_model(inputs, body, opset=18):
     return model
 
 
+def network(inputs, body, **weights):
+    """A weight is an array, or the shape of a random one whose sums stay near 1."""
+    model = onnx_model(inputs, body)
+    for name, given in weights.items():
+        if isinstance(given, tuple):
+            values = np.random.default_rng(given).standard_normal(given)
+            given = (values / np.sqrt(max(np.prod(given[1:]), 1))).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(given), name))
+    return model
+
+
+def noise(random, shape, dtype):
+    if np.dtype(dtype).kind == "f":
+        return random.standard_normal(shape).astype(dtype)
+    limits = np.iinfo(dtype)
+    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
 def each(names, operands, attributes=""):
     """A node of each of the operators in `names`, on the same operands."""
     return "".join(f" y{name} = {name}{attributes}({operands})" for name in names.split())

@@ -1,31 +1,12 @@
 """Convolutions against ONNX Runtime: each path of the schedule, at the edges of its tiles."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx_models import check_onnx, feeds_for, onnx_model, reference
+from onnx_models import check_onnx, feeds_for, network, noise, reference
 from support import kernel_calls
 
 from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.target import Target
-
-
-def network(inputs, body, **weights):
-    """A weight is an array, or the shape of a random one whose sums stay near 1."""
-    model = onnx_model(inputs, body)
-    for name, given in weights.items():
-        if isinstance(given, tuple):
-            values = np.random.default_rng(given).standard_normal(given)
-            given = (values / np.sqrt(max(np.prod(given[1:]), 1))).astype(np.float32)
-        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(given), name))
-    return model
-
-
-def noise(random, shape, dtype):
-    if np.dtype(dtype).kind == "f":
-        return random.standard_normal(shape).astype(dtype)
-    limits = np.iinfo(dtype)
-    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
 def check(model, runs, values=noise, tolerance=2e-5, cpu=None, dims=None):
@@ -160,12 +141,12 @@ def test_winograd_spreads_no_infinity_or_nan(channels, filters, pads, cpu):
         w=(filters, channels, 3, 3),
         b=(filters,),
     )
-    compiled = check(model, IMAGES, tolerance=1e-4, cpu=cpu)
+    compiled = check(model, IMAGES, cpu=cpu)
     assert any("winograd" in kernel.symbol for kernel in kernel_calls(model))
     feeds = feeds_for(model, {"n": 2, "h": 13, "w": 10}, spiked)
     (want,) = reference(model).run(None, feeds)
     assert 0 < np.isinf(want).sum() < np.isfinite(want).sum()
-    np.testing.assert_allclose(compiled(**feeds), want, 1e-4, 1e-4)
+    np.testing.assert_allclose(compiled(**feeds), want, 2e-5, 2e-5)
 
 
 @pytest.mark.parametrize(("cpu", "in_pairs"), [(None, True), ("x86-64", True), (None, False)])

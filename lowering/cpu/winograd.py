@@ -1,11 +1,14 @@
 """`winograd`: 3x3 convolutions with fewer multiplications.
 
-F(m, 3) computes m x m outputs from a tile `d` of (m + 2) x (m + 2) inputs and a kernel `g`, as
-`A ((G g G') * (B d B')) A'`. Summed over the channels, the middle of that is (m + 2)^2 matrix
-products, where the convolution itself is 9 m^2.
+F(2, 3) computes 2 x 2 outputs from a tile `d` of 4 x 4 inputs and a kernel `g`, as
+`A ((G g G') * (B d B')) A'`. Summed over the channels, the middle of that is 16 matrix products,
+where the convolution itself is 36.
 
-The transforms mix the inputs, so one infinity or NaN would spread over its tile. A pixel with a
-result that is not finite is therefore computed again, as the convolution that it was.
+Each output reads only the inputs of its own window. That is not so with larger tiles, in which the
+others cancel only up to their rounding errors.
+
+Within a window, the transforms would turn an infinity into a NaN. A pixel with a result that is not
+finite is therefore computed again, as the convolution that it was.
 """
 
 from __future__ import annotations
@@ -31,46 +34,13 @@ from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_produ
 _TAPS = 3
 _LEAST_CHANNELS = 32
 """With fewer on either side, the transforms cost about what they save."""
-_MOST_CHANNEL_PAIRS_FOR_LARGE_TILES = 256 * 256
-"""F(4, 3) makes the weights four times as large. Layers with many channels have small images, and
-would spend their time reading them."""
-_LEAST_TILES = 4
+_LEAST_PIXELS = 16
 
 Matrix = Sequence[Sequence[float]]
 
-
-@dataclass(frozen=True)
-class _Algorithm:
-    inputs: Matrix
-    kernel: Matrix
-    outputs: Matrix
-
-
-_F2 = _Algorithm(
-    [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]],
-    [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]],
-    [[1, 1, 1, 0], [0, 1, -1, -1]],
-)
-_F4 = _Algorithm(
-    [
-        [1, 0, -5 / 4, 0, 1 / 4, 0],
-        [0, 1, 1, -1 / 4, -1 / 4, 0],
-        [0, 1, -1, -1 / 4, 1 / 4, 0],
-        [0, 1, 1 / 2, -1, -1 / 2, 0],
-        [0, 1, -1 / 2, -1, 1 / 2, 0],
-        [0, 1, 0, -5 / 4, 0, 1 / 4],
-    ],
-    [
-        [1, 0, 0],
-        [2 / 3, 2 / 3, 2 / 3],
-        [-2 / 3, 2 / 3, -2 / 3],
-        [-1 / 12, -1 / 6, -1 / 3],
-        [1 / 12, -1 / 6, 1 / 3],
-        [0, 0, 4],
-    ],
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]],
-)
-"""From the points 0, 1, -1, 2, -2 and infinity. A row's first 1 saves a multiplication."""
+_B: Matrix = [[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]]
+_G: Matrix = [[1, 0, 0], [1 / 2, 1 / 2, 1 / 2], [1 / 2, -1 / 2, 1 / 2], [0, 0, 1]]
+_A: Matrix = [[1, 1, 1, 0], [0, 1, -1, -1]]
 
 
 def _picked(values: Sequence[int], index: Dim) -> Dim:
@@ -134,21 +104,14 @@ class _Convolution:
             and not any(node.can_fail for node in stage.nodes)
         )
         is_wide = min(channels.constant or 0, stage.shape[-1].constant or 0) >= _LEAST_CHANNELS
-        return _Convolution(stage, found) if is_convolution and is_wide else None
+        is_large = product(stage.shape[:-1]).interval()[1] >= _LEAST_PIXELS
+        return _Convolution(stage, found) if is_convolution and is_wide and is_large else None
 
-    @property
-    def algorithm(self) -> _Algorithm | None:
-        pairs = (self.product.depth[-1][1] * self.stage.shape[-1]).offset
-        pixels = product(self.stage.shape[:-1]).interval()[1]
-        if pairs <= _MOST_CHANNEL_PAIRS_FOR_LARGE_TILES and pixels >= _LEAST_TILES * 16:
-            return _F4
-        return _F2 if pixels >= _LEAST_TILES * 4 else None
-
-    def rewritten(self, algorithm: _Algorithm, emit: Callable[[te.Tensor], te.Tensor]) -> te.Tensor:
+    def rewritten(self, emit: Callable[[te.Tensor], te.Tensor]) -> te.Tensor:
         stage, found = self.stage, self.product
         (i, _), (j, _), (c, channels) = found.depth
         (*images, y, x, out), (*batch, height, width, filters) = stage.axes, stage.shape
-        m, size = len(algorithm.outputs), len(algorithm.inputs)
+        m, size = len(_A), len(_B)
         down, across = ceil_div(height, m), ceil_div(width, m)
         weights = kept_in_range(found.right, (*found.depth, (out, filters)))
 
@@ -156,7 +119,7 @@ class _Convolution:
             return weights.substitute({i: row, j: column, c: channel, out: filter})
 
         def kernel(a: Dim, b: Dim, *at: Dim) -> te.Expr:
-            return _transformed(algorithm.kernel, a, b, lambda row, column: taps[row, column, *at])
+            return _transformed(_G, a, b, lambda row, column: taps[row, column, *at])
 
         def inputs(a: Dim, b: Dim, *at: Dim) -> te.Expr:
             def pixel(row: Dim, column: Dim) -> te.Expr:
@@ -165,7 +128,7 @@ class _Convolution:
                 value = found.left.substitute(place | dict(zip(images, at, strict=False)))
                 return _padded(value, height + 1 - row, width + 1 - column)
 
-            return _transformed(algorithm.inputs, a, b, pixel)
+            return _transformed(_B, a, b, pixel)
 
         def products(a: Dim, b: Dim, *at: Dim) -> te.Expr:
             k = Axis("k")
@@ -174,7 +137,7 @@ class _Convolution:
         def outputs(*at: Dim) -> te.Expr:
             *image, tile_y, row, tile_x, column, filter = at
             return _transformed(
-                algorithm.outputs, row, column, lambda a, b: p[a, b, *image, tile_y, tile_x, filter]
+                _A, row, column, lambda a, b: p[a, b, *image, tile_y, tile_x, filter]
             )
 
         taps = emit(te.compute([_TAPS, _TAPS, channels, filters], tap, "taps"))
@@ -212,9 +175,9 @@ def _if_finite(fast: te.Expr, exact: te.Expr, axis: Axis, extent: Dim) -> te.Exp
 
 def _rewritten(call: OpenedCall, stage: te.Tensor) -> te.Tensor:
     found = _Convolution.of(stage)
-    if found is None or found.algorithm is None or not call.is_fixed(found.product.right):
+    if found is None or not call.is_fixed(found.product.right):
         return stage
-    return found.rewritten(found.algorithm, call.emit)
+    return found.rewritten(call.emit)
 
 
 @dataclass(frozen=True)
@@ -224,7 +187,7 @@ class Winograd(Pass):
     becomes these calls, of which `lift-constants` will move the first:
 
         %u = G %g G'        %v = B %x B'        %p = sum(c in 64, %v * %u)        %t = A %p A'
-        %y = relu(%t[h floordiv 4, h mod 4, w floordiv 4, w mod 4, o], or the sum if need be)
+        %y = relu(%t[h floordiv 2, h mod 2, w floordiv 2, w mod 2, o], or the sum if need be)
     """
 
     name = "winograd"

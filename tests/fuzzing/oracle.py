@@ -19,7 +19,7 @@ from fuzzing.definitions import DEFINITIONS, is_float
 OPSET = 21
 _ULPS = 8
 """docs/accuracy.md allows no function more than 7."""
-_WINOGRAD_ERROR = 2e-5
+_WINOGRAD_ERROR = 2e-6
 """Relative to the largest result that the operands' norms allow, not to each one."""
 _TRIALS = 32
 

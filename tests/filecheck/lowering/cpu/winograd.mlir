@@ -1,11 +1,11 @@
 // RUN: anyshape-opt "%s" -p legalize-ops,channels-last,winograd,winograd | filecheck "%s"
 
-// Few channels take tiles of 4 x 4 outputs: 36 products over the tiles.
+// Tiles of 2 x 2 outputs: 16 products over the tiles.
 // CHECK: relax.func @narrow(
-// CHECK: %[[U:[a-z_0-9]+]] = relax.call_dps @winograd_kernel0({{.*}} -> !relax.tensor<[6, 6, 32, 48], f32>
-// CHECK-NEXT: %[[V:[a-z_0-9]+]] = relax.call_dps @winograd_input0({{.*}} -> !relax.tensor<[6, 6, n, (h + 3) floordiv 4, (w + 3) floordiv 4, 32], f32>
+// CHECK: %[[U:[a-z_0-9]+]] = relax.call_dps @winograd_kernel0({{.*}} -> !relax.tensor<[4, 4, 32, 48], f32>
+// CHECK-NEXT: %[[V:[a-z_0-9]+]] = relax.call_dps @winograd_input0({{.*}} -> !relax.tensor<[4, 4, n, (h + 1) floordiv 2, (w + 1) floordiv 2, 32], f32>
 // CHECK-NEXT: relax.call_dps @winograd0(%[[V]], %[[U]])
-// CHECK-NEXT: relax.call_dps @winograd_output0({{.*}} -> !relax.tensor<[n, (h + 3) floordiv 4, 4, (w + 3) floordiv 4, 4, 48], f32>
+// CHECK-NEXT: relax.call_dps @winograd_output0({{.*}} -> !relax.tensor<[n, (h + 1) floordiv 2, 2, (w + 1) floordiv 2, 2, 48], f32>
 // CHECK-NEXT: relax.call_dps @conv{{.*}} -> !relax.tensor<[n, h, w, 48], f32>
 // CHECK-NEXT: relax.call_dps @channels_first
 relax.func @narrow(%x: !relax.tensor<[n, 32, h, w], f32>) -> !relax.tensor<[n, 48, h, w], f32> {
@@ -14,7 +14,7 @@ relax.func @narrow(%x: !relax.tensor<[n, 32, h, w], f32>) -> !relax.tensor<[n, 4
   relax.return %y : !relax.tensor<[n, 48, h, w], f32>
 }
 
-// Many channels take tiles of 2 x 2, whose weights are fewer.
+// Also at fixed sizes that leave the last tiles partly empty.
 // CHECK: relax.func @wide(
 // CHECK: relax.call_dps @winograd_kernel1({{.*}} -> !relax.tensor<[4, 4, 512, 512], f32>
 relax.func @wide(%x: !relax.tensor<[1, 512, 7, 7], f32>) -> !relax.tensor<[1, 512, 5, 5], f32> {
