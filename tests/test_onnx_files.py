@@ -10,7 +10,7 @@ from onnx_models import onnx_model
 
 import anyshape
 from anyshape import CompileError
-from anyshape.frontend.onnx import import_bytes
+from anyshape.frontend.onnx import external_files, import_bytes
 
 WEIGHTS = np.arange(40 * 30, dtype=np.float32).reshape(40, 30) % 7
 BIAS = np.arange(30, dtype=np.float32)
@@ -68,10 +68,49 @@ def test_external_data(external):
     assert_is_the_layer(external)
 
 
-def test_external_data_behind_a_link_as_in_download_caches(external, tmp_path):
+def test_external_data_behind_a_link_within_the_folder(external, tmp_path):
     (tmp_path / "blobs").mkdir()
     (tmp_path / "data").rename(tmp_path / "blobs/0")
     (tmp_path / "data").symlink_to("blobs/0")
+    assert_is_the_layer(external)
+
+
+def test_a_model_and_its_data_behind_links_as_in_download_caches(tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots/main"
+    blobs.mkdir()
+    snapshot.mkdir(parents=True)
+    onnx.save(linear_layer(), blobs / "0", save_as_external_data=True, location="data")
+    (blobs / "data").rename(blobs / "1")
+    (snapshot / "model.onnx").symlink_to("../../blobs/0")
+    (snapshot / "data").symlink_to("../../blobs/1")
+    assert_is_the_layer(snapshot / "model.onnx")
+    (tmp_path / "latest").symlink_to(snapshot)
+    assert_is_the_layer(tmp_path / "latest/model.onnx")
+
+
+def set_external(path, key, value):
+    model = onnx.load(path, load_external_data=False)
+    next(e for e in model.graph.initializer[0].external_data if e.key == key).value = value
+    path.write_bytes(model.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("link", "target", "location"), [("link", "data", "link"), ("folder", "", "folder/data")]
+)
+def test_external_data_follows_no_link_out_of_the_folder(
+    external, tmp_path_factory, link, target, location
+):
+    private = tmp_path_factory.mktemp("private")
+    (private / "data").write_bytes(WEIGHTS.tobytes())
+    (external.parent / link).symlink_to(private / target)
+    set_external(external, "location", location)
+    with pytest.raises(CompileError, match=r"initializer w: .*outside the model's folder"):
+        anyshape.compile(external)
+    assert external_files(external) == {str(external.parent / "data")}
+
+
+def test_an_external_length_of_zero_is_the_tensors_size(external):
+    set_external(external, "length", "0")
     assert_is_the_layer(external)
 
 
@@ -80,6 +119,8 @@ def test_external_data_behind_a_link_as_in_download_caches(external, tmp_path):
     [
         ("location", "gone", "missing or too short"),
         ("location", "../data", "outside the model's folder"),
+        ("location", "/data", "outside the model's folder"),
+        ("location", "da\0ta", "outside the model's folder"),
         ("location", "x" * 300, "missing or too short"),
         ("offset", "999999", "missing or too short"),
         ("offset", "-4", "not a number"),
@@ -87,9 +128,7 @@ def test_external_data_behind_a_link_as_in_download_caches(external, tmp_path):
     ],
 )
 def test_wrong_external_data(external, key, value, message):
-    model = onnx.load(external, load_external_data=False)
-    next(e for e in model.graph.initializer[0].external_data if e.key == key).value = value
-    external.write_bytes(model.SerializeToString())
+    set_external(external, key, value)
     with pytest.raises(CompileError, match=f"initializer w: .*{message}"):
         anyshape.compile(external)
 

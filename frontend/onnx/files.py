@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.frontend.onnx.importer import import_model
+from anyshape.frontend.onnx.tensors import external_path
 from anyshape.frontend.text import decode, format_of, name_of, read_file
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
@@ -85,7 +86,9 @@ def external_files(path: Path) -> set[str]:
                     pending += [value] if hasattr(value, "ListFields") else value
         elif message.data_location == onnx.TensorProto.EXTERNAL:
             locations |= {item.value for item in message.external_data if item.key == "location"}
-    return {str(path.absolute().parent / location) for location in locations}
+    # A tensor in a branch that is never taken has not been checked, and may name anything.
+    files = (external_path(path, str(location)) for location in locations)
+    return {str(file) for file in files if file is not None}
 
 
 def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:

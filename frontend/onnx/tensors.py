@@ -94,18 +94,35 @@ def stored_tensor(
         raise VerifyException(f"its data does not fit {type}: {error}") from None
 
 
+def external_path(model: Path, location: str) -> Path | None:
+    """The file at `location`, or None if the model may not read it.
+
+    With links followed, it must lie under the model's folder, or else a model from an archive could
+    read any file into its outputs. In a download cache the model is a link too, and its real folder
+    counts as well.
+    """
+    folder = model.absolute().parent
+    if "\0" in location:
+        return None
+    # Unlike `Path.resolve`, this does not raise for a loop of links.
+    file, real_model, real_folder = map(os.path.realpath, (folder / location, model, folder))
+    is_inside = any(map(Path(file).is_relative_to, (real_folder, Path(real_model).parent)))
+    return folder / location if is_inside else None
+
+
 def _external_slice(tensor: onnx.TensorProto, model: Path | None, size: int) -> FileSlice:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     if model is None:
         raise VerifyException(f"its data is in {location}; compile the model from its path")
-    if Path(location).is_absolute() or ".." in Path(location).parts:
-        raise VerifyException(f"its data is in {location}, outside the model's folder")
-    offset, length = str(entries.get("offset", 0)), str(entries.get("length", size))
+    if (path := external_path(model, location)) is None:
+        raise VerifyException(f"its data is in {location}, which leads outside the model's folder")
+    offset, length = (str(entries.get(key, 0)) for key in ("offset", "length"))
     if not all(re.fullmatch("[0-9]{1,20}", number) for number in (offset, length)):
         raise VerifyException(f"the offset {offset} or the length {length} is not a number")
-    path = model.absolute().parent / location
+    # To ONNX Runtime, a length of 0 is the same as none.
+    found = FileSlice(str(path), int(offset), int(length) or size)
     # Unlike `Path.is_file`, this raises for no name, however long.
-    if not os.path.isfile(path) or path.stat().st_size < int(offset) + int(length):  # noqa: PTH113
+    if not os.path.isfile(path) or path.stat().st_size < found.offset + found.length:  # noqa: PTH113
         raise VerifyException(f"its data is in {path}, which is missing or too short")
-    return FileSlice(str(path), int(offset), int(length))
+    return found
