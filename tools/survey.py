@@ -14,7 +14,13 @@ from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Apply, Condition, Dim, Facts, Symbol, at_most, symbols_in
 from anyshape.frontend.sources import read_source
-from anyshape.lowering.signature import entry_function, input_ports, output_ports
+from anyshape.lowering.signature import (
+    declared_sizes,
+    declared_symbols,
+    entry_function,
+    input_ports,
+    output_ports,
+)
 from anyshape.runtime.artifact import Port
 from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
@@ -28,7 +34,9 @@ class Survey:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     symbols: list[Symbol]
-    """Those of the inputs."""
+    """Those that the inputs show."""
+    declared: dict[Symbol, Dim]
+    """The constraints' symbols in terms of those."""
     constraints: dict[Condition, str]
     """What every call demands of the symbols, and why. None follows from the others."""
     later_checks: int
@@ -42,14 +50,19 @@ class Survey:
             for item in (InferShapes, FlattenTuples, CheckBounds):
                 item().apply(Context(), module)
         entry = entry_function(module)
-        symbols = list(symbols_in(*entry.block.arg_types))
+        symbols = symbols_in(*entry.block.arg_types)
         checks = [(c, "the signature") for c in entry.where.data] if entry.where else []
         checks += _assertions(entry.block)
         early = [(c, reason) for c, reason in checks if set(c.symbols) <= set(symbols)]
         plain = {part: reason for whole, reason in reversed(early) for part in _plainly(whole)}
         constraints = _without_implied(dict(reversed(plain.items())))
         return Survey(
-            input_ports(entry), output_ports(entry), symbols, constraints, len(checks) - len(early)
+            input_ports(entry),
+            output_ports(entry),
+            declared_symbols(entry),
+            declared_sizes(entry),
+            constraints,
+            len(checks) - len(early),
         )
 
     def sizes_near(
@@ -74,7 +87,8 @@ class Survey:
         return sizes
 
     def _broken(self, sizes: Mapping[Symbol, int]) -> list[Condition]:
-        return [condition for condition in self.constraints if not _holds(condition, sizes)]
+        shown = (c.map_dims(lambda dim: dim.substitute(self.declared)) for c in self.constraints)
+        return [condition for condition in shown if not _holds(condition, sizes)]
 
 
 def _holds(condition: Condition, sizes: Mapping[Symbol, int]) -> bool:

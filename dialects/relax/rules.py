@@ -59,15 +59,15 @@ class Requirements:
         for shape in shapes[1:]:
             reason = f"cannot broadcast {format_dims(result)} with {format_dims(shape)}"
             pairs = zip_longest(reversed(result), reversed(shape), fillvalue=Dim.of(1))
-            result = tuple(reversed([self._broadcast(a, b, reason) for a, b in pairs]))
+            result = tuple(reversed([self.broadcast_sizes(a, b, reason) for a, b in pairs]))
         return result
 
-    def _broadcast(self, a: Dim, b: Dim, reason: str) -> Dim:
+    def broadcast_sizes(self, a: Dim, b: Dim, reason: str) -> Dim:
         if a == b or a == 1 or b == 1:
             return self.facts.resolve(b if a == 1 else a)
         left, right = self.facts.resolve(a), self.facts.resolve(b)
         never_one = [self.facts.refutes(equal(dim, 1)) for dim in (left, right)]
-        if all(never_one) or _decides_being_one(left) == _decides_being_one(right):
+        if all(never_one) or are_one_together(left, right):
             return self.same(a, b, reason)
         self.require(Condition(a, "broadcasts", b), reason)
         return left if never_one[0] else right if never_one[1] else broadcast(left, right)
@@ -190,6 +190,11 @@ def normalized_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(result)) != len(result):
         raise VerifyException(f"an axis appears twice in {result}")
     return result
+
+
+def are_one_together(a: Dim, b: Dim) -> bool:
+    """Whether neither can be 1 without the other, so that to broadcast they must be equal."""
+    return _decides_being_one(a) == _decides_being_one(b)
 
 
 def _decides_being_one(dim: Dim) -> Dim:

@@ -61,6 +61,8 @@ class FuncOp(FunctionOp):
     output_names = opt_attr_def(ArrayAttr[StringAttr], attr_name="outputs")
     signature = opt_attr_def(FunctionType)
     """The type that callers see, once tuples are flattened."""
+    declared = opt_attr_def(TupleType)
+    """The parameters' types as their source names the sizes, which callers see but may ignore."""
     initializer = opt_attr_def(UnitAttr)
     """Marks the function that runs once, to compute the `initialized` constants."""
     lowered = opt_attr_def(UnitAttr)
@@ -93,6 +95,10 @@ class FuncOp(FunctionOp):
         seen = self.signature or self.function_type
         if _leaf_kinds(seen) != _leaf_kinds(self.function_type):
             raise VerifyException("the signature does not flatten to the function's type")
+        if self.declared and _kinds(self.declared.data) != _kinds(seen.inputs.data):
+            raise VerifyException(
+                "the declared types differ from the parameters in more than sizes"
+            )
         for names, types in ((self.input_names, seen.inputs), (self.output_names, seen.outputs)):
             if names is not None and not len(names) == len(set(names)) == len(types):
                 raise VerifyException(f"{names} is not {len(types)} different names")
@@ -231,8 +237,11 @@ class ShapeOp(IRDLOperation):
 
 def _leaf_kinds(type: FunctionType) -> list[list[Attribute]]:
     """The parameters and the results, with tuples flattened and sizes left out."""
-    sides = (type.inputs.data, type.outputs.data)
-    return [[map_dims(leaf, lambda _: UNKNOWN) for leaf in leaves(side)] for side in sides]
+    return [_kinds(leaves(side)) for side in (type.inputs.data, type.outputs.data)]
+
+
+def _kinds(types: Sequence[Attribute]) -> list[Attribute]:
+    return [map_dims(type, lambda _: UNKNOWN) for type in types]
 
 
 def verify_terminator(op: TerminatorOp, declared: Sequence[Attribute], what: str) -> None:

@@ -24,7 +24,7 @@ def resolved(node: Node, shape: Sequence[Dim]) -> Dims:
 
 def checked_shape(node: Node, rule: Callable[[relax.Requirements], Sequence[Dim]]) -> Dims:
     """The shape that `rule` gives, after a check of all that it requires."""
-    shape = rule(rules := relax.Requirements())
+    shape = rule(rules := node.build.new_rules())
     for condition, reason in rules.unproved:
         node.build.require(condition, reason)
     return resolved(node, shape)

@@ -14,10 +14,22 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import place
-from anyshape.dialects.dim import UNKNOWN, Condition, Dim, DimLike, DimsAttr, Symbol, at_most, equal
+from anyshape.dialects.dim import (
+    UNKNOWN,
+    Condition,
+    Dim,
+    DimLike,
+    DimsAttr,
+    Facts,
+    Symbol,
+    at_most,
+    equal,
+)
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
+from anyshape.dialects.relax.rules import are_one_together
 from anyshape.dialects.types import tensor_type
+from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
 from anyshape.frontend.onnx.values import (
     BEYOND_ANY_SIZE,
@@ -43,7 +55,8 @@ class Builder:
 
     block: Block
     library: KernelLibrary
-    rules: relax.Requirements = field(default_factory=relax.Requirements)
+    names: DimNames
+    rules: relax.Requirements = field(init=False)
     """Only to give each result its type. `infer-shapes` adds the checks."""
     location: LocationAttr = UNKNOWN_LOC
     unknowns: int = 1
@@ -64,6 +77,12 @@ class Builder:
     """The ops that check nothing, and so can go if they turn out to be unused."""
     _blocks: list[Block] = field(default_factory=list[Block])
     """All the nested ones. Those that no op has taken still count as uses of outer values."""
+
+    def __post_init__(self) -> None:
+        self.rules = self.new_rules()
+
+    def new_rules(self, facts: Facts | None = None) -> relax.Requirements:
+        return _RulesWithNames(self, facts or Facts())
 
     def apply(
         self,
@@ -170,8 +189,20 @@ class Builder:
         """Checks something that ONNX demands and the relax ops for it do not."""
         if not self.rules.facts.proves(condition):
             self.rules.require(condition, reason)
-            op = self.append(relax.AssertOp([condition], reason))
-            op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
+            self._assert(condition, reason)
+
+    def tie(self, a: Dim, b: Dim, reason: str) -> bool:
+        """Whether the names of two broadcast sizes make them equal, which is then checked."""
+        facts, by_name = self.rules.facts, self.names.by_name
+        left, right = facts.resolve(a), facts.resolve(b)
+        pairs = ((a, b), (left, right))
+        if are_one_together(left, right) or facts.refutes(equal(a, b)):
+            return False
+        if not any(are_one_together(by_name(x), by_name(y)) for x, y in pairs):
+            return False
+        facts.assume(equal(a, b))
+        self._assert(equal(a, b), reason)
+        return True
 
     def require_true(self, truth: Value, reason: str) -> None:
         """Checks all the elements of a boolean tensor."""
@@ -224,7 +255,7 @@ class Builder:
         outer = copy(self)
         self.block, self._emitted, self.usual = Block(arg_types=types), [], list(self.usual)
         self._read, self._counts = dict(self._read), dict(self._counts)
-        self.rules = relax.Requirements(self.rules.facts.copy())
+        self.rules = self.new_rules(self.rules.facts.copy())
         self._blocks.append(self.block)
         try:
             yield self.block
@@ -265,6 +296,10 @@ class Builder:
             if op.parent is not None and not any(op.results[0].uses):
                 op.parent.erase_op(op)
         self.library.drop_abandoned()
+
+    def _assert(self, condition: Condition, reason: str) -> None:
+        op = self.append(relax.AssertOp([condition], reason))
+        op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
 
     def _size_of(self, element: Element, what: str) -> Dim:
         if isinstance(element, Exact):
@@ -325,6 +360,17 @@ class Builder:
         parts = apply("relu", apply("mul", clamped, Value.of(np.array([[1], [-1]], np.int64))))
         symbols = self._bind(self.reshape(parts, [2 * count]))
         return [above - below for above, below in zip(symbols, symbols[count:], strict=False)]
+
+
+class _RulesWithNames(relax.Requirements):
+    def __init__(self, build: Builder, facts: Facts) -> None:
+        super().__init__(facts)
+        self._build = build
+
+    def broadcast_sizes(self, a: Dim, b: Dim, reason: str) -> Dim:
+        if 1 not in (a, b) and self._build.tie(a, b, reason):
+            return self.same(a, b, reason)
+        return super().broadcast_sizes(a, b, reason)
 
 
 def _checks_no_values(op: relax.TensorOp) -> bool:

@@ -13,10 +13,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
-from anyshape.dialects.dim import Dim, Symbol, symbols_in
+from anyshape.dialects.dim import Dim, Facts, Symbol, map_dims, symbols_in
 from anyshape.dialects.function import strings
 from anyshape.dialects.names import NameTable, stem_of, survives_parsing
 from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.functions import opset_of
 from anyshape.frontend.onnx.graphs import Import, Scope
 from anyshape.frontend.onnx.inputs import input_types
@@ -27,6 +28,7 @@ from anyshape.frontend.onnx.values import Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.substitute_dims import substitute_dims
 
 
 def import_model(
@@ -67,9 +69,10 @@ def _module(
     defaults.update(tensor.values.name for tensor in graph.sparse_initializer)
     optional = [item for item in graph.input if item.name in defaults]
     required = [item for item in graph.input if item.name not in defaults]
-    types = input_types([*required, *(item for item in optional if item.name in given)])
+    types, names = input_types([*required, *(x for x in optional if x.name in given)], dims)
 
-    build = Builder(Block(arg_types=types.values()), KernelLibrary(module, NameTable(module)))
+    library = KernelLibrary(module, NameTable(module))
+    build = Builder(Block(arg_types=types.values()), library, names)
     build.unknowns = max([1, *(s.unknown_number or 0 for s in symbols_in(*types.values()))])
     sizes = {Symbol(name): Dim.of(size) for name, size in dims.items()}
     inputs: dict[str, Value] = {}
@@ -90,4 +93,16 @@ def _module(
         function.attributes["optional"] = strings(str(item.name) for item in optional)
     Rewriter.insert_op(function, InsertPoint.at_start(module.body.block))
     build.drop_unused()
+    _settle_sizes(function, names, build.rules.facts)
     return module
+
+
+def _settle_sizes(function: relax.FuncOp, names: DimNames, facts: Facts) -> None:
+    """Sizes of one name that every call needs to be equal become one, which the entry checks."""
+    declared = tuple(map_dims(type, names.as_declared) for type in function.block.arg_types)
+    substitute_dims(function, names.settled(facts))
+    if declared != function.block.arg_types:
+        function.declared = relax.TupleType(declared)
+    for op in list(function.walk()):
+        if isinstance(op, relax.AssertOp) and all(c.lhs == c.rhs for c in op.conditions.data):
+            Rewriter.erase_op(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from anyshape.dialects.dim import Apply, Dim, Symbol
@@ -16,7 +17,9 @@ class Formula:
 
 
 class Formulas:
-    def __init__(self) -> None:
+    def __init__(self, declared: Mapping[Symbol, Dim]) -> None:
+        """The page has a control for each name of the source, which sets what is `declared` so."""
+        self._declared = declared
         self.table: list[Formula] = []
         self.symbols: dict[Symbol, None] = {}
         self._numbers: dict[Dim, int] = {}
@@ -24,10 +27,11 @@ class Formulas:
     def number(self, dim: Dim) -> int:
         """Its place in `table`, which is after that of each formula that it uses."""
         if dim not in self._numbers:
-            terms = [[factor, *map(self._factor, atoms)] for atoms, factor in dim.terms.items()]
+            value = dim.substitute(self._declared)
+            terms = [[factor, *map(self._factor, atoms)] for atoms, factor in value.terms.items()]
             self._numbers[dim] = len(self.table)
             self.table.append(Formula(str(dim), terms))
-            self.symbols |= dict.fromkeys(dim.symbols)
+            self.symbols |= dict.fromkeys(value.symbols)
         return self._numbers[dim]
 
     def _factor(self, atom: Atom) -> object:

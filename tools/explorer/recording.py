@@ -11,6 +11,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.extension import LEVELS
 from anyshape.lowering.cuda.regroup import RegroupCuda
 from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.lowering.signature import declared_sizes, entry_function
 from anyshape.tools.explorer.formulas import Formulas
 from anyshape.tools.explorer.graphs import Graph
 from anyshape.tools.explorer.heaps import Heap, heap_of
@@ -26,7 +27,7 @@ class Recording:
     """Making one lowers the module."""
 
     def __init__(self, module: ModuleOp, target: str) -> None:
-        self.history, self.formulas = History(), Formulas()
+        self.history, self.formulas = History(), Formulas(declared_sizes(entry_function(module)))
         self.graphs: list[Graph] = []
         self.plans: list[Plan] = []
         self.heaps: list[Heap] = []

@@ -9,8 +9,7 @@ from typing import Any
 
 from anyshape import pipeline
 from anyshape.building import read_module
-from anyshape.dialects.dim import symbols_in
-from anyshape.lowering.signature import entry_function, input_ports, output_ports
+from anyshape.lowering.signature import declared_symbols, entry_function, input_ports, output_ports
 from anyshape.options import Options
 from anyshape.profiling import Profiler
 from anyshape.runtime.arrays import Array
@@ -29,7 +28,7 @@ def compile_report(
         module = read_module(path, Options(target))
         entry = entry_function(module)
         require_inputs(arrays, ports := leaves(input_ports(entry)))
-        sizes = Sizes(ports, dims, arrays, list(symbols_in(*entry.block.arg_types)))
+        sizes = Sizes(ports, dims, arrays, declared_symbols(entry))
         recording = Recording(module, target)
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
