@@ -30,6 +30,8 @@ from anyshape.dialects.primitives import PRIMITIVES
 
 MAX_DEPTH = 80
 """Bounds a kernel's size, and the recursion of the passes that walk its expression."""
+_MOST_INPUTS = 32
+"""The time to compile a kernel grows faster than the number of tensors that it reads."""
 _MOST_COPIES = 8
 """How often even a cheap stage may be inlined. Each stencil in a chain multiplies the copies."""
 
@@ -114,8 +116,10 @@ def plan_kernel(stages: Sequence[Stage]) -> KernelPlan | None:
     """`stages` are in dependency order and end with the output. None if they do not fit."""
     output = stages[-1].tensor
     reducing = [stage for stage in stages if stage.reduces]
+    inputs = {x for stage in stages for x in stage.tensor.sources} - {s.tensor for s in stages}
     if len(stages) > 1 and (
         sum(stage.body.depth - 1 or 1 for stage in stages) > MAX_DEPTH
+        or len(inputs) > _MOST_INPUTS
         # With one stage that can fail, an error names the right op.
         or sum(stage.can_fail for stage in stages) > 1
         or (len(reducing) > 1 and any(stage.contracts for stage in reducing))

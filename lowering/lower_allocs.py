@@ -30,7 +30,8 @@ class AllocateDestinations(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
         results = 2 * len(op.outputs)
-        if len(op.shapes) != results + (op.arena is not None) + (op.kernel is not None):
+        allocated = results + (op.arena is not None)
+        if len(op.shapes) < allocated or (len(op.shapes) > allocated) != (op.kernel is not None):
             raise VerifyException("its sizes are not on the heap; run lower-shapes first")
         if op.arena is not None:
             arena = memory.AllocStorageOp(op.shapes[results], arena=True)
@@ -49,7 +50,7 @@ class AllocateDestinations(RewritePattern):
             call = relax.CallPackedOp(op.callee.data, [*op.args, *tensors], [])
             call.destinations = IntegerAttr(len(tensors), i64)
         else:
-            call = kernel.CallOp(op.callee, [*op.args, *tensors], op.shapes[-1])
+            call = kernel.CallOp(op.callee, [*op.args, *tensors], op.shapes[allocated:])
         rewriter.replace(op, call, tensors)
 
     def _storage(self, op: relax.CallDpsOp, size: SSAValue, rewriter: PatternRewriter) -> SSAValue:

@@ -20,6 +20,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import Dims, Shaped, shaped_type, tensor_type
 from anyshape.lowering.heap_builder import Heap, HeapScope, Observed
 from anyshape.lowering.signature import input_ports, leaf_names
+from anyshape.runtime.abi import MAX_RANK
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
 from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.flatten_tuples import FlattenTuples
@@ -217,7 +218,9 @@ class LowerCallDps(_Lowering):
             scope.compute(op.arena.data, _ARENA, late=True)
             shapes.append(scope.load(op.arena.data, _ARENA, rewriter))
         if op.kernel is not None:
-            shapes.append(scope.load(self.kernel_sizes[op], place, rewriter))
+            sizes = self.kernel_sizes[op]
+            for first in range(0, max(len(sizes), 1), MAX_RANK):
+                shapes.append(scope.load(sizes[first : first + MAX_RANK], place, rewriter))
         lowered = relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes)
         lowered.bind(op.space, op.into)
         lowered.arena, lowered.offsets = op.arena, op.offsets

@@ -8,6 +8,7 @@ from typing import Self
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, i1, i64
 from xdsl.ir import SSAValue
 from xdsl.irdl import (
+    AttrSizedOperandSegments,
     IRDLOperation,
     irdl_op_definition,
     operand_def,
@@ -50,20 +51,27 @@ class FuncOp(FunctionOp):
 
 @irdl_op_definition
 class CallOp(IRDLOperation):
-    """Runs a kernel from the host: `kernel.call @exp0(%x, %y) sizes %sh : ...`."""
+    """Runs a kernel from the host: `kernel.call @exp0(%x, %y) sizes %sh : ...`.
+
+    Sizes that are too many for one shape come in several.
+    """
 
     name = "kernel.call"
 
     callee = prop_def(SymbolRefAttr)
     tensors = var_operand_def(TensorType)
-    sizes = operand_def(ShapeType)
+    sizes = var_operand_def(ShapeType)
+
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     assembly_format = (
         "$callee `(` $tensors `)` `sizes` $sizes attr-dict"
         " `:` `(` type($tensors) `)` `,` type($sizes)"
     )
 
-    def __init__(self, callee: SymbolRefAttr, tensors: Sequence[SSAValue], sizes: SSAValue) -> None:
+    def __init__(
+        self, callee: SymbolRefAttr, tensors: Sequence[SSAValue], sizes: Sequence[SSAValue]
+    ) -> None:
         super().__init__(operands=[tensors, sizes], properties={"callee": callee})
 
 

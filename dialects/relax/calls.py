@@ -140,7 +140,7 @@ class CallDpsOp(IRDLOperation):
     for anew, `arena [bytes]`.
 
     `lower-shapes` adds `with(...)`: each result's byte count (after its offset, if it has one) and
-    shape, then the arena's size, then a kernel's sizes.
+    shape, then the arena's size, then a kernel's sizes, in as many shapes as they need.
     """
 
     name = "relax.call_dps"

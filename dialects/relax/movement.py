@@ -42,6 +42,9 @@ def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
         rules.require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
 
 
+_CONCAT_GROUP = 16
+
+
 @irdl_op_definition
 class ReshapeOp(TensorOp):
     """The same elements in another shape: `%y = relax.reshape %x to [n, -1] : (A) -> B`.
@@ -188,15 +191,11 @@ class ConcatOp(TensorOp):
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         axis = normalized_axis(self.axis.value.data, result.rank)
-        starts = list(accumulate((x.shape[axis] for x in inputs[:-1]), initial=Dim.of(0)))
-
-        def element(*at: Dim) -> te.Expr:
-            pieces = zip(inputs, starts, strict=True)
-            return _piecewise(
-                at[axis], starts, [x[_replaced(at, axis, at[axis] - s)] for x, s in pieces]
-            )
-
-        return te.compute(result.shape, element)
+        # Groups keep each kernel small, and groups that are alike share one.
+        while len(inputs) > _CONCAT_GROUP:
+            groups = [inputs[i : i + _CONCAT_GROUP] for i in range(0, len(inputs), _CONCAT_GROUP)]
+            inputs = tuple(_joined(group, axis, result.shape) for group in groups)
+        return _joined(inputs, axis, result.shape, result.shape[axis])
 
 
 @irdl_op_definition
@@ -248,6 +247,20 @@ def _rejoined(length: Dim, rules: Requirements) -> Dim:
     clamps = [atom for atom in length.atoms if isinstance(atom, Apply) and not atom.is_infix]
     candidates = (arg for clamp in clamps for arg in clamp.args) if len(clamps) > 1 else ()
     return next((arg for arg in candidates if rules.facts.proves(equal(length, arg))), length)
+
+
+def _joined(
+    parts: Sequence[te.Tensor], axis: int, shape: Sequence[Dim], length: Dim | None = None
+) -> te.Tensor:
+    """`shape` gives the other axes. `length` is a simpler form of the parts' total."""
+    *starts, end = accumulate((x.shape[axis] for x in parts), initial=Dim.of(0))
+
+    def element(*at: Dim) -> te.Expr:
+        pieces = zip(parts, starts, strict=True)
+        loads = [x[_replaced(at, axis, at[axis] - start)] for x, start in pieces]
+        return _piecewise(at[axis], starts, loads)
+
+    return te.compute(_replaced(shape, axis, end if length is None else length), element, "concat")
 
 
 def _piecewise(index: Dim, starts: Sequence[Dim], pieces: Sequence[te.Expr]) -> te.Expr:

@@ -14,6 +14,8 @@ from anyshape.dialects.te.builder import Tensor, stages_of
 from anyshape.dialects.te.ops import Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.types import TensorType
 
+_LONGEST_SUM = 8
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -77,21 +79,31 @@ def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outlin
     return result, list(passed.values())
 
 
+class _Sum(Symbol):
+    """Stands for a long sum of the caller's sizes."""
+
+    order = -1
+
+
 class SizeNames:
-    """Hides what the caller's sizes are made of, but keeps the sums and products among them.
+    """Hides what the caller's sizes are made of, but keeps short sums and products among them.
 
     The shape `[n * 2, min(n, 512)]` becomes `[n0 * 2, n1]`.
     """
 
     def __init__(self, types: Iterable[TensorType], indices: Iterable[Dim]) -> None:
         self._names: dict[Atom, Dim] = {}
+        self._sums: dict[Atom, Dim] = {}
+        self._in_sums: dict[Atom, Dim] = {}
+        """One term of each long sum, as the sum less the others. That cancels them all."""
         for dim in (dim for type in types for dim in type.shape):
-            self._name_atoms(dim, is_size=True)
+            self._hide_if_long(dim.substitute(self._in_sums))
+            self._name_atoms(dim.substitute(self._in_sums), is_size=True)
         for dim in indices:
-            self._name_atoms(dim, is_size=False)
+            self._name_atoms(dim.substitute(self._in_sums), is_size=False)
 
     def dim(self, dim: Dim) -> Dim:
-        return dim.substitute(self._names)
+        return dim.substitute(self._in_sums).substitute(self._names)
 
     def type(self, type: TensorType) -> TensorType:
         return type.with_dims(map(self.dim, type.shape))
@@ -99,7 +111,19 @@ class SizeNames:
     def left_unbound_by(self, signature: Iterable[TensorType]) -> dict[Dim, Dim]:
         """The names whose values a call must pass, with those values."""
         bound = {self.dim(dim) for type in signature for dim in type.shape}
-        return {name: atom.dim for atom, name in self._names.items() if name not in bound}
+        unbound = {name: atom.dim for atom, name in self._names.items() if name not in bound}
+        return {name: value.substitute(self._sums) for name, value in unbound.items()}
+
+    def _hide_if_long(self, size: Dim) -> None:
+        """A kernel would add up the terms again for each index that it computes."""
+        if len(size.terms) <= _LONGEST_SUM or size.interval()[0] < 0:
+            return
+        term = size.atoms[0]
+        line = size.linear_in(term)
+        named = {part for atom in self._names for part in atom.dim.walk()}
+        if line and line[0] == 1 and named.isdisjoint(size.walk()):
+            self._sums[whole := _Sum(str(len(self._sums)))] = size
+            self._in_sums[term] = whole.dim - line[1]
 
     def _name_atoms(self, dim: Dim, is_size: bool) -> None:
         for atom in dim.atoms:

@@ -273,14 +273,14 @@ class HostEmitter(Emitter[HostValue]):
 
     @emits(kernel.CallOp)
     def _launch(self, op: kernel.CallOp, *operands: HostValue) -> None:
-        code, name, (*tensors, sizes) = self.code, op.callee.string_value(), operands
-        values = [self._size(op.sizes, axis) for axis in range(shaped_type(op.sizes).rank)]
+        code, name, tensors = self.code, op.callee.string_value(), operands[: len(op.tensors)]
+        sizes = [self._size(x, axis) for x in op.sizes for axis in range(shaped_type(x).rank)]
         callee = self.program.kernels.get(name)
-        if callee is None or len(tensors) + len(values) != len(callee.args):
+        if callee is None or len(tensors) + len(sizes) != len(callee.args):
             raise error_at(op, f"{op.callee} is not a kernel that takes these arguments")
         self._require_stack(callee, op.parent, place(op))
         with self.program.probe.around(Launch(code, op, callee, tensors, sizes)) as buffers:
-            args = [*buffers, *values]
+            args = [*buffers, *sizes]
             function = kernel_function(code.module, name, [arg.type for arg in args])
             code.call(function, self.context, *args)
         if name in self.program.faulting:

@@ -22,7 +22,7 @@ class Launch:
     op: kernel.CallOp
     callee: kernel.FuncOp
     tensors: Sequence[HostValue]
-    sizes: HostValue
+    sizes: Sequence[ir.Value]
 
 
 class Probe:

@@ -50,7 +50,7 @@ class Timers(Probe):
         start = nanoseconds(code, time.CLOCK_MONOTONIC)
         yield buffers
         elapsed = code.b.sub(nanoseconds(code, time.CLOCK_MONOTONIC), start)
-        work, sizes = self._work[launch.op], SizeArithmetic(code, launch.sizes.dims)
+        work, sizes = self._work[launch.op], SizeArithmetic(code, code.array(launch.sizes, "sizes"))
         tally = code.b.inttoptr(I64(ctypes.addressof(self.tallies[launch.op])), PTR)
         for name, amount in (
             ("calls", I64(1)),
