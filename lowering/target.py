@@ -81,6 +81,10 @@ class Target:
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
 
+    def widens_quickly(self, half: DType) -> bool:
+        """Without F16C, an f16 takes x86 a dozen instructions."""
+        return half is DType.bf16 or not self.is_x86 or "f16c" in self.features
+
     def lanes(self, dtype: DType) -> int:
         """Narrow types are mostly computed beside wider ones, so they get no more lanes."""
         return self.vector_bytes // max(dtype.size, 4)

@@ -154,7 +154,8 @@ class _Verifier:
         if not self.function.lowered:
             raise VerifyException("only a lowered function runs kernels; use relax.call_dps")
         callee = self.callees.get(op.callee.string_value())
-        given = [*(tensor_type(t).dtype for t in op.tensors), *[i64] * shaped_type(op.sizes).rank]
+        sizes = sum(shaped_type(shape).rank for shape in op.sizes)
+        given = [*(tensor_type(t).dtype for t in op.tensors), *[i64] * sizes]
         if isinstance(callee, kernel.FuncOp):
             types = callee.function_type.inputs
             if given != [t.dtype if isinstance(t, kernel.BufferType) else t for t in types]:

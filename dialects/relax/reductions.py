@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, UnitAttr
+from xdsl.dialects.builtin import I64, BFloat16Type, Float16Type, IntegerAttr, UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -116,20 +116,34 @@ class SoftmaxOp(TensorOp):
 
 @irdl_op_definition
 class MatmulOp(TensorOp):
-    """NumPy's `matmul`: leading axes broadcast, and either side may be a vector."""
+    """NumPy's `matmul`: leading axes broadcast, and either side may be a vector.
+
+    With `may_round f16`, a target may first cast the operands to that type. The result stays f32.
+    """
 
     name = "relax.matmul"
     ARITY: ClassVar[int | None] = 2
 
-    assembly_format = syntax()
+    may_round = opt_prop_def(Float16Type | BFloat16Type)
+
+    assembly_format = syntax("(`may_round` $may_round^)?")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         dtype = PRIMITIVES["mul"].result([same_dtype(*inputs)] * 2)
+        if self.may_round is not None:
+            if dtype not in (DType.f32, DType.of(self.may_round)):
+                raise VerifyException(f"it cannot round {dtype} to {self.may_round}")
+            dtype = DType.f32
         return TensorType.of(product_shape(rules, inputs[0].shape, inputs[1].shape), dtype)
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
+        def element(x: te.Tensor, at: Sequence[Dim]) -> te.Expr:
+            return te.cast(x[at], result.dtype)
+
         a, b = inputs
-        return matrix_product(result.shape, a.shape, b.shape, a.__getitem__, b.__getitem__)
+        return matrix_product(
+            result.shape, a.shape, b.shape, partial(element, a), partial(element, b)
+        )
 
 
 def product_shape(rules: Requirements, a: Dims, b: Dims) -> Dims:

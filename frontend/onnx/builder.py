@@ -33,6 +33,7 @@ from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
 from anyshape.frontend.onnx.values import (
     BEYOND_ANY_SIZE,
+    MOST_EVALUATED,
     Element,
     Exact,
     Unread,
@@ -132,6 +133,22 @@ class Builder:
         if x.dtype is dtype:
             return x
         return self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+
+    def widened(self, x: Value) -> Value:
+        """A 16-bit float as an f32, without its last rounding if that was not asked for."""
+        if x.unrounded is not None:
+            return x.unrounded
+        if x.dtype.is_half and (array := x.array) is not None and array.size <= MOST_EVALUATED:
+            return replace(Value.of(array.astype(np.float32)), hint=x.hint)
+        return self.cast(x, x.dtype.computed)
+
+    def narrowed(self, x: Value, dtype: DType) -> Value:
+        """If `x` is an f32 that stands for the 16-bit `dtype`, a cast that `widened` undoes."""
+        if not (dtype.is_half and x.dtype is DType.f32):
+            return x
+        result = self.cast(x, dtype)
+        result.unrounded = x
+        return result
 
     def iota(self, length: DimLike) -> Value:
         return self.apply(relax.IotaOp, length=DimsAttr.of([length]))

@@ -22,7 +22,8 @@ from anyshape.dialects.names import stem_of
 from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.control import MisfitError, RanksDifferError, choose
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
-from anyshape.frontend.onnx.node import CONVERTERS, Node, outputs_of
+from anyshape.frontend.onnx.halves import convert_in_f32
+from anyshape.frontend.onnx.node import CONVERTERS, Node
 from anyshape.frontend.onnx.ordering import in_order, name_of
 from anyshape.frontend.onnx.schemas import check_inputs, check_node
 from anyshape.frontend.onnx.support import FunctionKey, call_key, has_converter, why_unsupported
@@ -140,7 +141,7 @@ class Scope:
             if not has_converter(node, self.opset):
                 return self._inline(node, schema_function(node, schema, self.opset, given), given)
             _, convert = CONVERTERS[node.op_type]
-            return outputs_of(convert(self._as_seen(node, schema, given)))
+            return convert_in_f32(convert, self._as_seen(node, schema, given))
 
     def _as_seen(
         self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, given: list[Value | None]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.values import Value, vector
 
@@ -96,11 +95,10 @@ CONVERTERS: dict[str, tuple[int, Converter]] = {}
 def converts(
     *op_types: str, since: int = 1, in_f32: bool = False
 ) -> Callable[[_ConverterT], _ConverterT]:
-    """With `in_f32`, the converter never sees a 16-bit float, and its results are rounded once."""
+    """A converter gets f32 in place of 16-bit floats, but for the ops that `halves.py` lists."""
 
     def register(converter: _ConverterT) -> _ConverterT:
-        entry = since, _widening(converter) if in_f32 else converter
-        CONVERTERS.update(dict.fromkeys(op_types, entry))
+        CONVERTERS.update(dict.fromkeys(op_types, (since, converter)))
         return converter
 
     return register
@@ -108,19 +106,3 @@ def converts(
 
 def outputs_of(results: Results) -> Sequence[Value | None]:
     return [results] if isinstance(results, Value) else results
-
-
-def _widening(converter: Converter) -> Converter:
-    def convert(node: Node) -> Results:
-        def recast(values: Sequence[Value | None], old: DType, new: DType) -> list[Value | None]:
-            return [node.build.cast(x, new) if x and x.dtype is old else x for x in values]
-
-        narrow = [x.dtype for x in node.inputs if x.dtype.is_float and x.dtype.size < 4]
-        given = node.given
-        for dtype in dict.fromkeys(narrow):
-            given = recast(given, dtype, DType.f32)
-        results = outputs_of(converter(replace(node, given=given)))
-        first = next((x.dtype for x in node.inputs if x.dtype.is_float), None)
-        return recast(results, DType.f32, first) if first and first in narrow else results
-
-    return convert

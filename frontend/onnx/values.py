@@ -64,6 +64,8 @@ class Value:
     partly: Array | None = None
     """The `Element`s of a small tensor that is computed at run time, if something is known."""
     build: Builder | None = None
+    unrounded: Value | None = None
+    """The f32 tensor of which this 16-bit one is only a cast. Ops read that one instead."""
 
     @staticmethod
     def of(array: Array) -> Value:

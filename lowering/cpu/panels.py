@@ -41,7 +41,7 @@ def panel_shape(tile: Tile, depth: Sequence[Dim]) -> tuple[Dim, ...]:
 
 def stored(tile: Tile, operand: te.Expr) -> te.Expr:
     """`operand` in the type in which the tile reads it."""
-    if isinstance(operand, te.Cast) and tile.is_narrow and operand.value.dtype is DType.i16:
+    if isinstance(operand, te.Cast) and operand.value.dtype is tile.weights:
         return operand.value
     return te.cast(operand, tile.operands)
 
@@ -66,11 +66,14 @@ def fits_16_bits(operand: te.Expr) -> bool:
 
 
 def tile_for(contraction: Contraction, columns: Dim, target: Target) -> Tile:
-    """A narrow one only where `pack-weights` has packed for it."""
-    narrow = Tile(target, contraction.sum.dtype, is_narrow=True)
-    if fits_16_bits(contraction.left) and packed_start(contraction, columns, narrow) is not None:
-        return narrow
-    return replace(narrow, is_narrow=False)
+    """One for 16-bit panels only where the right operand is stored in such."""
+    tile = plain = Tile(target, contraction.sum.dtype)
+    right = contraction.right
+    if fits_16_bits(contraction.left):
+        tile = replace(plain, is_narrow=True)
+    elif isinstance(right, te.Cast) and right.value.dtype.is_half and plain.sums is DType.f32:
+        tile = replace(plain, half=right.value.dtype)
+    return plain if packed_start(contraction, columns, tile) is None else tile
 
 
 def packed_start(contraction: Contraction, columns: Dim, tile: Tile) -> Dim | None:

@@ -28,10 +28,17 @@ class Tile:
     sums: DType
     is_narrow: bool = False
     """Whether the operands are i16, and are widened as they are multiplied."""
+    half: DType | None = None
+    """The type of panels that are stored as 16-bit floats, and are widened as they are loaded."""
 
     @property
     def operands(self) -> DType:
         return DType.i16 if self.is_narrow else self.sums
+
+    @property
+    def weights(self) -> DType:
+        """The type of the panels."""
+        return self.half or self.operands
 
     @property
     def is_paired(self) -> bool:
@@ -105,8 +112,8 @@ def arguments(*parts: Strip | Panels | Sums) -> list[Value]:
 
 def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
     """`sums (+)= strip @ panels`. C has room for whole tiles."""
-    read, table = kernel.BufferType((tile.operands, True)), kernel.BufferType((DType.i64, True))
-    types = {"a": read, "b": read, "ahead": read, "starts": table, "pieces": table}
+    a, b, table = (kernel.BufferType((x, True)) for x in (tile.operands, tile.weights, DType.i64))
+    types = {"a": a, "b": b, "ahead": b, "starts": table, "pieces": table}
     types["c"] = kernel.BufferType((tile.sums, False))
     groups = [[field.name for field in fields(part)] for part in (Strip, Panels, Sums)]
     builder = KernelBuilder(name, [(key, types.get(key, i64)) for keys in groups for key in keys])
@@ -167,7 +174,7 @@ def _down_panels(
             for first in firsts if step % _STEPS_PER_PREFETCH == 0 else ():
                 builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
             b = [
-                builder.load(b_row, step * tile.width + offset, vector)
+                builder.cast(builder.load(b_row, step * tile.width + offset, vector), tile.operands)
                 for b_row in b_rows
                 for offset in (0, vector)
             ]

@@ -13,10 +13,12 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.extension import LEVELS, Extension
 from anyshape.lowering import cpu
 from anyshape.lowering.cpu.channels_last import ChannelsLast
+from anyshape.lowering.cpu.narrow_weights import NarrowWeights
 from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.cuda.regroup import RegroupCuda
+from anyshape.lowering.cuda.round_operands import RoundOperands
 from anyshape.lowering.cuda.schedule import ScheduleCuda
 from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.lower_allocs import LowerAllocs
@@ -53,6 +55,7 @@ PIPELINE: tuple[type[Pass], ...] = (
     ChannelsLast,
     Winograd,
     PackWeights,
+    NarrowWeights,
     LiftConstants,
     SplitReductions,
     UpdateInPlace,
@@ -66,13 +69,21 @@ PIPELINE: tuple[type[Pass], ...] = (
 
 
 def cuda_pipeline() -> list[type[Pass]]:
-    """`PIPELINE` for a GPU: without the passes of `lowering/cpu/`, and with two of its own."""
+    """`PIPELINE` for a GPU: without the passes of `lowering/cpu/`, and with three of its own."""
     shared = [item for item in PIPELINE if not item.__module__.startswith(f"{cpu.__name__}.")]
-    fused = shared.index(FuseAttention) + 1
-    return [*shared[:fused], RegroupCuda, *shared[fused:], ScheduleCuda]
+    shared.insert(shared.index(LegalizeOps), RoundOperands)
+    shared.insert(shared.index(FuseAttention) + 1, RegroupCuda)
+    return [*shared, ScheduleCuda]
 
 
-_OTHERS = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex, RegroupCuda, ScheduleCuda)
+_OTHERS = (
+    UniqueNames,
+    NumberUnknownDims,
+    CapturePostDfsIndex,
+    RoundOperands,
+    RegroupCuda,
+    ScheduleCuda,
+)
 PASSES = {item.name: item for item in (*_OTHERS, *PIPELINE)}
 
 

@@ -182,12 +182,18 @@ def _bit_shift(node: Node) -> Value:
 
 @converts("Cast", since=6)
 def _cast(node: Node) -> Value:
-    return node.build.cast(node.inputs[0], element_type(node.attributes["to"]))
+    return _converted(node, element_type(node.attributes["to"]))
 
 
 @converts("CastLike", since=15)
 def _cast_like(node: Node) -> Value:
-    return node.build.cast(node.inputs[0], node.inputs[1].dtype)
+    return _converted(node, node.inputs[1].dtype)
+
+
+def _converted(node: Node, dtype: DType) -> Value:
+    """Only a cast to 16 bits rounds to them."""
+    x = node.inputs[0]
+    return node.build.cast(x.unrounded or x, dtype)
 
 
 @converts("BitCast", since=26)

@@ -87,14 +87,15 @@ def _dequantize(node: Node) -> Value:
     given, step = node.inputs[:2]
     point = node.optional(2) or scalar(0, given.dtype)
     _require_integers(given.dtype, point.dtype)
-    scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
+    scale = _parameter(node, step.unrounded or step, "the scale")
+    zero = _parameter(node, point, "the zero point")
     x, dtype = node.build.tensor(given), float_type(node, "output_dtype", step.dtype)
 
     def element(*at: Dim) -> Expr:
         steps = te.cast(_centred(x[at], zero(at)), dtype.computed)
-        return te.cast(steps * te.cast(scale(at), dtype.computed), dtype)
+        return steps * te.cast(scale(at), dtype.computed)
 
-    return emit(node, te.compute(x.shape, element))
+    return node.build.narrowed(emit(node, te.compute(x.shape, element)), dtype)
 
 
 @converts("DynamicQuantizeLinear", since=11)

@@ -28,6 +28,13 @@ relax.func @f(%x: !relax.tensor<[n], f32>) where n <= 512, n mod 8 == 0 {
 
 // -----
 
+// CHECK: the declared types differ from the parameters in more than sizes
+relax.func @f(%a: !relax.tensor<[n], f32>) attributes {declared = !relax.tuple<!relax.tensor<[n], i64>>} {
+  relax.return
+}
+
+// -----
+
 // CHECK: the signature does not flatten to the function's type
 relax.func @f(%a: !relax.tensor<[], f32>) attributes {signature = (!relax.tuple<>) -> ()} {
   relax.return

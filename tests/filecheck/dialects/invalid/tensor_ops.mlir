@@ -188,3 +188,11 @@ relax.func @f(%x: !relax.tensor<[n], f32>) {
 
 // CHECK: takes one length
 %y = relax.iota [2, 3] : () -> !relax.tensor<[2, 3], i64>
+
+// -----
+
+// CHECK: it cannot round f64 to f16
+relax.func @f(%a: !relax.tensor<[2], f64>) {
+  %y = relax.matmul %a, %a may_round f16 : (!relax.tensor<[2], f64>, !relax.tensor<[2], f64>) -> !relax.tensor<[], f32>
+  relax.return
+}

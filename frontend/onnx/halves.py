@@ -1,0 +1,131 @@
+"""16-bit floats stay in f32 from op to op, as they do in ONNX Runtime on a CPU.
+
+Converted models rely on that: a norm that is written out squares values far above 65,504. So an op
+computes on f32, and its result is a cast to 16 bits that remembers its `unrounded` operand. The
+next op takes that operand, so only an output or a Cast to 16 bits rounds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from xdsl.ir import Block, Operation
+
+from anyshape.dialects import relax
+from anyshape.dialects.dtypes import DType
+from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.functions import schema_of
+from anyshape.frontend.onnx.node import Converter, Node, Subgraph, outputs_of
+from anyshape.frontend.onnx.values import Value
+
+_OWN_TYPES = {
+    *("Cast", "CastLike", "BitCast", "Shape", "Size", "EyeLike"),
+    *("RandomUniformLike", "RandomNormalLike", "Bernoulli"),
+    *("QuantizeLinear", "DequantizeLinear"),
+}
+"""Their meaning depends on an operand's type, so their converters widen what they may."""
+_MOVEMENTS = {
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
+    *("DepthToSpace", "SpaceToDepth", "Concat", "Split", "Slice", "CenterCropPad", "Pad", "Trilu"),
+    *("Gather", "GatherElements", "GatherND", "Compress", "ReverseSequence", "TensorScatter"),
+}
+"""They round nothing, so weights and inputs can go through them in 16 bits."""
+
+
+def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
+    build, halves = node.build, [x for x in node.inputs if x.dtype.is_half]
+    if node.op_type in ("If", "Loop", "Scan"):
+        return _control_flow(convert, node)
+    stored = [x for x in halves if x.unrounded is None]
+    if (
+        not halves
+        or node.op_type in _OWN_TYPES
+        or (node.op_type in _MOVEMENTS and stored == halves)
+    ):
+        return outputs_of(convert(node))
+    start = build.block.last_op
+    results = outputs_of(convert(replace(node, given=widened(build, node.given))))
+    if node.op_type in ("MatMul", "Gemm") and (weights := {*stored} & {*node.inputs[:2]}):
+        _allow_rounding(build.block, start, weights.pop().dtype)
+    return narrowed(
+        build, results, output_types(node.op_type, node.opset, node.given, len(results))
+    )
+
+
+def _allow_rounding(block: Block, start: Operation | None, dtype: DType) -> None:
+    """A GPU multiplies 16-bit weights fastest if the other operand is as narrow."""
+    for op in takewhile(lambda op: op is not start, reversed(block.ops)):
+        if isinstance(op, relax.MatmulOp):
+            op.may_round = dtype.attribute
+
+
+def widened(build: Builder, values: Sequence[Value | None]) -> list[Value | None]:
+    return [x and build.widened(x) for x in values]
+
+
+def narrowed(
+    build: Builder, values: Sequence[Value | None], dtypes: Sequence[DType | None]
+) -> list[Value | None]:
+    pairs = zip(values, dtypes, strict=True)
+    return [build.narrowed(x, dtype) if x and dtype else x for x, dtype in pairs]
+
+
+def output_types(
+    op_type: str, opset: int, given: Sequence[Value | None], count: int
+) -> list[DType | None]:
+    """Of the first `count` outputs, where the schema says that an input has the same type."""
+    schema = schema_of(op_type, opset)
+    assert schema is not None
+    bound: dict[str, DType] = {}
+    for formal, x in zip(schema.inputs, given, strict=False):
+        if x is not None:
+            bound.setdefault(formal.type_str, x.dtype)
+    formals = schema.outputs
+    return [bound.get(formals[min(i, len(formals) - 1)].type_str) for i in range(count)]
+
+
+def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
+    """A body's last inputs are the node's, and so are its last outputs."""
+    inputs, outputs = [x and x.dtype for x in node.given], list[DType]()
+    bodies = {
+        name: _WideBody(node.build, graph, inputs, outputs)
+        for name, graph in node.attributes.items()
+        if name in ("body", "then_branch", "else_branch")
+    }
+    wide = replace(node, given=widened(node.build, node.given), attributes=node.attributes | bodies)
+    results = outputs_of(convert(wide))
+    return narrowed(node.build, results, _last(outputs, len(results)))
+
+
+@dataclass
+class _WideBody:
+    """A subgraph that takes and gives f32 in place of 16-bit floats."""
+
+    build: Builder
+    graph: Subgraph
+    input_types: Sequence[DType | None]
+    output_types: list[DType]
+    """Set when the graph is built."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.graph.outputs
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        pairs = zip(inputs, _last(self.input_types, len(inputs)), strict=True)
+        results = self.graph(*(self.build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
+        self.output_types[:] = [x.dtype for x in results]
+        return [self.build.widened(x) for x in results]
+
+    def input_rank(self, position: int) -> int | None:
+        return self.graph.input_rank(position)
+
+    def passes_on(self, input: int, output: int) -> bool:
+        return self.graph.passes_on(input, output)
+
+
+def _last(dtypes: Sequence[DType | None], count: int) -> list[DType | None]:
+    padded = [*[None] * count, *dtypes]
+    return padded[len(padded) - count :]

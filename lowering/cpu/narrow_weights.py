@@ -1,0 +1,131 @@
+"""`narrow-weights`: a constant that is only 16-bit floats rearranged is stored in 16 bits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from anyshape.analysis.attention import find_attention
+from anyshape.analysis.constants import constant_values
+from anyshape.dialects import relax, te
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import tensor_type
+from anyshape.lowering.target import Target
+from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.opened_call import OpenedCall
+
+_LEAST_ELEMENTS = 4096
+"""A smaller constant, such as a bias, stays in the cache and is not worth converting each time."""
+
+
+@dataclass(frozen=True)
+class NarrowWeights(Pass):
+    """Undoes the widening of 16-bit weights, once they are in the layout that their kernels read.
+
+        %p = te.compute (p, k, l) -> f32(%w[k, p * 16 + l])
+        sum(k in 384, %x[i, k] * %p[j floordiv 16, k, j mod 16])
+
+    becomes, with the first two lines calls that `lift-constants` will move,
+
+        %p = te.compute (p, k, l) -> f32(%w[k, p * 16 + l])
+        %h = te.compute (p, k, l) -> f16(%p[p, k, l])
+        sum(k in 384, %x[i, k] * f32(%h[j floordiv 16, k, j mod 16]))
+    """
+
+    name = "narrow-weights"
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        library, target = KernelLibrary(module, names), Target.of(module)
+        for function in relax_functions(module):
+            stored = (op for op in function.walk() if isinstance(op, relax.ConstantOp))
+            if any(op.result.type.dtype.is_half for op in stored):
+                _Narrowing(function, library, target).run()
+        library.drop_abandoned()
+
+
+class _Narrowing:
+    def __init__(self, function: relax.FuncOp, library: KernelLibrary, target: Target) -> None:
+        self.function, self.library, self.target = function, library, target
+        self.constants = constant_values(function, library.functions)
+        self.halves: dict[SSAValue, DType] = {}
+        """The 16-bit type that holds each f32 constant exactly, if one does."""
+        self.narrowed: dict[SSAValue, SSAValue] = {}
+
+    def run(self) -> None:
+        for op in list(self.function.walk()):
+            if isinstance(op, relax.ReshapeOp) and op.inputs[0] in self.halves:
+                self.halves[op.result] = self.halves[op.inputs[0]]
+            elif isinstance(op, relax.CallDpsOp) and self._can_open(op):
+                if op.outputs[0] in self.constants:
+                    self._find_type(OpenedCall(op, self.library, self.constants))
+                elif any(map(self._is_worth_it, op.args)):
+                    self._read_narrow(OpenedCall(op, self.library, self.constants))
+
+    def _can_open(self, op: Operation) -> bool:
+        return isinstance(op, relax.CallDpsOp) and self.library.can_replace(op, set())
+
+    def _is_worth_it(self, value: SSAValue) -> bool:
+        """Not if a reader that cannot change keeps the wide copy as well."""
+        if value not in self.halves or not self.target.widens_quickly(self.halves[value]):
+            return False
+        is_large = tensor_type(value).count.offset >= _LEAST_ELEMENTS
+        return is_large and all(self._can_open(use.operation) for use in value.uses)
+
+    def _find_type(self, call: OpenedCall) -> None:
+        def types(expr: te.Expr) -> set[DType | None]:
+            """Those of the elements that `expr` may pass on. None is a computed one."""
+            match expr:
+                case _ if expr.dtype.is_half:
+                    return {expr.dtype}
+                case te.Const(value=0):
+                    return set()
+                case te.Cast(value=value) if value.dtype.is_half:
+                    return {value.dtype}
+                case te.When():
+                    return types(expr.then) | types(expr.otherwise)
+                case te.Load() if (source := te.source_of(expr)).body is not None:
+                    return types(source.body)
+                case te.Load():
+                    return {self.halves.get(call.values[te.source_of(expr)])}
+                case _:
+                    return {None}
+
+        if call.output.dtype is DType.f32 and call.output.body is not None:
+            match list(types(call.output.body)):
+                case [DType() as dtype]:
+                    self.halves[call.op.outputs[0]] = dtype
+                case _:
+                    pass
+
+    def _read_narrow(self, call: OpenedCall) -> None:
+        if find_attention(call.output):
+            return
+        wide = {tensor: value for tensor, value in call.values.items() if self._is_worth_it(value)}
+        narrow = {tensor: call.placeholder(self._narrowed(value)) for tensor, value in wide.items()}
+
+        def widened(load: te.Load) -> te.Expr:
+            source = narrow.get(te.source_of(load))
+            return load if source is None else te.widened(source[load.indices])
+
+        def change(stage: te.Tensor) -> te.Tensor:
+            assert stage.body is not None
+            return replace(stage, body=stage.body.rewrite(on_load=widened))
+
+        call.change_stages(change)
+
+    def _narrowed(self, value: SSAValue) -> SSAValue:
+        """It is made right after `value`, where all the readers of that can see it."""
+        if value not in self.narrowed:
+            x, dtype = te.placeholder(tensor_type(value)), self.halves[value]
+            cast = te.compute(x.shape, lambda *at: te.cast(x[at], dtype), "narrow")
+            call = self.library.call({x: value}, cast)
+            assert isinstance(value.owner, Operation)
+            Rewriter(value.owner).insert(call, InsertPoint.after(value.owner))
+            call.outputs[0].name_hint = value.name_hint
+            self.narrowed[value] = call.outputs[0]
+        return self.narrowed[value]
