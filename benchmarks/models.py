@@ -23,6 +23,7 @@ DOWNLOADS = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
+    "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
 GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
 GPT2_CACHE = [f"{layer}.{part}" for layer in range(GPT2_LAYERS) for part in ("key", "value")]
@@ -53,6 +54,16 @@ def speech_feeds(phonemes: int) -> Feeds:
         "input": np.random.default_rng(0).integers(1, 120, (1, phonemes)),
         "input_lengths": np.array([phonemes]),
         "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def styled_speech_feeds(phonemes: int) -> Feeds:
+    """For Kokoro, with a made-up voice."""
+    random = np.random.default_rng(0)
+    return {
+        "input_ids": np.pad(random.integers(43, 69, (1, phonemes)), [(0, 0), (1, 1)]),
+        "style": 0.1 * random.standard_normal((1, 256), np.float32),
+        "speed": np.ones(1, np.float32),
     }
 
 

@@ -94,3 +94,20 @@ def test_speech(tmp_path):
     with wave.open(str(tmp_path / "speech.wav")) as file:
         assert 1 < file.getnframes() / file.getframerate() < 6
         assert np.frombuffer(file.readframes(file.getnframes()), "<i2").std() > 1000
+
+
+def log_spectrum(samples):
+    frames = np.lib.stride_tricks.sliding_window_view(samples.ravel(), 1024)[::256]
+    return np.log(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-5).ravel()
+
+
+@pytest.mark.slow
+def test_speech_whose_phase_is_chaotic():
+    model, oracle = both("kokoro")
+    for phonemes in (3, 12, 30):
+        feeds = models.styled_speech_feeds(phonemes)
+        (got,), (want,) = model.run(None, feeds), oracle.run(None, feeds)
+        assert got.shape == want.shape
+        correlation = np.corrcoef(log_spectrum(got), log_spectrum(want))[0, 1]
+        print(f"{phonemes} phonemes, {got.size} samples: correlation {correlation:.3f}")
+        assert correlation > 0.95

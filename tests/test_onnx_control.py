@@ -57,6 +57,34 @@ def test_branches_of_different_ranks_each_get_the_rest_of_the_graph():
     assert op_names(model).count("if") == 1
 
 
+def test_a_squeezed_batch_goes_through_linear_layers():
+    """torch's export of `linear(pool(x).squeeze()).squeeze()`."""
+    body = """p = GlobalAveragePool(x) s = Squeeze(p) g = Gemm<transB = 1>(s, w)
+    y0 = Softmax(g) y1 = Squeeze(g)"""
+    model = parse("(float[n, 3, m] x, float[2, 3] w) => (float[n, 2] y0, float[n, 2] y1)", body)
+    compiled = check(model, *([floats(n, 3, 4), floats(2, 3)] for n in (2, 1, 0)))
+    assert compiled.outputs[0].shape == ("n", 2)
+    assert op_names(model).count("if") == 1
+
+
+def test_a_rank_stays_open_beyond_a_function_and_a_branch():
+    function = """<domain: "local", opset_import: ["" : 18]>
+    Tight (a) => (b, c) { b = Neg(a) c = Squeeze(b) }"""
+    body = f"""u, v = local.Tight(x) w = If(c) {branches("r = Squeeze(u)", "r = Abs(v)")}
+    y = Softmax<axis = 0>(w)"""
+    model = parse("(bool c, float[n, 3] x) => (float[] y)", body, function)
+    check(model, *((c, floats(n, 3)) for c in (True, False) for n in (1, 2)))
+
+
+def test_a_squeeze_in_a_loop_body():
+    body = """y0, y1 = Loop(m, , x) <body = b (int64 i, bool c, float[?, 3] seen)
+        => (bool again, float[?, 3] more, float[] row) {
+        again = Identity(c) s = Squeeze(seen) more = Add(s, seen) row = ReduceSum<keepdims = 0>(s)
+    }>"""
+    model = parse("(int64 m, float[n, 3] x) => (float[] y0, float[] y1)", body)
+    check(model, (2, floats(1, 3)), (3, floats(2, 3)))
+
+
 def test_a_rank_stays_open_beyond_a_branch_that_is_always_taken():
     choice = branches(SQUEEZE_IF_ONE.replace(" r", " q") + " r = Neg(z)", "r = Neg(x)")
     body = f"yes = Less(zero, one) w = If(yes) {choice} y = Softmax(w)"

@@ -247,7 +247,6 @@ def test_weights_beyond_two_gigabytes_into_a_file(external, tmp_path):
         ("y = Reshape([1, 2, 3], [2, 2])", "cannot reshape"),
         ("y = Expand([1], [-1])", "negative"),
         ("y = Expand(x, [2])", "cannot broadcast"),
-        ("y = Squeeze(x)", "rank depends"),
         ("y = Squeeze(x, [1])", "cannot squeeze"),
         ("y = Unsqueeze(x, [3])", "out of range"),
         ("y = Slice(x, [0], [1], [0], [0])", "step that is not 0"),

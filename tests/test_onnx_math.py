@@ -243,8 +243,24 @@ def test_an_ellipsis_broadcasts():
     for q, r in [(1, 4), (4, 1), (4, 4), (0, 1)]:
         a, b = np.arange(q * 20).reshape(2, q, 2, 5), np.arange(r * 15).reshape(r, 5, 3)
         assert_agrees(model(a, b), a @ b)
-    with pytest.raises(anyshape.InputError, match="cannot broadcast"):
+    with pytest.raises(anyshape.InputError, match=r"the axes called \.\.\. differ in size"):
         model(np.ones((1, 2, 2, 5), np.int64), np.ones((3, 5, 3), np.int64))
+
+
+def test_a_letter_that_is_one_at_run_time_broadcasts():
+    body = """y0 = Einsum<equation = "...ik, ...kj">(a, b) y1 = Einsum<equation = "hik, hkj">(a, b)
+    y2 = Einsum<equation = "hik, k">(a, c)"""
+    model = onnx_model("float[h, 3, k] a, float[g, l, 18] b, float[5] c", body)
+    sizes = [(2, 2, 5, 5), (1, 2, 5, 1), (2, 1, 1, 5), (1, 1, 1, 1), (1, 2, 1, 0)]
+    compiled = check_onnx(model, [dict(zip("hgkl", row, strict=True)) for row in sizes], small)
+    with pytest.raises(anyshape.InputError, match="the axes called k differ in size"):
+        compiled.run(None, feeds_for(model, {"h": 2, "g": 2, "k": 5, "l": 4}))
+
+
+def test_group_normalization_of_opset_18_has_a_scale_for_each_group():
+    body = "y = GroupNormalization<num_groups = 2, epsilon = 0.1>(x, a, b)"
+    model = onnx_model("float[n, c, m] x, float[2] a, float[2] b", body, opset=18)
+    check_onnx(model, grid(n=(1, 3), c=(2, 6), m=(1, 19)), tolerance=1e-4)
 
 
 def test_nan_and_infinity():

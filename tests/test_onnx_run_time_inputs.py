@@ -66,12 +66,10 @@ def test_squeeze_and_unsqueeze():
     check("float[n, m, k] x, int64[1] a, int64[2] b", body, good, bad)
 
 
-@pytest.mark.parametrize(
-    ("rank", "good", "bad"),
-    [(2, [(1, 2, 3), (2, 1, 0)], [(1, 1, 3), (2, 2, 2)]), (3, [(2, 0, 3)], [(2, 1, 3)])],
-)
-def test_squeeze_without_axes_follows_the_declared_rank(rank, good, bad):
-    check("float[n, m, k] x", "y = Squeeze(x)", [[s] for s in good], [[s] for s in bad], rank)
+@pytest.mark.parametrize("rank", [None, 1, 3])
+def test_squeeze_without_axes_whatever_rank_is_declared(rank):
+    shapes = [[shape] for shape in product((1, 2), (0, 1, 3), (1, 4))]
+    check("float[n, m, k] x", "y = Squeeze(x)", shapes, rank=rank)
 
 
 def test_reductions_over_any_axes():

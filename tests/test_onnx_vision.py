@@ -39,7 +39,8 @@ WINDOWS = [
     "kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]",
     "kernel_shape = [3, 2], strides = [2, 3], pads = [1, 0, 2, 1], ceil_mode = 1",
     "kernel_shape = [2, 3], dilations = [2, 1], pads = [1, 2, 1, 0], strides = [1, 2]",
-    'kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_LOWER"',
+    'kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_LOWER", ceil_mode = 1',
+    'kernel_shape = [3, 2], strides = [2, 3], auto_pad = "VALID", ceil_mode = 1',
 ]
 
 

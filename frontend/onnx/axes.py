@@ -14,7 +14,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.values import Value, scalar, vector
+from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
 
 
 def roles(node: Node, axes: Value, rank: int) -> list[Dim]:
@@ -95,6 +95,8 @@ def along_axis(node: Node, x: Value, axis: Value, apply: Callable[[Value, int], 
 
 def without(node: Node, sizes: Sequence[Dim], marks: Sequence[Dim], rank: int | None) -> list[Dim]:
     """The `sizes` whose mark is 0. There are `rank` of them, or as many as the model declares."""
+    if fixed(marks) is not None:
+        return [size for size, mark in zip(sizes, marks, strict=True) if mark == 0]
     rank = node.result_rank() if rank is None else rank
     node.build.require(equal(len(sizes) - total(marks), rank), f"the result must have {rank} axes")
     chosen = node.build.elementwise("mul", _places(node.build, marks, rank), vector(sizes))

@@ -30,6 +30,11 @@ def checked_shape(node: Node, rule: Callable[[relax.Requirements], Sequence[Dim]
     return resolved(node, shape)
 
 
+def broadcast_size(node: Node, a: Dim, b: Dim, reason: str) -> Dim:
+    pair = resolved(node, [a, b])
+    return checked_shape(node, lambda rules: [rules.broadcast_sizes(pair[0], pair[1], reason)])[0]
+
+
 def broadcast_readers(node: Node, *inputs: Value) -> tuple[Dims, list[Reader]]:
     """The shape that the inputs broadcast to, and each of them as if it had that shape."""
     shapes = [resolved(node, x.shape) for x in inputs]

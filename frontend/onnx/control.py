@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -34,6 +35,17 @@ class RanksDifferError(Exception):
     """What a branch gives has another rank than what the other gives."""
 
 
+@dataclass
+class OpenRankError(Exception):
+    """Only the call tells the rank of a node's result, so what follows is built for each."""
+
+    rank: Dim
+    candidates: Sequence[int]
+    """The likeliest comes first."""
+    at_rank: Callable[[int], list[Value]]
+    """Builds the node's results."""
+
+
 class _Arm(NamedTuple):
     """A branch that has been built."""
 
@@ -62,13 +74,7 @@ def choose(
 
     def alone(results: Sequence[Value]) -> list[Value]:
         """The results of a branch that is now in the block around it."""
-        if not any_ranks and any(x.type.dims is None for x in results):
-            # They come from an If at the end of the branch, which is built again.
-            last = build.block.last_op
-            if isinstance(last, relax.IfOp) and last is not start:
-                build.block.erase_op(last)
-            raise RanksDifferError
-        return list(results)
+        return list(results) if any_ranks else with_ranks(build, results, start)
 
     if known is not None and known.constant is not None:
         return alone(branches[known.offset]())
@@ -95,7 +101,7 @@ def choose(
     first, second = ([x.type for x in arm.results] for arm in arms)
     if [type.dtype for type in first] != [type.dtype for type in second]:
         raise VerifyException("the branches give different numbers or types of results")
-    types = [_either(build, a, b) for a, b in zip(first, second, strict=True)]
+    types = [_either(build, arms, a, b) for a, b in zip(first, second, strict=True)]
     if not any_ranks and any(type.dims is None for type in types):
         raise RanksDifferError
     regions = [Region(arm.block) for arm in arms]
@@ -103,10 +109,28 @@ def choose(
     return [build.value(result) for result in build.append(op).results]
 
 
-def _either(build: Builder, a: TensorType, b: TensorType) -> TensorType:
+def with_ranks(build: Builder, results: Sequence[Value], start: Operation | None) -> list[Value]:
+    """The results of a graph that was built after `start`, if their ranks are known."""
+    if any(x.type.dims is None for x in results):
+        # They come from a fork at the end of the graph, which is built again.
+        last = build.block.last_op
+        if isinstance(last, relax.IfOp) and last is not start:
+            build.block.erase_op(last)
+        raise RanksDifferError
+    return list(results)
+
+
+def _either(build: Builder, arms: Sequence[_Arm], a: TensorType, b: TensorType) -> TensorType:
+    def size(x: Dim, y: Dim) -> Dim:
+        """One arm's size serves if the other arm knows that it is the same, as `n` for a 1."""
+        for own, other in zip((x, y), reversed(arms), strict=True):
+            if other.rules.facts.proves(equal(x, y)):
+                return own
+        return build.fresh()
+
     if a.dims is None or b.dims is None or a.rank != b.rank:
         return a.with_dims(None)
-    return a.with_dims(x if x == y else build.fresh() for x, y in zip(a.dims, b.dims, strict=True))
+    return a.with_dims(map(size, a.dims, b.dims))
 
 
 def loop(

@@ -7,20 +7,30 @@ from collections import ChainMap
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnx
-import onnx.defs
 import onnx.helper
+from xdsl.dialects.builtin import LocationAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
+from anyshape.dialects.dim import Dim, equal
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import stem_of
 from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.control import MisfitError, RanksDifferError, choose
+from anyshape.frontend.onnx.control import (
+    MisfitError,
+    OpenRankError,
+    RanksDifferError,
+    choose,
+    with_ranks,
+)
+from anyshape.frontend.onnx.element_rules import is_equal
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
 from anyshape.frontend.onnx.halves import convert_in_f32
 from anyshape.frontend.onnx.node import CONVERTERS, Node
@@ -37,6 +47,8 @@ _KEEP_RANK = {"identity", "cast", *relax.ELEMENTWISE}
 
 _Finish: TypeAlias = Callable[[list[Value]], list[Value]]
 """What is left to build once a graph has its outputs."""
+_GoOn: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
+"""What is left to build once a node has its results."""
 
 
 @dataclass
@@ -93,59 +105,106 @@ class Scope:
         for position, node in enumerate(nodes):
             try:
                 self._define(node, self._convert(node))
-            except RanksDifferError:
-                return self._fork(node, nodes[position + 1 :], outputs, finish)
+            except (RanksDifferError, OpenRankError) as error:
+                go_on = partial(self._go_on, node, nodes[position + 1 :], outputs, finish)
+                with _at(self._place(node)):
+                    if isinstance(error, OpenRankError):
+                        return self._fork_by_rank(node, error, error.candidates, go_on)
+                    return self._fork(node, go_on)
         results = [self._lookup(name, "the graph's outputs") for name in outputs]
         if None in results:
             raise CompileError(f"the output {outputs[results.index(None)]} is an absent input")
         return finish([result for result in results if result])
 
-    def _fork(
-        self, node: onnx.NodeProto, rest: list[onnx.NodeProto], outputs: list[str], finish: _Finish
+    def _go_on(
+        self,
+        node: onnx.NodeProto,
+        rest: list[onnx.NodeProto],
+        outputs: list[str],
+        finish: _Finish,
+        results: Sequence[Value | None],
     ) -> list[Value]:
-        """An If whose branches differ in rank takes all that follows it into each of them."""
+        """Builds the `rest` of a graph for one of the `results` that `node` may have."""
+        scope = replace(self, values=self.values.new_child())
+        scope._define(node, results)
+        return scope._walk(rest, outputs, finish)
+
+    def _fork(self, node: onnx.NodeProto, go_on: _GoOn) -> list[Value]:
+        """An If whose branches differ in rank takes all that follows it into each of them.
+
+        So does a function that ends in a fork.
+        """
         place, graphs = self._place(node), {item.name: item.g for item in node.attribute}
         if next(self.shared.forks, None) is None:
             raise CompileError(f"{place}: more than {_MOST_FORKS} branches leave a rank open")
-
-        def go_on(results: list[Value]) -> list[Value]:
-            scope = replace(self, values=self.values.new_child())
-            scope._define(node, results)
-            return scope._walk(rest, outputs, finish)
+        given = self._given(node)
+        if (function := self._function(node, given)) is not None:
+            scope, nodes, outputs = self._enter(node, function, given)
+            return scope._walk(nodes, outputs, lambda results: go_on(_as_outputs(node, results)))
 
         def branch(name: str) -> Callable[[], list[Value]]:
             return lambda: self.graph(graphs[name], {}, finish=go_on)
 
-        condition = self._lookup(node.input[0], place)
-        assert condition is not None
-        with _at(place):
-            branches = branch("then_branch"), branch("else_branch")
-            return choose(self.shared.build, condition, *branches, any_ranks=True)
+        assert given[0] is not None
+        branches = branch("then_branch"), branch("else_branch")
+        return choose(self.shared.build, given[0], *branches, any_ranks=True)
+
+    def _fork_by_rank(
+        self, node: onnx.NodeProto, open: OpenRankError, ranks: Sequence[int], go_on: _GoOn
+    ) -> list[Value]:
+        build, (first, *others) = self.shared.build, ranks
+        build.location = self._location(node)
+
+        def at_first() -> list[Value]:
+            return go_on(open.at_rank(first))
+
+        if not others:
+            return at_first()
+        if next(self.shared.forks, None) is None:
+            reason = f"the result must have {first} axes, as {_MOST_FORKS} other ranks are open"
+            build.require(equal(open.rank, first), reason)
+            return at_first()
+        is_first = Value.of_sizes(is_equal(build.rules.facts, open.rank, Dim.of(first)), DType.i1)
+        at_others = partial(self._fork_by_rank, node, open, others, go_on)
+        return choose(build, is_first, at_first, at_others, any_ranks=True)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
-        shared, place = self.shared, self._place(node)
-        local = shared.functions.get(call_key(node))
-        if local is None:
+        build, place = self.shared.build, self._place(node)
+        is_local = call_key(node) in self.shared.functions
+        if not is_local:
             with _at(place, CompileError):
                 if reason := why_unsupported(node, self.opset):
                     raise UnsupportedError(f"{reason} is not supported")
-                check_node(node, self.opset, shared.ir_version)
-        given = [self._lookup(name, place) if name else None for name in node.input]
-        shared.build.location = named_location(self.prefix + name_of(node))
+                check_node(node, self.opset, self.shared.ir_version)
+        given, start = self._given(node), build.block.last_op
+        build.location = self._location(node)
         with _at(place):
-            if local is not None:
-                return self._inline(node, local, given)
-            schema = schema_of(node.op_type, self.opset)
-            assert schema is not None
-            check_inputs(node.op_type, self.opset, given)
-            if not has_converter(node, self.opset):
-                return self._inline(node, schema_function(node, schema, self.opset, given), given)
+            if not is_local:
+                check_inputs(node.op_type, self.opset, given)
+            if (function := self._function(node, given)) is not None:
+                scope, nodes, outputs = self._enter(node, function, given)
+                return _as_outputs(
+                    node, with_ranks(build, scope._walk(nodes, outputs, list), start)
+                )
             _, convert = CONVERTERS[node.op_type]
-            return convert_in_f32(convert, self._as_seen(node, schema, given))
+            return convert_in_f32(convert, self._as_seen(node, given))
 
-    def _as_seen(
-        self, node: onnx.NodeProto, schema: onnx.defs.OpSchema, given: list[Value | None]
-    ) -> Node:
+    def _given(self, node: onnx.NodeProto) -> list[Value | None]:
+        return [self._lookup(name, self._place(node)) if name else None for name in node.input]
+
+    def _function(
+        self, node: onnx.NodeProto, given: Sequence[Value | None]
+    ) -> onnx.FunctionProto | None:
+        """The model's or ONNX's own definition of `node`, unless it has a converter."""
+        if (local := self.shared.functions.get(call_key(node))) is not None:
+            return local
+        if has_converter(node, self.opset):
+            return None
+        return schema_function(node, schema_of(node.op_type, self.opset), self.opset, given)
+
+    def _as_seen(self, node: onnx.NodeProto, given: list[Value | None]) -> Node:
+        schema = schema_of(node.op_type, self.opset)
+        assert schema is not None
         # A default is an f32, as a given one is, which shows in an op on doubles.
         defaults = (item.default_value for item in schema.attributes.values())
         floats = (item for item in defaults if item.type == item.FLOAT)
@@ -162,9 +221,10 @@ class Scope:
             declared_rank=self.ranks.get(node.output[0]) if node.output else None,
         )
 
-    def _inline(
+    def _enter(
         self, call: onnx.NodeProto, function: onnx.FunctionProto, given: Sequence[Value | None]
-    ) -> list[Value | None]:
+    ) -> tuple[Scope, list[onnx.NodeProto], list[str]]:
+        """The scope of an inlined function, its nodes, and the outputs that the call names."""
         if call_key(call) in self.callers:
             raise CompileError(f"{self._place(call)}: the function calls itself")
         if len(given) > len(function.input) or len(call.output) > len(function.output):
@@ -187,8 +247,8 @@ class Scope:
             f"{self.prefix}{name_of(call)}/",
             (*self.callers, call_key(call)),
         )
-        results = dict(zip(wanted, scope._walk(nodes, list(wanted), list), strict=True))
-        return [results.get(name) for name in function.output]
+        outputs = zip(function.output, call.output, strict=False)
+        return scope, nodes, [inner for inner, outer in outputs if outer]
 
     def _define(self, node: onnx.NodeProto, results: Sequence[Value | None]) -> None:
         for name, result in zip_longest(node.output, results):
@@ -210,8 +270,11 @@ class Scope:
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         if attribute.type == attribute.GRAPH:
-            return _Subgraph(self, attribute.g)
+            return _Subgraph(self, attribute.g, attribute.name == "body")
         return onnx.helper.get_attribute_value(attribute)
+
+    def _location(self, node: onnx.NodeProto) -> LocationAttr:
+        return named_location(self.prefix + name_of(node))
 
     def _place(self, node: onnx.NodeProto) -> str:
         return f"{node.op_type} at {self.prefix}{name_of(node)}"
@@ -221,6 +284,7 @@ class Scope:
 class _Subgraph:
     scope: Scope
     graph: onnx.GraphProto
+    is_body: bool
 
     @property
     def outputs(self) -> list[str]:
@@ -241,7 +305,10 @@ class _Subgraph:
         if len(names) != len(inputs):
             raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
         location = build.location
-        results = self.scope.graph(self.graph, dict(zip(names, inputs, strict=True)))
+        given = dict(zip(names, inputs, strict=True))
+        results = self.scope.graph(
+            self.graph, given, finish=_same_ranks() if self.is_body else list
+        )
         build.location = location
         return results
 
@@ -252,6 +319,26 @@ class _Subgraph:
         while name in sources:
             name = sources.pop(name)
         return name in [item.name for item in self.inputs][input : input + 1]
+
+
+def _as_outputs(call: onnx.NodeProto, results: Sequence[Value]) -> list[Value | None]:
+    """With None for each output that the call leaves out."""
+    remaining = iter(results)
+    return [next(remaining) if name else None for name in call.output]
+
+
+def _same_ranks() -> _Finish:
+    """For a loop's body. The ranks that its first fork gives are the only ones that can work."""
+    first: list[Value] = []
+
+    def finish(results: list[Value]) -> list[Value]:
+        first[:] = first or results
+        for usual, result in zip(first, results, strict=True):
+            if len(result.shape) != len(usual.shape):
+                raise VerifyException(f"a loop's body gives {result.type}, not {usual.type}")
+        return results
+
+    return finish
 
 
 def _declared_ranks(

@@ -22,6 +22,9 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
     """Its attributes, and how many inputs and outputs it has."""
     context = onnx.checker.C.CheckerContext()
     context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
+    if (schema := schema_of(node.op_type, opset)) is not None and schema.deprecated:
+        # The checker refuses a withdrawn version, so its successor stands in, if there is one.
+        opset = onnx.defs.onnx_opset_version()
     context.opset_imports = {"": opset, "ai.onnx": opset}
     for attribute in node.attribute:
         if attribute.ref_attr_name:

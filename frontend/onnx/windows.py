@@ -68,7 +68,8 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
         raise VerifyException(f"the kernel has {len(kernel)} axes, the input {rank} spatial ones")
     strides, dilations = (integers(node, name, rank, least=1) for name in ("strides", "dilations"))
     pads, mode = integers(node, "pads", 2 * rank, least=0), auto_pad(node)
-    ceil_mode = bool(node.attributes.get("ceil_mode")) and mode == "NOTSET"
+    # A SAME padding gives `ceil(size / stride)` windows with or without it.
+    ceil_mode = bool(node.attributes.get("ceil_mode")) and mode in ("NOTSET", "VALID")
     found: list[Window] = []
     for axis, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
         taps = Dim.of(kernel[axis])

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, equal, product
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, equal, format_dims, maximum, minimum, product, total
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices, same_dtype
-from anyshape.frontend.onnx.broadcasting import checked_shape, emit, resolved
+from anyshape.frontend.onnx.broadcasting import broadcast_size, emit, resolved
+from anyshape.frontend.onnx.control import choose
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.values import Value
 
@@ -38,8 +40,51 @@ class _Operand:
 def _einsum(node: Node) -> Value:
     same_dtype(*(x.type for x in node.inputs))
     terms, output = _parse(node.attributes["equation"].decode(errors="replace"), node.inputs)
-    sizes = _sizes(node, terms)
-    operands = [_Operand(node.build.tensor(x), t) for x, t in zip(node.inputs, terms, strict=True)]
+    build, sizes = node.build, _sizes(node, terms)
+    shortfall = total(_shortfalls(node, terms, output, sizes))
+
+    def broadcasting() -> list[Value]:
+        return [_product(node, node.inputs, terms, output, sizes)]
+
+    def with_full_sums(x: Value, term: Sequence[_Label]) -> Value:
+        pairs = zip(term, resolved(node, x.shape), strict=True)
+        return build.match(x, (n if n == 1 or k in output else sizes[k] for k, n in pairs))
+
+    def usual() -> list[Value]:
+        return [_product(node, list(map(with_full_sums, node.inputs, terms)), terms, output, sizes)]
+
+    if shortfall == 0:
+        return broadcasting()[0]
+    is_usual = Value.of_sizes(1 - minimum(shortfall, 1), DType.i1)
+    return choose(build, is_usual, usual, broadcasting)[0]
+
+
+def _shortfalls(
+    node: Node, terms: Sequence[Sequence[_Label]], output: Sequence[_Label], sizes: _Sizes
+) -> Iterator[Dim]:
+    """For dot products, by how much each summed axis is broadcast.
+
+    They are fast only with a fixed stride, so they get a second version for when all these are 0.
+    A matrix product packs its operands, and needs none.
+    """
+    counts = Counter(label for term in terms for label in set(term))
+    if all(any(counts[k] == 1 and k in output for k in term) for term in terms):
+        return
+    for x, term in zip(node.inputs, terms, strict=True):
+        for label, size in zip(term, resolved(node, x.shape), strict=True):
+            if label not in output and size != 1:
+                yield maximum(sizes[label] - size, size - sizes[label])
+
+
+def _product(
+    node: Node,
+    inputs: Sequence[Value],
+    terms: Sequence[Sequence[_Label]],
+    output: Sequence[_Label],
+    sizes: _Sizes,
+) -> Value:
+    sizes = dict(zip(sizes, resolved(node, list(sizes.values())), strict=True))
+    operands = [_Operand(node.build.tensor(x), t) for x, t in zip(inputs, terms, strict=True)]
     while len(operands) > 1:
         # The partner that shares the most axes, which puts outer products last.
         left = operands.pop(0)
@@ -76,22 +121,18 @@ def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], 
 
 
 def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
-    """An ellipsis broadcasts. A letter's sizes are equal, but for those that are fixed at 1."""
-    found: dict[_Label, list[Dim]] = {}
+    """A label's sizes are equal within one operand, and broadcast among the operands."""
+    build, sizes = node.build, dict[_Label, Dim]()
     for x, term in zip(node.inputs, terms, strict=True):
-        for label, size in zip(term, resolved(node, x.shape), strict=True):
-            found.setdefault(label, []).append(size)
-
-    def common(rules: relax.Requirements, label: _Label, given: list[Dim]) -> Dim:
-        if isinstance(label, int):
-            return rules.broadcast(*((size,) for size in given))[0]
-        first, *others = [size for size in given if size != 1] or given
-        for other in others:
-            rules.require(equal(other, first), f"the axes called {label} differ in size")
-        return first
-
-    sizes = checked_shape(node, lambda rules: [common(rules, *item) for item in found.items()])
-    return dict(zip(found, sizes, strict=True))
+        own: dict[_Label, Dim] = {}
+        for label, size in zip(term, x.shape, strict=True):
+            reason = f"the diagonal {label} of {format_dims(x.shape)} is not square"
+            build.require(equal(size, own.setdefault(label, size)), reason)
+        for label, size in own.items():
+            name = label if isinstance(label, str) else "..."
+            reason = f"the axes called {name} differ in size, and neither is 1"
+            sizes[label] = broadcast_size(node, sizes.get(label, Dim.of(1)), size, reason)
+    return dict(zip(sizes, resolved(node, list(sizes.values())), strict=True))
 
 
 def _stage(

@@ -41,6 +41,9 @@ def _gemm(node: Node) -> Value:
             return x
         return build.apply(relax.TransposeOp, x, axes=[*range(rank - 2), rank - 1, rank - 2])
 
+    if len(a.shape) == 1 and node.opset < 29:
+        # ONNX Runtime takes a vector as one row, which is what a Squeeze leaves of a batch of 1.
+        a = build.reshape(a, [1, *a.shape])
     if len(b.shape) != 2 or (len(a.shape) != 2 and node.opset < 29):
         raise VerifyException("A and B must be matrices")
     result = scaled(build.apply(relax.MatmulOp, turned(a, "transA"), turned(b, "transB")), "alpha")

@@ -161,9 +161,9 @@ def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Va
 
 
 @converts("InstanceNormalization", since=6)
-@converts("GroupNormalization", since=21)
+@converts("GroupNormalization", since=18)
 def _group_norm(node: Node) -> Value:
-    """To InstanceNormalization, each channel is a group."""
+    """To InstanceNormalization, each channel is a group. Before opset 21, a group has one scale."""
     given, build = node.inputs[0], node.build
     channels = _channels(given)
     groups, members = channels, Dim.of(1)
@@ -173,12 +173,13 @@ def _group_norm(node: Node) -> Value:
         groups, members = Dim.of(count), channels // count
     inner = [*([] if members == 1 else [members]), product(given.shape[2:])]
     x = _wide(node, build.reshape(given, [given.shape[0], groups, *inner]))
-    scale, bias = _parameters(node, [channels], x.dtype)
+    is_per_group = members == 1 or node.opset < 21
+    scale, bias = _parameters(node, [groups if is_per_group else channels], x.dtype)
     moments = _Moments.of(x, range(2, len(x.shape)))
     factor = _inverse_root(node, moments.variance())
 
     def element(*at: Dim) -> Expr:
-        which = at[1] if members == 1 else at[1] * members + at[2]
+        which = at[1] if is_per_group else at[1] * members + at[2]
         return te.cast(moments.normalized(factor, at) * scale[which] + bias[which], given.dtype)
 
     return build.reshape(emit(node, te.compute(x.shape, element)), given.shape)

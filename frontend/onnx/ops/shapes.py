@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import reduce
 
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Apply, Dim, Facts, at_most, equal, format_dims, minimum, product
+from anyshape.dialects.dim import (
+    Apply,
+    Dim,
+    Facts,
+    at_most,
+    equal,
+    format_dims,
+    minimum,
+    product,
+    total,
+)
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
 from anyshape.frontend.onnx.axes import roles, with_ones, without
+from anyshape.frontend.onnx.control import OpenRankError
 from anyshape.frontend.onnx.element_rules import is_equal
 from anyshape.frontend.onnx.evaluation import elements_of
 from anyshape.frontend.onnx.node import Node, converts
@@ -136,32 +148,50 @@ def _unsqueeze(node: Node) -> Value:
 def _squeeze(node: Node) -> Value:
     build, x, axes = node.build, node.inputs[0], node.list_input("axes", 1)
     if axes is None or axes.type.count == 0:
-        marks, rank = _unit_axes(node, x), None
-    else:
-        marks, count = roles(node, axes, len(x.shape)), axes.type.count.constant
-        rank = None if count is None else len(x.shape) - count
-        for axis, (mark, size) in enumerate(zip(marks, x.shape, strict=True)):
-            reason = f"cannot squeeze axis {axis} of {format_dims(x.shape)}"
-            build.require(equal(mark * size, mark), reason)
-    if fixed(marks) is None:
-        return build.reshape(x, without(node, x.shape, marks, rank))
-    return build.reshape(x, [size for size, mark in zip(x.shape, marks, strict=True) if mark == 0])
+        return _without_ones(node, x)
+    marks, count = roles(node, axes, len(x.shape)), axes.type.count.constant
+    for axis, (mark, size) in enumerate(zip(marks, x.shape, strict=True)):
+        reason = f"cannot squeeze axis {axis} of {format_dims(x.shape)}"
+        build.require(equal(mark * size, mark), reason)
+    rank = None if count is None else len(x.shape) - count
+    return build.reshape(x, without(node, x.shape, marks, rank))
 
 
-def _unit_axes(node: Node, x: Value) -> list[Dim]:
-    """1 for each size that is 1. The declared rank may settle those that the facts do not."""
-    marks = [is_equal(node.build.rules.facts, size, Dim.of(1)) for size in x.shape]
-    if fixed(marks) is not None:
-        return marks
-    rank = node.result_rank()
-    if rank not in (marks.count(Dim.of(0)), len(marks) - marks.count(Dim.of(1))):
-        return marks
-    open_mark = Dim.of(int(rank == marks.count(Dim.of(0))))
-    reason = f"squeezing {format_dims(x.shape)} must leave {rank} axes"
-    for mark, size in zip(marks, x.shape, strict=True):
-        if mark.constant is None:
-            node.build.require(equal(size, 1) if open_mark == 1 else equal(mark, 0), reason)
-    return [open_mark if mark.constant is None else mark for mark in marks]
+def _without_ones(node: Node, x: Value) -> Value:
+    """Drops each size that is 1. Where only the call tells, each rank is a case of a fork."""
+    build = node.build
+
+    def is_one(size: Dim) -> Dim:
+        facts = build.rules.facts
+        return facts.resolve(is_equal(facts, facts.resolve(size), Dim.of(1)))
+
+    marks = [is_one(size) for size in x.shape]
+    lowest, highest = marks.count(Dim.of(0)), len(marks) - marks.count(Dim.of(1))
+    if lowest == highest:
+        return build.reshape(x, without(node, x.shape, marks, lowest))
+
+    def at_rank(rank: int) -> list[Value]:
+        reason = f"squeezing {format_dims(x.shape)} must leave {rank} axes"
+        if rank == lowest:
+            for size, mark in zip(x.shape, marks, strict=True):
+                if mark.constant is None:
+                    build.require(equal(size, 1), reason)
+        settled = {lowest: Dim.of(1), highest: Dim.of(0)}.get(rank)
+        known = [
+            mark if settled is None or mark.constant is not None else settled for mark in marks
+        ]
+        sizes = without(node, x.shape, known, rank)
+        for size in sizes:
+            # Saying so decides a later Squeeze of the same sizes.
+            build.require(equal(is_one(size), 0), reason)
+        return [build.reshape(x, sizes)]
+
+    # Equal sizes go together, so some ranks cannot come about.
+    ranks = {highest}
+    for count in Counter(mark for mark in marks if mark.constant is None).values():
+        ranks |= {rank - count for rank in ranks}
+    likeliest_first = sorted(ranks, key=lambda rank: (rank != node.declared_rank, -rank))
+    raise OpenRankError(len(marks) - total(marks), likeliest_first, at_rank)
 
 
 @converts("Transpose")

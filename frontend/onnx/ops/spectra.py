@@ -176,6 +176,8 @@ def _product_of(sizes: Sequence[Dim], flags: Sequence[Dim]) -> Dim:
 @converts("STFT", since=17)
 def _stft(node: Node) -> Value:
     build, x = node.build, node.inputs[0]
+    if len(x.shape) == 2:  # torch exports a real signal without its axis of parts.
+        x = build.reshape(x, [*x.shape, 1])
     signal, parts = shaped(node, "signal", x, [None] * 3), _parts(node, x)
     batch, samples, _ = signal.shape
     step = one_number(node, "frame_step", node.inputs[1])
