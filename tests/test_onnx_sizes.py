@@ -5,13 +5,17 @@ import random
 import numpy as np
 import pytest
 from differential import assert_agrees, grid
-from onnx_models import check_onnx, feeds_for, onnx_model, reference
+from onnx_models import check_onnx, compare_onnx, feeds_for, onnx_model, reference
 
 import anyshape
 from anyshape.dialects import relax
 from anyshape.frontend.onnx import import_model
 
 COMPARISONS = ["Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"]
+
+
+def op_names(model):
+    return [op.name for op in import_model(model).walk() if op.results]
 
 
 def random_arithmetic(seed):
@@ -87,31 +91,81 @@ def test_a_shape_subgraph_leaves_no_ops_behind():
         s = Shape(wide) front = Slice(s, [0], [-1]) width = Gather(s, [-1]) head = Div(width, #2)
         split = Concat<axis = 0>(front, [2], head) y = Reshape(wide, split)""",
     )
-    ops = [op.name for op in import_model(model).walk() if op.results]
-    assert ops == ["relax.expand", "relax.reshape"]
+    assert op_names(model) == ["relax.expand", "relax.reshape"]
     check_onnx(model, grid(n=(0, 1, 3), m=(0, 1, 5)))
 
 
-def test_sizes_that_pass_through_floats_and_narrow_integers_stay_symbolic():
-    recipes = [
-        "t{0} = Div(f, three) u{0} = Ceil(t{0})",
-        "t{0} = Mul(f, half) u{0} = Floor(t{0})",
-        "t{0} = Sub(half, f) v{0} = Div(t{0}, three) w{0} = Floor(v{0}) u{0} = Add(w{0}, f)",
-        "t{0} = Sub(half, f) v{0} = Cast<to = 6>(t{0}) u{0} = Neg(v{0})",
-        "t{0} = Cast<to = 6>(s) u{0} = Add(t{0}, t{0})",
-    ]
-    body = "s = Shape(x) f = Cast<to = 1>(s) three = Constant<value_float = 3.0>()"
+def empty(size):
+    """It has a huge size, and takes no memory."""
+    return {"x": np.zeros((size, 0), bool)}
+
+
+def sizes_made_by(recipes):
+    """Each recipe gives `u` from `s`, which is `[n]`, or `f`, its float. `u` becomes a size."""
+    body = "s = Shape<end = 1>(x) f = Cast<to = 1>(s) three = Constant<value_float = 3.0>()"
     body += " half = Constant<value_float = 0.5>() "
-    ending = " n{0} = Cast<to = 7>(u{0}) y{0} = ConstantOfShape(n{0}) "
+    ending = " n{0} = Cast<to = 7>(u{0}) z{0} = Concat<axis = 0>(n{0}, [0])"
+    ending += " y{0} = ConstantOfShape(z{0}) "
     body += "".join((recipe + ending).format(i) for i, recipe in enumerate(recipes))
+    return onnx_model("bool[n, 0] x", body)
+
+
+def test_a_size_that_a_float_rounds_is_rounded():
+    model = sizes_made_by(
+        [
+            "u{0} = Identity(f)",
+            "t{0} = Div(f, three) u{0} = Ceil(t{0})",
+            "t{0} = Mul(f, half) u{0} = Floor(t{0})",
+            "t{0} = Sub(half, f) v{0} = Div(t{0}, three) w{0} = Floor(v{0}) u{0} = Add(w{0}, f)",
+            "t{0} = Sub(half, f) v{0} = Cast<to = 7>(t{0}) u{0} = Neg(v{0})",
+            "t{0} = Add(f, three) v{0} = Sub(t{0}, three) u{0} = Identity(v{0})",
+            "t{0} = Cast<to = 7>(f) v{0} = Sub(t{0}, s) u{0} = Add(v{0}, #1000)",
+            "t{0} = Cast<to = 11>(s) u{0} = Add(t{0}, t{0})",
+        ]
+    )
+    compare_onnx(model, map(empty, [*range(8), *range(2**24 - 2, 2**24 + 8), 2**33 + 513]))
+
+
+def test_a_size_that_int32_wraps_is_wrapped():
+    model = sizes_made_by(
+        [
+            "c{0} = Cast<to = 6>(s) u{0} = Abs(c{0})",
+            "c{0} = Cast<to = 12>(s) u{0} = Add(c{0}, c{0})",
+            "t{0} = Mul(s, #768) c{0} = Cast<to = 6>(t{0}) w{0} = Cast<to = 7>(c{0})"
+            " u{0} = Mod(w{0}, #1000)",
+            "c{0} = Cast<to = 6>(s) w{0} = Cast<to = 7>(c{0}) t{0} = Slice(x, [0], w{0})"
+            " u{0} = Shape<end = 1>(t{0})",
+        ]
+    )
+    compare_onnx(model, map(empty, [0, 1, 5, 2**22, 2**31 - 1, 2**31 + 5, 2**32 + 7]))
+
+
+def test_padding_to_a_multiple_that_is_worked_out_in_floats():
+    """torch's export of `pad(x, (0, ceil(n / 1024) * 1024 - n))`."""
+    body = """s = Shape(x) f = Cast<to = 1>(s) k = Constant<value_float = 1024.0>()
+    q = Div(f, k) c = Ceil(q) frames = Cast<to = 7>(c) full = Mul(frames, #1024) p = Sub(full, s)
+    pads = Concat<axis = 0>([0], p) padded = Pad(x, pads) y = Reshape(padded, [-1, 1024])"""
+    model = onnx_model("uint8[n] x", body)
+    sizes = (1, 1024, 3000, 2**24 + 1, 2**24 + 3)
+    compare_onnx(model, ({"x": np.full(n, 7, np.uint8)} for n in sizes))
+    assert op_names(model).count("relax.call_packed") == 1
+
+
+def test_a_size_that_comes_back_from_another_type_needs_no_broadcast():
+    """torch's `x * arange(n, dtype=float)`, and TensorFlow's `x * ones(shape(x))`."""
+    body = """s = Shape(x) f = Cast<to = 1>(s) one = Constant<value_float = 1.0>()
+    zero = Constant<value_float = 0.0>() r = Range(zero, f, one) y0 = Mul(x, r)
+    c = Cast<to = 6>(s) w = Cast<to = 7>(c) e = Expand(one, w) y1 = Mul(e, x)"""
+    compiled = check_onnx(onnx_model("float[n] x", body), grid(n=(0, 1, 5)))
+    assert [port.shape for port in compiled.outputs] == [("n",), ("n",)]
+
+
+def test_a_bounded_size_passes_through_a_float_without_a_kernel():
+    body = """s = Shape(x) m = Min(s, #512) f = Cast<to = 1>(m) k = Constant<value_float = 3.0>()
+    q = Div(f, k) c = Ceil(q) t = Cast<to = 7>(c) y = ConstantOfShape(t)"""
     model = onnx_model("bool[n] x", body)
-    assert {op.name for op in import_model(model).walk() if op.results} == {
-        "relax.constant",
-        "relax.expand",
-    }
-    compiled = check_onnx(model, grid(n=range(8)))
-    with pytest.raises(anyshape.InputError, match="cannot hold it exactly"):
-        compiled(np.zeros(2**24 + 1, bool))
+    assert op_names(model) == ["relax.constant", "relax.expand"]
+    check_onnx(model, grid(n=(0, 1, 4, 600)))
 
 
 def test_a_size_that_a_float_rounds_is_rounded_when_it_is_only_data():
@@ -144,6 +198,29 @@ def test_shapes_that_are_worked_out_in_int32_stay_symbolic():
     assert model.outputs[0].shape == ("n * min(m, 2147483647) * 768",)
 
 
+def test_a_mask_in_a_shape_that_is_worked_out_in_int32_needs_no_broadcast():
+    body = """s = Shape(x) c = Cast<to = 6>(s) w = Cast<to = 7>(c) r = Reshape(mask, w)
+    y = Add(r, x)"""
+    model = onnx_model("float[n, m] x, float[k] mask", body)
+    compiled = check_onnx(model, [{"n": 2, "m": 3, "k": 6}, {"n": 1, "m": 1, "k": 1}])
+    assert compiled.outputs[0].shape == ("n", "m")
+
+
+def test_a_target_that_another_tensor_s_size_gives_is_wrapped_and_rounded():
+    body = """s = Shape<end = 1>(x) c = Cast<to = 6>(s) w = Cast<to = 7>(c)
+    t0 = Concat<axis = 0>(w, [-1]) y0 = Reshape(z, t0)
+    f = Cast<to = 1>(s) r = Cast<to = 7>(f) m = Mod(r, #4) t1 = Concat<axis = 0>(m, [-1])
+    y1 = Reshape(z, t1)"""
+    runs = (empty(n) | {"z": np.arange(12)} for n in (2, 3, 2**32, 2**32 + 3))
+    compare_onnx(onnx_model("bool[n, 0] x, int64[k] z", body), runs)
+
+
+def test_a_zero_in_another_tensor_s_shape_copies_a_size():
+    model = onnx_model("float[n, m] x, float[a, b] z", "s = Shape(z) y = Reshape(x, s)")
+    runs = [(2, 3, 3, 2), (2, 3, 0, 3), (2, 3, 0, 0), (0, 3, 0, 5), (0, 0, 4, 0), (3, 0, 0, 0)]
+    check_onnx(model, [dict(zip("nmab", sizes, strict=True)) for sizes in runs])
+
+
 def test_known_sizes_survive_beside_one_that_is_read_at_run_time():
     body = """s = Shape(x) u = Unsqueeze(k, [0]) a = Concat<axis = 0>(s, u)
     b = Concat<axis = 0>(u, s)
@@ -156,10 +233,7 @@ def test_known_sizes_survive_beside_one_that_is_read_at_run_time():
 
 def test_a_repeated_nonzero_has_one_size():
     model = onnx_model("bool[n] x", "a = NonZero(x) b = NonZero(x) y = Add(a, b)")
-    assert [op.name for op in import_model(model).walk() if op.results] == [
-        "relax.nonzero",
-        "relax.add",
-    ]
+    assert op_names(model) == ["relax.nonzero", "relax.add"]
 
 
 def test_a_minus_one_or_a_zero_that_sizes_give_has_its_meaning_in_a_reshape():
@@ -218,12 +292,12 @@ def test_repeated_squaring_of_sizes_is_left_to_run_time():
     ("inputs", "body", "good", "bad", "message"),
     [
         (
-            "float[n, m] x, float[a, b] z",
-            "s = Shape(z) y = Reshape(x, s)",
-            [(2, 3, 3, 2), (0, 3, 0, 5), (0, 0, 4, 0)],
-            # ONNX would make this [3, 0], where taking the target literally gives [0, 0].
-            (3, 0, 0, 0),
-            "size a on axis 0 must be positive",
+            "float[n, m] x",
+            "s = Shape(x) t = Gather(s, [1, 0]) y = Reshape(x, t)",
+            [(2, 3), (0, 0)],
+            # ONNX would make the target [3, 3].
+            (3, 0),
+            "size m on axis 0 must be positive",
         ),
         (
             "float[n] x, float[a, b] z",

@@ -31,13 +31,14 @@ from anyshape.dialects.relax.rules import are_one_together
 from anyshape.dialects.types import tensor_type
 from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
+from anyshape.frontend.onnx.exactness import Estimates, as_size, is_natural
 from anyshape.frontend.onnx.values import (
     BEYOND_ANY_SIZE,
     MOST_EVALUATED,
     Element,
     Exact,
-    Unread,
     Value,
+    dims_array,
     fixed,
     scalar,
     vector,
@@ -68,7 +69,8 @@ class Builder:
     """What other runtimes demand, and this one only where it keeps a size simple."""
     measured: set[Dim] = field(default_factory=set[Dim])
     """The sizes that the model has read from tensors."""
-    _read: dict[Unread, Dim] = field(default_factory=dict[Unread, Dim])
+    estimates: Estimates = field(default_factory=Estimates)
+    _read: dict[Element, Dim] = field(default_factory=dict[Element, Dim])
     """The size that each element has been bound to at run time."""
     _counts: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
     """The results so far of the ops whose sizes depend on values."""
@@ -132,7 +134,13 @@ class Builder:
     def cast(self, x: Value, dtype: DType) -> Value:
         if x.dtype is dtype:
             return x
-        return self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+        y = self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+        is_size = x.dtype.is_float and dtype.kind == "i" and y.is_known
+        if not is_size or y.partly is None or y.partly.size > MAX_RANK:
+            return y
+        # These may have been rounded. As new symbols, they keep all later arithmetic symbolic.
+        signed = not all(is_natural(self.rules.facts, e) for e in elements_of(x).flat)
+        return Value.of_sizes(dims_array(y.dims("a size", signed)).reshape(y.partly.shape), dtype)
 
     def widened(self, x: Value) -> Value:
         """A 16-bit float as an f32, without its last rounding if that was not asked for."""
@@ -210,16 +218,20 @@ class Builder:
 
     def tie(self, a: Dim, b: Dim, reason: str) -> bool:
         """Whether the names of two broadcast sizes make them equal, which is then checked."""
-        facts, by_name = self.rules.facts, self.names.by_name
+        facts = self.rules.facts
         left, right = facts.resolve(a), facts.resolve(b)
         pairs = ((a, b), (left, right))
         if are_one_together(left, right) or facts.refutes(equal(a, b)):
             return False
-        if not any(are_one_together(by_name(x), by_name(y)) for x, y in pairs):
+        if not any(are_one_together(self.nominal(x), self.nominal(y)) for x, y in pairs):
             return False
         facts.assume(equal(a, b))
         self._assert(equal(a, b), reason)
         return True
+
+    def nominal(self, dim: Dim) -> Dim:
+        """`dim` if the sizes of one name were equal, and no type rounded or wrapped any."""
+        return self.names.by_name(self.estimates.usual(dim))
 
     def require_true(self, truth: Value, reason: str) -> None:
         """Checks all the elements of a boolean tensor."""
@@ -247,20 +259,22 @@ class Builder:
         """Serves `Value.dims` for a tensor that is computed at run time."""
         if small_shape(x.type) is None:
             raise VerifyException(f"{what} has too many elements")
-        elements = elements_of(x).ravel().tolist()
+        elements = [as_size(self.rules.facts, element) for element in elements_of(x).flat]
         signed = signed and x.dtype.kind == "i"
 
-        def is_new(element: Unread) -> bool:
+        def is_new(element: Element) -> bool:
             return element not in self._read or not (signed or self._read[element].symbol)
 
-        new = {e: i for i, e in enumerate(elements) if isinstance(e, Unread) and is_new(e)}
+        new = {e: i for i, e in enumerate(elements) if not isinstance(e, Dim) and is_new(e)}
         if new:
-            flat = self.reshape(self.cast(x, DType.i64), [len(elements)])
+            flat = self.reshape(self.cast(self.value(self.ssa(x)), DType.i64), [len(elements)])
             if len(new) < len(elements):
                 flat = self.apply(relax.GatherOp, flat, vector(new.values()), axis=0)
             dims = self._bind_signed(flat) if signed else self._bind(flat)
             self._read.update(zip(new, dims, strict=True))
-        dims = [self._size_of(element, what) for element in elements]
+            for element in (element for element in new if isinstance(element, Exact)):
+                self.estimates.note(self.rules.facts, element, self._read[element])
+        dims = [e if isinstance(e, Dim) else self._read[e] for e in elements]
         if not signed:
             for dim in dims:
                 self.require(at_most(0, dim), f"{what} is negative")
@@ -317,13 +331,6 @@ class Builder:
     def _assert(self, condition: Condition, reason: str) -> None:
         op = self.append(relax.AssertOp([condition], reason))
         op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
-
-    def _size_of(self, element: Element, what: str) -> Dim:
-        if isinstance(element, Exact):
-            for condition in element.provided:
-                self.require(condition, f"{what} goes through a type that cannot hold it exactly")
-            return element.numerator
-        return self._read[element] if isinstance(element, Unread) else element
 
     def _add(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> SSAValue:
         op.operands = [self.ssa(x) for x in inputs]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -19,7 +19,7 @@ from anyshape.dialects.dim import (
     round_up,
 )
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.exactness import EXACT_BELOW, held
+from anyshape.frontend.onnx.exactness import EXACT_BELOW, held, is_natural
 from anyshape.frontend.onnx.values import Element, Exact, Unread
 
 if TYPE_CHECKING:
@@ -153,6 +153,13 @@ def _on_floats(name: str, a: Exact, b: Exact | None = None) -> tuple[Dim, int] |
             return None
 
 
+def _stays_natural(facts: Facts, name: str, operands: Sequence[Exact]) -> bool:
+    if name == "sub":
+        a, b = operands
+        return b.numerator == 0 and not b.provided and is_natural(facts, a)
+    return (any if name == "maximum" else all)(is_natural(facts, x) for x in operands)
+
+
 def computed(
     build: Builder, name: str, dtype: DType, result: DType, *operands: Element
 ) -> Element | None:
@@ -166,7 +173,9 @@ def computed(
     provided = tuple(dict.fromkeys(condition for x in known for condition in x.provided))
     if dtype.is_float:
         ratio = None if name == "select" else _on_floats(name, *known)
-        return None if ratio is None else held(facts, Exact(*ratio, provided), result)
+        if ratio is None:
+            return None
+        return held(facts, Exact(*ratio, provided, _stays_natural(facts, name, known)), result)
     rule = (_ON_BOOLEANS if dtype is DType.i1 else _ON_INTEGERS).get(name)
     # A divisor is required to be positive, which only makes sense of its true value.
     if rule is None or (name in ("div", "rem") and known[1].provided):

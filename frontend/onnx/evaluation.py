@@ -106,15 +106,26 @@ def evaluate(
         is_widening = name == "cast" and inputs[0].dtype.kind == "i" and type.dtype is DType.i64
         results = elements_of(inputs[0]) if is_widening else None
     elif name == "cast":
-        results = _each(partial(cast, build, dtype=type.dtype), shape, inputs)
+        results = _each(partial(_cast, build, type.dtype), shape, inputs)
     elif name in REDUCERS:
         results = _reduced(build, REDUCERS[name], op, inputs[0], shape)
     elif name in relax.ELEMENTWISE:
         dtypes = inputs[-1].dtype, type.dtype
-        results = _each(partial(computed, build, name, *dtypes), shape, inputs)
+        results = _each(partial(_computed, build, name, *dtypes), shape, inputs)
     else:
         return None
     return None if results is None else _value_of(results, type)
+
+
+def _cast(build: Builder, dtype: DType, element: Element) -> Element | None:
+    return build.estimates.traced(cast(build, element, dtype), dtype, element)
+
+
+def _computed(
+    build: Builder, name: str, dtype: DType, result: DType, *operands: Element
+) -> Element | None:
+    element = computed(build, name, dtype, result, *operands)
+    return build.estimates.traced(element, name, dtype, *operands)
 
 
 def _value_of(results: Array, type: relax.TensorType) -> Value | None:
@@ -166,9 +177,9 @@ def _reduced(
         return dims_array([1] * math.prod(shape)).reshape(shape) if is_empty_product else None
 
     def combine(a: Element | None, b: Element) -> Element | None:
-        return (
-            None if a is None or x.dtype.is_float else computed(build, name, x.dtype, x.dtype, a, b)
-        )
+        if a is None or x.dtype.is_float:
+            return None
+        return _computed(build, name, x.dtype, x.dtype, a, b)
 
     rows = np.moveaxis(elements, axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)  # pyright: ignore
     return np.fromiter((reduce(combine, row) for row in rows.tolist()), object).reshape(shape)

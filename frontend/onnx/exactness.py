@@ -5,26 +5,76 @@ that two shapes are the same. There are three cases:
 
     n - 3 as int64     always held                the expression is kept
     n * 8 as int32     held unless n is huge      it is kept, provided that n * 8 < 2^31
-    n - 3 as uint64    changed at ordinary sizes  a kernel computes it, as the model says
+    n - 3 as uint64    changed at ordinary sizes  it is dropped
 
-A proviso is checked only if the element comes to be used as a size. As data, a kernel computes it.
+Unless an expression is kept and its provisos are proved, a kernel computes the element as the model
+says, and a size that is made from it is a new unknown.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from anyshape.dialects.dim import Apply, Atom, Dim, Facts, at_most
+from anyshape.dialects.dim import Apply, Atom, Condition, Dim, Facts, at_most
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Exact
+from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Element, Exact
 
 EXACT_BELOW = {DType.f32: 2**24, DType.f64: 2**53}
 """A float holds every integer below this."""
-_ORDINARY_SIZE = {4: 2**16, 8: 2**24}
-"""By an integer's bytes: up to what size it must hold an expression for that to be kept."""
-_ORDINARY_SIZE_IN_FLOATS = 2**21
+_ORDINARY_SIZE = 2**24
+"""Up to this size, an expression that is kept must not overflow 64 bits."""
+_FAR_FROM_ONE = 2**8
 _MOST_FACTORS = 24
+
+
+@dataclass
+class Estimates:
+    """What is known of the sizes that equal an expression in all but rare calls."""
+
+    _origins: dict[Hashable, int] = field(default_factory=dict[Hashable, int])
+    _usual: dict[Atom, Dim] = field(default_factory=dict[Atom, Dim])
+
+    def traced(self, element: Element | None, *computation: Hashable) -> Element | None:
+        """`element`, which then equals only the results of the same `computation`."""
+        if not (isinstance(element, Exact) and element.provided):
+            return element
+        return replace(element, origin=self._origins.setdefault(computation, len(self._origins)))
+
+    def note(self, facts: Facts, element: Exact, size: Dim) -> None:
+        """`size` is the symbol, or the difference of two, that `element` has been bound to.
+
+        If a type can change it only when it is large, it is not then a 1 that broadcasts.
+        """
+        dim = element.numerator
+        failures = (facts.assuming(proviso.negated()) for proviso in unproved(facts, element))
+        is_changed_only_if_large = all(f.proves(at_most(_FAR_FROM_ONE, dim)) for f in failures)
+        if is_changed_only_if_large and facts.proves(at_most(0, dim)):
+            for (symbol,), sign in size.terms.items():
+                self.expect(symbol.dim, dim if sign > 0 else Dim.of(0))
+
+    def expect(self, size: Dim, usual: Dim) -> None:
+        """Where the two meet in a broadcast, they are required to be equal."""
+        if size.atom is not None:
+            self._usual[size.atom] = self.usual(usual)
+
+    def usual(self, dim: Dim) -> Dim:
+        return dim.substitute(self._usual)
+
+
+def unproved(facts: Facts, element: Element) -> list[Condition]:
+    """Those of its provisos that may be false."""
+    provided = element.provided if isinstance(element, Exact) else ()
+    return [condition for condition in provided if not facts.proves(condition)]
+
+
+def as_size(facts: Facts, element: Element) -> Element:
+    """An integer element as a `Dim`, if it is sure to be one."""
+    if isinstance(element, Exact) and not unproved(facts, element):
+        return element.numerator
+    return element
 
 
 def held(facts: Facts, x: Exact, dtype: DType) -> Dim | Exact | None:
@@ -47,10 +97,19 @@ def held(facts: Facts, x: Exact, dtype: DType) -> Dim | Exact | None:
         bounds = []  # Arithmetic on sizes has 64 bits, and is checked for overflow.
     else:
         bounds = [c for c in (at_most(low, dim), at_most(dim, high)) if not facts.proves(c)]
-    if bounds and (not _ordinarily_fits(dim, dtype, high) or any(map(facts.refutes, bounds))):
+    if bounds and (dtype.size < 4 or any(map(facts.refutes, bounds))):
         return None
     provided = (*x.provided, *bounds)
-    return Exact(dim, x.denominator, provided) if provided or dtype.is_float else dim
+    if dtype.is_float:
+        return Exact(dim, x.denominator, provided, is_natural(facts, x))
+    return Exact(dim, 1, provided) if provided else dim
+
+
+def is_natural(facts: Facts, x: Element) -> bool:
+    """Whether it is never negative, even if its provisos are false."""
+    if not isinstance(x, Exact):
+        return isinstance(x, Dim) and facts.proves(at_most(0, x))
+    return x.is_natural or (not x.provided and facts.proves(at_most(0, x.numerator)))
 
 
 def _is_unwieldy(dim: Dim) -> bool:
@@ -58,14 +117,7 @@ def _is_unwieldy(dim: Dim) -> bool:
     inner = len(list(islice(dim.walk(), _MOST_FACTORS + 1)))
     if max(sum(map(len, dim.terms)), inner) > _MOST_FACTORS:
         return True
-    return _magnitude(dim, _ORDINARY_SIZE[8]) >= BEYOND_ANY_SIZE
-
-
-def _ordinarily_fits(dim: Dim, dtype: DType, high: int) -> bool:
-    if dtype.is_float:
-        least, most = dim.interval(dict.fromkeys(dim.symbols, (0, _ORDINARY_SIZE_IN_FLOATS)))
-        return max(-least, most) <= high
-    return dtype.size in _ORDINARY_SIZE and _magnitude(dim, _ORDINARY_SIZE[dtype.size]) <= high
+    return _magnitude(dim, _ORDINARY_SIZE) >= BEYOND_ANY_SIZE
 
 
 def _magnitude(dim: Dim, size: int) -> int:

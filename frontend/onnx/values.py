@@ -40,6 +40,10 @@ class Exact:
     denominator: int = 1
     provided: tuple[Condition, ...] = ()
     """What it takes for nothing to have been rounded or wrapped."""
+    is_natural: bool = False
+    """Whether it is a float that no rounding can have made negative."""
+    origin: int | None = None
+    """Numbers the computation. Two of one expression may round differently."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ class Value:
 
     @property
     def is_known(self) -> bool:
-        """Whether `dims` has no need to read the elements at run time."""
+        """Whether each element follows from sizes and constants."""
         if self.partly is None:
             return self.sizes is not None or self.is_fixed
         return not any(isinstance(element, Unread) for element in self.partly.flat)

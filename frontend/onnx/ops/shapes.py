@@ -15,6 +15,7 @@ from anyshape.dialects.dim import (
     at_most,
     equal,
     format_dims,
+    maximum,
     minimum,
     product,
     total,
@@ -26,8 +27,9 @@ from anyshape.frontend.onnx.axes import roles, with_ones, without
 from anyshape.frontend.onnx.control import OpenRankError
 from anyshape.frontend.onnx.element_rules import is_equal
 from anyshape.frontend.onnx.evaluation import elements_of
+from anyshape.frontend.onnx.exactness import as_size, unproved
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
+from anyshape.frontend.onnx.values import Exact, Value, fixed, scalar, vector
 
 _LARGE_SIZE = 2**10
 """An input is small, to `_may_be_special`, if one of its symbols is below this."""
@@ -57,7 +59,7 @@ def _size(node: Node) -> Value:
 @converts("Reshape", since=5)
 def _reshape(node: Node) -> Value:
     x, shape = node.inputs[0], node.one_for_each_axis(node.inputs[1])
-    target = shape.dims("the shape") if shape.is_known else None
+    target = _known_target(node, x, shape)
     if target is None or any(_may_be_special(node, x, size) for size in target):
         return node.build.reshape(x, _resolved_at_run_time(node, x, shape))
     if node.attributes.get("allowzero"):
@@ -69,7 +71,12 @@ def _reshape(node: Node) -> Value:
             if copied is None:
                 raise VerifyException(f"the 0 on axis {axis} has no size to copy")
             target[axis] = copied
-        elif size.constant is None and size != copied:
+        elif size.constant is not None or size == copied:
+            continue
+        elif copied is not None and _is_foreign(node, x, size):
+            target[axis] = maximum(size, copied - copied * size)
+            node.build.estimates.expect(target[axis], size)
+        else:
             # Choosing between the two at run time would hide this size from every later proof.
             node.build.require(
                 at_most(1 if copied is None else minimum(copied, 1), size),
@@ -77,6 +84,35 @@ def _reshape(node: Node) -> Value:
                 f"allowzero a 0 would stand for that axis of {format_dims(x.shape)}",
             )
     return node.build.reshape(x, target)
+
+
+def _known_target(node: Node, x: Value, shape: Value) -> list[Dim] | None:
+    """The target's elements, unless a kernel must compute one.
+
+    TensorFlow's exports work out targets in int32. A factor of the count of `x` that wraps there
+    makes the target negative or too small, so it is required not to.
+    """
+    build, facts = node.build, node.build.rules.facts
+    if not shape.is_known:
+        return None
+    if shape.partly is not None:
+        count = build.nominal(facts.resolve(x.type.count))
+        for proviso in (p for element in shape.partly.flat for p in unproved(facts, element)):
+            size = build.nominal(facts.resolve(proviso.lhs))
+            if proviso.rhs == DType.i32.limits[1] and count.divided_exactly(size) is not None:
+                build.require(proviso, f"the target's size {proviso.lhs} overflows int32")
+        if any(unproved(facts, element) for element in shape.partly.flat):
+            return None
+    return shape.dims("the shape")
+
+
+def _is_foreign(node: Node, x: Value, size: Dim) -> bool:
+    """Whether `size` may be 0 whatever the sizes of `x` are."""
+    build, facts = node.build, node.build.rules.facts
+    if facts.proves(at_most(1, size)):
+        return False
+    own, others = (build.nominal(facts.resolve(dim)).symbols for dim in (x.type.count, size))
+    return {*own}.isdisjoint(others)
 
 
 def _may_be_special(node: Node, x: Value, size: Dim) -> bool:
@@ -107,7 +143,8 @@ def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
     build, apply, rank = node.build, node.build.elementwise, shape.shape[0].offset
     check_rank(rank)
     shape = build.cast(shape, DType.i64)
-    zero, one, given = scalar(0, DType.i64), scalar(1, DType.i64), elements_of(shape).tolist()
+    zero, one = scalar(0, DType.i64), scalar(1, DType.i64)
+    given = [as_size(build.rules.facts, element) for element in elements_of(shape).flat]
     if not node.attributes.get("allowzero"):
         copied = vector([*x.shape, *[-2] * rank][:rank])
         shape = apply("select", apply("eq", shape, zero), copied, shape)
@@ -121,6 +158,10 @@ def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
     for axis, size in enumerate(given):
         if isinstance(size, Dim) and (size.interval()[0] > 0 or size in x.shape[axis : axis + 1]):
             found[axis] = size
+        elif isinstance(size, Exact):
+            build.estimates.note(build.rules.facts, size, found[axis])
+        elif isinstance(size, Dim) and size.symbols and not _may_be_special(node, x, size):
+            build.estimates.expect(found[axis], size)
     return found
 
 
