@@ -76,6 +76,15 @@ def test_a_rank_stays_open_beyond_a_function_and_a_branch():
     check(model, *((c, floats(n, 3)) for c in (True, False) for n in (1, 2)))
 
 
+def test_a_squeeze_beyond_the_last_fork_must_give_the_likeliest_rank(monkeypatch):
+    monkeypatch.setattr("anyshape.frontend.onnx.graphs._MOST_FORKS", 1)
+    body = "y0 = Squeeze(a) y1 = Squeeze(b)"
+    model = parse("(float[n] a, float[m] b) => (float[] y0, float[] y1)", body)
+    compiled = check(model, [floats(1), floats(2)], [floats(3), floats(2)])
+    with pytest.raises(InputError, match="y1: the result must have 1 axes"):
+        compiled(floats(2), floats(1))
+
+
 def test_a_squeeze_in_a_loop_body():
     body = """y0, y1 = Loop(m, , x) <body = b (int64 i, bool c, float[?, 3] seen)
         => (bool again, float[?, 3] more, float[] row) {

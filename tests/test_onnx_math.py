@@ -7,7 +7,7 @@ import numpy as np
 import onnx.reference
 import pytest
 from differential import assert_agrees, grid, ordinary, small
-from onnx_models import check_onnx, each, feeds_for, onnx_model, reference
+from onnx_models import check_onnx, each, feeds_for, network, onnx_model, reference
 
 import anyshape
 from anyshape.dialects.registry import new_context
@@ -255,6 +255,13 @@ def test_a_letter_that_is_one_at_run_time_broadcasts():
     compiled = check_onnx(model, [dict(zip("hgkl", row, strict=True)) for row in sizes], small)
     with pytest.raises(anyshape.InputError, match="the axes called k differ in size"):
         compiled.run(None, feeds_for(model, {"h": 2, "g": 2, "k": 5, "l": 4}))
+
+
+def test_a_letter_that_may_broadcast_leaves_a_product_its_packed_weights():
+    model = network("float[n, k] x", 'y = Einsum<equation = "ik, kj">(x, w)', w=(32, 48))
+    lower(module := import_model(model), stop_at="fused")
+    assert "@pack" in str(module)
+    check_onnx(model, grid(n=(1, 9), k=(1, 32)))
 
 
 def test_group_normalization_of_opset_18_has_a_scale_for_each_group():

@@ -150,22 +150,23 @@ class Scope:
         return choose(self.shared.build, given[0], *branches, any_ranks=True)
 
     def _fork_by_rank(
-        self, node: onnx.NodeProto, open: OpenRankError, ranks: Sequence[int], go_on: _GoOn
+        self, node: onnx.NodeProto, error: OpenRankError, ranks: Sequence[int], go_on: _GoOn
     ) -> list[Value]:
+        """Builds a branch for each of `ranks`, with the node's results and all that follows."""
         build, (first, *others) = self.shared.build, ranks
         build.location = self._location(node)
 
         def at_first() -> list[Value]:
-            return go_on(open.at_rank(first))
+            return go_on(error.at_rank(first))
 
         if not others:
             return at_first()
         if next(self.shared.forks, None) is None:
-            reason = f"the result must have {first} axes, as {_MOST_FORKS} other ranks are open"
-            build.require(equal(open.rank, first), reason)
+            reason = f"the result must have {first} axes, as only {_MOST_FORKS} ranks can stay open"
+            build.require(equal(error.rank, first), reason)
             return at_first()
-        is_first = Value.of_sizes(is_equal(build.rules.facts, open.rank, Dim.of(first)), DType.i1)
-        at_others = partial(self._fork_by_rank, node, open, others, go_on)
+        is_first = Value.of_sizes(is_equal(build.rules.facts, error.rank, Dim.of(first)), DType.i1)
+        at_others = partial(self._fork_by_rank, node, error, others, go_on)
         return choose(build, is_first, at_first, at_others, any_ranks=True)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
