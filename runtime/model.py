@@ -155,20 +155,23 @@ def load(
     externs: Mapping[str, Callable[..., Any]] | None = None,
     *,
     seed: int | None = None,
+    mmap: bool = False,
 ) -> Model:
     """Opens what `Model.save` wrote, without the compiler. The file's native code is trusted.
 
     Args:
-        path: the file, which is mapped, and so must not be rewritten in place while in use.
+        path: the file, which the model does not need once it is loaded.
         threads: as for `anyshape.compile`.
         externs: as for `anyshape.compile`.
         seed: as for `anyshape.compile`.
+        mmap: whether to map the weights, so that processes share their memory. The file must then
+            not be rewritten in place while the model lives.
 
     Raises:
         CompileError: the file is damaged, is of a newer format or is for another processor.
     """
     threads, seed = checked_threads(threads), checked_seed(seed)
-    artifact = model_file.read(path)
+    artifact = model_file.read(path, mapped=mmap)
     try:
         return Model(artifact, threads, {} if externs is None else externs, seed)
     except CompileError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import errno
+import io
 import json
 import mmap
 import os
@@ -91,16 +92,50 @@ def replacing(path: Path) -> Generator[Path]:
             draft.unlink()
 
 
-def read(path: str | os.PathLike[str]) -> Artifact:
-    """Checks the whole file, and then maps it, so that only the weights in use take memory."""
+def read(path: str | os.PathLike[str], mapped: bool = False) -> Artifact:
+    """The weights are a copy, which nothing that is later done to the file can reach.
+
+    If they are `mapped`, they are the file's own pages, and only those in use take memory.
+    """
     try:
-        with Path(path).open("rb", buffering=0) as file:
-            prefix, size = file.read(_PREFIX.size), os.fstat(file.fileno()).st_size
-            _check(str(path), prefix, size, lambda start: digest(file, start))
-            mapped = np.asarray(_Mapping(file.fileno(), size))
+        with Path(path).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            return _read(str(path), file, size, _map if mapped else _copy)
     except (OSError, TypeError, ValueError) as error:
         raise CompileError(f"cannot read {path}: {reason(error)}") from None
-    return _decode(str(path), mapped)
+
+
+def from_bytes(data: bytes) -> Artifact:
+    return _read("the pickled model", io.BytesIO(data), len(data), _copy)
+
+
+def _read(
+    name: str, file: Any, size: int, take: Callable[[Any, int], tuple[Array, bytes]]
+) -> Artifact:
+    """`take` gives the file's content and the checksum of that."""
+    expected = _check_prefix(name, file.read(_PREFIX.size), size)
+    file.seek(0)
+    content, checksum = take(file, size)
+    if checksum != expected:
+        raise CompileError(f"{name} is damaged: its checksum does not match")
+    return _decode(name, content)
+
+
+def _copy(file: Any, size: int) -> tuple[Array, bytes]:
+    """Hashes the very bytes that it keeps, each chunk while that is in the processor's cache."""
+    content = aligned_bytes(size)
+    file.readinto(content[: _PREFIX.size])
+    checksum = xxhash.xxh3_128(content[:_CHECKED].data)
+    for start in range(_PREFIX.size, size, _CHUNK):
+        chunk = content[start : start + _CHUNK].data
+        checksum.update(chunk[: file.readinto(chunk)])
+    content.flags.writeable = False
+    return content, checksum.digest()
+
+
+def _map(file: Any, size: int) -> tuple[Array, bytes]:
+    checksum = digest(file, file.read(_PREFIX.size)[:_CHECKED])
+    return np.asarray(_Mapping(file.fileno(), size)), checksum
 
 
 class _Mapping:
@@ -119,19 +154,6 @@ class _Mapping:
         }
 
 
-def from_bytes(data: bytes) -> Artifact:
-    content, name = aligned_bytes(len(data)), "the pickled model"
-    content[:] = np.frombuffer(data, np.uint8)
-
-    def checksum(start: bytes) -> bytes:
-        state = xxhash.xxh3_128(start)
-        state.update(content[_PREFIX.size :].data)
-        return state.digest()
-
-    _check(name, data[: _PREFIX.size], len(data), checksum)
-    return _decode(name, content)
-
-
 def digest(file: Any, start: bytes = b"") -> bytes:
     """Of `start` and the rest of the file, through a buffer that stays in the processor's cache."""
     checksum, chunk = xxhash.xxh3_128(start), memoryview(bytearray(_CHUNK))
@@ -140,7 +162,8 @@ def digest(file: Any, start: bytes = b"") -> bytes:
     return checksum.digest()
 
 
-def _check(name: str, prefix: bytes, size: int, checksum: Callable[[bytes], bytes]) -> None:
+def _check_prefix(name: str, prefix: bytes, size: int) -> bytes:
+    """Gives the checksum that the file should have."""
     if not prefix or not _MAGIC.startswith(prefix[: len(_MAGIC)]):
         raise CompileError(f"{name} is not a saved model; `anyshape compile` makes one")
     if len(prefix) < _PREFIX.size:
@@ -152,8 +175,7 @@ def _check(name: str, prefix: bytes, size: int, checksum: Callable[[bytes], byte
         )
     if size < length:
         raise CompileError(f"{name} is cut short: it has {size} of {length} bytes")
-    if checksum(prefix[:_CHECKED]) != expected:
-        raise CompileError(f"{name} is damaged: its checksum does not match")
+    return expected
 
 
 class _Encoder:

@@ -235,6 +235,15 @@ def test_a_damaged_entry_is_rebuilt(folder, builds):
         assert len(builds) == 2
 
 
+def test_a_hit_outlives_a_copy_over_its_entry(folder, tmp_path, builds):
+    path = write_dense(tmp_path)
+    _, hit = (anyshape.compile(path) for _ in range(2))
+    (entry,) = folder.iterdir()
+    entry.write_bytes(bytes(entry.stat().st_size))
+    check_dense(hit)
+    assert len(builds) == 1
+
+
 def test_compiles_that_fill_one_entry_together(folder):
     with ThreadPoolExecutor(2) as pool:
         assert [m(ONES).shape for m in pool.map(anyshape.compile, [TILE] * 2)] == [(1, 4)] * 2

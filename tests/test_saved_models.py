@@ -65,18 +65,28 @@ print({"xdsl", "onnx", "ml_dtypes"} & sys.modules.keys())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_file_is_mapped_while_the_model_lives_and_holds_no_descriptor(saved, tmp_path):
+def test_mmap_maps_the_file_while_the_model_lives_and_holds_no_descriptor(saved, tmp_path):
     def uses():
         descriptors = [path.resolve() for path in Path("/proc/self/fd").iterdir()]
         return str(path) in Path("/proc/self/maps").read_text(), path in descriptors
 
     path = shutil.copy(saved, tmp_path / "m.anyshape")
-    model = anyshape.load(path)
+    model = anyshape.load(path, mmap=True)
+    check_dense(model)
     results = model(whole_numbers(2, 24))
     assert uses() == (True, False)
     del model
     assert uses() == (False, False)
     assert results[0].shape == (2, 40)
+
+
+@pytest.mark.parametrize("opened", [anyshape.load, anyshape.compile])
+def test_a_model_outlives_a_copy_over_its_file(saved, tmp_path, opened):
+    path = shutil.copy(saved, tmp_path / "m.anyshape")
+    model = opened(path)
+    for size in (saved.stat().st_size, 0):
+        path.write_bytes(bytes(size))
+        check_dense(model)
 
 
 def test_a_model_saves_over_its_own_file_and_gives_the_same_bytes(saved, tmp_path):
@@ -132,12 +142,13 @@ class TestRefusals:
     def _nothing_is_linked(self, monkeypatch):
         monkeypatch.setattr(jit, "link", lambda *_: pytest.fail("the code was linked"))
 
-    def test_a_changed_byte_anywhere(self, saved, tmp_path):
+    @pytest.mark.parametrize("mmap", [False, True])
+    def test_a_changed_byte_anywhere(self, saved, tmp_path, mmap):
         data, path = saved.read_bytes(), tmp_path / "m.anyshape"
         for position in [*range(64), *range(64, len(data), 997), len(data) - 1]:
             path.write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
             with pytest.raises(CompileError, match=r"damaged|not a saved|cut short|has format"):
-                anyshape.load(path)
+                anyshape.load(path, mmap=mmap)
 
     @pytest.mark.parametrize(
         ("change", "message"),
