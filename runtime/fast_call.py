@@ -30,6 +30,8 @@ _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
 """Places in NumPy's table of C functions."""
 _TINY = 64
 """Elements of input, with which a light model is done sooner than the GIL changes hands."""
+_ARRAY_OFFSET = object.__basicsize__ - ArrayObject.data.offset
+_IS_FREE_THREADED = "t" in sys.abiflags
 
 
 def decline(*_: object) -> None:
@@ -39,8 +41,10 @@ def decline(*_: object) -> None:
 class CallLibrary:
     """The builtin's code and its pool of results. It is kept for good: results outlive models."""
 
-    def __init__(self, code: bytes) -> None:
-        library = link(code, python_abi.EXPORTS)
+    def __init__(self, support: Support) -> None:
+        library = link(support.call_code, python_abi.EXPORTS)
+        lacks_gil = support.call_version == 1 and _IS_FREE_THREADED
+        self._has_builtin = not lacks_gil and _arrays_are_as_expected()
         self.poll: int = library[python_abi.POLL]
         # Unlike the other kind of ctypes function, this raises what `poll` has left pending.
         self.enter = ctypes.PYFUNCTYPE(ctypes.c_int32, *[c_void_p] * 4)(library[python_abi.ENTER])
@@ -66,7 +70,9 @@ class CallLibrary:
         fail: Callable[[int, bytes], Any],
     ) -> FastCall:
         """`inputs` and `outputs` are dtypes. `Plan` explains the rest."""
-        dtypes, numpy = (*inputs, *outputs), _numpy_functions()
+        if not self._has_builtin:
+            return decline
+        dtypes, numpy, take_idle = (*inputs, *outputs), _numpy_functions(), idle.pop
         plan = Plan(
             entry=entry,
             input_count=len(inputs),
@@ -80,8 +86,10 @@ class CallLibrary:
             array_type=id(np.ndarray),
             new_array=numpy[_NEW_FROM_DESCR],
             set_base=numpy[_SET_BASE_OBJECT],
+            take_idle=id(take_idle),
+            array_offset=_ARRAY_OFFSET,
         )
-        owner = ctypes.addressof(plan), plan, dtypes, idle, pool, fail, self
+        owner = ctypes.addressof(plan), plan, dtypes, idle, take_idle, pool, fail, self
         signature = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)
         new = signature(("PyCFunction_NewEx", ctypes.pythonapi))
         return new(ctypes.addressof(self._method), owner, None)
@@ -89,11 +97,11 @@ class CallLibrary:
 
 @cache
 def call_library(support: Support) -> CallLibrary | None:
-    """None where the builtin cannot work, which costs only time."""
-    if support.call_version != python_abi.VERSION or not _arrays_are_as_expected():
+    """None where its code cannot work. Calls are then slower, and signals wait until they end."""
+    if support.call_version not in python_abi.VERSIONS or sys.implementation.name != "cpython":
         return None
     try:
-        return CallLibrary(support.call_code)
+        return CallLibrary(support)
     except CompileError:  # A program that embeds Python may hide its symbols.
         return None
 
@@ -104,13 +112,10 @@ def callable_entry(address: int, python: CallLibrary | None) -> Callable[..., in
 
 
 def _arrays_are_as_expected() -> bool:
-    """A build without the GIL, for one, has larger objects."""
-    if sys.implementation.name != "cpython" or object.__basicsize__ != ArrayObject.data.offset:
-        return False
     array = np.empty((1, 1, 1))
-    seen = ArrayObject.from_address(id(array))
-    expected = array.ctypes.data, array.ndim, id(array.dtype), array.flags.num
-    return (seen.data, seen.rank, seen.dtype, seen.flags) == expected
+    seen = ArrayObject.from_address(id(array) + _ARRAY_OFFSET)
+    expected = id(np.ndarray), array.ctypes.data, array.ndim, id(array.dtype), array.flags.num
+    return (seen.type, seen.data, seen.rank, seen.dtype, seen.flags) == expected
 
 
 @cache

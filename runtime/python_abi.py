@@ -1,12 +1,15 @@
 """The layouts that Python shares with the generated builtin, through which most calls go.
 
-Unlike `abi`, these may change. A saved model whose builtin has another `VERSION` does without it.
+Unlike `abi`, these may change. A saved model whose builtin is not of one of `VERSIONS` does
+without it.
 """
 
 import ctypes
 from ctypes import c_char_p, c_int32, c_int64, c_void_p
 
-VERSION = 1
+VERSION = 2
+VERSIONS = 1, VERSION
+"""In version 1, `CALL` needs the GIL, and does not read the last two fields of `Plan`."""
 
 CALL = "anyshape_call"
 """A `METH_FASTCALL` function from arrays to a list of arrays, or to None if anything is unusual."""
@@ -39,6 +42,8 @@ class Plan(ctypes.Structure):
         ("array_type", c_void_p),
         ("new_array", c_void_p),  # PyArray_NewFromDescr
         ("set_base", c_void_p),  # PyArray_SetBaseObject
+        ("take_idle", c_void_p),  # `idle.pop`, which is atomic even without the GIL
+        ("array_offset", c_int64),  # where an `ndarray`'s `ArrayObject` starts
     ]
 
 
@@ -53,10 +58,12 @@ class StackBounds(ctypes.Structure):
 
 
 class ArrayObject(ctypes.Structure):
-    """An `ndarray`, as NumPy's C interface promises it to extensions."""
+    """An `ndarray`, as NumPy's C interface promises it to extensions.
+
+    It starts at the last field of Python's object header, which is longer without the GIL.
+    """
 
     _fields_ = [
-        ("references", c_int64),
         ("type", c_void_p),
         ("data", c_void_p),
         ("rank", c_int32),

@@ -52,8 +52,8 @@ def compile_text(text, **options):
     return anyshape.compile(parse(text), **options)
 
 
-def run_python(code, *arguments, **options):
-    command = [sys.executable, "-c", code, *map(str, arguments)]
+def run_python(code, *arguments, python=sys.executable, **options):
+    command = [python, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout

@@ -5,6 +5,7 @@ import pickle
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import ml_dtypes
@@ -45,6 +46,16 @@ def test_a_plain_call_runs_no_python_but_the_method(tile):
     equal_dtype = pickle.loads(pickle.dumps(X))
     assert python_functions_run_by(lambda: tile(equal_dtype)) == ["__call__"]
     assert len(python_functions_run_by(lambda: tile(X.T))) > 1
+
+
+def test_threads_that_call_at_once_never_share_a_context(tile):
+    def mistakes(columns):
+        x = whole_numbers(1, columns)
+        expected = np.tile(x, 2).tobytes()
+        return sum(tile(x).tobytes() != expected for _ in range(30_000))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(mistakes, range(1, 90, 12))) == [0] * 8
 
 
 def test_only_a_light_model_may_keep_the_gil(tile):

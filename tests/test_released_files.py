@@ -1,16 +1,18 @@
 """Files that an earlier release saved must open for good. Never make those in saved/ again.
 
-dense is `deploy_support.DENSE`, and externs is the program of that name in docs/usage.md.
+dense and forever are those of `deploy_support`, and externs is the program of that name in
+docs/usage.md.
 """
 
 import platform
+import signal
 import sys
 
 import numpy as np
 import pytest
 from deploy_support import check_dense
 from differential import whole_numbers
-from support import ROOT
+from support import ROOT, signal_soon
 
 import anyshape
 from anyshape.runtime import abi
@@ -43,6 +45,15 @@ def test_externs_that_keep_their_arguments():
     assert model(np.float32([1, -3, 5])).tolist() == [1, 3]
     assert model(np.float32([2, 2, 2])).tolist() == [2, 4, 6]
     assert [x.tolist() for x in kept] == [[1, -2, 3], [2, 4, 6]]
+
+
+@on_their_platform
+def test_ctrl_c_stops_a_call():
+    model = anyshape.load(SAVED / "forever.format1.anyshape")
+    assert not model(False)
+    with pytest.raises(KeyboardInterrupt), signal_soon(signal.default_int_handler):
+        model(np.array(True))
+    assert not model(False)
 
 
 def test_what_the_runtime_reads_and_writes_stays_where_it_is():

@@ -81,6 +81,11 @@ class _Call:
         number = self.code.call_c("PyTuple_GetItem", PTR, owner, 0)
         return self.code.call_c("PyLong_AsVoidPtr", PTR, number)
 
+    def _argument(self, position: ir.Value) -> ir.Value:
+        """The address of its `ArrayObject`."""
+        array = self.code.item(self.arrays, position, PTR)
+        return self.code.offset(array, self._planned("array_offset"))
+
     def _dtype(self, position: ir.Value) -> ir.Value:
         return self.code.call_c("PyTuple_GetItem", PTR, self._planned("dtypes"), position)
 
@@ -97,7 +102,7 @@ class _Call:
         code = self.code
         self._decline_if(code.compare(self.count, "!=", self._planned("input_count")))
         with code.count(self.count) as position:
-            array = code.item(self.arrays, position, PTR)
+            array = self._argument(position)
             type = code.get(array, ArrayObject, "type")
             self._decline_if(code.compare(type, "!=", self._planned("array_type")))
             flags = code.b.and_(code.get(array, ArrayObject, "flags"), I32(_DENSE))
@@ -117,14 +122,11 @@ class _Call:
 
     @contextmanager
     def _idle_frame(self) -> Generator[ir.Value]:
-        code, idle = self.code, self._planned("idle")
-        size = code.call_c("PyList_Size", I64, idle)
-        self._decline_if(code.compare(size, "==", 0))
-        last = code.b.sub(size, I64(1))
-        taken = self._owned(code.call_c("PyList_GetItem", PTR, idle, last))
-        code.call_c("PyList_SetSlice", I32, idle, last, size, NULL)
+        code = self.code
+        taken = code.call_c("PyObject_CallNoArgs", PTR, self._planned("take_idle"))
+        self._decline_if(code.compare(taken, "==", NULL))
         yield self._address_in(taken)
-        code.call_c("PyList_Append", I32, idle, taken)
+        code.call_c("PyList_Append", I32, self._planned("idle"), taken)
         code.call_c("Py_DecRef", VOID, taken)
 
     def _describe(self, inputs: ir.Value) -> ir.Value:
@@ -132,7 +134,7 @@ class _Call:
         code, b = self.code, self.code.b
         total = code.array([0], "total")
         with code.count(self.count) as position:
-            array, tensor = code.item(self.arrays, position, PTR), _tensor(code, inputs, position)
+            array, tensor = self._argument(position), _tensor(code, inputs, position)
             rank, elements = code.get(array, ArrayObject, "rank"), code.array([1], "elements")
             code.set(tensor, DLTensor, data=code.get(array, ArrayObject, "data"), ndim=rank)
             with code.count(b.sext(rank, I64)) as axis:
