@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Support
 from anyshape.runtime.dlpack import capsule_pointer
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.forks import at_fork
 from anyshape.runtime.jit import link
 from anyshape.runtime.python_abi import ALLOCATE_RESULT, CALL, RELEASE_RESULT, ArrayObject, Plan
 from anyshape.runtime.threads import STACK_KEY, ThreadPool
@@ -53,7 +53,7 @@ class CallLibrary:
         self._method = python_abi.MethodDefinition(b"call", library[CALL], _METH_FASTCALL)
         self._main_thread = ctypes.c_size_t.from_address(library[python_abi.MAIN_THREAD])
         self._main_thread.value = threading.main_thread().ident or 0
-        os.register_at_fork(after_in_child=self._become_main_thread)
+        at_fork(after_in_child=self._become_main_thread)
         library.detach()
 
     def _become_main_thread(self) -> None:

@@ -13,12 +13,16 @@ import llvmlite.binding as llvm
 from anyshape.runtime.abi import ENTRY, INITIALIZER, TRIM
 from anyshape.runtime.artifact import Artifact, Processor
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.forks import hold_during_forks
 
 LIBC = ctypes.CDLL(None)
 LIBC.calloc.restype, LIBC.calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_size_t]
 LIBC.free.restype, LIBC.free.argtypes = None, [ctypes.c_void_p]
 
 _library_numbers = itertools.count()
+
+# llvmlite holds this in each call of LLVM, such as the one that unloads a model that is dropped.
+hold_during_forks(llvm.ffi.lib._lock)  # pyright: ignore[reportPrivateUsage]
 
 
 @cache

@@ -15,6 +15,7 @@ from anyshape.runtime.artifact import Artifact, Port
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason
 from anyshape.runtime.fast_call import FastCall, decline
+from anyshape.runtime.forks import delaying_forks
 
 MAX_THREADS = 1024
 
@@ -149,6 +150,7 @@ class Model:
         return f"<anyshape.Model ({inputs}) -> ({outputs})>"
 
 
+@delaying_forks()
 def load(
     path: str | os.PathLike[str],
     threads: int | None = None,
@@ -178,6 +180,7 @@ def load(
         raise CompileError(f"{path}: {error}") from None
 
 
+@delaying_forks()
 def _unpickle(data: bytes, *options: Any) -> Model:
     return Model(model_file.from_bytes(data), *options)
 

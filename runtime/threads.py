@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 
 from anyshape.runtime.abi import POOL_START
 from anyshape.runtime.artifact import Support
+from anyshape.runtime.forks import at_fork
 from anyshape.runtime.jit import LIBC, link
 from anyshape.runtime.python_abi import StackBounds
 
@@ -24,15 +24,13 @@ class ThreadPool:
     """
 
     def __init__(self, support: Support, threads: int) -> None:
-        # Linked now: in a forked child, a thread that is gone may hold LLVM's lock.
         library = link(support.pool_code, [POOL_START])
         self._start = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])
         library.detach()
         self._size, self._threads = support.pool_size, threads
         self.running = ctypes.c_void_p()
         self._forget()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget)
+        at_fork(after_in_child=self._forget)
 
     def _forget(self) -> None:
         self._lock, self.running.value = threading.Lock(), None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from anyshape import import_time as import_time  # Now, for the cache to go by.
 from anyshape.runtime.errors import CompileError, Error, InputError
+from anyshape.runtime.forks import delaying_forks
 
 if TYPE_CHECKING:
     from anyshape import ops, te
@@ -42,11 +43,12 @@ _MODULES = ("onnx_backend", "ops", "te")
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"anyshape.{name}")
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _MODULES:
         raise AttributeError(f"module 'anyshape' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    with delaying_forks():
+        if name in _MODULES:
+            return import_module(f"anyshape.{name}")
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

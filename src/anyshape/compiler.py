@@ -19,6 +19,7 @@ from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import (
     Model,
     artifact_of,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from anyshape.frontend.python.program import Program
 
 
+@delaying_forks()
 def compile(
     source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -95,6 +97,7 @@ def compile(
     return _Compile(program, options, cache, threads, externs, seed).model()
 
 
+@delaying_forks()
 def lower(
     source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -216,7 +219,7 @@ class _Variants:
         self._lock, self._models = threading.Lock(), dict[frozenset[str], Model]()
 
     def __call__(self, given: frozenset[str]) -> Model:
-        with self._lock:
+        with delaying_forks(), self._lock:
             if given not in self._models:
                 options = replace(self._base.options, given=tuple(sorted(given)))
                 model = replace(self._base, options=options).model()

@@ -29,6 +29,7 @@ from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.lowering.target import Target
 from anyshape.options import Options
+from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads
 
 
@@ -59,6 +60,7 @@ class KernelTime:
 class Profiler:
     """Compiles a path, an ONNX model or a module with a timer around each kernel call."""
 
+    @delaying_forks()
     def __init__(
         self,
         source: object,

@@ -15,6 +15,7 @@ from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
 from anyshape.frontend.python.trace import ACTIVE
+from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
 
 
@@ -33,7 +34,7 @@ class Function(Program):
 
     def _compiled(self) -> Model:
         if self._model is None:
-            with _FIRST_CALL:
+            with delaying_forks(), _FIRST_CALL:
                 self._model = self._model or compile(self)
         return self._model
 
@@ -69,7 +70,8 @@ def function(
     def decorate(fn: Callable[..., Any]) -> Function:
         name: str = getattr(fn, "__name__", "")
         traced = Function(name if name.isidentifier() else "main", where, threads, externs)
-        trace_function(traced, fn, specs)
+        with delaying_forks():
+            trace_function(traced, fn, specs)
         functools.update_wrapper(traced, fn, updated=())
         return traced
 
@@ -92,5 +94,5 @@ def program(
     """
     traced = Function(checked_name(name) or "main", where, threads, externs)
     traced.trace.takes_placeholders = True
-    with tracing(traced):
+    with delaying_forks(), tracing(traced):
         yield traced
