@@ -125,8 +125,15 @@ def _dense(value: Any, port: Port) -> Array:
         ) from None
 
 
+def has_masked_elements(value: Any) -> bool:
+    """`np.asarray` would expose what lies under them. Other arrays never import `np.ma`."""
+    return hasattr(value, "mask") and np.ma.is_masked(value)
+
+
 def _as_array(value: Any, port: Port) -> Array:
     if isinstance(value, np.ndarray | np.generic):
+        if has_masked_elements(value):
+            raise InputError(f"{port.name} has masked elements; give them values with .filled()")
         return np.asarray(cast(Array, value))
     kind: type = type(value)  # pyright: ignore[reportUnknownVariableType]
     try:

@@ -124,6 +124,7 @@ FORMS = {
     "byte-swapped": lambda x: x.astype(x.dtype.newbyteorder()),
     "byte-swapped column-major": lambda x: x.astype(x.dtype.newbyteorder(), order="F"),
     "subclass": lambda x: x.view(np.recarray),
+    "nothing masked": np.ma.masked_invalid,
     "dlpack": DLPack,
     "strided dlpack": lambda x: DLPack(np.asfortranarray(x)),
 }
@@ -136,6 +137,10 @@ class TestArrays:
             x, w = whole_numbers(n, k), whole_numbers(k, m)
             assert_linear(model(FORMS[form](x), FORMS[form](w)), x, w)
             assert_array_equal(x, whole_numbers(n, k))
+
+    def test_masked_elements_are_refused(self, model):
+        with pytest.raises(InputError, match=r"x has masked elements.*\.filled"):
+            model(np.ma.masked_equal(X, X[0, 0]), W)
 
     def test_broadcast_input(self, model):
         x = np.broadcast_to(X[0], (6, 4))

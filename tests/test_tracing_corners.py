@@ -198,3 +198,10 @@ def test_a_select_guards_a_division_by_a_size():
 def test_externs_that_are_no_mapping():
     with pytest.raises(CompileError, match="externs is a mapping"):
         anyshape.compile(anyshape.function("f32[n]")(lambda x: x + 1), externs=[print])
+
+
+@pytest.mark.parametrize("wrap", [lambda array: array, ops.asarray], ids=["operand", "asarray"])
+def test_a_constant_with_masked_elements_is_refused(wrap):
+    masked = np.ma.masked_equal(np.float32([1, -999]), -999)
+    with pytest.raises(anyshape.CompileError, match="has masked elements"):
+        anyshape.function("f32[2]")(lambda x: x + wrap(masked))

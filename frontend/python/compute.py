@@ -72,7 +72,7 @@ def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "con
     """
     target = None if dtype is None else as_dtype(dtype).numpy
     try:
-        array = np.asarray(values, target)
+        array = np.asanyarray(values, target)
     except (TypeError, ValueError, OverflowError) as problem:
         raise error(f"cannot make a constant of this: {problem}") from None
     if target is None and array.dtype == np.float64 and not _holds_doubles(values):

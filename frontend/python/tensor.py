@@ -21,6 +21,7 @@ from anyshape.frontend.python.sizes import Size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import current
+from anyshape.runtime.arrays import has_masked_elements
 
 if TYPE_CHECKING:
     from anyshape.frontend.python.buffers import Buffer
@@ -248,6 +249,8 @@ def apply(
 
 
 def constant_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
+    if has_masked_elements(array):
+        raise error("this array has masked elements; give them values with .filled()")
     own = np.array(array, as_dtype(array.dtype).numpy, order="C")
     own.flags.writeable = False
     with at_users_line():
