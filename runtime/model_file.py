@@ -46,16 +46,26 @@ _munmap = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t)(("munmap", LIBC))
 
 def write(artifact: Artifact, file: IO[bytes]) -> None:
     """The artifact is a loaded one, whose weights are arrays."""
-    encoder = _Encoder()
-    description = json.dumps(encoder.encode(artifact), separators=(",", ":")).encode()
-    body = [description, bytes(-(_PREFIX.size + len(description)) % _ALIGNMENT), *encoder.parts]
-    fields = _MAGIC, FORMAT, _PREFIX.size + sum(map(len, body)), len(description)
+    body = _body(artifact)
+    fields = _MAGIC, FORMAT, _PREFIX.size + sum(map(len, body)), len(body[0])
     checksum = xxhash.xxh3_128(_PREFIX.pack(*fields, b"")[:_CHECKED])
     for part in body:
         checksum.update(part)
     file.write(_PREFIX.pack(*fields, checksum.digest()))
     for part in body:
         file.write(part)
+
+
+def size_of(artifact: Artifact) -> int:
+    """The length of the file that `write` would make."""
+    return _PREFIX.size + sum(map(len, _body(artifact)))
+
+
+def _body(artifact: Artifact) -> list[bytes | memoryview]:
+    """The description, and then the parts that follow it."""
+    encoder = _Encoder()
+    description = json.dumps(encoder.encode(artifact), separators=(",", ":")).encode()
+    return [description, bytes(-(_PREFIX.size + len(description)) % _ALIGNMENT), *encoder.parts]
 
 
 def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True) -> None:

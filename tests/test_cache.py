@@ -18,11 +18,11 @@ import onnx
 import pytest
 from deploy_support import WEIGHTS, check_dense, write_dense
 from differential import whole_numbers
-from onnx_models import onnx_model
+from onnx_models import network, onnx_model
 from support import EXAMPLES, parse, run_python
 
 import anyshape
-from anyshape import building, fingerprints, pipeline, progress
+from anyshape import building, cache, fingerprints, pipeline, progress
 from anyshape.cache import CacheEntry
 from anyshape.dialects.relax import ELEMENTWISE
 from anyshape.dialects.relax.elementwise import ElementwiseOp
@@ -301,6 +301,22 @@ def test_the_entries_used_longest_ago_go_and_nothing_else(folder, monkeypatch):
     anyshape.compile(TILE)
     anyshape.compile(TILE, dims={"n": 1})
     assert [path.exists() for path in (used, newer, notes, old, draft)] == [True] * 3 + [False] * 2
+
+
+def test_by_default_a_model_of_any_size_is_kept(monkeypatch, builds, tmp_path):
+    monkeypatch.setattr(cache, "_DEFAULT_BYTES", 1000)
+    dense = write_dense(tmp_path)
+    for source in (dense, TILE, dense, TILE):
+        anyshape.compile(source)
+    assert builds == [dense, TILE]
+
+
+def test_a_model_above_the_chosen_limit_is_said_to_be_so(folder, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_CACHE_MB", "1")
+    model = network("float[n, 512] x", "y = MatMul(x, w)", w=(512, 512))
+    with pytest.warns(RuntimeWarning, match="needs 2 MB for it, and ANYSHAPE_CACHE_MB is 1"):
+        anyshape.compile(model)
+    assert not folder.exists()
 
 
 def test_a_disk_that_refuses_is_harmless(folder, tmp_path, monkeypatch):

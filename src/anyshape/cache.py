@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from anyshape.runtime import model_file
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
 
-_DEFAULT_MEGABYTES = 4096
+_DEFAULT_BYTES = 4096 << 20
 _ENTRY = re.compile(r"[0-9a-f]{32}\.anyshape")
 _DRAFT = re.compile(r"\.anyshape-[0-9a-f]{16}\.draft")
 _ABANDONED_SECONDS = 600
@@ -61,14 +62,15 @@ class CacheEntry:
             digests = tuple((str(path), file_digest(path)) for path in sorted(weight_files))
             if any(has_changed(path, self._started) for path in weight_files):
                 return
-            size = sum(getattr(weight, "nbytes", 0) for weight in artifact.main.weights.values())
-            if size > _most_bytes():
+            artifact = replace(artifact, weight_files=digests)
+            size = model_file.size_of(artifact)
+            if (limit := _chosen_limit()) is not None and size > limit:
+                _warn_too_large(size, limit)
                 return
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _trim(self._path.parent, _most_bytes() - size)
+            _trim(self._path.parent, room=size)
             # Not flushed to the disk: if a power cut damages it, its checksum will tell.
-            model_file.save(replace(artifact, weight_files=digests), self._path, durable=False)
-            _trim(self._path.parent, _most_bytes())
+            model_file.save(artifact, self._path, durable=False)
 
 
 def _folder() -> Path | None:
@@ -80,13 +82,27 @@ def _folder() -> Path | None:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anyshape", "compiled")
 
 
-def _most_bytes() -> int:
+def _chosen_limit() -> int | None:
     megabytes = os.environ.get("ANYSHAPE_CACHE_MB", "")
-    return (int(megabytes) if megabytes.isdecimal() else _DEFAULT_MEGABYTES) << 20
+    return int(megabytes) << 20 if megabytes.isdecimal() else None
 
 
-def _trim(folder: Path, most: int) -> None:
-    """Removes the entries that were used longest ago, and what killed processes left behind."""
+def _warn_too_large(size: int, limit: int) -> None:
+    """A limit of 0 asks for nothing to be kept."""
+    if limit:
+        warnings.warn(
+            f"this model will be compiled on every start: the cache needs {-(-size >> 20)} MB for"
+            f" it, and ANYSHAPE_CACHE_MB is {limit >> 20}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+def _trim(folder: Path, room: int) -> None:
+    """Makes room for a new entry by removing those that were used longest ago.
+
+    It also removes what killed processes left behind.
+    """
     entries: list[tuple[int, int, Path]] = []
     for path in folder.iterdir():
         with suppress(OSError):
@@ -97,7 +113,9 @@ def _trim(folder: Path, most: int) -> None:
                 and path.stat().st_mtime < time.time() - _ABANDONED_SECONDS
             ):
                 path.unlink()
-    total = 0
+    # By default, a model of any size is kept, and the next small one does not push it out.
+    largest = max([room, *(size for _, size, _ in entries)])
+    most, total = _chosen_limit() or max(_DEFAULT_BYTES, 2 * largest), room
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > most:
