@@ -40,8 +40,9 @@ def read_source(
     if kind == "ModelProto":
         # onnx takes a second to import, so only ONNX models pay for it.
         from anyshape.frontend.onnx import import_model
+        from anyshape.frontend.onnx.messages import with_valid_strings
 
-        return import_model(source, None, None, given, dims)
+        return import_model(with_valid_strings(source), None, None, given, dims)
     raise CompileError(
         f"cannot compile a {kind}; pass a path, an onnx.ModelProto, a ModuleOp or an"
         " @anyshape.function"

@@ -1,5 +1,8 @@
 """The exceptions that anyshape raises."""
 
+from collections.abc import Generator
+from contextlib import contextmanager
+
 from anyshape.runtime.abi import Status
 
 
@@ -25,6 +28,16 @@ def error_of(status: int, message: bytes) -> Error:
     """For an entry that has failed with `status`, and left `message` in its context."""
     kind = InputError if status == Status.BAD_INPUT else Error
     return kind(message.decode(errors="replace"))
+
+
+@contextmanager
+def reporting_no_memory(task: str) -> Generator[None]:
+    """Makes a `CompileError` of a `MemoryError`. `task` is a phrase such as "load the model"."""
+    try:
+        yield
+    except MemoryError as error:
+        detail = f": {error}" if str(error) else ""
+        raise CompileError(f"there is not enough memory to {task}{detail}") from None
 
 
 def reason(error: Exception) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Port
 from anyshape.runtime.cores import usable_cores
-from anyshape.runtime.errors import CompileError, InputError, reason
+from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
 from anyshape.runtime.fast_call import FastCall, decline
 from anyshape.runtime.forks import delaying_forks
 
@@ -101,7 +101,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
         model_file.write(self._function.artifact, file)
-        return _unpickle, (file.getvalue(), *self._options)
+        return _unpickle, (file.getvalue(), *self._options, self._variant)
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if len(args) > len(self._names):
@@ -151,6 +151,7 @@ class Model:
 
 
 @delaying_forks()
+@reporting_no_memory("load the model")
 def load(
     path: str | os.PathLike[str],
     threads: int | None = None,
@@ -181,6 +182,7 @@ def load(
 
 
 @delaying_forks()
+@reporting_no_memory("unpickle the model")
 def _unpickle(data: bytes, *options: Any) -> Model:
     return Model(model_file.from_bytes(data), *options)
 

@@ -39,7 +39,7 @@ def _read(weight: FileSlice) -> Array:
             if file.readinto(array.data) != weight.length:
                 raise OSError("it changed while it was read")
         return array
-    except (MemoryError, OSError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
 
 

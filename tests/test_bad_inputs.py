@@ -9,7 +9,7 @@ import onnx
 import pytest
 from node_cases import CRASH
 from onnx_models import onnx_model
-from support import parse
+from support import EXAMPLES, parse, run_python
 from xdsl.utils.exceptions import ParseError
 
 import anyshape
@@ -146,3 +146,26 @@ def test_an_offset_of_external_data_with_thousands_of_digits(tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(CompileError, match="is not a number"):
         anyshape.compile(path)
+
+
+@needs_proc
+def test_a_compile_or_a_load_that_runs_out_of_memory(tmp_path):
+    """Each file seems to be of 8 GiB, but takes no room on the disk."""
+    anyshape.compile(EXAMPLES / "tile.mlir").save(saved := tmp_path / "m.anyshape")
+    (source := tmp_path / "m.mlir").touch()
+    for path in (source, saved):
+        os.truncate(path, 8 << 30)
+    code = """
+import pathlib, resource, sys, anyshape
+pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+tasks = (anyshape.compile, sys.argv[1]), (anyshape.lower, sys.argv[1]), (anyshape.load, sys.argv[2])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + (6 << 30),) * 2)
+for task, path in tasks:
+    try:
+        task(path)
+    except anyshape.CompileError as error:
+        print(str(error).partition(":")[0])
+"""
+    tasks = "compile the program", "lower the program", "load the model"
+    expected = [f"there is not enough memory to {task}" for task in tasks]
+    assert run_python(code, source, saved).splitlines() == expected

@@ -2,6 +2,7 @@
 
 import unittest
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.backend.base
@@ -51,6 +52,20 @@ def test_devices():
     assert [onnx_backend.supports_device(d) for d in ("CPU", "CPU:0", "CUDA")] == [1, 1, 0]
     with pytest.raises(anyshape.CompileError, match="no device 'CUDA'"):
         onnx_backend.prepare(MODEL, "CUDA")
+
+
+def test_is_compatible_only_with_what_prepare_takes():
+    assert onnx_backend.is_compatible(MODEL)
+    assert not onnx_backend.is_compatible(MODEL, "CUDA")
+    assert not onnx_backend.is_compatible(onnx_model("float[n] x", "y = custom.Op(x)"))
+    assert not onnx_backend.is_compatible(onnx_model("string[n] x", "y = Identity(x)"))
+    assert not onnx_backend.is_compatible(onnx_model("float[2] a, float[3] b", "y = Add(a, b)"))
+
+
+def test_run_node_with_bfloat16():
+    x = A.astype(ml_dtypes.bfloat16)
+    (y,) = onnx_backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [x])
+    assert_array_equal(y, -x, strict=True)
 
 
 def test_a_path_is_no_model():

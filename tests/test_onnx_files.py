@@ -1,12 +1,15 @@
 """Weights in and beside ONNX files, and models that are wrong or not supported."""
 
+import pickle
 import random
+import time
 
 import numpy as np
 import onnx
 import pytest
 from differential import assert_agrees
 from onnx_models import onnx_model
+from support import run_python
 
 import anyshape
 from anyshape import CompileError
@@ -50,10 +53,14 @@ def with_typed_outputs():
     return model
 
 
+def with_optional_bias():
+    model = linear_layer()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [30]))
+    return model
+
+
 def test_an_input_that_has_an_initializer_is_optional(tmp_path):
-    source = linear_layer()
-    source.graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [30]))
-    model = anyshape.compile(source)
+    model = anyshape.compile(with_optional_bias())
     assert [port.name for port in model.inputs] == ["x"]
     assert_agrees(model(X, b=-BIAS), X @ WEIGHTS - BIAS)
     assert_agrees(model(X), X @ WEIGHTS + BIAS)
@@ -62,6 +69,65 @@ def test_an_input_that_has_an_initializer_is_optional(tmp_path):
     model.save(tmp_path / "model.anyshape")
     with pytest.raises(anyshape.InputError, match="initializer"):
         anyshape.load(tmp_path / "model.anyshape")(X, b=BIAS)
+
+
+@pytest.mark.parametrize("place", ["memory", "one file", "external data"])
+def test_optional_inputs_work_in_a_pickle_without_the_files(place, tmp_path):
+    source = with_optional_bias()
+    if place != "memory":
+        options = {"save_as_external_data": place == "external data", "size_threshold": 0}
+        onnx.save(source, path := tmp_path / "model.onnx", **options)
+        source = path
+    data = pickle.dumps(anyshape.compile(source))
+    for file in tmp_path.iterdir():
+        file.unlink()
+    copy_of_copy = pickle.loads(pickle.dumps(pickle.loads(data)))
+    assert_agrees(copy_of_copy(X, b=-BIAS), X @ WEIGHTS - BIAS)
+    assert_agrees(copy_of_copy(X), X @ WEIGHTS + BIAS)
+
+
+def test_a_pickle_with_optional_inputs_opens_without_the_compiler(tmp_path):
+    (tmp_path / "pickle").write_bytes(pickle.dumps(anyshape.compile(with_optional_bias())))
+    code = """
+import pathlib, pickle, sys
+model = pickle.loads(pathlib.Path(sys.argv[1]).read_bytes())
+print(len(model.inputs), {"xdsl", "onnx"} & sys.modules.keys())
+"""
+    assert run_python(code, tmp_path / "pickle") == "1 set()\n"
+
+
+def test_a_pickle_never_takes_its_program_from_a_file_that_has_changed(tmp_path):
+    onnx.save(source := with_optional_bias(), path := tmp_path / "model.onnx")
+    model = anyshape.compile(path)
+    source.graph.node[1].op_type = "Sub"
+    time.sleep(0.02)  # A file's times are coarser than the clock.
+    onnx.save(source, path)
+    copy = pickle.loads(pickle.dumps(model))
+    assert_agrees(copy(X), X @ WEIGHTS + BIAS)
+    with pytest.raises(CompileError, match=r"giving b needs .*model\.onnx had changed"):
+        copy(X, b=BIAS)
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_a_stored_tensor_of_bfloat16(is_raw):
+    model = onnx_model("float[2] x", "c = Cast<to = 1>(w) y = Add(x, c)")
+    bits = np.uint16([0x3FC0, 0xC000])
+    data = {"raw_data": bits.tobytes()} if is_raw else {"int32_data": bits}
+    model.graph.initializer.add(name="w", data_type=onnx.TensorProto.BFLOAT16, dims=[2], **data)
+    assert anyshape.compile(model)(np.zeros(2, np.float32)).tolist() == [1.5, -2]
+
+
+def test_strings_that_are_not_utf8(tmp_path):
+    def in_latin1(body):
+        data = onnx_model("float[n] x", body).SerializeToString()
+        (path := tmp_path / "model.onnx").write_bytes(data.replace(b"cafe", b"caf\xe9"))
+        return path, onnx.load(path)
+
+    for source in in_latin1("cafe = Neg(x) t = HardSwish(cafe) y = Mish(cafe)"):
+        assert_agrees(anyshape.compile(source)(np.float32([-20, 0])), np.float32([20, 0]))
+    for source in in_latin1("y = cafe(x)"):
+        with pytest.raises(CompileError, match=r"caf\\xe9 at y"):
+            anyshape.compile(source)
 
 
 def test_external_data(external):

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx.parser
 from google.protobuf.message import DecodeError
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.importer import import_model
-from anyshape.frontend.onnx.tensors import external_path
+from anyshape.frontend.onnx.messages import messages_in, with_valid_strings
+from anyshape.frontend.onnx.tensors import embed, external_path
 from anyshape.frontend.text import decode, format_of, name_of, read_file
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
@@ -27,6 +29,16 @@ def read_model(path: Path) -> onnx.ModelProto:
     return parse_model(read_file(path), format_of(path), path)
 
 
+def read_whole_model(path: Path) -> onnx.ModelProto:
+    """The model with its external data, so that it needs no file."""
+    model = read_model(path)
+    for tensor in _external_tensors(model):
+        # What is wrong with a tensor is for the importer to say, if it comes to use it.
+        with suppress(VerifyException, CompileError):
+            embed(tensor, path)
+    return model
+
+
 def parse_model(data: bytes, format: str, path: Path | None) -> onnx.ModelProto:
     if data.startswith(b"version https://git-lfs"):
         raise CompileError(
@@ -35,8 +47,9 @@ def parse_model(data: bytes, format: str, path: Path | None) -> onnx.ModelProto:
     if format == "onnxtxt":
         return _parse_text(decode(data, path), path)
     try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError:
+        return with_valid_strings(onnx.ModelProto.FromString(data))
+    # Protobuf's parser in pure Python raises the second, for a string that is not UTF-8.
+    except (DecodeError, UnicodeDecodeError):
         raise CompileError(
             f"{name_of(path)} is not an ONNX model, or is cut short, or {_TOO_DEEP}"
         ) from None
@@ -76,19 +89,17 @@ def external_files(path: Path) -> set[str]:
     data = read_file(path)
     if b"location" not in data:
         return set()
-    pending: list[Any] = [parse_model(data, format_of(path), path)]
-    locations: set[str] = set()
-    while pending:
-        message = pending.pop()
-        if not isinstance(message, onnx.TensorProto):
-            for field, value in message.ListFields():
-                if field.message_type is not None:
-                    pending += [value] if hasattr(value, "ListFields") else value
-        elif message.data_location == onnx.TensorProto.EXTERNAL:
-            locations |= {item.value for item in message.external_data if item.key == "location"}
+    tensors = _external_tensors(parse_model(data, format_of(path), path))
+    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    locations = {entry.value for entry in entries if entry.key == "location"}
     # A tensor in a branch that is never taken has not been checked, and may name anything.
-    files = (external_path(path, str(location)) for location in locations)
+    files = (external_path(path, location) for location in locations)
     return {str(file) for file in files if file is not None}
+
+
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    tensors = (message for message in messages_in(model) if isinstance(message, onnx.TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
 
 
 def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,7 +20,15 @@ from anyshape.frontend.onnx.values import MOST_EVALUATED, Array, Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
-_DTYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
+
+def numpy_type_code(dtype: np.dtype[Any]) -> int:
+    """Before 1.19, onnx has a bfloat16 of its own, and does not know that of ml_dtypes."""
+    if dtype == DType.bf16.numpy:
+        return onnx.TensorProto.BFLOAT16
+    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+
+
+_DTYPES = {numpy_type_code(dtype.numpy): dtype for dtype in DType}
 _MOST_DENSE_BYTES = 1 << 30
 
 
@@ -56,9 +65,16 @@ def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
         dense = np.zeros(tuple(tensor.dims), values.dtype)
         at = np.ravel_multi_index(indices.T, dense.shape) if indices.ndim == 2 else indices
         dense.reshape(-1)[at] = values
-    except (ValueError, IndexError, TypeError, MemoryError) as error:
+    except (ValueError, IndexError, TypeError) as error:
         raise VerifyException(f"its values and indices do not fit its shape: {error}") from None
     return Value.of(dense)
+
+
+def embed(tensor: onnx.TensorProto, model: Path) -> None:
+    """Moves a tensor's external data into the tensor."""
+    tensor.raw_data = _loaded(stored_tensor(tensor, model)).tobytes()
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
 
 
 def _loaded(value: Value) -> Array:
@@ -89,7 +105,8 @@ def stored_tensor(
     if raw is not None and math.prod(tensor.dims) > MOST_EVALUATED:
         return Value(type, constant=relax.FileAttr(raw))
     try:
-        return Value.of(onnx.numpy_helper.to_array(tensor) if raw is None else _read(raw, type))
+        array = onnx.numpy_helper.to_array(tensor) if raw is None else _read(raw, type)
+        return Value.of(array.view(type.dtype.numpy))
     except (ValueError, OSError) as error:
         raise VerifyException(f"its data does not fit {type}: {error}") from None
 

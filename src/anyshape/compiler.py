@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,11 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.cache import CacheEntry
-from anyshape.fingerprints import has_changed
 from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import (
     Model,
@@ -29,6 +25,7 @@ from anyshape.runtime.model import (
     load,
 )
 from anyshape.runtime.model_file import SUFFIX
+from anyshape.variants import Given, Variants
 
 if TYPE_CHECKING:
     import onnx
@@ -39,6 +36,7 @@ if TYPE_CHECKING:
 
 
 @delaying_forks()
+@reporting_no_memory("compile the program")
 def compile(
     source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -69,7 +67,7 @@ def compile(
         extensions: ops and passes of other packages. A compile with any does without the cache.
 
     Raises:
-        CompileError: the program or its file is wrong, or is not supported.
+        CompileError: the program or its file is wrong or is not supported, or memory ran out.
     """
     options = _options(target, dims, cpu, tf32, extensions)
     threads, seed = checked_threads(threads), checked_seed(seed)
@@ -98,6 +96,7 @@ def compile(
 
 
 @delaying_forks()
+@reporting_no_memory("lower the program")
 def lower(
     source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -196,44 +195,24 @@ class _Compile:
             if entry is not None and entry.is_usable and built.is_repeatable:
                 progress("writing to the cache")
                 # The source may have been removed or rewritten since it was read.
-                with suppress(OSError, ValueError, CompileError):
+                with suppress(OSError, ValueError, CompileError, MemoryError):
                     entry.write(artifact_of(model), weight_files(self.source, built.constant_files))
         return model
 
     def _loaded(self, artifact: Artifact) -> Model:
-        variants = _Variants(self) if artifact.main.optional and not self.options.given else None
+        variants = None
+        if artifact.main.optional and not self.options.given and _is_onnx(self.source):
+            variants = Variants.of(self.source, replace(self, source=None).variant)
         return Model(artifact, self.threads, self.externs, self.seed, variants)
 
+    @reporting_no_memory("compile the program")
+    def variant(self, source: Any, given: Given) -> Model:
+        options = replace(self.options, given=tuple(sorted(given)))
+        return replace(self, source=source, options=options).model()
 
-class _Variants:
-    """Compiles the program again, once for each set of optional inputs that calls give."""
 
-    def __init__(self, base: _Compile) -> None:
-        # By then, the caller may have changed its model or its working folder.
-        source = base.source
-        if isinstance(source, Path):
-            source = source.absolute()
-        else:
-            source = source.clone() if hasattr(source, "clone") else copy.deepcopy(source)
-        self._base, self._compiled_at = replace(base, source=source), time.time_ns()
-        self._lock, self._models = threading.Lock(), dict[frozenset[str], Model]()
-
-    def __call__(self, given: frozenset[str]) -> Model:
-        with delaying_forks(), self._lock:
-            if given not in self._models:
-                options = replace(self._base.options, given=tuple(sorted(given)))
-                model = replace(self._base, options=options).model()
-                self._require_same_files(min(given))
-                self._models[given] = model
-            return self._models[given]
-
-    def _require_same_files(self, name: str) -> None:
-        from anyshape.building import weight_files
-
-        if not isinstance(source := self._base.source, Path):
-            return
-        for path in (source, *weight_files(source, set())):
-            if path.exists() and has_changed(path, self._compiled_at):
-                raise CompileError(
-                    f"giving {name} needs another compile, but {path} has changed since the first"
-                )
+def _is_onnx(source: object) -> bool:
+    """A module that was imported earlier has its optional inputs as constants for good."""
+    if isinstance(source, Path):
+        return source.suffix.lower() != ".mlir"
+    return type(source).__name__ == "ModelProto"

@@ -12,6 +12,7 @@ import onnx.helper
 from onnx.backend import base
 
 from anyshape.compiler import compile
+from anyshape.frontend.onnx.tensors import numpy_type_code
 from anyshape.runtime.errors import CompileError, InputError
 from anyshape.runtime.model import Model
 
@@ -39,6 +40,15 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether `prepare` takes the model. This compiles it, so `prepare` hits the cache."""
+        try:
+            cls.prepare(model, device, **kwargs)
+        except CompileError:
+            return False
+        return True
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
@@ -84,7 +94,7 @@ def _feeds(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
 
 def _described(name: str, array: np.ndarray[Any, Any]) -> onnx.ValueInfoProto:
     try:
-        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))
+        element = numpy_type_code(array.dtype.newbyteorder("="))
     except ValueError:
         raise InputError(f"{name} has the dtype {array.dtype}, which ONNX lacks") from None
     return onnx.helper.make_tensor_value_info(name, element, array.shape)

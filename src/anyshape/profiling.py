@@ -29,6 +29,7 @@ from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.lowering.target import Target
 from anyshape.options import Options
+from anyshape.runtime.errors import reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads
 
@@ -61,6 +62,7 @@ class Profiler:
     """Compiles a path, an ONNX model or a module with a timer around each kernel call."""
 
     @delaying_forks()
+    @reporting_no_memory("compile the program")
     def __init__(
         self,
         source: object,
