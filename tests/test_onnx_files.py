@@ -118,15 +118,19 @@ def test_a_stored_tensor_of_bfloat16(is_raw):
 
 
 def test_strings_that_are_not_utf8(tmp_path):
-    def in_latin1(body):
-        data = onnx_model("float[n] x", body).SerializeToString()
-        (path := tmp_path / "model.onnx").write_bytes(data.replace(b"cafe", b"caf\xe9"))
+    def in_latin1(attribute):
+        model = onnx_model("float[n] x", "cafe = Neg(x) y = custom.F<k = 0.5>(cafe)")
+        function = f"F<k>(a) => (b) {{ b = LeakyRelu<{attribute}: float = @k>(a) }}"
+        header = '<domain: "custom", opset_import: ["" : 18]>'
+        model.functions.append(onnx.parser.parse_function(f"{header} {function}"))
+        data = model.SerializeToString().replace(b"cafe", b"caf\xe9")
+        (path := tmp_path / "model.onnx").write_bytes(data)
         return path, onnx.load(path)
 
-    for source in in_latin1("cafe = Neg(x) t = HardSwish(cafe) y = Mish(cafe)"):
-        assert_agrees(anyshape.compile(source)(np.float32([-20, 0])), np.float32([20, 0]))
-    for source in in_latin1("y = cafe(x)"):
-        with pytest.raises(CompileError, match=r"caf\\xe9 at y"):
+    for source in in_latin1("alpha"):
+        assert anyshape.compile(source)(np.float32([-2, 2])).tolist() == [2, -1]
+    for source in in_latin1("cafe"):
+        with pytest.raises(CompileError, match=r"attribute: caf\\xe9"):
             anyshape.compile(source)
 
 
