@@ -2,18 +2,36 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests start many processes, and without bytecode each would compile the package again.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test slow lint bench
+PYTHON_T ?= python3.14t
+MINIMUMS := build/minimums
+FREE_THREADED := build/free-threaded
+
+.PHONY: demo test slow test-minimums test-free-threaded lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
-	$(PYTEST)
+	$(call PYTEST,$(VENV))
 
 slow: $(VENV)/installed-dev
-	$(PYTEST) -m slow
+	$(call PYTEST,$(VENV)) -m slow
+
+# The sample leaves out what needs the newest onnx's opsets, text syntax or node tests.
+test-minimums: $(MINIMUMS)/installed
+	$(call PYTEST,$(MINIMUMS)) -k "not runner_of_onnx" \
+	  tests/test_onnx_backend.py tests/test_onnx_files.py tests/test_onnx_corners.py \
+	  tests/test_onnx_old_opsets.py tests/test_interface.py tests/test_fast_call.py \
+	  tests/test_saved_models.py tests/test_released_files.py tests/test_python_examples.py
+
+# The allocator of that Python keeps pages that are free, so resident memory says little there.
+test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
+	$(call PYTEST,$(FREE_THREADED)) -k "not leave_nothing_behind" \
+	  tests/test_fast_call.py tests/test_forks.py tests/test_externs.py \
+	  tests/test_released_files.py tests/test_threads.py
+	FREE_THREADED_PYTHON=$(FREE_THREADED)/bin/python $(call PYTEST,$(VENV)) tests/test_free_threading.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -33,4 +51,16 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(MINIMUMS)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(MINIMUMS)
+	$(PYTHON) .ci/minimums.py > $(MINIMUMS)/constraints.txt
+	$(MINIMUMS)/bin/pip install --quiet --constraint $(MINIMUMS)/constraints.txt --editable . \
+	  onnxruntime pytest-xdist
+	touch $@
+
+$(FREE_THREADED)/installed: pyproject.toml
+	$(PYTHON_T) -m venv --clear $(FREE_THREADED)
+	$(FREE_THREADED)/bin/pip install --quiet --editable . pytest-xdist
 	touch $@

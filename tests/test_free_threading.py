@@ -11,7 +11,7 @@ import anyshape
 PYTHON = os.environ.get("FREE_THREADED_PYTHON")
 
 pytestmark = pytest.mark.skipif(
-    not PYTHON, reason="needs FREE_THREADED_PYTHON, which `make free-threaded` sets"
+    not PYTHON, reason="needs FREE_THREADED_PYTHON, which `make test-free-threaded` sets"
 )
 
 LOAD = """
