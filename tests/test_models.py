@@ -111,3 +111,15 @@ def test_speech_whose_phase_is_chaotic():
         correlation = np.corrcoef(log_spectrum(got), log_spectrum(want))[0, 1]
         print(f"{phonemes} phonemes, {got.size} samples: correlation {correlation:.3f}")
         assert correlation > 0.95
+
+
+@pytest.mark.slow
+def test_decoder_in_float16(tmp_path):
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    converted = convert_float_to_float16(onnx.load(path_of("distilgpt2-torchscript")))
+    onnx.save(converted, path := tmp_path / "half.onnx")
+    feeds = models.decoder_feeds(1, 9, 0)
+    feeds |= {name: x.astype(np.float16) for name, x in feeds.items() if name.startswith("past")}
+    assert_close(anyshape.compile(path), reference(path), feeds, 2e-3)

@@ -20,6 +20,7 @@ TRUE = "true = Constant<value = bool {1}>()"
 ROUTES = {
     "arithmetic": f"{ONE} q = Mul(p, one)",
     "movements": "t = Transpose(p) u = Unsqueeze(t, [0]) v = Squeeze(u, [0]) q = Transpose(v)",
+    "squeeze of any rank": "u = Unsqueeze(p, [0]) v = Squeeze(u) q = Reshape(v, [-1, 4])",
     "concat with an input": "c = Concat<axis = 1>(x, p) q = Slice(c, [4], [8], [1])",
     "gather": "q = Gather<axis = 1>(p, [0, 1, 2, 3])",
     "where": "m = Equal(x, x) q = Where(m, p, x)",

@@ -8,6 +8,7 @@ import onnx.reference
 import pytest
 from differential import assert_agrees, grid, ordinary, small
 from onnx_models import check_onnx, each, feeds_for, network, onnx_model, reference
+from support import kernel_calls
 
 import anyshape
 from anyshape.dialects.registry import new_context
@@ -331,12 +332,17 @@ def test_other_floats_are_rounded_once(type):
 
 @pytest.mark.parametrize(
     ("inputs", "axis"),
-    [("float[n, m, k] x, float[j] w", -1), ("float16[n, m, 8] x, float16[m, 8] w", 1)],
+    [("float[n, m, k] x, float[j] w", -1), ("float[n, m, 8] x, float[m, 8] w", 1)],
 )
 def test_layer_norm_is_one_kernel(inputs, axis):
     module = import_model(onnx_model(inputs, f"y = LayerNormalization<axis = {axis}>(x, w, w)"))
     lower(module)
     assert str(module).count("kernel.call") == 1
+
+
+def test_layer_norm_of_16_bits_is_one_kernel():
+    body, w = "y = LayerNormalization<axis = 1>(x, w, w)", np.ones((4, 8), np.float16)
+    assert len(kernel_calls(network("float16[n, 4, 8] x", body, w=w))) == 1
 
 
 def test_imported_definitions_print_and_parse():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import IntAttr, ModuleOp, UnitAttr
@@ -17,6 +18,8 @@ from anyshape.transforms.base import Pass, Rewriter, relax_functions
 @dataclass(frozen=True)
 class LiftConstants(Pass):
     """Moves calls on constants into the module's initializer, and drops unused constants.
+
+    Equal calls are made once, so branches that read the same weights share their packed form.
 
     %w = relax.constant file<...>
     %p = relax.call_dps @pack0(%w)    ->   %p = relax.constant initialized 0
@@ -52,14 +55,21 @@ def _lift(function: relax.FuncOp, constants: set[SSAValue], init: Block) -> None
             lifted.add(op)
 
     returned, copies = terminator(init), dict[SSAValue, SSAValue]()
+    made: dict[Hashable, Operation] = {}
     for op in (op for op in ops if op in lifted):
-        init.insert_op_before(op.clone(copies), returned)
+        key = op.name, *op.properties.items(), *op.result_types, *map(copies.get, op.operands)
+        if key not in made:
+            init.insert_op_before(made.setdefault(key, op.clone(copies)), returned)
+        copies.update(zip(op.results, made[key].results, strict=True))
+    positions: dict[SSAValue, int] = {}
     for op in reversed(ops):
         rewriter = Rewriter(op)
         for result in op.results if isinstance(op, relax.CallDpsOp) else ():
             if result.uses:
-                stored = relax.ConstantOp(IntAttr(len(returned.operands)), result.type)
+                if (value := copies[result]) not in positions:
+                    positions[value] = len(returned.operands)
+                    returned.operands = [*returned.operands, value]
+                stored = relax.ConstantOp(IntAttr(positions[value]), result.type)
                 result.replace_all_uses_with(rewriter.insert(stored).result)
-                returned.operands = [*returned.operands, copies[result]]
         if not any(result.uses for result in op.results):
             rewriter.erase(op)

@@ -59,7 +59,7 @@ def stretched(node: Node, value: Value, shape: Sequence[Dim], what: str) -> Read
         raise VerifyException(reason)
     pairs = zip(resolved(node, value.shape)[::-1], resolved(node, shape)[::-1], strict=False)
     for own, full in pairs:
-        if own != 1:
+        if own != 1 and not node.build.tie(own, full, reason):
             is_fixed = own.constant is not None or full == 1
             condition = equal(own, full) if is_fixed else equal((own - 1) * (own - full), 0)
             node.build.require(condition, reason)

@@ -121,6 +121,9 @@ class Builder:
         """Reshapes in a row become one, or none."""
         dims = [Dim.of(size) for size in shape]
         earlier = x.ssa.owner if x.ssa and x.sizes is None and x.partly is None else None
+        if isinstance(earlier, relax.CastOp) and tensor_type(earlier.inputs[0]).dtype.is_half:
+            # No kernel fuses across some reshapes, so this leaves the cast next to its reader.
+            return self.cast(self.reshape(self.value(earlier.inputs[0]), dims), x.dtype)
         if isinstance(earlier, relax.ReshapeOp):
             source = self.value(earlier.inputs[0])
             # A -1 is best worked out from the sizes that the model has at hand.
@@ -154,7 +157,11 @@ class Builder:
         """If `x` is an f32 that stands for the 16-bit `dtype`, a cast that `widened` undoes."""
         if not (dtype.is_half and x.dtype is DType.f32):
             return x
-        result = self.cast(x, dtype)
+        if x.ssa is not None and isinstance(view := x.ssa.owner, relax.ReshapeOp):
+            rounded = self.cast(self.value(view.inputs[0]), dtype)
+            result = self.apply(relax.ReshapeOp, rounded, shape=DimsAttr(x.shape))
+        else:
+            result = self.cast(x, dtype)
         result.unrounded = x
         return result
 

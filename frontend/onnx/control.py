@@ -42,7 +42,7 @@ class OpenRankError(Exception):
     rank: Dim
     candidates: Sequence[int]
     """The likeliest comes first."""
-    at_rank: Callable[[int], list[Value]]
+    at_rank: Callable[[int], Sequence[Value | None]]
     """Builds the node's results."""
 
 

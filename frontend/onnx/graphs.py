@@ -32,7 +32,7 @@ from anyshape.frontend.onnx.control import (
 )
 from anyshape.frontend.onnx.element_rules import is_equal
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
-from anyshape.frontend.onnx.halves import convert_in_f32
+from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
 from anyshape.frontend.onnx.node import CONVERTERS, Node
 from anyshape.frontend.onnx.ordering import in_order, name_of
 from anyshape.frontend.onnx.schemas import check_inputs, check_node
@@ -177,18 +177,24 @@ class Scope:
                 if reason := why_unsupported(node, self.opset):
                     raise UnsupportedError(f"{reason} is not supported")
                 check_node(node, self.opset, self.shared.ir_version)
-        given, start = self._given(node), build.block.last_op
+        given = self._given(node)
         build.location = self._location(node)
         with _at(place):
-            if not is_local:
-                check_inputs(node.op_type, self.opset, given)
-            if (function := self._function(node, given)) is not None:
-                scope, nodes, outputs = self._enter(node, function, given)
-                return _as_outputs(
-                    node, with_ranks(build, scope._walk(nodes, outputs, list), start)
-                )
-            _, convert = CONVERTERS[node.op_type]
-            return convert_in_f32(convert, self._as_seen(node, given))
+            if is_local:
+                return self._inline(node, given)
+            check_inputs(node.op_type, self.opset, given)
+            if has_converter(node, self.opset):
+                _, convert = CONVERTERS[node.op_type]
+                return convert_in_f32(convert, self._as_seen(node, given))
+            results = self._inline(node, widened(build, given))
+            return as_outputs_of(build, node.op_type, self.opset, given, results)
+
+    def _inline(self, node: onnx.NodeProto, given: Sequence[Value | None]) -> list[Value | None]:
+        build, function = self.shared.build, self._function(node, given)
+        assert function is not None
+        start = build.block.last_op
+        scope, nodes, outputs = self._enter(node, function, given)
+        return _as_outputs(node, with_ranks(build, scope._walk(nodes, outputs, list), start))
 
     def _given(self, node: onnx.NodeProto) -> list[Value | None]:
         return [self._lookup(name, self._place(node)) if name else None for name in node.input]
@@ -258,9 +264,10 @@ class Scope:
             if result is None:
                 raise CompileError(f"{self._place(node)}: the output {name} is not supported")
             self.values[name] = result
-            result.hint = result.hint or _short_name(name)
-            if result.ssa is not None and result.ssa.name_hint is None:
-                result.ssa.name_hint = result.hint or None
+            for value in filter(None, (result, result.unrounded)):
+                value.hint = value.hint or _short_name(name)
+                if value.ssa is not None and value.ssa.name_hint is None:
+                    value.ssa.name_hint = value.hint or None
 
     def _lookup(self, name: str, place: str) -> Value | None:
         if name not in self.values:

@@ -7,15 +7,17 @@ next op takes that operand, so only an output or a Cast to 16 bits rounds.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from functools import partial
+from itertools import chain, repeat, takewhile
 
 from xdsl.ir import Block, Operation
 
 from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.builder import Builder
+from anyshape.frontend.onnx.control import OpenRankError
 from anyshape.frontend.onnx.functions import schema_of
 from anyshape.frontend.onnx.node import Converter, Node, Subgraph, outputs_of
 from anyshape.frontend.onnx.values import Value
@@ -39,19 +41,19 @@ def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
     if node.op_type in ("If", "Loop", "Scan"):
         return _control_flow(convert, node)
     stored = [x for x in halves if x.unrounded is None]
-    if (
-        not halves
-        or node.op_type in _OWN_TYPES
-        or (node.op_type in _MOVEMENTS and stored == halves)
-    ):
+    only_moves = node.op_type in _MOVEMENTS and stored == halves
+    if not halves or only_moves or node.op_type in _OWN_TYPES:
         return outputs_of(convert(node))
     start = build.block.last_op
-    results = outputs_of(convert(replace(node, given=widened(build, node.given))))
+    finish = partial(as_outputs_of, build, node.op_type, node.opset, node.given)
+    try:
+        results = outputs_of(convert(replace(node, given=widened(build, node.given))))
+    except OpenRankError as error:
+        at_rank = error.at_rank
+        raise replace(error, at_rank=lambda rank: finish(at_rank(rank))) from None
     if node.op_type in ("MatMul", "Gemm") and (weights := {*stored} & {*node.inputs[:2]}):
         _allow_rounding(build.block, start, weights.pop().dtype)
-    return narrowed(
-        build, results, output_types(node.op_type, node.opset, node.given, len(results))
-    )
+    return finish(results)
 
 
 def _allow_rounding(block: Block, start: Operation | None, dtype: DType) -> None:
@@ -65,25 +67,30 @@ def widened(build: Builder, values: Sequence[Value | None]) -> list[Value | None
     return [x and build.widened(x) for x in values]
 
 
-def narrowed(
-    build: Builder, values: Sequence[Value | None], dtypes: Sequence[DType | None]
+def as_outputs_of(
+    build: Builder,
+    op_type: str,
+    opset: int,
+    given: Sequence[Value | None],
+    results: Sequence[Value | None],
 ) -> list[Value | None]:
-    pairs = zip(values, dtypes, strict=True)
-    return [build.narrowed(x, dtype) if x and dtype else x for x, dtype in pairs]
-
-
-def output_types(
-    op_type: str, opset: int, given: Sequence[Value | None], count: int
-) -> list[DType | None]:
-    """Of the first `count` outputs, where the schema says that an input has the same type."""
+    """Narrows each result to which the op's schema gives the type of a 16-bit input."""
     schema = schema_of(op_type, opset)
     assert schema is not None
     bound: dict[str, DType] = {}
     for formal, x in zip(schema.inputs, given, strict=False):
         if x is not None:
             bound.setdefault(formal.type_str, x.dtype)
-    formals = schema.outputs
-    return [bound.get(formals[min(i, len(formals) - 1)].type_str) for i in range(count)]
+    # The last formal stands for all of a variadic output.
+    formals = chain(schema.outputs, repeat(schema.outputs[-1]))
+    return _narrowed(build, results, (bound.get(formal.type_str) for formal in formals))
+
+
+def _narrowed(
+    build: Builder, values: Sequence[Value | None], dtypes: Iterable[DType | None]
+) -> list[Value | None]:
+    pairs = zip(values, dtypes, strict=False)
+    return [build.narrowed(x, dtype) if x and dtype else x for x, dtype in pairs]
 
 
 def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
@@ -96,7 +103,7 @@ def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
     }
     wide = replace(node, given=widened(node.build, node.given), attributes=node.attributes | bodies)
     results = outputs_of(convert(wide))
-    return narrowed(node.build, results, _last(outputs, len(results)))
+    return _narrowed(node.build, results, _last(outputs, len(results)))
 
 
 @dataclass

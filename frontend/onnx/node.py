@@ -92,9 +92,7 @@ CONVERTERS: dict[str, tuple[int, Converter]] = {}
 """For each op, the first opset whose meaning the converter follows, and the converter."""
 
 
-def converts(
-    *op_types: str, since: int = 1, in_f32: bool = False
-) -> Callable[[_ConverterT], _ConverterT]:
+def converts(*op_types: str, since: int = 1) -> Callable[[_ConverterT], _ConverterT]:
     """A converter gets f32 in place of 16-bit floats, but for the ops that `halves.py` lists."""
 
     def register(converter: _ConverterT) -> _ConverterT:

@@ -47,7 +47,7 @@ for _since, _names in _SAME_AS_RELAX.items():
     converts(*_names, since=_since)(partial(_same_as_relax, _names))
 
 
-@converts(*_VARIADIC, since=6, in_f32=True)
+@converts(*_VARIADIC, since=6)
 def _variadic(node: Node) -> Value:
     result = reduce(partial(node.build.elementwise, _VARIADIC[node.op_type]), node.inputs)
     if node.op_type != "Mean":

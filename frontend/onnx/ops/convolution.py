@@ -16,7 +16,7 @@ from anyshape.frontend.onnx.values import Value, scalar
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
 
 
-@converts("Conv", in_f32=True)
+@converts("Conv")
 def _conv(node: Node) -> Value:
     return with_bias(node, _convolved(node, *node.inputs[:2]), node.optional(2))
 

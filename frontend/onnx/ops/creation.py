@@ -62,7 +62,7 @@ def _eye_like(node: Node) -> Value:
     return build.cast(ones, x.dtype if code is None else element_type(code))
 
 
-@converts("Range", since=11, in_f32=True)
+@converts("Range", since=11)
 def _range(node: Node) -> Value:
     build = node.build
     if any(x.type.count.constant not in (1, None) for x in node.inputs):

@@ -36,7 +36,7 @@ class _Operand:
         return self.tensor[broadcast_indices(self.tensor.shape, full, indices)]
 
 
-@converts("Einsum", since=12, in_f32=True)
+@converts("Einsum", since=12)
 def _einsum(node: Node) -> Value:
     same_dtype(*(x.type for x in node.inputs))
     terms, output = _parse(node.attributes["equation"].decode(errors="replace"), node.inputs)

@@ -24,7 +24,7 @@ def _matmul(node: Node) -> Value:
     return node.build.apply(relax.MatmulOp, *node.inputs)
 
 
-@converts("Gemm", since=7, in_f32=True)
+@converts("Gemm", since=7)
 def _gemm(node: Node) -> Value:
     build, attributes, (a, b, *_) = node.build, node.attributes, node.inputs
     dtype = same_dtype(*(x.type for x in node.inputs))
@@ -58,7 +58,7 @@ def _holds(dtype: DType, number: float) -> bool:
     return dtype.is_float or (number.is_integer() and low <= number <= high)
 
 
-@converts("Det", since=11, in_f32=True)
+@converts("Det", since=11)
 def _determinant(node: Node) -> Value:
     """Gaussian elimination with partial pivoting: a column of every matrix at each turn."""
     (x,), build = node.inputs, node.build

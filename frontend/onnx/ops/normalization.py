@@ -185,7 +185,7 @@ def _group_norm(node: Node) -> Value:
     return build.reshape(emit(node, te.compute(x.shape, element)), given.shape)
 
 
-@converts("MeanVarianceNormalization", since=9, in_f32=True)
+@converts("MeanVarianceNormalization", since=9)
 def _mean_variance_norm(node: Node) -> Value:
     x, epsilon = _wide(node, node.inputs[0]), node.attributes.get("epsilon", 1e-9)
     axes = node.attributes.get("axes", [0, 2, 3]) or range(len(x.shape))
@@ -194,7 +194,7 @@ def _mean_variance_norm(node: Node) -> Value:
     return emit(node, te.compute(x.shape, lambda *at: moments.normalized(factor, at)))
 
 
-@converts("LpNormalization", in_f32=True)
+@converts("LpNormalization")
 def _lp_norm(node: Node) -> Value:
     x, p = _wide(node, node.inputs[0]), node.attributes.get("p", 2)
     if p not in (1, 2):
@@ -210,7 +210,7 @@ def _lp_norm(node: Node) -> Value:
     return emit(node, te.compute(x.shape, element))
 
 
-@converts("LRN", in_f32=True)
+@converts("LRN")
 def _local_response_norm(node: Node) -> Value:
     _channels(node.inputs[0])
     x, attributes = _wide(node, node.inputs[0]), node.attributes

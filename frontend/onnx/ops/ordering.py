@@ -21,7 +21,7 @@ from anyshape.frontend.onnx.values import Value, flag
 _RUNNING = {"CumSum": "sum", "CumProd": "prod"}
 
 
-@converts(*_RUNNING, since=11, in_f32=True)
+@converts(*_RUNNING, since=11)
 def _cumulative(node: Node) -> Value:
     def along(x: Value, axis: int) -> Value:
         return node.build.apply(

@@ -48,7 +48,7 @@ class _Pool:
         return padded_load(self.x, at[:2], taps, te.const(fill, self.x.dtype))
 
 
-@converts("MaxPool", in_f32=True)
+@converts("MaxPool")
 def _max_pool(node: Node) -> list[Value | None]:
     pool = _Pool.of(node)
     lowest = pool.x.dtype.limits[0]
@@ -93,7 +93,7 @@ def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
     return result
 
 
-@converts("AveragePool", in_f32=True)
+@converts("AveragePool")
 def _average_pool(node: Node) -> Value:
     pool = _Pool.of(node)
     with_pads = bool(node.attributes.get("count_include_pad"))
@@ -124,7 +124,7 @@ def _taps_counted(window: Window, output: Dim, with_pads: bool) -> Dim:
     return maximum(stop - first, 0)
 
 
-@converts("LpPool", since=2, in_f32=True)
+@converts("LpPool", since=2)
 def _lp_pool(node: Node) -> Value:
     pool, p = _Pool.of(node), _exponent(node)
 
@@ -134,14 +134,14 @@ def _lp_pool(node: Node) -> Value:
     return node.build.compute(pool.compute(norm), "lp_pool", in_bounds=True)
 
 
-@converts("GlobalAveragePool", "GlobalMaxPool", in_f32=True)
+@converts("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node) -> Value:
     (x,) = node.inputs
     kind = relax.REDUCTIONS["max" if node.op_type == "GlobalMaxPool" else "mean"]
     return node.build.apply(kind, x, axes=_spatial_axes(x), keepdims=flag(True))
 
 
-@converts("GlobalLpPool", since=2, in_f32=True)
+@converts("GlobalLpPool", since=2)
 def _global_lp_pool(node: Node) -> Value:
     x, p = node.build.tensor(node.inputs[0]), _exponent(node)
     powers = te.compute(x.shape, lambda *at: _power(x[at], p), "power")

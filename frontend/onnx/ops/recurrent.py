@@ -27,7 +27,7 @@ _RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [Fals
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
 
-@converts(*CELLS, since=7, in_f32=True)
+@converts(*CELLS, since=7)
 def _recurrent(node: Node) -> list[Value | None]:
     directions = _RUNS_BACKWARDS[choice(node, "direction", _RUNS_BACKWARDS, "forward")]
     layer = _Layer.of(node, CELLS[node.op_type], directions)

@@ -40,7 +40,7 @@ def _as_float(node: Node, x: Value) -> Value:
     return x if x.dtype.is_float else node.build.cast(x, DType.f64)
 
 
-@converts(*_REDUCTIONS, in_f32=True)
+@converts(*_REDUCTIONS)
 def _reduction(node: Node) -> Value:
     before, name, after = _REDUCTIONS[node.op_type]
 
@@ -53,7 +53,7 @@ def _reduction(node: Node) -> Value:
     return reduce_over(node, node.inputs[0], along)
 
 
-@converts("ReduceLogSumExp", in_f32=True)
+@converts("ReduceLogSumExp")
 def _log_sum_exp(node: Node) -> Value:
     def finite(peak: Expr) -> Expr:
         return call("select", call("lt", call("abs", peak), math.inf), peak, 0)

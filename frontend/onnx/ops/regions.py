@@ -43,7 +43,7 @@ def _bins(sides: Sequence[int]) -> Sequence[int]:
     return sides
 
 
-@converts("RoiAlign", since=10, in_f32=True)
+@converts("RoiAlign", since=10)
 def _roi_align(node: Node) -> Value:
     """A bin is sampled on a grid, whose size is `sampling_ratio` or else follows the bin's.
 
@@ -118,7 +118,7 @@ def _roi_align(node: Node) -> Value:
     return build.compute(y, "roi_align", in_bounds=True)
 
 
-@converts("MaxRoiPool", in_f32=True)
+@converts("MaxRoiPool")
 def _max_roi_pool(node: Node) -> Value:
     x = shaped(node, "X", node.inputs[0], [None] * 4)
     boxes = shaped(node, "rois", node.inputs[1], [None, 5])

@@ -200,7 +200,7 @@ def _with(dims: Sequence[Dim], s: Stretch, dim: Dim) -> list[Dim]:
     return [*dims[: s.axis], dim, *dims[s.axis + 1 :]]
 
 
-@converts("Resize", "Upsample", since=7, in_f32=True)
+@converts("Resize", "Upsample", since=7)
 def _resize(node: Node) -> Value:
     resizer, given = _Resizer.of(node), node.inputs[0]
     axes = stretches(node, resizer.crops)

@@ -12,7 +12,7 @@ from anyshape.frontend.onnx.scalars import sum_of
 from anyshape.frontend.onnx.values import Value, scalar
 
 
-@converts("CausalConvWithState", in_f32=True)
+@converts("CausalConvWithState")
 def _causal_conv(node: Node) -> list[Value]:
     """ONNX's function body needs a fixed number of channels. This does not."""
     build, (x, given_weights) = node.build, node.inputs[:2]

@@ -77,7 +77,7 @@ class _Phases:
         return phase - self.first, place // self.period
 
 
-@converts("ConvTranspose", in_f32=True)
+@converts("ConvTranspose")
 def _conv_transpose(node: Node) -> Value:
     (x, w), build, groups = node.inputs[:2], node.build, integer(node, "group", least=1)
     rank, kernel = len(spatial_sizes(x.shape)), kernel_shape(node, x, w)

@@ -72,7 +72,7 @@ def _pixels(node: Node, x: Value) -> te.Tensor:
     return node.build.tensor(node.build.reshape(x, [*x.shape[:2], product(x.shape[2:])]))
 
 
-@converts("GridSample", in_f32=True)
+@converts("GridSample")
 def _grid_sample(node: Node) -> Value:
     x, given = node.inputs
     sizes, aligned = spatial_sizes(x.shape), bool(node.attributes.get("align_corners"))
@@ -117,7 +117,7 @@ def _reflected(place: Expr, low: float, high: Expr) -> Expr:
     return high - call("abs", span - turn)
 
 
-@converts("AffineGrid", in_f32=True)
+@converts("AffineGrid")
 def _affine_grid(node: Node) -> Value:
     image = size_list(node, "size", node.one_for_each_axis(node.inputs[1]))
     sizes, aligned = spatial_sizes(image), bool(node.attributes.get("align_corners"))
@@ -139,7 +139,7 @@ def _affine_grid(node: Node) -> Value:
     return node.build.compute(te.compute([theta.shape[0], *sizes, rank], element), "affine_grid")
 
 
-@converts("DeformConv", in_f32=True)
+@converts("DeformConv")
 def _deform_conv(node: Node) -> Value:
     """Samples the input at each tap of each window, and multiplies that matrix by the weights."""
     build, (x, weights) = node.build, node.inputs[:2]

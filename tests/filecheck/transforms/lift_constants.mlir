@@ -1,4 +1,4 @@
-// RUN: anyshape-opt "%s" -p legalize-ops,lift-constants | filecheck "%s"
+// RUN: anyshape-opt "%s" --split-input-file -p legalize-ops,lift-constants | filecheck "%s"
 
 // The file does not exist: no pass reads a weight's bytes.
 // CHECK: relax.func @main(
@@ -17,4 +17,26 @@ relax.func @main(%x: !relax.tensor<[n, 4, 2], f32>) -> !relax.tensor<[n, 4, 2], 
   %e = relax.exp %t : (!relax.tensor<[4, 2], f32>) -> !relax.tensor<[4, 2], f32>
   %y = relax.add %x, %e : (!relax.tensor<[n, 4, 2], f32>, !relax.tensor<[4, 2], f32>) -> !relax.tensor<[n, 4, 2], f32>
   relax.return %y : !relax.tensor<[n, 4, 2], f32>
+}
+
+// -----
+
+// Branches that prepare the same weights share the result.
+// CHECK:         relax.func @main(
+// CHECK-COUNT-2: relax.constant initialized 0
+// CHECK:         relax.func private @init0() -> !relax.tensor<[8], f32> attributes
+// CHECK-NEXT:    relax.constant file
+// CHECK-NEXT:    relax.call_dps @exp0
+// CHECK-NEXT:    relax.return
+relax.func @main(%go: !relax.tensor<[], i1>) -> !relax.tensor<[8], f32> {
+  %y = relax.if %go -> !relax.tensor<[8], f32> {
+    %w = relax.constant file<"/no/such/weights.bin", 0, 32> : !relax.tensor<[8], f32>
+    %e = relax.exp %w : (!relax.tensor<[8], f32>) -> !relax.tensor<[8], f32>
+    relax.yield %e : !relax.tensor<[8], f32>
+  } else {
+    %w = relax.constant file<"/no/such/weights.bin", 0, 32> : !relax.tensor<[8], f32>
+    %e = relax.exp %w : (!relax.tensor<[8], f32>) -> !relax.tensor<[8], f32>
+    relax.yield %e : !relax.tensor<[8], f32>
+  }
+  relax.return %y : !relax.tensor<[8], f32>
 }
