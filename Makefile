@@ -22,16 +22,19 @@ slow: $(VENV)/installed-dev
 # The sample leaves out what needs the newest onnx's opsets, text syntax or node tests.
 test-minimums: $(MINIMUMS)/installed
 	$(call PYTEST,$(MINIMUMS)) -k "not runner_of_onnx" \
-	  tests/test_onnx_backend.py tests/test_onnx_files.py tests/test_onnx_corners.py \
-	  tests/test_onnx_old_opsets.py tests/test_interface.py tests/test_fast_call.py \
-	  tests/test_saved_models.py tests/test_released_files.py tests/test_python_examples.py
+	  tests/frontend/onnx/test_onnx_files.py tests/frontend/onnx/test_onnx_corners.py \
+	  tests/frontend/onnx/test_onnx_old_opsets.py tests/frontend/python/test_python_examples.py \
+	  tests/lowering/llvm/test_fast_call.py \
+	  tests/public/test_interface.py tests/public/test_onnx_backend.py \
+	  tests/runtime/test_released_files.py tests/runtime/test_saved_models.py
 
 # The allocator of that Python keeps pages that are free, so resident memory says little there.
 test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
 	$(call PYTEST,$(FREE_THREADED)) -k "not leave_nothing_behind" \
-	  tests/test_fast_call.py tests/test_forks.py tests/test_externs.py \
-	  tests/test_released_files.py tests/test_threads.py
-	FREE_THREADED_PYTHON=$(FREE_THREADED)/bin/python $(call PYTEST,$(VENV)) tests/test_free_threading.py
+	  tests/lowering/llvm/test_fast_call.py tests/lowering/llvm/test_threads.py \
+	  tests/runtime/test_externs.py tests/runtime/test_forks.py tests/runtime/test_released_files.py
+	FREE_THREADED_PYTHON=$(FREE_THREADED)/bin/python $(call PYTEST,$(VENV)) \
+	  tests/runtime/test_free_threading.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

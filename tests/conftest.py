@@ -18,6 +18,18 @@ def minilm_path():
         pytest.skip(f"cannot download {MINILM}: {type(error).__name__}")
 
 
+@pytest.fixture
+def sse2(monkeypatch):
+    """Compiles for plain SSE2: narrower vectors, no masks and no fused multiply-add."""
+    from anyshape.lowering.target import Target
+
+    if not Target.host().is_x86:
+        pytest.skip("SSE2 is x86's baseline")
+    baseline = Target(Target.host().triple, "x86-64", "+sse2")
+    assert baseline.vector_bytes == 16
+    monkeypatch.setattr(Target, "host", lambda: baseline)
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--gpu",
@@ -30,7 +42,7 @@ def pytest_addoption(parser):
 @pytest.fixture(scope="module", params=["emulator", "device"])
 def gpu(request):
     """The emulator, and then None for the real device, which skips where there is none."""
-    from gpu_support import gpu_of
+    from tests.helpers.gpu_support import gpu_of
 
     with gpu_of(request.param) as emulator:
         yield emulator
@@ -41,7 +53,7 @@ def _every_model_on_a_gpu(request):
     if (kind := request.config.getoption("--gpu")) is None:
         yield
         return
-    from gpu_support import compile_for_both, gpu_of
+    from tests.helpers.gpu_support import compile_for_both, gpu_of
 
     with gpu_of(kind), pytest.MonkeyPatch.context() as patch:
         compile_for_both(patch)

@@ -29,7 +29,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from support import EXAMPLES, ROOT
+from tests.helpers.support import EXAMPLES, ROOT
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 import anyshape
@@ -252,6 +252,7 @@ def test_the_reference_is_what_the_definitions_give():
 def test_commands_in_prose_name_what_there_is(page):
     """These are benchmarks and long checks, which no test can afford to run."""
     text = page.read_text(encoding="utf-8")
+    text = re.sub(r"-m (tests\.[\w.]+)", lambda found: found[1].replace(".", "/") + ".py", text)
     for name, options in re.findall(r"`(?:\w+=\S+ )*(?:python|pytest) (\S+\.py)([^`]*)`", text):
         assert (ROOT / name).is_file(), name
         sources = "".join(path.read_text() for path in (ROOT / name).parent.glob("*.py"))

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import EXAMPLES
+from tests.helpers.support import EXAMPLES
 
 import anyshape
 

@@ -8,7 +8,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-from support import ROOT
+from tests.helpers.support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]

@@ -1,0 +1,125 @@
+"""Real models, each compiled once and held against ONNX Runtime at several shapes.
+
+Those that torch must export are tested only where benchmarks/models.py has already made them.
+"""
+
+import json
+import runpy
+import wave
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from tests.helpers.onnx_models import reference
+from tests.helpers.support import EXAMPLES, ROOT
+
+import anyshape
+
+models = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/models.py")))
+
+
+def path_of(name):
+    if name in models.EXPORTS and not models.exported_path(name).exists():
+        pytest.skip(f"{name} is not exported; run python benchmarks/models.py {name}")
+    try:
+        return models.model_path(name)
+    except Exception as error:  # The client raises many kinds, by version and by cause.
+        pytest.skip(f"cannot download {name}: {type(error).__name__}")
+
+
+def both(name):
+    path = path_of(name)
+    return anyshape.compile(path, threads=2), reference(path)
+
+
+def assert_close(model, oracle, feeds, tolerance):
+    """Relative to each output's largest element."""
+    errors = []
+    for got, want in zip(model.run(None, feeds), oracle.run(None, feeds), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        errors.append(np.abs(got - want).max() / np.abs(want).max())
+    print(f"{next(iter(feeds.values())).shape}: {np.max(errors):.1e}")
+    assert np.max(errors) < tolerance
+
+
+@pytest.mark.parametrize("name", ["distilgpt2", "distilgpt2-torchscript"])
+def test_decoder(name):
+    model, oracle = both(name)
+    for sizes in [(1, 7, 0), (1, 1, 33), (3, 5, 2)]:
+        assert_close(model, oracle, models.decoder_feeds(*sizes), 1e-3)
+    padded = models.decoder_feeds(2, 4, 3)
+    padded["attention_mask"][1, :2] = 0
+    assert_close(model, oracle, padded, 1e-3)
+    generate, prompt = (
+        runpy.run_path(str(EXAMPLES / "generate_text.py"))["generate"],
+        [32, 17050, 318],
+    )
+    assert list(generate(model, prompt, 40)) == list(generate(oracle, prompt, 40))
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnet50-torchscript"])
+def test_image_classifier(name):
+    model, oracle = both(name)
+    for sizes in [(1, 224, 224), (2, 65, 97), (1, 31, 1)]:
+        assert_close(model, oracle, models.image_feeds(*sizes), 1e-3)
+
+
+def test_quantized_encoder():
+    (model, oracle), exact = both("minilm-int8"), reference(path_of("minilm"))
+    for sizes in [(1, 16), (3, 40), (1, 128)]:
+        feeds = models.encoder_feeds(*sizes)
+        got, want, true = (runner.run(None, feeds)[0].ravel() for runner in (model, oracle, exact))
+        cosine = got @ want / (np.linalg.norm(got) * np.linalg.norm(want))
+        ratio = np.linalg.norm(got - true) / np.linalg.norm(want - true)
+        print(f"{sizes}: cosine {cosine:.4f}, {ratio:.3f} times ONNX Runtime's error")
+        assert cosine > 0.97
+        assert ratio < 1.15
+
+
+def test_speech(tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    model, oracle = both("piper")
+    for phonemes in (1, 9, 30):
+        assert_close(model, oracle, models.speech_feeds(phonemes), 5e-3)
+
+    example = SimpleNamespace(**runpy.run_path(str(EXAMPLES / "speak.py")))
+    try:
+        settings = hf_hub_download(example.REPOSITORY, f"{example.VOICE}.json")
+    except Exception as error:  # The client raises many kinds, by version and by cause.
+        pytest.skip(f"cannot download the voice's settings: {type(error).__name__}")
+    samples = example.speak(model, json.loads(Path(settings).read_bytes()), example.PHONEMES)
+    example.write_wav(tmp_path / "speech.wav", samples, 22050)
+    with wave.open(str(tmp_path / "speech.wav")) as file:
+        assert 1 < file.getnframes() / file.getframerate() < 6
+        assert np.frombuffer(file.readframes(file.getnframes()), "<i2").std() > 1000
+
+
+def log_spectrum(samples):
+    frames = np.lib.stride_tricks.sliding_window_view(samples.ravel(), 1024)[::256]
+    return np.log(np.abs(np.fft.rfft(frames * np.hanning(1024))) + 1e-5).ravel()
+
+
+@pytest.mark.slow
+def test_speech_whose_phase_is_chaotic():
+    model, oracle = both("kokoro")
+    for phonemes in (3, 12, 30):
+        feeds = models.styled_speech_feeds(phonemes)
+        (got,), (want,) = model.run(None, feeds), oracle.run(None, feeds)
+        assert got.shape == want.shape
+        correlation = np.corrcoef(log_spectrum(got), log_spectrum(want))[0, 1]
+        print(f"{phonemes} phonemes, {got.size} samples: correlation {correlation:.3f}")
+        assert correlation > 0.95
+
+
+@pytest.mark.slow
+def test_decoder_in_float16(tmp_path):
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    converted = convert_float_to_float16(onnx.load(path_of("distilgpt2-torchscript")))
+    onnx.save(converted, path := tmp_path / "half.onnx")
+    feeds = models.decoder_feeds(1, 9, 0)
+    feeds |= {name: x.astype(np.float16) for name, x in feeds.items() if name.startswith("past")}
+    assert_close(anyshape.compile(path), reference(path), feeds, 2e-3)

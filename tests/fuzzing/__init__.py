@@ -1,1 +1,0 @@
-"""Random ONNX programs, held against NumPy. `tests/fuzz.py` is the command."""

@@ -1,0 +1,1 @@
+"""Random ONNX programs, held against NumPy. `tests/long_runs/fuzz.py` is the command."""

@@ -1,0 +1,143 @@
+"""Compiles a case and compares its runs with the oracle's, in a process that may crash."""
+
+import faulthandler
+import gc
+import multiprocessing
+import os
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from unittest import mock
+
+from tests.helpers.fuzzing.graph import RUNS, with_fixed_sizes, with_fixed_values
+from tests.helpers.fuzzing.oracle import disagreement, evaluate
+from tests.helpers.gpu_emulator import emulated
+
+import anyshape
+from anyshape import pipeline
+from anyshape.lowering.target import Target
+
+_OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention channels-last winograd
+    pack-weights split-reductions update-in-place plan-memory"""
+_MOST_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Setting:
+    guard: str = ""
+    cpu: str | None = None
+    threads: int = 1
+    optimizes: bool = True
+    target: str = "cpu"
+    fixed_sizes: int | None = None
+    """The one run to make, with its sizes given when compiling."""
+    fixed_values: int | None = None
+    """The one run to make, with its inputs as constants."""
+
+
+VARIANTS = {
+    "unguarded": lambda guarded, run: replace(guarded, guard=""),
+    "unoptimized": lambda guarded, run: replace(guarded, optimizes=False),
+    "fixed-sizes": lambda guarded, run: replace(guarded, fixed_sizes=run),
+    "constants": lambda guarded, run: replace(guarded, fixed_values=run),
+    "emulated-gpu": lambda guarded, run: Setting(target="cuda"),
+}
+"""Other ways to compile a program. Guard pages move the buffers, so one is to go without."""
+_VARIANT_PERIOD = 19
+
+
+def settings_for(seed, variant=None):
+    """Guard pages, and for some seeds a variant as well. A variant that is named stands alone."""
+    narrow = "x86-64" if seed % 7 == 0 and Target.host().triple.startswith("x86") else None
+    guarded = Setting(("end", "start")[seed % 3 == 0], narrow, 3 if seed % 4 == 0 else 1)
+    names = [variant] if variant else list(VARIANTS)[seed % _VARIANT_PERIOD :][:1]
+    others = [VARIANTS[name](guarded, seed % RUNS) for name in names]
+    return others if variant else [guarded, *others]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    detail: str
+
+
+def fault_in(case, setting):
+    if setting.fixed_sizes is not None:
+        case = with_fixed_sizes(case, setting.fixed_sizes)
+    if setting.fixed_values is not None:
+        case = with_fixed_values(case, setting.fixed_values)
+    with emulated() if setting.target == "cuda" else nullcontext():
+        return _fault_in(case, setting)
+
+
+def _fault_in(case, setting):
+    graph, skipped = case.model.graph, () if setting.optimizes else _OPTIMIZATIONS.split()
+    passes = tuple(item for item in pipeline.PIPELINE if item.name not in skipped)
+    wanted = [evaluate(graph, feeds) for feeds in case.runs]
+    where = "compiling"
+    try:
+        with (
+            mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
+            mock.patch.object(pipeline, "PIPELINE", passes),
+        ):
+            model = anyshape.compile(
+                case.model, setting.target, threads=setting.threads, cpu=setting.cpu, cache=False
+            )
+        results = []
+        for feeds in case.runs:
+            where = _shapes(feeds)
+            results.append(model.run(None, feeds))
+    except anyshape.Error as error:
+        return Fault(type(error).__name__, f"{where}: {error}")
+    except Exception as error:
+        return Fault(type(error).__name__, f"{where}: {traceback.format_exc(-4)}")
+    for feeds, got, want in zip(case.runs, results, wanted, strict=True):
+        if detail := disagreement(graph, feeds, got, want):
+            return Fault("wrong result", f"{_shapes(feeds)}: {detail}")
+    return None
+
+
+def _shapes(feeds):
+    return ", ".join(
+        f"{name} = {x.tolist()}" if x.size == 1 else f"{name}{list(x.shape)}"
+        for name, x in feeds.items()
+    )
+
+
+def _collect_seldom():
+    """The collector would take an eighth of each compile."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
+def _in_time(case, setting):
+    faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
+    try:
+        return fault_in(case, setting)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class Worker:
+    """One process for many cases, and a new one after a crash."""
+
+    def __init__(self):
+        self._pool = None
+
+    def fault_in(self, case, setting):
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), _collect_seldom
+            )
+        try:
+            return self._pool.submit(_in_time, case, setting).result()
+        except BrokenProcessPool:
+            self.close()
+            return Fault("crash", f"the process died, or took over {_MOST_SECONDS} s")
+
+    def close(self):
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None

@@ -1,0 +1,198 @@
+"""What an ONNX graph should give, and how far from that rounding can take a right answer.
+
+Nodes are run one by one, by `onnx.reference` or by `definitions.py`. Most have one right result.
+Those in `ROUNDED` are computed in f64, and allowed a backward error: the exact result, for operands
+that are each a few units in the last place off. Running the graph again with such errors drawn at
+random shows how far each element can move, whatever cancels or is amplified on its way.
+"""
+
+import math
+from functools import lru_cache
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+from tests.helpers.fuzzing.definitions import DEFINITIONS, is_float
+
+OPSET = 21
+_ULPS = 8
+"""docs/accuracy.md allows no function more than 7."""
+_WINOGRAD_ERROR = 2e-6
+"""Relative to the largest result that the operands' norms allow, not to each one."""
+_TRIALS = 32
+
+_FUNCTIONS = "Exp Log Sin Cos Tanh Sigmoid Erf Atan Asinh Softsign LeakyRelu Pow Mean Sum"
+_FORMULAS = """Gelu Softplus Elu Selu Mish HardSigmoid HardSwish LogSoftmax ReduceLogSumExp
+    Resize RNN GRU LSTM"""
+"""ONNX defines these by formulas such as `1 + erf(x)`, whose error does not shrink with them."""
+_SUMS = """ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare CumSum Softmax MatMul
+    Gemm Einsum Conv ConvTranspose AveragePool GlobalAveragePool LayerNormalization
+    InstanceNormalization BatchNormalization LpNormalization"""
+ROUNDED = {*_FUNCTIONS.split(), *_FORMULAS.split(), *_SUMS.split()}
+
+
+def attributes_of(node):
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
+
+
+def evaluate(graph, values, noise=None):
+    """`values`, and all those that the graph defines. `noise` draws the rounding errors."""
+    values = {**{t.name: onnx.numpy_helper.to_array(t) for t in graph.initializer}, **values}
+    for node in graph.node:
+        values.update(zip(node.output, results_of(node, values, noise), strict=False))
+    return values
+
+
+def results_of(node, values, noise=None):
+    operands = [values[name] if name else None for name in node.input]
+    if control := _CONTROL.get(node.op_type):
+
+        def call(graph, *arguments):
+            names = (item.name for item in graph.input)
+            inner = evaluate(graph, values | dict(zip(names, arguments, strict=True)), noise)
+            return [inner[item.name] for item in graph.output]
+
+        return control(call, *operands, **attributes_of(node))
+    with np.errstate(all="ignore"):
+        if node.op_type in ROUNDED and is_float(operands[0].dtype):
+            return _rounded(node, operands, noise)
+        return _exact(node, operands)
+
+
+def _exact(node, operands):
+    if definition := DEFINITIONS.get(node.op_type):
+        results = definition(*operands, **attributes_of(node))
+    else:
+        feeds = dict(zip(node.input, operands, strict=True))
+        results = _reference(node.SerializeToString()).run(None, feeds)
+    return [np.asarray(x) for x in (results if isinstance(results, list) else [results])]
+
+
+@lru_cache(256)
+def _reference(node):
+    return ReferenceEvaluator(onnx.NodeProto.FromString(node), opsets={"": OPSET})
+
+
+def _rounded(node, operands, noise):
+    dtype = operands[0].dtype
+    operands = [x if x is None or not is_float(x.dtype) else x.astype(float) for x in operands]
+    results = _exact(node, operands)
+    if noise is not None:
+        limits = np.finfo(np.float64 if dtype == np.float64 else np.float32)
+        error = float(limits.eps) * (_ULPS + _terms(node, operands, results[0]) / 2)
+        floor = _absolute_error(node, operands, dtype, error) + float(limits.smallest_normal)
+
+        def moved(x, relative, absolute=0):
+            if x is None or x.dtype != np.float64:
+                return x
+            step = noise.uniform(-1, 1, x.shape) * (abs(x) * relative + absolute)
+            return np.where(np.isfinite(x), x + step, x)
+
+        kept = 1 if node.op_type in ("Resize", "Pow") else len(operands)
+        operands[:kept] = [moved(x, error) for x in operands[:kept]]
+        last = float(ml_dtypes.finfo(dtype).eps) / 2
+        results = [moved(y, error + last, floor) for y in _exact(node, operands)]
+    return [y.astype(dtype) for y in results]
+
+
+def _terms(node, operands, result):
+    """A sum of n terms, in any order, is the exact sum of terms that are n / 2 ulp off."""
+    x = operands[0]
+    if node.op_type in ("Conv", "ConvTranspose"):
+        return operands[1].size / max(result.shape[1], 1)
+    if node.op_type in _FUNCTIONS.split():
+        return 0
+    return max(x.size / max(result.size, 1), *x.shape, 1)
+
+
+def _absolute_error(node, operands, dtype, error):
+    def largest(x):
+        return abs(x[np.isfinite(x)]).max(initial=0)
+
+    if node.op_type in _FORMULAS.split():
+        return error * (1 + largest(operands[0]))
+    x, w = (*operands, None)[:2]
+    is_wide = node.op_type == "Conv" and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32
+    if is_wide and dtype != np.float64:
+        return _WINOGRAD_ERROR * largest(x) * largest(w) * math.sqrt(w[0].size) / 8
+    return 0
+
+
+def _if(call, condition, then_branch, else_branch):
+    return call(then_branch if condition else else_branch)
+
+
+def _loop(call, trips, goes_on, *carried, body):
+    turns = []
+    while len(turns) < trips and (goes_on is None or goes_on):
+        goes_on, *results = call(body, np.array(len(turns)), np.array(True), *carried)
+        carried, rows = results[: len(carried)], results[len(carried) :]
+        turns.append(rows)
+    return [*carried, *_stacked(turns, len(body.output) - 1 - len(carried))]
+
+
+def _scan(call, *operands, body, num_scan_inputs, scan_input_directions):
+    carried, scanned, turns = operands[:-num_scan_inputs], operands[-num_scan_inputs:], []
+    scanned = [x[::-1] if back else x for x, back in zip(scanned, scan_input_directions)]  # noqa: B905
+    for items in zip(*scanned, strict=True):
+        results = call(body, *carried, *map(np.asarray, items))
+        carried, rows = results[: len(carried)], results[len(carried) :]
+        turns.append(rows)
+    return [*carried, *_stacked(turns, len(body.output) - len(carried))]
+
+
+def _stacked(turns, count):
+    """After no turns, ONNX does not say what shape they have, and this raises."""
+    return [np.stack([rows[i] for rows in turns]) for i in range(count)]
+
+
+_CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
+
+
+def disagreement(graph, feeds, results, wanted):
+    """Describes a result that rounding cannot explain, if there is one."""
+    names, spans = [item.name for item in graph.output], {}
+    for name, got in zip(names, results, strict=True):
+        want = wanted[name]
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
+        if got.tobytes() != want.tobytes():
+            spans[name] = _Span(got, want)
+    noise = np.random.default_rng(0)
+    for _ in range(_TRIALS):
+        if not (spans := {name: span for name, span in spans.items() if span.outside.any()}):
+            return None
+        values = evaluate(graph, feeds, noise)
+        for name, span in spans.items():
+            span.admit(values[name])
+    return next((f"{name}{span}" for name, span in spans.items() if span.outside.any()), None)
+
+
+class _Span:
+    """The values that the trials gave each element, and as much again on either side."""
+
+    def __init__(self, got, want):
+        self.got, self.want = got, want
+        self.low = self.high = want.astype(float)
+        self.outside = np.ones(got.shape, bool)
+        self.admit(want)
+
+    def admit(self, trial):
+        with np.errstate(all="ignore"):
+            got, other = self.got.astype(float), trial.astype(float)
+            self.low, self.high = np.fmin(self.low, other), np.fmax(self.high, other)
+            width = self.high - self.low
+            is_near = (width > 0) & (self.low - width <= got) & (got <= self.high + width)
+            # Between the two infinities lies the 0 * inf of a factor that may round to zero.
+            is_near |= np.isnan(got) & (self.low == -np.inf) & (self.high == np.inf)
+            is_same = (self.got == trial) | (np.isnan(got) & np.isnan(other))
+        self.outside = self.outside & ~(is_near | is_same)
+
+    def __str__(self):
+        at = tuple(map(int, np.argwhere(self.outside)[0]))
+        return (
+            f"{list(at)} is {self.got[at]}, not {self.want[at]}"
+            f" ({self.low[at]} to {self.high[at]});"
+            f" {self.outside.sum()} of {list(self.got.shape)} are wrong"
+        )

@@ -1,0 +1,1 @@
+"""Tests of the lowerings that all targets share."""

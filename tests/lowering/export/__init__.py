@@ -1,0 +1,1 @@
+"""Tests of the libraries and objects that C programs link."""

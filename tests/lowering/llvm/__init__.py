@@ -1,0 +1,1 @@
+"""Tests of the generated code around the kernels, and of its mathematics."""

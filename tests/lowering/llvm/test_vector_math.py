@@ -1,0 +1,82 @@
+"""The inline functions on f32, in units in the last place of the exact result."""
+
+import math
+
+import numpy as np
+import pytest
+from tests.helpers.support import ROOT, compile_text
+
+EXACT = {
+    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "pow"]},
+    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "asin", "acos", "atan"]},
+    **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]},
+    "erf": np.vectorize(math.erf),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+MOST_ULPS = {
+    name: float(cells[2])
+    for line in (ROOT / "docs/accuracy.md").read_text().splitlines()
+    if len(cells := line.split("|")) == 4
+    for name in cells[1].replace("`", " ").split()
+    if name in EXACT
+}
+"""As the documentation states them."""
+SPECIAL = [0.0, 1e-45, 1e-30, 0.5, 1, 2, 3, 2.0**23 + 1, 2.0**24, 3.4e38, np.inf, np.nan]
+NEAR_QUARTER_TURNS = [
+    float.fromhex(x) for x in ("0x1.f37c8ap+95", "0x1.47d0fep+34", "0x1.f9cbe2p+7")
+]
+
+
+def compiled(name):
+    names = ["%x", "%y"] if name == "pow" else ["%x"]
+    return compile_text(f"""
+        relax.func @main({", ".join(f"{x}: f32[n]" for x in names)}) -> f32[n] {{
+          %z = relax.{name} {", ".join(names)} : ({", ".join(["f32[n]"] * len(names))}) -> f32[n]
+          relax.return %z : f32[n]
+        }}""")
+
+
+def ulps(name, got, *operands):
+    """NaN, the infinities and the sign of zero must be matched exactly."""
+    with np.errstate(all="ignore"):
+        exact = EXACT[name](*(x.astype(np.float64) for x in operands))
+        rounded = exact.astype(np.float32)
+        errors = np.abs(got - exact) / np.spacing(np.abs(rounded).clip(0, 3e38))
+    is_same = (got.view(np.uint32) == rounded.view(np.uint32)) | np.isnan(got) & np.isnan(rounded)
+    is_special = ~np.isfinite(rounded) | ~np.isfinite(got) | (exact == 0)
+    return np.where(is_special, np.where(is_same, 0, np.inf), errors)
+
+
+def arguments(name):
+    """Floats of every exponent, and more of them where the functions change."""
+    special = np.array([*SPECIAL, *(-x for x in SPECIAL)], np.float32)
+    spread = np.arange(0, 0x7F800000, 20_011, np.uint32).view(np.float32)
+    if name == "pow":
+        random = np.random.default_rng(0)
+        x = np.concatenate([spread[1:], np.linspace(0.5, 2, 100_000, dtype=np.float32)])
+        y = (random.uniform(-104, 88.7, x.size) / (np.log(x) + 1e-9)).astype(np.float32)
+        pairs = [grid.ravel() for grid in np.meshgrid(special, special)]
+        return np.concatenate([x, -x, pairs[0]]), np.concatenate([y, y.round(), pairs[1]])
+    dense = [np.linspace(0, stop, 50_003) for stop in (2, 10, 105)]
+    turns = np.arange(1, 400_000, 7) * (np.pi / 2)
+    x = np.concatenate([spread, *dense, turns, NEAR_QUARTER_TURNS], dtype=np.float32)
+    return (np.concatenate([x, -x, special]),)
+
+
+def check_accuracy(name):
+    operands = arguments(name)
+    got = compiled(name)(*operands)
+    errors = ulps(name, got, *operands)
+    assert errors.max() <= MOST_ULPS[name], [x[errors.argmax()] for x in operands]
+    if name in ("erf", "tanh", "sin", "cos", "sigmoid"):
+        assert np.nanmax(np.abs(got)) == 1
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_accuracy(name):
+    check_accuracy(name)
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_vector_math_without_fused_multiply_add(name, sse2):
+    check_accuracy(name)

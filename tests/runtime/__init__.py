@@ -1,0 +1,1 @@
+"""Tests of loading, saving and calling compiled models."""

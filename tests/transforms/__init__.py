@@ -1,0 +1,1 @@
+"""Tests of the rewrites within a level, by their results."""
