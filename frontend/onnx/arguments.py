@@ -1,17 +1,14 @@
-"""A node's attributes and inputs, checked as they are read."""
+"""A node's attributes, checked as they are read."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, DimLike, at_most, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.node import Node
 from anyshape.frontend.onnx.tensors import element_type
-from anyshape.frontend.onnx.values import Value
 
 
 def choice(node: Node, name: str, options: Collection[str], default: str = "") -> str:
@@ -50,42 +47,3 @@ def float_type(node: Node, name: str, default: DType) -> DType:
     if not (dtype := named_type(node, name, default)).is_float:
         raise VerifyException(f"{name} must be a float type, not {dtype}")
     return dtype
-
-
-def require_shape(node: Node, what: str, value: Value, shape: Sequence[DimLike | None]) -> None:
-    """In `shape`, None is any size."""
-    wanted = ", ".join("?" if size is None else str(size) for size in shape)
-    reason = f"{what} has shape {format_dims(value.shape)}, expected [{wanted}]"
-    if len(value.shape) != len(shape):
-        raise VerifyException(reason)
-    for actual, size in zip(value.shape, shape, strict=True):
-        if size is not None:
-            node.build.require(equal(actual, size), reason)
-
-
-def shaped(node: Node, what: str, value: Value, shape: Sequence[DimLike | None]) -> te.Tensor:
-    """`value` for `te` to read, once it is sure to have `shape`."""
-    require_shape(node, what, value, shape)
-    return node.build.tensor(value)
-
-
-def size_list(node: Node, what: str, value: Value, count: int | None = None) -> list[Dim]:
-    """A vector of sizes, which may arrive at run time."""
-    require_shape(node, what, value, [count])
-    if count is not None and value.shape[0] != count:
-        value = node.build.match(value, [count])
-    sizes = [node.build.rules.facts.resolve(size) for size in value.dims(what, signed=False)]
-    for size in sizes:
-        node.build.require(at_most(0, size), f"{what} has a negative entry")
-    return sizes
-
-
-def one_number(node: Node, what: str, value: Value, signed: bool = False) -> Dim:
-    """The only element of an integer tensor, which may arrive at run time."""
-    node.build.require(equal(value.type.count, 1), f"{what} must be one number")
-    if value.type.count != 1:
-        value = node.build.reshape(value, [])
-    (number,) = value.dims(what, signed)
-    if not signed:
-        node.build.require(at_most(0, number), f"{what} is negative")
-    return number

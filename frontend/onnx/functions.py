@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.ordering import subgraphs
 from anyshape.frontend.onnx.tensors import type_code
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.value import Value
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
 

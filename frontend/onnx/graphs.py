@@ -22,23 +22,29 @@ from anyshape.dialects.diagnostics import named_location
 from anyshape.dialects.dim import Dim, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import stem_of
-from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.control import (
+from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
+from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
+from anyshape.frontend.onnx.node import CONVERTERS, Node
+from anyshape.frontend.onnx.ordering import in_order, name_of
+from anyshape.frontend.onnx.schemas import check_inputs, check_node
+from anyshape.frontend.onnx.support import (
+    FunctionKey,
+    call_key,
+    converter_key,
+    has_converter,
+    why_unsupported,
+)
+from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
+from anyshape.library.builder import build
+from anyshape.library.control import (
     MisfitError,
     OpenRankError,
     RanksDifferError,
     choose,
     with_ranks,
 )
-from anyshape.frontend.onnx.element_rules import is_equal
-from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
-from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
-from anyshape.frontend.onnx.node import CONVERTERS, Node
-from anyshape.frontend.onnx.ordering import in_order, name_of
-from anyshape.frontend.onnx.schemas import check_inputs, check_node
-from anyshape.frontend.onnx.support import FunctionKey, call_key, has_converter, why_unsupported
-from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.evaluation.elements import is_equal
+from anyshape.library.value import Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
@@ -55,7 +61,6 @@ _GoOn: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
 class Import:
     """What all the graphs of one model share."""
 
-    build: Builder
     path: Path | None
     ir_version: int
     functions: Mapping[FunctionKey, onnx.FunctionProto]
@@ -147,13 +152,13 @@ class Scope:
 
         assert given[0] is not None
         branches = branch("then_branch"), branch("else_branch")
-        return choose(self.shared.build, given[0], *branches, any_ranks=True)
+        return choose(given[0], *branches, any_ranks=True)
 
     def _fork_by_rank(
         self, node: onnx.NodeProto, error: OpenRankError, ranks: Sequence[int], go_on: _GoOn
     ) -> list[Value]:
         """Builds a branch for each of `ranks`, with the node's results and all that follows."""
-        build, (first, *others) = self.shared.build, ranks
+        (first, *others) = ranks
         build.location = self._location(node)
 
         def at_first() -> list[Value]:
@@ -165,12 +170,12 @@ class Scope:
             reason = f"the result must have {first} axes, as only {_MOST_FORKS} ranks can stay open"
             build.require(equal(error.rank, first), reason)
             return at_first()
-        is_first = Value.of_sizes(is_equal(build.rules.facts, error.rank, Dim.of(first)), DType.i1)
+        is_first = Value.of_sizes(is_equal(build.facts, error.rank, Dim.of(first)), DType.i1)
         at_others = partial(self._fork_by_rank, node, error, others, go_on)
-        return choose(build, is_first, at_first, at_others, any_ranks=True)
+        return choose(is_first, at_first, at_others, any_ranks=True)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
-        build, place = self.shared.build, self._place(node)
+        place = self._place(node)
         is_local = call_key(node) in self.shared.functions
         if not is_local:
             with _at(place, CompileError):
@@ -184,17 +189,17 @@ class Scope:
                 return self._inline(node, given)
             check_inputs(node.op_type, self.opset, given)
             if has_converter(node, self.opset):
-                _, convert = CONVERTERS[node.op_type]
+                _, convert = CONVERTERS[converter_key(node)]
                 return convert_in_f32(convert, self._as_seen(node, given))
-            results = self._inline(node, widened(build, given))
-            return as_outputs_of(build, node.op_type, self.opset, given, results)
+            results = self._inline(node, widened(given))
+            return as_outputs_of(node.op_type, self.opset, given, results)
 
     def _inline(self, node: onnx.NodeProto, given: Sequence[Value | None]) -> list[Value | None]:
-        build, function = self.shared.build, self._function(node, given)
+        function = self._function(node, given)
         assert function is not None
         start = build.block.last_op
         scope, nodes, outputs = self._enter(node, function, given)
-        return _as_outputs(node, with_ranks(build, scope._walk(nodes, outputs, list), start))
+        return _as_outputs(node, with_ranks(scope._walk(nodes, outputs, list), start))
 
     def _given(self, node: onnx.NodeProto) -> list[Value | None]:
         return [self._lookup(name, self._place(node)) if name else None for name in node.input]
@@ -222,7 +227,6 @@ class Scope:
             opset=self.opset,
             given=given,
             attributes={item.name: self._attribute(item) for item in (*floats, *stated)},
-            build=self.shared.build,
             model=self.shared.path,
             wanted=tuple(map(bool, node.output)),
             declared_rank=self.ranks.get(node.output[0]) if node.output else None,
@@ -272,9 +276,7 @@ class Scope:
     def _lookup(self, name: str, place: str) -> Value | None:
         if name not in self.values:
             raise CompileError(f"{place}: nothing defines {name}")
-        if (value := self.values[name]) is not None:
-            value.build = self.shared.build
-        return value
+        return self.values[name]
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         if attribute.type == attribute.GRAPH:
@@ -309,7 +311,7 @@ class _Subgraph:
         return next(iter(ranks.values()), None)
 
     def __call__(self, *inputs: Value) -> list[Value]:
-        names, build = [item.name for item in self.inputs], self.scope.shared.build
+        names = [item.name for item in self.inputs]
         if len(names) != len(inputs):
             raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
         location = build.location

@@ -16,11 +16,11 @@ from xdsl.ir import Block, Operation
 
 from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.control import OpenRankError
 from anyshape.frontend.onnx.functions import schema_of
 from anyshape.frontend.onnx.node import Converter, Node, Subgraph, outputs_of
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.control import OpenRankError
+from anyshape.library.value import Value
 
 _OWN_TYPES = {
     *("Cast", "CastLike", "BitCast", "Shape", "Size", "EyeLike"),
@@ -37,7 +37,7 @@ _MOVEMENTS = {
 
 
 def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
-    build, halves = node.build, [x for x in node.inputs if x.dtype.is_half]
+    halves = [x for x in node.inputs if x.dtype.is_half]
     if node.op_type in ("If", "Loop", "Scan"):
         return _control_flow(convert, node)
     stored = [x for x in halves if x.unrounded is None]
@@ -45,9 +45,9 @@ def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
     if not halves or only_moves or node.op_type in _OWN_TYPES:
         return outputs_of(convert(node))
     start = build.block.last_op
-    finish = partial(as_outputs_of, build, node.op_type, node.opset, node.given)
+    finish = partial(as_outputs_of, node.op_type, node.opset, node.given)
     try:
-        results = outputs_of(convert(replace(node, given=widened(build, node.given))))
+        results = outputs_of(convert(replace(node, given=widened(node.given))))
     except OpenRankError as error:
         at_rank = error.at_rank
         raise replace(error, at_rank=lambda rank: finish(at_rank(rank))) from None
@@ -63,12 +63,11 @@ def _allow_rounding(block: Block, start: Operation | None, dtype: DType) -> None
             op.may_round = dtype.attribute
 
 
-def widened(build: Builder, values: Sequence[Value | None]) -> list[Value | None]:
+def widened(values: Sequence[Value | None]) -> list[Value | None]:
     return [x and build.widened(x) for x in values]
 
 
 def as_outputs_of(
-    build: Builder,
     op_type: str,
     opset: int,
     given: Sequence[Value | None],
@@ -83,12 +82,10 @@ def as_outputs_of(
             bound.setdefault(formal.type_str, x.dtype)
     # The last formal stands for all of a variadic output.
     formals = chain(schema.outputs, repeat(schema.outputs[-1]))
-    return _narrowed(build, results, (bound.get(formal.type_str) for formal in formals))
+    return _narrowed(results, (bound.get(formal.type_str) for formal in formals))
 
 
-def _narrowed(
-    build: Builder, values: Sequence[Value | None], dtypes: Iterable[DType | None]
-) -> list[Value | None]:
+def _narrowed(values: Sequence[Value | None], dtypes: Iterable[DType | None]) -> list[Value | None]:
     pairs = zip(values, dtypes, strict=False)
     return [build.narrowed(x, dtype) if x and dtype else x for x, dtype in pairs]
 
@@ -97,20 +94,19 @@ def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
     """A body's last inputs are the node's, and so are its last outputs."""
     inputs, outputs = [x and x.dtype for x in node.given], list[DType]()
     bodies = {
-        name: _WideBody(node.build, graph, inputs, outputs)
+        name: _WideBody(graph, inputs, outputs)
         for name, graph in node.attributes.items()
         if name in ("body", "then_branch", "else_branch")
     }
-    wide = replace(node, given=widened(node.build, node.given), attributes=node.attributes | bodies)
+    wide = replace(node, given=widened(node.given), attributes=node.attributes | bodies)
     results = outputs_of(convert(wide))
-    return _narrowed(node.build, results, _last(outputs, len(results)))
+    return _narrowed(results, _last(outputs, len(results)))
 
 
 @dataclass
 class _WideBody:
     """A subgraph that takes and gives f32 in place of 16-bit floats."""
 
-    build: Builder
     graph: Subgraph
     input_types: Sequence[DType | None]
     output_types: list[DType]
@@ -122,9 +118,9 @@ class _WideBody:
 
     def __call__(self, *inputs: Value) -> list[Value]:
         pairs = zip(inputs, _last(self.input_types, len(inputs)), strict=True)
-        results = self.graph(*(self.build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
+        results = self.graph(*(build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
         self.output_types[:] = [x.dtype for x in results]
-        return [self.build.widened(x) for x in results]
+        return [build.widened(x) for x in results]
 
     def input_rank(self, position: int) -> int | None:
         return self.graph.input_rank(position)

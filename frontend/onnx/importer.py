@@ -16,7 +16,6 @@ from anyshape.dialects.diagnostics import named_location
 from anyshape.dialects.dim import Dim, Facts, Symbol, map_dims, symbols_in
 from anyshape.dialects.function import strings
 from anyshape.dialects.names import NameTable, stem_of, survives_parsing
-from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.functions import opset_of
 from anyshape.frontend.onnx.graphs import Import, Scope
@@ -24,7 +23,8 @@ from anyshape.frontend.onnx.inputs import input_types
 from anyshape.frontend.onnx.limits import check_limits
 from anyshape.frontend.onnx.support import local_functions, unsupported
 from anyshape.frontend.onnx.tensors import UnsupportedError
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import Builder
+from anyshape.library.value import Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.kernel_library import KernelLibrary
@@ -71,8 +71,8 @@ def _module(
     required = [item for item in graph.input if item.name not in defaults]
     types, names = input_types([*required, *(x for x in optional if x.name in given)], dims)
 
-    library = KernelLibrary(module, NameTable(module))
-    build = Builder(Block(arg_types=types.values()), library, names)
+    at = InsertPoint.at_end(Block(arg_types=types.values()))
+    build = Builder(at, KernelLibrary(module, NameTable(module)), names.by_name)
     build.unknowns = max([1, *(s.unknown_number or 0 for s in symbols_in(*types.values()))])
     sizes = {Symbol(name): Dim.of(size) for name, size in dims.items()}
     inputs: dict[str, Value] = {}
@@ -83,8 +83,9 @@ def _module(
         if sizes.keys() & symbols_in(type):
             inputs[name] = build.match(inputs[name], (dim.substitute(sizes) for dim in type.shape))
 
-    shared = Import(build, path, model.ir_version, local_functions(model))
-    results = Scope(shared, opset_of(model.opset_import)).graph(graph, inputs, stored)
+    shared = Import(path, model.ir_version, local_functions(model))
+    with build.active():
+        results = Scope(shared, opset_of(model.opset_import)).graph(graph, inputs, stored)
     build.block.add_op(returned := relax.ReturnOp([build.ssa(result) for result in results]))
     function = relax.FuncOp.of("main", build.block, returned.operand_types)
     function.input_names = strings(types)
@@ -93,7 +94,7 @@ def _module(
         function.attributes["optional"] = strings(str(item.name) for item in optional)
     Rewriter.insert_op(function, InsertPoint.at_start(module.body.block))
     build.drop_unused()
-    _settle_sizes(function, names, build.rules.facts)
+    _settle_sizes(function, names, build.facts)
     return module
 
 

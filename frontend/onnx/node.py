@@ -9,8 +9,9 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.values import Value, vector
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank
+from anyshape.library.value import Value, vector
 
 
 class Subgraph(Protocol):
@@ -37,7 +38,6 @@ class Node:
     given: list[Value | None]
     """The inputs, with None for an optional one that is left out."""
     attributes: dict[str, Any]
-    build: Builder
     model: Path | None
     wanted: tuple[bool, ...]
     """For each output, whether the model names it."""
@@ -50,6 +50,11 @@ class Node:
     @property
     def inputs(self) -> list[Value]:
         return [value for value in self.given if value is not None]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute, with text as a `str`."""
+        value = self.attributes.get(name, default)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def optional(self, position: int) -> Value | None:
         return self.given[position] if position < len(self.given) else None
@@ -65,22 +70,14 @@ class Node:
             return vector(self.attributes[name])
         return self.optional(position)
 
-    def result_rank(self) -> int:
-        """For a converter that cannot tell the rank itself. It must check this one at run time."""
-        if self.declared_rank is None:
-            raise VerifyException(
-                "the result's rank depends on the call, and the model does not declare it"
-            )
-        return self.declared_rank
-
     def one_for_each_axis(self, shape: Value) -> Value:
         """A list of sizes with a fixed length. If it has none, that is the result's rank."""
         if len(shape.shape) != 1:
             raise VerifyException(f"a shape is a list of sizes, not {shape.type}")
         if shape.shape[0].constant is not None:
             return shape
-        length = self.build.rules.facts.resolve(shape.shape[0]).constant
-        return self.build.match(shape, [self.result_rank() if length is None else length])
+        length = build.facts.resolve(shape.shape[0]).constant
+        return build.match(shape, [known_rank(self.declared_rank) if length is None else length])
 
 
 Results: TypeAlias = Value | Sequence[Value | None]
@@ -88,15 +85,17 @@ Results: TypeAlias = Value | Sequence[Value | None]
 Converter: TypeAlias = Callable[[Node], Results]
 _ConverterT = TypeVar("_ConverterT", bound=Converter)
 
-CONVERTERS: dict[str, tuple[int, Converter]] = {}
-"""For each op, the first opset whose meaning the converter follows, and the converter."""
+CONVERTERS: dict[tuple[str, str], tuple[int, Converter]] = {}
+"""By domain and name: the first opset whose meaning the converter follows, and the converter."""
 
 
-def converts(*op_types: str, since: int = 1) -> Callable[[_ConverterT], _ConverterT]:
+def converts(
+    *op_types: str, since: int = 1, domain: str = ""
+) -> Callable[[_ConverterT], _ConverterT]:
     """A converter gets f32 in place of 16-bit floats, but for the ops that `halves.py` lists."""
 
     def register(converter: _ConverterT) -> _ConverterT:
-        CONVERTERS.update(dict.fromkeys(op_types, (since, converter)))
+        CONVERTERS.update({(domain, name): (since, converter) for name in op_types})
         return converter
 
     return register

@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.functions import schema_of
 from anyshape.frontend.onnx.ordering import subgraphs
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.value import Value
 
 _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
 _WORDS = {"bool": "booleans", "int": "integers", "float": "floats"}

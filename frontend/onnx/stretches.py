@@ -15,10 +15,12 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import choice, shaped, size_list
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.scalars import real
-from anyshape.frontend.onnx.values import Value, scalar, vector
+from anyshape.library.builder import build
+from anyshape.library.checks import shaped, size_list
+from anyshape.library.scalars import real
+from anyshape.library.value import Value, scalar, vector
 
 _POLICIES = {"stretch": None, "not_larger": "min", "not_smaller": "max"}
 """The reduction that picks one scale for all axes."""
@@ -58,7 +60,7 @@ class Stretch:
 def stretches(node: Node, with_roi: bool) -> list[Stretch]:
     """One for each axis that may change."""
     x = node.inputs[0]
-    shape = node.build.tensor(x).shape
+    shape = build.tensor(x).shape
     axes = normalized_axes(node.attributes.get("axes") or range(len(shape)), len(shape))
     # ONNX Runtime's coordinates are f32, and the nearest mode shows how they were rounded.
     dtype = DType.f64 if x.dtype is DType.f64 else DType.f32
@@ -92,14 +94,14 @@ def _scales_and_sizes(node: Node) -> Sequence[Value | None]:
 
 
 def _numbers(node: Node, what: str, value: Value, count: int) -> list[Expr]:
-    tensor = shaped(node, what, value, [count])
+    tensor = shaped(what, value, [count])
     if (known := value.array) is not None:
         return [te.const(number, value.dtype) for number in known.tolist()]
     return [tensor[position] for position in range(count)]
 
 
 def _by_scales(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tuple[Dim, Expr]]:
-    build, reason = node.build, "a scale must be a positive number"
+    reason = "a scale must be a positive number"
     if given.dtype is not DType.f32:
         raise VerifyException(f"scales holds {given.dtype}, not f32")
     scales = _numbers(node, "scales", given, len(old))
@@ -127,12 +129,12 @@ def _scaled(node: Node, size: Dim, scale: float) -> Dim:
 
 
 def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tuple[Dim, Expr]]:
-    new = size_list(node, "sizes", given, len(old))
+    new = size_list("sizes", given, len(old))
     scales: list[Expr] = []
     for before, after in zip(old, new, strict=True):
         ratio = Dim.of(1) if after == before else after.divided_exactly(before)
         if ratio is None:
-            node.build.require(at_most(minimum(after, 1), before), "an empty axis cannot grow")
+            build.require(at_most(minimum(after, 1), before), "an empty axis cannot grow")
         whole = None if ratio is None else ratio.constant
         scales.append(real(whole, dtype) if whole else real(after, dtype) / real(before, dtype))
     if pick := _POLICIES[choice(node, "keep_aspect_ratio_policy", _POLICIES, "stretch")]:
@@ -147,10 +149,10 @@ def _by_sizes(node: Node, old: list[Dim], given: Value, dtype: DType) -> list[tu
 
 def _computed_sizes(node: Node, old: list[Dim], new: Callable[[Dim, Expr], Expr]) -> list[Dim]:
     """Symbols for `new` of each position and size, rounded down at run time."""
-    sizes = node.build.tensor(vector(old))
+    sizes = build.tensor(vector(old))
 
     def size(position: Dim) -> Expr:
         return te.cast(new(position, te.cast(sizes[position], DType.f32)), DType.i64)
 
     found = te.compute([len(old)], size)
-    return node.build.compute(found, "sizes", in_bounds=True).dims("a new size", signed=False)
+    return build.compute("sizes", found).dims("a new size", signed=False)

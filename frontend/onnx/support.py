@@ -29,8 +29,13 @@ def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionPr
     return {(item.domain, item.name, item.overload): item for item in model.functions}
 
 
+def converter_key(node: onnx.NodeProto) -> tuple[str, str]:
+    return "" if node.domain in DEFAULT_DOMAINS else node.domain, node.op_type
+
+
 def has_converter(node: onnx.NodeProto, opset: int) -> bool:
-    return node.op_type in CONVERTERS and CONVERTERS[node.op_type][0] <= opset
+    key = converter_key(node)
+    return key in CONVERTERS and CONVERTERS[key][0] <= opset
 
 
 def why_unsupported(node: onnx.NodeProto, opset: int) -> str | None:
@@ -41,7 +46,11 @@ def why_unsupported(node: onnx.NodeProto, opset: int) -> str | None:
     is_inlined = has_body(schema) and node.op_type != "SequenceMap"
     if schema is not None and (has_converter(node, opset) or is_inlined):
         return None
-    return f"{node.op_type} of opset {opset}" if node.op_type in CONVERTERS else str(node.op_type)
+    return (
+        f"{node.op_type} of opset {opset}"
+        if converter_key(node) in CONVERTERS
+        else str(node.op_type)
+    )
 
 
 def unsupported(model: onnx.ModelProto) -> list[str]:

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.values import MOST_EVALUATED, Array, Value
+from anyshape.library.value import MOST_EVALUATED, Array, Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 

@@ -11,6 +11,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, DimLike, at_most, maximum, minimum
 from anyshape.frontend.onnx.arguments import choice, integers
 from anyshape.frontend.onnx.node import Node
+from anyshape.library.builder import build
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
     found: list[Window] = []
     for axis, (size, stride, dilation) in enumerate(zip(sizes, strides, dilations, strict=True)):
         taps = Dim.of(kernel[axis])
-        node.build.require(at_most(1, taps), f"the kernel is empty along axis {axis + 2}")
+        build.require(at_most(1, taps), f"the kernel is empty along axis {axis + 2}")
         before, after = Dim.of(pads[axis]), Dim.of(pads[rank + axis])
         if mode == "VALID":
             before = after = Dim.of(0)
@@ -81,13 +82,13 @@ def windows(node: Node, sizes: Sequence[Dim], kernel: Sequence[DimLike]) -> list
             needed = (taps - 1) * dilation - (size - 1) % stride
             before, after = split_padding(maximum(needed, 0), mode)
         window = Window(size, taps, stride, dilation, before, after, ceil_mode)
-        node.build.require(
+        build.require(
             at_most(0, window.count), f"the kernel is larger than the input along axis {axis + 2}"
         )
         # Other runtimes demand at least one window, which can keep a later size simple.
         least = 1 if ceil_mode else maximum(window.span - before - after, 1)
-        if size.constant is None and (fits := at_most(least, size)) not in node.build.usual:
-            node.build.usual.append(fits)
+        if size.constant is None and (fits := at_most(least, size)) not in build.usual:
+            build.usual.append(fits)
         found.append(window)
     return found
 

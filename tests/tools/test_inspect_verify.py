@@ -116,8 +116,10 @@ def test_verify_names_the_first_node_that_differs(oracle, command, monkeypatch):
         monkeypatch.setitem(sys.modules, "onnxruntime", None)
     model = onnx_model("float[n, m] x", CHAIN)
     assert command("verify", model)[0] == 0
-    since, convert = CONVERTERS["Cos"]
-    monkeypatch.setitem(CONVERTERS, "Sin", (since, lambda n: convert(replace(n, op_type="Cos"))))
+    since, convert = CONVERTERS["", "Cos"]
+    monkeypatch.setitem(
+        CONVERTERS, ("", "Sin"), (since, lambda n: convert(replace(n, op_type="Cos")))
+    )
     status, out, err = command("verify", model)
     assert status == 1
     assert f"comparing with {oracle}" in out

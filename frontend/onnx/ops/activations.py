@@ -16,10 +16,11 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.relax.tensor_op import same_dtype
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import require_shape
-from anyshape.frontend.onnx.broadcasting import emit, pointwise, stretched
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.broadcasting import broadcast_reader, pointwise
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.value import Value
 
 
 def _below_zero(x: Expr, negative: Expr) -> Expr:
@@ -111,13 +112,13 @@ def _activation(node: Node) -> Value:
     def element(x: Expr) -> Expr:
         return te.cast(ACTIVATIONS[node.op_type](te.widened(x), **node.attributes), x.dtype)
 
-    return pointwise(node, element, *node.inputs)
+    return pointwise(node.op_type.lower(), element, *node.inputs)
 
 
 @converts(*_GATES)
 def _gated(node: Node) -> Value:
     a, b = node.inputs
-    require_shape(node, "A", a, b.shape)
+    require_shape("A", a, b.shape)
     dtype = same_dtype(a.type, b.type)
 
     def element(gate: Expr, x: Expr) -> Expr:
@@ -125,15 +126,15 @@ def _gated(node: Node) -> Value:
             _GATES[node.op_type](te.widened(gate), **node.attributes) * te.widened(x), dtype
         )
 
-    return pointwise(node, element, a, b)
+    return pointwise(node.op_type.lower(), element, a, b)
 
 
 @converts("PRelu", since=7)
 def _prelu(node: Node) -> Value:
-    slope = stretched(node, node.inputs[1], node.inputs[0].shape, "the slope")
-    x = node.build.tensor(node.inputs[0])
+    slope = broadcast_reader(node.inputs[1], node.inputs[0].shape, "the slope")
+    x = build.tensor(node.inputs[0])
 
     def element(*at: Dim) -> Expr:
         return _below_zero(x[at], slope(at) * x[at])
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))

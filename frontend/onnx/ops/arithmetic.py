@@ -13,10 +13,11 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import shifted
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.arguments import choice
-from anyshape.frontend.onnx.broadcasting import broadcast_readers, emit, pointwise
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.tensors import element_type
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.broadcasting import broadcast_readers, pointwise
+from anyshape.library.builder import build
+from anyshape.library.value import Value, scalar
 
 _SAME_NAME = (
     *("Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Relu", "Sigmoid"),
@@ -40,7 +41,7 @@ _MOST_FACTORS = 64
 
 
 def _same_as_relax(names: dict[str, str], node: Node) -> Value:
-    return node.build.elementwise(names[node.op_type], *node.inputs)
+    return build.elementwise(names[node.op_type], *node.inputs)
 
 
 for _since, _names in _SAME_AS_RELAX.items():
@@ -49,21 +50,21 @@ for _since, _names in _SAME_AS_RELAX.items():
 
 @converts(*_VARIADIC, since=6)
 def _variadic(node: Node) -> Value:
-    result = reduce(partial(node.build.elementwise, _VARIADIC[node.op_type]), node.inputs)
+    result = reduce(partial(build.elementwise, _VARIADIC[node.op_type]), node.inputs)
     if node.op_type != "Mean":
         return result
-    return node.build.elementwise("div", result, scalar(len(node.inputs), result.dtype))
+    return build.elementwise("div", result, scalar(len(node.inputs), result.dtype))
 
 
 @converts("Reciprocal", since=6)
 def _reciprocal(node: Node) -> Value:
-    return node.build.elementwise("div", scalar(1, node.inputs[0].dtype), node.inputs[0])
+    return build.elementwise("div", scalar(1, node.inputs[0].dtype), node.inputs[0])
 
 
 @converts("Erf", since=9)
 def _erf(node: Node) -> Value:
     """Opset 9 takes integers too."""
-    (x,), build = node.inputs, node.build
+    (x,) = node.inputs
     real = x if x.dtype.is_float else build.cast(x, DType.f64)
     return build.cast(build.elementwise("erf", real), x.dtype)
 
@@ -74,12 +75,12 @@ def _sign(node: Node) -> Value:
         above = call("select", call("lt", 0, x), 1, call("abs", x))
         return above if x.dtype.kind == "u" else call("select", call("lt", x, 0), -1, above)
 
-    return pointwise(node, sign, *node.inputs)
+    return pointwise(node.op_type.lower(), sign, *node.inputs)
 
 
 @converts("IsNaN", since=9)
 def _is_nan(node: Node) -> Value:
-    return node.build.elementwise("ne", *node.inputs * 2)
+    return build.elementwise("ne", *node.inputs * 2)
 
 
 @converts("IsInf", since=10)
@@ -91,7 +92,7 @@ def _is_inf(node: Node) -> Value:
         tests = (call("eq", x, value) for value in wanted)
         return reduce(partial(call, "or"), tests, te.const(False, DType.i1))
 
-    return pointwise(node, is_wanted, *node.inputs)
+    return pointwise(node.op_type.lower(), is_wanted, *node.inputs)
 
 
 @converts("Clip", since=6)
@@ -104,8 +105,8 @@ def _clip(node: Node) -> Value:
                 raise VerifyException(f"before opset 12 it takes floats, not {x.dtype}")
             bound = scalar(x.dtype.rounded(node.attributes[name]), x.dtype)
         if bound is not None:
-            bound = node.build.reshape(bound, []) if bound.shape else bound
-            x = node.build.elementwise(primitive, x, bound)
+            bound = build.reshape(bound, []) if bound.shape else bound
+            x = build.elementwise(primitive, x, bound)
     return x
 
 
@@ -113,9 +114,9 @@ def _clip(node: Node) -> Value:
 def _pow(node: Node) -> Value:
     base, exponent = node.inputs
     if base.dtype is exponent.dtype and base.dtype.is_float and not base.dtype.is_half:
-        return node.build.elementwise("pow", base, exponent)
+        return build.elementwise("pow", base, exponent)
     if base.dtype.is_float or exponent.dtype.is_float:
-        return pointwise(node, _real_power, base, exponent)
+        return pointwise(node.op_type.lower(), _real_power, base, exponent)
     return _whole_power(node, base, exponent)
 
 
@@ -130,14 +131,14 @@ def _real_power(x: Expr, y: Expr) -> Expr:
 
 def _whole_power(node: Node, base: Value, exponent: Value) -> Value:
     """An exact product, which wraps around as any does. A long one goes by repeated squaring."""
-    shape, (bases, exponents) = broadcast_readers(node, base, exponent)
+    shape, (bases, exponents) = broadcast_readers(base, exponent)
     known = exponent.array
     if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
 
         def multiplied_out(*at: Dim) -> Expr:
             return te.reduce("prod", [Dim.of(count)], lambda *_: bases(at))
 
-        return emit(node, te.compute(shape, multiplied_out))
+        return build.compute(node.op_type.lower(), te.compute(shape, multiplied_out))
     routine = te.Routine("pow")
     powers = routine.array("powers", base.type.with_dims(shape))
     with routine.parallel(*shape) as at:
@@ -152,14 +153,14 @@ def _whole_power(node: Node, base: Value, exponent: Value) -> Value:
             square.value *= square.value
             bits.value = call("shr", bits.value, 1)
         powers[at] = total.value
-    return node.build.run(routine)[0]
+    return build.run(routine)[0]
 
 
 @converts("Mod", since=10)
 def _mod(node: Node) -> Value:
     if node.attributes.get("fmod", 0) not in (0, 1):
         raise VerifyException(f"fmod is 0 or 1, not {node.attributes['fmod']}")
-    apply, divisor = node.build.elementwise, node.inputs[1]
+    apply, divisor = build.elementwise, node.inputs[1]
     rest, dtype = apply("rem", *node.inputs), divisor.dtype
     if node.attributes.get("fmod") or dtype.kind == "u":
         return rest
@@ -177,7 +178,7 @@ def _mod(node: Node) -> Value:
 @converts("BitShift", since=11)
 def _bit_shift(node: Node) -> Value:
     primitive = _SHIFTS[choice(node, "direction", _SHIFTS)]
-    return pointwise(node, partial(shifted, primitive), *node.inputs)
+    return pointwise(node.op_type.lower(), partial(shifted, primitive), *node.inputs)
 
 
 @converts("Cast", since=6)
@@ -193,7 +194,7 @@ def _cast_like(node: Node) -> Value:
 def _converted(node: Node, dtype: DType) -> Value:
     """Only a cast to 16 bits rounds to them."""
     x = node.inputs[0]
-    return node.build.cast(x.unrounded or x, dtype)
+    return build.cast(x.unrounded or x, dtype)
 
 
 @converts("BitCast", since=26)
@@ -202,5 +203,5 @@ def _bit_cast(node: Node) -> Value:
     if x.dtype.size != dtype.size:
         raise VerifyException(f"the bits of {x.dtype} do not make {dtype}")
     if x.dtype is dtype or DType.i1 in (x.dtype, dtype):
-        return node.build.cast(x, dtype)
-    return pointwise(node, lambda *x: call("bitcast", *x, te.const(0, dtype)), x)
+        return build.cast(x, dtype)
+    return pointwise(node.op_type.lower(), lambda *x: call("bitcast", *x, te.const(0, dtype)), x)

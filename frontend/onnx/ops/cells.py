@@ -15,8 +15,9 @@ from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node
 from anyshape.frontend.onnx.ops.activations import ACTIVATIONS
-from anyshape.frontend.onnx.scalars import clamp
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.scalars import clamp
+from anyshape.library.value import Value
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 Element: TypeAlias = Callable[[Dim, Dim], Expr]
@@ -96,7 +97,7 @@ class Step:
             return total + biases[self.direction, weights.shape[1] + row] if biases else total
 
         product = te.compute([batch, len(gates) * hidden], element)
-        made = self.node.build.tensor(self.node.build.compute(product, "recur", in_bounds=True))
+        made = build.tensor(build.compute("recur", product))
         return lambda gate, b, j: made[b, gates.index(gate) * hidden + j]
 
     def activated(self, function: int, x: Expr) -> Expr:
@@ -104,7 +105,7 @@ class Step:
         return self.activations[function](x if limit is None else clamp(x, -limit, limit))
 
     def compute(self, element: Element, name: str) -> Value:
-        return self.node.build.compute(te.compute(self.shape, element), name, in_bounds=True)
+        return build.compute(name, te.compute(self.shape, element))
 
     def update(self, state: te.Tensor, element: Element, name: str) -> Value:
         return self.compute(lambda b, j: self.unless_ended(b, element(b, j), state[b, j]), name)
@@ -132,7 +133,7 @@ def _gru(step: Step, h: te.Tensor) -> list[Value]:
 
     memory: Element = remembered
     if not resets_late:
-        reset = step.node.build.tensor(step.compute(remembered, "reset"))
+        reset = build.tensor(step.compute(remembered, "reset"))
         memory = partial(step.from_state(reset, range(2, 3)), candidate)
 
     def hidden(b: Dim, j: Dim) -> Expr:
@@ -161,7 +162,7 @@ def _lstm(step: Step, h: te.Tensor, c: te.Tensor) -> list[Value]:
         return kept * c[b, j] + admitted * new
 
     next_cell = step.update(c, cell, "cell")
-    seen = step.node.build.tensor(next_cell)
+    seen = build.tensor(next_cell)
 
     def hidden(b: Dim, j: Dim) -> Expr:
         return gate(output_gate, seen, b, j) * step.activations[2](seen[b, j])

@@ -9,11 +9,13 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimsAttr, equal, format_dims
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.arguments import integer, integers, require_shape
-from anyshape.frontend.onnx.broadcasting import stretched
+from anyshape.frontend.onnx.arguments import integer, integers
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, scalar
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
+from anyshape.library.broadcasting import broadcast_reader
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.value import Value, scalar
 
 
 @converts("Conv")
@@ -32,7 +34,6 @@ def _conv_integer(node: Node) -> Value:
 @converts("QLinearConv")
 def _qlinear_conv(node: Node) -> Value:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = node.inputs[:8]
-    build = node.build
     sums = _convolved(node, _centred(node, x, x_zero, 1), _centred(node, w, w_zero, 0))
     y = build.cast(with_bias(node, sums, node.optional(8)), DType.f32)
     x_scale, w_scale, y_scale, zero = (
@@ -47,7 +48,7 @@ def _qlinear_conv(node: Node) -> Value:
 
 def _convolved(node: Node, x: Value, w: Value) -> Value:
     found = windows(node, spatial_sizes(x.shape), kernel_shape(node, x, w))
-    return node.build.apply(
+    return build.apply(
         relax.ConvOp,
         x,
         w,
@@ -64,17 +65,17 @@ def kernel_shape(node: Node, x: Value, w: Value) -> Sequence[Dim]:
     if node.attributes.get("kernel_shape"):
         stated = integers(node, "kernel_shape", len(w.shape) - 2, least=1)
         for size, real in zip(stated, w.shape[2:], strict=True):
-            node.build.require(equal(real, size), f"the weights do not have kernel_shape {stated}")
+            build.require(equal(real, size), f"the weights do not have kernel_shape {stated}")
     return w.shape[2:]
 
 
 def _along(node: Node, value: Value, x: Value, axis: int) -> Value:
     """One number, or one for each index of axis 0 or 1, shaped to broadcast against `x`."""
     trailing = len(spatial_sizes(x.shape)) + 1 - axis
-    stretched(node, value, [x.shape[axis]], "a scale or a zero point")  # For its checks.
+    broadcast_reader(value, [x.shape[axis]], "a scale or a zero point")  # For its checks.
     if value.type.count == 1:
         return value
-    return node.build.reshape(value, [value.type.count] + [1] * trailing)
+    return build.reshape(value, [value.type.count] + [1] * trailing)
 
 
 def _centred(node: Node, x: Value, zero: Value | None, axis: int) -> Value:
@@ -82,13 +83,13 @@ def _centred(node: Node, x: Value, zero: Value | None, axis: int) -> Value:
     if x.dtype.is_float or x.dtype.size != 1:
         raise VerifyException(f"expected 8-bit integers, not {x.dtype}")
     zero = _along(node, zero or scalar(0, x.dtype), x, axis)
-    return node.build.elementwise("sub", *(node.build.cast(v, DType.i16) for v in (x, zero)))
+    return build.elementwise("sub", *(build.cast(v, DType.i16) for v in (x, zero)))
 
 
 def with_bias(node: Node, y: Value, bias: Value | None) -> Value:
     if bias is None:
         return y
-    require_shape(node, "the bias", bias, [y.shape[1]])
-    sums, offsets = node.build.tensor(y), node.build.tensor(bias)
+    require_shape("the bias", bias, [y.shape[1]])
+    sums, offsets = build.tensor(y), build.tensor(bias)
     biased = te.compute(sums.shape, lambda *at: sums[at] + offsets[at[1]])
-    return node.build.compute(biased, "bias", in_bounds=True)
+    return build.compute("bias", biased)

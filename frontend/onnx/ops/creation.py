@@ -7,7 +7,6 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim, ceil_div, maximum
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.builder import Builder
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.tensors import (
     UnsupportedError,
@@ -15,7 +14,8 @@ from anyshape.frontend.onnx.tensors import (
     sparse_tensor,
     stored_tensor,
 )
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.builder import build
+from anyshape.library.value import Value, scalar
 
 _LITERALS = {
     "value_float": np.float32,
@@ -47,12 +47,12 @@ def _constant_of_shape(node: Node) -> Value:
     if value.type.count != 1:
         raise VerifyException("the value must have one element")
     shape = node.one_for_each_axis(node.inputs[0]).dims("the shape", signed=False)
-    return node.build.expand(node.build.reshape(value, []), shape)
+    return build.expand(build.reshape(value, []), shape)
 
 
 @converts("EyeLike", since=9)
 def _eye_like(node: Node) -> Value:
-    build, (x,) = node.build, node.inputs
+    (x,) = node.inputs
     if len(x.shape) != 2:
         raise VerifyException("takes a matrix")
     rows, columns = build.reshape(build.iota(x.shape[0]), [x.shape[0], 1]), build.iota(x.shape[1])
@@ -64,7 +64,6 @@ def _eye_like(node: Node) -> Value:
 
 @converts("Range", since=11)
 def _range(node: Node) -> Value:
-    build = node.build
     if any(x.type.count.constant not in (1, None) for x in node.inputs):
         raise VerifyException("the start, the limit and the delta must be scalars")
     start, limit, delta = (build.reshape(x, []) for x in node.inputs)
@@ -76,18 +75,18 @@ def _range(node: Node) -> Value:
         build.require_true(build.elementwise("ne", delta, scalar(0, delta.dtype)), "the delta is 0")
     elif delta.array == 0:
         raise VerifyException("the delta is 0")
-    steps = build.cast(build.iota(_length(build, start, limit, delta)), start.dtype)
+    steps = build.cast(build.iota(_length(start, limit, delta)), start.dtype)
     if delta.array != 1:
         steps = build.elementwise("mul", steps, delta)
     return steps if start.array == 0 else build.elementwise("add", steps, start)
 
 
-def _length(build: Builder, start: Value, limit: Value, delta: Value) -> Dim:
+def _length(start: Value, limit: Value, delta: Value) -> Dim:
     apply, bounds = build.elementwise, (start, limit, delta)
     if not start.dtype.is_float and start.is_known and limit.is_known and delta.is_fixed:
         (first,), (last,), (step,) = (x.dims("a bound") for x in bounds)
         span = maximum(last - first if step.offset > 0 else first - last, 0)
-        return build.rules.facts.simplify(ceil_div(span, abs(step.offset)))
+        return build.facts.simplify(ceil_div(span, abs(step.offset)))
     if start.dtype.is_float:
         start, limit, delta = (build.cast(x, DType.f64) for x in bounds)
         steps = apply("ceil", apply("div", apply("sub", limit, start), delta))

@@ -12,18 +12,19 @@ from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
-from anyshape.frontend.onnx.arguments import require_shape
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.value import Value
 
 _Interval = tuple[Expr, Expr]
 
 
 @converts("NonMaxSuppression", since=10)
 def _non_max_suppression(node: Node) -> Value:
-    build, (boxes, scores, *_) = node.build, node.inputs
-    require_shape(node, "scores", scores, [None] * 3)
-    require_shape(node, "boxes", boxes, [scores.shape[0], scores.shape[2], 4])
+    (boxes, scores, *_) = node.inputs
+    require_shape("scores", scores, [None] * 3)
+    require_shape("boxes", boxes, [scores.shape[0], scores.shape[2], 4])
     chosen, counts, _ = build.run(_choose(node, build.tensor(boxes), build.tensor(scores)))
     (count,) = build.apply(relax.REDUCTIONS["sum"], counts, axes=[0, 1]).dims("n", signed=False)
     return build.run(_list(build.tensor(chosen), build.tensor(counts), count))[0]
@@ -34,7 +35,7 @@ def _choose(node: Node, boxes: te.Tensor, scores: te.Tensor) -> te.Routine:
 
     def setting(position: int, name: str, dtype: DType) -> Expr:
         given = node.optional(position)
-        return te.cast(node.build.element(given, name), dtype) if given else te.const(0, dtype)
+        return te.cast(build.element(given, name), dtype) if given else te.const(0, dtype)
 
     most = setting(2, "max_output_boxes_per_class", DType.i64)
     most_overlap = setting(3, "iou_threshold", boxes.dtype)

@@ -14,10 +14,11 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, equal, format_dims, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices, same_dtype
-from anyshape.frontend.onnx.broadcasting import broadcast_size, emit, resolved
-from anyshape.frontend.onnx.control import choose
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.broadcasting import broadcast_size, resolved
+from anyshape.library.builder import build
+from anyshape.library.control import choose
+from anyshape.library.value import Value
 
 _Label: TypeAlias = str | int
 """A letter, or the position of an axis of the ellipsis, counted from its end."""
@@ -40,14 +41,14 @@ class _Operand:
 def _einsum(node: Node) -> Value:
     same_dtype(*(x.type for x in node.inputs))
     terms, output = _parse(node.attributes["equation"].decode(errors="replace"), node.inputs)
-    build, sizes = node.build, _sizes(node, terms)
+    sizes = _sizes(node, terms)
     shortfall = total(_shortfalls(node, terms, output, sizes))
 
     def broadcasting() -> list[Value]:
         return [_product(node, node.inputs, terms, output, sizes)]
 
     def with_full_sums(x: Value, term: Sequence[_Label]) -> Value:
-        pairs = zip(term, resolved(node, x.shape), strict=True)
+        pairs = zip(term, resolved(x.shape), strict=True)
         return build.match(x, (n if n == 1 or k in output else sizes[k] for k, n in pairs))
 
     def usual() -> list[Value]:
@@ -56,7 +57,7 @@ def _einsum(node: Node) -> Value:
     if shortfall == 0:
         return broadcasting()[0]
     is_usual = Value.of_sizes(1 - minimum(shortfall, 1), DType.i1)
-    return choose(build, is_usual, usual, broadcasting)[0]
+    return choose(is_usual, usual, broadcasting)[0]
 
 
 def _shortfalls(
@@ -71,7 +72,7 @@ def _shortfalls(
     if all(any(counts[k] == 1 and k in output for k in term) for term in terms):
         return
     for x, term in zip(node.inputs, terms, strict=True):
-        for label, size in zip(term, resolved(node, x.shape), strict=True):
+        for label, size in zip(term, resolved(x.shape), strict=True):
             if label not in output and size != 1:
                 yield maximum(sizes[label] - size, size - sizes[label])
 
@@ -83,8 +84,8 @@ def _product(
     output: Sequence[_Label],
     sizes: _Sizes,
 ) -> Value:
-    sizes = dict(zip(sizes, resolved(node, list(sizes.values())), strict=True))
-    operands = [_Operand(node.build.tensor(x), t) for x, t in zip(inputs, terms, strict=True)]
+    sizes = dict(zip(sizes, resolved(list(sizes.values())), strict=True))
+    operands = [_Operand(build.tensor(x), t) for x, t in zip(inputs, terms, strict=True)]
     while len(operands) > 1:
         # The partner that shares the most axes, which puts outer products last.
         left = operands.pop(0)
@@ -92,7 +93,7 @@ def _product(
         operands.remove(right)
         later = [label for other in operands for label in other.labels]
         operands.insert(0, _contract(sizes, left, right, [*output, *later]))
-    return emit(node, _summed(sizes, operands[0], output).tensor)
+    return build.compute(node.op_type.lower(), _summed(sizes, operands[0], output).tensor)
 
 
 def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], list[_Label]]:
@@ -122,7 +123,7 @@ def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], 
 
 def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
     """A label's sizes are equal within one operand, and broadcast among the operands."""
-    build, sizes = node.build, dict[_Label, Dim]()
+    sizes = dict[_Label, Dim]()
     for x, term in zip(node.inputs, terms, strict=True):
         own: dict[_Label, Dim] = {}
         for label, size in zip(term, x.shape, strict=True):
@@ -131,8 +132,8 @@ def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
         for label, size in own.items():
             name = label if isinstance(label, str) else "..."
             reason = f"the axes called {name} differ in size, and neither is 1"
-            sizes[label] = broadcast_size(node, sizes.get(label, Dim.of(1)), size, reason)
-    return dict(zip(sizes, resolved(node, list(sizes.values())), strict=True))
+            sizes[label] = broadcast_size(sizes.get(label, Dim.of(1)), size, reason)
+    return dict(zip(sizes, resolved(list(sizes.values())), strict=True))
 
 
 def _stage(

@@ -6,17 +6,19 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most, equal, flat_index, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr
-from anyshape.frontend.onnx.arguments import integers, require_shape, shaped, size_list
+from anyshape.frontend.onnx.arguments import integers
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import gathered
-from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank, require_shape, shaped, size_list
+from anyshape.library.scalars import gathered
+from anyshape.library.value import Value
 
 
 @converts("MaxUnpool", since=9)
 def _max_unpool(node: Node) -> Value:
-    build, (x, given) = node.build, node.inputs[:2]
-    require_shape(node, "I", given, x.shape)
+    (x, given) = node.inputs[:2]
+    require_shape("I", given, x.shape)
     shape = _unpooled_shape(node, x)
     count, indices = product(shape), build.tensor(build.reshape(given, [x.type.count]))
     # To `scatter`, a negative index counts from the end. Here it is an error.
@@ -24,8 +26,8 @@ def _max_unpool(node: Node) -> Value:
     zeros = te.full(x.type.with_dims([count]), 0)
     flat = build.apply(
         relax.ScatterAlongOp,
-        build.compute(zeros, "zeros", in_bounds=True),
-        build.compute(checked, "checked", in_bounds=True),
+        build.compute("zeros", zeros),
+        build.compute("checked", checked),
         build.reshape(x, [x.type.count]),
         axis=0,
     )
@@ -35,25 +37,27 @@ def _max_unpool(node: Node) -> Value:
 def _unpooled_shape(node: Node, x: Value) -> list[Dim]:
     rank = len(spatial_sizes(x.shape))
     if (given := node.optional(2)) is not None:
-        return size_list(node, "output_shape", given, rank + 2)
+        return size_list("output_shape", given, rank + 2)
     kernel, strides = (integers(node, name, rank, least=1) for name in ("kernel_shape", "strides"))
     pads, shape = integers(node, "pads", 2 * rank, least=0), list(x.shape[:2])
     for axis, size in enumerate(x.shape[2:]):
         shape.append((size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis])
-        node.build.require(at_most(0, shape[-1]), "the pads are larger than the output")
+        build.require(at_most(0, shape[-1]), "the pads are larger than the output")
     return shape
 
 
 @converts("Col2Im", since=18)
 def _col2im(node: Node) -> Value:
     """Each pixel sums the taps that fall on it, so that no two threads write to one place."""
-    build, (columns, image_shape, block_shape) = node.build, node.inputs
+    (columns, image_shape, block_shape) = node.inputs
     rank = image_shape.type.count.constant or block_shape.type.count.constant
-    sizes = size_list(node, "image_shape", image_shape, rank or max(node.result_rank() - 2, 1))
-    block = size_list(node, "block_shape", block_shape, len(sizes))
+    sizes = size_list(
+        "image_shape", image_shape, rank or max(known_rank(node.declared_rank) - 2, 1)
+    )
+    block = size_list("block_shape", block_shape, len(sizes))
     sliding, taps = windows(node, sizes, block), product(block)
     counts = [window.count for window in sliding]
-    x = shaped(node, "input", columns, [None, None, product(counts)])
+    x = shaped("input", columns, [None, None, product(counts)])
     build.require(equal(x.shape[1] % taps, 0), "the input's channels are not whole blocks")
 
     def pixel(n: Dim, c: Dim, *at: Dim) -> Expr:
@@ -72,4 +76,4 @@ def _col2im(node: Node) -> Value:
         return te.reduce("any" if x.dtype is DType.i1 else "sum", block, term)
 
     y = te.compute([x.shape[0], x.shape[1] // taps, *sizes], pixel)
-    return build.compute(y, "col2im", in_bounds=True)
+    return build.compute("col2im", y)

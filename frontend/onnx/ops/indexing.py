@@ -13,10 +13,12 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
 from anyshape.dialects.te.lookups import take
-from anyshape.frontend.onnx.arguments import choice, require_shape
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import gathered
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank, require_shape
+from anyshape.library.scalars import gathered
+from anyshape.library.value import Value
 
 _REDUCERS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "sum"}
 _ON_BOOLEANS = {"sum": "any", "prod": "all"}
@@ -25,19 +27,19 @@ _HALF_WORD = 32
 
 @converts("GatherElements", since=11)
 def _gather_elements(node: Node) -> Value:
-    return node.build.apply(relax.GatherAlongOp, *node.inputs, axis=node.attributes.get("axis", 0))
+    return build.apply(relax.GatherAlongOp, *node.inputs, axis=node.attributes.get("axis", 0))
 
 
 @converts("GatherND", since=11)
 def _gather_nd(node: Node) -> Value:
-    build, (data, listed) = node.build, node.inputs
+    (data, listed) = node.inputs
     batches: int = node.attributes.get("batch_dims", 0)
     reason = f"cannot index {format_dims(data.shape)} by {format_dims(listed.shape)}"
     if not 0 <= batches < min(len(data.shape), len(listed.shape)):
         raise VerifyException(f"{reason} with {batches} batch axes")
-    depth = build.rules.facts.resolve(listed.shape[-1]).constant
+    depth = build.facts.resolve(listed.shape[-1]).constant
     if depth is None:
-        depth = len(data.shape) + len(listed.shape) - 1 - batches - node.result_rank()
+        depth = len(data.shape) + len(listed.shape) - 1 - batches - known_rank(node.declared_rank)
     if not 1 <= depth <= len(data.shape) - batches:
         raise VerifyException(reason)
     for a, b in ((listed.shape[-1], depth), *zip(data.shape[:batches], listed.shape, strict=False)):
@@ -51,7 +53,7 @@ def _gather_nd(node: Node) -> Value:
         return take(x, (*entry[:batches], *corner, *rest), wraps=True)
 
     shape = (*entries, *x.shape[batches + depth :])
-    return build.compute(te.compute(shape, element), "gather_nd", in_bounds=True)
+    return build.compute("gather_nd", te.compute(shape, element))
 
 
 @converts("Scatter", "ScatterElements", "ScatterND", since=9)
@@ -66,7 +68,7 @@ def _scatter(node: Node) -> Value:
     is_along = node.op_type != "ScatterND"
 
     def scatter(into: Value, new: Value) -> Value:
-        return node.build.apply(
+        return build.apply(
             relax.ScatterAlongOp if is_along else relax.ScatterOp,
             into,
             indices,
@@ -80,7 +82,7 @@ def _scatter(node: Node) -> Value:
 
 def _mean(node: Node, add: Callable[[Value, Value], Value]) -> Value:
     """Of each element and its updates. An integer one is exact, and is rounded down."""
-    build, (x, _, updates) = node.build, node.inputs
+    (x, _, updates) = node.inputs
     if x.dtype is not updates.dtype:
         raise VerifyException(f"cannot mix {x.dtype} and {updates.dtype}")
     wide = DType.f64 if x.dtype.is_float else DType.ui64 if x.dtype.kind == "u" else DType.i64
@@ -89,7 +91,7 @@ def _mean(node: Node, add: Callable[[Value, Value], Value]) -> Value:
         def terms(value: Value) -> Value:
             source = build.tensor(value)
             made = te.compute(source.shape, lambda *at: term(te.cast(source[at], wide)))
-            return build.compute(made, "terms", in_bounds=True)
+            return build.compute("terms", made)
 
         return build.tensor(add(terms(x), terms(updates)))
 
@@ -112,12 +114,12 @@ def _mean(node: Node, add: Callable[[Value, Value], Value]) -> Value:
         upper = call("shl", (high - carried) / count, _HALF_WORD)
         return te.cast(upper + (call("shl", carried, _HALF_WORD) + low) / count, x.dtype)
 
-    return build.compute(te.compute(counts.shape, mean), "mean", in_bounds=True)
+    return build.compute("mean", te.compute(counts.shape, mean))
 
 
 @converts("TensorScatter", since=24)
 def _tensor_scatter(node: Node) -> Value:
-    build, (cache, written, *given) = node.build, node.inputs
+    (cache, written, *given) = node.inputs
     axis = normalized_axis(node.attributes.get("axis", -2), len(cache.shape))
     is_circular = choice(node, "mode", ("linear", "circular"), "linear") == "circular"
     if axis == 0:
@@ -146,7 +148,7 @@ def _tensor_scatter(node: Node) -> Value:
             return gathered("k", position, room, updated)
         return gathered("k", starts[at[0]], room - length + 1, updated_from)
 
-    return build.compute(te.compute(past.shape, element), "tensor_scatter", in_bounds=True)
+    return build.compute("tensor_scatter", te.compute(past.shape, element))
 
 
 @converts("ReverseSequence", since=10)
@@ -156,7 +158,7 @@ def _reverse_sequence(node: Node) -> Value:
     if {batch, time} != {0, 1} or len(node.inputs[0].shape) < 2:
         raise VerifyException("the batch and time axes must be the input's first two")
     lengths = _per_batch(node, node.inputs[1], node.inputs[0].shape[batch], "sequence_lens")
-    x = node.build.tensor(node.inputs[0])
+    x = build.tensor(node.inputs[0])
 
     def element(*at: Dim) -> te.Expr:
         def reversed_up_to(length: Dim) -> te.Expr:
@@ -165,13 +167,13 @@ def _reverse_sequence(node: Node) -> Value:
 
         return gathered("k", lengths[at[batch]], x.shape[time] + 1, reversed_up_to)
 
-    return node.build.compute(te.compute(x.shape, element), "reverse", in_bounds=True)
+    return build.compute("reverse", te.compute(x.shape, element))
 
 
 def _per_batch(node: Node, value: Value, batch: Dim, name: str) -> te.Tensor:
     """An input that has one integer for each item of a batch."""
-    require_shape(node, name, value, [batch])
-    return node.build.tensor(node.build.cast(value, DType.i64))
+    require_shape(name, value, [batch])
+    return build.tensor(build.cast(value, DType.i64))
 
 
 def _modulo(a: te.Expr, positive: te.Expr) -> te.Expr:

@@ -11,22 +11,23 @@ from anyshape.dialects.dim import Dim, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import same_dtype
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.broadcasting import emit, stretched
-from anyshape.frontend.onnx.control import loop
-from anyshape.frontend.onnx.extremes import position_of_extreme
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import gathered
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.broadcasting import broadcast_reader
+from anyshape.library.builder import build
+from anyshape.library.control import loop
+from anyshape.library.extremes import position_of_extreme
+from anyshape.library.scalars import gathered
+from anyshape.library.value import Value, scalar
 
 
 @converts("MatMul")
 def _matmul(node: Node) -> Value:
-    return node.build.apply(relax.MatmulOp, *node.inputs)
+    return build.apply(relax.MatmulOp, *node.inputs)
 
 
 @converts("Gemm", since=7)
 def _gemm(node: Node) -> Value:
-    build, attributes, (a, b, *_) = node.build, node.attributes, node.inputs
+    attributes, (a, b, *_) = node.attributes, node.inputs
     dtype = same_dtype(*(x.type for x in node.inputs))
     c = None if attributes["beta"] == 0 else node.optional(2)
     if not _holds(dtype, attributes["alpha"]) or (c and not _holds(dtype, attributes["beta"])):
@@ -48,8 +49,10 @@ def _gemm(node: Node) -> Value:
         raise VerifyException("A and B must be matrices")
     result = scaled(build.apply(relax.MatmulOp, turned(a, "transA"), turned(b, "transB")), "alpha")
     if c is not None:
-        bias, x = stretched(node, scaled(c, "beta"), result.shape, "C"), build.tensor(result)
-        result = emit(node, te.compute(x.shape, lambda *at: x[at] + bias(at)))
+        bias, x = broadcast_reader(scaled(c, "beta"), result.shape, "C"), build.tensor(result)
+        result = build.compute(
+            node.op_type.lower(), te.compute(x.shape, lambda *at: x[at] + bias(at))
+        )
     return build.cast(result, a.dtype)
 
 
@@ -61,7 +64,7 @@ def _holds(dtype: DType, number: float) -> bool:
 @converts("Det", since=11)
 def _determinant(node: Node) -> Value:
     """Gaussian elimination with partial pivoting: a column of every matrix at each turn."""
-    (x,), build = node.inputs, node.build
+    (x,) = node.inputs
     reason = f"{format_dims(x.shape)} is not a square matrix, or a batch of them"
     if len(x.shape) < 2:
         raise VerifyException(reason)
@@ -70,8 +73,8 @@ def _determinant(node: Node) -> Value:
     def eliminate(turn: Dim, carried: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         return _eliminate_column(node, turn, *map(build.tensor, carried)), []
 
-    ones = emit(node, te.full(x.type.with_dims(x.shape[:-2]), 1))
-    (_, determinant), _ = loop(build, x.shape[-1], [x, ones], eliminate, has_rows=False)
+    ones = build.compute(node.op_type.lower(), te.full(x.type.with_dims(x.shape[:-2]), 1))
+    (_, determinant), _ = loop(x.shape[-1], [x, ones], eliminate, has_rows=False)
     return determinant
 
 
@@ -85,14 +88,14 @@ def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> li
         return call("select", call("lt", te.Index(at[-1]), te.Index(k)), -1, call("abs", a[*at, k]))
 
     merits, last = te.compute(a.shape[:-1], merit, "merit"), len(a.shape) - 2
-    best = position_of_extreme(node, "max", merits, last, keep=False, may_be_empty=True)
-    best = node.build.tensor(emit(node, best))
+    best = position_of_extreme("max", merits, last, keep=False, may_be_empty=True)
+    best = build.tensor(build.compute(node.op_type.lower(), best))
 
     def in_pivot_row(batch: Sequence[Dim], column: Dim) -> Expr:
         return gathered("row", best[batch], a.shape[-2], lambda row: a[*batch, row, column])
 
     pivot_row = te.compute(a.shape[:-1], lambda *at: in_pivot_row(at[:-1], at[-1]))
-    pivot_row = node.build.tensor(emit(node, pivot_row))
+    pivot_row = build.tensor(build.compute(node.op_type.lower(), pivot_row))
 
     def eliminated(*at: Dim) -> Expr:
         *batch, row, column = at
@@ -108,6 +111,6 @@ def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> li
         return so_far[batch] * call("select", call("eq", best[batch], te.Index(k)), pivot, -pivot)
 
     return [
-        emit(node, te.compute(a.shape, eliminated)),
-        emit(node, te.compute(so_far.shape, with_pivot)),
+        build.compute(node.op_type.lower(), te.compute(a.shape, eliminated)),
+        build.compute(node.op_type.lower(), te.compute(so_far.shape, with_pivot)),
     ]

@@ -17,12 +17,13 @@ from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.lookups import take
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, scalar, vector
+from anyshape.library.builder import build
+from anyshape.library.value import Value, scalar, vector
 
 
 @converts("TfIdfVectorizer", since=9)
 def _tf_idf(node: Node) -> Value:
-    build, (given,), attributes = node.build, node.inputs, node.attributes
+    (given,), attributes = node.inputs, node.attributes
     mode, columns = choice(node, "mode", ("TF", "IDF", "TFIDF")), attributes["ngram_indexes"]
     if len(given.shape) not in (1, 2):
         raise VerifyException(f"it takes a vector or a matrix, not {given.type}")
@@ -38,12 +39,11 @@ def _tf_idf(node: Node) -> Value:
         count = te.cast(call("minimum", count, 1) if mode == "IDF" else count, DType.f32)
         return count * weights[at[-1]] if weights else count
 
-    return build.compute(te.compute([*given.shape[:-1], width], element), "weigh", in_bounds=True)
+    return build.compute("weigh", te.compute([*given.shape[:-1], width], element))
 
 
 def _weights(node: Node, width: int) -> te.Tensor:
     """One for each column of the output. The node lists them in the order of the pool."""
-    build = node.build
     listed, columns = node.attributes["weights"], node.attributes["ngram_indexes"]
     if len(listed) != len(columns):
         raise VerifyException(f"there are {len(listed)} weights for {len(columns)} n-grams")
@@ -74,7 +74,7 @@ def _count(node: Node, x: te.Tensor, width: int) -> te.Routine:
     routine, (rows, size) = te.Routine("count_ngrams"), x.shape
     counts = routine.array("counts", TensorType.of([rows, width], DType.i64))
     with routine.parallel(rows) as (row,):
-        for table in map(node.build.tensor, _tables(node)):
+        for table in map(build.tensor, _tables(node)):
             length = table.shape[1].offset - 1
             skips = minimum(node.attributes["max_skip_count"], size) if length > 1 else 0
             with (

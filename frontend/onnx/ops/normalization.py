@@ -13,10 +13,12 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import float_type, integer, require_shape
-from anyshape.frontend.onnx.broadcasting import emit, resolved, stretched
+from anyshape.frontend.onnx.arguments import float_type, integer
 from anyshape.frontend.onnx.node import Node, Results, converts, outputs_of
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.broadcasting import broadcast_reader, resolved
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.value import Value
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ def _inverse_root(node: Node, variance: te.Tensor) -> te.Tensor:
 def _wide(node: Node, value: Value) -> te.Tensor:
     """The input in f32, or in f64 if it or `stash_type` is that."""
     dtype = DType.f64 if _stash_type(node) is DType.f64 else value.dtype.computed
-    return converted(node.build.tensor(value), dtype)
+    return converted(build.tensor(value), dtype)
 
 
 def _stash_type(node: Node) -> DType:
@@ -75,8 +77,8 @@ def _channels(x: Value) -> Dim:
 def _parameters(node: Node, shape: Sequence[DimLike], dtype: DType) -> list[te.Tensor]:
     """The inputs after the first, which all have `shape`."""
     for position, value in enumerate(node.inputs[1:], start=1):
-        require_shape(node, f"input {position}", value, shape)
-    return [converted(node.build.tensor(value), dtype) for value in node.inputs[1:]]
+        require_shape(f"input {position}", value, shape)
+    return [converted(build.tensor(value), dtype) for value in node.inputs[1:]]
 
 
 @converts("LayerNormalization", "RMSNormalization")
@@ -86,7 +88,7 @@ def _layer_norm(node: Node) -> Results:
     axes = range(normalized_axis(node.attributes.get("axis", -1), rank), rank)
     if len(axes) > 1 and all(len(x.shape) <= len(axes) for x in node.inputs[1:]):
         return _as_rows(node, axes[0])
-    scale, *bias = (stretched(node, x, given.shape, "a parameter") for x in node.inputs[1:])
+    scale, *bias = (broadcast_reader(x, given.shape, "a parameter") for x in node.inputs[1:])
     x = _wide(node, given)
     moments = _Moments(x, axes, None) if is_rms else _Moments.of(x, axes)
     factor = _inverse_root(node, moments.variance())
@@ -96,21 +98,25 @@ def _layer_norm(node: Node) -> Results:
         return te.cast(y + te.cast(bias[0](at), x.dtype) if bias else y, node.inputs[1].dtype)
 
     statistics = (
-        emit(node, converted(statistic, _stash_type(node))) if statistic and node.wants(i) else None
+        build.compute(node.op_type.lower(), converted(statistic, _stash_type(node)))
+        if statistic and node.wants(i)
+        else None
         for i, statistic in ((1, moments.mean), (2, factor))
     )
-    return [emit(node, te.compute(x.shape, element)), *statistics][: len(node.wanted)]
+    return [build.compute(node.op_type.lower(), te.compute(x.shape, element)), *statistics][
+        : len(node.wanted)
+    ]
 
 
 def _as_rows(node: Node, axis: int) -> Results:
     """With the normalised axes made one, it is a single kernel."""
-    build, shape = node.build, resolved(node, node.inputs[0].shape)
+    shape = resolved(node.inputs[0].shape)
     outer, inner = shape[:axis], shape[axis:]
 
     def flat(parameter: Value) -> Value:
-        read = stretched(node, parameter, inner, "a parameter")
-        if resolved(node, parameter.shape) != resolved(node, inner):
-            parameter = emit(node, te.compute(inner, lambda *at: read(at)))
+        read = broadcast_reader(parameter, inner, "a parameter")
+        if resolved(parameter.shape) != resolved(inner):
+            parameter = build.compute(node.op_type.lower(), te.compute(inner, lambda *at: read(at)))
         return build.reshape(parameter, [product(inner)])
 
     given = [build.reshape(node.inputs[0], [*outer, product(inner)]), *map(flat, node.inputs[1:])]
@@ -126,13 +132,13 @@ def _batch_norm(node: Node) -> Results:
     if not is_training and any(node.wanted[1:]):
         raise VerifyException("it gives statistics only with the training_mode of opset 14")
     # A vector is a batch with one channel.
-    value = node.build.reshape(given, [*given.shape, 1]) if len(given.shape) == 1 else given
+    value = build.reshape(given, [*given.shape, 1]) if len(given.shape) == 1 else given
     shape = (_channels(value), *(() if node.attributes.get("spatial", 1) else value.shape[2:]))
     x = _wide(node, value)
     scale, bias, mean, variance = _parameters(node, shape, x.dtype)
     running = _train(node, x, mean, variance) if is_training else []
     if running:
-        mean, variance = (node.build.tensor(current) for current, _ in running)
+        mean, variance = (build.tensor(current) for current, _ in running)
     root = _inverse_root(node, variance)
     factor = te.compute(root.shape, lambda *at: root[at] * scale[at], "factor")
 
@@ -140,8 +146,8 @@ def _batch_norm(node: Node) -> Results:
         channel = at[1 : 1 + len(shape)]
         return te.cast((x[at] - mean[channel]) * factor[channel] + bias[channel], given.dtype)
 
-    y = emit(node, te.compute(x.shape, element))
-    y = y if value is given else node.build.reshape(y, given.shape)
+    y = build.compute(node.op_type.lower(), te.compute(x.shape, element))
+    y = y if value is given else build.reshape(y, given.shape)
     return [y, *(updated for _, updated in running)][: len(node.wanted)]
 
 
@@ -152,10 +158,14 @@ def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Va
     assert moments.mean is not None
 
     def update(statistic: te.Tensor, old: te.Tensor) -> tuple[Value, Value]:
-        current = emit(node, te.compute(old.shape, lambda *c: statistic[0, *c, *ones]))
-        new = node.build.tensor(current)
+        current = build.compute(
+            node.op_type.lower(), te.compute(old.shape, lambda *c: statistic[0, *c, *ones])
+        )
+        new = build.tensor(current)
         average = te.compute(old.shape, lambda *c: old[c] * momentum + new[c] * (1 - momentum))
-        return current, emit(node, converted(average, node.inputs[3].dtype))
+        return current, build.compute(
+            node.op_type.lower(), converted(average, node.inputs[3].dtype)
+        )
 
     return list(map(update, (moments.mean, moments.variance()), so_far))
 
@@ -164,7 +174,7 @@ def _train(node: Node, x: te.Tensor, *so_far: te.Tensor) -> list[tuple[Value, Va
 @converts("GroupNormalization", since=18)
 def _group_norm(node: Node) -> Value:
     """To InstanceNormalization, each channel is a group. Before opset 21, a group has one scale."""
-    given, build = node.inputs[0], node.build
+    given = node.inputs[0]
     channels = _channels(given)
     groups, members = channels, Dim.of(1)
     if node.op_type == "GroupNormalization":
@@ -182,7 +192,9 @@ def _group_norm(node: Node) -> Value:
         which = at[1] if is_per_group else at[1] * members + at[2]
         return te.cast(moments.normalized(factor, at) * scale[which] + bias[which], given.dtype)
 
-    return build.reshape(emit(node, te.compute(x.shape, element)), given.shape)
+    return build.reshape(
+        build.compute(node.op_type.lower(), te.compute(x.shape, element)), given.shape
+    )
 
 
 @converts("MeanVarianceNormalization", since=9)
@@ -191,7 +203,9 @@ def _mean_variance_norm(node: Node) -> Value:
     axes = node.attributes.get("axes", [0, 2, 3]) or range(len(x.shape))
     moments = _Moments.of(x, normalized_axes(axes, len(x.shape)))
     factor = _each(moments.variance(), lambda value: 1 / (call("sqrt", value) + epsilon), "factor")
-    return emit(node, te.compute(x.shape, lambda *at: moments.normalized(factor, at)))
+    return build.compute(
+        node.op_type.lower(), te.compute(x.shape, lambda *at: moments.normalized(factor, at))
+    )
 
 
 @converts("LpNormalization")
@@ -207,7 +221,7 @@ def _lp_norm(node: Node) -> Value:
         length = norm[row_of(axes, at)]
         return call("select", call("eq", length, 0), 0, x[at] / length)
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))
 
 
 @converts("LRN")
@@ -227,4 +241,4 @@ def _local_response_norm(node: Node) -> Value:
         base = attributes["bias"] + attributes["alpha"] / size * total
         return x[n, channel, *rest] / call("pow", base, attributes["beta"])
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))

@@ -13,10 +13,11 @@ from anyshape.dialects.te import call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
-from anyshape.frontend.onnx.arguments import one_number, require_shape
-from anyshape.frontend.onnx.axes import along_axis
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, flag
+from anyshape.library.axes import along_axis
+from anyshape.library.builder import build
+from anyshape.library.checks import one_number, require_shape
+from anyshape.library.value import Value, flag
 
 _RUNNING = {"CumSum": "sum", "CumProd": "prod"}
 
@@ -24,7 +25,7 @@ _RUNNING = {"CumSum": "sum", "CumProd": "prod"}
 @converts(*_RUNNING, since=11)
 def _cumulative(node: Node) -> Value:
     def along(x: Value, axis: int) -> Value:
-        return node.build.apply(
+        return build.apply(
             relax.CumulativeOp,
             x,
             reducer=StringAttr(_RUNNING[node.op_type]),
@@ -33,13 +34,13 @@ def _cumulative(node: Node) -> Value:
             reverse=flag(node.attributes.get("reverse")),
         )
 
-    return along_axis(node, node.inputs[0], node.inputs[1], along)
+    return along_axis(node.inputs[0], node.inputs[1], along)
 
 
 @converts("TopK")
 def _top_k(node: Node) -> list[Value | None]:
-    build, x, axis = node.build, node.inputs[0], node.attributes.get("axis", -1)
-    count = node.attributes["k"] if node.opset < 10 else one_number(node, "K", node.inputs[1])
+    x, axis = node.inputs[0], node.attributes.get("axis", -1)
+    count = node.attributes["k"] if node.opset < 10 else one_number("K", node.inputs[1])
     largest, first = flag(node.attributes.get("largest", 1)), DimsAttr.of([count])
     order = build.apply(relax.ArgsortOp, x, axis=axis, descending=largest, first=first)
     return [build.apply(relax.GatherAlongOp, x, order, axis=axis) if node.wants(0) else None, order]
@@ -49,23 +50,23 @@ def _top_k(node: Node) -> list[Value | None]:
 def _nonzero(node: Node) -> Value:
     (x,) = node.inputs
     if x.shape:
-        return node.build.apply(relax.NonzeroOp, x)
-    _, count = node.build.apply(relax.NonzeroOp, node.build.reshape(x, [1])).shape
-    return node.build.compute(te.full(TensorType.of([0, count], DType.i64), 0), "nonzero")
+        return build.apply(relax.NonzeroOp, x)
+    _, count = build.apply(relax.NonzeroOp, build.reshape(x, [1])).shape
+    return build.compute("nonzero", te.full(TensorType.of([0, count], DType.i64), 0), checked=True)
 
 
 @converts("Compress", since=9)
 def _compress(node: Node) -> Value:
     (x, axis), condition = _along_axis_or_flat(node), node.inputs[1]
-    require_shape(node, "the condition", condition, [None])
-    found = node.build.apply(relax.NonzeroOp, condition)
-    positions = node.build.reshape(found, found.shape[1:])
-    return node.build.apply(relax.GatherOp, x, positions, axis=axis)
+    require_shape("the condition", condition, [None])
+    found = build.apply(relax.NonzeroOp, condition)
+    positions = build.reshape(found, found.shape[1:])
+    return build.apply(relax.GatherOp, x, positions, axis=axis)
 
 
 @converts("Unique", since=11)
 def _unique(node: Node) -> list[Value]:
-    build, (x, axis) = node.build, _along_axis_or_flat(node)
+    (x, axis) = _along_axis_or_flat(node)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
     slices = build.tensor(build.reshape(x, shape))
     routine = _distinct(slices, bool(node.attributes.get("sorted", 1)))
@@ -74,7 +75,7 @@ def _unique(node: Node) -> list[Value]:
 
     def trimmed(vector: Value) -> Value:
         source = build.tensor(vector)
-        return build.compute(te.compute(used, lambda *at: source[at]), "used", in_bounds=True)
+        return build.compute("used", te.compute(used, lambda *at: source[at]))
 
     firsts = trimmed(all_firsts)
     return [build.apply(relax.GatherOp, x, firsts, axis=axis), firsts, groups, trimmed(all_counts)]
@@ -83,7 +84,7 @@ def _unique(node: Node) -> list[Value]:
 def _along_axis_or_flat(node: Node) -> tuple[Value, int]:
     x, axis = node.inputs[0], node.attributes.get("axis")
     if axis is None:
-        return node.build.reshape(x, [x.type.count]), 0
+        return build.reshape(x, [x.type.count]), 0
     return x, normalized_axis(axis, len(x.shape))
 
 

@@ -11,10 +11,12 @@ from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, min
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
-from anyshape.frontend.onnx.arguments import choice, one_number, require_shape
-from anyshape.frontend.onnx.axes import per_axis
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, fixed, vector
+from anyshape.library.axes import per_axis
+from anyshape.library.builder import build
+from anyshape.library.checks import one_number, require_shape
+from anyshape.library.value import Value, fixed, vector
 
 
 def _reflected(index: Dim, size: Dim) -> Dim:
@@ -32,7 +34,7 @@ _MODES: dict[str, Callable[[Dim, Dim], Dim]] = {
 
 @converts("Pad", since=2)
 def _pad(node: Node) -> Value:
-    build, given = node.build, node.inputs[0]
+    given = node.inputs[0]
     mode = choice(node, "mode", ("constant", *_MODES), "constant")
     befores, afters = _pads(node, len(given.shape))
     if all(pad == 0 for pad in (*befores, *afters)):
@@ -48,18 +50,18 @@ def _pad(node: Node) -> Value:
         element = _with_constant(node, x, befores, afters)
     else:
         element = _with_own_elements(node, mode, x, befores, afters)
-    return build.compute(te.compute(shape, element), "pad", in_bounds=True)
+    return build.compute("pad", te.compute(shape, element))
 
 
 def _pads(node: Node, rank: int) -> list[list[Dim]]:
     """What goes before each axis, and what goes after it. A negative pad crops."""
-    build, pads = node.build, node.list_input("pads", 1) or vector([])
+    pads = node.list_input("pads", 1) or vector([])
     axes = node.optional(3) or vector(range(rank))
     count, reason = axes.type.count, f"each axis needs two pads, but there are {pads.type.count}"
     build.require(equal(pads.type.count, 2 * count), reason)
     pads = build.reshape(pads, [2 * count])
     halves = (build.window(pads, 0, start, count) for start in (Dim.of(0), count))
-    return [per_axis(node, rank, axes, half) for half in halves]
+    return [per_axis(rank, axes, half) for half in halves]
 
 
 def _with_constant(
@@ -71,7 +73,7 @@ def _with_constant(
     else:
         filler = te.cast(te.const(number, DType.f32), x.dtype)
     if (given := node.optional(2)) is not None and given.type.count != 0:
-        filler = te.cast(node.build.element(given, "the constant value"), x.dtype)
+        filler = te.cast(build.element(given, "the constant value"), x.dtype)
 
     def element(*at: Dim) -> te.Expr:
         inside = [index - before for index, before in zip(at, befores, strict=True)]
@@ -99,11 +101,11 @@ def _with_own_elements(
         shortfall = maximum(minimum(before + size + after, needed - left), 0)
         parts += maximum(before, 0), maximum(-before, 0), left, shortfall
     if fixed([*befores, *afters]) is None:
-        parts = node.build.named(parts)
+        parts = build.named(parts)
     added, cropped, kept, shortfalls = (parts[start::4] for start in range(4))
     reason = f"there is too little in {format_dims(x.shape)} to pad with"
     for shortfall in shortfalls:
-        node.build.require(at_most(shortfall, 0), reason)
+        build.require(at_most(shortfall, 0), reason)
 
     def element(*at: Dim) -> te.Expr:
         offsets = [index - start for index, start in zip(at, added, strict=True)]
@@ -123,24 +125,24 @@ def _with_own_elements(
 
 @converts("Trilu", since=14)
 def _trilu(node: Node) -> Value:
-    x, given = node.build.tensor(node.inputs[0]), node.optional(1)
+    x, given = build.tensor(node.inputs[0]), node.optional(1)
     if len(x.shape) < 2:
         raise VerifyException(f"{x.type} is not a matrix, or a batch of them")
-    limit = te.cast(node.build.element(given, "k"), DType.i64) if given else 0
+    limit = te.cast(build.element(given, "k"), DType.i64) if given else 0
 
     def element(*at: Dim) -> te.Expr:
         diagonal = te.Index(at[-1] - at[-2])
         sides = (limit, diagonal) if node.attributes.get("upper", 1) else (diagonal, limit)
         return call("select", call("le", *sides), x[at], 0)
 
-    return node.build.compute(te.compute(x.shape, element), "triangle", in_bounds=True)
+    return build.compute("triangle", te.compute(x.shape, element))
 
 
 @converts("OneHot", since=9)
 def _one_hot(node: Node) -> Value:
-    build, (listed, count, pair) = node.build, node.inputs
+    (listed, count, pair) = node.inputs
     axis = normalized_axis(node.attributes.get("axis", -1), len(listed.shape) + 1)
-    require_shape(node, "values", pair, [2])
+    require_shape("values", pair, [2])
     depth = _depth(node, count)
     indices, values = build.tensor(listed), build.tensor(pair)
 
@@ -152,7 +154,7 @@ def _one_hot(node: Node) -> Value:
         return call("select", is_hot, values[1], values[0])
 
     shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
-    return build.compute(te.compute(shape, element), "one_hot", in_bounds=True)
+    return build.compute("one_hot", te.compute(shape, element))
 
 
 def _depth(node: Node, count: Value) -> Dim:
@@ -161,4 +163,4 @@ def _depth(node: Node, count: Value) -> Dim:
         if not 0 <= (number := float(array.item())) < 2**63:
             raise VerifyException(f"the depth is {number}")
         return Dim.of(int(number))
-    return one_number(node, "the depth", node.build.cast(count, DType.i64))
+    return one_number("the depth", build.cast(count, DType.i64))

@@ -12,7 +12,6 @@ from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.arguments import integer
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, flag
 from anyshape.frontend.onnx.windows import (
     Window,
     padded_load,
@@ -20,6 +19,8 @@ from anyshape.frontend.onnx.windows import (
     unless_padding,
     windows,
 )
+from anyshape.library.builder import build
+from anyshape.library.value import Value, flag
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class _Pool:
 
     @staticmethod
     def of(node: Node) -> _Pool:
-        x = node.build.tensor(node.inputs[0])
+        x = build.tensor(node.inputs[0])
         return _Pool(x, windows(node, spatial_sizes(x.shape), node.attributes["kernel_shape"]))
 
     def compute(self, element: Callable[..., Expr], name: str = "") -> te.Tensor:
@@ -53,8 +54,8 @@ def _max_pool(node: Node) -> list[Value | None]:
     pool = _Pool.of(node)
     lowest = pool.x.dtype.limits[0]
     peaks = pool.compute(lambda *at: pool.reduce("max", at, lambda p: pool.read(at, p, lowest)))
-    y = node.build.compute(peaks, "max_pool", in_bounds=True)
-    return [y, _places_of(node.build.tensor(y), pool, node) if node.wants(1) else None]
+    y = build.compute("max_pool", peaks)
+    return [y, _places_of(build.tensor(y), pool, node) if node.wants(1) else None]
 
 
 def _places_of(peaks: te.Tensor, pool: _Pool, node: Node) -> Value:
@@ -83,7 +84,7 @@ def _places_of(peaks: te.Tensor, pool: _Pool, node: Node) -> Value:
         flat += te.Index((at[0] * x.shape[1] + at[1]) * product(sizes))
         return call("select", call("eq", in_image[at], nowhere), -1, flat)
 
-    return node.build.compute(pool.compute(place), "indices", in_bounds=True)
+    return build.compute("indices", pool.compute(place))
 
 
 def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
@@ -106,7 +107,7 @@ def _average_pool(node: Node) -> Value:
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
         return summed / te.cast(te.Index(count), summed.dtype)
 
-    return node.build.compute(pool.compute(mean), "average_pool", in_bounds=True)
+    return build.compute("average_pool", pool.compute(mean))
 
 
 def _taps_counted(window: Window, output: Dim, with_pads: bool) -> Dim:
@@ -131,23 +132,23 @@ def _lp_pool(node: Node) -> Value:
     def norm(*at: Dim) -> Expr:
         return _root(pool.reduce("sum", at, lambda taps: _power(pool.read(at, taps, 0), p)), p)
 
-    return node.build.compute(pool.compute(norm), "lp_pool", in_bounds=True)
+    return build.compute("lp_pool", pool.compute(norm))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node) -> Value:
     (x,) = node.inputs
     kind = relax.REDUCTIONS["max" if node.op_type == "GlobalMaxPool" else "mean"]
-    return node.build.apply(kind, x, axes=_spatial_axes(x), keepdims=flag(True))
+    return build.apply(kind, x, axes=_spatial_axes(x), keepdims=flag(True))
 
 
 @converts("GlobalLpPool", since=2)
 def _global_lp_pool(node: Node) -> Value:
-    x, p = node.build.tensor(node.inputs[0]), _exponent(node)
+    x, p = build.tensor(node.inputs[0]), _exponent(node)
     powers = te.compute(x.shape, lambda *at: _power(x[at], p), "power")
     sums = reduced("sum", powers, _spatial_axes(node.inputs[0]))
     norms = te.compute(sums.shape, lambda *at: _root(sums[at], p))
-    return node.build.compute(norms, "lp_pool", in_bounds=True)
+    return build.compute("lp_pool", norms)
 
 
 def _spatial_axes(x: Value) -> list[int]:

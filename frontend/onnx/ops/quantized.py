@@ -12,17 +12,18 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import float_type, integer, named_type, shaped
-from anyshape.frontend.onnx.broadcasting import (
+from anyshape.frontend.onnx.arguments import float_type, integer, named_type
+from anyshape.frontend.onnx.node import Node, Results, converts
+from anyshape.library.broadcasting import (
     Reader,
+    broadcast_reader,
     checked_shape,
-    emit,
     pointwise,
     resolved,
-    stretched,
 )
-from anyshape.frontend.onnx.node import Node, Results, converts
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.builder import build
+from anyshape.library.checks import shaped
+from anyshape.library.value import Value, scalar
 
 
 def _quantized(ratio: Expr, zero: Expr) -> Expr:
@@ -47,15 +48,15 @@ def _parameter(node: Node, value: Value, what: str) -> Reader:
         return _single(node, value, what)
     axis = normalized_axis(node.attributes.get("axis", 1), len(shape))
     if not block:
-        along = stretched(node, value, [shape[axis]], what)
+        along = broadcast_reader(value, [shape[axis]], what)
         return lambda at: along([at[axis]])
     blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
-    tensor = shaped(node, what, value, blocks)
+    tensor = shaped(what, value, blocks)
     return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
 
 
 def _single(node: Node, value: Value, what: str) -> Reader:
-    read = stretched(node, value, [Dim.of(1)], what)
+    read = broadcast_reader(value, [Dim.of(1)], what)
     return lambda _: read([Dim.of(0)])
 
 
@@ -74,12 +75,12 @@ def _quantize(node: Node) -> Value:
     _require_integers(point.dtype)
     precision = float_type(node, "precision", step.dtype if step.dtype.is_float else DType.f64)
     scale, zero = _parameter(node, step, "the scale"), _parameter(node, point, "the zero point")
-    x = node.build.tensor(given)
+    x = build.tensor(given)
 
     def element(*at: Dim) -> Expr:
         return _quantized(te.cast(x[at], precision) / te.cast(scale(at), precision), zero(at))
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))
 
 
 @converts("DequantizeLinear", since=10)
@@ -89,13 +90,13 @@ def _dequantize(node: Node) -> Value:
     _require_integers(given.dtype, point.dtype)
     scale = _parameter(node, step.unrounded or step, "the scale")
     zero = _parameter(node, point, "the zero point")
-    x, dtype = node.build.tensor(given), float_type(node, "output_dtype", step.dtype)
+    x, dtype = build.tensor(given), float_type(node, "output_dtype", step.dtype)
 
     def element(*at: Dim) -> Expr:
         steps = te.cast(_centred(x[at], zero(at)), dtype.computed)
         return steps * te.cast(scale(at), dtype.computed)
 
-    return node.build.narrowed(emit(node, te.compute(x.shape, element)), dtype)
+    return build.narrowed(build.compute(node.op_type.lower(), te.compute(x.shape, element)), dtype)
 
 
 @converts("DynamicQuantizeLinear", since=11)
@@ -113,12 +114,11 @@ def _quantize_dynamically(node: Node) -> Results:
         return _quantized(x / scale, zero)
 
     low, high = (
-        node.build.apply(relax.REDUCTIONS[name], x, axes=range(len(x.shape)))
-        for name in ("min", "max")
+        build.apply(relax.REDUCTIONS[name], x, axes=range(len(x.shape))) for name in ("min", "max")
     )
-    scale = pointwise(node, scale_of, low, high)
-    zero = pointwise(node, zero_of, low, scale)
-    return pointwise(node, element, x, scale, zero), scale, zero
+    scale = pointwise(node.op_type.lower(), scale_of, low, high)
+    zero = pointwise(node.op_type.lower(), zero_of, low, scale)
+    return pointwise(node.op_type.lower(), element, x, scale, zero), scale, zero
 
 
 def _per_line(node: Node, value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
@@ -126,34 +126,34 @@ def _per_line(node: Node, value: Value, shape: Sequence[Dim], axis: int, what: s
     if len(shape) < 2 or not value.shape:
         return _single(node, value, what)
     if len(value.shape) == 1:
-        along = stretched(node, value, [shape[axis]], what)
+        along = broadcast_reader(value, [shape[axis]], what)
         return lambda at: along([at[axis]])
     lines = [*shape[:-2], *((shape[-2], Dim.of(1)) if axis == -2 else (Dim.of(1), shape[-1]))]
-    read, zero = stretched(node, value, lines, what), Dim.of(0)
+    read, zero = broadcast_reader(value, lines, what), Dim.of(0)
     return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
 
 
 def _integer_product(node: Node, a: Value, b: Value, *points: Value | None) -> te.Tensor:
-    shapes = [resolved(node, x.shape) for x in (a, b)]
-    shape = checked_shape(node, lambda rules: product_shape(rules, *shapes))
+    shapes = [resolved(x.shape) for x in (a, b)]
+    shape = checked_shape(lambda rules: product_shape(rules, *shapes))
 
     def operand(value: Value, point: Value | None, axis: int) -> Reader:
         point = point or scalar(0, value.dtype)
         _require_integers(value.dtype, point.dtype)
         zero = _per_line(node, point, value.shape, axis, "a zero point")
-        x = node.build.tensor(value)
+        x = build.tensor(value)
         return lambda at: _centred(x[at], zero(at))
 
     left, right = operand(a, points[0], -2), operand(b, points[1], -1)
-    return matrix_product(
-        resolved(node, shape), resolved(node, a.shape), resolved(node, b.shape), left, right
-    )
+    return matrix_product(resolved(shape), resolved(a.shape), resolved(b.shape), left, right)
 
 
 @converts("MatMulInteger", since=10)
 def _integer_matmul(node: Node) -> Value:
     a, b = node.inputs[:2]
-    return emit(node, _integer_product(node, a, b, node.optional(2), node.optional(3)))
+    return build.compute(
+        node.op_type.lower(), _integer_product(node, a, b, node.optional(2), node.optional(3))
+    )
 
 
 @converts("QLinearMatMul", since=10)
@@ -182,4 +182,4 @@ def _quantized_matmul(node: Node) -> Value:
         left, right, result = (te.cast(scale(at), DType.f32) for scale in scales)
         return _quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
 
-    return emit(node, te.compute(sums.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(sums.shape, element))

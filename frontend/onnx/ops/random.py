@@ -19,11 +19,13 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
 from anyshape.dialects.relax.reductions import converted
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import float_type, integer, named_type, require_shape
-from anyshape.frontend.onnx.broadcasting import emit, pointwise, resolved
-from anyshape.frontend.onnx.extremes import position_of_extreme
+from anyshape.frontend.onnx.arguments import float_type, integer, named_type
 from anyshape.frontend.onnx.node import Node, Results, converts
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.broadcasting import pointwise, resolved
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.extremes import position_of_extreme
+from anyshape.library.value import Value, scalar
 
 _STEP = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
@@ -39,14 +41,14 @@ def _split_mix(start: Expr, position: Expr) -> Expr:
 
 def _uniform(node: Node, shape: Sequence[Dim], dtype: DType) -> te.Tensor:
     """A new draw of numbers strictly between 0 and 1: f64s for f64, and otherwise f32s."""
-    build, dims = node.build, resolved(node, shape)
+    dims = resolved(shape)
     draw = build.append(relax.CallDpsOp(StringAttr(RANDOM_STATE), [], [RANDOM_STATE_TYPE]))
     state = build.tensor(Value(RANDOM_STATE_TYPE, ssa=draw.results[0]))
     seed = state[0]
     if "seed" in node.attributes:
         seed = te.const(int.from_bytes(struct.pack(">d", node.attributes["seed"])), DType.ui64)
     key = te.compute([], lambda: _split_mix(seed, state[1]))
-    key = build.tensor(build.compute(key, "key", in_bounds=True))
+    key = build.tensor(build.compute("key", key))
     result, whole, bits = (
         (DType.f64, DType.i64, 52) if dtype is DType.f64 else (DType.f32, DType.i32, 23)
     )
@@ -80,7 +82,7 @@ def _random_uniform(node: Node) -> Value:
         is_inside = call("and", call("le", low, value), call("lt", value, high))
         return call("select", is_inside, value, low) if low <= high else value
 
-    return emit(node, te.compute(unit.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(unit.shape, element))
 
 
 @converts("RandomNormal", "RandomNormalLike")
@@ -94,41 +96,48 @@ def _random_normal(node: Node) -> Value:
         radius = call("sqrt", -2 * call("log", u[at]))
         return te.cast(mean + scale * radius * call("cos", math.tau * v[at]), dtype)
 
-    return emit(node, te.compute(u.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(u.shape, element))
 
 
 @converts("Bernoulli", since=15)
 def _bernoulli(node: Node) -> Value:
     (p,) = node.inputs
     unit = _uniform(node, p.shape, p.dtype)
-    chance = converted(node.build.tensor(p), unit.dtype)
+    chance = converted(build.tensor(p), unit.dtype)
     outcome = te.compute(unit.shape, lambda *at: call("lt", unit[at], chance[at]), "outcome")
-    return emit(node, converted(outcome, named_type(node, "dtype", p.dtype)))
+    return build.compute(
+        node.op_type.lower(), converted(outcome, named_type(node, "dtype", p.dtype))
+    )
 
 
 @converts("Multinomial", since=7)
 def _multinomial(node: Node) -> Value:
     """The class whose log-probability is the highest, once each has had Gumbel noise added."""
     (x,), samples = node.inputs, integer(node, "sample_size", least=0, default=1)
-    require_shape(node, "the input", x, [None, None])
+    require_shape("the input", x, [None, None])
     if (dtype := named_type(node, "dtype", DType.i32)) not in (DType.i32, DType.i64):
         raise VerifyException(f"it makes i32 or i64, not {dtype}")
     unit = _uniform(node, [x.shape[0], Dim.of(samples), x.shape[1]], x.dtype)
-    logits = converted(node.build.tensor(x), unit.dtype)
+    logits = converted(build.tensor(x), unit.dtype)
 
     def score(*at: Dim) -> Expr:
         return logits[at[0], at[2]] - call("log", -call("log", unit[at]))
 
     scores = te.compute(unit.shape, score, "score")
-    return emit(node, converted(position_of_extreme(node, "max", scores, 2, keep=False), dtype))
+    return build.compute(
+        node.op_type.lower(), converted(position_of_extreme("max", scores, 2, keep=False), dtype)
+    )
 
 
 @converts("Dropout", since=7)
 def _dropout(node: Node) -> Results:
-    x, build, mode = node.inputs[0], node.build, node.optional(2)
+    x, mode = node.inputs[0], node.optional(2)
     if mode is None or (mode.is_fixed and not any(mode.integers("training_mode"))):
         type = relax.TensorType.of(x.shape, DType.i1 if node.opset >= 10 else x.dtype)
-        return [x, emit(node, te.full(type, 1)) if node.wants(1) else None][: len(node.wanted)]
+        return [
+            x,
+            build.compute(node.op_type.lower(), te.full(type, 1)) if node.wants(1) else None,
+        ][: len(node.wanted)]
     given = build.reshape(node.optional(1) or scalar(0.5, DType.f32), [])
 
     def in_effect(is_training: Expr, ratio: Expr) -> Expr:
@@ -140,7 +149,11 @@ def _dropout(node: Node) -> Results:
     def scaled(x: Expr, is_kept: Expr, ratio: Expr) -> Expr:
         return te.cast(te.widened(x) * (te.cast(is_kept, ratio.dtype) / (1 - ratio)), x.dtype)
 
-    ratio = pointwise(node, in_effect, build.reshape(mode, []), given)
-    build.require_true(pointwise(node, is_valid, ratio), "the ratio must be in [0, 1)")
-    mask = build.elementwise("le", ratio, emit(node, _uniform(node, x.shape, x.dtype)))
-    return [pointwise(node, scaled, x, mask, ratio), mask][: len(node.wanted)]
+    ratio = pointwise(node.op_type.lower(), in_effect, build.reshape(mode, []), given)
+    build.require_true(
+        pointwise(node.op_type.lower(), is_valid, ratio), "the ratio must be in [0, 1)"
+    )
+    mask = build.elementwise(
+        "le", ratio, build.compute(node.op_type.lower(), _uniform(node, x.shape, x.dtype))
+    )
+    return [pointwise(node.op_type.lower(), scaled, x, mask, ratio), mask][: len(node.wanted)]

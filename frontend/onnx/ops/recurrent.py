@@ -16,12 +16,14 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import choice, require_shape
-from anyshape.frontend.onnx.control import loop
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.ops.cells import CELLS, Activation, Cell, Step, activations
-from anyshape.frontend.onnx.scalars import between
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.control import loop
+from anyshape.library.scalars import between
+from anyshape.library.value import Value
 
 _RUNS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _INPUTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
@@ -70,18 +72,18 @@ class _Layer:
             "P": (count, 3 * hidden),
         }
         for name, value in values.items():
-            require_shape(node, name, value, shapes[name])
+            require_shape(name, value, shapes[name])
             if value.dtype is not (dtype := DType.i32 if name == "sequence_lens" else x.dtype):
                 raise VerifyException(f"{name} holds {value.dtype}, not {dtype}")
         if "sequence_lens" in values:
             _require_lengths(node, values["sequence_lens"], steps)
-        given = {name: node.build.tensor(value) for name, value in values.items()}
-        sizes = map(node.build.rules.facts.resolve, (steps, batch, hidden))
+        given = {name: build.tensor(value) for name, value in values.items()}
+        sizes = map(build.facts.resolve, (steps, batch, hidden))
         return _Layer(node, cell, backwards, given, *sizes)
 
     def run(self, direction: int, functions: list[Activation]) -> tuple[list[Value], list[Value]]:
         """The final states, and the hidden state of each turn if the outputs are wanted."""
-        build, projected = self.node.build, self._projected(direction)
+        projected = self._projected(direction)
 
         def turn(number: Dim, states: Sequence[Value]) -> tuple[list[Value], list[Value]]:
             time = self.steps - 1 - number if self.backwards[direction] else number
@@ -98,11 +100,11 @@ class _Layer:
             return states, states[:1] if self.node.wants(0) else []
 
         initial = [self._initial(name, direction) for name in self.cell.states]
-        return loop(build, self.steps, initial, turn, has_rows=self.node.wants(0))
+        return loop(self.steps, initial, turn, has_rows=self.node.wants(0))
 
     def outputs(self, rows: Sequence[Value]) -> Value:
         """Y, from what each direction gave turn by turn."""
-        build, count = self.node.build, len(rows)
+        count = len(rows)
         is_plain = "sequence_lens" not in self.given and not self.node.attributes.get("layout")
         if is_plain and self.backwards == [False]:
             return build.reshape(rows[0], [self.steps, 1, self.batch, self.hidden])
@@ -116,17 +118,17 @@ class _Layer:
             return self._within_length(time, b, value, te.const(0, value.dtype))
 
         outputs = te.compute((self.steps, count, self.batch, self.hidden), element, "outputs")
-        return build.compute(self._by_layout(outputs, (2, 0, 1, 3)), "outputs", in_bounds=True)
+        return build.compute("outputs", self._by_layout(outputs, (2, 0, 1, 3)))
 
     def final_state(self, parts: Sequence[Value]) -> Value:
-        tensors = list(map(self.node.build.tensor, parts))
+        tensors = list(map(build.tensor, parts))
 
         def element(direction: Dim, b: Dim, j: Dim) -> Expr:
             value = _by_direction(direction, [x[b, j] for x in tensors])
             return self._within_length(Dim.of(0), b, value, te.const(0, value.dtype))
 
         state = te.compute((len(parts), self.batch, self.hidden), element, "state")
-        return self.node.build.compute(self._by_layout(state, (1, 0, 2)), "state", in_bounds=True)
+        return build.compute("state", self._by_layout(state, (1, 0, 2)))
 
     def _projected(self, direction: int) -> te.Tensor:
         """The input's part of every gate, with its bias, as `[steps, batch, gates * hidden]`."""
@@ -140,7 +142,7 @@ class _Layer:
             return total + biases[direction, column] if biases else total
 
         shape = (*x.shape[:2], self.cell.gates * self.hidden)
-        projected = self.node.build.tensor(self._compute(shape, element, "project"))
+        projected = build.tensor(self._compute(shape, element, "project"))
         return self._by_layout(projected, (1, 0, 2))
 
     def _by_layout(self, x: te.Tensor, order: Sequence[int]) -> te.Tensor:
@@ -168,16 +170,16 @@ class _Layer:
     def _compute(
         self, shape: Sequence[Dim | int], element: Callable[..., Expr], name: str
     ) -> Value:
-        return self.node.build.compute(te.compute(shape, element), name, in_bounds=True)
+        return build.compute(name, te.compute(shape, element))
 
 
 def _require_lengths(node: Node, given: Value, steps: Dim) -> None:
-    build, lengths = node.build, node.build.tensor(given)
+    lengths = build.tensor(given)
 
     def fits(b: Dim) -> Expr:
         return between(te.cast(lengths[b], DType.i64), 0, te.Index(steps))
 
-    truth = build.compute(te.compute(lengths.shape, fits), "fits", in_bounds=True)
+    truth = build.compute("fits", te.compute(lengths.shape, fits))
     build.require_true(truth, "sequence_lens must be from 0 to the number of steps in X")
 
 

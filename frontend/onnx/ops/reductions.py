@@ -12,11 +12,12 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.axes import reduce_over
-from anyshape.frontend.onnx.broadcasting import emit, pointwise
-from anyshape.frontend.onnx.extremes import position_of_extreme
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Value, flag
+from anyshape.library.axes import reduce_over
+from anyshape.library.broadcasting import pointwise
+from anyshape.library.builder import build
+from anyshape.library.extremes import position_of_extreme
+from anyshape.library.value import Value, flag, vector
 
 _REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr] | None, str, str | None]] = {
     "ReduceSum": (None, "sum", None),
@@ -33,11 +34,22 @@ _REDUCTIONS: dict[str, tuple[Callable[[Expr], Expr] | None, str, str | None]] = 
 
 
 def _reduce(node: Node, name: str, x: Value, axes: Sequence[int]) -> Value:
-    return node.build.apply(relax.REDUCTIONS[name], x, axes=axes, keepdims=flag(True))
+    return build.apply(relax.REDUCTIONS[name], x, axes=axes, keepdims=flag(True))
+
+
+def _reduced(node: Node, along: Callable[[Value, list[int]], Value]) -> Value:
+    return reduce_over(
+        node.inputs[0],
+        along,
+        node.list_input("axes", 1) or vector([]),
+        keepdims=node.get("keepdims", 1),
+        empty_is_all=not node.get("noop_with_empty_axes"),
+        result_rank=node.declared_rank,
+    )
 
 
 def _as_float(node: Node, x: Value) -> Value:
-    return x if x.dtype.is_float else node.build.cast(x, DType.f64)
+    return x if x.dtype.is_float else build.cast(x, DType.f64)
 
 
 @converts(*_REDUCTIONS)
@@ -46,11 +58,11 @@ def _reduction(node: Node) -> Value:
 
     def along(given: Value, axes: Sequence[int]) -> Value:
         x = _as_float(node, given) if after else given
-        x = pointwise(node, before, x) if before else x
+        x = pointwise(node.op_type.lower(), before, x) if before else x
         x = _reduce(node, name, x, axes) if axes else x
-        return node.build.cast(node.build.elementwise(after, x), given.dtype) if after else x
+        return build.cast(build.elementwise(after, x), given.dtype) if after else x
 
-    return reduce_over(node, node.inputs[0], along)
+    return _reduced(node, along)
 
 
 @converts("ReduceLogSumExp")
@@ -59,36 +71,35 @@ def _log_sum_exp(node: Node) -> Value:
         return call("select", call("lt", call("abs", peak), math.inf), peak, 0)
 
     def along(given: Value, axes: Sequence[int]) -> Value:
-        x, apply = _as_float(node, given), node.build.elementwise
-        shift = pointwise(node, finite, _reduce(node, "max", x, axes))
+        x, apply = _as_float(node, given), build.elementwise
+        shift = pointwise(node.op_type.lower(), finite, _reduce(node, "max", x, axes))
         total = _reduce(node, "sum", apply("exp", apply("sub", x, shift)), axes)
-        return node.build.cast(apply("add", apply("log", total), shift), given.dtype)
+        return build.cast(apply("add", apply("log", total), shift), given.dtype)
 
-    return reduce_over(node, node.inputs[0], along)
+    return _reduced(node, along)
 
 
 @converts("ArgMax", "ArgMin")
 def _arg_extreme(node: Node) -> Value:
-    x, attributes = node.build.tensor(node.inputs[0]), node.attributes
+    x, attributes = build.tensor(node.inputs[0]), node.attributes
     axis = normalized_axis(attributes.get("axis", 0), len(x.shape))
     position = position_of_extreme(
-        node,
         "max" if node.op_type == "ArgMax" else "min",
         x,
         axis,
         keep=attributes.get("keepdims", 1),
         last=attributes.get("select_last_index", 0),
     )
-    return emit(node, position)
+    return build.compute(node.op_type.lower(), position)
 
 
 def _softmax(node: Node, x: Value, axis: int) -> Value:
-    return node.build.apply(relax.SoftmaxOp, x, axis=axis)
+    return build.apply(relax.SoftmaxOp, x, axis=axis)
 
 
 def _log_softmax(node: Node, value: Value, axis: int) -> Value:
     """The peak's own 1 is kept out of the sum, so that a log-probability near 0 is not lost."""
-    x, row = converted(node.build.tensor(value), value.dtype.computed), partial(row_of, [axis])
+    x, row = converted(build.tensor(value), value.dtype.computed), partial(row_of, [axis])
     peak = reduced("max", x, [axis])
 
     def total(term: Callable[[Expr], Expr]) -> te.Tensor:
@@ -101,17 +112,17 @@ def _log_softmax(node: Node, value: Value, axis: int) -> Value:
     def element(*at: Dim) -> Expr:
         return te.cast(x[at] - peak[row(at)] - log[row(at)], value.dtype)
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))
 
 
 def _hardmax(node: Node, value: Value, axis: int) -> Value:
-    x = node.build.tensor(value)
-    position = position_of_extreme(node, "max", x, axis, may_be_empty=True)
+    x = build.tensor(value)
+    position = position_of_extreme("max", x, axis, may_be_empty=True)
 
     def element(*at: Dim) -> Expr:
         return te.cast(call("eq", position[row_of([axis], at)], te.Index(at[axis])), x.dtype)
 
-    return emit(node, te.compute(x.shape, element))
+    return build.compute(node.op_type.lower(), te.compute(x.shape, element))
 
 
 _ALONG_ROWS = {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}
@@ -119,7 +130,7 @@ _ALONG_ROWS = {"Softmax": _softmax, "LogSoftmax": _log_softmax, "Hardmax": _hard
 
 @converts(*_ALONG_ROWS)
 def _along_rows(node: Node) -> Value:
-    (x,), build, convert = node.inputs, node.build, _ALONG_ROWS[node.op_type]
+    (x,), convert = node.inputs, _ALONG_ROWS[node.op_type]
     axis = normalized_axis(node.attributes.get("axis", -1 if node.opset >= 13 else 1), len(x.shape))
     if node.opset >= 13 or axis == len(x.shape) - 1:
         return convert(node, x, axis)

@@ -12,11 +12,13 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx import sampling
-from anyshape.frontend.onnx.arguments import choice, shaped
+from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import between, clamp, gathered, real
-from anyshape.frontend.onnx.values import Value
+from anyshape.library import sampling
+from anyshape.library.builder import build
+from anyshape.library.checks import shaped
+from anyshape.library.scalars import between, clamp, gathered, real
+from anyshape.library.value import Value
 
 _MOST_SAMPLES = 2**14
 """Along one side of a bin. More comes only from a box that is nonsense, and would never end."""
@@ -49,10 +51,10 @@ def _roi_align(node: Node) -> Value:
 
     As in ONNX Runtime, the mode `max` takes the largest weighted corner of any sample.
     """
-    build, attributes = node.build, node.attributes
-    x = shaped(node, "X", node.inputs[0], [None] * 4)
-    boxes = shaped(node, "rois", node.inputs[1], [None, 4])
-    images = shaped(node, "batch_indices", node.inputs[2], boxes.shape[:1])
+    attributes = node.attributes
+    x = shaped("X", node.inputs[0], [None] * 4)
+    boxes = shaped("rois", node.inputs[1], [None, 4])
+    images = shaped("batch_indices", node.inputs[2], boxes.shape[:1])
     bins = _bins([attributes.get(name, 1) for name in ("output_height", "output_width")])
     takes_mean = choice(node, "mode", ("avg", "max"), "avg") == "avg"
     modes = ("output_half_pixel", "half_pixel")
@@ -108,20 +110,20 @@ def _roi_align(node: Node) -> Value:
         return call("le", call("maximum", *(samples(box, axis) for axis in _AXES)), _MOST_SAMPLES)
 
     if not ratio:
-        sane = build.compute(te.compute(boxes.shape[:1], is_sane), "is_sane", in_bounds=True)
+        sane = build.compute("is_sane", te.compute(boxes.shape[:1], is_sane))
         build.require_true(sane, "a region is not a number, or is far too large")
 
     def element(box: Dim, *at: Dim) -> Expr:
         return gathered("image", images[box], x.shape[0], lambda image: pooled(image, box, *at))
 
     y = te.compute([boxes.shape[0], x.shape[1], *bins], element)
-    return build.compute(y, "roi_align", in_bounds=True)
+    return build.compute("roi_align", y)
 
 
 @converts("MaxRoiPool")
 def _max_roi_pool(node: Node) -> Value:
-    x = shaped(node, "X", node.inputs[0], [None] * 4)
-    boxes = shaped(node, "rois", node.inputs[1], [None, 5])
+    x = shaped("X", node.inputs[0], [None] * 4)
+    boxes = shaped("rois", node.inputs[1], [None, 5])
     bins, scale = _bins(node.attributes["pooled_shape"]), node.attributes["spatial_scale"]
 
     def first_and_count(box: Dim, axis: int, bin: Dim) -> tuple[Expr, Expr]:
@@ -150,7 +152,7 @@ def _max_roi_pool(node: Node) -> Value:
         return gathered("image", image, x.shape[0], lambda index: pooled(index, box, *at))
 
     y = te.compute([boxes.shape[0], x.shape[1], *bins], element)
-    return node.build.compute(y, "max_roi_pool", in_bounds=True)
+    return build.compute("max_roi_pool", y)
 
 
 def _pixel(x: te.Tensor, image: Dim, channel: Dim, row: Expr, column: Expr) -> Expr:

@@ -13,13 +13,14 @@ from anyshape.dialects.dim import Dim, equal, maximum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx import sampling
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import Filter
-from anyshape.frontend.onnx.scalars import between, gathered, real, sum_of
 from anyshape.frontend.onnx.stretches import Stretch, stretches
-from anyshape.frontend.onnx.values import Value
+from anyshape.library import sampling
+from anyshape.library.builder import build
+from anyshape.library.sampling import Filter
+from anyshape.library.scalars import between, gathered, real, sum_of
+from anyshape.library.value import Value
 
 
 def _half_pixel(s: Stretch, i: Expr) -> Expr:
@@ -204,13 +205,13 @@ def _with(dims: Sequence[Dim], s: Stretch, dim: Dim) -> list[Dim]:
 def _resize(node: Node) -> Value:
     resizer, given = _Resizer.of(node), node.inputs[0]
     axes = stretches(node, resizer.crops)
-    x = node.build.tensor(given)
+    x = build.tensor(given)
     # The last axis needs a gather for each element, so it goes where the tensor is smallest.
     for stretch in sorted(axes, key=lambda s: (not s.shrinks, s.axis if s.shrinks else -s.axis)):
         x = resizer.along(x, stretch)
     if resizer.crops:
         x = resizer.extrapolated(x, axes)
-    return node.build.compute(_as(given.dtype, x), "resize", in_bounds=True)
+    return build.compute("resize", _as(given.dtype, x))
 
 
 def _as(dtype: DType, x: te.Tensor) -> te.Tensor:

@@ -23,13 +23,15 @@ from anyshape.dialects.dim import (
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
-from anyshape.frontend.onnx.axes import roles, with_ones, without
-from anyshape.frontend.onnx.control import OpenRankError
-from anyshape.frontend.onnx.element_rules import is_equal
-from anyshape.frontend.onnx.evaluation import elements_of
-from anyshape.frontend.onnx.exactness import as_size, unproved
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import Exact, Value, fixed, scalar, vector
+from anyshape.library.axes import roles, with_ones, without
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank
+from anyshape.library.control import OpenRankError
+from anyshape.library.evaluation.elements import is_equal
+from anyshape.library.evaluation.exactness import as_size, unproved
+from anyshape.library.evaluation.tensors import elements_of
+from anyshape.library.value import Exact, Value, fixed, scalar, vector
 
 _LARGE_SIZE = 2**10
 """An input is small, to `_may_be_special`, if one of its symbols is below this."""
@@ -46,8 +48,8 @@ def _shape(node: Node) -> Value:
     sizes = node.inputs[0].shape[part]
     for size in (size for size in sizes if size.interval()[0] < 0):
         # This decides the test for -1 with which exports begin an Expand.
-        node.build.rules.facts.assume(at_most(0, size))
-    node.build.measured.update(sizes)
+        build.facts.assume(at_most(0, size))
+    build.measured.update(sizes)
     return vector(sizes)
 
 
@@ -61,9 +63,9 @@ def _reshape(node: Node) -> Value:
     x, shape = node.inputs[0], node.one_for_each_axis(node.inputs[1])
     target = _known_target(node, x, shape)
     if target is None or any(_may_be_special(node, x, size) for size in target):
-        return node.build.reshape(x, _resolved_at_run_time(node, x, shape))
+        return build.reshape(x, _resolved_at_run_time(node, x, shape))
     if node.attributes.get("allowzero"):
-        return node.build.reshape(x, target)
+        return build.reshape(x, target)
     for axis, size in enumerate(target):
         # A 0 stands for the input's size on that axis.
         copied = x.shape[axis] if axis < len(x.shape) else None
@@ -75,15 +77,15 @@ def _reshape(node: Node) -> Value:
             continue
         elif copied is not None and _is_foreign(node, x, size):
             target[axis] = maximum(size, copied - copied * size)
-            node.build.estimates.expect(target[axis], size)
+            build.estimates.expect(target[axis], size)
         else:
             # Choosing between the two at run time would hide this size from every later proof.
-            node.build.require(
+            build.require(
                 at_most(1 if copied is None else minimum(copied, 1), size),
                 f"the target's size {size} on axis {axis} must be positive, because without "
                 f"allowzero a 0 would stand for that axis of {format_dims(x.shape)}",
             )
-    return node.build.reshape(x, target)
+    return build.reshape(x, target)
 
 
 def _known_target(node: Node, x: Value, shape: Value) -> list[Dim] | None:
@@ -92,7 +94,7 @@ def _known_target(node: Node, x: Value, shape: Value) -> list[Dim] | None:
     TensorFlow's exports work out targets in int32. A factor of the count of `x` that wraps there
     makes the target negative or too small, so it is required not to.
     """
-    build, facts = node.build, node.build.rules.facts
+    facts = build.facts
     if not shape.is_known:
         return None
     if shape.partly is not None:
@@ -108,7 +110,7 @@ def _known_target(node: Node, x: Value, shape: Value) -> list[Dim] | None:
 
 def _is_foreign(node: Node, x: Value, size: Dim) -> bool:
     """Whether `size` may be 0 whatever the sizes of `x` are."""
-    build, facts = node.build, node.build.rules.facts
+    facts = build.facts
     if facts.proves(at_most(1, size)):
         return False
     own, others = (build.nominal(facts.resolve(dim)).symbols for dim in (x.type.count, size))
@@ -121,7 +123,7 @@ def _may_be_special(node: Node, x: Value, size: Dim) -> bool:
     It is meant as a size if it is some tensor's size or a quotient of that, if it divides the count
     of `x`, or if only a small input makes it 0.
     """
-    facts, measured = node.build.rules.facts, node.build.measured
+    facts, measured = build.facts, build.measured
     if size.constant is not None or size in measured or facts.proves(at_most(1, size)):
         return False
     if facts.resolve(x.type.count).divided_exactly(facts.resolve(size)) is not None:
@@ -140,11 +142,11 @@ def _may_be_special(node: Node, x: Value, size: Dim) -> bool:
 
 def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
     """A kernel fills in the 0s and the -1. One that it cannot fill in stays or becomes negative."""
-    build, apply, rank = node.build, node.build.elementwise, shape.shape[0].offset
+    apply, rank = build.elementwise, shape.shape[0].offset
     check_rank(rank)
     shape = build.cast(shape, DType.i64)
     zero, one = scalar(0, DType.i64), scalar(1, DType.i64)
-    given = [as_size(build.rules.facts, element) for element in elements_of(shape).flat]
+    given = [as_size(build.facts, element) for element in elements_of(shape).flat]
     if not node.attributes.get("allowzero"):
         copied = vector([*x.shape, *[-2] * rank][:rank])
         shape = apply("select", apply("eq", shape, zero), copied, shape)
@@ -159,7 +161,7 @@ def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
         if isinstance(size, Dim) and (size.interval()[0] > 0 or size in x.shape[axis : axis + 1]):
             found[axis] = size
         elif isinstance(size, Exact):
-            build.estimates.note(build.rules.facts, size, found[axis])
+            build.estimates.note(build.facts, size, found[axis])
         elif isinstance(size, Dim) and size.symbols and not _may_be_special(node, x, size):
             build.estimates.expect(found[axis], size)
     return found
@@ -169,47 +171,46 @@ def _resolved_at_run_time(node: Node, x: Value, shape: Value) -> list[Dim]:
 def _flatten(node: Node) -> Value:
     (x,), axis = node.inputs, node.attributes.get("axis", 1)
     axis = axis if axis == len(x.shape) else normalized_axis(axis, len(x.shape))
-    return node.build.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
+    return build.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
 @converts("Unsqueeze")
 def _unsqueeze(node: Node) -> Value:
     x, axes = node.inputs[0], node.list_input("axes", 1) or vector([])
     count = axes.type.count.constant
-    rank = node.result_rank() if count is None else len(x.shape) + count
+    rank = known_rank(node.declared_rank) if count is None else len(x.shape) + count
     check_rank(rank)
-    node.build.require(equal(axes.type.count, rank - len(x.shape)), f"the result has {rank} axes")
-    marks, sizes = roles(node, axes, rank), iter(x.shape)
+    build.require(equal(axes.type.count, rank - len(x.shape)), f"the result has {rank} axes")
+    marks, sizes = roles(axes, rank), iter(x.shape)
     if fixed(marks) is None:
-        return node.build.reshape(x, with_ones(node, x.shape, marks))
-    return node.build.reshape(x, [mark if mark == 1 else next(sizes) for mark in marks])
+        return build.reshape(x, with_ones(x.shape, marks))
+    return build.reshape(x, [mark if mark == 1 else next(sizes) for mark in marks])
 
 
 @converts("Squeeze")
 def _squeeze(node: Node) -> Value:
-    build, x, axes = node.build, node.inputs[0], node.list_input("axes", 1)
+    x, axes = node.inputs[0], node.list_input("axes", 1)
     if axes is None or axes.type.count == 0:
         return _without_ones(node, x)
-    marks, count = roles(node, axes, len(x.shape)), axes.type.count.constant
+    marks, count = roles(axes, len(x.shape)), axes.type.count.constant
     for axis, (mark, size) in enumerate(zip(marks, x.shape, strict=True)):
         reason = f"cannot squeeze axis {axis} of {format_dims(x.shape)}"
         build.require(equal(mark * size, mark), reason)
-    rank = None if count is None else len(x.shape) - count
-    return build.reshape(x, without(node, x.shape, marks, rank))
+    rank = node.declared_rank if count is None else len(x.shape) - count
+    return build.reshape(x, without(x.shape, marks, rank))
 
 
 def _without_ones(node: Node, x: Value) -> Value:
     """Drops each size that is 1. Where only the call tells, each rank is a case of a fork."""
-    build = node.build
 
     def is_one(size: Dim) -> Dim:
-        facts = build.rules.facts
+        facts = build.facts
         return facts.resolve(is_equal(facts, facts.resolve(size), Dim.of(1)))
 
     marks = [is_one(size) for size in x.shape]
     lowest, highest = marks.count(Dim.of(0)), len(marks) - marks.count(Dim.of(1))
     if lowest == highest:
-        return build.reshape(x, without(node, x.shape, marks, lowest))
+        return build.reshape(x, without(x.shape, marks, lowest))
 
     def at_rank(rank: int) -> list[Value]:
         reason = f"squeezing {format_dims(x.shape)} must leave {rank} axes"
@@ -221,7 +222,7 @@ def _without_ones(node: Node, x: Value) -> Value:
         known = [
             mark if settled is None or mark.constant is not None else settled for mark in marks
         ]
-        sizes = without(node, x.shape, known, rank)
+        sizes = without(x.shape, known, rank)
         for size in sizes:
             # Saying so decides a later Squeeze of the same sizes.
             build.require(equal(is_one(size), 0), reason)
@@ -241,12 +242,12 @@ def _transpose(node: Node) -> Value:
     axes = list(node.attributes.get("perm", range(len(x.shape))[::-1]))
     if axes == list(range(len(x.shape))):
         return x
-    return node.build.apply(relax.TransposeOp, x, axes=axes)
+    return build.apply(relax.TransposeOp, x, axes=axes)
 
 
 @converts("DepthToSpace")
 def _depth_to_space(node: Node) -> Value:
-    build, ((n, c, h, w), block, is_crd) = node.build, _blocks(node)
+    ((n, c, h, w), block, is_crd) = _blocks(node)
     build.require(equal(c % block**2, 0), f"{c} channels do not divide into blocks of {block**2}")
     depth = c // block**2
     split = [depth, block, block] if is_crd else [block, block, depth]
@@ -257,7 +258,7 @@ def _depth_to_space(node: Node) -> Value:
 
 @converts("SpaceToDepth")
 def _space_to_depth(node: Node) -> Value:
-    build, ((n, c, h, w), block, is_crd) = node.build, _blocks(node)
+    ((n, c, h, w), block, is_crd) = _blocks(node)
     for size in (h, w):
         build.require(equal(size % block, 0), f"{size} does not divide into blocks of {block}")
     x = build.reshape(node.inputs[0], [n, c, h // block, block, w // block, block])

@@ -10,10 +10,11 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimsAttr, Facts, at_most, ceil_div, equal, maximum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
-from anyshape.frontend.onnx.axes import spread
-from anyshape.frontend.onnx.element_rules import is_less
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Value, scalar, vector
+from anyshape.library.axes import spread
+from anyshape.library.builder import build
+from anyshape.library.evaluation.elements import is_less
+from anyshape.library.value import BEYOND_ANY_SIZE, Value, scalar, vector
 
 _MALFORMED = "each axis needs a start, an end and a step that is not 0"
 
@@ -21,12 +22,12 @@ _MALFORMED = "each axis needs a start, an end and a step that is not 0"
 @converts("Expand", since=8)
 def _expand(node: Node) -> Value:
     x, shape = node.inputs
-    return node.build.expand(x, node.one_for_each_axis(shape).dims("the shape", signed=False))
+    return build.expand(x, node.one_for_each_axis(shape).dims("the shape", signed=False))
 
 
 @converts("Tile", since=6)
 def _tile(node: Node) -> Value:
-    build, (x, repeats) = node.build, node.inputs
+    (x, repeats) = node.inputs
     counts = build.reshape(repeats, [len(x.shape)]).dims("the repeats", signed=False)
     pairs = list(zip(counts, x.shape, strict=True))
     once = [size for count, n in pairs for size in ([n] if count == 1 else [1, n])]
@@ -46,12 +47,12 @@ def _concat(node: Node) -> Value:
         return x.type == empty
 
     rest = [x for x in node.inputs[1:] if not is_redundant(x)]
-    return node.build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest else first
+    return build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest else first
 
 
 @converts("Split", since=2)
 def _split(node: Node) -> list[Value]:
-    build, x, count = node.build, node.inputs[0], len(node.wanted)
+    x, count = node.inputs[0], len(node.wanted)
     axis = normalized_axis(node.attributes.get("axis", 0), len(x.shape))
     size, listed = x.shape[axis], node.list_input("split", 1)
     reason = f"cannot split {size} elements into these {count} parts"
@@ -73,19 +74,19 @@ def _split(node: Node) -> list[Value]:
 
 @converts("Gather")
 def _gather(node: Node) -> Value:
-    return node.build.apply(relax.GatherOp, *node.inputs, axis=node.attributes.get("axis", 0))
+    return build.apply(relax.GatherOp, *node.inputs, axis=node.attributes.get("axis", 0))
 
 
 @converts("Slice")
 def _slice(node: Node) -> Value:
-    x, facts = node.inputs[0], node.build.rules.facts
+    x, facts = node.inputs[0], build.facts
     names = ("starts", "ends", "axes", "steps")
     begin, end, listed, by = (node.list_input(name, i + 1) for i, name in enumerate(names))
     if begin is None or end is None:
         raise VerifyException(_MALFORMED)
     count = begin.type.count
-    listed = listed or node.build.iota(count)
-    by = by or node.build.expand(scalar(1, DType.i64), [count])
+    listed = listed or build.iota(count)
+    by = by or build.expand(scalar(1, DType.i64), [count])
     if not (begin.is_known and end.is_known and listed.is_fixed and by.is_fixed):
         return _slice_at_run_time(node, x, begin, end, listed, by)
     starts, stops, steps = begin.dims("starts"), end.dims("ends"), by.integers("steps")
@@ -99,7 +100,7 @@ def _slice(node: Node) -> Value:
     rows = zip(starts, stops, steps, sizes, strict=True)
     if all(a == 0 and step == 1 and facts.proves(at_most(n, b)) for a, b, step, n in rows):
         return x
-    return node.build.apply(
+    return build.apply(
         relax.SliceOp,
         x,
         axes=axes,
@@ -120,7 +121,7 @@ def _slice_at_run_time(
     node: Node, x: Value, start: Value, stop: Value, axes: Value, step: Value
 ) -> Value:
     """Kernels clamp the bounds, so that the first indices and the lengths are plain symbols."""
-    build, apply, rank = node.build, node.build.elementwise, len(x.shape)
+    apply, rank = build.elementwise, len(x.shape)
     for bound in (start, stop, step):
         build.require(equal(bound.type.count, axes.type.count), _MALFORMED)
         if bound.dtype.kind != "i":
@@ -135,7 +136,7 @@ def _slice_at_run_time(
     else:
         listed = list(range(rank))
         start, stop, step = (
-            spread(node, axes, bound, vector(defaults))
+            spread(axes, bound, vector(defaults))
             for bound, defaults in ((start, [0] * rank), (stop, x.shape), (step, [1] * rank))
         )
     size = vector(x.shape[axis] for axis in listed)
@@ -165,18 +166,18 @@ def _slice_at_run_time(
 
 def _strided(node: Node, x: Value, ranges: dict[int, tuple[Dim, Dim, Dim]]) -> Value:
     """`ranges` gives a first index, a step and a length, which stay within their axis."""
-    source = node.build.tensor(x)
+    source = build.tensor(x)
     full = [ranges.get(axis, (Dim.of(0), Dim.of(1), n)) for axis, n in enumerate(source.shape)]
 
     def element(*at: Dim) -> te.Expr:
         return source[[first + i * step for (first, step, _), i in zip(full, at, strict=True)]]
 
-    return node.build.compute(te.compute([n for *_, n in full], element), "slice", in_bounds=True)
+    return build.compute("slice", te.compute([n for *_, n in full], element))
 
 
 @converts("CenterCropPad", since=18)
 def _center_crop_pad(node: Node) -> Value:
-    build, x = node.build, node.build.tensor(node.inputs[0])
+    x = build.tensor(node.inputs[0])
     axes = normalized_axes(node.attributes.get("axes", range(len(x.shape))), len(x.shape))
     sizes = build.reshape(node.inputs[1], [len(axes)]).dims("the shape", signed=False)
     wanted = dict(zip(axes, sizes, strict=True))
@@ -193,4 +194,4 @@ def _center_crop_pad(node: Node) -> Value:
                 value = te.When(inside, value, te.const(0, x.dtype))
         return value
 
-    return build.compute(te.compute(shape, element), "crop_pad", in_bounds=True)
+    return build.compute("crop_pad", te.compute(shape, element))

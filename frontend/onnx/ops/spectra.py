@@ -17,10 +17,12 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import named_type, one_number, shaped
+from anyshape.frontend.onnx.arguments import named_type
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import real
-from anyshape.frontend.onnx.values import Value
+from anyshape.library.builder import build
+from anyshape.library.checks import one_number, shaped
+from anyshape.library.scalars import real
+from anyshape.library.value import Value
 
 _F64 = DType.f64
 _LONGEST_UNSPLIT = 512
@@ -108,23 +110,23 @@ def _parts(node: Node, signal: Value) -> Dim:
     if len(signal.shape) < 2:
         raise VerifyException("a signal needs an axis of samples and one of parts")
     reason = "the last axis of a signal has size 1 if it is real, and 2 if it is complex"
-    node.build.require(at_most(1, signal.shape[-1]), reason)
-    node.build.require(at_most(signal.shape[-1], 2), reason)
+    build.require(at_most(1, signal.shape[-1]), reason)
+    build.require(at_most(signal.shape[-1], 2), reason)
     return signal.shape[-1]
 
 
 def _dft_axis(node: Node, rank: int) -> Dim:
     given = node.optional(2)
     default = node.attributes.get("axis", 1) if node.opset < 20 else -2
-    axis = one_number(node, "axis", given, signed=True) if given else Dim.of(default)
+    axis = one_number("axis", given, signed=True) if given else Dim.of(default)
     for condition in (at_most(-rank, axis), at_most(maximum(axis, axis % rank), rank - 2)):
-        node.build.require(condition, f"axis must be from {-rank} to -2, or from 0 to {rank - 2}")
+        build.require(condition, f"axis must be from {-rank} to -2, or from 0 to {rank - 2}")
     return axis % rank
 
 
 @converts("DFT", since=17)
 def _dft(node: Node) -> Value:
-    build, x = node.build, node.inputs[0]
+    x = node.inputs[0]
     parts, shape = _parts(node, x), x.shape[:-1]
     is_inverse, onesided = (bool(node.attributes.get(name)) for name in ("inverse", "onesided"))
     to_real = is_inverse and onesided
@@ -139,7 +141,7 @@ def _dft(node: Node) -> Value:
         outer, samples, inner = build.named([outer, samples, inner])
     length = 2 * (samples - 1) if to_real else samples
     if given := node.optional(1):
-        length = one_number(node, "dft_length", given)
+        length = one_number("dft_length", given)
     build.require(at_most(1, length), "a transform needs a length of at least 1")
     if onesided:
         build.require(equal(parts, 1 + is_inverse), "a onesided transform is of a real signal")
@@ -166,7 +168,7 @@ def _dft(node: Node) -> Value:
     y = te.compute([outer, bins, inner, gives], element)
     sizes = [size + flag * (bins - size) for flag, size in zip(chosen, shape, strict=True)]
     sizes = sizes if axis.constant is not None else build.named(sizes)
-    return build.reshape(build.compute(y, "dft", in_bounds=True), [*sizes, gives])
+    return build.reshape(build.compute("dft", y), [*sizes, gives])
 
 
 def _product_of(sizes: Sequence[Dim], flags: Sequence[Dim]) -> Dim:
@@ -175,15 +177,15 @@ def _product_of(sizes: Sequence[Dim], flags: Sequence[Dim]) -> Dim:
 
 @converts("STFT", since=17)
 def _stft(node: Node) -> Value:
-    build, x = node.build, node.inputs[0]
+    x = node.inputs[0]
     if len(x.shape) == 2:  # torch exports a real signal without its axis of parts.
         x = build.reshape(x, [*x.shape, 1])
-    signal, parts = shaped(node, "signal", x, [None] * 3), _parts(node, x)
+    signal, parts = shaped("signal", x, [None] * 3), _parts(node, x)
     batch, samples, _ = signal.shape
-    step = one_number(node, "frame_step", node.inputs[1])
+    step = one_number("frame_step", node.inputs[1])
     weights, given_length = node.optional(2), node.optional(3)
-    length = one_number(node, "frame_length", given_length) if given_length else None
-    window = shaped(node, "window", weights, [length]) if weights else None
+    length = one_number("frame_length", given_length) if given_length else None
+    window = shaped("window", weights, [length]) if weights else None
     if window:
         length = window.shape[0]
     elif length is None:
@@ -201,16 +203,16 @@ def _stft(node: Node) -> Value:
     rows = te.compute([batch * frames, length * parts], sample, "frames")
     found = _Transform(length, -1).of(rows, length, parts, bins, 2)
     y = te.compute(found.shape, lambda *at: te.cast(found[at], x.dtype))
-    return build.reshape(build.compute(y, "stft", in_bounds=True), [batch, frames, bins, 2])
+    return build.reshape(build.compute("stft", y), [batch, frames, bins, 2])
 
 
 @converts("MelWeightMatrix", since=17)
 def _mel_weight_matrix(node: Node) -> Value:
-    bands = one_number(node, "num_mel_bins", node.inputs[0])
-    length = one_number(node, "dft_length", node.inputs[1])
-    rate = one_number(node, "sample_rate", node.inputs[2])
-    node.build.require(at_most(1, rate), "sample_rate must be at least 1")
-    lowest, highest = (te.cast(node.build.element(x, "an edge"), _F64) for x in node.inputs[3:])
+    bands = one_number("num_mel_bins", node.inputs[0])
+    length = one_number("dft_length", node.inputs[1])
+    rate = one_number("sample_rate", node.inputs[2])
+    build.require(at_most(1, rate), "sample_rate must be at least 1")
+    lowest, highest = (te.cast(build.element(x, "an edge"), _F64) for x in node.inputs[3:])
     dtype = named_type(node, "output_datatype", DType.f32)
 
     def corner(i: Dim) -> Expr:
@@ -227,4 +229,4 @@ def _mel_weight_matrix(node: Node) -> Value:
         slope = call("maximum", 1 - call("abs", bin - peak) / call("abs", foot - peak), 0)
         return te.cast(call("select", call("eq", bin, peak), 1, slope), dtype)
 
-    return node.build.compute(te.compute([length // 2 + 1, bands], weight), "mel_weights")
+    return build.compute("mel_weights", te.compute([length // 2 + 1, bands], weight), checked=True)

@@ -6,27 +6,29 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import Expr
-from anyshape.frontend.onnx.arguments import choice, integer, require_shape, shaped
+from anyshape.frontend.onnx.arguments import choice, integer
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.scalars import sum_of
-from anyshape.frontend.onnx.values import Value, scalar
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape, shaped
+from anyshape.library.scalars import sum_of
+from anyshape.library.value import Value, scalar
 
 
 @converts("CausalConvWithState")
 def _causal_conv(node: Node) -> list[Value]:
     """ONNX's function body needs a fixed number of channels. This does not."""
-    build, (x, given_weights) = node.build, node.inputs[:2]
-    batch, channels, length = shaped(node, "input", x, [None] * 3).shape
-    weights = shaped(node, "weight", given_weights, [channels, 1, None])
+    (x, given_weights) = node.inputs[:2]
+    batch, channels, length = shaped("input", x, [None] * 3).shape
+    weights = shaped("weight", given_weights, [channels, 1, None])
     dilation = integer(node, "dilation", least=1)
     activation = choice(node, "activation", ("none", "silu", "swish"), "none")
     taps = weights.shape[2]
     build.require(at_most(1, taps), "the kernel is empty")
     kept, given_bias, past = (taps - 1) * dilation, node.optional(2), node.optional(3)
-    bias = shaped(node, "bias", given_bias, [channels]) if given_bias else None
+    bias = shaped("bias", given_bias, [channels]) if given_bias else None
     if past is None:
         past = build.expand(scalar(0, x.dtype), [batch, channels, kept])
-    require_shape(node, "past_state", past, [batch, channels, kept])
+    require_shape("past_state", past, [batch, channels, kept])
     joined = build.apply(relax.ConcatOp, past, x, axis=2)
     samples = build.tensor(joined)
 
@@ -35,5 +37,5 @@ def _causal_conv(node: Node) -> list[Value]:
         total = total + bias[c] if bias else total
         return total if activation == "none" else total * sigmoid(total)
 
-    y = build.compute(te.compute(x.shape, element), "causal_conv", in_bounds=True)
+    y = build.compute("causal_conv", te.compute(x.shape, element))
     return [y, build.window(joined, 2, length, kept)]

@@ -23,8 +23,9 @@ from anyshape.dialects.dim import (
 from anyshape.frontend.onnx.arguments import integer, integers
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.ops.convolution import kernel_shape, with_bias
-from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import auto_pad, spatial_sizes, split_padding
+from anyshape.library.builder import build
+from anyshape.library.value import Value
 
 _MOST_UNEVEN_AXES = 5
 """Each doubles the number of convolutions that make a transposed one."""
@@ -79,7 +80,7 @@ class _Phases:
 
 @converts("ConvTranspose")
 def _conv_transpose(node: Node) -> Value:
-    (x, w), build, groups = node.inputs[:2], node.build, integer(node, "group", least=1)
+    (x, w), groups = node.inputs[:2], integer(node, "group", least=1)
     rank, kernel = len(spatial_sizes(x.shape)), kernel_shape(node, x, w)
     strides, dilations = (integers(node, name, rank, least=1) for name in ("strides", "dilations"))
     reason = f"cannot convolve {format_dims(x.shape)} with {format_dims(w.shape)}"
@@ -110,7 +111,7 @@ def _conv_transpose(node: Node) -> Value:
         return value
 
     interleaved = te.compute([x.shape[0], filters * groups, *sizes], element)
-    y = build.compute(interleaved, "interleave", in_bounds=True)
+    y = build.compute("interleave", interleaved)
     return with_bias(node, y, node.optional(2))
 
 
@@ -138,7 +139,7 @@ def _cropping(
             before, length = Dim.of(0), full
         else:
             before, length = Dim.of(pads[axis]), full - pads[axis] - pads[rank + axis]
-        node.build.require(at_most(0, length), f"the output has a negative size on axis {axis + 2}")
+        build.require(at_most(0, length), f"the output has a negative size on axis {axis + 2}")
         befores.append(before)
         kept.append(length)
     return befores, kept
@@ -146,7 +147,7 @@ def _cropping(
 
 def _phase_convolution(node: Node, x: Value, w: Value, kind: Sequence[_Phases]) -> Value:
     """Its channels are the groups, in them the phases, and in those the filters."""
-    build, groups, weights = node.build, integer(node, "group", least=1), node.build.tensor(w)
+    groups, weights = integer(node, "group", least=1), build.tensor(w)
     channels, filters = weights.shape[0] // groups, weights.shape[1]
 
     def element(out: Dim, channel: Dim, *taps: Dim) -> te.Expr:
@@ -160,7 +161,7 @@ def _phase_convolution(node: Node, x: Value, w: Value, kind: Sequence[_Phases]) 
     return build.apply(
         relax.ConvOp,
         x,
-        build.compute(phased, "phases", in_bounds=True),
+        build.compute("phases", phased),
         strides=[1] * len(kind),
         dilations=[axis.spacing for axis in kind],
         pads=DimsAttr.of([(axis.taps - 1) * axis.spacing for axis in kind] * 2),

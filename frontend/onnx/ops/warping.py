@@ -11,13 +11,15 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, equal, maximum, product, unflattened
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx import sampling
-from anyshape.frontend.onnx.arguments import choice, integer, require_shape, shaped, size_list
+from anyshape.frontend.onnx.arguments import choice, integer
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.sampling import Filter
-from anyshape.frontend.onnx.scalars import clamp, gathered, real, sum_of
-from anyshape.frontend.onnx.values import Value
 from anyshape.frontend.onnx.windows import spatial_sizes, windows
+from anyshape.library import sampling
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape, shaped, size_list
+from anyshape.library.sampling import Filter
+from anyshape.library.scalars import clamp, gathered, real, sum_of
+from anyshape.library.value import Value
 
 _Tap: TypeAlias = tuple[Expr, Expr]
 """A whole position along one axis, as a float, and its weight."""
@@ -69,14 +71,14 @@ class _Samples:
 
 
 def _pixels(node: Node, x: Value) -> te.Tensor:
-    return node.build.tensor(node.build.reshape(x, [*x.shape[:2], product(x.shape[2:])]))
+    return build.tensor(build.reshape(x, [*x.shape[:2], product(x.shape[2:])]))
 
 
 @converts("GridSample")
 def _grid_sample(node: Node) -> Value:
     x, given = node.inputs
     sizes, aligned = spatial_sizes(x.shape), bool(node.attributes.get("align_corners"))
-    grid = shaped(node, "grid", given, [x.shape[0], *(None for _ in sizes), len(sizes)])
+    grid = shaped("grid", given, [x.shape[0], *(None for _ in sizes), len(sizes)])
     prefix = "bi" if node.opset < 20 else ""
     filters: dict[str, Filter | None] = {
         "nearest": None,
@@ -107,7 +109,7 @@ def _grid_sample(node: Node) -> Value:
         return te.cast(samples.read(pixels, (n, c), (n, *at)), x.dtype)
 
     y = te.compute([*pixels.shape[:2], *grid.shape[1:-1]], element)
-    return node.build.compute(y, "grid_sample", in_bounds=True)
+    return build.compute("grid_sample", y)
 
 
 def _reflected(place: Expr, low: float, high: Expr) -> Expr:
@@ -119,10 +121,10 @@ def _reflected(place: Expr, low: float, high: Expr) -> Expr:
 
 @converts("AffineGrid")
 def _affine_grid(node: Node) -> Value:
-    image = size_list(node, "size", node.one_for_each_axis(node.inputs[1]))
+    image = size_list("size", node.one_for_each_axis(node.inputs[1]))
     sizes, aligned = spatial_sizes(image), bool(node.attributes.get("align_corners"))
     rank = len(sizes)
-    theta = shaped(node, "theta", node.inputs[0], [image[0], rank, rank + 1])
+    theta = shaped("theta", node.inputs[0], [image[0], rank, rank + 1])
 
     def unit(index: Dim, size: Dim) -> Expr:
         if aligned:
@@ -136,26 +138,28 @@ def _affine_grid(node: Node) -> Value:
             found += factor * unit(index, size)
         return te.cast(found, theta.dtype)
 
-    return node.build.compute(te.compute([theta.shape[0], *sizes, rank], element), "affine_grid")
+    return build.compute(
+        "affine_grid", te.compute([theta.shape[0], *sizes, rank], element), checked=True
+    )
 
 
 @converts("DeformConv")
 def _deform_conv(node: Node) -> Value:
     """Samples the input at each tap of each window, and multiplies that matrix by the weights."""
-    build, (x, weights) = node.build, node.inputs[:2]
+    (x, weights) = node.inputs[:2]
     sizes, (batch, channels) = spatial_sizes(x.shape), x.shape[:2]
     groups, offset_groups = (integer(node, name, least=1) for name in ("group", "offset_group"))
     kernel = node.attributes.get("kernel_shape") or [None] * len(sizes)
-    outputs, depth, *kernel = shaped(node, "W", weights, [None, None, *kernel]).shape
+    outputs, depth, *kernel = shaped("W", weights, [None, None, *kernel]).shape
     build.require(equal(channels, depth * groups), "X does not have the channels that W takes")
     build.require(equal(outputs % groups, 0), "group does not divide the output's channels")
     build.require(equal(channels % offset_groups, 0), "offset_group does not divide the channels")
     sliding = windows(node, sizes, kernel)
     counts, taps = [window.count for window in sliding], product(kernel)
     rows = offset_groups * taps
-    offsets = shaped(node, "offset", node.inputs[2], [batch, rows * len(sizes), *counts])
+    offsets = shaped("offset", node.inputs[2], [batch, rows * len(sizes), *counts])
     given_mask = node.optional(4)
-    mask = shaped(node, "mask", given_mask, [batch, rows, *counts]) if given_mask else None
+    mask = shaped("mask", given_mask, [batch, rows, *counts]) if given_mask else None
 
     def tap(sample: Sequence[Dim], axis: int, number: Dim) -> _Tap:
         n, row, *at = sample
@@ -173,11 +177,11 @@ def _deform_conv(node: Node) -> Value:
         return value * mask[sample] if mask else value
 
     columns = te.compute([batch, depth * groups, taps, *counts], column)
-    right = build.compute(columns, "deformed", in_bounds=True)
+    right = build.compute("deformed", columns)
     right = build.reshape(right, [batch, groups, depth * taps, product(counts)])
     left = build.reshape(weights, [groups, outputs // groups, depth * taps])
     y = build.reshape(build.apply(relax.MatmulOp, left, right), [batch, outputs, *counts])
     if (bias := node.optional(3)) is None:
         return y
-    require_shape(node, "B", bias, [outputs])
+    require_shape("B", bias, [outputs])
     return build.elementwise("add", y, build.reshape(bias, [outputs, *(1 for _ in sizes)]))

@@ -1,15 +1,17 @@
-"""Builds the relax function for an ONNX graph."""
+"""Builds `relax` at an insertion point, with each result's type inferred."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
@@ -29,14 +31,15 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.relax.rules import are_one_together
 from anyshape.dialects.types import tensor_type
-from anyshape.frontend.onnx.dim_names import DimNames
-from anyshape.frontend.onnx.evaluation import MOVEMENTS, elements_of, evaluate, small_shape
-from anyshape.frontend.onnx.exactness import Estimates, as_size, is_natural
-from anyshape.frontend.onnx.values import (
+from anyshape.library.evaluation.exactness import Estimates, as_size, is_natural
+from anyshape.library.evaluation.tensors import MOVEMENTS, elements_of, evaluate, small_shape
+from anyshape.library.value import (
+    ACTIVE,
     BEYOND_ANY_SIZE,
     MOST_EVALUATED,
     Element,
     Exact,
+    Operand,
     Value,
     dims_array,
     fixed,
@@ -53,11 +56,12 @@ _IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 @dataclass
 class Builder:
-    """Converters work on `Value`s through this. It evaluates what it can, and emits the rest."""
+    """Evaluates what it can, and emits the rest. Inside `with builder.active()`, it is `build`."""
 
-    block: Block
-    library: KernelLibrary
-    names: DimNames
+    at: InsertPoint
+    kernels: KernelLibrary
+    by_name: Callable[[Dim], Dim] = lambda dim: dim
+    """Merges the sizes that the source calls by one name, but may not mean to be equal."""
     rules: relax.Requirements = field(init=False)
     """Only to give each result its type. `infer-shapes` adds the checks."""
     location: LocationAttr = UNKNOWN_LOC
@@ -84,6 +88,23 @@ class Builder:
     def __post_init__(self) -> None:
         self.rules = self.new_rules()
 
+    @contextmanager
+    def active(self) -> Generator[None]:
+        token = ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
+
+    @property
+    def block(self) -> Block:
+        return self.at.block
+
+    @property
+    def facts(self) -> Facts:
+        """What is known of sizes here."""
+        return self.rules.facts
+
     def new_rules(self, facts: Facts | None = None) -> relax.Requirements:
         return _RulesWithNames(self, facts or Facts())
 
@@ -109,13 +130,22 @@ class Builder:
         if is_proved and value is not None and value.partly is None:
             return value
         value = value or Value(type)
-        value.ssa, value.build = self._add(op, inputs, type), self
+        value.ssa = self._add(op, inputs, type)
         if is_proved and _checks_no_values(op):
             self._harmless.append(op)
         return value
 
-    def elementwise(self, name: str, *inputs: Value) -> Value:
-        return self.apply(relax.ELEMENTWISE[name], *inputs)
+    def elementwise(self, name: str, *operands: Operand) -> Value:
+        """A number or a size takes the type of the last tensor, or is an i64."""
+        tensors = [x for x in operands[name == "select" :] if isinstance(x, Value)]
+        dtype = tensors[-1].dtype if tensors else DType.i64
+
+        def as_value(x: Operand) -> Value:
+            if isinstance(x, Dim):
+                return self.cast(Value.of_sizes(x), dtype)
+            return x if isinstance(x, Value) else scalar(x, dtype)
+
+        return self.apply(relax.ELEMENTWISE[name], *map(as_value, operands))
 
     def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
         """Reshapes in a row become one, or none."""
@@ -142,7 +172,7 @@ class Builder:
         if not is_size or y.partly is None or y.partly.size > MAX_RANK:
             return y
         # These may have been rounded. As new symbols, they keep all later arithmetic symbolic.
-        signed = not all(is_natural(self.rules.facts, e) for e in elements_of(x).flat)
+        signed = not all(is_natural(self.facts, e) for e in elements_of(x).flat)
         return Value.of_sizes(dims_array(y.dims("a size", signed)).reshape(y.partly.shape), dtype)
 
     def widened(self, x: Value) -> Value:
@@ -182,34 +212,34 @@ class Builder:
         source = self.tensor(x)
         shape = [length if i == axis else size for i, size in enumerate(source.shape)]
         part = te.compute(shape, lambda *at: source[*at[:axis], at[axis] + start, *at[axis + 1 :]])
-        return self.compute(part, "slice", in_bounds=True)
+        return self.compute("slice", part)
 
     def tensor(self, value: Value) -> te.Tensor:
         """`value` for a `te` expression to read. A constant of one element becomes a literal."""
-        type = value.type.with_dims(map(self.rules.facts.resolve, value.shape))
+        type = value.type.with_dims(map(self.facts.resolve, value.shape))
         if (array := value.array) is not None and array.size == 1:
             return te.full(type, array.item())
         self.stand_ins[tensor := te.placeholder(type)] = value
         return tensor
 
-    def compute(self, output: te.Tensor, name: str, in_bounds: bool = False) -> Value:
+    def compute(self, name: str, output: te.Tensor, checked: bool = False) -> Value:
         """Calls the stages from which `output` is made, which read results of `tensor`.
 
-        `check-bounds` proves or checks each read, unless the converter vouches for them all.
+        The caller vouches that each read is in bounds, unless they are to be `checked`.
         """
         if output in self.stand_ins:
             return self.stand_ins[output]
         stages = te.stages_of([output])
         read = dict.fromkeys(x for stage in stages for x in stage.sources if x.body is None)
         values = {tensor: self.ssa(self.stand_ins[tensor]) for tensor in read}
-        op = self.library.call(values, replace(output, name=name))
-        if not in_bounds:
-            self.library.functions[op.kernel or ""].in_bounds = None
+        op = self.kernels.call(values, replace(output, name=name))
+        if checked:
+            self.kernels.functions[op.kernel or ""].in_bounds = None
         return self.value(self.append(op).results[0])
 
     def run(self, routine: te.Routine) -> list[Value]:
         """Calls a routine that reads results of `tensor`, and gives its arrays."""
-        op = self.library.run(routine, lambda x: self.ssa(self.compute(x, x.name, in_bounds=True)))
+        op = self.kernels.run(routine, lambda x: self.ssa(self.compute(x.name, x)))
         return [self.value(result) for result in self.append(op).results]
 
     def element(self, value: Value, what: str) -> te.Expr:
@@ -219,13 +249,13 @@ class Builder:
 
     def require(self, condition: Condition, reason: str) -> None:
         """Checks something that ONNX demands and the relax ops for it do not."""
-        if not self.rules.facts.proves(condition):
+        if not self.facts.proves(condition):
             self.rules.require(condition, reason)
             self._assert(condition, reason)
 
     def tie(self, a: Dim, b: Dim, reason: str) -> bool:
         """Whether the names of two broadcast sizes make them equal, which is then checked."""
-        facts = self.rules.facts
+        facts = self.facts
         left, right = facts.resolve(a), facts.resolve(b)
         pairs = ((a, b), (left, right))
         if are_one_together(left, right) or facts.refutes(equal(a, b)):
@@ -238,7 +268,7 @@ class Builder:
 
     def nominal(self, dim: Dim) -> Dim:
         """`dim` if the sizes of one name were equal, and no type rounded or wrapped any."""
-        return self.names.by_name(self.estimates.usual(dim))
+        return self.by_name(self.estimates.usual(dim))
 
     def require_true(self, truth: Value, reason: str) -> None:
         """Checks all the elements of a boolean tensor."""
@@ -266,7 +296,7 @@ class Builder:
         """Serves `Value.dims` for a tensor that is computed at run time."""
         if small_shape(x.type) is None:
             raise VerifyException(f"{what} has too many elements")
-        elements = [as_size(self.rules.facts, element) for element in elements_of(x).flat]
+        elements = [as_size(self.facts, element) for element in elements_of(x).flat]
         signed = signed and x.dtype.kind == "i"
 
         def is_new(element: Element) -> bool:
@@ -280,7 +310,7 @@ class Builder:
             dims = self._bind_signed(flat) if signed else self._bind(flat)
             self._read.update(zip(new, dims, strict=True))
             for element in (element for element in new if isinstance(element, Exact)):
-                self.estimates.note(self.rules.facts, element, self._read[element])
+                self.estimates.note(self.facts, element, self._read[element])
         dims = [e if isinstance(e, Dim) else self._read[e] for e in elements]
         if not signed:
             for dim in dims:
@@ -291,28 +321,29 @@ class Builder:
     def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
         """Builds into a new block. What is learned or emitted there is not seen outside it."""
         outer = copy(self)
-        self.block, self._emitted, self.usual = Block(arg_types=types), [], list(self.usual)
+        self.at = InsertPoint.at_end(Block(arg_types=types))
+        self._emitted, self.usual = [], list(self.usual)
         self._read, self._counts = dict(self._read), dict(self._counts)
-        self.rules = self.new_rules(self.rules.facts.copy())
+        self.rules = self.new_rules(self.facts.copy())
         self._blocks.append(self.block)
         try:
             yield self.block
         finally:
             for value in self._emitted:
                 value.ssa = None
-            self.block, self.rules, self.location = outer.block, outer.rules, outer.location
+            self.at, self.rules, self.location = outer.at, outer.rules, outer.location
             self.usual = outer.usual
             self._read, self._counts, self._emitted = outer._read, outer._counts, outer._emitted
 
     def adopt(self, block: Block, learned: relax.Requirements) -> None:
         """Runs the ops of a `nested` block here after all, with the `rules` that it ended with."""
         for op in list(block.ops):
-            self.block.add_op(block.detach_op(op))
+            Rewriter.insert_op(block.detach_op(op), self.at)
         for condition, _ in learned.unproved:
-            self.rules.facts.assume(condition)
+            self.facts.assume(condition)
 
     def value(self, ssa: SSAValue) -> Value:
-        return Value(tensor_type(ssa), ssa=ssa, build=self)
+        return Value(tensor_type(ssa), ssa=ssa)
 
     def ssa(self, value: Value) -> SSAValue:
         if value.ssa is None:
@@ -323,7 +354,7 @@ class Builder:
 
     def append(self, op: Operation) -> Operation:
         op.location = self.location
-        self.block.add_op(op)
+        Rewriter.insert_op(op, self.at)
         return op
 
     def drop_unused(self) -> None:
@@ -333,7 +364,7 @@ class Builder:
         for op in reversed(self._harmless):
             if op.parent is not None and not any(op.results[0].uses):
                 op.parent.erase_op(op)
-        self.library.drop_abandoned()
+        self.kernels.drop_abandoned()
 
     def _assert(self, condition: Condition, reason: str) -> None:
         op = self.append(relax.AssertOp([condition], reason))
@@ -352,8 +383,8 @@ class Builder:
         return self._counts[key]
 
     def _same(self, a: TensorType, b: TensorType) -> bool:
-        """Where `b` has a number, so must `a`: converters count on the sizes that they ask for."""
-        resolve = self.rules.facts.resolve
+        """Where `b` has a number, so must `a`: callers count on the sizes that they ask for."""
+        resolve = self.facts.resolve
         return a.rank == b.rank and all(
             x == y or (y.constant is None and resolve(x) == resolve(y))
             for x, y in zip(a.shape, b.shape, strict=True)
@@ -391,6 +422,18 @@ class Builder:
         parts = apply("relu", apply("mul", clamped, Value.of(np.array([[1], [-1]], np.int64))))
         symbols = self._bind(self.reshape(parts, [2 * count]))
         return [above - below for above, below in zip(symbols, symbols[count:], strict=False)]
+
+
+class _Active:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ACTIVE.get(), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(ACTIVE.get(), name, value)
+
+
+build = cast(Builder, _Active())
+"""The builder that is active in this thread."""
 
 
 class _RulesWithNames(relax.Requirements):

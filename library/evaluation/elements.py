@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from anyshape.dialects.dim import (
     Apply,
+    Condition,
     Dim,
     Facts,
     at_most,
@@ -19,14 +20,24 @@ from anyshape.dialects.dim import (
     round_up,
 )
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.exactness import EXACT_BELOW, held, is_natural
-from anyshape.frontend.onnx.values import Element, Exact, Unread
+from anyshape.library.evaluation.exactness import EXACT_BELOW, Estimates, held, is_natural
+from anyshape.library.value import Element, Exact, Unread
 
-if TYPE_CHECKING:
-    from anyshape.frontend.onnx.builder import Builder
+
+class Context(Protocol):
+    """What the rules need of the builder."""
+
+    usual: list[Condition]
+    estimates: Estimates
+
+    @property
+    def facts(self) -> Facts: ...
+
+    def require(self, condition: Condition, reason: str) -> None: ...
+
 
 _Rule: TypeAlias = Callable[..., Dim | None]
-"""Takes the builder, and a `Dim` for each operand."""
+"""Takes the context, and a `Dim` for each operand."""
 
 
 def is_less(facts: Facts, a: Dim, b: Dim) -> Dim:
@@ -49,25 +60,25 @@ def _toward_zero(facts: Facts, a: Dim, positive: Dim) -> Dim:
     return maximum(a, 0) // positive - maximum(-a, 0) // positive if exact is None else exact
 
 
-def _quotient(build: Builder, a: Dim, b: Dim) -> Dim | None:
-    facts = build.rules.facts
+def _quotient(context: Context, a: Dim, b: Dim) -> Dim | None:
+    facts = context.facts
     if facts.proves(at_most(b, -1)):
         return -_toward_zero(facts, a, -b)
     if not facts.proves(at_most(0, b)) or facts.refutes(at_most(1, b)):
         return None
-    build.require(at_most(1, b), "integer division by zero")
+    context.require(at_most(1, b), "integer division by zero")
     # Exports work out a convolution's size again, as `(height - 1) / 4 + 1`. That is the same
     # expression unless the dividend is negative, which takes an image that is too small.
     is_natural = at_most(0, a)
     if not facts.proves(is_natural):
-        usual_facts = reduce(Facts.assuming, build.usual, facts)
+        usual_facts = reduce(Facts.assuming, context.usual, facts)
         if usual_facts.proves(is_natural):
-            build.require(is_natural, "the input is too small for the model's windows")
+            context.require(is_natural, "the input is too small for the model's windows")
     return _toward_zero(facts, a, b)
 
 
-def _remainder(build: Builder, a: Dim, b: Dim) -> Dim | None:
-    if (quotient := _quotient(build, a, b)) is None:
+def _remainder(context: Context, a: Dim, b: Dim) -> Dim | None:
+    if (quotient := _quotient(context, a, b)) is None:
         return None
     match (b - a).atom:
         case Apply(kind="mod", args=(size, by)) if by == b and (b.constant or 0) > 0:
@@ -78,20 +89,20 @@ def _remainder(build: Builder, a: Dim, b: Dim) -> Dim | None:
     return a % b if quotient == a // b else a - quotient * b
 
 
-def _selected(build: Builder, condition: Dim, a: Dim, b: Dim) -> Dim:
-    return b if condition == is_equal(build.rules.facts, a, b) else b + condition * (a - b)
+def _selected(context: Context, condition: Dim, a: Dim, b: Dim) -> Dim:
+    return b if condition == is_equal(context.facts, a, b) else b + condition * (a - b)
 
 
 def _unary(function: Callable[[Dim], Dim]) -> _Rule:
-    def rule(_: Builder, a: Dim) -> Dim:
+    def rule(_: Context, a: Dim) -> Dim:
         return function(a)
 
     return rule
 
 
 def _binary(function: Callable[[Facts, Dim, Dim], Dim]) -> _Rule:
-    def rule(build: Builder, a: Dim, b: Dim) -> Dim:
-        return function(build.rules.facts, a, b)
+    def rule(context: Context, a: Dim, b: Dim) -> Dim:
+        return function(context.facts, a, b)
 
     return rule
 
@@ -161,7 +172,7 @@ def _stays_natural(facts: Facts, name: str, operands: Sequence[Exact]) -> bool:
 
 
 def computed(
-    build: Builder, name: str, dtype: DType, result: DType, *operands: Element
+    context: Context, name: str, dtype: DType, result: DType, *operands: Element
 ) -> Element | None:
     """The elementwise op `name`, of operands of `dtype`."""
     if name == "select" and operands[0] in (0, 1):
@@ -169,7 +180,7 @@ def computed(
     known = [Exact(x) if isinstance(x, Dim) else x for x in operands if not isinstance(x, Unread)]
     if len(known) < len(operands):
         return None
-    facts = build.rules.facts
+    facts = context.facts
     provided = tuple(dict.fromkeys(condition for x in known for condition in x.provided))
     if dtype.is_float:
         ratio = None if name == "select" else _on_floats(name, *known)
@@ -180,14 +191,14 @@ def computed(
     # A divisor is required to be positive, which only makes sense of its true value.
     if rule is None or (name in ("div", "rem") and known[1].provided):
         return None
-    dim = rule(build, *(x.numerator for x in known))
+    dim = rule(context, *(x.numerator for x in known))
     return None if dim is None else held(facts, Exact(dim, 1, provided), result)
 
 
-def cast(build: Builder, element: Element, dtype: DType) -> Element | None:
+def cast(context: Context, element: Element, dtype: DType) -> Element | None:
     if isinstance(element, Unread):
         return element if dtype is DType.i64 and element.source.dtype.kind == "i" else None
-    x, facts = Exact(element) if isinstance(element, Dim) else element, build.rules.facts
+    x, facts = Exact(element) if isinstance(element, Dim) else element, context.facts
     if dtype.is_float:
         number = element.constant if isinstance(element, Dim) else None
         if number is not None and abs(number) < EXACT_BELOW.get(dtype, 2):

@@ -3,11 +3,10 @@
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, minimum, product
 from anyshape.dialects.relax.reductions import reduced, row_of
-from anyshape.frontend.onnx.node import Node
+from anyshape.library.builder import build
 
 
 def position_of_extreme(
-    node: Node,
     reducer: str,
     x: te.Tensor,
     axis: int,
@@ -18,7 +17,7 @@ def position_of_extreme(
     """The first position of the `max` or `min`, or the last. A NaN beats every number."""
     if not may_be_empty:
         results = product(size for other, size in enumerate(x.shape) if other != axis)
-        node.build.require(at_most(minimum(results, 1), x.shape[axis]), f"axis {axis} is empty")
+        build.require(at_most(minimum(results, 1), x.shape[axis]), f"axis {axis} is empty")
     extreme = reduced(reducer, x, [axis])
 
     def candidate(*at: Dim) -> te.Expr:

@@ -14,9 +14,9 @@ from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, min
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import ShapeType, TensorType
 from anyshape.dialects.types import shaped_type
-from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.element_rules import is_less
-from anyshape.frontend.onnx.values import Value, scalar, vector
+from anyshape.library.builder import build
+from anyshape.library.evaluation.elements import is_less
+from anyshape.library.value import Value, scalar, vector
 from anyshape.runtime.errors import CompileError
 
 Branch: TypeAlias = Callable[[], Sequence[Value]]
@@ -55,26 +55,26 @@ class _Arm(NamedTuple):
     rules: relax.Requirements
 
 
-def truth_of(build: Builder, condition: Value) -> Value:
+def truth_of(condition: Value) -> Value:
     if condition.dtype is not DType.i1:
         raise VerifyException(f"a condition is a boolean, not {condition.dtype}")
     return build.reshape(condition, [])
 
 
 def choose(
-    build: Builder, condition: Value, then: Branch, otherwise: Branch, any_ranks: bool = False
+    condition: Value, then: Branch, otherwise: Branch, any_ranks: bool = False
 ) -> list[Value]:
     """Runs one of two branches. If one can never work, taking it is an input error.
 
     Neither is built twice, which would take exponential time where they nest.
     """
-    condition, branches = truth_of(build, condition), {1: then, 0: otherwise}
-    known = None if condition.sizes is None else build.rules.facts.simplify(condition.sizes.item())
+    condition, branches = truth_of(condition), {1: then, 0: otherwise}
+    known = None if condition.sizes is None else build.facts.simplify(condition.sizes.item())
     start = build.block.last_op
 
     def alone(results: Sequence[Value]) -> list[Value]:
         """The results of a branch that is now in the block around it."""
-        return list(results) if any_ranks else with_ranks(build, results, start)
+        return list(results) if any_ranks else with_ranks(results, start)
 
     if known is not None and known.constant is not None:
         return alone(branches[known.offset]())
@@ -101,7 +101,7 @@ def choose(
     first, second = ([x.type for x in arm.results] for arm in arms)
     if [type.dtype for type in first] != [type.dtype for type in second]:
         raise VerifyException("the branches give different numbers or types of results")
-    types = [_either(build, arms, a, b) for a, b in zip(first, second, strict=True)]
+    types = [_either(arms, a, b) for a, b in zip(first, second, strict=True)]
     if not any_ranks and any(type.dims is None for type in types):
         raise RanksDifferError
     regions = [Region(arm.block) for arm in arms]
@@ -109,7 +109,7 @@ def choose(
     return [build.value(result) for result in build.append(op).results]
 
 
-def with_ranks(build: Builder, results: Sequence[Value], start: Operation | None) -> list[Value]:
+def with_ranks(results: Sequence[Value], start: Operation | None) -> list[Value]:
     """The results of a graph that was built after `start`, if their ranks are known."""
     if any(x.type.dims is None for x in results):
         # They come from a fork at the end of the graph, which is built again.
@@ -120,7 +120,7 @@ def with_ranks(build: Builder, results: Sequence[Value], start: Operation | None
     return list(results)
 
 
-def _either(build: Builder, arms: Sequence[_Arm], a: TensorType, b: TensorType) -> TensorType:
+def _either(arms: Sequence[_Arm], a: TensorType, b: TensorType) -> TensorType:
     def size(x: Dim, y: Dim) -> Dim:
         """One arm's size serves if the other arm knows that it is the same, as `n` for a 1."""
         for own, other in zip((x, y), reversed(arms), strict=True):
@@ -134,7 +134,6 @@ def _either(build: Builder, arms: Sequence[_Arm], a: TensorType, b: TensorType) 
 
 
 def loop(
-    build: Builder,
     trips: Dim | None,
     initial: Sequence[Value],
     body: Body,
@@ -152,7 +151,7 @@ def loop(
     count, zero = len(initial), Dim.of(0)
 
     def goes_on(turn: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
-        is_early = Dim.of(1) if end is None else is_less(build.rules.facts, turn, end)
+        is_early = Dim.of(1) if end is None else is_less(build.facts, turn, end)
         go = Value.of_sizes(is_early, DType.i1)
         return build.elementwise("and", go, state[0]) if conditional else go
 
@@ -162,44 +161,42 @@ def loop(
                 build.require(at_most(turn + 1, bound), "the loop has run too long")
             carried, rows = body(turn, state[:count])
             pairs = zip(state[count:], rows, strict=True)
-            state = [*carried, *(_with_row(build, stack, turn, row) for stack, row in pairs)]
+            state = [*carried, *(_with_row(stack, turn, row) for stack, row in pairs)]
             return goes_on(turn + 1, end, state), turn + 1, state
 
-        return _repeat(build, goes_on(first, end, state), first, state, one_turn)
+        return _repeat(goes_on(first, end, state), first, state, one_turn)
 
     def grow_and_run(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
         end = minimum(turn * 2 + _FIRST_CAPACITY, *([] if trips is None else [trips]))
         (end,) = build.named([end])
-        stacks = [lengthened(build, stack, end) for stack in state[count:]]
+        stacks = [lengthened(stack, end) for stack in state[count:]]
         turn, state = run(turn, end, [*state[:count], *stacks])
         return goes_on(turn, trips, state), turn, state
 
-    if trips is not None and build.rules.facts.proves(at_most(trips, 0)):
-        rows = _row_types(build, None, initial, body)
-        return list(initial), [_zeros(build, [zero, *row.shape], row.dtype) for row in rows]
-    rows = _row_types(build, trips, initial, body) if has_rows else []
+    if trips is not None and build.facts.proves(at_most(trips, 0)):
+        rows = _row_types(None, initial, body)
+        return list(initial), [_zeros([zero, *row.shape], row.dtype) for row in rows]
+    rows = _row_types(trips, initial, body) if has_rows else []
     is_counted = trips is not None and not conditional
     capacity = trips if trips is not None and is_counted else zero
-    state = [*initial, *(_zeros(build, [capacity, *row.shape], row.dtype) for row in rows)]
+    state = [*initial, *(_zeros([capacity, *row.shape], row.dtype) for row in rows)]
     if is_counted or not rows:
         turns, state = run(zero, trips, state)
     else:
-        turns, state = _repeat(build, goes_on(zero, trips, state), zero, state, grow_and_run)
+        turns, state = _repeat(goes_on(zero, trips, state), zero, state, grow_and_run)
     length = capacity if is_counted else turns
     for stack in state[count:]:
         build.require(at_most(length, stack.shape[0]), "the loop has lost a row")
     return state[:count], [build.slice(stack, 0, 0, length) for stack in state[count:]]
 
 
-def _row_types(
-    build: Builder, trips: Dim | None, initial: Sequence[Value], body: Body
-) -> list[TensorType]:
+def _row_types(trips: Dim | None, initial: Sequence[Value], body: Body) -> list[TensorType]:
     """Those of the first turn, with 0 for each size that is not known ahead of the loop."""
     newest = build.unknowns
     with build.nested([x.type for x in initial]) as block:
         turn = build.fresh()
         if trips is not None:
-            build.rules.facts.assume(at_most(turn + 1, trips))
+            build.facts.assume(at_most(turn + 1, trips))
         _, rows = body(turn, [build.value(argument) for argument in block.args])
 
     def ahead(dim: Dim) -> Dim:
@@ -209,21 +206,21 @@ def _row_types(
     return [row.type.with_dims(map(ahead, row.shape)) for row in rows]
 
 
-def _zeros(build: Builder, shape: Sequence[Dim], dtype: DType) -> Value:
+def _zeros(shape: Sequence[Dim], dtype: DType) -> Value:
     return build.expand(scalar(0, dtype), shape)
 
 
-def lengthened(build: Builder, stack: Value, length: Dim) -> Value:
+def lengthened(stack: Value, length: Dim) -> Value:
     """With rows of zeros at its end."""
-    more = _zeros(build, [length - stack.shape[0], *stack.shape[1:]], stack.dtype)
+    more = _zeros([length - stack.shape[0], *stack.shape[1:]], stack.dtype)
     return build.apply(relax.ConcatOp, stack, more, axis=0)
 
 
-def _with_row(build: Builder, stack: Value, turn: Dim, row: Value) -> Value:
+def _with_row(stack: Value, turn: Dim, row: Value) -> Value:
     if len(stack.shape) != len(row.shape) + 1:
         raise VerifyException("the rank of a scan output changes from turn to turn")
     pairs = list(zip(stack.shape[1:], row.shape, strict=True))
-    if all(build.rules.facts.proves(equal(a, b)) for a, b in pairs):
+    if all(build.facts.proves(equal(a, b)) for a, b in pairs):
         return build.apply(relax.ScatterOp, stack, vector([turn]), row)
     # Only the first turn tells the shape, so the stack is made anew on each.
     reason = f"the shape {format_dims(row.shape)} of a scan output changes from turn to turn"
@@ -234,7 +231,7 @@ def _with_row(build: Builder, stack: Value, turn: Dim, row: Value) -> Value:
 
 
 def _repeat(
-    build: Builder, go: Value, first: Dim, initial: Sequence[Value], one_turn: _Turn
+    go: Value, first: Dim, initial: Sequence[Value], one_turn: _Turn
 ) -> tuple[Dim, list[Value]]:
     """A `relax.loop` that carries a count and some tensors.
 
@@ -260,7 +257,7 @@ def _repeat(
         with build.nested(carried_types()) as block:
             before = [build.value(argument) for argument in block.args[1:]]
             again, count, after = one_turn(shaped_type(block.args[0]).shape[0], before)
-            changed = _changed_sizes(build, before, after) - changing
+            changed = _changed_sizes(before, after) - changing
             build.append(relax.YieldOp([build.ssa(again), as_shape(count), *map(build.ssa, after)]))
         if not changed:
             break
@@ -273,14 +270,12 @@ def _repeat(
     return shaped_type(counted).shape[0], [build.value(result) for result in results]
 
 
-def _changed_sizes(
-    build: Builder, before: Sequence[Value], after: Sequence[Value]
-) -> set[tuple[int, int]]:
+def _changed_sizes(before: Sequence[Value], after: Sequence[Value]) -> set[tuple[int, int]]:
     changed: set[tuple[int, int]] = set()
     for position, (old, new) in enumerate(zip(before, after, strict=True)):
         if old.dtype is not new.dtype or len(old.shape) != len(new.shape):
             raise VerifyException(f"a carried {old.type} comes back as {new.type}")
         for axis, sizes in enumerate(zip(old.shape, new.shape, strict=True)):
-            if not build.rules.facts.proves(equal(*sizes)):
+            if not build.facts.proves(equal(*sizes)):
                 changed.add((position, axis))
     return changed

@@ -1,6 +1,6 @@
-"""What relax's ops give for small tensors of sizes, worked out as the graph is read.
+"""What relax's ops give for small tensors of sizes, worked out as a function is built.
 
-The builder tries these rules before it emits an op. So a converter says once what its ONNX op
+The builder tries these rules before it emits an op. So a tensor function says once what it
 means, and is evaluated wherever the ops that it uses are. A rule may always decline.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS
-from anyshape.frontend.onnx.element_rules import cast, computed
-from anyshape.frontend.onnx.values import (
+from anyshape.library.evaluation.elements import Context, cast, computed
+from anyshape.library.value import (
     MOST_EVALUATED,
     Array,
     Element,
@@ -28,9 +28,6 @@ from anyshape.frontend.onnx.values import (
     dims_array,
     fixed,
 )
-
-if TYPE_CHECKING:
-    from anyshape.frontend.onnx.builder import Builder
 
 _MOST_SYMBOLIC = 64
 """Each such element is a case of its own in the kernel that makes the tensor."""
@@ -91,7 +88,7 @@ def elements_of(value: Value) -> Array:
 
 
 def evaluate(
-    build: Builder, op: relax.TensorOp, inputs: Sequence[Value], type: relax.TensorType
+    context: Context, op: relax.TensorOp, inputs: Sequence[Value], type: relax.TensorType
 ) -> Value | None:
     """The result of `op`, whose inputs are small. If it is `partly` known, the op is still run."""
     name, shape = op.name.removeprefix("relax."), small_shape(type)
@@ -106,26 +103,26 @@ def evaluate(
         is_widening = name == "cast" and inputs[0].dtype.kind == "i" and type.dtype is DType.i64
         results = elements_of(inputs[0]) if is_widening else None
     elif name == "cast":
-        results = _each(partial(_cast, build, type.dtype), shape, inputs)
+        results = _each(partial(_cast, context, type.dtype), shape, inputs)
     elif name in REDUCERS:
-        results = _reduced(build, REDUCERS[name], op, inputs[0], shape)
+        results = _reduced(context, REDUCERS[name], op, inputs[0], shape)
     elif name in relax.ELEMENTWISE:
         dtypes = inputs[-1].dtype, type.dtype
-        results = _each(partial(_computed, build, name, *dtypes), shape, inputs)
+        results = _each(partial(_computed, context, name, *dtypes), shape, inputs)
     else:
         return None
     return None if results is None else _value_of(results, type)
 
 
-def _cast(build: Builder, dtype: DType, element: Element) -> Element | None:
-    return build.estimates.traced(cast(build, element, dtype), dtype, element)
+def _cast(context: Context, dtype: DType, element: Element) -> Element | None:
+    return context.estimates.traced(cast(context, element, dtype), dtype, element)
 
 
 def _computed(
-    build: Builder, name: str, dtype: DType, result: DType, *operands: Element
+    context: Context, name: str, dtype: DType, result: DType, *operands: Element
 ) -> Element | None:
-    element = computed(build, name, dtype, result, *operands)
-    return build.estimates.traced(element, name, dtype, *operands)
+    element = computed(context, name, dtype, result, *operands)
+    return context.estimates.traced(element, name, dtype, *operands)
 
 
 def _value_of(results: Array, type: relax.TensorType) -> Value | None:
@@ -169,7 +166,7 @@ def _each(rule: Callable[..., Element | None], shape: list[int], inputs: Sequenc
 
 
 def _reduced(
-    build: Builder, name: str, op: relax.TensorOp, x: Value, shape: list[int]
+    context: Context, name: str, op: relax.TensorOp, x: Value, shape: list[int]
 ) -> Array | None:
     elements, axes = elements_of(x), op.properties["axes"].data  # pyright: ignore
     if not elements.size:
@@ -179,7 +176,7 @@ def _reduced(
     def combine(a: Element | None, b: Element) -> Element | None:
         if a is None or x.dtype.is_float:
             return None
-        return _computed(build, name, x.dtype, x.dtype, a, b)
+        return _computed(context, name, x.dtype, x.dtype, a, b)
 
     rows = np.moveaxis(elements, axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)  # pyright: ignore
     return np.fromiter((reduce(combine, row) for row in rows.tolist()), object).reshape(shape)

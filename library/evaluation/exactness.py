@@ -20,7 +20,7 @@ from itertools import islice
 
 from anyshape.dialects.dim import Apply, Atom, Condition, Dim, Facts, at_most
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.values import BEYOND_ANY_SIZE, Element, Exact
+from anyshape.library.value import BEYOND_ANY_SIZE, Element, Exact
 
 EXACT_BELOW = {DType.f32: 2**24, DType.f64: 2**53}
 """A float holds every integer below this."""

@@ -12,7 +12,7 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.expr import ExprLike
-from anyshape.frontend.onnx.scalars import between, clamp, real
+from anyshape.library.scalars import between, clamp, real
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
-"""ONNX's tensors during import.
+"""A tensor of the function that is being built.
 
-Small integer tensors are evaluated as the graph is read, with a `Dim` for each element. That is how
-a chain of Shape, Gather and Concat becomes the target of a reshape. Nothing is emitted for such a
-tensor, or for a constant, until an op needs it at run time.
+Small integer tensors are evaluated at once, with a `Dim` for each element. That is how a chain of
+shape, gather and concat becomes the target of a reshape. Nothing is emitted for such a tensor, or
+for a constant, until an op needs it at run time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +22,6 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import Condition, Dim, DimLike
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
-
-if TYPE_CHECKING:
-    from anyshape.frontend.onnx.builder import Builder
 
 Array: TypeAlias = NDArray[Any]
 
@@ -57,8 +55,33 @@ class Unread:
 Element: TypeAlias = Dim | Exact | Unread
 
 
+Operand: TypeAlias = "Value | Dim | float"
+"""A number or a size takes the element type of the tensors beside it."""
+
+
+class _Emitter(Protocol):
+    """What a value needs of the builder."""
+
+    def elementwise(self, name: str, *operands: Operand) -> Value: ...
+
+    def read(self, x: Value, what: str, signed: bool) -> list[Dim]: ...
+
+
+ACTIVE: ContextVar[_Emitter] = ContextVar("builder")
+
+
+def _binary(name: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: ACTIVE.get().elementwise(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: ACTIVE.get().elementwise(name, other, self)
+
+
 @dataclass(eq=False)
 class Value:
+    """Its operators are relax's elementwise ops, which promote no type. `==` is identity."""
+
     type: TensorType
     sizes: Array | None = None
     """The elements as `Dim`s, if it is a small integer or boolean tensor that is known."""
@@ -67,9 +90,18 @@ class Value:
     hint: str = ""
     partly: Array | None = None
     """The `Element`s of a small tensor that is computed at run time, if something is known."""
-    build: Builder | None = None
     unrounded: Value | None = None
     """The f32 tensor of which this 16-bit one is only a cast. Ops read that one instead."""
+
+    __add__, __radd__ = _binary("add"), _reflected("add")
+    __sub__, __rsub__ = _binary("sub"), _reflected("sub")
+    __mul__, __rmul__ = _binary("mul"), _reflected("mul")
+    __truediv__, __rtruediv__ = _binary("div"), _reflected("div")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
+
+    def __neg__(self) -> Value:
+        return ACTIVE.get().elementwise("neg", self)
 
     @staticmethod
     def of(array: Array) -> Value:
@@ -129,9 +161,9 @@ class Value:
             return self.sizes.ravel().tolist()
         if (array := self.array) is not None:
             return [Dim.of(n) for n in array.ravel().tolist()]
-        if self.build is None or self.type.count.constant is None:
+        if self.type.count.constant is None:
             raise VerifyException(f"{what} must have a fixed number of elements")
-        return self.build.read(self, what, signed)
+        return ACTIVE.get().read(self, what, signed)
 
     def integers(self, what: str) -> list[int]:
         if not self.is_fixed:

@@ -1,4 +1,4 @@
-"""Axes that may arrive at run time, for converters that are written for constant ones.
+"""Axes that may arrive at run time, for functions that are written for constant ones.
 
 An axis's role is then a `Dim` that is 1 if it is listed and 0 if not. A reshape by those roles puts
 the listed axes in fixed places.
@@ -12,18 +12,17 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
-from anyshape.frontend.onnx.builder import Builder
-from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.values import Value, fixed, scalar, vector
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank
+from anyshape.library.value import Value, fixed, scalar, vector
 
 
-def roles(node: Node, axes: Value, rank: int) -> list[Dim]:
+def roles(axes: Value, rank: int) -> list[Dim]:
     """For each axis, 1 if `axes` lists it and 0 if not. Their number need not be fixed."""
     if axes.is_fixed:
         listed = normalized_axes(axes.integers("the axes"), rank)
         return [Dim.of(int(axis in listed)) for axis in range(rank)]
-    build = node.build
-    counts = _sum(build, _matches(build, axes, rank), 1).dims("the axes", signed=False)
+    counts = _sum(_matches(axes, rank), 1).dims("the axes", signed=False)
     reason = f"the axes must be different, and from {-rank} to {rank - 1}"
     for count in counts:
         build.require(at_most(count, 1), reason)
@@ -32,57 +31,67 @@ def roles(node: Node, axes: Value, rank: int) -> list[Dim]:
     return counts
 
 
-def per_axis(node: Node, rank: int, axes: Value, numbers: Value) -> list[Dim]:
+def per_axis(rank: int, axes: Value, numbers: Value) -> list[Dim]:
     """`numbers`, which are as many as `axes`, in the places of those, and 0 elsewhere."""
     if not axes.is_fixed:
-        return spread(node, axes, numbers, vector([0] * rank)).dims("the numbers")
+        return spread(axes, numbers, vector([0] * rank)).dims("the numbers")
     listed = normalized_axes(axes.integers("the axes"), rank)
     given = dict(zip(listed, numbers.dims("the numbers"), strict=True))
     return [given.get(axis, Dim.of(0)) for axis in range(rank)]
 
 
-def spread(node: Node, axes: Value, numbers: Value, defaults: Value) -> Value:
+def spread(axes: Value, numbers: Value, defaults: Value) -> Value:
     """`defaults`, which has one i64 for every axis, with `numbers` in the places of `axes`."""
-    build, rank = node.build, defaults.shape[0].offset
+    rank = defaults.shape[0].offset
     build.require(equal(axes.type.count, numbers.type.count), "each axis needs one number")
-    is_listed = build.cast(vector(roles(node, axes, rank)), DType.i1)
+    is_listed = build.cast(vector(roles(axes, rank)), DType.i1)
     row = build.reshape(build.cast(numbers, DType.i64), [axes.type.count])
-    placed = _sum(build, build.elementwise("mul", _matches(build, axes, rank), row), 1)
+    placed = _sum(build.elementwise("mul", _matches(axes, rank), row), 1)
     return build.elementwise("select", is_listed, placed, defaults)
 
 
-def reduce_over(node: Node, x: Value, reduce: Callable[[Value, list[int]], Value]) -> Value:
-    """Applies the axes and the options of a Reduce op. `reduce` keeps the axes that it is given."""
-    build, rank, axes = node.build, len(x.shape), node.list_input("axes", 1) or vector([])
-    keeps, is_noop = node.attributes.get("keepdims", 1), node.attributes.get("noop_with_empty_axes")
+def reduce_over(
+    x: Value,
+    reduce: Callable[[Value, list[int]], Value],
+    axes: Value,
+    *,
+    keepdims: bool,
+    empty_is_all: bool = True,
+    result_rank: int | None = None,
+) -> Value:
+    """Reduces `x` along `axes`. `reduce` is given constant axes, which it keeps.
+
+    `result_rank` is needed only where not even the number of axes is known.
+    """
+    rank = len(x.shape)
     if axes.is_fixed or axes.type.count == 0:
         listed = normalized_axes(axes.integers("the axes") if axes.is_fixed else [], rank)
-        listed = listed if listed or is_noop else list(range(rank))
+        listed = list(range(rank)) if empty_is_all and not listed else listed
         y = reduce(x, listed)
         kept = (size for axis, size in enumerate(y.shape) if axis not in listed)
-        return y if keeps else build.reshape(y, kept)
-    marks = roles(node, axes, rank)
-    if not is_noop:
+        return y if keepdims else build.reshape(y, kept)
+    marks = roles(axes, rank)
+    if empty_is_all:
         marks = [mark + 1 - minimum(axes.type.count, 1) for mark in marks]
     # Each axis becomes a kept one and a reduced one, of which one has the size 1.
     pairs = zip(x.shape, marks, strict=True)
     split = build.named(d for n, mark in pairs for d in (n - mark * (n - 1), 1 + mark * (n - 1)))
     y = reduce(build.reshape(x, split), list(range(1, 2 * rank, 2)))
-    if keeps:
+    if keepdims:
         return build.reshape(y, split[::2])
     count = axes.type.count.constant
     return build.reshape(
-        y, without(node, split[::2], marks, None if count is None else rank - count)
+        y, without(split[::2], marks, result_rank if count is None else rank - count)
     )
 
 
-def along_axis(node: Node, x: Value, axis: Value, apply: Callable[[Value, int], Value]) -> Value:
+def along_axis(x: Value, axis: Value, apply: Callable[[Value, int], Value]) -> Value:
     """For an op that works along one axis and keeps the shape."""
-    build, rank = node.build, len(x.shape)
+    rank = len(x.shape)
     build.require(equal(axis.type.count, 1), "the axis must be one number")
     if axis.is_fixed:
         return apply(x, normalized_axes(axis.integers("the axis"), rank)[0])
-    marks = roles(node, axis, rank)
+    marks = roles(axis, rank)
     if rank == 1:
         return apply(x, 0)
     # The axes ahead of it, the axis itself and those behind it each become one.
@@ -93,44 +102,44 @@ def along_axis(node: Node, x: Value, axis: Value, apply: Callable[[Value, int], 
     return build.reshape(apply(build.reshape(x, sizes), 1), x.shape)
 
 
-def without(node: Node, sizes: Sequence[Dim], marks: Sequence[Dim], rank: int | None) -> list[Dim]:
-    """The `sizes` whose mark is 0. There are `rank` of them, or as many as the model declares."""
+def without(sizes: Sequence[Dim], marks: Sequence[Dim], rank: int | None) -> list[Dim]:
+    """The `sizes` whose mark is 0. Unless the marks are constant, there must be `rank` of them."""
     if fixed(marks) is not None:
         return [size for size, mark in zip(sizes, marks, strict=True) if mark == 0]
-    rank = node.result_rank() if rank is None else rank
-    node.build.require(equal(len(sizes) - total(marks), rank), f"the result must have {rank} axes")
-    chosen = node.build.elementwise("mul", _places(node.build, marks, rank), vector(sizes))
-    return _sizes(_sum(node.build, chosen, 1))
+    rank = known_rank(rank)
+    build.require(equal(len(sizes) - total(marks), rank), f"the result must have {rank} axes")
+    chosen = build.elementwise("mul", _places(marks, rank), vector(sizes))
+    return _sizes(_sum(chosen, 1))
 
 
-def with_ones(node: Node, sizes: Sequence[Dim], marks: Sequence[Dim]) -> list[Dim]:
+def with_ones(sizes: Sequence[Dim], marks: Sequence[Dim]) -> list[Dim]:
     """A size for each mark: 1 where it is 1, and the next of `sizes` where it is 0."""
-    build, column = node.build, node.build.reshape(vector(sizes), [len(sizes), 1])
-    chosen = build.elementwise("mul", _places(build, marks, len(sizes)), column)
-    return _sizes(build.elementwise("add", _sum(build, chosen, 0), vector(marks)))
+    column = build.reshape(vector(sizes), [len(sizes), 1])
+    chosen = build.elementwise("mul", _places(marks, len(sizes)), column)
+    return _sizes(build.elementwise("add", _sum(chosen, 0), vector(marks)))
 
 
-def _places(build: Builder, marks: Sequence[Dim], count: int) -> Value:
+def _places(marks: Sequence[Dim], count: int) -> Value:
     """`[j, i]` is 1 if axis `i` is the `j`th whose mark is 0."""
     positions = vector((1 - mark) * (i + 1 - total(marks[:i])) - 1 for i, mark in enumerate(marks))
     # Left to a kernel: as expressions, these would take long to prove nothing about.
-    return _one_hot(build, build.value(build.ssa(positions)), count)
+    return _one_hot(build.value(build.ssa(positions)), count)
 
 
-def _matches(build: Builder, axes: Value, rank: int) -> Value:
+def _matches(axes: Value, rank: int) -> Value:
     """`[i, j]` is 1 if the `j`th of `axes` is axis `i`."""
     listed = build.reshape(build.cast(axes, DType.i64), [axes.type.count])
     is_negative = build.elementwise("lt", listed, scalar(0, DType.i64))
     wrapped = build.elementwise("add", listed, scalar(rank, DType.i64))
-    return _one_hot(build, build.elementwise("select", is_negative, wrapped, listed), rank)
+    return _one_hot(build.elementwise("select", is_negative, wrapped, listed), rank)
 
 
-def _one_hot(build: Builder, positions: Value, count: int) -> Value:
+def _one_hot(positions: Value, count: int) -> Value:
     column = build.reshape(build.iota(count), [count, 1])
     return build.cast(build.elementwise("eq", column, positions), DType.i64)
 
 
-def _sum(build: Builder, x: Value, axis: int) -> Value:
+def _sum(x: Value, axis: int) -> Value:
     return build.apply(relax.REDUCTIONS["sum"], x, axes=[axis])
 
 

@@ -1,0 +1,1 @@
+"""Works out small tensors of sizes while a function is built, so that shapes stay symbolic."""
