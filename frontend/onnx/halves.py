@@ -50,7 +50,8 @@ def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
         results = outputs_of(convert(replace(node, given=widened(node.given))))
     except OpenRankError as error:
         at_rank = error.at_rank
-        raise replace(error, at_rank=lambda rank: finish(at_rank(rank))) from None
+        error.at_rank = lambda rank: finish(at_rank(rank))
+        raise
     if node.op_type in ("MatMul", "Gemm") and (weights := {*stored} & {*node.inputs[:2]}):
         _allow_rounding(build.block, start, weights.pop().dtype)
     return finish(results)
@@ -60,7 +61,7 @@ def _allow_rounding(block: Block, start: Operation | None, dtype: DType) -> None
     """A GPU multiplies 16-bit weights fastest if the other operand is as narrow."""
     for op in takewhile(lambda op: op is not start, reversed(block.ops)):
         if isinstance(op, relax.MatmulOp):
-            op.may_round = dtype.attribute
+            op.properties["may_round"] = dtype.attribute
 
 
 def widened(values: Sequence[Value | None]) -> list[Value | None]:
