@@ -71,13 +71,14 @@ class Case:
 def plain_cases():
     """By name. onnx takes a long time to generate them, so they are kept in the user's cache."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anyshape-tests")
-    path = folder / f"node-cases-{onnx.__version__}-{np.__version__}.pickle"
+    path = folder / f"node-case-fields-{onnx.__version__}-{np.__version__}.pickle"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(pickle.dumps(_generate()))
+        # Only the fields, since a pickled class would tie the file to this module's name.
+        draft.write_bytes(pickle.dumps([vars(case) for case in _generate().values()]))
         draft.replace(path)
-    return pickle.loads(path.read_bytes())
+    return {fields["name"]: Case(**fields) for fields in pickle.loads(path.read_bytes())}
 
 
 def _generate():
