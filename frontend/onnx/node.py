@@ -101,5 +101,15 @@ def converts(
     return register
 
 
+def calls(since: int, **functions: Callable[..., Results]) -> None:
+    """Converts ops whose inputs and attributes are just a function's arguments and keywords."""
+
+    def convert(node: Node) -> Results:
+        keywords = {name: node.get(name) for name in node.attributes}
+        return functions[node.op_type](*node.given, **keywords)
+
+    converts(*functions, since=since)(convert)
+
+
 def outputs_of(results: Results) -> Sequence[Value | None]:
     return [results] if isinstance(results, Value) else results

@@ -1,23 +1,17 @@
-"""Elementwise arithmetic, logic, comparisons and casts."""
+"""Elementwise arithmetic, logic, comparisons, casts and activations."""
 
 from __future__ import annotations
 
-import math
 from functools import partial, reduce
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
-from anyshape.dialects.dim import Dim
-from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.elementwise import shifted
-from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.arguments import choice
-from anyshape.frontend.onnx.node import Node, converts
+from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.frontend.onnx.tensors import element_type
-from anyshape.library.broadcasting import broadcast_readers, pointwise
+from anyshape.library import activations, elementwise
 from anyshape.library.builder import build
-from anyshape.library.value import Value, scalar
+from anyshape.library.value import Value
 
 _SAME_NAME = (
     *("Neg", "Abs", "Floor", "Ceil", "Round", "Sqrt", "Relu", "Sigmoid"),
@@ -36,172 +30,71 @@ _SAME_AS_RELAX = {
 }
 """By the opset from which they broadcast as NumPy does."""
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
-_SHIFTS = {"LEFT": "shl", "RIGHT": "shr"}
-_MOST_FACTORS = 64
-
-
-def _same_as_relax(names: dict[str, str], node: Node) -> Value:
-    return build.elementwise(names[node.op_type], *node.inputs)
-
 
 for _since, _names in _SAME_AS_RELAX.items():
-    converts(*_names, since=_since)(partial(_same_as_relax, _names))
+    calls(_since, **{op: partial(elementwise.primitive, name) for op, name in _names.items()})
+
+calls(6, LeakyRelu=activations.leaky_relu, ThresholdedRelu=activations.thresholded_relu)
+calls(6, Elu=activations.elu, Celu=activations.celu, Selu=activations.selu)
+calls(6, HardSigmoid=activations.hard_sigmoid, HardSwish=activations.hard_swish)
+calls(6, Softplus=activations.softplus, Softsign=activations.softsign, Mish=activations.mish)
+calls(6, Gelu=activations.gelu, Swish=activations.swish, Shrink=activations.shrink)
+calls(1, GeGLU=partial(activations.glu, activations.gelu))
+calls(1, SwiGLU=partial(activations.glu, activations.swish))
+calls(7, PRelu=activations.prelu, Pow=elementwise.power)
+calls(6, Reciprocal=partial(elementwise.primitive, "div", 1))
+calls(9, Sign=elementwise.sign, IsNaN=elementwise.isnan)
 
 
 @converts(*_VARIADIC, since=6)
 def _variadic(node: Node) -> Value:
     result = reduce(partial(build.elementwise, _VARIADIC[node.op_type]), node.inputs)
-    if node.op_type != "Mean":
-        return result
-    return build.elementwise("div", result, scalar(len(node.inputs), result.dtype))
-
-
-@converts("Reciprocal", since=6)
-def _reciprocal(node: Node) -> Value:
-    return build.elementwise("div", scalar(1, node.inputs[0].dtype), node.inputs[0])
+    return result / len(node.inputs) if node.op_type == "Mean" else result
 
 
 @converts("Erf", since=9)
 def _erf(node: Node) -> Value:
-    """Opset 9 takes integers too."""
-    (x,) = node.inputs
-    real = x if x.dtype.is_float else build.cast(x, DType.f64)
-    return build.cast(build.elementwise("erf", real), x.dtype)
-
-
-@converts("Sign", since=9)
-def _sign(node: Node) -> Value:
-    def sign(x: Expr) -> Expr:
-        above = call("select", call("lt", 0, x), 1, call("abs", x))
-        return above if x.dtype.kind == "u" else call("select", call("lt", x, 0), -1, above)
-
-    return pointwise(node.op_type.lower(), sign, *node.inputs)
-
-
-@converts("IsNaN", since=9)
-def _is_nan(node: Node) -> Value:
-    return build.elementwise("ne", *node.inputs * 2)
+    (x,) = node.inputs  # Opset 9 takes integers too.
+    return build.cast(build.elementwise("erf", elementwise.as_float(x)), x.dtype)
 
 
 @converts("IsInf", since=10)
 def _is_inf(node: Node) -> Value:
-    signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
-    wanted = [value for name, value in signs.items() if node.attributes.get(name, 1)]
-
-    def is_wanted(x: Expr) -> Expr:
-        tests = (call("eq", x, value) for value in wanted)
-        return reduce(partial(call, "or"), tests, te.const(False, DType.i1))
-
-    return pointwise(node.op_type.lower(), is_wanted, *node.inputs)
+    positive, negative = node.get("detect_positive", 1), node.get("detect_negative", 1)
+    return elementwise.isinf(node.inputs[0], positive, negative)
 
 
 @converts("Clip", since=6)
 def _clip(node: Node) -> Value:
-    x = node.inputs[0]
-    for position, name, primitive in ((1, "min", "maximum"), (2, "max", "minimum")):
-        bound = node.optional(position)
-        if node.opset < 11:
-            if not x.dtype.is_float:
-                raise VerifyException(f"before opset 12 it takes floats, not {x.dtype}")
-            bound = scalar(x.dtype.rounded(node.attributes[name]), x.dtype)
-        if bound is not None:
-            bound = build.reshape(bound, []) if bound.shape else bound
-            x = build.elementwise(primitive, x, bound)
-    return x
-
-
-@converts("Pow", since=7)
-def _pow(node: Node) -> Value:
-    base, exponent = node.inputs
-    if base.dtype is exponent.dtype and base.dtype.is_float and not base.dtype.is_half:
-        return build.elementwise("pow", base, exponent)
-    if base.dtype.is_float or exponent.dtype.is_float:
-        return pointwise(node.op_type.lower(), _real_power, base, exponent)
-    return _whole_power(node, base, exponent)
-
-
-def _real_power(x: Expr, y: Expr) -> Expr:
-    """In f32 if that holds both operands."""
-    is_literal = isinstance(y, te.Const)
-    holds_y = DType.f32.rounded(y.value) == y.value if is_literal else y.dtype.computed is DType.f32
-    dtype = DType.f32 if holds_y and x.dtype.computed is DType.f32 else DType.f64
-    exponent = y.value if is_literal else te.cast(y, dtype)
-    return te.cast(call("pow", te.cast(x, dtype), exponent), x.dtype)
-
-
-def _whole_power(node: Node, base: Value, exponent: Value) -> Value:
-    """An exact product, which wraps around as any does. A long one goes by repeated squaring."""
-    shape, (bases, exponents) = broadcast_readers(base, exponent)
-    known = exponent.array
-    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
-
-        def multiplied_out(*at: Dim) -> Expr:
-            return te.reduce("prod", [Dim.of(count)], lambda *_: bases(at))
-
-        return build.compute(node.op_type.lower(), te.compute(shape, multiplied_out))
-    routine = te.Routine("pow")
-    powers = routine.array("powers", base.type.with_dims(shape))
-    with routine.parallel(*shape) as at:
-        # A reciprocal is 0, 1 or -1. A negative exponent's bits have its parity, and are not all 0.
-        x, is_negative = bases(at), call("lt", exponents(at), 0)
-        first = call("select", is_negative, 1 / call("select", is_negative, x, 1), x)
-        square, total = routine.scalar("square", first), routine.scalar("total", 1, base.dtype)
-        bits = routine.scalar("bits", te.cast(exponents(at), DType.ui64))
-        with routine.as_long_as(call("ne", bits.value, 0)):
-            is_set = te.cast(call("and", bits.value, 1), DType.i1)
-            total.value *= call("select", is_set, square.value, 1)
-            square.value *= square.value
-            bits.value = call("shr", bits.value, 1)
-        powers[at] = total.value
-    return build.run(routine)[0]
+    x, *bounds = node.inputs[0], node.optional(1), node.optional(2)
+    if node.opset >= 11:
+        return elementwise.clip(x, *(bound and build.reshape(bound, []) for bound in bounds))
+    if not x.dtype.is_float:
+        raise VerifyException(f"before opset 12 it takes floats, not {x.dtype}")
+    return elementwise.clip(x, node.get("min"), node.get("max"))
 
 
 @converts("Mod", since=10)
 def _mod(node: Node) -> Value:
-    if node.attributes.get("fmod", 0) not in (0, 1):
-        raise VerifyException(f"fmod is 0 or 1, not {node.attributes['fmod']}")
-    apply, divisor = build.elementwise, node.inputs[1]
-    rest, dtype = apply("rem", *node.inputs), divisor.dtype
-    if node.attributes.get("fmod") or dtype.kind == "u":
-        return rest
-    zero = scalar(0, dtype)
-    is_negative = apply("lt", divisor, zero)
-    signs_differ = apply("xor", apply("lt", rest, zero), is_negative)
-    moved = apply("select", signs_differ, apply("add", rest, divisor), rest)
-    # A float's zero has the divisor's sign too.
-    signed_zero = zero
-    if dtype.is_float:
-        signed_zero = apply("select", is_negative, scalar(-0.0, dtype), zero)
-    return apply("select", apply("eq", rest, zero), signed_zero, moved)
+    if (fmod := node.get("fmod", 0)) not in (0, 1):
+        raise VerifyException(f"fmod is 0 or 1, not {fmod}")
+    return build.elementwise("rem", *node.inputs) if fmod else elementwise.remainder(*node.inputs)
 
 
 @converts("BitShift", since=11)
 def _bit_shift(node: Node) -> Value:
-    primitive = _SHIFTS[choice(node, "direction", _SHIFTS)]
-    return pointwise(node.op_type.lower(), partial(shifted, primitive), *node.inputs)
+    direction = choice(node, "direction", ("LEFT", "RIGHT"))
+    return elementwise.shift(*node.inputs, left=direction == "LEFT")
 
 
 @converts("Cast", since=6)
-def _cast(node: Node) -> Value:
-    return _converted(node, element_type(node.attributes["to"]))
-
-
 @converts("CastLike", since=15)
-def _cast_like(node: Node) -> Value:
-    return _converted(node, node.inputs[1].dtype)
-
-
-def _converted(node: Node, dtype: DType) -> Value:
-    """Only a cast to 16 bits rounds to them."""
-    x = node.inputs[0]
-    return build.cast(x.unrounded or x, dtype)
+def _cast(node: Node) -> Value:
+    x, *like = node.inputs
+    # Only a cast to 16 bits rounds to them.
+    return build.cast(x.unrounded or x, like[0].dtype if like else element_type(node.get("to")))
 
 
 @converts("BitCast", since=26)
 def _bit_cast(node: Node) -> Value:
-    (x,), dtype = node.inputs, element_type(node.attributes["to"])
-    if x.dtype.size != dtype.size:
-        raise VerifyException(f"the bits of {x.dtype} do not make {dtype}")
-    if x.dtype is dtype or DType.i1 in (x.dtype, dtype):
-        return build.cast(x, dtype)
-    return pointwise(node.op_type.lower(), lambda *x: call("bitcast", *x, te.const(0, dtype)), x)
+    return elementwise.bitcast(node.inputs[0], element_type(node.get("to")))

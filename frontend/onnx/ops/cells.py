@@ -14,7 +14,14 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import Expr, call
 from anyshape.frontend.onnx.node import Node
-from anyshape.frontend.onnx.ops.activations import ACTIVATIONS
+from anyshape.library.activations import (
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    softplus,
+    softsign,
+    thresholded_relu,
+)
 from anyshape.library.builder import build
 from anyshape.library.scalars import clamp
 from anyshape.library.value import Value
@@ -38,12 +45,12 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
     "sigmoid": (sigmoid, {}),
     "affine": (_affine, {"alpha": 1, "beta": 0}),
     "scaledtanh": (_scaled_tanh, {"alpha": 1, "beta": 1}),
-    "leakyrelu": (ACTIVATIONS["LeakyRelu"], {"alpha": 0.01}),
-    "thresholdedrelu": (ACTIVATIONS["ThresholdedRelu"], {"alpha": 1}),
-    "hardsigmoid": (ACTIVATIONS["HardSigmoid"], {"alpha": 0.2, "beta": 0.5}),
-    "elu": (ACTIVATIONS["Elu"], {"alpha": 1}),
-    "softsign": (ACTIVATIONS["Softsign"], {}),
-    "softplus": (ACTIVATIONS["Softplus"], {}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (thresholded_relu, {"alpha": 1}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "elu": (elu, {"alpha": 1}),
+    "softsign": (softsign, {}),
+    "softplus": (softplus, {}),
 }
 """Each with the defaults of its parameters."""
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Dim, ceil_div, maximum
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.tensors import (
-    UnsupportedError,
-    element_type,
-    sparse_tensor,
-    stored_tensor,
-)
+from anyshape.frontend.onnx.arguments import named_type
+from anyshape.frontend.onnx.node import Node, calls, converts
+from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
 from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
+from anyshape.library.creation import arange, eye
 from anyshape.library.value import Value, scalar
 
 _LITERALS = {
@@ -53,51 +50,8 @@ def _constant_of_shape(node: Node) -> Value:
 @converts("EyeLike", since=9)
 def _eye_like(node: Node) -> Value:
     (x,) = node.inputs
-    if len(x.shape) != 2:
-        raise VerifyException("takes a matrix")
-    rows, columns = build.reshape(build.iota(x.shape[0]), [x.shape[0], 1]), build.iota(x.shape[1])
-    offsets = build.elementwise("sub", columns, rows)
-    ones = build.elementwise("eq", offsets, scalar(node.attributes.get("k", 0), DType.i64))
-    code = node.attributes.get("dtype")
-    return build.cast(ones, x.dtype if code is None else element_type(code))
+    require_shape("the input", x, [None, None])
+    return eye(x.shape[0], x.shape[1], node.get("k", 0), named_type(node, "dtype", x.dtype))
 
 
-@converts("Range", since=11)
-def _range(node: Node) -> Value:
-    if any(x.type.count.constant not in (1, None) for x in node.inputs):
-        raise VerifyException("the start, the limit and the delta must be scalars")
-    start, limit, delta = (build.reshape(x, []) for x in node.inputs)
-    if not start.dtype is limit.dtype is delta.dtype or start.dtype.kind not in "if":
-        raise VerifyException(
-            "the start, the limit and the delta must be signed numbers of one type"
-        )
-    if delta.array is None:
-        build.require_true(build.elementwise("ne", delta, scalar(0, delta.dtype)), "the delta is 0")
-    elif delta.array == 0:
-        raise VerifyException("the delta is 0")
-    steps = build.cast(build.iota(_length(start, limit, delta)), start.dtype)
-    if delta.array != 1:
-        steps = build.elementwise("mul", steps, delta)
-    return steps if start.array == 0 else build.elementwise("add", steps, start)
-
-
-def _length(start: Value, limit: Value, delta: Value) -> Dim:
-    apply, bounds = build.elementwise, (start, limit, delta)
-    if not start.dtype.is_float and start.is_known and limit.is_known and delta.is_fixed:
-        (first,), (last,), (step,) = (x.dims("a bound") for x in bounds)
-        span = maximum(last - first if step.offset > 0 else first - last, 0)
-        return build.facts.simplify(ceil_div(span, abs(step.offset)))
-    if start.dtype.is_float:
-        start, limit, delta = (build.cast(x, DType.f64) for x in bounds)
-        steps = apply("ceil", apply("div", apply("sub", limit, start), delta))
-        length = build.cast(steps, DType.i64)
-    else:
-        start, limit, delta = (build.cast(x, DType.i64) for x in bounds)
-        is_rising, one = apply("gt", delta, scalar(0, DType.i64)), scalar(1, DType.i64)
-        low = apply("select", is_rising, start, limit)
-        high = apply("select", is_rising, limit, start)
-        span = apply("sub", apply("maximum", high, low), low)
-        stride = apply("maximum", apply("abs", delta), one)
-        whole = apply("add", apply("div", apply("sub", span, one), stride), one)
-        length = apply("select", apply("gt", high, low), whole, scalar(0, DType.i64))
-    return apply("relu", length).dims("the length", signed=False)[0]
+calls(11, Range=arange)

@@ -15,7 +15,7 @@ from anyshape.frontend.onnx.node import Node, converts
 from anyshape.library.broadcasting import broadcast_reader
 from anyshape.library.builder import build
 from anyshape.library.control import loop
-from anyshape.library.extremes import position_of_extreme
+from anyshape.library.reductions import extreme_position
 from anyshape.library.scalars import gathered
 from anyshape.library.value import Value, scalar
 
@@ -88,7 +88,7 @@ def _eliminate_column(node: Node, k: Dim, a: te.Tensor, so_far: te.Tensor) -> li
         return call("select", call("lt", te.Index(at[-1]), te.Index(k)), -1, call("abs", a[*at, k]))
 
     merits, last = te.compute(a.shape[:-1], merit, "merit"), len(a.shape) - 2
-    best = position_of_extreme("max", merits, last, keep=False, may_be_empty=True)
+    best = extreme_position("max", merits, last)
     best = build.tensor(build.compute(node.op_type.lower(), best))
 
     def in_pivot_row(batch: Sequence[Dim], column: Dim) -> Expr:

@@ -24,7 +24,7 @@ from anyshape.frontend.onnx.node import Node, Results, converts
 from anyshape.library.broadcasting import pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
-from anyshape.library.extremes import position_of_extreme
+from anyshape.library.reductions import extreme_position, require_elements
 from anyshape.library.value import Value, scalar
 
 _STEP = 0x9E3779B97F4A7C15
@@ -124,9 +124,8 @@ def _multinomial(node: Node) -> Value:
         return logits[at[0], at[2]] - call("log", -call("log", unit[at]))
 
     scores = te.compute(unit.shape, score, "score")
-    return build.compute(
-        node.op_type.lower(), converted(position_of_extreme("max", scores, 2, keep=False), dtype)
-    )
+    require_elements(scores, 2)
+    return build.compute(node.op_type.lower(), converted(extreme_position("max", scores, 2), dtype))
 
 
 @converts("Dropout", since=7)

@@ -322,7 +322,7 @@ def test_weights_beyond_two_gigabytes_into_a_file(external, tmp_path):
         ("y = Slice(x, [0], [1], [0], [0])", "step that is not 0"),
         ("y = Slice(x, [0, 0], [1])", "each axis needs"),
         ("y = Gather(x, x)", "for indices, it takes integers, not f32"),
-        ("y = Range(#0, #5, #0)", "the delta is 0"),
+        ("y = Range(#0, #5, #0)", "the step is 0"),
         ("y = Range(#0, i, #1)", "must be scalars"),
         ("y = Tile(x, [2])", "cannot reshape"),
         ("y, z = Split<axis = 1>(x, [2, 2])", "cannot split"),

@@ -1,0 +1,122 @@
+"""Reductions, the positions of extremes, and softmax with its kin."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, at_most, minimum, product
+from anyshape.dialects.relax.reductions import converted, reduced, row_of
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import Expr, call
+from anyshape.library.builder import build
+from anyshape.library.elementwise import as_float, unary
+from anyshape.library.value import Value, flag
+
+
+def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Takes the "sum", "prod", "mean", "max", "min", "all" or "any" along `axes`."""
+    kind = relax.REDUCTIONS[reducer]
+    return build.apply(kind, x, axes=axes, keepdims=flag(keepdims)) if axes else x
+
+
+def l1_norm(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Sums the absolute values along `axes`."""
+    return reduce("sum", build.elementwise("abs", x), axes, keepdims)
+
+
+def sum_of_squares(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Sums the squares along `axes`."""
+    return reduce("sum", x * x, axes, keepdims)
+
+
+def l2_norm(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Takes the square root of `sum_of_squares`."""
+    total = sum_of_squares(as_float(x), axes, keepdims)
+    return build.cast(build.elementwise("sqrt", total), x.dtype)
+
+
+def log_sum(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Takes the logarithm of the sum along `axes`."""
+    return build.cast(build.elementwise("log", reduce("sum", as_float(x), axes, keepdims)), x.dtype)
+
+
+@unary
+def _finite(x: Expr) -> Expr:
+    return call("select", call("lt", call("abs", x), math.inf), x, 0)
+
+
+def logsumexp(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
+    """Computes `log(sum(exp(x)))` along `axes` without overflow."""
+    real = as_float(x)
+    shift = _finite(reduce("max", real, axes, keepdims=True))
+    log = log_sum(build.elementwise("exp", real - shift), axes, keepdims)
+    return build.cast(log + build.reshape(shift, log.shape), x.dtype)
+
+
+def arg_extreme(
+    reducer: str, x: Value, axis: int, keepdims: bool = False, last: bool = False
+) -> Value:
+    """Finds the first or the last position of the "max" or "min". A NaN beats every number."""
+    source, axis = build.tensor(x), normalized_axis(axis, len(x.shape))
+    require_elements(source, axis)
+    return build.compute(f"arg{reducer}", extreme_position(reducer, source, axis, keepdims, last))
+
+
+def require_elements(x: te.Tensor, axis: int) -> None:
+    """Checks that each line along `axis` has an element."""
+    lines = product(size for other, size in enumerate(x.shape) if other != axis)
+    build.require(at_most(minimum(lines, 1), x.shape[axis]), f"axis {axis} is empty")
+
+
+def extreme_position(
+    reducer: str, x: te.Tensor, axis: int, keep: bool = False, last: bool = False
+) -> te.Tensor:
+    """Is `arg_extreme` as `te` stages, which do not check for an empty axis."""
+    extreme = reduced(reducer, x, [axis])
+
+    def candidate(*at: Dim) -> Expr:
+        is_it = call("eq", x[at], extreme[row_of([axis], at)])
+        if x.dtype.is_float:
+            is_it = call("or", is_it, call("ne", x[at], x[at]))
+        return call("select", is_it, te.Index(at[axis]), -1 if last else te.Index(x.shape[axis]))
+
+    return reduced("max" if last else "min", te.compute(x.shape, candidate, "where"), [axis], keep)
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    """Scales `exp(x)` to sum to 1 along `axis`."""
+    return build.apply(relax.SoftmaxOp, x, axis=axis)
+
+
+def log_softmax(value: Value, axis: int = -1) -> Value:
+    """Takes the logarithm of `softmax`."""
+    axis = normalized_axis(axis, len(value.shape))
+    x, row = converted(build.tensor(value), value.dtype.computed), partial(row_of, [axis])
+    peak = reduced("max", x, [axis])
+
+    def total(term: Callable[[Expr], Expr]) -> te.Tensor:
+        return reduced("sum", te.compute(x.shape, lambda *at: term(x[at] - peak[row(at)])), [axis])
+
+    # The peak's own 1 is kept out of the sum, so that a log-probability near 0 is not lost.
+    peaks = total(lambda gap: te.cast(call("eq", gap, 0), x.dtype))
+    rest = total(lambda gap: call("select", call("eq", gap, 0), 0, call("exp", gap)))
+    log = te.compute(peak.shape, lambda *at: call("log1p", rest[at] + (peaks[at] - 1)), "log")
+
+    def element(*at: Dim) -> Expr:
+        return te.cast(x[at] - peak[row(at)] - log[row(at)], value.dtype)
+
+    return build.compute("log_softmax", te.compute(x.shape, element))
+
+
+def hardmax(value: Value, axis: int = -1) -> Value:
+    """Gives 1 at the first largest element along `axis`, and 0 elsewhere."""
+    x, axis = build.tensor(value), normalized_axis(axis, len(value.shape))
+    position = extreme_position("max", x, axis, keep=True)
+
+    def element(*at: Dim) -> Expr:
+        return te.cast(call("eq", position[row_of([axis], at)], te.Index(at[axis])), x.dtype)
+
+    return build.compute("hardmax", te.compute(x.shape, element))
