@@ -7,14 +7,23 @@ the listed axes in fixed places.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, at_most, equal, minimum, total
+from anyshape.dialects.dim import Dim, DimLike, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank
-from anyshape.library.value import Value, fixed, scalar, vector
+from anyshape.library.elementwise import where
+from anyshape.library.value import Value, fixed, vector
+
+Integers: TypeAlias = Value | Sequence[DimLike]
+"""A list of axes or sizes, which is a tensor if it may arrive at run time."""
+
+
+def as_vector(numbers: Integers) -> Value:
+    return numbers if isinstance(numbers, Value) else vector(numbers)
 
 
 def roles(axes: Value, rank: int) -> list[Dim]:
@@ -46,8 +55,7 @@ def spread(axes: Value, numbers: Value, defaults: Value) -> Value:
     build.require(equal(axes.type.count, numbers.type.count), "each axis needs one number")
     is_listed = build.cast(vector(roles(axes, rank)), DType.i1)
     row = build.reshape(build.cast(numbers, DType.i64), [axes.type.count])
-    placed = _sum(build.elementwise("mul", _matches(axes, rank), row), 1)
-    return build.elementwise("select", is_listed, placed, defaults)
+    return where(is_listed, _sum(_matches(axes, rank) * row, 1), defaults)
 
 
 def reduce_over(
@@ -85,9 +93,9 @@ def reduce_over(
     )
 
 
-def along_axis(x: Value, axis: Value, apply: Callable[[Value, int], Value]) -> Value:
-    """For an op that works along one axis and keeps the shape."""
-    rank = len(x.shape)
+def along_axis(x: Value, axis: Value | int, apply: Callable[[Value, int], Value]) -> Value:
+    """Calls `apply`, which works along one constant axis and keeps the shape."""
+    rank, axis = len(x.shape), axis if isinstance(axis, Value) else vector([axis])
     build.require(equal(axis.type.count, 1), "the axis must be one number")
     if axis.is_fixed:
         return apply(x, normalized_axes(axis.integers("the axis"), rank)[0])
@@ -108,15 +116,13 @@ def without(sizes: Sequence[Dim], marks: Sequence[Dim], rank: int | None) -> lis
         return [size for size, mark in zip(sizes, marks, strict=True) if mark == 0]
     rank = known_rank(rank)
     build.require(equal(len(sizes) - total(marks), rank), f"the result must have {rank} axes")
-    chosen = build.elementwise("mul", _places(marks, rank), vector(sizes))
-    return _sizes(_sum(chosen, 1))
+    return _sizes(_sum(_places(marks, rank) * vector(sizes), 1))
 
 
 def with_ones(sizes: Sequence[Dim], marks: Sequence[Dim]) -> list[Dim]:
     """A size for each mark: 1 where it is 1, and the next of `sizes` where it is 0."""
     column = build.reshape(vector(sizes), [len(sizes), 1])
-    chosen = build.elementwise("mul", _places(marks, len(sizes)), column)
-    return _sizes(build.elementwise("add", _sum(chosen, 0), vector(marks)))
+    return _sizes(_sum(_places(marks, len(sizes)) * column, 0) + vector(marks))
 
 
 def _places(marks: Sequence[Dim], count: int) -> Value:
@@ -129,9 +135,7 @@ def _places(marks: Sequence[Dim], count: int) -> Value:
 def _matches(axes: Value, rank: int) -> Value:
     """`[i, j]` is 1 if the `j`th of `axes` is axis `i`."""
     listed = build.reshape(build.cast(axes, DType.i64), [axes.type.count])
-    is_negative = build.elementwise("lt", listed, scalar(0, DType.i64))
-    wrapped = build.elementwise("add", listed, scalar(rank, DType.i64))
-    return _one_hot(build.elementwise("select", is_negative, wrapped, listed), rank)
+    return _one_hot(where(listed < 0, listed + rank, listed), rank)
 
 
 def _one_hot(positions: Value, count: int) -> Value:

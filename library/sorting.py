@@ -1,11 +1,11 @@
-"""Ops that go through elements in order: running totals, sorting, and selecting by value."""
+"""Functions that go through elements in order: running totals, sorting, and selecting by value."""
 
 from __future__ import annotations
 
 from xdsl.dialects.builtin import StringAttr
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import DimsAttr, product
+from anyshape.dialects.dim import DimLike, DimsAttr, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.relax.rules import normalized_axis
@@ -13,63 +13,55 @@ from anyshape.dialects.te import call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
-from anyshape.frontend.onnx.node import Node, converts
+from anyshape.library import indexing
 from anyshape.library.axes import along_axis
 from anyshape.library.builder import build
-from anyshape.library.checks import one_number, require_shape
+from anyshape.library.checks import require_shape
 from anyshape.library.value import Value, flag
 
-_RUNNING = {"CumSum": "sum", "CumProd": "prod"}
+
+def cumulative(
+    x: Value, reducer: str, axis: Value | int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    """Gives the running "sum" or "prod". An `exclusive` one leaves out its own element."""
+    how = {"reducer": StringAttr(reducer), "exclusive": flag(exclusive), "reverse": flag(reverse)}
+    return along_axis(
+        x, axis, lambda x, axis: build.apply(relax.CumulativeOp, x, declared=None, axis=axis, **how)
+    )
 
 
-@converts(*_RUNNING, since=11)
-def _cumulative(node: Node) -> Value:
-    def along(x: Value, axis: int) -> Value:
-        return build.apply(
-            relax.CumulativeOp,
-            x,
-            reducer=StringAttr(_RUNNING[node.op_type]),
-            axis=axis,
-            exclusive=flag(node.attributes.get("exclusive")),
-            reverse=flag(node.attributes.get("reverse")),
-        )
-
-    return along_axis(node.inputs[0], node.inputs[1], along)
+def argsort(
+    x: Value, axis: int = -1, *, descending: bool = False, k: DimLike | None = None
+) -> Value:
+    """Gives the positions that sort `x` stably along an axis, or only the first `k` of them."""
+    first = None if k is None else DimsAttr.of([k])
+    return build.apply(relax.ArgsortOp, x, axis=axis, descending=flag(descending), first=first)
 
 
-@converts("TopK")
-def _top_k(node: Node) -> list[Value | None]:
-    x, axis = node.inputs[0], node.attributes.get("axis", -1)
-    count = node.attributes["k"] if node.opset < 10 else one_number("K", node.inputs[1])
-    largest, first = flag(node.attributes.get("largest", 1)), DimsAttr.of([count])
-    order = build.apply(relax.ArgsortOp, x, axis=axis, descending=largest, first=first)
-    return [build.apply(relax.GatherAlongOp, x, order, axis=axis) if node.wants(0) else None, order]
-
-
-@converts("NonZero", since=9)
-def _nonzero(node: Node) -> Value:
-    (x,) = node.inputs
+def nonzero(x: Value) -> Value:
+    """Gives the indices of the elements that are not 0, with one row for each axis."""
     if x.shape:
         return build.apply(relax.NonzeroOp, x)
     _, count = build.apply(relax.NonzeroOp, build.reshape(x, [1])).shape
     return build.compute("nonzero", te.full(TensorType.of([0, count], DType.i64), 0), checked=True)
 
 
-@converts("Compress", since=9)
-def _compress(node: Node) -> Value:
-    (x, axis), condition = _along_axis_or_flat(node), node.inputs[1]
+def compress(x: Value, condition: Value, axis: int | None = None) -> Value:
+    """Keeps the slices along `axis`, or the elements, for which a vector is true."""
+    x, axis = _along_axis_or_flat(x, axis)
     require_shape("the condition", condition, [None])
-    found = build.apply(relax.NonzeroOp, condition)
-    positions = build.reshape(found, found.shape[1:])
-    return build.apply(relax.GatherOp, x, positions, axis=axis)
+    found = nonzero(condition)
+    return indexing.take(x, build.reshape(found, found.shape[1:]), axis)
 
 
-@converts("Unique", since=11)
-def _unique(node: Node) -> list[Value]:
-    (x, axis) = _along_axis_or_flat(node)
+def unique(x: Value, axis: int | None = None, *, sort: bool = True) -> list[Value]:
+    """Finds the distinct slices or elements, in sorted order or else as they first appear.
+
+    It gives them, the first position of each, which of them each slice is, and their counts.
+    """
+    x, axis = _along_axis_or_flat(x, axis)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
-    slices = build.tensor(build.reshape(x, shape))
-    routine = _distinct(slices, bool(node.attributes.get("sorted", 1)))
+    routine = _distinct(build.tensor(build.reshape(x, shape)), sort)
     all_firsts, groups, all_counts, found, *_ = build.run(routine)
     used = found.dims("the count", signed=False)
 
@@ -78,11 +70,10 @@ def _unique(node: Node) -> list[Value]:
         return build.compute("used", te.compute(used, lambda *at: source[at]))
 
     firsts = trimmed(all_firsts)
-    return [build.apply(relax.GatherOp, x, firsts, axis=axis), firsts, groups, trimmed(all_counts)]
+    return [indexing.take(x, firsts, axis), firsts, groups, trimmed(all_counts)]
 
 
-def _along_axis_or_flat(node: Node) -> tuple[Value, int]:
-    x, axis = node.inputs[0], node.attributes.get("axis")
+def _along_axis_or_flat(x: Value, axis: int | None) -> tuple[Value, int]:
     if axis is None:
         return build.reshape(x, [x.type.count]), 0
     return x, normalized_axis(axis, len(x.shape))

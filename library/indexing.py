@@ -1,0 +1,161 @@
+"""Functions that read or write at the positions that a tensor lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import relax, te
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import call, lookups
+from anyshape.library.broadcasting import pointwise
+from anyshape.library.builder import build
+from anyshape.library.checks import known_rank, require_shape
+from anyshape.library.scalars import gathered
+from anyshape.library.value import Value
+
+_ON_BOOLEANS = {"sum": "any", "prod": "all"}
+_HALF_WORD = 32
+
+
+def take(x: Value, indices: Value, axis: int = 0) -> Value:
+    """Gives the slices of `x` at `indices` along an axis. A negative index counts from the end."""
+    return build.apply(relax.GatherOp, x, indices, axis=axis)
+
+
+def take_along_axis(x: Value, indices: Value, axis: int = 0) -> Value:
+    """Gives one element of `x` along `axis` for each of `indices`. No axis is broadcast."""
+    return build.apply(relax.GatherAlongOp, x, indices, axis=axis)
+
+
+def gather_nd(x: Value, indices: Value, batches: int = 0, result_rank: int | None = None) -> Value:
+    """Gives the slice of `x` that each row of `indices` names, behind `batches` shared axes.
+
+    `result_rank` is needed only if the rows have no fixed length.
+    """
+    reason = f"cannot index {format_dims(x.shape)} by {format_dims(indices.shape)}"
+    if not 0 <= batches < min(len(x.shape), len(indices.shape)):
+        raise VerifyException(f"{reason} with {batches} batch axes")
+    depth = build.facts.resolve(indices.shape[-1]).constant
+    if depth is None:
+        depth = len(x.shape) + len(indices.shape) - 1 - batches - known_rank(result_rank)
+    if not 1 <= depth <= len(x.shape) - batches:
+        raise VerifyException(reason)
+    for a, b in ((indices.shape[-1], depth), *zip(x.shape[:batches], indices.shape, strict=False)):
+        build.require(equal(a, b), reason)
+    source, listed = build.tensor(x), build.tensor(indices)
+    entries = listed.shape[:-1]
+
+    def element(*at: Dim) -> te.Expr:
+        entry, rest = at[: len(entries)], at[len(entries) :]
+        corner = (listed[*entry, axis] for axis in range(depth))
+        return lookups.take(source, (*entry[:batches], *corner, *rest), wraps=True)
+
+    shape = (*entries, *source.shape[batches + depth :])
+    return build.compute("gather_nd", te.compute(shape, element))
+
+
+def scatter(
+    x: Value, indices: Value, updates: Value, axis: int | None = None, reduce: str | None = None
+) -> Value:
+    """Writes `updates` where `take_along_axis` would read, or with no `axis`, `gather_nd`.
+
+    With `reduce` they are combined with what is there, by "sum", "prod", "max", "min" or "mean".
+    """
+    if reduce == "mean":
+        return _mean(x, updates, lambda into, new: scatter(into, indices, new, axis, "sum"))
+    if reduce and x.dtype is DType.i1:
+        reduce = _ON_BOOLEANS.get(reduce, reduce)
+    kind = relax.ScatterOp if axis is None else relax.ScatterAlongOp
+    reducer = StringAttr(reduce) if reduce else None
+    return build.apply(kind, x, indices, updates, axis=axis, reducer=reducer)
+
+
+def _mean(x: Value, updates: Value, add: Callable[[Value, Value], Value]) -> Value:
+    """Averages each element with its updates. An integer mean is exact, and is rounded down."""
+    if x.dtype is DType.i1:
+        raise VerifyException("booleans have no mean")
+    if x.dtype is not updates.dtype:
+        raise VerifyException(f"cannot mix {x.dtype} and {updates.dtype}")
+    wide = DType.f64 if x.dtype.is_float else DType.ui64 if x.dtype.kind == "u" else DType.i64
+
+    def sums(term: Callable[[te.Expr], te.Expr]) -> Value:
+        return add(*(pointwise("terms", term, build.cast(part, wide)) for part in (x, updates)))
+
+    def exact_mean(high: te.Expr, low: te.Expr, count: te.Expr) -> te.Expr:
+        carried = _modulo(high, count)
+        upper = call("shl", (high - carried) / count, _HALF_WORD)
+        return te.cast(upper + (call("shl", carried, _HALF_WORD) + low) / count, x.dtype)
+
+    counts = sums(lambda _: te.const(1, wide))
+    if x.dtype.is_float:
+        return build.cast(sums(lambda term: term) / counts, x.dtype)
+    # The halves of 64-bit integers are summed apart, so that nothing overflows.
+    highs = sums(lambda term: call("shr", term, _HALF_WORD))
+    lows = sums(lambda term: call("and", term, 2**_HALF_WORD - 1))
+    return pointwise("mean", exact_mean, highs, lows, counts)
+
+
+def update_cache(
+    cache: Value, written: Value, offsets: Value | None, axis: int, *, circular: bool = False
+) -> Value:
+    """Writes each item of a batch into `cache` along `axis`, from that item's offset or from 0."""
+    axis = normalized_axis(axis, len(cache.shape))
+    if axis == 0:
+        raise VerifyException("the axis cannot be the batch's")
+    reason = f"cannot write {written.type} into {cache.type}"
+    if len(written.shape) != len(cache.shape) or written.dtype is not cache.dtype:
+        raise VerifyException(reason)
+    for other, sizes in enumerate(zip(written.shape, cache.shape, strict=True)):
+        build.require(at_most(*sizes) if other == axis else equal(*sizes), reason)
+    starts = _per_batch("write_indices", offsets, cache.shape[0]) if offsets else None
+    past, update = build.tensor(cache), build.tensor(written)
+    room, length = past.shape[axis], update.shape[axis]
+
+    def element(*at: Dim) -> te.Expr:
+        def updated(position: Dim) -> te.Expr:
+            new = update[*at[:axis], position, *at[axis + 1 :]]
+            return te.When(at_most(position + 1, length), new, past[at])
+
+        def updated_from(start: Dim) -> te.Expr:
+            return te.When(at_most(start, at[axis]), updated(at[axis] - start), past[at])
+
+        if starts is None:
+            return updated(at[axis])
+        if circular:
+            position = _modulo(te.Index(at[axis]) - starts[at[0]], te.Index(room))
+            return gathered("k", position, room, updated)
+        return gathered("k", starts[at[0]], room - length + 1, updated_from)
+
+    return build.compute("update_cache", te.compute(past.shape, element))
+
+
+def reverse_sequences(x: Value, lengths: Value, batch_axis: int = 1, time_axis: int = 0) -> Value:
+    """Reverses the start of each item of a batch, up to that item's length."""
+    if {batch_axis, time_axis} != {0, 1} or len(x.shape) < 2:
+        raise VerifyException("the batch and time axes must be the input's first two")
+    ends, source = _per_batch("sequence_lens", lengths, x.shape[batch_axis]), build.tensor(x)
+
+    def element(*at: Dim) -> te.Expr:
+        def reversed_up_to(length: Dim) -> te.Expr:
+            mirrored = source[*at[:time_axis], length - 1 - at[time_axis], *at[time_axis + 1 :]]
+            return te.When(at_most(at[time_axis] + 1, length), mirrored, source[at])
+
+        return gathered("k", ends[at[batch_axis]], source.shape[time_axis] + 1, reversed_up_to)
+
+    return build.compute("reverse_sequences", te.compute(source.shape, element))
+
+
+def _per_batch(what: str, value: Value, batch: Dim) -> te.Tensor:
+    """Reads an operand that has one integer for each item of a batch."""
+    require_shape(what, value, [batch])
+    return build.tensor(build.cast(value, DType.i64))
+
+
+def _modulo(a: te.Expr, positive: te.Expr) -> te.Expr:
+    remainder = call("rem", a, positive)
+    return call("select", call("lt", remainder, 0), remainder + positive, remainder)
