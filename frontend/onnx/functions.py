@@ -26,7 +26,11 @@ def opset_of(imports: Iterable[onnx.OperatorSetIdProto], default: int = 0) -> in
     )
 
 
-def schema_of(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
+    return default_schema(node.op_type, opset) if node.domain in DEFAULT_DOMAINS else None
+
+
+def default_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     try:
         return onnx.defs.get_schema(op_type, opset)
     except (onnx.defs.SchemaError, TypeError):

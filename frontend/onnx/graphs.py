@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import ChainMap
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 import onnx.helper
@@ -19,14 +19,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
-from anyshape.dialects.dim import Dim, equal
-from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import stem_of
+from anyshape.frontend.onnx.forks import MOST_FORKS, Continuation, Finish, Forks, same_ranks
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
 from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
 from anyshape.frontend.onnx.node import CONVERTERS, Node
 from anyshape.frontend.onnx.ordering import in_order, name_of
-from anyshape.frontend.onnx.schemas import check_inputs, check_node
+from anyshape.frontend.onnx.schemas import attributes_of, check_inputs, check_node
 from anyshape.frontend.onnx.support import (
     FunctionKey,
     call_key,
@@ -43,18 +42,11 @@ from anyshape.library.control import (
     choose,
     with_ranks,
 )
-from anyshape.library.evaluation.elements import is_equal
 from anyshape.library.value import Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
-_MOST_FORKS = 32
 _KEEP_RANK = {"identity", "cast", *relax.ELEMENTWISE}
-
-_Finish: TypeAlias = Callable[[list[Value]], list[Value]]
-"""What is left to build once a graph has its outputs."""
-_GoOn: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
-"""What is left to build once a node has its results."""
 
 
 @dataclass
@@ -64,7 +56,7 @@ class Import:
     path: Path | None
     ir_version: int
     functions: Mapping[FunctionKey, onnx.FunctionProto]
-    forks: Iterator[int] = field(default_factory=lambda: iter(range(_MOST_FORKS)))
+    forks: Forks = field(default_factory=Forks)
 
 
 @dataclass(frozen=True)
@@ -85,7 +77,7 @@ class Scope:
         graph: onnx.GraphProto,
         inputs: Mapping[str, Value],
         stored: Mapping[str, FileSlice] | None = None,
-        finish: _Finish = list,
+        finish: Finish = list,
     ) -> list[Value]:
         """Builds `graph` inside this scope. `stored` says where the file has its initializers."""
         values: dict[str, Value | None] = dict(inputs)
@@ -104,9 +96,7 @@ class Scope:
         inner = replace(self, values=self.values.new_child(values), ranks=ranks)
         return inner._walk(nodes, [output.name for output in graph.output], finish)
 
-    def _walk(
-        self, nodes: list[onnx.NodeProto], outputs: list[str], finish: _Finish
-    ) -> list[Value]:
+    def _walk(self, nodes: list[onnx.NodeProto], outputs: list[str], finish: Finish) -> list[Value]:
         for position, node in enumerate(nodes):
             try:
                 self._define(node, self._convert(node))
@@ -114,7 +104,7 @@ class Scope:
                 go_on = partial(self._go_on, node, nodes[position + 1 :], outputs, finish)
                 with _at(self._place(node)):
                     if isinstance(error, OpenRankError):
-                        return self._fork_by_rank(node, error, error.candidates, go_on)
+                        return self.shared.forks.by_rank(error, error.candidates, go_on)
                     return self._fork(node, go_on)
         results = [self._lookup(name, "the graph's outputs") for name in outputs]
         if None in results:
@@ -126,7 +116,7 @@ class Scope:
         node: onnx.NodeProto,
         rest: list[onnx.NodeProto],
         outputs: list[str],
-        finish: _Finish,
+        finish: Finish,
         results: Sequence[Value | None],
     ) -> list[Value]:
         """Builds the `rest` of a graph for one of the `results` that `node` may have."""
@@ -134,14 +124,14 @@ class Scope:
         scope._define(node, results)
         return scope._walk(rest, outputs, finish)
 
-    def _fork(self, node: onnx.NodeProto, go_on: _GoOn) -> list[Value]:
+    def _fork(self, node: onnx.NodeProto, go_on: Continuation) -> list[Value]:
         """An If whose branches differ in rank takes all that follows it into each of them.
 
         So does a function that ends in a fork.
         """
         place, graphs = self._place(node), {item.name: item.g for item in node.attribute}
-        if next(self.shared.forks, None) is None:
-            raise CompileError(f"{place}: more than {_MOST_FORKS} branches leave a rank open")
+        if not self.shared.forks.allows_another():
+            raise CompileError(f"{place}: more than {MOST_FORKS} branches leave a rank open")
         given = self._given(node)
         if (function := self._function(node, given)) is not None:
             scope, nodes, outputs = self._enter(node, function, given)
@@ -153,26 +143,6 @@ class Scope:
         assert given[0] is not None
         branches = branch("then_branch"), branch("else_branch")
         return choose(given[0], *branches, any_ranks=True)
-
-    def _fork_by_rank(
-        self, node: onnx.NodeProto, error: OpenRankError, ranks: Sequence[int], go_on: _GoOn
-    ) -> list[Value]:
-        """Builds a branch for each of `ranks`, with the node's results and all that follows."""
-        (first, *others) = ranks
-        build.location = self._location(node)
-
-        def at_first() -> list[Value]:
-            return go_on(error.at_rank(first))
-
-        if not others:
-            return at_first()
-        if next(self.shared.forks, None) is None:
-            reason = f"the result must have {first} axes, as only {_MOST_FORKS} ranks can stay open"
-            build.require(equal(error.rank, first), reason)
-            return at_first()
-        is_first = Value.of_sizes(is_equal(build.facts, error.rank, Dim.of(first)), DType.i1)
-        at_others = partial(self._fork_by_rank, node, error, others, go_on)
-        return choose(is_first, at_first, at_others, any_ranks=True)
 
     def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
         place = self._place(node)
@@ -187,12 +157,12 @@ class Scope:
         with _at(place):
             if is_local:
                 return self._inline(node, given)
-            check_inputs(node.op_type, self.opset, given)
+            check_inputs(node, self.opset, given)
             if has_converter(node, self.opset):
                 _, convert = CONVERTERS[converter_key(node)]
                 return convert_in_f32(convert, self._as_seen(node, given))
             results = self._inline(node, widened(given))
-            return as_outputs_of(node.op_type, self.opset, given, results)
+            return as_outputs_of(schema_of(node, self.opset), given, results)
 
     def _inline(self, node: onnx.NodeProto, given: Sequence[Value | None]) -> list[Value | None]:
         function = self._function(node, given)
@@ -212,21 +182,17 @@ class Scope:
             return local
         if has_converter(node, self.opset):
             return None
-        return schema_function(node, schema_of(node.op_type, self.opset), self.opset, given)
+        return schema_function(node, schema_of(node, self.opset), self.opset, given)
 
     def _as_seen(self, node: onnx.NodeProto, given: list[Value | None]) -> Node:
-        schema = schema_of(node.op_type, self.opset)
-        assert schema is not None
-        # A default is an f32, as a given one is, which shows in an op on doubles.
-        defaults = (item.default_value for item in schema.attributes.values())
-        floats = (item for item in defaults if item.type == item.FLOAT)
-        # The checker lets any name pass that starts with two underscores.
-        stated = (item for item in node.attribute if item.name in schema.attributes)
         return Node(
+            schema=schema_of(node, self.opset),
             op_type=node.op_type,
             opset=self.opset,
             given=given,
-            attributes={item.name: self._attribute(item) for item in (*floats, *stated)},
+            attributes={
+                item.name: self._attribute(item) for item in attributes_of(node, self.opset)
+            },
             model=self.shared.path,
             wanted=tuple(map(bool, node.output)),
             declared_rank=self.ranks.get(node.output[0]) if node.output else None,
@@ -316,9 +282,7 @@ class _Subgraph:
             raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
         location = build.location
         given = dict(zip(names, inputs, strict=True))
-        results = self.scope.graph(
-            self.graph, given, finish=_same_ranks() if self.is_body else list
-        )
+        results = self.scope.graph(self.graph, given, finish=same_ranks() if self.is_body else list)
         build.location = location
         return results
 
@@ -335,20 +299,6 @@ def _as_outputs(call: onnx.NodeProto, results: Sequence[Value]) -> list[Value | 
     """With None for each output that the call leaves out."""
     remaining = iter(results)
     return [next(remaining) if name else None for name in call.output]
-
-
-def _same_ranks() -> _Finish:
-    """For a loop's body. The ranks that its first fork gives are the only ones that can work."""
-    first: list[Value] = []
-
-    def finish(results: list[Value]) -> list[Value]:
-        first[:] = first or results
-        for usual, result in zip(first, results, strict=True):
-            if len(result.shape) != len(usual.shape):
-                raise VerifyException(f"a loop's body gives {result.type}, not {usual.type}")
-        return results
-
-    return finish
 
 
 def _declared_ranks(

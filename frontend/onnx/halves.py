@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, repeat, takewhile
 
+import onnx.defs
 from xdsl.ir import Block, Operation
 
 from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.functions import schema_of
 from anyshape.frontend.onnx.node import Converter, Node, Subgraph, outputs_of
 from anyshape.library.builder import build
 from anyshape.library.control import OpenRankError
@@ -45,7 +45,7 @@ def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
     if not halves or only_moves or node.op_type in _OWN_TYPES:
         return outputs_of(convert(node))
     start = build.block.last_op
-    finish = partial(as_outputs_of, node.op_type, node.opset, node.given)
+    finish = partial(as_outputs_of, node.schema, node.given)
     try:
         results = outputs_of(convert(replace(node, given=widened(node.given))))
     except OpenRankError as error:
@@ -69,14 +69,13 @@ def widened(values: Sequence[Value | None]) -> list[Value | None]:
 
 
 def as_outputs_of(
-    op_type: str,
-    opset: int,
+    schema: onnx.defs.OpSchema | None,
     given: Sequence[Value | None],
     results: Sequence[Value | None],
 ) -> list[Value | None]:
-    """Narrows each result to which the op's schema gives the type of a 16-bit input."""
-    schema = schema_of(op_type, opset)
-    assert schema is not None
+    """Narrows each result that has the type of a 16-bit input: by the schema, or else the first."""
+    if schema is None:
+        return _narrowed(results, repeat(next(x.dtype for x in given if x and x.dtype.is_float)))
     bound: dict[str, DType] = {}
     for formal, x in zip(schema.inputs, given, strict=False):
         if x is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+import onnx.defs
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.library.builder import build
@@ -33,6 +34,8 @@ class Subgraph(Protocol):
 
 @dataclass(frozen=True)
 class Node:
+    schema: onnx.defs.OpSchema | None
+    """An op of another domain has none."""
     op_type: str
     opset: int
     given: list[Value | None]

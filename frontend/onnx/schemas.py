@@ -10,7 +10,7 @@ import onnx.checker
 import onnx.defs
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.frontend.onnx.functions import schema_of
+from anyshape.frontend.onnx.functions import default_schema, schema_of
 from anyshape.frontend.onnx.ordering import subgraphs
 from anyshape.library.value import Value
 
@@ -20,9 +20,11 @@ _WORDS = {"bool": "booleans", "int": "integers", "float": "floats"}
 
 def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
     """Its attributes, and how many inputs and outputs it has."""
+    if (schema := schema_of(node, opset)) is None:
+        return
     context = onnx.checker.C.CheckerContext()
     context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
-    if (schema := schema_of(node.op_type, opset)) is not None and schema.deprecated:
+    if schema.deprecated:
         # The checker refuses a withdrawn version, so its successor stands in, if there is one.
         opset = onnx.defs.onnx_opset_version()
     context.opset_imports = {"": opset, "ai.onnx": opset}
@@ -42,9 +44,22 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
         raise VerifyException(str(error).splitlines()[0]) from None
 
 
-def check_inputs(op_type: str, opset: int, given: Sequence[Value | None]) -> None:
+def attributes_of(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]:
+    """The schema's float defaults, and then the node's own attributes."""
+    if (schema := schema_of(node, opset)) is None:
+        return list(node.attribute)
+    # A default is an f32, as a given one is, which shows in an op on doubles.
+    defaults = (item.default_value for item in schema.attributes.values())
+    floats = (item for item in defaults if item.type == item.FLOAT)
+    # The checker lets any name pass that starts with two underscores.
+    return [*floats, *(item for item in node.attribute if item.name in schema.attributes)]
+
+
+def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Value | None]) -> None:
     """Each must be there, and be of a kind that the op takes. Widths are not held against it."""
-    formals = _formals(op_type, opset)
+    if schema_of(node, opset) is None:
+        return
+    formals = _formals(node.op_type, opset)
     for position, value in enumerate(given):
         name, is_optional, kinds = formals[min(position, len(formals) - 1)]
         if value is None and not is_optional:
@@ -57,7 +72,7 @@ def check_inputs(op_type: str, opset: int, given: Sequence[Value | None]) -> Non
 @cache
 def _formals(op_type: str, opset: int) -> list[tuple[str, bool, set[str]]]:
     """Exporters run ahead of their opset, so a kind that the newest one allows is allowed."""
-    schema, newest = (schema_of(op_type, v) for v in (opset, onnx.defs.onnx_opset_version()))
+    schema, newest = (default_schema(op_type, v) for v in (opset, onnx.defs.onnx_opset_version()))
     assert schema is not None
     assert newest is not None
 

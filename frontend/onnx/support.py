@@ -41,8 +41,8 @@ def has_converter(node: onnx.NodeProto, opset: int) -> bool:
 def why_unsupported(node: onnx.NodeProto, opset: int) -> str | None:
     """The op's name, with its domain or its opset if that is the trouble."""
     if node.domain not in DEFAULT_DOMAINS:
-        return f"{node.domain}.{node.op_type}"
-    schema = schema_of(node.op_type, opset)
+        return None if has_converter(node, opset) else f"{node.domain}.{node.op_type}"
+    schema = schema_of(node, opset)
     is_inlined = has_body(schema) and node.op_type != "SequenceMap"
     if schema is not None and (has_converter(node, opset) or is_inlined):
         return None

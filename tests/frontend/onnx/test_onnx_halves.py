@@ -10,6 +10,7 @@ from tests.helpers.onnx_models import compare_onnx, network, onnx_model
 from tests.helpers.support import kernel_calls
 
 import anyshape
+from anyshape.frontend.onnx.node import CONVERTERS
 
 LARGE = np.array([[300, 1, -2, 3], [0.5, -1000, 7, 20]], np.float16)
 """The squares of some are above 65,504."""
@@ -127,3 +128,9 @@ def test_a_gpu_rounds_only_the_operands_of_a_product(gpu):
     want = abs(np.maximum(x, 0).astype(np.float32) @ weights(SIDE, SIDE).astype(np.float32))
     assert want.max() > 256
     assert_close(anyshape.compile(model, "cuda")(x), want.astype(np.float16))
+
+
+def test_a_converter_of_another_domain(monkeypatch):
+    monkeypatch.setitem(CONVERTERS, ("custom", "Square"), (1, lambda n: n.given[0] * n.given[0]))
+    model = onnx_model("float16[n, 4] x", "p = custom.Square(x) y = Sqrt(p)")
+    assert_agrees(anyshape.compile(model)(LARGE), abs(LARGE))
