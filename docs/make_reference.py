@@ -12,6 +12,7 @@ from xdsl.irdl import OptionalDef, VariadicDef
 
 from anyshape import pipeline
 from anyshape.dialects.registry import DIALECTS
+from anyshape.extension import LEVELS
 from anyshape.tools.universe import UNIVERSE
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -33,11 +34,14 @@ def reference() -> str:
 def _passes() -> Iterator[str]:
     yield "## Passes"
     yield "A compile runs these in order, from one [level](extending.md#levels) to the next."
-    rows, used = ["| To reach | On a CPU | On a GPU |", "|---|---|---|"], set()
-    for (level, cpu), (_, gpu) in zip(pipeline.levels("cpu"), pipeline.levels("cuda"), strict=True):
-        rows.append(f"| `{level}` | {_links(cpu)} | {'The same' if gpu == cpu else _links(gpu)} |")
-        used |= {*cpu, *gpu}
-    yield "\n".join(rows)
+    backends = pipeline.BACKENDS.values()
+    rows = [["To reach", *(f"For `{backend.name}`" for backend in backends)]]
+    rows.append(["---"] * len(rows[0]))
+    for level in LEVELS:
+        first, *rest = (_links(backend.passes[level]) for backend in backends)
+        rows.append([f"`{level}`", first, *("The same" if x == first else x for x in rest)])
+    yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    used = {item for backend in backends for item in backend.pipeline}
     others = (item for item in pipeline.PASSES.values() if item not in used)
     yield f"For `anyshape-opt -p` alone: {_links(others)}."
     for name, item in sorted(pipeline.PASSES.items()):
@@ -46,6 +50,8 @@ def _passes() -> Iterator[str]:
         if summary:
             yield summary[1].upper() + summary[2]
         yield from _documentation(item)
+        if item.needs:
+            yield f"Needs {_links(item.needs)}."
 
 
 def _links(passes: Iterable[type]) -> str:

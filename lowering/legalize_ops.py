@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 from anyshape.analysis.dim_facts import walk_with_facts
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe
-from anyshape.dialects.dim import Dim, DimsAttr, Facts
+from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, Facts
 from anyshape.dialects.names import NameTable, role_of
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
+from anyshape.transforms.base import Pass, Passes, Rewriter, relax_functions, retype
 from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.kernel_library import KernelLibrary
 
@@ -26,16 +26,18 @@ class LegalizeOps(Pass):
     """
 
     name = "legalize-ops"
+    # A definition relies on its shape rule, whose checks must not be lost with the op.
+    needs = (InferShapes,)
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        # A definition relies on its shape rule, whose checks must not be lost with the op.
-        InferShapes().run(module, names)
-        library = KernelLibrary(module, names)
+    def run(self, module: ModuleOp, names: NameTable) -> Passes:
+        library, all_fit = KernelLibrary(module, names), True
         for function in relax_functions(module):
             for op, facts in walk_with_facts(function):
                 if isinstance(op, relax.TensorOp) and not isinstance(op, relax.ReshapeOp):
                     with blame(op):
-                        _Definition(op, facts, library).emit()
+                        all_fit &= _Definition(op, facts, library).emit()
+        # Inference checks a definition whose type is not plainly that of its shape rule.
+        return () if all_fit else (InferShapes,)
 
 
 class _Definition:
@@ -45,7 +47,8 @@ class _Definition:
         self.op, self.facts, self.library, self.rewriter = op, facts, library, Rewriter(op)
         self.values: dict[te.Tensor, SSAValue] = {}
 
-    def emit(self) -> None:
+    def emit(self) -> bool:
+        """Replaces the op, and returns whether its definition has the very type of its result."""
         op, result = self.op, self._resolved(self.op.result)
         tensors = {value: self._tensor(value) for value in dict.fromkeys(op.inputs)}
         inputs = [tensors[value] for value in op.inputs]
@@ -57,9 +60,10 @@ class _Definition:
             made = retype(self.values[output], op.result.type)
             made.name_hint = None
             self.rewriter.replace(op, [], [made])
-            return
-        output = replace(output, name=role_of(op))
-        self.rewriter.replace(op, self.library.call(self.values, output, op.result.type))
+        else:
+            named = replace(output, name=role_of(op))
+            self.rewriter.replace(op, self.library.call(self.values, named, op.result.type))
+        return output.type == result and UNKNOWN not in result.shape
 
     def flattened(self, x: te.Tensor) -> te.Tensor:
         type = x.type.with_dims([x.type.count])

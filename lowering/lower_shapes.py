@@ -35,12 +35,10 @@ class LowerShapes(Pass):
     """Each binding point stores its shapes and calls one shape function. Each use loads a shape."""
 
     name = "lower-shapes"
+    # What the types claim must become checks while they still mean something.
+    needs = (CheckBounds, InferShapes, FlattenTuples, OrderBuffers)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        # What the types claim must become checks while they still mean something.
-        for prerequisite in (CheckBounds, InferShapes, FlattenTuples, OrderBuffers):
-            prerequisite().run(module, names)
-        names.commit()
         kernels = functions(module, te.FuncOp)
         for function in relax_functions(module):
             calls = _kernel_sizes(function, kernels), _shared_sizes(function)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Attribute
@@ -11,21 +13,35 @@ from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, paramete
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.diagnostics import blame, error_at
 from anyshape.dialects.function import functions
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
-from anyshape.transforms.check_bounds import CheckBounds
+
+_OutputT = TypeVar("_OutputT")
+_MatchT = TypeVar("_MatchT")
+
+
+@dataclass(frozen=True)
+class Schedule(Generic[_OutputT, _MatchT]):
+    """A row of a target's table of ways to compute one output of a `te` function."""
+
+    match: Callable[[_OutputT], _MatchT | None]
+    """Finds the structure that this schedule is for, or gives None."""
+    emit: Callable[[_OutputT, _MatchT], None]
+
+
+def emit_first_match(table: Sequence[Schedule[_OutputT, Any]], output: _OutputT) -> None:
+    for schedule in table:
+        if (found := schedule.match(output)) is not None:
+            return schedule.emit(output, found)
+    raise AssertionError("a table of schedules must end with one that matches anything")
 
 
 def schedule_functions(
-    module: ModuleOp,
-    names: NameTable,
-    schedule: Callable[[te.FuncOp, KernelAccess], Sequence[kernel.FuncOp]],
+    module: ModuleOp, schedule: Callable[[te.FuncOp, KernelAccess], Sequence[kernel.FuncOp]]
 ) -> None:
     """Replaces each `te.func` by the kernels that `schedule` makes of it."""
     for op in module.walk():
         if isinstance(op, relax.CallDpsOp) and op.kernel is not None:
             raise error_at(op, "a kernel has no types to call it by; run lower-allocs first")
-    CheckBounds().run(module, names)
     accesses = kernel_accesses(module)
     for function in functions(module, te.FuncOp).values():
         with blame(function):

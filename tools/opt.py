@@ -12,7 +12,7 @@ from io import BytesIO, StringIO
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
-from xdsl.dialects.builtin import ModuleOp, UnitAttr
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
 from xdsl.targets.mlir import MLIRTarget
@@ -26,12 +26,12 @@ from xdsl.utils.exceptions import (
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from anyshape import pipeline
-from anyshape.dialects import cuda
 from anyshape.dialects.diagnostics import verify
 from anyshape.extension import LEVELS
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_bytes
 from anyshape.frontend.text import FORMATS, decode, format_of, read_file
+from anyshape.lowering.cuda.backend import CUDA
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.outputs import check_not_read, check_writable
@@ -76,7 +76,7 @@ class AnyshapeOpt(xDSLOptMain):
         super().register_all_arguments(arg_parser)
         arg_parser.add_argument(
             "--pipeline",
-            choices=["cpu", "cuda"],
+            choices=list(pipeline.BACKENDS),
             help="After the passes of -p, run those of a compile for this target",
         )
         arg_parser.add_argument(
@@ -121,12 +121,13 @@ class AnyshapeOpt(xDSLOptMain):
 
     def apply_passes(self, prog: ModuleOp) -> None:
         super().apply_passes(prog)
-        is_for_gpu = self._target == Ptx.name or cuda.TARGET in prog.attributes
-        if is_for_gpu and self.args.pipeline == "cpu":
-            raise CompileError("--pipeline cpu cannot give, or go on with, code for a GPU")
+        if self._target == Ptx.name:
+            CUDA.mark(prog)
+        if name := self.args.pipeline:
+            pipeline.BACKENDS[name].mark(prog)
+            if pipeline.backend_of(prog).name != name:
+                raise CompileError(f"--pipeline {name} cannot give, or go on with, code for a GPU")
         if self._runs_the_pipeline:
-            if is_for_gpu or self.args.pipeline == "cuda":
-                prog.attributes[cuda.TARGET] = UnitAttr()
             pipeline.lower(prog, stop_at=self.args.stop_at or LEVELS[-1], after=self._after)
 
     @property

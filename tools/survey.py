@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from xdsl.context import Context
 from xdsl.ir import Block
 
 from anyshape import pipeline
@@ -22,9 +21,6 @@ from anyshape.lowering.signature import (
     output_ports,
 )
 from anyshape.runtime.artifact import Port
-from anyshape.transforms.check_bounds import CheckBounds
-from anyshape.transforms.flatten_tuples import FlattenTuples
-from anyshape.transforms.infer_shapes import InferShapes
 
 _LARGEST_TRIED = 4096
 
@@ -47,8 +43,7 @@ class Survey:
         with pipeline.limited_nesting():
             module = read_source(source)
             verify(module)
-            for item in (InferShapes, FlattenTuples, CheckBounds):
-                item().apply(Context(), module)
+            pipeline.lower(module, stop_at="relax")
         entry = entry_function(module)
         symbols = symbols_in(*entry.block.arg_types)
         checks = [(c, "the signature") for c in entry.where.data] if entry.where else []

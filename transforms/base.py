@@ -1,10 +1,11 @@
-"""What every pass shares: the name table, and a rewriter that keeps locations and names."""
+"""What every pass shares: its base class, its manager, and a rewriter that keeps locations."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
 
 from xdsl.builder import InsertOpInvT
 from xdsl.context import Context
@@ -16,23 +17,57 @@ from xdsl.rewriter import InsertPoint
 from xdsl.rewriter import Rewriter as PlainRewriter
 
 from anyshape.dialects import relax
-from anyshape.dialects.diagnostics import blame
+from anyshape.dialects.diagnostics import blame, verify
 from anyshape.dialects.names import NameTable
 from anyshape.runtime.collector import collector_paused
+from anyshape.runtime.errors import CompileError
+
+Passes: TypeAlias = tuple[type["Pass"], ...]
 
 
 @dataclass(frozen=True)
 class Pass(ModulePass):
-    """A pass leaves every value named. Run on its own output, it changes nothing."""
+    """A pass leaves every value named. Run again, even after later passes, it changes nothing."""
+
+    needs: ClassVar[Passes] = ()
+    """The passes whose work this one relies on, in the order in which they must run."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with collector_paused():
-            names = NameTable(op)
-            self.run(op, names)
-            names.commit()
+        PassManager(op).run(self)
 
     @abstractmethod
-    def run(self, module: ModuleOp, names: NameTable) -> None: ...
+    def run(self, module: ModuleOp, names: NameTable) -> Passes | None:
+        """Changes the module. Returns the passes that it has left new work for, if any."""
+
+
+class PassManager:
+    """Runs passes on one module, each after those of its `needs` that do not hold yet."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module, self._holding = module, set[type[Pass]]()
+
+    def run(self, item: Pass) -> None:
+        with collector_paused():
+            self._run(item, NameTable(self._module))
+
+    def run_untrusted(self, item: ModulePass) -> None:
+        """Runs an extension's pass and verifies the result, of which nothing else is assumed."""
+        item.apply(Context(), self._module)
+        self._holding.clear()
+        try:
+            verify(self._module)
+        except CompileError as error:
+            raise CompileError(f"the pass {item.name} left an invalid module: {error}") from None
+
+    def _run(self, item: Pass, names: NameTable) -> None:
+        for need in item.needs:
+            if need not in self._holding:
+                self._run(need(), names)
+        invalidated = item.run(self._module, names)
+        names.commit()
+        self._holding.add(type(item))
+        if isinstance(invalidated, tuple):
+            self._holding.difference_update(invalidated)
 
 
 def relax_functions(module: ModuleOp, lowered: bool = False) -> list[relax.FuncOp]:

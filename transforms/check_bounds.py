@@ -30,7 +30,7 @@ from anyshape.dialects.te.operands import position_of, type_of
 from anyshape.dialects.te.ops import BodyAttr
 from anyshape.dialects.te.serial import ProgramAttr
 from anyshape.dialects.te.statements import For, If, Statement, Store, Variable
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import Pass, Passes, Rewriter, relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 
 _ADDRESSES, _LARGEST_INDEX = 2**48, 2**63 - 1
@@ -48,21 +48,24 @@ class CheckBounds(Pass):
     """
 
     name = "check-bounds"
+    # The checks are written in the callers' sizes, so those must have names.
+    needs = (InferShapes,)
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
+    def run(self, module: ModuleOp, names: NameTable) -> Passes:
         kernels = functions(module, te.FuncOp)
-        needs = {name: _check(f) for name, f in kernels.items() if not f.in_bounds}
-        if any(needs.values()):
-            # The checks are written in the callers' sizes, so those must have names.
-            InferShapes().run(module, names)
+        required = {name: _check(f) for name, f in kernels.items() if not f.in_bounds}
+        if not any(required.values()):
+            return ()
         for op in [op for function in relax_functions(module) for op in function.walk()]:
-            if isinstance(op, relax.CallDpsOp) and op.kernel and needs.get(op.kernel):
-                _assert_before(op, kernels[op.kernel], needs[op.kernel])
+            if isinstance(op, relax.CallDpsOp) and op.kernel and required.get(op.kernel):
+                _assert_before(op, kernels[op.kernel], required[op.kernel])
+        # Inference refuses a check that is sure to fail.
+        return (InferShapes,)
 
 
-def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, needs: dict[Condition, str]) -> None:
+def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, required: dict[Condition, str]) -> None:
     sizes = op.callee_sizes(callee)
-    for condition, reason in needs.items():
+    for condition, reason in required.items():
         here = condition.map_dims(lambda dim: dim.substitute(sizes))
         if not Facts().proves(here):
             Rewriter(op).insert(relax.AssertOp([here], f"{place(op)}: {reason}"))
@@ -74,28 +77,30 @@ def _check(function: te.FuncOp) -> dict[Condition, str]:
     given = dims_in(*function.block.arg_types)
     made = dims_in(*(type for op in function.block.ops for type in op.result_types))
     sizes = [dim for dim in (*function.passed_sizes, *made) if dim not in given]
-    needs = {at_most(0, dim): f"the size {dim} of @{function.symbol} is negative" for dim in sizes}
+    required = {
+        at_most(0, dim): f"the size {dim} of @{function.symbol} is negative" for dim in sizes
+    }
     for op in function.block.ops:
         with blame(op):
             if isinstance(op, te.ComputeOp):
                 body = op.body.data
                 scope = IndexScope().inside(*zip(body.axes, op.result.type.shape, strict=True))
-                expr = _Checker(op, needs, given).check(body.expr, scope)
+                expr = _Checker(op, required, given).check(body.expr, scope)
                 op.body = BodyAttr(replace(body, expr=expr))
             elif isinstance(op, te.SerialOp):
                 program, scope = op.program.data, IndexScope(is_sure=False)
-                statements = _Checker(op, needs, given).statements(program.body, scope)
+                statements = _Checker(op, required, given).statements(program.body, scope)
                 op.program = ProgramAttr(replace(program, body=tuple(statements)))
     function.in_bounds = UnitAttr()
-    return needs
+    return required
 
 
 @dataclass
 class _Checker:
-    """Gives an expression back with its guards, and adds what it leaves to callers to `needs`."""
+    """Gives an expression back with its guards, and adds what it leaves to callers to `required`."""
 
     op: te.ComputeOp | te.SerialOp
-    needs: dict[Condition, str]
+    required: dict[Condition, str]
     given: Sequence[Dim]
     """The sizes of the function's inputs."""
 
@@ -138,7 +143,7 @@ class _Checker:
         in_memory: dict[Atom, Interval] = {d.atom: (0, _ADDRESSES) for d in self.given if d.atom}
         for dim in compared:
             if (most := scope.magnitude(dim)).interval(in_memory)[1] > _LARGEST_INDEX:
-                self.needs.setdefault(
+                self.required.setdefault(
                     at_most(most, _LARGEST_INDEX), f"the index {dim} is too large"
                 )
 
@@ -150,15 +155,17 @@ class _Checker:
         is_defined = not_zero(divisor)
         inside = replace(scope, facts=scope.facts.assuming(is_defined))
         if scope.is_sure and not divisor.axes:
-            self._need(is_defined.lhs - is_defined.rhs, scope, f"division by zero: {divisor} is 0")
+            self._require(
+                is_defined.lhs - is_defined.rhs, scope, f"division by zero: {divisor} is 0"
+            )
             return self._dividing(node, inside, others)
         axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)
         body = self._dividing(node, inside.at_some(axis, Dim.of(1)), others)
         return te.Lookup(axis, Dim.of(1), False, zero, body)
 
-    def _need(self, miss: Dim, scope: IndexScope, reason: str) -> None:
+    def _require(self, miss: Dim, scope: IndexScope, reason: str) -> None:
         """Has the callers check that `miss` is not positive, unless nothing here runs."""
-        self.needs.setdefault(at_most(minimum(miss, *scope.counts), 0), reason)
+        self.required.setdefault(at_most(minimum(miss, *scope.counts), 0), reason)
 
     def _checked(self, node: te.Expr, scope: IndexScope, done: dict[te.Expr, te.Expr]) -> te.Expr:
         match node:
@@ -224,7 +231,7 @@ class _Checker:
         if any(scope.facts.refutes(at_most(miss, 0)) for miss in misses):
             raise VerifyException(reason)
         for miss in misses if extremes else ():
-            self._need(miss, scope, reason)
+            self._require(miss, scope, reason)
         return extremes is not None or not misses
 
 

@@ -12,16 +12,16 @@ from anyshape.dialects.function import strings
 from anyshape.dialects.names import NameTable, stem_of
 from anyshape.dialects.types import leaves
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.infer_shapes import InferShapes
 
 
 @dataclass(frozen=True)
 class FlattenTuples(Pass):
-    """Replaces each tuple by its fields, in signatures, calls, control flow and cells.
-
-    It follows `infer-shapes`, which turns the sizes that a tuple's type claims into checks.
-    """
+    """Replaces each tuple by its fields, in signatures, calls, control flow and cells."""
 
     name = "flatten-tuples"
+    # The sizes that a tuple's type claims must become checks first.
+    needs = (InferShapes,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         for function in relax_functions(module):

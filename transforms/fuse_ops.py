@@ -35,9 +35,13 @@ class FuseOps(Pass):
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
         for function in relax_functions(module):
-            _erase_unused_calls(function, library)
-            _Fusion(function, library).run()
+            fuse_calls(function, library)
         library.drop_abandoned()
+
+
+def fuse_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
+    _erase_unused_calls(function, library)
+    _Fusion(function, library).run()
 
 
 def _erase_unused_calls(function: relax.FuncOp, library: KernelLibrary) -> None:

@@ -49,9 +49,9 @@ class PlanMemory(Pass):
     """
 
     name = "plan-memory"
+    needs = (OrderBuffers,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        OrderBuffers().run(module, names)
         planner = _Planner(functions(module, te.FuncOp))
         for function in relax_functions(module):
             for stretch in stretches(function):

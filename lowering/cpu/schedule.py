@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from anyshape.analysis.attention import find_attention
-from anyshape.analysis.contraction import find_contraction, split_groups
+from anyshape.analysis.attention import Attention, find_attention
+from anyshape.analysis.contraction import Contraction, find_contraction, split_groups
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.analysis.write_sets import KernelAccess, parameters_of
 from anyshape.dialects import kernel, te
@@ -20,14 +22,20 @@ from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
-from anyshape.lowering.cpu.unrolled import schedule_unrolled, table_axes, with_unrolled_taps
+from anyshape.lowering.cpu.unrolled import find_table_axes, schedule_unrolled, with_unrolled_taps
 from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
-from anyshape.lowering.scheduling import kernel_parameters, schedule_functions
+from anyshape.lowering.scheduling import (
+    Schedule,
+    emit_first_match,
+    kernel_parameters,
+    schedule_functions,
+)
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
+from anyshape.transforms.check_bounds import CheckBounds
 
 
 @dataclass(frozen=True)
@@ -39,9 +47,10 @@ class ScheduleCpu(Pass):
     """
 
     name = "schedule-cpu"
+    needs = (CheckBounds,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        schedule_functions(module, names, _Scheduler(module, names, Target.of(module)).kernels)
+        schedule_functions(module, _Scheduler(module, names, Target.of(module)).kernels)
 
 
 @dataclass
@@ -60,38 +69,70 @@ class _Scheduler:
         point = Point(builder, dict(zip(symbols, sizes, strict=True)))
         if function.serial:
             buffers = [buffers[access.in_place.get(i, i)] for i in range(len(buffers))]
-            SerialSchedule(
-                function.serial, dict(zip(tensors, buffers, strict=True)), point, self.target
-            ).emit()
+            by_value = dict(zip(tensors, buffers, strict=True))
+            SerialSchedule(function.serial, by_value, point, self.target).emit()
         else:
             inputs, outputs = function.tensors()
+            by_tensor = dict(zip([*inputs, *outputs], buffers, strict=True))
             for output in outputs:
-                self._nest(output, dict(zip([*inputs, *outputs], buffers, strict=True)), point)
+                emit_first_match(SCHEDULES, _Output(output, by_tensor, point.branch(), self))
         return [builder.finish()]
 
-    def _nest(self, output: te.Tensor, buffers: dict[te.Tensor, Value], point: Point) -> None:
-        if attention := find_attention(output):
-            AttentionSchedule(attention, self.target, buffers, buffers[output]).emit(point.branch())
-            return
-        plan = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
-        nest = Nest.of(output, plan.kept_in_output if plan else None)
-        if grouped := split_groups(nest.body, nest.axes):
-            nest = Nest(grouped[1], grouped[0])
-        tabled = table_axes(nest)
-        contraction = None if tabled else find_contraction(nest.body, nest.axes)
-        nest = nest if contraction or tabled else with_unrolled_taps(nest.with_plain_rows())
-        evaluator = Evaluator(point.builder, self.target, nest, buffers, buffers[output])
-        if contraction:
-            MatmulSchedule(evaluator, contraction, self._strip_function).emit(point.branch())
-        elif tabled:
-            schedule_unrolled(evaluator, tabled, point.branch())
-        elif crossing := find_crossing(nest):
-            schedule_tiles(evaluator, crossing, point.branch())
-        else:
-            schedule_rows(evaluator, point.branch())
-
-    def _strip_function(self, tile: Tile) -> str:
+    def strip_function(self, tile: Tile) -> str:
         if tile not in self.strip_functions:
             name = self.strip_functions[tile] = self.names.symbol("matmul_strip")
             self.module.body.block.add_op(strip_function(name, tile))
         return self.strip_functions[tile]
+
+
+@dataclass
+class _Output:
+    """One output of the kernel that is being written, in the forms that schedules match."""
+
+    tensor: te.Tensor
+    buffers: dict[te.Tensor, Value]
+    point: Point
+    scheduler: _Scheduler
+
+    @cached_property
+    def nest(self) -> Nest:
+        plan = plan_kernel([Stage(stage) for stage in te.stages_of([self.tensor])])
+        nest = Nest.of(self.tensor, plan.kept_in_output if plan else None)
+        if grouped := split_groups(nest.body, nest.axes):
+            return Nest(grouped[1], grouped[0])
+        return nest
+
+    @cached_property
+    def rows(self) -> Nest:
+        """The nest, prepared for vectors that run along its last axis."""
+        return with_unrolled_taps(self.nest.with_plain_rows())
+
+    def evaluator(self, nest: Nest) -> Evaluator:
+        target, buffers = self.scheduler.target, self.buffers
+        return Evaluator(self.point.builder, target, nest, buffers, buffers[self.tensor])
+
+
+def _emit_attention(out: _Output, attention: Attention) -> None:
+    target, buffers = out.scheduler.target, out.buffers
+    AttentionSchedule(attention, target, buffers, buffers[out.tensor]).emit(out.point)
+
+
+def _emit_matmul(out: _Output, contraction: Contraction) -> None:
+    evaluator = out.evaluator(out.nest)
+    MatmulSchedule(evaluator, contraction, out.scheduler.strip_function).emit(out.point)
+
+
+SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
+    Schedule(lambda out: find_attention(out.tensor), _emit_attention),
+    Schedule(
+        lambda out: find_table_axes(out.nest),
+        lambda out, axes: schedule_unrolled(out.evaluator(out.nest), axes, out.point),
+    ),
+    Schedule(lambda out: find_contraction(out.nest.body, out.nest.axes), _emit_matmul),
+    Schedule(
+        lambda out: find_crossing(out.rows),
+        lambda out, crossing: schedule_tiles(out.evaluator(out.rows), crossing, out.point),
+    ),
+    Schedule(lambda out: out.rows, lambda out, rows: schedule_rows(out.evaluator(rows), out.point)),
+)
+"""The first that matches an output writes its loops."""

@@ -41,7 +41,7 @@ def with_unrolled_taps(nest: Nest) -> Nest:
     return replace(nest, body=_Unroller().at(nest.body))
 
 
-def table_axes(nest: Nest) -> dict[Axis, int]:
+def find_table_axes(nest: Nest) -> dict[Axis, int] | None:
     """The few short axes of the output by which a reduction picks its coefficients."""
     sums = [node for node in nest.body.walk() if isinstance(node, te.Reduce)]
     tables = {
@@ -53,7 +53,7 @@ def table_axes(nest: Nest) -> dict[Axis, int]:
     used = {axis for table in tables for axis in table.axes}
     found = {axis: n.constant or 0 for axis, n in nest.axes if axis in used}
     is_few = 0 < math.prod(found.values()) <= _MOST_ELEMENTS
-    return found if found and is_few and nest.axes[-1][0] not in found and not nest.kept else {}
+    return found if found and is_few and nest.axes[-1][0] not in found and not nest.kept else None
 
 
 def schedule_unrolled(evaluator: Evaluator, axes: Mapping[Axis, int], point: Point) -> None:

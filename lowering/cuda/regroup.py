@@ -18,7 +18,7 @@ from anyshape.lowering.cuda.attention import has_plain_softmax
 from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
-from anyshape.transforms.fuse_ops import FuseOps
+from anyshape.transforms.fuse_ops import fuse_calls
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 from anyshape.transforms.split_stages import SplitCall
 
@@ -114,13 +114,11 @@ class RegroupCuda(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
-        if unusual := {name for name, f in library.functions.items() if _is_unusual_attention(f)}:
-            for function in relax_functions(module):
-                apply_patterns(function.walk(), SplitCall(library, unusual))
-            library.drop_abandoned()
-            FuseOps().run(module, names)
-            library = KernelLibrary(module, names)
+        unusual = {name for name, f in library.functions.items() if _is_unusual_attention(f)}
         for function in relax_functions(module):
+            if unusual:
+                apply_patterns(function.walk(), SplitCall(library, unusual))
+                fuse_calls(function, library)
             constants = constant_values(function, library.functions)
             pinned = overwritten_values(function)
             apply_patterns(function.walk(), SinkEpilogue(library, pinned, constants))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
-from anyshape.analysis.attention import find_attention
+from anyshape.analysis.attention import Attention, find_attention
 from anyshape.analysis.write_sets import KernelAccess, parameters_of
 from anyshape.dialects import cuda, kernel, te
 from anyshape.dialects.names import NameTable
@@ -19,8 +20,14 @@ from anyshape.lowering.cuda.products import schedule_product
 from anyshape.lowering.cuda.serial import schedule_serial
 from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
-from anyshape.lowering.scheduling import kernel_parameters, schedule_functions
+from anyshape.lowering.scheduling import (
+    Schedule,
+    emit_first_match,
+    kernel_parameters,
+    schedule_functions,
+)
 from anyshape.transforms.base import Pass
+from anyshape.transforms.check_bounds import CheckBounds
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,10 @@ class ScheduleCuda(Pass):
     """
 
     name = "schedule-cuda"
+    needs = (CheckBounds,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        schedule_functions(module, names, partial(_schedule, names=names))
+        schedule_functions(module, partial(_schedule, names=names))
         module.attributes[cuda.TARGET] = UnitAttr()
 
 
@@ -56,11 +64,41 @@ def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> li
     return launcher.finish()
 
 
-def _schedule_stage(launcher: Launcher, stage: te.Tensor, output: te.Tensor) -> None:
+def _schedule_stage(launcher: Launcher, stage: te.Tensor, tensor: te.Tensor) -> None:
     with launcher.cases_if(launcher.point.index(stage.type.count) > 0):
-        if (found := find_attention(stage)) and has_plain_softmax(found):
-            schedule_attention(launcher, found, output)
-        elif product := Product.of(nest := Nest.of(stage, None)):
-            schedule_product(launcher, product, output)
-        else:
-            schedule_reductions(launcher, nest.with_plain_rows(), output)
+        emit_first_match(SCHEDULES, _Output(launcher, stage, tensor))
+
+
+@dataclass
+class _Output:
+    """A stage to compute into `tensor`, which is one of the launcher's."""
+
+    launcher: Launcher
+    stage: te.Tensor
+    tensor: te.Tensor
+
+    @cached_property
+    def nest(self) -> Nest:
+        return Nest.of(self.stage, None)
+
+
+def _find_plain_attention(out: _Output) -> Attention | None:
+    found = find_attention(out.stage)
+    return found if found and has_plain_softmax(found) else None
+
+
+SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
+    Schedule(
+        _find_plain_attention,
+        lambda out, attention: schedule_attention(out.launcher, attention, out.tensor),
+    ),
+    Schedule(
+        lambda out: Product.of(out.nest),
+        lambda out, product: schedule_product(out.launcher, product, out.tensor),
+    ),
+    Schedule(
+        lambda out: out.nest.with_plain_rows(),
+        lambda out, rows: schedule_reductions(out.launcher, rows, out.tensor),
+    ),
+)
+"""The first that matches a stage writes its device functions and their launches."""

@@ -6,18 +6,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr, UnitAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 
 from anyshape import pipeline
-from anyshape.dialects import cuda, relax
+from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
-from anyshape.lowering.cuda.module import build_device_artifact
-from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.signature import entry_function
 from anyshape.lowering.target import CPU, Target
 from anyshape.options import Options
@@ -41,9 +39,8 @@ def build(source: object, options: Options, progress: Callable[[str], None]) -> 
         _require_runnable(target)
         pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")
-        if options.target == "cuda":
-            return Built(build_device_artifact(module, target, options.tf32), files, is_repeatable)
-        return Built(build_artifact(module, target), files, is_repeatable)
+        artifact = pipeline.backend_of(module).build(module, tf32=options.tf32)
+        return Built(artifact, files, is_repeatable)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
@@ -54,10 +51,9 @@ def read_module(source: object, options: Options) -> ModuleOp:
     _fix_dims(module, dict(options.dims))
     if options.cpu is not None:
         module.attributes[CPU] = StringAttr(options.cpu)
-    if options.target == "cuda":
-        module.attributes[cuda.TARGET] = UnitAttr()
-    elif cuda.TARGET in module.attributes:
-        raise CompileError("this module is for a GPU; compile it with the target 'cuda'")
+    pipeline.BACKENDS[options.target].mark(module)
+    if (bound := pipeline.backend_of(module).name) != options.target:
+        raise CompileError(f"this module is for a GPU; compile it with the target {bound!r}")
     return module
 
 

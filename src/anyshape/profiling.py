@@ -79,7 +79,7 @@ class Profiler:
             known = {callee: _work_in_slots(callee) for callee in set(callees.values())}
             work = {call: known[callee] for call, callee in callees.items()}
             sources = origins.of({call: len(callee.outputs) for call, callee in callees.items()})
-            for item in dict(pipeline.levels("cpu"))["kernel"]:
+            for item in pipeline.backend_of(module).passes["kernel"]:
                 item().apply(Context(), module)
             self._timers = Timers(work)
             artifact = build_artifact(module, Target.of(module), self._timers)

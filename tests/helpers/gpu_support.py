@@ -12,13 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from tests.helpers.gpu_emulator import emulated
-from xdsl.dialects.builtin import UnitAttr
 
 import anyshape
 from anyshape import compiler, pipeline
-from anyshape.dialects import cuda
 from anyshape.frontend.sources import read_source
-from anyshape.lowering.cuda.module import emit_ptx
+from anyshape.lowering.cuda.backend import CUDA
 from anyshape.runtime.cuda.driver import current_device
 from anyshape.runtime.fast_call import decline
 
@@ -45,9 +43,9 @@ def gpu_of(kind):
 
 def ptx_for(source):
     module = read_source(getattr(source, "module", source))
-    module.attributes[cuda.TARGET] = UnitAttr()
+    CUDA.mark(module)
     pipeline.lower(module)
-    return emit_ptx(module)
+    return CUDA.ptx(module)
 
 
 def find_ptxas():

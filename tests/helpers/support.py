@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -19,10 +20,11 @@ from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_source
 from anyshape.lowering.lower_shapes import LowerShapes
 from anyshape.lowering.signature import entry_function
-from anyshape.pipeline import PIPELINE
+from anyshape.pipeline import BACKENDS
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
+PIPELINE = BACKENDS["cpu"].pipeline
 
 _SHORT_TYPE = re.compile(r"(?<![%\w.])(b?f\d\d|u?i\d+)\[([^\[\]]*)\]")
 
@@ -46,6 +48,13 @@ def kernel_calls(source):
     kernels = functions(module, te.FuncOp)
     calls = (op for op in entry_function(module).walk() if isinstance(op, relax.CallDpsOp))
     return [kernels[call.kernel] for call in calls]
+
+
+def without_passes(names, target="cpu"):
+    """A context in which the back end leaves out these passes, unless another needs one."""
+    passes = BACKENDS[target].passes
+    kept = {level: tuple(x for x in passes[level] if x.name not in names) for level in passes}
+    return mock.patch.dict(passes, kept)
 
 
 def compile_text(text, **options):

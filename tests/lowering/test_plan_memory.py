@@ -5,10 +5,9 @@ import random
 import numpy as np
 import pytest
 from tests.helpers.memory_use import allocated, growth, needs_mallinfo
-from tests.helpers.support import compile_text, parse
+from tests.helpers.support import PIPELINE, compile_text, parse, without_passes
 from xdsl.context import Context
 
-from anyshape import pipeline
 from anyshape.analysis.in_place import overwritable_inputs
 from anyshape.dialects import kernel, memory, te
 from anyshape.dialects.dim import Dim, Symbol
@@ -162,12 +161,12 @@ def test_more_live_tensors_than_the_arena_has_slots():
 
 
 @pytest.mark.parametrize(("seed", "plans"), [(0, True), (1, True), (2, True), (2, False)])
-def test_random_programs_agree_with_numpy(seed, plans, monkeypatch):
+def test_random_programs_agree_with_numpy(seed, plans):
     # With no fusion, every tensor is left to plan.
-    passes = pipeline.PIPELINE[pipeline.PIPELINE.index(PlanMemory) + (not plans) :]
-    monkeypatch.setattr(pipeline, "PIPELINE", passes)
+    skipped = [item.name for item in PIPELINE[: PIPELINE.index(PlanMemory) + (not plans)]]
     program, rng = RandomProgram(seed, 40), np.random.default_rng(seed)
-    model = compile_text(program.text, threads=1)
+    with without_passes(skipped):
+        model = compile_text(program.text, threads=1)
     for sizes in (*SIZES, *reversed(SIZES)):
         x, z = (rng.standard_normal(size, np.float32) for size in sizes)
         for got, want in zip(model(x, z), program.evaluate(x=x, z=z), strict=True):

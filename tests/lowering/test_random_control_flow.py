@@ -14,10 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from tests.helpers.support import parse
+from tests.helpers.support import PIPELINE, parse
 
 import anyshape
-from anyshape.pipeline import PIPELINE
 from anyshape.runtime.abi import Block, Context, Extern
 
 T = "i64[?]"

@@ -208,10 +208,9 @@ def test_an_extended_compiler_does_without_the_cache(monkeypatch):
 
     mine = ElementwiseOp.variant("twice", ARITY=1, ELEMENT=lambda x: x + x)
     changes = [
-        lambda patch: patch.setattr(pipeline, "PIPELINE", (Mine, *pipeline.PIPELINE)),
-        lambda patch: patch.setattr(pipeline, "PIPELINE", pipeline.PIPELINE[1:]),
+        lambda patch: patch.setitem(pipeline.BACKENDS["cpu"].passes, "te", (Mine,)),
         lambda patch: patch.setitem(ELEMENTWISE, "neg", mine),
-        lambda patch: patch.setattr(pipeline.FuseOps, "run", Mine.run),
+        lambda patch: patch.setattr(pipeline.PASSES["fuse-ops"], "run", Mine.run),
     ]
     for change in changes:
         assert key() is not None

@@ -100,9 +100,9 @@ def test_a_pass_sees_what_stopping_at_its_level_gives(target):
     anyshape.lower(
         ATTENTION, target, extensions=[extension], after_pass=lambda name, *_: names.append(name)
     )
-    ours = pipeline.PIPELINE if target == "cpu" else pipeline.cuda_pipeline()
-    assert [name for name in names if name != "look"] == [item.name for item in ours]
-    assert [level for level, _ in pipeline.levels(target)] == list(LEVELS)
+    ours = pipeline.BACKENDS[target]
+    assert [name for name in names if name != "look"] == [item.name for item in ours.pipeline]
+    assert tuple(ours.passes) == LEVELS
     assert look.seen == [str(anyshape.lower(ATTENTION, target, stop_at=level)) for level in LEVELS]
 
     marks = ["relax.softmax", "te.func", "shape_heap.alloc", "memory.alloc_tensor", "kernel.func"]

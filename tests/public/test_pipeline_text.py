@@ -9,7 +9,7 @@ from io import StringIO
 from pathlib import Path
 
 import pytest
-from tests.helpers.support import EXAMPLES, ROOT, expand_types, parse
+from tests.helpers.support import EXAMPLES, PIPELINE, ROOT, expand_types, parse
 from tests.helpers.text_programs import PROGRAMS
 from xdsl.printer import Printer
 
@@ -53,7 +53,7 @@ def assert_same(actual, expected, what):
 def check_every_stage(path, folder):
     """Each stage's text leads to the next stage's, and the last to the same code as the source."""
     module, previous, resumed = read_source(path), None, None
-    for count, item in enumerate(pipeline.PIPELINE, 1):
+    for count, item in enumerate(PIPELINE, 1):
         item().apply(new_context(), module)
         verify(module)
         text, where = text_of(module), f"after {item.name}"
@@ -65,7 +65,7 @@ def check_every_stage(path, folder):
         assert not re.findall(r"%(?:\d+|[\w.$-]*_\d+)(?![\w.$-])", code), where
 
         if resumed is not None:
-            for again in pipeline.PIPELINE[:count]:
+            for again in PIPELINE[:count]:
                 again().apply(new_context(), resumed)
             assert_same(text_of(resumed), text, f"resuming for {item.name}")
         resumed = parse_mlir(new_context(), text, None)

@@ -9,10 +9,9 @@ from urllib.parse import unquote
 
 import onnx
 import pytest
-from tests.helpers.support import EXAMPLES, ROOT, expand_types
+from tests.helpers.support import EXAMPLES, PIPELINE, ROOT, expand_types
 
 import anyshape
-from anyshape import pipeline
 from anyshape.tools.cli import main
 from anyshape.tools.explorer.history import ADDED, REMOVED
 
@@ -70,7 +69,7 @@ def test_each_stage_is_the_ir_and_its_changes_lead_there(diamond):
         return list(filter(None, texts))
 
     source, *stages = report["stages"]
-    assert [stage["name"] for stage in stages] == [item.name for item in pipeline.PIPELINE]
+    assert [stage["name"] for stage in stages] == [item.name for item in PIPELINE]
     text = without(REMOVED, source)
     for stage in stages:
         if stage["functions"] is not None:

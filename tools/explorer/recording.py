@@ -26,13 +26,14 @@ from anyshape.transforms.plan_memory import PlanMemory
 class Recording:
     """Making one lowers the module."""
 
-    def __init__(self, module: ModuleOp, target: str) -> None:
+    def __init__(self, module: ModuleOp) -> None:
         self.history, self.formulas = History(), Formulas(declared_sizes(entry_function(module)))
         self.graphs: list[Graph] = []
         self.plans: list[Plan] = []
         self.heaps: list[Heap] = []
         self._module = module
-        self._levels = {p.name: level for level, some in pipeline.levels(target) for p in some}
+        levels = pipeline.backend_of(module).passes
+        self._levels = {item.name: level for level in levels for item in levels[level]}
         # Or else the first pass would seem to change each line that has a name.
         NameTable(module)
         self.history.add("source", LEVELS[0], module, None)

@@ -29,7 +29,7 @@ def compile_report(
         entry = entry_function(module)
         require_inputs(arrays, ports := leaves(input_ports(entry)))
         sizes = Sizes(ports, dims, arrays, declared_symbols(entry))
-        recording = Recording(module, target)
+        recording = Recording(module)
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
     # Weights and messages name the model's folder, which is of no use to whoever is sent the page.

@@ -14,9 +14,9 @@ from unittest import mock
 from tests.helpers.fuzzing.graph import RUNS, with_fixed_sizes, with_fixed_values
 from tests.helpers.fuzzing.oracle import disagreement, evaluate
 from tests.helpers.gpu_emulator import emulated
+from tests.helpers.support import without_passes
 
 import anyshape
-from anyshape import pipeline
 from anyshape.lowering.target import Target
 
 _OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention channels-last winograd
@@ -74,13 +74,12 @@ def fault_in(case, setting):
 
 def _fault_in(case, setting):
     graph, skipped = case.model.graph, () if setting.optimizes else _OPTIMIZATIONS.split()
-    passes = tuple(item for item in pipeline.PIPELINE if item.name not in skipped)
     wanted = [evaluate(graph, feeds) for feeds in case.runs]
     where = "compiling"
     try:
         with (
             mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
-            mock.patch.object(pipeline, "PIPELINE", passes),
+            without_passes(skipped, setting.target),
         ):
             model = anyshape.compile(
                 case.model, setting.target, threads=setting.threads, cpu=setting.cpu, cache=False

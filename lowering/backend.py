@@ -1,0 +1,56 @@
+"""What a target supplies to a compile, and the groups of passes that suit every target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
+
+from anyshape.lowering.lower_allocs import LowerAllocs
+from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.runtime.artifact import Artifact
+from anyshape.transforms.base import Passes
+from anyshape.transforms.check_bounds import CheckBounds
+from anyshape.transforms.flatten_tuples import FlattenTuples
+from anyshape.transforms.fold_reshapes import FoldReshapes
+from anyshape.transforms.fuse_attention import FuseAttention
+from anyshape.transforms.fuse_ops import FuseOps
+from anyshape.transforms.infer_shapes import InferShapes
+from anyshape.transforms.insert_frees import InsertFrees
+from anyshape.transforms.merge_siblings import MergeSiblings
+from anyshape.transforms.order_buffers import OrderBuffers
+from anyshape.transforms.plan_memory import PlanMemory
+from anyshape.transforms.split_stages import SplitStages
+from anyshape.transforms.update_in_place import UpdateInPlace
+
+INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds)
+FUSION: Passes = (SplitStages, MergeSiblings, FoldReshapes, FuseOps, FuseAttention)
+PLANNING: Passes = (UpdateInPlace, OrderBuffers, PlanMemory, LowerShapes)
+ALLOCATION: Passes = (LowerAllocs, InsertFrees)
+
+
+class Backend(ABC):
+    """A target's passes, the last of which applies its table of schedules, and its emitter."""
+
+    name: ClassVar[str]
+    passes: ClassVar[dict[str, Passes]]
+    """For each level in order, the passes that lead to it from the one before."""
+    marker: ClassVar[str | None] = None
+    """The attribute that binds a module to this back end. The CPU takes any that has none."""
+
+    @property
+    def pipeline(self) -> Passes:
+        return tuple(item for passes in self.passes.values() for item in passes)
+
+    def mark(self, module: ModuleOp) -> None:
+        if self.marker is not None:
+            module.attributes[self.marker] = UnitAttr()
+
+    @abstractmethod
+    def llvm_ir(self, module: ModuleOp) -> str:
+        """Emits the code that runs on the host, for a module at the last level."""
+
+    @abstractmethod
+    def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
+        """Emits all the code of a module at the last level, ready to load or to save."""

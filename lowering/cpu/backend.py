@@ -1,0 +1,39 @@
+"""The back end for CPUs."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend
+from anyshape.lowering.cpu.channels_last import ChannelsLast
+from anyshape.lowering.cpu.narrow_weights import NarrowWeights
+from anyshape.lowering.cpu.pack_weights import PackWeights
+from anyshape.lowering.cpu.schedule import ScheduleCpu
+from anyshape.lowering.cpu.winograd import Winograd
+from anyshape.lowering.legalize_ops import LegalizeOps
+from anyshape.lowering.llvm.module import build_artifact, emit_module
+from anyshape.lowering.target import Target
+from anyshape.runtime.artifact import Artifact
+from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.split_reductions import SplitReductions
+
+_LAYOUT = (ChannelsLast, Winograd, PackWeights, NarrowWeights)
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    passes = {
+        "relax": INFERENCE,
+        "te": (LegalizeOps,),
+        "fused": (*FUSION, *_LAYOUT, LiftConstants, SplitReductions),
+        "shape_heap": PLANNING,
+        "memory": ALLOCATION,
+        "kernel": (ScheduleCpu,),
+    }
+
+    def llvm_ir(self, module: ModuleOp) -> str:
+        return emit_module(module, Target.of(module)).llvm_ir
+
+    def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
+        return build_artifact(module, Target.of(module))
+
+
+CPU = CpuBackend()

@@ -1,0 +1,54 @@
+"""The back end for NVIDIA GPUs: PTX for the device, and object code that launches it."""
+
+import ctypes
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+
+from anyshape.dialects import cuda
+from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend
+from anyshape.lowering.cuda.device_code import emit_compact
+from anyshape.lowering.cuda.host_code import CudaProgram
+from anyshape.lowering.cuda.ptx import ptx_of
+from anyshape.lowering.cuda.regroup import RegroupCuda
+from anyshape.lowering.cuda.round_operands import RoundOperands
+from anyshape.lowering.cuda.schedule import ScheduleCuda
+from anyshape.lowering.legalize_ops import LegalizeOps
+from anyshape.lowering.llvm.module import artifact_from, emit_program
+from anyshape.lowering.target import Target
+from anyshape.runtime.artifact import Artifact, DeviceCode
+from anyshape.runtime.cuda.abi import DeviceContext
+from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.split_reductions import SplitReductions
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    marker = cuda.TARGET
+    passes = {
+        "relax": (*INFERENCE, RoundOperands),
+        "te": (LegalizeOps,),
+        "fused": (*FUSION, RegroupCuda, LiftConstants, SplitReductions),
+        "shape_heap": PLANNING,
+        "memory": ALLOCATION,
+        "kernel": (ScheduleCuda,),
+    }
+
+    def llvm_ir(self, module: ModuleOp) -> str:
+        return emit_program(CudaProgram(module), module, Target.of(module)).llvm_ir
+
+    def ptx(self, module: ModuleOp) -> str:
+        program = CudaProgram(module)
+        emit_program(program, module, Target.of(module))
+        return ptx_of(str(program.device.module))
+
+    def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
+        program, target = CudaProgram(module), Target.of(module)
+        host = artifact_from(emit_program(program, module, target), target)
+        emit_compact(program.device.module)
+        ptx = ptx_of(str(program.device.module))
+        device = DeviceCode(ptx, tuple(program.device.names), program.uses_blas, tf32)
+        return replace(host, context_size=ctypes.sizeof(DeviceContext), device=device)
+
+
+CUDA = CudaBackend()
