@@ -70,7 +70,7 @@ def may_hold(value: SSAValue, entered: frozenset[Operation] = frozenset()) -> se
 
 
 def overwritten_values(function: Operation) -> set[SSAValue]:
-    """Those that may lie in a buffer that several calls fill in turn, so that reads cannot move."""
+    """Finds the values whose buffer a later call may overwrite, so that their reads cannot move."""
     calls = (op for op in function.walk() if isinstance(op, relax.CallDpsOp))
     shared = same_buffer(op.into for op in calls if op.into is not None)
     return {holder for value in shared for holder in may_hold(value)}

@@ -50,7 +50,7 @@ def overwrites_carried(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) ->
 
 
 def _is_read_by_kernel(use: Use) -> bool:
-    """An extern is not such a reader: it may keep a view, which the next turn would change."""
+    """Whether a kernel reads it. An extern may keep a view that the next iteration changes."""
     op = use.operation
     return isinstance(op, relax.CallDpsOp) and op.kernel is not None and not is_destination(use)
 

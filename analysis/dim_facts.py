@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Condition, Facts, equal
@@ -17,10 +17,18 @@ def is_binding_point(op: Operation) -> bool:
 
 
 def is_plain_shape_of(op: Operation) -> bool:
-    """Whether it gives a tensor's shape, and claims nothing new of it."""
-    if not (isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF):
-        return False
-    return shaped_type(op.outputs[0]).dims == shaped_type(op.args[0]).dims
+    """Whether `op` gives a tensor's shape, and claims nothing new of it."""
+    return _is_shape_of(op) and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims
+
+
+def measured_value(value: SSAValue) -> SSAValue:
+    """The tensor of which `value` is the shape, or else `value` itself."""
+    op = value.owner
+    return op.operands[0] if isinstance(op, Operation) and _is_shape_of(op) else value
+
+
+def _is_shape_of(op: Operation) -> bool:
+    return isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF
 
 
 def established_by(op: Operation) -> list[Condition]:

@@ -17,7 +17,7 @@ kernel.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -53,6 +53,10 @@ _PER_ROW: _Place = (Access.STATISTIC, None)
 _REPEATED: _Place = (Access.REPEATED, None)
 
 
+def is_expensive(node: te.Expr) -> bool:
+    return isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
+
+
 class Stage:
     """What fusion needs to know of a stage. All of it comes from the body."""
 
@@ -64,10 +68,7 @@ class Stage:
         self.reduces = any(isinstance(node, te.Reduce) for node in tensor.nodes)
         self.contracts = self.reduces and find_contraction(self.body, self.domain) is not None
         self.can_fail = any(node.can_fail for node in tensor.nodes)
-        self.is_expensive = self.reduces or any(
-            isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
-            for node in tensor.nodes
-        )
+        self.is_expensive = self.reduces or any(map(is_expensive, tensor.nodes))
 
     @cached_property
     def reads(self) -> list[tuple[te.Load, Access]]:
@@ -105,6 +106,11 @@ class Stage:
             return Access.SWEEP
         told_apart = {axis.dim for index, _ in read if (axis := _only_axis(index))}
         return Access.ONCE if told_apart >= {axis for axis, _ in own + inner} else Access.REPEATED
+
+
+def analysed_stages(output: te.Tensor, inputs: Collection[te.Tensor] = ()) -> list[Stage]:
+    """Lists the stages that compute `output` from `inputs`, in dependency order."""
+    return [Stage(stage) for stage in te.stages_of([output], inputs)]
 
 
 @dataclass(frozen=True)

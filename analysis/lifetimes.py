@@ -1,8 +1,8 @@
 """When each temporary of a function is needed, ahead of shape lowering.
 
-A *stretch* is a run of ops that binds no symbol and leaves for no other block or function. All its
+A *segment* is a run of ops that binds no symbol and leaves for no other block or function. All its
 sizes are known at its start. A *temporary* is a kernel's result that only kernels of the same
-stretch read, directly or through views. So no two stretches ever have temporaries at once.
+segment read, directly or through views. So no two segments ever have temporaries at once.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from anyshape.dialects.types import tensor_type
 class Temporary:
     value: SSAValue
     first: int
-    """The number, in its stretch, of the call that writes it."""
+    """The number, in its segment, of the call that writes it."""
     last: int
     """And of the last that reads it."""
 
@@ -33,7 +33,7 @@ class Temporary:
         return tensor_type(self.value).nbytes
 
 
-class Stretch:
+class Segment:
     def __init__(self, ops: list[Operation]) -> None:
         self.calls = [op for op in ops if isinstance(op, relax.CallDpsOp)]
         self.behind: dict[SSAValue, Temporary] = {}
@@ -67,15 +67,15 @@ class Stretch:
         return [item for value, item in self.behind.items() if item.value is value]
 
 
-def stretches(function: relax.FuncOp) -> Iterator[Stretch]:
+def segments(function: relax.FuncOp) -> Iterator[Segment]:
     blocks = [function.block]
     while blocks:
         ops: list[Operation] = []
         for op in _in_order(blocks.pop()):
-            if isinstance(op, relax.DataflowOp) or not _ends_stretch(op):
+            if isinstance(op, relax.DataflowOp) or not _ends_segment(op):
                 ops.append(op)
                 continue
-            yield Stretch(ops)
+            yield Segment(ops)
             ops = []
             blocks += [region.block for region in op.regions]
 
@@ -88,7 +88,7 @@ def _in_order(block: Block) -> Iterator[Operation]:
         yield op
 
 
-def _ends_stretch(op: Operation) -> bool:
+def _ends_segment(op: Operation) -> bool:
     return isinstance(op, TerminatorOp) or bool(op.regions) or is_binding_point(op)
 
 

@@ -2,6 +2,7 @@
 
 from xdsl.ir import Block, Operation, SSAValue
 
+from anyshape.analysis.aliases import buffer_of
 from anyshape.dialects import memory, relax
 
 
@@ -9,29 +10,21 @@ def holds_memory(value: SSAValue) -> bool:
     return isinstance(value.type, memory.StorageType | relax.TensorType | relax.RefType)
 
 
-class Liveness:
-    def __init__(self, function: relax.FuncOp) -> None:
-        self._base: dict[SSAValue, SSAValue] = {}
-        self.last_use: dict[SSAValue, Operation | None] = {}
-        """For each owned value, the last op of its own block that needs it; None for an unused
-        argument. A use in a nested region counts for the op that holds the region."""
-        for op in function.walk():
-            self._visit(op)
+def last_uses(function: relax.FuncOp) -> dict[SSAValue, Operation | None]:
+    """Finds the last op of its own block that needs each owned value; None for an unused argument.
 
-    def base(self, value: SSAValue) -> SSAValue:
-        """The value in whose memory `value` lies."""
-        return self._base.get(value, value)
-
-    def _visit(self, op: Operation) -> None:
-        for base in map(self.base, op.operands):
-            if base in self.last_use:
-                self.last_use[base] = home(base).find_ancestor_op_in_block(op)
-        if isinstance(op, memory.AllocTensorOp | memory.ViewOp):
-            self._base[op.tensor] = self.base(op.operands[0])
-        elif not _outlives_call(op):
-            self.last_use |= dict.fromkeys(filter(holds_memory, op.results), op)
+    A use in a nested region counts for the op that holds the region.
+    """
+    last_use: dict[SSAValue, Operation | None] = {}
+    for op in function.walk():
+        for buffer in map(buffer_of, op.operands):
+            if buffer in last_use:
+                last_use[buffer] = home(buffer).find_ancestor_op_in_block(op)
+        if not (isinstance(op, memory.AllocTensorOp | memory.ViewOp) or _outlives_call(op)):
+            last_use |= dict.fromkeys(filter(holds_memory, op.results), op)
         if isinstance(op, relax.LoopOp):
-            self.last_use |= dict.fromkeys(filter(holds_memory, op.body.block.args))
+            last_use |= dict.fromkeys(filter(holds_memory, op.body.block.args))
+    return last_use
 
 
 def _outlives_call(op: Operation) -> bool:

@@ -80,19 +80,19 @@ def kernel_accesses(module: ModuleOp) -> dict[str, KernelAccess]:
     accesses = {name: KernelAccess(_written_positions(f, {}), set()) for name, f in kernels.items()}
     called: set[str] = set()
     for op in module.walk():
-        if isinstance(op, kernel.CallOp) and (access := accesses.get(op.callee.string_value())):
-            regions = list(map(region_of, op.tensors))
-            for output in access.outputs & set(range(len(regions))):
-                passed_on = _holders_of_others(op.tensors[output])
-                sharing = {i for i, region in enumerate(regions) if region == regions[output]}
-                sharing |= {i for i, value in enumerate(op.tensors) if value in passed_on}
-                access.overlapping.update(sharing if len(sharing) > 1 else ())
-            same = _in_place(op, access.outputs).items()
-            agreed = dict(
-                same & access.in_place.items() if op.callee.string_value() in called else same
-            )
-            accesses[op.callee.string_value()] = replace(access, in_place=agreed)
-            called.add(op.callee.string_value())
+        if not isinstance(op, kernel.CallOp) or (name := op.callee.string_value()) not in accesses:
+            continue
+        access, regions = accesses[name], list(map(region_of, op.tensors))
+        for output in access.outputs & set(range(len(regions))):
+            passed_on = _holders_of_others(op.tensors[output])
+            sharing = {i for i, region in enumerate(regions) if region == regions[output]}
+            sharing |= {i for i, value in enumerate(op.tensors) if value in passed_on}
+            access.overlapping.update(sharing if len(sharing) > 1 else ())
+        in_place = _in_place(op, access.outputs)
+        if name in called:
+            in_place = dict(in_place.items() & access.in_place.items())
+        accesses[name] = replace(access, in_place=in_place)
+        called.add(name)
     return accesses
 
 

@@ -64,6 +64,9 @@ class Heap:
     def slot(self, dim: Dim) -> int:
         return self.slots.setdefault(dim, len(self.slots))
 
+    def read(self, dim: Dim) -> Dim:
+        return Slot(self.slot(dim)).dim
+
 
 @dataclass(frozen=True)
 class Observed:
@@ -109,10 +112,8 @@ class HeapScope:
         solutions = solve([d for item in observed for d in item.dims], self.origins, constraints)
         unverified: dict[Dim, tuple[Observed, int]] = {}
         for item in observed:
-            self.anchor, self._current = (
-                rewriter.insert(self._store(item, prefix, unverified)),
-                None,
-            )
+            self.anchor = rewriter.insert(self._store(item, prefix, unverified))
+            self._current = None
 
         def mismatch(dim: Dim) -> str:
             item, _ = unverified[dim]
@@ -129,18 +130,16 @@ class HeapScope:
                 )
             else:
                 item, axis = unverified[solution.observed]
-                known, origin = (
-                    Slot(self.heap.slot(solution.observed)).dim,
-                    f"axis {axis} of {item.subject}",
-                )
+                known = self.heap.read(solution.observed)
+                origin = f"axis {axis} of {item.subject}"
                 message = mismatch(solution.observed)
             value = (known - self._in_slots(solution.rest)) // solution.slope
             self._emit(shape_heap.SetOp(self.heap.slot(solution.symbol.dim), value, message))
             self.written[solution.symbol.dim] = None
             self.origins[solution.symbol] = origin
         for dim in unverified:
-            stored = Slot(self.heap.slot(dim)).dim
-            self._emit(shape_heap.CheckOp([equal(stored, self._in_slots(dim))], mismatch(dim)))
+            fits = equal(self.heap.read(dim), self._in_slots(dim))
+            self._emit(shape_heap.CheckOp([fits], mismatch(dim)))
 
     def check(self, condition: Condition, message: str) -> None:
         if not Facts().proves(condition):
@@ -154,9 +153,8 @@ class HeapScope:
                 fault = escape(f"{place}: the size {dim} is negative, undefined or too large")
                 is_safe = dim.constant is not None and 0 <= dim.constant < 2**63
                 message = "" if is_safe else self._explained(fault, dim.symbols)
-                self._emit(
-                    shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message), late
-                )
+                op = shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message)
+                self._emit(op, late)
                 self.written[dim] = None
 
     def load(self, dims: Dims, place: str, rewriter: PatternRewriter) -> SSAValue:
@@ -213,7 +211,7 @@ class HeapScope:
         return template
 
     def _in_slots(self, dim: Dim) -> Dim:
-        return dim.substitute({s: Slot(self.heap.slot(s.dim)).dim for s in dim.symbols})
+        return dim.substitute({s: self.heap.read(s.dim) for s in dim.symbols})
 
     def _emit(self, op: Operation, late: bool = False) -> None:
         heap = self.heap

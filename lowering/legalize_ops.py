@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import SSAValue
@@ -18,7 +18,6 @@ from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.kernel_library import KernelLibrary
 
 
-@dataclass(frozen=True)
 class LegalizeOps(Pass):
     """Replaces each tensor op but `reshape` by a call of its own definition.
 

@@ -63,7 +63,6 @@ class AllocateDestinations(RewritePattern):
         return self.arenas[op.parent]
 
 
-@dataclass(frozen=True)
 class LowerAllocs(Pass):
     """Puts each result of a `call_dps` in the arena, `into` another's storage, or in its own."""
 

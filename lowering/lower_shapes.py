@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.analysis.dim_facts import is_binding_point
+from anyshape.analysis.dim_facts import is_binding_point, measured_value
 from anyshape.dialects import memory, relax, shape_heap, te
 from anyshape.dialects.diagnostics import describe
 from anyshape.dialects.dim import Dim, maximum
@@ -30,7 +30,6 @@ from anyshape.transforms.order_buffers import OrderBuffers, writers_by_buffer
 _ARENA = "the arena"
 
 
-@dataclass(frozen=True)
 class LowerShapes(Pass):
     """Each binding point stores its shapes and calls one shape function. Each use loads a shape."""
 
@@ -99,26 +98,17 @@ class _State:
         for value in values:
             claim = type or value.type
             if isinstance(claim, Shaped) and claim.dims is not None:
-                observed.append(
-                    Observed(_shape_of(value, rewriter), claim.dims, self._subject(value))
-                )
+                measured = measured_value(value)
+                subject = self.subjects.get(measured, f"%{measured.name_hint}")
+                observed.append(Observed(_shape_of(value, rewriter), claim.dims, subject))
         return observed
-
-    def _subject(self, value: SSAValue) -> str:
-        if (
-            isinstance(value.owner, relax.CallPackedOp)
-            and value.owner.callee.data == relax.SHAPE_OF
-        ):
-            value = value.owner.args[0]
-        return self.subjects.get(value, f"%{value.name_hint}")
 
 
 def _shape_of(value: SSAValue, rewriter: PatternRewriter) -> SSAValue:
     if isinstance(value.type, relax.ShapeType):
         return value
-    shape = rewriter.insert(
-        relax.CallPackedOp(relax.SHAPE_OF, [value], [relax.ShapeType(None)])
-    ).outputs[0]
+    op = relax.CallPackedOp(relax.SHAPE_OF, [value], [relax.ShapeType(None)])
+    (shape,) = rewriter.insert(op).outputs
     shape.name_hint = "sh"
     return shape
 

@@ -12,8 +12,11 @@ from xdsl.ir import Attribute
 from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.function import functions
 from anyshape.dialects.types import tensor_type
+from anyshape.lowering.elements.indexing import Point
+from anyshape.lowering.kernel_builder import KernelBuilder, Value
 
 _OutputT = TypeVar("_OutputT")
 _MatchT = TypeVar("_MatchT")
@@ -35,8 +38,35 @@ def emit_first_match(table: Sequence[Schedule[_OutputT, Any]], output: _OutputT)
     raise AssertionError("a table of schedules must end with one that matches anything")
 
 
+class Signature:
+    """What each kernel made from a `te` function takes: the inputs, the outputs, then the sizes."""
+
+    def __init__(self, function: te.FuncOp, access: KernelAccess) -> None:
+        self.function, self.access, self.values = function, access, parameters_of(function)
+        if function.serial:
+            inputs, self.outputs = [te.placeholder(tensor_type(x)) for x in self.values], []
+        else:
+            inputs, self.outputs = function.tensors()
+        self.tensors = [*inputs, *self.outputs]
+        self.parameters: list[tuple[str, Attribute]] = []
+        for position, value in enumerate(self.values):
+            type = kernel.BufferType((tensor_type(value).dtype, access.is_readonly(position)))
+            self.parameters.append((value.name_hint or "", type))
+        for name in (symbol.name for symbol in function.symbols):
+            hint = name if name.isascii() and name.isidentifier() else "size"
+            self.parameters.append((hint, i64))
+
+    def bind(self, builder: KernelBuilder) -> tuple[dict[te.Tensor, Value], Point]:
+        """Starts a kernel that has these parameters. Returns its buffers, and its sizes' point."""
+        if self.access.overlapping:
+            builder.function.overlapping = IntsAttr(tuple(sorted(self.access.overlapping)))
+        buffers = dict(zip(self.tensors, builder.parameters, strict=False))
+        sizes = builder.parameters[len(self.tensors) :]
+        return buffers, Point(builder, dict(zip(self.function.symbols, sizes, strict=False)))
+
+
 def schedule_functions(
-    module: ModuleOp, schedule: Callable[[te.FuncOp, KernelAccess], Sequence[kernel.FuncOp]]
+    module: ModuleOp, schedule: Callable[[Signature], Sequence[kernel.FuncOp]]
 ) -> None:
     """Replaces each `te.func` by the kernels that `schedule` makes of it."""
     for op in module.walk():
@@ -45,19 +75,8 @@ def schedule_functions(
     accesses = kernel_accesses(module)
     for function in functions(module, te.FuncOp).values():
         with blame(function):
-            scheduled = schedule(function, accesses[function.symbol])
+            scheduled = schedule(Signature(function, accesses[function.symbol]))
         for made in scheduled:
             made.location = function.location
             module.body.block.insert_op_before(made, function)
         module.body.block.erase_op(function)
-
-
-def kernel_parameters(function: te.FuncOp, access: KernelAccess) -> list[tuple[str, Attribute]]:
-    """The name and type of each: the inputs, then the outputs, then the sizes."""
-    parameters: list[tuple[str, Attribute]] = []
-    for position, value in enumerate(parameters_of(function)):
-        type = kernel.BufferType((tensor_type(value).dtype, access.is_readonly(position)))
-        parameters.append((value.name_hint or "", type))
-    for name in (symbol.name for symbol in function.symbols):
-        parameters.append((name if name.isascii() and name.isidentifier() else "size", i64))
-    return parameters

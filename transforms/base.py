@@ -21,6 +21,7 @@ from anyshape.dialects.diagnostics import blame, verify
 from anyshape.dialects.names import NameTable
 from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.errors import CompileError
+from anyshape.transforms.kernel_library import KernelLibrary
 
 Passes: TypeAlias = tuple[type["Pass"], ...]
 
@@ -38,6 +39,19 @@ class Pass(ModulePass):
     @abstractmethod
     def run(self, module: ModuleOp, names: NameTable) -> Passes | None:
         """Changes the module. Returns the passes that it has left new work for, if any."""
+
+
+class KernelPass(Pass):
+    """A pass that replaces calls of `te` functions, in one host function at a time."""
+
+    def run(self, module: ModuleOp, names: NameTable) -> None:
+        library = KernelLibrary(module, names)
+        for function in relax_functions(module):
+            self.rewrite(function, library)
+        library.drop_abandoned()
+
+    @abstractmethod
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None: ...
 
 
 class PassManager:
@@ -106,11 +120,12 @@ class Rewriter(PatternRewriter):
         self.erase(op, safe_erase)
 
 
-def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> None:
-    """Visits each op once, in order, and stops at the first pattern that changes something.
+def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> bool:
+    """Applies the first pattern that fits to each op, in order. Returns whether any did.
 
     xDSL's greedy driver would also erase ops that look unused, and a check is such an op.
     """
+    changed = False
     for op in list(ops):
         if op.parent is None:
             continue
@@ -119,7 +134,9 @@ def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> None:
             for pattern in patterns:
                 pattern.match_and_rewrite(op, rewriter)
                 if rewriter.has_done_action:
+                    changed = True
                     break
+    return changed
 
 
 def retype(value: SSAValue, type: Attribute) -> SSAValue:

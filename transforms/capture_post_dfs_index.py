@@ -1,7 +1,5 @@
 """`capture-post-dfs-index`: shows the indexed graph in the IR's locations."""
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp, NameLoc, StringAttr
 
 from anyshape.analysis.indexed_graph import IndexedGraph
@@ -10,7 +8,6 @@ from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass
 
 
-@dataclass(frozen=True)
 class CapturePostDfsIndex(Pass):
     """Wraps each op's and argument's location with its index and its post-dominator's, or -1.
 

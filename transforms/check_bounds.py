@@ -36,7 +36,6 @@ from anyshape.transforms.infer_shapes import InferShapes
 _ADDRESSES, _LARGEST_INDEX = 2**48, 2**63 - 1
 
 
-@dataclass(frozen=True)
 class CheckBounds(Pass):
     """Proves each index in range, or has it checked, and marks the function `in_bounds`.
 
@@ -53,19 +52,17 @@ class CheckBounds(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> Passes:
         kernels = functions(module, te.FuncOp)
-        required = {name: _check(f) for name, f in kernels.items() if not f.in_bounds}
-        if not any(required.values()):
-            return ()
+        checks = {name: _check(f) for name, f in kernels.items() if not f.in_bounds}
         for op in [op for function in relax_functions(module) for op in function.walk()]:
-            if isinstance(op, relax.CallDpsOp) and op.kernel and required.get(op.kernel):
-                _assert_before(op, kernels[op.kernel], required[op.kernel])
-        # Inference refuses a check that is sure to fail.
-        return (InferShapes,)
+            if isinstance(op, relax.CallDpsOp) and op.kernel and checks.get(op.kernel):
+                _assert_before(op, kernels[op.kernel], checks[op.kernel])
+        # It is inference that refuses a check which is sure to fail.
+        return (InferShapes,) if any(checks.values()) else ()
 
 
-def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, required: dict[Condition, str]) -> None:
+def _assert_before(op: relax.CallDpsOp, callee: te.FuncOp, checks: dict[Condition, str]) -> None:
     sizes = op.callee_sizes(callee)
-    for condition, reason in required.items():
+    for condition, reason in checks.items():
         here = condition.map_dims(lambda dim: dim.substitute(sizes))
         if not Facts().proves(here):
             Rewriter(op).insert(relax.AssertOp([here], f"{place(op)}: {reason}"))
@@ -77,30 +74,28 @@ def _check(function: te.FuncOp) -> dict[Condition, str]:
     given = dims_in(*function.block.arg_types)
     made = dims_in(*(type for op in function.block.ops for type in op.result_types))
     sizes = [dim for dim in (*function.passed_sizes, *made) if dim not in given]
-    required = {
-        at_most(0, dim): f"the size {dim} of @{function.symbol} is negative" for dim in sizes
-    }
+    checks = {at_most(0, dim): f"the size {dim} of @{function.symbol} is negative" for dim in sizes}
     for op in function.block.ops:
         with blame(op):
             if isinstance(op, te.ComputeOp):
                 body = op.body.data
                 scope = IndexScope().inside(*zip(body.axes, op.result.type.shape, strict=True))
-                expr = _Checker(op, required, given).check(body.expr, scope)
+                expr = _Checker(op, checks, given).check(body.expr, scope)
                 op.body = BodyAttr(replace(body, expr=expr))
             elif isinstance(op, te.SerialOp):
                 program, scope = op.program.data, IndexScope(is_sure=False)
-                statements = _Checker(op, required, given).statements(program.body, scope)
+                statements = _Checker(op, checks, given).statements(program.body, scope)
                 op.program = ProgramAttr(replace(program, body=tuple(statements)))
     function.in_bounds = UnitAttr()
-    return required
+    return checks
 
 
 @dataclass
 class _Checker:
-    """Gives an expression back with its guards, and adds what it leaves to callers to `required`."""
+    """Gives an expression back with its guards, and adds what it leaves to callers to `checks`."""
 
     op: te.ComputeOp | te.SerialOp
-    required: dict[Condition, str]
+    checks: dict[Condition, str]
     given: Sequence[Dim]
     """The sizes of the function's inputs."""
 
@@ -143,7 +138,7 @@ class _Checker:
         in_memory: dict[Atom, Interval] = {d.atom: (0, _ADDRESSES) for d in self.given if d.atom}
         for dim in compared:
             if (most := scope.magnitude(dim)).interval(in_memory)[1] > _LARGEST_INDEX:
-                self.required.setdefault(
+                self.checks.setdefault(
                     at_most(most, _LARGEST_INDEX), f"the index {dim} is too large"
                 )
 
@@ -155,17 +150,15 @@ class _Checker:
         is_defined = not_zero(divisor)
         inside = replace(scope, facts=scope.facts.assuming(is_defined))
         if scope.is_sure and not divisor.axes:
-            self._require(
-                is_defined.lhs - is_defined.rhs, scope, f"division by zero: {divisor} is 0"
-            )
+            self._defer(is_defined.lhs - is_defined.rhs, scope, f"division by zero: {divisor} is 0")
             return self._dividing(node, inside, others)
         axis, zero = next(scope.fresh_axes()), te.const(0, DType.i64) / te.Index(divisor)
         body = self._dividing(node, inside.at_some(axis, Dim.of(1)), others)
         return te.Lookup(axis, Dim.of(1), False, zero, body)
 
-    def _require(self, miss: Dim, scope: IndexScope, reason: str) -> None:
+    def _defer(self, miss: Dim, scope: IndexScope, reason: str) -> None:
         """Has the callers check that `miss` is not positive, unless nothing here runs."""
-        self.required.setdefault(at_most(minimum(miss, *scope.counts), 0), reason)
+        self.checks.setdefault(at_most(minimum(miss, *scope.counts), 0), reason)
 
     def _checked(self, node: te.Expr, scope: IndexScope, done: dict[te.Expr, te.Expr]) -> te.Expr:
         match node:
@@ -231,7 +224,7 @@ class _Checker:
         if any(scope.facts.refutes(at_most(miss, 0)) for miss in misses):
             raise VerifyException(reason)
         for miss in misses if extremes else ():
-            self._require(miss, scope, reason)
+            self._defer(miss, scope, reason)
         return extremes is not None or not misses
 
 

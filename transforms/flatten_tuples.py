@@ -15,7 +15,6 @@ from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 
 
-@dataclass(frozen=True)
 class FlattenTuples(Pass):
     """Replaces each tuple by its fields, in signatures, calls, control flow and cells."""
 

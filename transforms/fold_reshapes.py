@@ -10,16 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.aliases import overwritten_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Apply, Axis, Dim, DimsAttr, product, total
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import Dims, tensor_type
-from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
+from anyshape.transforms.base import KernelPass, Rewriter, apply_patterns
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
@@ -188,22 +186,18 @@ class SinkPastElementwise(_Pattern):
         _erase_if_unused(tensors)
 
 
-@dataclass(frozen=True)
-class FoldReshapes(Pass):
+class FoldReshapes(KernelPass):
     """Folds reshapes into the calls around them, so that `fuse-ops` can join those calls."""
 
     name = "fold-reshapes"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        for function in relax_functions(module):
-            pinned = overwritten_values(function)
-            views = (JoinReshapes(library, pinned), FoldIntoMove(library, pinned))
-            sink = SinkPastElementwise(library, pinned)
-            readers = (ReadThroughUnitAxes(library, pinned, sink), sink)
-            apply_patterns(function.walk(), *views, *readers)
-            apply_patterns(function.walk(), *views)
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        pinned = overwritten_values(function)
+        views = (JoinReshapes(library, pinned), FoldIntoMove(library, pinned))
+        sink = SinkPastElementwise(library, pinned)
+        readers = (ReadThroughUnitAxes(library, pinned, sink), sink)
+        apply_patterns(function.walk(), *views, *readers)
+        apply_patterns(function.walk(), *views)
 
 
 def _in_shape(stage: te.Tensor, shape: Dims) -> te.Tensor:

@@ -9,21 +9,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.constants import constant_values
-from anyshape.analysis.fusibility import MAX_DEPTH, Stage, plan_kernel
+from anyshape.analysis.fusibility import MAX_DEPTH, Stage, analysed_stages, plan_kernel
 from anyshape.analysis.indexed_graph import NONE, IndexedGraph
 from anyshape.dialects import relax, te
-from anyshape.dialects.names import NameTable
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 
 
-@dataclass(frozen=True)
-class FuseOps(Pass):
+class FuseOps(KernelPass):
     """Groups calls by post-dominator and by the kind that their bodies show.
 
     %t = call_dps @matmul0(%a, %b)
@@ -32,16 +29,9 @@ class FuseOps(Pass):
 
     name = "fuse-ops"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        for function in relax_functions(module):
-            fuse_calls(function, library)
-        library.drop_abandoned()
-
-
-def fuse_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
-    _erase_unused_calls(function, library)
-    _Fusion(function, library).run()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        _erase_unused_calls(function, library)
+        _Fusion(function, library).run()
 
 
 def _erase_unused_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
@@ -70,9 +60,9 @@ class _Fusion:
         for op in function.walk():
             if isinstance(op, relax.CallDpsOp) and library.can_replace(op, pinned):
                 (output,) = library.inline(op, self.tensors)
-                stages = te.stages_of([output], [self.tensors[value] for value in op.args])
+                stages = analysed_stages(output, [self.tensors[value] for value in op.args])
                 self.tensors[op.outputs[0]] = output
-                call = _Call(op, [Stage(stage) for stage in stages], op.outputs[0] in constants)
+                call = _Call(op, stages, op.outputs[0] in constants)
                 self.calls[self.graph.index[op]] = call
         self.groups = {node: [node] for node in sorted(self.calls)}
         """The members of each call's group, in post-DFS order."""

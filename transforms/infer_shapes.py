@@ -33,7 +33,6 @@ from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
 from anyshape.transforms.substitute_dims import substitute_dims
 
 
-@dataclass(frozen=True)
 class NumberUnknownDims(Pass):
     """Gives each unknown size its own id, which it keeps as it passes through ops.
 
@@ -48,7 +47,6 @@ class NumberUnknownDims(Pass):
             _Inference(function, callees, acts=False).run()
 
 
-@dataclass(frozen=True)
 class InferShapes(Pass):
     """Fills in every size, merges the unknowns that must be equal, and asserts what is left.
 
@@ -83,7 +81,7 @@ class _Inference:
         self.function, self.callees, self.acts = function, callees, acts
         self.merged: dict[Symbol, Dim] = {}
         self.pinned: set[Symbol] = set()
-        """Those that are never merged. One that a finished block has bound is another symbol than a
+        """The symbols that are never merged. One that a finished block has bound differs from a
         later one of that name. One that only some paths check could get a size that they refuse."""
         self.asserts: list[relax.AssertOp] = []
         types = {value.type for op in function.walk() for value in values_defined_by(op)}

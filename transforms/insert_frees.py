@@ -1,19 +1,17 @@
 """`insert-frees`: storage is given back as soon as its last reader has run."""
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
-from anyshape.analysis.liveness import Liveness, holds_memory, home
+from anyshape.analysis.aliases import buffer_of
+from anyshape.analysis.liveness import holds_memory, home, last_uses
 from anyshape.dialects import memory, relax
 from anyshape.dialects.function import TerminatorOp
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 
 
-@dataclass(frozen=True)
 class InsertFrees(Pass):
     """Frees each owned value after its last use, and retains what is handed on without being owned.
 
@@ -32,14 +30,13 @@ class InsertFrees(Pass):
 
 
 def _insert_frees(function: relax.FuncOp) -> None:
-    liveness = Liveness(function)
-    unspent = dict(liveness.last_use)
+    unspent = last_uses(function)
     for op in list(function.walk()):
         handed_on: tuple[SSAValue, ...] = ()
         if isinstance(op, TerminatorOp | relax.LoopOp):
             handed_on = tuple(op.initial if isinstance(op, relax.LoopOp) else op.values)
         for value in filter(holds_memory, handed_on):
-            base = liveness.base(value)
+            base = buffer_of(value)
             if isinstance(op, TerminatorOp) and unspent.get(base) is op:
                 del unspent[base]
             else:

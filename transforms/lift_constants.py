@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import IntAttr, ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -15,7 +14,6 @@ from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 
 
-@dataclass(frozen=True)
 class LiftConstants(Pass):
     """Moves calls on constants into the module's initializer, and drops unused constants.
 

@@ -14,33 +14,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage
-from anyshape.analysis.lifetimes import Stretch, stretches
+from anyshape.analysis.lifetimes import Segment, segments
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, total
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
-@dataclass(frozen=True)
-class MergeSiblings(Pass):
+class MergeSiblings(KernelPass):
     """Merges matrix products that share their left operand, with the bias that follows each."""
 
     name = "merge-siblings"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        for function in relax_functions(module):
-            if not overwritten_values(function):
-                _Merger(function, library).run()
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        if not overwritten_values(function):
+            _Merger(function, library).run()
 
 
 @dataclass(frozen=True)
@@ -82,8 +76,8 @@ class _Merger:
         self.order = {op: position for position, op in enumerate(function.walk())}
 
     @cached_property
-    def stretch_of(self) -> dict[Operation, Stretch]:
-        return {op: stretch for stretch in stretches(self.function) for op in stretch.calls}
+    def segment_of(self) -> dict[Operation, Segment]:
+        return {op: segment for segment in segments(self.function) for op in segment.calls}
 
     def run(self) -> None:
         for siblings in self._families():
@@ -144,7 +138,7 @@ class _Merger:
             steps.append(step)
             positions.add(step.operands.index(result))
         # The steps move up to the first sibling, where their sizes must be known and checked.
-        places = {self.stretch_of[step.op] for step in (*siblings, *steps)}
+        places = {self.segment_of[step.op] for step in (*siblings, *steps)}
         kinds = {step.kind for step in steps}
         return steps if len(kinds) == len(positions) == len(places) == 1 else []
 

@@ -1,10 +1,9 @@
-"""`order-buffers`: tensors that share a buffer take turns in it."""
+"""`order-buffers`: tensors that share a buffer are never live together."""
 
 from __future__ import annotations
 
 import heapq
 from collections.abc import Mapping
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
@@ -23,7 +22,6 @@ from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, relax_functions
 
 
-@dataclass(frozen=True)
 class OrderBuffers(Pass):
     """Delays each call that overwrites a tensor until after that tensor's last read.
 
@@ -45,7 +43,7 @@ class OrderBuffers(Pass):
 
 
 def writers_by_buffer(function: relax.FuncOp) -> dict[SSAValue, list[relax.CallDpsOp]]:
-    """For each buffer that is shared, the calls that fill it, in turn."""
+    """Lists the calls that fill each shared buffer, in program order."""
     buffers: dict[SSAValue, list[relax.CallDpsOp]] = {}
     for op in function.walk():
         if not isinstance(op, relax.CallDpsOp) or op.into is None:

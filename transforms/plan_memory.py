@@ -1,4 +1,4 @@
-"""`plan-memory`: temporaries take turns in one arena.
+"""`plan-memory`: temporaries share one arena.
 
 The arena is a row of slots. A slot is as large as the largest tensor that it ever holds, which is
 an expression where sizes cannot be compared, and tensors share one only if they are never live
@@ -21,7 +21,7 @@ from itertools import accumulate
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.in_place import overwritable_inputs
-from anyshape.analysis.lifetimes import Stretch, Temporary, stretches
+from anyshape.analysis.lifetimes import Segment, Temporary, segments
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Apply, Dim, DimsAttr, maximum, round_up
 from anyshape.dialects.function import functions
@@ -37,9 +37,8 @@ _TYPICAL_SIZE = 128
 """What each symbol counts as when tensors are ranked. A wrong guess costs only some room."""
 
 
-@dataclass(frozen=True)
 class PlanMemory(Pass):
-    """Gives each temporary an offset in the arena. A stretch's first gives the arena's size too.
+    """Gives each temporary an offset in the arena. A segment's first call sizes the arena.
 
     %t = call_dps @f(%x)        %t = call_dps @f(%x) arena [n * 512] at [0]
     %u = call_dps @g(%t)   ->   %u = call_dps @g(%t) at [n * 256]
@@ -54,12 +53,12 @@ class PlanMemory(Pass):
     def run(self, module: ModuleOp, names: NameTable) -> None:
         planner = _Planner(functions(module, te.FuncOp))
         for function in relax_functions(module):
-            for stretch in stretches(function):
-                planner.plan(stretch)
+            for segment in segments(function):
+                planner.plan(segment)
 
 
 @dataclass
-class _Tenant:
+class _Buffer:
     """A temporary, and those that overwrite it in place one after another."""
 
     members: list[Temporary]
@@ -83,10 +82,10 @@ class _Slot:
         is_needed = position < len(self.spans) and self.spans[position][0] <= last
         return None if idle <= 0 or is_needed else idle
 
-    def admit(self, tenant: _Tenant, size: Dim) -> None:
+    def add(self, buffer: _Buffer, size: Dim) -> None:
         self.size = size
-        self.spans.insert(bisect(self.spans, tenant.span), tenant.span)
-        self.members += tenant.members
+        self.spans.insert(bisect(self.spans, buffer.span), buffer.span)
+        self.members += buffer.members
 
 
 class _Planner:
@@ -94,58 +93,58 @@ class _Planner:
         self.kernels, self.overwritable = kernels, cache(overwritable_inputs)
         self.larger, self.typical = cache(maximum), cache(_typical)
 
-    def plan(self, stretch: Stretch) -> None:
+    def plan(self, segment: Segment) -> None:
         slots: list[_Slot] = []
-        for tenant in sorted(self._tenants(stretch), key=lambda item: -self.typical(item.size)):
-            self._place(tenant, slots)
-        rooms = (round_up(slot.size, ALIGNMENT) for slot in slots)
-        *starts, size = accumulate(rooms, initial=Dim.of(0))
+        for buffer in sorted(self._buffers(segment), key=lambda item: -self.typical(item.size)):
+            self._place(buffer, slots)
+        sizes = (round_up(slot.size, ALIGNMENT) for slot in slots)
+        *starts, size = accumulate(sizes, initial=Dim.of(0))
         offsets = {
             member.value: start
             for slot, start in zip(slots, starts, strict=True)
             for member in slot.members
         }
         arena = DimsAttr.of([size])
-        for op in stretch.calls:
+        for op in segment.calls:
             op.arena = op.offsets = None
             if all(value in offsets for value in op.outputs):
                 op.offsets = DimsAttr.of(offsets[value] for value in op.outputs)
                 op.arena, arena = arena, None
 
-    def _tenants(self, stretch: Stretch) -> Iterator[_Tenant]:
-        tenants: dict[Temporary, _Tenant] = {}
-        for temporary in stretch.temporaries:
+    def _buffers(self, segment: Segment) -> Iterator[_Buffer]:
+        buffers: dict[Temporary, _Buffer] = {}
+        for temporary in segment.temporaries:
             size = temporary.size
-            dying = (tenants[item] for item in self._overwritten(temporary, stretch))
-            tenant = next((item for item in dying if item.size == size), None)
-            if tenant is None:
-                yield (tenant := _Tenant([], size))
-            tenant.members.append(temporary)
-            tenants[temporary] = tenant
+            dying = (buffers[item] for item in self._overwritten(temporary, segment))
+            buffer = next((item for item in dying if item.size == size), None)
+            if buffer is None:
+                yield (buffer := _Buffer([], size))
+            buffer.members.append(temporary)
+            buffers[temporary] = buffer
 
-    def _overwritten(self, result: Temporary, stretch: Stretch) -> Iterator[Temporary]:
+    def _overwritten(self, result: Temporary, segment: Segment) -> Iterator[Temporary]:
         """The operands whose place `result` could take."""
-        op: relax.CallDpsOp = stretch.calls[result.first]
-        operands = [stretch.behind.get(value) for value in op.args]
+        op: relax.CallDpsOp = segment.calls[result.first]
+        operands = [segment.behind.get(value) for value in op.args]
         for operand in dict.fromkeys(operands):
             if operand is not None and operand.last == result.first and op.kernel is not None:
                 positions = {i for i, other in enumerate(operands) if other is operand}
                 if positions <= self.overwritable(self.kernels[op.kernel]):
                     yield operand
 
-    def _place(self, tenant: _Tenant, slots: list[_Slot]) -> None:
-        idle = ((slot.idle_time(*tenant.span), number) for number, slot in enumerate(slots))
+    def _place(self, buffer: _Buffer, slots: list[_Slot]) -> None:
+        idle = ((slot.idle_time(*buffer.span), number) for number, slot in enumerate(slots))
         free = [slots[number] for _, number in sorted(item for item in idle if item[0] is not None)]
         for slot in free:
-            if self.larger(slot.size, tenant.size) == slot.size:
-                return slot.admit(tenant, slot.size)
+            if self.larger(slot.size, buffer.size) == slot.size:
+                return slot.add(buffer, slot.size)
         # The larger of two sizes is never more than their sum, so sharing beats a new slot.
         for slot in free:
-            if _alternatives(size := self.larger(slot.size, tenant.size)) <= _MOST_SIZES_IN_A_SLOT:
-                return slot.admit(tenant, size)
+            if _alternatives(size := self.larger(slot.size, buffer.size)) <= _MOST_SIZES_IN_A_SLOT:
+                return slot.add(buffer, size)
         if len(slots) < _MOST_SLOTS:
-            slots.append(_Slot(tenant.size))
-            slots[-1].admit(tenant, tenant.size)
+            slots.append(_Slot(buffer.size))
+            slots[-1].add(buffer, buffer.size)
         return None
 
 

@@ -1,16 +1,17 @@
 """`split-stages`: every call of a `te` function is one kernel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.attention import find_attention
-from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.analysis.fusibility import analysed_stages, plan_kernel
 from anyshape.dialects import relax, te
-from anyshape.dialects.names import Derived, NameTable, derivation_of
-from anyshape.transforms.base import Pass, apply_patterns, relax_functions
+from anyshape.dialects.names import Derived, derivation_of
+from anyshape.transforms.base import KernelPass, apply_patterns
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
@@ -23,13 +24,16 @@ class SplitCall(RewritePattern):
     """
 
     library: KernelLibrary
-    too_much: set[str]
+    should_split: Callable[[te.FuncOp], bool]
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
         # The parts of a split reduction were one kernel before it was split, and still are.
         is_partial = derivation_of(op.outputs[0].name_hint or "") is Derived.SPLIT
-        if op.kernel not in self.too_much or is_partial:
+        callee = self.library.functions.get(op.kernel or "")
+        if is_partial or callee is None or callee.serial or not callee.in_bounds:
+            return
+        if not self.should_split(callee):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         outputs = self.library.inline(op, tensors)
@@ -43,27 +47,15 @@ class SplitCall(RewritePattern):
         rewriter.replace(op, [], [values[output] for output in outputs])
 
 
-@dataclass(frozen=True)
-class SplitStages(Pass):
+class SplitStages(KernelPass):
     """Takes apart the functions that are more than one kernel. `fuse-ops` regroups the pieces."""
 
     name = "split-stages"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        too_much = {
-            name
-            for name, function in library.functions.items()
-            if function.in_bounds and not function.serial and not _is_one_kernel(function)
-        }
-        for function in relax_functions(module) if too_much else ():
-            apply_patterns(function.walk(), SplitCall(library, too_much))
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        apply_patterns(function.walk(), SplitCall(library, cache(_is_several_kernels)))
 
 
-def _is_one_kernel(function: te.FuncOp) -> bool:
-    outputs = function.tensors()[1]
-    if len(outputs) != 1:
-        return False
-    stages = [Stage(stage) for stage in te.stages_of(outputs)]
-    return bool(plan_kernel(stages) or find_attention(outputs[0]))
+def _is_several_kernels(function: te.FuncOp) -> bool:
+    output, *others = function.tensors()[1]
+    return bool(others) or not (plan_kernel(analysed_stages(output)) or find_attention(output))

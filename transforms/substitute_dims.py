@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame
 from anyshape.dialects.dim import Dim, Symbol, map_dims
@@ -18,13 +19,12 @@ def substitute_dims(scope: relax.FuncOp | Block, values: Mapping[Symbol, Dim]) -
     for argument in scope.args if isinstance(scope, Block) else ():
         retype(argument, map_dims(argument.type, change))
     for op in scope.walk() if values else ():
-        arguments = [arg for region in op.regions for block in region.blocks for arg in block.args]
         with blame(op):
             # A size that comes to -1 would pass for the one that a reshape is to work out.
             for dim in op.shape.data if isinstance(op, relax.ReshapeOp) else ():
                 if dim != -1 and change(dim) == -1:
                     raise VerifyException(f"the size {dim} is negative")
-            for value in (*arguments, *op.results):
+            for value in values_defined_by(op):
                 retype(value, map_dims(value.type, change))
             for table in (op.properties, op.attributes):
                 table |= {name: map_dims(item, change) for name, item in table.items()}

@@ -1,14 +1,11 @@
 """`unique-names`: applies the name table, and does nothing else."""
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass
 
 
-@dataclass(frozen=True)
 class UniqueNames(Pass):
     """Gives every value and private function, of any dialect, a stem and a counter."""
 

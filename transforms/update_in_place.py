@@ -1,8 +1,6 @@
-"""`update-in-place`: a loop that writes a row on each turn takes linear time, not quadratic."""
+"""`update-in-place`: a loop that writes a row in each iteration takes linear time."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 
@@ -18,7 +16,6 @@ from anyshape.transforms.kernel_library import KernelLibrary
 _OWN_BUFFER = StringAttr("global")
 
 
-@dataclass(frozen=True)
 class UpdateInPlace(Pass):
     """Puts a scatter into the carried tensor that it replaces. The loop gets its own to start with.
 

@@ -1,11 +1,11 @@
 """`KernelBuilder`, with loops that Ctrl-C can stop.
 
-A long loop is cut into stretches. Every loop inside it counts its turns once it is over, so no
+A long loop is cut into chunks. Every loop inside it counts its iterations once it is over, so no
 innermost loop gains an instruction.
 
-    for stretch in range(start, stop, 65536):
-      for i in range(stretch, min(stretch + 65536, stop)): ...
-      checkpoint(the turns of that loop)
+    for chunk in range(start, stop, 65536):
+      for i in range(chunk, min(chunk + 65536, stop)): ...
+      checkpoint(the iterations of that loop)
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from contextlib import contextmanager
 from anyshape.dialects import kernel
 from anyshape.lowering.kernel_builder import KernelBuilder, Loop, Value, ValueLike
 
-_TURNS_IN_A_STRETCH = 1 << 16
-_FEW_TURNS = 16
+_CHUNK_ITERATIONS = 1 << 16
+_FEW_ITERATIONS = 16
 """Not worth counting."""
 
 
 class CpuBuilder(KernelBuilder):
-    _counts_turns = False
+    _counts_iterations = False
 
     def checkpoint(self, work: ValueLike) -> None:
         self._emit(kernel.CheckpointOp, [self._typed(work)])
@@ -38,7 +38,7 @@ class CpuBuilder(KernelBuilder):
     ) -> Generator[Loop]:
         with super().loop(hint, start, stop, step, carried) as loop:
             yield loop
-        if self._counts_turns and not _is_few(length := self._typed(stop) - start):
+        if self._counts_iterations and not _is_few(length := self._typed(stop) - start):
             self.checkpoint(length)
 
     @contextmanager
@@ -49,13 +49,13 @@ class CpuBuilder(KernelBuilder):
             with self.loop(hint, start, stop, step, carried) as loop:
                 yield loop
             return
-        length = step * _TURNS_IN_A_STRETCH
-        with super().loop("stretch", start, stop, length, carried) as stretch, self._counting():
-            end = stretch.index + (stop - stretch.index).at_most(length)
-            with self.loop(hint, stretch.index, end, step, stretch.carried) as loop:
+        length = step * _CHUNK_ITERATIONS
+        with super().loop("chunk", start, stop, length, carried) as chunk, self._counting():
+            end = chunk.index + (stop - chunk.index).at_most(length)
+            with self.loop(hint, chunk.index, end, step, chunk.carried) as loop:
                 yield loop
-            stretch.carried = loop.carried
-        loop.carried = stretch.carried
+            chunk.carried = loop.carried
+        loop.carried = chunk.carried
 
     @contextmanager
     def as_long_as(self, condition: Callable[[], Value]) -> Generator[None]:
@@ -65,10 +65,10 @@ class CpuBuilder(KernelBuilder):
 
     @contextmanager
     def _counting(self) -> Generator[None]:
-        before, self._counts_turns = self._counts_turns, True
+        before, self._counts_iterations = self._counts_iterations, True
         yield
-        self._counts_turns = before
+        self._counts_iterations = before
 
 
-def _is_few(turns: Value) -> bool:
-    return turns.constant is not None and turns.constant <= _FEW_TURNS
+def _is_few(iterations: Value) -> bool:
+    return iterations.constant is not None and iterations.constant <= _FEW_ITERATIONS

@@ -9,9 +9,9 @@ from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from anyshape.analysis.fusibility import is_expensive
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product, total
-from anyshape.lowering.elements.costs import is_expensive
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.kernel_builder import Value
@@ -19,10 +19,10 @@ from anyshape.lowering.kernel_builder import Value
 _TASK_WORK = 60_000
 """Below about this many operations on elements, handing them to another thread does not pay."""
 _EXPENSIVE_WORK = 16
-_PIECE = 4096
-_PIECE_OF_REDUCTIONS = 64
+_CHUNK = 4096
+_CHUNK_OF_REDUCTIONS = 64
 _PREFETCH_DISTANCE = Dim.of(512)
-_PIECE_AXIS = Axis("piece")
+_CHUNK_AXIS = Axis("chunk")
 
 
 def schedule_rows(evaluator: Evaluator, point: Point) -> None:
@@ -31,11 +31,11 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
         evaluator.write(nest.body, point)
         return
     *outer, (axis, length) = nest.axes
-    piece = _piece_length(nest.body, axis, length)
-    pieces = Dim.of(1) if piece is None else ceil_div(length, piece)
+    chunk = _chunk_length(nest.body, axis, length)
+    chunks = Dim.of(1) if chunk is None else ceil_div(length, chunk)
     rows, stop = product(extent for _, extent in outer), point.index(length)
     per_element = point.index(_work(nest.body, axis))
-    work = per_element * (stop if piece is None else stop.at_most(piece))
+    work = per_element * (stop if chunk is None else stop.at_most(chunk))
     is_busy = nest.kept is None and any(map(is_expensive, nest.body.walk()))
 
     def write(element: Point) -> None:
@@ -45,11 +45,11 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
 
     with (
         builder.only_if(point.index(nest.size) > 0),
-        builder.parallel(point.index(rows * pieces), grain(work)) as (begin, end),
-        points(begin, end, [*outer, (_PIECE_AXIS, pieces)], point) as item,
+        builder.parallel(point.index(rows * chunks), grain(work)) as (begin, end),
+        points(begin, end, [*outer, (_CHUNK_AXIS, chunks)], point) as item,
     ):
-        row, start = replace(item, starts_row=True), item.values[_PIECE_AXIS] * (piece or 0)
-        run = Run(axis, start, stop if piece is None else stop.at_most(start + piece), length)
+        row, start = replace(item, starts_row=True), item.values[_CHUNK_AXIS] * (chunk or 0)
+        run = Run(axis, start, stop if chunk is None else stop.at_most(start + chunk), length)
         evaluator.sweep(nest.body, run, row, write)
 
 
@@ -80,13 +80,13 @@ def points(
             carry = builder.cast(wraps, carry.dtype)
 
 
-def _piece_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
+def _chunk_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
     """Long rows are cut up so that threads can share them, unless they start with a sweep."""
     reductions = [node for node in body.walk() if isinstance(node, te.Reduce)]
     if any(axis not in node.axes for node in reductions):
         return None
-    piece = _PIECE_OF_REDUCTIONS if reductions else _PIECE
-    return None if length.interval()[1] <= piece else piece
+    chunk = _CHUNK_OF_REDUCTIONS if reductions else _CHUNK
+    return None if length.interval()[1] <= chunk else chunk
 
 
 def _work(body: te.Expr, axis: Axis) -> Dim:

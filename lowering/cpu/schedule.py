@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.attention import Attention, find_attention
 from anyshape.analysis.contraction import Contraction, find_contraction, split_groups
-from anyshape.analysis.fusibility import Stage, plan_kernel
-from anyshape.analysis.write_sets import KernelAccess, parameters_of
+from anyshape.analysis.fusibility import analysed_stages, plan_kernel
 from anyshape.dialects import kernel, te
-from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.attention import AttentionSchedule
 from anyshape.lowering.cpu.builder import CpuBuilder
@@ -27,18 +26,15 @@ from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
-from anyshape.lowering.scheduling import (
-    Schedule,
-    emit_first_match,
-    kernel_parameters,
-    schedule_functions,
-)
+from anyshape.lowering.scheduling import Schedule, Signature, emit_first_match, schedule_functions
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 
+_Strips: TypeAlias = Callable[[Tile], str]
+"""Names the function, shared by a module's kernels, that computes a strip of such tiles."""
 
-@dataclass(frozen=True)
+
 class ScheduleCpu(Pass):
     """Replaces each `te.func` by a `kernel.func` of the same name, for this processor.
 
@@ -50,39 +46,25 @@ class ScheduleCpu(Pass):
     needs = (CheckBounds,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
-        schedule_functions(module, _Scheduler(module, names, Target.of(module)).kernels)
+        @cache
+        def strip_name(tile: Tile) -> str:
+            name = names.symbol("matmul_strip")
+            module.body.block.add_op(strip_function(name, tile))
+            return name
+
+        schedule_functions(module, partial(_schedule, Target.of(module), strip_name))
 
 
-@dataclass
-class _Scheduler:
-    module: ModuleOp
-    names: NameTable
-    target: Target
-    strip_functions: dict[Tile, str] = field(default_factory=dict[Tile, str])
-
-    def kernels(self, function: te.FuncOp, access: KernelAccess) -> list[kernel.FuncOp]:
-        tensors, symbols = parameters_of(function), function.symbols
-        builder = CpuBuilder(function.symbol, kernel_parameters(function, access))
-        if access.overlapping:
-            builder.function.overlapping = IntsAttr(tuple(sorted(access.overlapping)))
-        buffers, sizes = builder.parameters[: len(tensors)], builder.parameters[len(tensors) :]
-        point = Point(builder, dict(zip(symbols, sizes, strict=True)))
-        if function.serial:
-            buffers = [buffers[access.in_place.get(i, i)] for i in range(len(buffers))]
-            by_value = dict(zip(tensors, buffers, strict=True))
-            SerialSchedule(function.serial, by_value, point, self.target).emit()
-        else:
-            inputs, outputs = function.tensors()
-            by_tensor = dict(zip([*inputs, *outputs], buffers, strict=True))
-            for output in outputs:
-                emit_first_match(SCHEDULES, _Output(output, by_tensor, point.branch(), self))
-        return [builder.finish()]
-
-    def strip_function(self, tile: Tile) -> str:
-        if tile not in self.strip_functions:
-            name = self.strip_functions[tile] = self.names.symbol("matmul_strip")
-            self.module.body.block.add_op(strip_function(name, tile))
-        return self.strip_functions[tile]
+def _schedule(target: Target, strips: _Strips, signature: Signature) -> list[kernel.FuncOp]:
+    builder = CpuBuilder(signature.function.symbol, signature.parameters)
+    buffers, point = signature.bind(builder)
+    if serial := signature.function.serial:
+        in_place, positions = signature.access.in_place, enumerate(signature.values)
+        by_value = {value: builder.parameters[in_place.get(i, i)] for i, value in positions}
+        SerialSchedule(serial, by_value, point, target).emit()
+    for output in signature.outputs:
+        emit_first_match(SCHEDULES, _Output(output, buffers, point.branch(), target, strips))
+    return [builder.finish()]
 
 
 @dataclass
@@ -92,11 +74,12 @@ class _Output:
     tensor: te.Tensor
     buffers: dict[te.Tensor, Value]
     point: Point
-    scheduler: _Scheduler
+    target: Target
+    strips: _Strips
 
     @cached_property
     def nest(self) -> Nest:
-        plan = plan_kernel([Stage(stage) for stage in te.stages_of([self.tensor])])
+        plan = plan_kernel(analysed_stages(self.tensor))
         nest = Nest.of(self.tensor, plan.kept_in_output if plan else None)
         if grouped := split_groups(nest.body, nest.axes):
             return Nest(grouped[1], grouped[0])
@@ -108,18 +91,16 @@ class _Output:
         return with_unrolled_taps(self.nest.with_plain_rows())
 
     def evaluator(self, nest: Nest) -> Evaluator:
-        target, buffers = self.scheduler.target, self.buffers
-        return Evaluator(self.point.builder, target, nest, buffers, buffers[self.tensor])
+        output = self.buffers[self.tensor]
+        return Evaluator(self.point.builder, self.target, nest, self.buffers, output)
 
 
 def _emit_attention(out: _Output, attention: Attention) -> None:
-    target, buffers = out.scheduler.target, out.buffers
-    AttentionSchedule(attention, target, buffers, buffers[out.tensor]).emit(out.point)
+    AttentionSchedule(attention, out.target, out.buffers, out.buffers[out.tensor]).emit(out.point)
 
 
 def _emit_matmul(out: _Output, contraction: Contraction) -> None:
-    evaluator = out.evaluator(out.nest)
-    MatmulSchedule(evaluator, contraction, out.scheduler.strip_function).emit(out.point)
+    MatmulSchedule(out.evaluator(out.nest), contraction, out.strips).emit(out.point)
 
 
 SCHEDULES: tuple[Schedule[_Output, Any], ...] = (

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, total
@@ -24,11 +23,10 @@ from anyshape.dialects.te.statements import (
 from anyshape.lowering.cpu.rows import grain, schedule_rows
 from anyshape.lowering.elements.indexing import unravel
 from anyshape.lowering.elements.nest import Nest
-from anyshape.lowering.elements.statements import StatementWriter, row_store
-from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.elements.statements import StatementWriter, iteration_count, row_store
 
 _STATEMENT_WORK = 4
-_TURNS_OF_A_WHILE = 8
+_WHILE_ITERATIONS = 8
 
 
 class SerialSchedule(StatementWriter):
@@ -58,7 +56,7 @@ class SerialSchedule(StatementWriter):
         if not loops:
             self._block(body, point)
             return
-        count = reduce(Value.__mul__, (point.index(loop.extent).at_least(0) for loop in loops))
+        count = iteration_count(loops, point)
         # Other threads cannot reach this one's scalars, so they are handed the values.
         given = {scalar: builder.load(self._buffer(scalar), 0) for scalar in read_scalars(body)}
         with (
@@ -77,8 +75,8 @@ def _work(body: Sequence[Statement]) -> Dim:
         if isinstance(statement, Store):
             return _STATEMENT_WORK
         if isinstance(statement, For):
-            turns = statement.extent.substitute(dict.fromkeys(statement.extent.axes, Dim.of(1)))
-            return turns * _work(statement.body)
-        return _work(statement.body) * (_TURNS_OF_A_WHILE if isinstance(statement, While) else 1)
+            count = statement.extent.substitute(dict.fromkeys(statement.extent.axes, Dim.of(1)))
+            return count * _work(statement.body)
+        return _work(statement.body) * (_WHILE_ITERATIONS if isinstance(statement, While) else 1)
 
     return total(map(cost, body))

@@ -16,7 +16,7 @@ from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.cpu.transpose import transpose_square
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
-from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _TILE_ROWS, _TILE_COLUMNS = 64, 64
@@ -34,13 +34,11 @@ class Crossing:
 
 
 def find_crossing(nest: Nest) -> Crossing | None:
-    nodes = list(nest.body.walk())
     # A load under a choice may be out of range elsewhere in its tile.
-    if not nest.axes or any(isinstance(node, te.Binder | te.When) for node in nodes):
+    if not nest.axes or any(isinstance(node, te.Binder | te.When) for node in nest.body.walk()):
         return None
     *outer, (column, length) = nest.axes
-    loads = [node for node in nodes if isinstance(node, te.Load)]
-    strides = {load: stride_along(offset_of(load), column) for load in loads}
+    strides = {load: stride_along(offset_of(load), column) for load in loads_in(nest.body)}
     apart = [load for load, step in strides.items() if step is not None and step.interval()[1] > 1]
     for axis, extent in reversed(outer):
         crossing = [load for load in apart if stride_along(offset_of(load), axis) == 1]

@@ -1,4 +1,4 @@
-"""Unrolls short loops whose turns differ: the taps of a window, and the rows of a small table.
+"""Unrolls short loops whose iterations differ: a window's taps, and the rows of a small table.
 
 A window's taps, once unrolled, have their bounds checked outside the loop along the row. A table of
 coefficients folds to constants, and the elements that are computed side by side share their loads
@@ -19,7 +19,7 @@ from anyshape.dialects.primitives import REDUCERS
 from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
-from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
 
 _MOST_LOADS = 64
 _MOST_ELEMENTS = 64
@@ -33,9 +33,7 @@ def with_unrolled_taps(nest: Nest) -> Nest:
     if not (sums and nest.axes) or nest.kept or any(node.can_fail for node in nodes):
         return nest
     inside = [node for reduction in sums for node in reduction.walk()]
-    strides = [
-        stride_along(offset_of(x), nest.axes[-1][0]) for x in inside if isinstance(x, te.Load)
-    ]
+    strides = [stride_along(offset_of(x), nest.axes[-1][0]) for s in sums for x in loads_in(s)]
     if any(stride != 1 for stride in strides) or not any(isinstance(x, te.When) for x in inside):
         return nest
     return replace(nest, body=_Unroller().at(nest.body))
@@ -118,8 +116,7 @@ def _fixed(dim: Dim, axis: Axis | None, index: int) -> Dim:
 
 
 def _loads_unrolled(reduction: te.Reduce) -> int:
-    loads = sum(isinstance(node, te.Load) for node in reduction.walk())
-    return reduction.extent.offset * max(loads, 1)
+    return reduction.extent.offset * max(len(loads_in(reduction)), 1)
 
 
 def _combined(reducer: str, so_far: te.Expr, term: te.Expr) -> te.Expr:

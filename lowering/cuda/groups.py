@@ -25,7 +25,7 @@ from anyshape.lowering.cuda.builder import SHUFFLE_DISTANCES
 from anyshape.lowering.cuda.elements import schedule_elements
 from anyshape.lowering.cuda.launcher import Launcher, count_of, widest_lanes
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _SMALL_BLOCK = 128
@@ -61,9 +61,8 @@ class Sweep:
     @property
     def reads_runs(self) -> bool:
         """Whether neighbouring threads would read neighbouring elements."""
-        loads = (node for node in self.element.walk() if isinstance(node, te.Load))
         axis = next((axis for axis, extent in self.domain[::-1] if extent != 1), None)
-        return any(axis and stride_along(offset_of(load), axis) == 1 for load in loads)
+        return any(axis and stride_along(offset_of(x), axis) == 1 for x in loads_in(self.element))
 
 
 def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> None:
@@ -163,7 +162,7 @@ class _Slot:
 
 
 _Visit: TypeAlias = Callable[[list[_Slot], list[Value]], list[Value]]
-"""From some slots, and what is carried from the turn before, to what is carried on."""
+"""Takes some slots and the last iteration's carried values, and gives the next ones."""
 
 
 class _Groups:
@@ -217,7 +216,7 @@ class _Groups:
                 return visit(held, list(start))
             vectors = item.index(count_of(domain)) / self.lanes
             vectors = vectors if is_needed else (item.index(uses) > 0).select(vectors, 0)
-            with builder.loop("turn", self.member, vectors, self.size * self.slots, start) as loop:
+            with builder.loop("i", self.member, vectors, self.size * self.slots, start) as loop:
                 loop.carried = visit(list(self._slots(domain, item, loop.index)), loop.carried)
             return loop.carried
 
@@ -247,8 +246,8 @@ class _Groups:
     def _slots(self, domain: Loops, item: Point, first: Value) -> Iterator[_Slot]:
         count, axis = count_of(domain), domain[-1][0]
         vectors = item.index(count) / self.lanes
-        turn = self.group * self.slots * self.lanes
-        is_whole = bool(turn.constant) and (count == turn or (count % turn == 0 and count != 0))
+        step = self.group * self.slots * self.lanes
+        is_whole = bool(step.constant) and (count == step or (count % step == 0 and count != 0))
         for slot in range(self.slots):
             vector = first + self.size * slot
             position = (vector if is_whole else vector.at_most(vectors - 1)) * self.lanes

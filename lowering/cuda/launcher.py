@@ -11,47 +11,31 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr, i64
-from xdsl.ir import Attribute
 
 from anyshape.analysis.contraction import Loops
-from anyshape.analysis.write_sets import KernelAccess
 from anyshape.dialects import cuda, kernel, te
-from anyshape.dialects.dim import Axis, Dim, IntsAttr, Symbol, maximum, product
+from anyshape.dialects.dim import Axis, Dim, maximum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point
-from anyshape.lowering.elements.nest import Nest
+from anyshape.lowering.elements.nest import Nest, loads_in
 from anyshape.lowering.kernel_builder import Value, ValueLike
+from anyshape.lowering.scheduling import Signature
 from anyshape.lowering.target import Target
 
 _MOST_LANES = 8
 
 
-@dataclass(frozen=True)
-class Signature:
-    """What a `te` function's kernels all take: its tensors, then its sizes."""
-
-    name: str
-    parameters: Sequence[tuple[str, Attribute]]
-    tensors: Sequence[te.Tensor]
-    symbols: Sequence[Symbol]
-    access: KernelAccess
-
-
 class _Function:
-    """Either side, being written."""
+    """A host or a device function that is being written."""
 
     def __init__(self, name: str, signature: Signature, more: Sequence[str] = ()) -> None:
         self.signature = signature
         self.builder = CudaBuilder(name, [*signature.parameters, *((hint, i64) for hint in more)])
-        if overlapping := signature.access.overlapping:
-            self.builder.function.overlapping = IntsAttr(tuple(sorted(overlapping)))
-        values = iter(self.builder.parameters)
-        self.buffers = dict(zip(signature.tensors, values, strict=False))
-        self.point = Point(self.builder, dict(zip(signature.symbols, values, strict=False)))
-        self.more = list(values)
+        self.buffers, self.point = signature.bind(self.builder)
+        self.more = list(self.builder.parameters[len(signature.parameters) :])
 
 
 class Variant(_Function):
@@ -125,7 +109,7 @@ class ThreadEvaluator(Evaluator):
         with self.variant.builder.aligned(self.variant.assume_aligned(buffer, offset, point)):
             return super()._read(buffer, offset, point)
 
-    def _stretches(
+    def _vector_loops(
         self, expr: te.Expr, run: Run, unroll: int
     ) -> Iterator[tuple[int, Value, Value, bool]]:
         yield 1, run.start, run.stop, False
@@ -137,7 +121,7 @@ def count_of(loops: Loops) -> Dim:
 
 def widest_lanes(body: te.Expr, axis: Axis) -> int:
     """As many lanes as fill 128 bits of the narrowest numbers that are moved along `axis`."""
-    moved = (node for node in body.walk() if isinstance(node, te.Load) and axis in node.axes)
+    moved = (load for load in loads_in(body) if axis in load.axes)
     sizes = [node.dtype.size for node in (body, *moved) if node.dtype is not DType.i1]
     return min(cuda.WIDEST_ACCESS // min(sizes, default=1), _MOST_LANES)
 
@@ -146,15 +130,15 @@ class Launcher(_Function):
     """The host function, which has the name of the `te` function that it replaces."""
 
     def __init__(self, signature: Signature, names: NameTable) -> None:
-        super().__init__(signature.name, signature)
+        super().__init__(signature.function.symbol, signature)
         self._names = names
         self._launched: dict[Variant, None] = {}
         self._passed_over: Value | None = None
         """Whether no case of the current set has run. None ahead of the first."""
 
     def variant(self, role: str, threads: int, *more: str) -> Variant:
-        name = self._names.symbol(f"{self.signature.name.rstrip('0123456789')}_{role}")
-        return Variant(name, self.signature, threads, more)
+        stem = self.signature.function.symbol.rstrip("0123456789")
+        return Variant(self._names.symbol(f"{stem}_{role}"), self.signature, threads, more)
 
     def suits(self, variant: Variant) -> Value:
         """Whether this call is as `variant` assumes."""

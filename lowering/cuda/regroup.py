@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.attention import find_attention
 from anyshape.analysis.constants import constant_values
-from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.analysis.fusibility import analysed_stages, plan_kernel
 from anyshape.dialects import relax, te
-from anyshape.dialects.names import NameTable
 from anyshape.lowering.cuda.attention import has_plain_softmax
 from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
-from anyshape.transforms.base import Pass, Rewriter, apply_patterns, relax_functions
-from anyshape.transforms.fuse_ops import fuse_calls
+from anyshape.transforms.base import KernelPass, Rewriter, apply_patterns
+from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 from anyshape.transforms.split_stages import SplitCall
 
@@ -44,13 +43,13 @@ class SinkEpilogue(RewritePattern):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         (middle,) = self.library.inline(op, tensors)
-        own = [Stage(stage) for stage in te.stages_of([middle])]
+        own = analysed_stages(middle)
         reducing = [stage for stage in own if stage.reduces]
         if len(reducing) != 1 or not reducing[0].contracts or any(s.can_fail for s in own):
             return
         sums = reducing[0].tensor
         (output,) = self.library.inline(reader, known := tensors | {op.outputs[0]: middle})
-        rest = [Stage(stage) for stage in te.stages_of([output], [sums])]
+        rest = analysed_stages(output, [sums])
         if sums is middle or any(stage.contracts for stage in rest) or not plan_kernel(rest):
             return
         values = arguments_of(known)
@@ -75,23 +74,17 @@ class KeepOnChip(RewritePattern):
         callee, reader = self.library.functions.get(op.kernel or ""), _only_reader(op)
         if op.space is None or op.space.data == "global" or reader is None or callee is None:
             return
-        if (
-            callee.can_fail
-            or not callee.in_bounds
-            or not self.library.can_replace(reader, self.pinned)
-        ):
+        if callee.can_fail or not callee.in_bounds:
             return
-        if not self.pinned.isdisjoint(op.args):
+        if not (self.library.can_replace(reader, self.pinned) and self.pinned.isdisjoint(op.args)):
             return
         tensors: dict[SSAValue, te.Tensor] = {}
         (middle,) = self.library.inline(op, tensors)
         (output,) = self.library.inline(reader, known := tensors | {op.outputs[0]: middle})
-        fits = plan_kernel([Stage(stage) for stage in te.stages_of([output])])
+        fits = plan_kernel(analysed_stages(output))
         if fits or (op.space.data == "shared" and Product.of(Nest.of(output, None))):
-            values = arguments_of(known)
-            Rewriter(reader).replace(
-                reader, self.library.call(values, output, reader.outputs[0].type)
-            )
+            call = self.library.call(arguments_of(known), output, reader.outputs[0].type)
+            Rewriter(reader).replace(reader, call)
             rewriter.erase(op)
 
 
@@ -103,8 +96,7 @@ def _only_reader(op: relax.CallDpsOp) -> relax.CallDpsOp | None:
             return None
 
 
-@dataclass(frozen=True)
-class RegroupCuda(Pass):
+class RegroupCuda(KernelPass):
     """Moves epilogues, and shared and local results, into their readers.
 
     It also splits attention whose weights are no plain softmax, for which there is no GPU kernel.
@@ -112,22 +104,16 @@ class RegroupCuda(Pass):
 
     name = "regroup-cuda"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        unusual = {name for name, f in library.functions.items() if _is_unusual_attention(f)}
-        for function in relax_functions(module):
-            if unusual:
-                apply_patterns(function.walk(), SplitCall(library, unusual))
-                fuse_calls(function, library)
-            constants = constant_values(function, library.functions)
-            pinned = overwritten_values(function)
-            apply_patterns(function.walk(), SinkEpilogue(library, pinned, constants))
-            apply_patterns(function.walk(reverse=True), KeepOnChip(library, pinned))
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        if apply_patterns(function.walk(), SplitCall(library, cache(_is_unusual_attention))):
+            FuseOps().rewrite(function, library)
+        constants = constant_values(function, library.functions)
+        pinned = overwritten_values(function)
+        apply_patterns(function.walk(), SinkEpilogue(library, pinned, constants))
+        apply_patterns(function.walk(reverse=True), KeepOnChip(library, pinned))
 
 
 def _is_unusual_attention(function: te.FuncOp) -> bool:
-    if function.serial or not function.in_bounds or len(function.outputs) != 1:
-        return False
-    found = find_attention(function.tensors()[1][0])
+    output, *others = function.tensors()[1]
+    found = None if others else find_attention(output)
     return found is not None and not has_plain_softmax(found)

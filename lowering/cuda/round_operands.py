@@ -47,7 +47,6 @@ class RoundMatmul(RewritePattern):
         return self.rounded[key]
 
 
-@dataclass(frozen=True)
 class RoundOperands(Pass):
     """Casts the operands of each `relax.matmul` to the type that its `may_round` names."""
 

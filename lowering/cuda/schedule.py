@@ -9,28 +9,20 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
 from anyshape.analysis.attention import Attention, find_attention
-from anyshape.analysis.write_sets import KernelAccess, parameters_of
 from anyshape.dialects import cuda, kernel, te
 from anyshape.dialects.names import NameTable
-from anyshape.dialects.types import tensor_type
 from anyshape.lowering.cuda.attention import has_plain_softmax, schedule_attention
 from anyshape.lowering.cuda.groups import schedule_reductions
-from anyshape.lowering.cuda.launcher import Launcher, Signature
+from anyshape.lowering.cuda.launcher import Launcher
 from anyshape.lowering.cuda.products import schedule_product
 from anyshape.lowering.cuda.serial import schedule_serial
 from anyshape.lowering.cuda.tiles import Product
 from anyshape.lowering.elements.nest import Nest
-from anyshape.lowering.scheduling import (
-    Schedule,
-    emit_first_match,
-    kernel_parameters,
-    schedule_functions,
-)
+from anyshape.lowering.scheduling import Schedule, Signature, emit_first_match, schedule_functions
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 
 
-@dataclass(frozen=True)
 class ScheduleCuda(Pass):
     """Replaces each `te.func` by a `kernel.func` of the same name, which launches others.
 
@@ -46,20 +38,11 @@ class ScheduleCuda(Pass):
         module.attributes[cuda.TARGET] = UnitAttr()
 
 
-def _schedule(function: te.FuncOp, access: KernelAccess, names: NameTable) -> list[kernel.FuncOp]:
-    values = parameters_of(function)
-    if function.serial:
-        inputs, outputs = [te.placeholder(tensor_type(value)) for value in values], []
-    else:
-        inputs, outputs = function.tensors()
-    parameters = kernel_parameters(function, access)
-    signature = Signature(
-        function.symbol, parameters, [*inputs, *outputs], function.symbols, access
-    )
+def _schedule(signature: Signature, names: NameTable) -> list[kernel.FuncOp]:
     launcher = Launcher(signature, names)
-    if function.serial:
-        schedule_serial(launcher, function.serial, values, _schedule_stage)
-    for output in outputs:
+    if serial := signature.function.serial:
+        schedule_serial(launcher, serial, _schedule_stage)
+    for output in signature.outputs:
         _schedule_stage(launcher, output, output)
     return launcher.finish()
 

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
-
-from xdsl.ir import SSAValue
+from typing import TypeAlias
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.expr import Source
-from anyshape.dialects.te.operands import Operand
 from anyshape.dialects.te.statements import (
     Parallel,
     Statement,
@@ -22,35 +19,28 @@ from anyshape.dialects.te.statements import (
     stored_scalars,
 )
 from anyshape.lowering.cuda.interchange import with_parallel_outside
-from anyshape.lowering.cuda.launcher import Launcher, Signature, ThreadEvaluator, Variant
-from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.statements import StatementWriter
-from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant
+from anyshape.lowering.elements.indexing import divided_up, unravel
+from anyshape.lowering.elements.nest import loads_in
+from anyshape.lowering.elements.statements import StatementWriter, iteration_count, sources_of
+from anyshape.lowering.scheduling import Signature
 
 _THREADS = 64
-"""Few, because there are often few turns, and each is long."""
+"""Few, because there are often few iterations, and each is long."""
+_ScheduleStage: TypeAlias = Callable[[Launcher, te.Tensor, te.Tensor], None]
+"""Computes a stage into one of the signature's tensors."""
 
 
-def schedule_serial(
-    launcher: Launcher,
-    op: te.SerialOp,
-    parameters: Sequence[SSAValue],
-    schedule_stage: Callable[[Launcher, te.Tensor, te.Tensor], None],
-) -> None:
-    """`schedule_stage` computes a stage into one of the signature's tensors."""
-    program = op.program.data
-    stored = dict(zip(parameters, launcher.signature.tensors, strict=True))
-    operands = (Operand(position, dtype) for position, dtype in enumerate(program.operands))
-    sources = zip((*operands, *program.variables), (*op.inputs, *op.outputs), strict=True)
-    tensors: dict[Source, te.Tensor] = {
-        source: stored[value] for source, value in sources if value in stored
-    }
+def schedule_serial(launcher: Launcher, op: te.SerialOp, schedule_stage: _ScheduleStage) -> None:
+    program, signature = op.program.data, launcher.signature
+    stored = dict(zip(signature.values, signature.tensors, strict=True))
+    tensors = {source: stored[value] for source, value in sources_of(op).items() if value in stored}
     in_registers = [variable for variable in program.variables if variable not in tensors]
     for phase in _phases(_statements(program.statements, in_registers), in_registers):
         first = phase[0]
         is_parallel = len(phase) == 1 and isinstance(first, Parallel)
         fill = as_fill(first) if is_parallel else None
-        if fill and _is_already_there(fill, tensors, launcher.signature):
+        if fill and _is_already_there(fill, tensors, signature):
             continue
         if fill and _sources(phase) <= tensors.keys() - {fill[0]}:
             variable, axes, value = fill
@@ -58,9 +48,9 @@ def schedule_serial(
             schedule_stage(launcher, te.Tensor(variable.type, "", axes, body), tensors[variable])
             continue
         loops, body = first.nest if is_parallel and isinstance(first, Parallel) else ((), phase)
-        variant = launcher.variant("turns" if loops else "serial", _THREADS)
-        _Thread(op, parameters, variant).run(loops, body, in_registers)
-        blocks = divided_up(_turns(loops, launcher.point), _THREADS)
+        variant = launcher.variant("parallel" if loops else "serial", _THREADS)
+        _Thread(op, variant).run(loops, body, in_registers)
+        blocks = divided_up(iteration_count(loops, launcher.point), _THREADS)
         launcher.launch(variant, blocks, _THREADS if loops else 1)
 
 
@@ -118,20 +108,14 @@ def _clears(statement: Statement, scalars: Sequence[Variable], body: Sequence[St
 
 
 def _sources(body: Sequence[Statement]) -> set[Source]:
-    nodes = (node for expr in expressions(body) for node in expr.walk())
-    return {node.source for node in nodes if isinstance(node, te.Load)}
-
-
-def _turns(loops: Sequence[Parallel], point: Point) -> Value:
-    extents = (point.index(loop.extent).at_least(0) for loop in loops)
-    return reduce(Value.__mul__, extents, point.builder.constant(1))
+    return {load.source for expr in expressions(body) for load in loads_in(expr)}
 
 
 class _Thread(StatementWriter):
-    """Writes a device function in which each thread takes one turn of some parallel loops."""
+    """Writes a device function in which each thread takes one iteration of some parallel loops."""
 
-    def __init__(self, op: te.SerialOp, parameters: Sequence[SSAValue], variant: Variant) -> None:
-        buffers = dict(zip(parameters, variant.builder.parameters, strict=False))
+    def __init__(self, op: te.SerialOp, variant: Variant) -> None:
+        buffers = dict(zip(variant.signature.values, variant.builder.parameters, strict=False))
         super().__init__(op, buffers, variant.point, variant.target)
         self.variant, plain = variant, self.evaluator
         self.evaluator = ThreadEvaluator(
@@ -144,9 +128,10 @@ class _Thread(StatementWriter):
         builder = self.variant.builder
         for variable in scalars:
             builder.store(builder.constant(0, variable.dtype), self._buffer(variable), 0)
-        turn = builder.block * _THREADS + builder.thread
+        axes = [(loop.axis, loop.extent) for loop in loops]
+        iteration = builder.block * _THREADS + builder.thread
         with (
-            builder.only_if(turn < _turns(loops, self.start)),
+            builder.only_if(iteration < iteration_count(loops, self.start)),
             self._own_scalars(self._zeros(body if loops else ())),
         ):
-            self._block(body, unravel(turn, [(x.axis, x.extent) for x in loops], self.start))
+            self._block(body, unravel(iteration, axes, self.start))

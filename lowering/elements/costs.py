@@ -6,15 +6,10 @@ import math
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis
-from anyshape.dialects.primitives import PRIMITIVES
-from anyshape.lowering.elements.nest import offset_of, stride_along
+from anyshape.lowering.elements.nest import loads_in, offset_of, stride_along
 
 SHORTEST_VECTORISED = 4
-_MOST_TURNS_OF_A_SHORT_REDUCTION = 1 << 16
-
-
-def is_expensive(node: te.Expr) -> bool:
-    return isinstance(node, te.Call) and PRIMITIVES[node.primitive].expensive
+_LONGEST_SHORT_REDUCTION = 1 << 16
 
 
 def computed(expr: te.Expr) -> list[te.Expr]:
@@ -31,8 +26,7 @@ def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
     """Not if a reduction inside would rather run along its own axis, where its loads are runs."""
 
     def runs(reduction: te.Reduce, along: Axis) -> int:
-        loads = (node for node in reduction.body.walk() if isinstance(node, te.Load))
-        return sum(stride_along(offset_of(load), along) == 1 for load in loads)
+        return sum(stride_along(offset_of(load), along) == 1 for load in loads_in(reduction.body))
 
     return not any(
         isinstance(node, te.Reduce)
@@ -48,14 +42,12 @@ def may_be_long(reduction: te.Reduce) -> bool:
 
     A sum of `x[i, k]` is over once `x` has been read. One of `x[i] - x[k]` may take hours.
     """
-    nodes = list(reduction.walk())
-    nested = {node.axis: node.extent for node in nodes if isinstance(node, te.Reduce)}
-    turns = math.prod(max(extent.interval()[1], 1) for extent in nested.values())
+    nested = {node.axis: node.extent for node in reduction.walk() if isinstance(node, te.Reduce)}
+    iterations = math.prod(max(extent.interval()[1], 1) for extent in nested.values())
 
     def is_read_once(load: te.Load) -> bool:
         strides = (stride_along(index, reduction.axis) for index in load.indices)
         moves = any(stride is not None and stride.constant for stride in strides)
         return moves and load.axes.issuperset([*reduction.axes, *nested])
 
-    loads = (node for node in nodes if isinstance(node, te.Load))
-    return turns > _MOST_TURNS_OF_A_SHORT_REDUCTION and not any(map(is_read_once, loads))
+    return iterations > _LONGEST_SHORT_REDUCTION and not any(map(is_read_once, loads_in(reduction)))

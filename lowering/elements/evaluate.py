@@ -5,20 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from anyshape.analysis.fusibility import is_expensive
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.elements import vector_math
-from anyshape.lowering.elements.costs import (
-    SHORTEST_VECTORISED,
-    computed,
-    is_expensive,
-    may_be_long,
-    suits_lanes,
-)
+from anyshape.lowering.elements.costs import SHORTEST_VECTORISED, computed, may_be_long, suits_lanes
 from anyshape.lowering.elements.indexing import Point
-from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
 
@@ -28,13 +23,13 @@ _CHEAP_NODES = 24
 
 @dataclass(frozen=True)
 class Run:
-    """A stretch of one axis. Its start is a multiple of every vector's length."""
+    """A chunk of one axis. Its start is a multiple of every vector's length."""
 
     axis: Axis
     start: Value
     stop: Value
     length: Dim
-    """The whole axis. If vectors divide it, no stretch of it has a tail."""
+    """The whole axis. If vectors divide it, no chunk of it has a tail."""
 
 
 @dataclass
@@ -68,23 +63,22 @@ class Evaluator:
 
         A loop that is busy with arithmetic does not run far enough ahead to hide the wait itself.
         """
-        loads = (node for node in expr.walk() if isinstance(node, te.Load))
-        alike = [self.buffers[te.source_of(x)] for x in loads if offset_of(x) == self.nest.offset]
-        for buffer in dict.fromkeys([self.output, *alike]):
+        alike = (load for load in loads_in(expr) if offset_of(load) == self.nest.offset)
+        for buffer in dict.fromkeys([self.output, *(self.buffers[te.source_of(x)] for x in alike)]):
             self.builder.prefetch(buffer, point.index(self.nest.offset + distance, first_lane=True))
 
     def sweep(self, expr: te.Expr, run: Run, point: Point, visit: Callable[[Point], None]) -> None:
         """Calls `visit` for each vector of `run`. `expr` is what it will evaluate there."""
         self._hoist(expr, run.axis, point)
-        for lanes, start, stop, is_tail in self._stretches(expr, run, unroll=2):
+        for lanes, start, stop, is_tail in self._vector_loops(expr, run, unroll=2):
             with self.builder.loop("i", start, stop, lanes) as loop:
                 mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
                 visit(point.across(run.axis, loop.index, lanes, mask))
 
-    def _stretches(
+    def _vector_loops(
         self, expr: te.Expr, run: Run, unroll: int
     ) -> Iterator[tuple[int, Value, Value, bool]]:
-        """Whole vectors of several registers, then single ones under a mask.
+        """Splits a run into whole vectors of several registers, then single ones under a mask.
 
         For each loop, gives its lanes, its start, its stop and whether it needs the mask.
         """
@@ -235,8 +229,10 @@ class Evaluator:
             self._hoist(expr.body, expr.axis, point)
         else:
             extent = point.mask.select(extent, 0) if point.mask else extent
-        turns = builder.long_loop if may_be_long(expr) else builder.loop
-        with turns("k", builder.constant(0), builder.fold("maximum", extent), 1, [empty]) as loop:
+        open_loop = builder.long_loop if may_be_long(expr) else builder.loop
+        with open_loop(
+            "k", builder.constant(0), builder.fold("maximum", extent), 1, [empty]
+        ) as loop:
             inner = point.at(expr.axis, loop.index)
             if extent.lanes == 1:
                 element = self.value(expr.body, inner)
@@ -256,13 +252,13 @@ class Evaluator:
         nodes = computed(expr.body)
         is_cheap = len(nodes) < _CHEAP_NODES and not any(map(is_expensive, nodes))
         total = empty
-        for lanes, start, stop, is_tail in self._stretches(expr.body, run, 4 if is_cheap else 2):
+        for lanes, start, stop, is_tail in self._vector_loops(expr.body, run, 4 if is_cheap else 2):
             is_first = total is empty
             total = (
                 builder.splat(total, lanes) if is_first else builder.fold(primitive, total, lanes)
             )
-            turns = builder.long_loop if is_first and may_be_long(expr) else builder.loop
-            with turns("k", start, stop, lanes, [total]) as loop:
+            open_loop = builder.long_loop if is_first and may_be_long(expr) else builder.loop
+            with open_loop("k", start, stop, lanes, [total]) as loop:
                 mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
                 inner = _scalar_part(point).across(expr.axis, loop.index, lanes, mask)
                 element = self.lanes_of(expr.body, inner)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from xdsl.ir import SSAValue
 
@@ -33,13 +34,9 @@ class StatementWriter:
         self, op: te.SerialOp, buffers: Mapping[SSAValue, Value], point: Point, target: Target
     ) -> None:
         self.builder, self.program, self.start = point.builder, op.program.data, point
-        operands = [
-            Operand(position, dtype) for position, dtype in enumerate(self.program.operands)
-        ]
-        values = (*op.inputs, *op.outputs)
         self.tensors: dict[Source, te.Tensor] = {}
         self.buffers: dict[te.Tensor, Value] = {}
-        for source, value in zip((*operands, *self.program.variables), values, strict=True):
+        for source, value in sources_of(op).items():
             tensor = self.tensors[source] = te.placeholder(tensor_type(value))
             self.buffers[tensor] = buffers.get(value) or self.builder.scratch(tensor.dtype, 1)
         # Statements do their own writing, so the evaluator has no output to know of.
@@ -121,8 +118,20 @@ class StatementWriter:
         return self.buffers[self.tensors[variable]]
 
 
+def sources_of(op: te.SerialOp) -> dict[Source, SSAValue]:
+    """Pairs each operand and variable of a program with its value in the function."""
+    program = op.program.data
+    operands = (Operand(position, dtype) for position, dtype in enumerate(program.operands))
+    return dict(zip((*operands, *program.variables), (*op.inputs, *op.outputs), strict=True))
+
+
+def iteration_count(loops: Sequence[Parallel], point: Point) -> Value:
+    extents = (point.index(loop.extent).at_least(0) for loop in loops)
+    return reduce(Value.__mul__, extents, point.builder.constant(1))
+
+
 def row_store(loop: Parallel) -> Store | None:
-    """The loop's only statement, if all its turns together store one whole row."""
+    """The loop's only statement, if all its iterations together store one whole row."""
     match loop.body:
         case (Store(at=(*row, last)) as store,) if (
             last is te.Index(loop.axis.dim)

@@ -43,7 +43,7 @@ def _quarter_turns(x: Value) -> tuple[Value, Value]:
     shifted = fma(angle, 2 / math.pi, rounder)
     n = shifted - rounder
     r = fma(n, -_HALF_PI_LOW, fma(n, -_HALF_PI_HIGH, angle))
-    # A loop of at most one turn: out of a branch, the builder would hoist the arithmetic.
+    # A loop of at most one iteration: out of a branch, the builder would hoist the arithmetic.
     any_is_far = cast(builder.fold("or", x > _FAR_ANGLE), DType.i64)
     with builder.loop("far", 0, any_is_far, carried=[angle, shifted, r]) as loop:
         angle, shifted, r = loop.carried

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
-
+from anyshape.analysis.dim_facts import measured_value
 from anyshape.dialects import relax, shape_heap
 from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import UNKNOWN, Dim, Slot
@@ -41,7 +40,7 @@ def heap_of(function: relax.FuncOp, formulas: Formulas) -> Heap:
     called, checks = list[str](), list[tuple[str, str]]()
     for op in function.walk():
         if isinstance(op, shape_heap.StoreShapeOp):
-            subject = _measured(op.shape)
+            subject = measured_value(op.shape)
             dims = shaped_type(subject).dims or ()
             for axis, slot in enumerate(op.slots.data):
                 written.setdefault(slot, f"axis {axis} of %{subject.name_hint}")
@@ -60,13 +59,6 @@ def heap_of(function: relax.FuncOp, formulas: Formulas) -> Heap:
     numbers = {slot.index: formulas.number(dim) for slot, dim in meanings.items()}
     slots = [HeapSlot(index, numbers.get(index), written[index]) for index in sorted(written)]
     return Heap(function.symbol, called, slots, checks)
-
-
-def _measured(shape: SSAValue) -> SSAValue:
-    """The tensor that `shape` is of, if there is one."""
-    if isinstance(shape.owner, relax.CallPackedOp) and shape.owner.callee.data == relax.SHAPE_OF:
-        return shape.owner.args[0]
-    return shape
 
 
 def _reason(template: str) -> str:

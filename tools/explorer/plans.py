@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from anyshape.analysis.lifetimes import stretches
+from anyshape.analysis.lifetimes import segments
 from anyshape.dialects import relax
 from anyshape.tools.explorer.formulas import Formulas
 
@@ -30,13 +30,13 @@ class Plan:
 
 
 def plans_of(function: relax.FuncOp, formulas: Formulas) -> Iterator[Plan]:
-    for stretch in stretches(function):
+    for segment in segments(function):
         placed: list[Placed] = []
-        for item in stretch.temporaries:
-            if (call := stretch.calls[item.first]).offsets is not None:
+        for item in segment.temporaries:
+            if (call := segment.calls[item.first]).offsets is not None:
                 offset = call.offsets.data[call.results.index(item.value)]
                 where = item.first, item.last, formulas.number(offset), formulas.number(item.size)
                 placed.append(Placed(item.value.name_hint or "", str(item.value.type), *where))
-        if arenas := [call.arena.data[0] for call in stretch.calls if call.arena is not None]:
-            calls = [call.kernel or call.name for call in stretch.calls]
+        if arenas := [call.arena.data[0] for call in segment.calls if call.arena is not None]:
+            calls = [call.kernel or call.name for call in segment.calls]
             yield Plan(function.symbol, calls, formulas.number(arenas[0]), placed)

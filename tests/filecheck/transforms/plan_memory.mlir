@@ -57,7 +57,7 @@ relax.func @view(%x: !relax.tensor<[n, 16], f32>) -> !relax.tensor<[n, 16], f32>
   relax.return %y : !relax.tensor<[n, 16], f32>
 }
 
-// Sizes that cannot be compared still take turns.
+// Sizes that cannot be compared still share a slot.
 // CHECK: relax.func @unrelated(
 // CHECK-NEXT: @flip0(%x) arena {{.*}}max({{.*}} at [0] :
 // CHECK-NEXT: @flip0(%a0) :

@@ -227,7 +227,7 @@ def test_scatter_keeps_the_order_of_updates_to_one_row(gpu):
         assert_close(model(x, rows, new), np.stack([new[3], x[1], new[2]]))
         with pytest.raises(anyshape.InputError, match="index 3 is out of range"):
             model(x, rows + 1, new)
-    assert not gpu or "turns" in gpu.launches[-1][0]
+    assert not gpu or "parallel" in gpu.launches[-1][0]
 
 
 def test_a_loop_updates_its_carried_tensor_without_a_copy(gpu):
