@@ -35,7 +35,7 @@ def buffer_of(value: SSAValue) -> SSAValue:
 
 
 def region_of(value: SSAValue) -> tuple[SSAValue, Dim | None]:
-    """Its buffer, and its offset if that is the arena, where live tensors coincide or lie apart."""
+    """Finds a value's buffer, and its offset in the arena, where live tensors never half overlap."""
     while (source := source_of(value)) is not None:
         if isinstance(value.owner, memory.AllocTensorOp) and value.owner.place is not None:
             return source, shaped_type(value.owner.place).shape[0]
@@ -112,5 +112,5 @@ def _is_only_borrowed(call: relax.CallOp, position: int, entered: frozenset[Oper
 
 
 def _holder(op: Operation) -> Operation:
-    """A terminator's operands become the results of the op around it."""
+    """Gives `op`, or for a terminator, the op whose results its operands become."""
     return (op.parent_op() or op) if isinstance(op, TerminatorOp) else op

@@ -6,7 +6,7 @@ from anyshape.dialects import relax
 
 
 def callees_first(functions: Sequence[relax.FuncOp]) -> list[relax.FuncOp]:
-    """Each function after those that it calls, as far as recursion allows."""
+    """Orders each function after those that it calls, as far as recursion allows."""
     unseen = {function.symbol: function for function in functions}
     order: list[relax.FuncOp] = []
     stack: list[str | relax.FuncOp] = [*reversed(unseen)]

@@ -13,7 +13,7 @@ from anyshape.dialects.types import tensor_type
 
 MAX_OPERATIONS = 2**32
 _GROWTH = 16
-"""With more weights, a kernel may also write this many bytes for each of theirs."""
+"""A constant kernel may also write this many bytes for each byte of stored weights."""
 _OPERATIONS_PER_BYTE = 1000
 
 

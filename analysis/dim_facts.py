@@ -46,7 +46,7 @@ def established_by(op: Operation) -> list[Condition]:
 
 
 def walk_with_facts(function: relax.FuncOp) -> Iterator[tuple[Operation, Facts]]:
-    """Each op with the facts just before it. They are valid until the next op is asked for."""
+    """Yields each op with the facts just before it, valid until the next op is asked for."""
 
     def walk(block: Block, facts: Facts) -> Iterator[tuple[Operation, Facts]]:
         for op in list(block.ops):

@@ -75,7 +75,7 @@ class Stage:
         return [(load, self._access(load, around)) for load, around in self._loads()]
 
     def _loads(self) -> Iterator[tuple[te.Load, tuple[te.Expr, ...]]]:
-        """Each load, with the reductions, lookups and choices around it."""
+        """Yields each load, with the reductions, lookups and choices around it."""
         stack: list[tuple[te.Expr, tuple[te.Expr, ...]]] = [(self.body, ())]
         seen = set(stack)
         while stack:

@@ -48,7 +48,7 @@ class IndexScope:
         return scope
 
     def at_some(self, axis: Axis, extent: Dim) -> IndexScope:
-        """With an axis whose one value is in range, but otherwise unknown."""
+        """Adds an axis whose one value is in range, but otherwise unknown."""
         return replace(
             self, facts=self.facts.inside(axis, extent), extents=self.extents | {axis: extent}
         )

@@ -26,7 +26,7 @@ class Temporary:
     first: int
     """The number, in its segment, of the call that writes it."""
     last: int
-    """And of the last that reads it."""
+    """The number of the last call that reads it."""
 
     @property
     def size(self) -> Dim:
@@ -63,7 +63,7 @@ class Segment:
 
     @property
     def temporaries(self) -> list[Temporary]:
-        """In the order in which they are written."""
+        """Lists the temporaries in the order in which they are written."""
         return [item for value, item in self.behind.items() if item.value is value]
 
 
@@ -81,7 +81,7 @@ def segments(function: relax.FuncOp) -> Iterator[Segment]:
 
 
 def _in_order(block: Block) -> Iterator[Operation]:
-    """A dataflow block's ops, then the op that holds them."""
+    """Yields a block's ops, with those of a dataflow block ahead of the op that holds them."""
     for op in block.ops:
         if isinstance(op, relax.DataflowOp):
             yield from (inner for inner in _in_order(op.body.block) if inner.next_op is not None)
@@ -97,7 +97,7 @@ def _is_dataflow_output(op: Operation) -> bool:
 
 
 def _may_be_planned(op: relax.CallDpsOp) -> bool:
-    """An extern may keep a view of what it is given, so its tensors are counted."""
+    """Whether the results may lie in the arena. An extern's may not: it may keep a view."""
     known = all(type.dims is not None and UNKNOWN not in type.dims for type in op.outputs.types)
     return known and op.kernel is not None and not op.is_bound
 

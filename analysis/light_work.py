@@ -10,7 +10,7 @@ _MOST_ELEMENTS = 1024
 
 
 def is_light(module: ModuleOp, entry: relax.FuncOp) -> bool:
-    """A few kernels and small constants, with no loop or size that a value decides."""
+    """Whether it has a few kernels and small constants, and no data-dependent loop or size."""
     if any(isinstance(type, relax.ShapeType) for type in entry.block.arg_types):
         return False
     kernels = 0

@@ -35,7 +35,7 @@ class _Made:
 
 
 class Origins:
-    """Make it before the module is lowered, and ask it afterwards."""
+    """Records a module's ops before it is lowered, to say afterwards which each call computes."""
 
     def __init__(self, module: ModuleOp) -> None:
         NameTable(module)

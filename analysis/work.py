@@ -41,7 +41,7 @@ def work_of(function: te.FuncOp) -> Work:
 
 
 def _evaluations(stage: te.Tensor) -> list[tuple[te.Expr, Dim]]:
-    """Each node, and how often it is evaluated."""
+    """Lists each node of a stage with how often it is evaluated."""
     assert stage.body is not None
     found: dict[tuple[te.Expr, Dim], None] = {}
     stack = [(stage.body, stage.type.count)]
@@ -55,5 +55,5 @@ def _evaluations(stage: te.Tensor) -> list[tuple[te.Expr, Dim]]:
 
 
 def _extent(reduction: te.Reduce) -> Dim:
-    """One that varies from element to element counts as that of the first."""
+    """Gives a reduction's extent, or if that varies, its extent at the first element."""
     return reduction.extent.substitute(dict.fromkeys(reduction.extent.axes, Dim.of(0)))

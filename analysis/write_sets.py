@@ -67,7 +67,7 @@ class KernelAccess:
 
     outputs: set[int]
     overlapping: set[int]
-    """Those that may be an output's memory under another name, and such outputs."""
+    """The buffers that may alias an output, and such outputs."""
     in_place: dict[int, int] = field(default_factory=dict[int, int])
     """The inputs that are an output in every call, and which."""
 

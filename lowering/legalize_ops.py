@@ -85,7 +85,7 @@ class _Definition:
         return tensor_type(value).with_dims(map(self.facts.resolve, tensor_type(value).shape))
 
     def _tensor(self, value: SSAValue) -> te.Tensor:
-        """A constant of one element becomes a literal in the kernel."""
+        """Makes a placeholder for `value`, or a literal if it is a constant of one element."""
         type = self._resolved(value)
         elements = value.owner.elements if isinstance(value.owner, relax.ConstantOp) else None
         if elements is not None and elements.size == 1:

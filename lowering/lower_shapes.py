@@ -120,7 +120,7 @@ def _rewriter_at_start(holder: Operation, block: Block) -> Rewriter:
 
 
 class InlineDataflow(RewritePattern):
-    """A dataflow block has done its job once nothing more is reordered."""
+    """Inlines a dataflow block, which has done its job once nothing more is reordered."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.DataflowOp, rewriter: PatternRewriter) -> None:

@@ -62,7 +62,7 @@ def declared_sizes(function: relax.FuncOp) -> dict[Symbol, Dim]:
 
 
 def declared_symbols(function: relax.FuncOp) -> list[Symbol]:
-    """Those that the input ports show."""
+    """Lists the symbols that the input ports show."""
     sizes = declared_sizes(function)
     dims = (dim.substitute(sizes) for dim in dims_in(*_declared_inputs(function)))
     return symbols_in(DimsAttr.of(dims))

@@ -82,7 +82,7 @@ class Target:
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
 
     def widens_quickly(self, half: DType) -> bool:
-        """Without F16C, an f16 takes x86 a dozen instructions."""
+        """Whether converting `half` to f32 is cheap. Without F16C, x86 takes a dozen steps."""
         return half is DType.bf16 or not self.is_x86 or "f16c" in self.features
 
     def lanes(self, dtype: DType) -> int:

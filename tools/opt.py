@@ -132,7 +132,7 @@ class AnyshapeOpt(xDSLOptMain):
 
     @property
     def _runs_the_pipeline(self) -> bool:
-        """A target finishes it anyway, but out of sight of the flags that print and time."""
+        """Whether to lower here. A target would, but unseen by the flags that print and time."""
         is_watched = self.args.time_passes or self.args.print_between_passes
         is_code = self._target in (LlvmIr.name, Ptx.name)
         return bool(self.args.pipeline or self.args.stop_at or (is_code and is_watched))
@@ -187,7 +187,7 @@ class AnyshapeOpt(xDSLOptMain):
 
 
 def _write(path: Path, text: str) -> None:
-    """A file is replaced in one step. A pipe or a device is written to."""
+    """Replaces a file in one step, or writes to a pipe or a device."""
     if path.is_fifo() or path.is_char_device():
         path.write_text(text, encoding="utf-8")
         return

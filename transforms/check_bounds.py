@@ -133,8 +133,8 @@ class _Checker:
         return done[node]
 
     def _rule_out_overflow(self, compared: Sequence[Dim], scope: IndexScope) -> None:
-        """Proofs are about integers, but a kernel's wrap around. That is harmless in a sum whose
-        total is in range, and not in what is compared or divided."""
+        """Has the callers check that compared or divided indices do not wrap around. Wrapping is
+        harmless in a sum whose total is in range."""
         in_memory: dict[Atom, Interval] = {d.atom: (0, _ADDRESSES) for d in self.given if d.atom}
         for dim in compared:
             if (most := scope.magnitude(dim)).interval(in_memory)[1] > _LARGEST_INDEX:
@@ -143,7 +143,7 @@ class _Checker:
                 )
 
     def _dividing(self, node: te.Expr, scope: IndexScope, divisors: list[Dim]) -> te.Expr:
-        """Dividing an index by zero is an error, as it is for a value."""
+        """Checks `node` and its divisors: dividing an index by zero is an error."""
         if not divisors:
             return self._checked(node, scope, {})
         divisor, *others = divisors
@@ -229,13 +229,13 @@ class _Checker:
 
 
 def _compared_dims(node: te.Expr) -> list[Dim]:
-    """Its extent or the sides of its condition, and what its indices divide or choose between."""
+    """Lists a node's extent or condition, and what its indices divide or choose between."""
     atoms = (atom for dim in node.dims for atom in dim.walk() if isinstance(atom, Apply))
     own = node.dims if isinstance(node, te.When | te.Binder) else ()
     return [*(arg for atom in atoms for arg in atom.args), *own]
 
 
 def _doubtful_divisors(node: te.Expr, facts: Facts) -> list[Dim]:
-    """Those in the node's own indices that may be 0, innermost first."""
+    """Lists the divisors in the node's own indices that may be 0, innermost first."""
     divisors = (divisor for dim in node.dims for divisor in dim.divisors)
     return [divisor for divisor in divisors if not facts.proves(not_zero(divisor))]

@@ -35,7 +35,7 @@ class FuseOps(KernelPass):
 
 
 def _erase_unused_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
-    """An unused reader would keep its operand from fusing. A call that checks something stays."""
+    """Erases the unused calls that check nothing, which would keep their operands from fusing."""
     for op in list(function.walk(reverse=True)):
         callee = library.callee(op) if isinstance(op, relax.CallDpsOp) else None
         if callee and not callee.can_fail and not any(result.uses for result in op.results):

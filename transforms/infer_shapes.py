@@ -212,7 +212,7 @@ class _Inference:
         return [zip_types(a, b, _in_common, "", ranks_may_differ=True) for a, b in pairs]
 
     def _pin_results(self, op: relax.IfOp) -> None:
-        """A size that a branch yields has to fit the result's only if that branch is taken."""
+        """Pins the sizes that a branch yields, which must fit only if that branch is taken."""
 
         def pin(claim: Shaped, truth: Shaped) -> Shaped:
             for claimed, true in zip(claim.dims or (), truth.dims or (), strict=False):

@@ -88,7 +88,7 @@ class _Merger:
                 self._merge(chain)
 
     def _families(self) -> Iterator[list[_Step]]:
-        """Each is looked for after the last has been merged, which may have replaced an operand."""
+        """Yields sets of siblings lazily, since merging one may replace an operand of the next."""
         readers: dict[SSAValue, list[Operation]] = {}
         for op in self.order:
             if isinstance(op, relax.CallDpsOp) and not self.constants.isdisjoint(op.args):

@@ -67,7 +67,7 @@ Wanted: TypeAlias = Callable[[relax.CallDpsOp, te.FuncOp], bool]
 def opened_calls(
     function: relax.FuncOp, library: KernelLibrary, wanted: Wanted
 ) -> Iterator[OpenedCall]:
-    """In order, those of the `wanted` calls that have one result, and run on every call."""
+    """Opens, in order, the `wanted` calls that have one result and are not constant."""
     constants = cache(lambda: constant_values(function, library.functions))
     for op in list(function.walk()):
         if not (isinstance(op, relax.CallDpsOp) and (callee := library.callee(op))):

@@ -76,7 +76,7 @@ class _Slot:
     members: list[Temporary] = field(default_factory=list[Temporary])
 
     def idle_time(self, first: int, last: int) -> float | None:
-        """For how many calls it will have stood empty at `first`. None if it is not free."""
+        """Counts the calls for which the slot has been empty at `first`. None if it is in use."""
         position = bisect(self.spans, (first, last))
         idle = first - self.spans[position - 1][1] if position else math.inf
         is_needed = position < len(self.spans) and self.spans[position][0] <= last

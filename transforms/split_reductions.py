@@ -23,7 +23,7 @@ _ELEMENTS_IN_A_PART = 4096
 
 @dataclass
 class SplitReduction(RewritePattern):
-    """Summing in parts also keeps the rounding error of a long sum small.
+    """Reduces in parts, which also keeps the rounding error of a long sum small.
 
     %c0 = sum(k in n, %x[k])   ->   %c0_split_transform[p] = sum(k in 4096, %x[p * 4096 + k])
                                     %c0 = sum(p in parts, %c0_split_transform[p])
@@ -69,7 +69,7 @@ def _is_worth_splitting(reduction: Reduction) -> bool:
 
 
 class SplitReductions(KernelPass):
-    """Threads share out a kernel's results, so a kernel with few results first makes more."""
+    """Sums a long reduction in parts, so that a kernel with few results can use many threads."""
 
     name = "split-reductions"
 

@@ -18,7 +18,7 @@ from anyshape.lowering.kernel_builder import KernelBuilder, Loop, Value, ValueLi
 
 _CHUNK_ITERATIONS = 1 << 16
 _FEW_ITERATIONS = 16
-"""Not worth counting."""
+"""A loop with no more iterations than this is not counted."""
 
 
 class CpuBuilder(KernelBuilder):

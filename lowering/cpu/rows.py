@@ -62,7 +62,7 @@ def grain(work: Value) -> Value:
 def points(
     begin: Value, end: Value, axes: Sequence[tuple[Axis, Dim]], point: Point
 ) -> Generator[Point]:
-    """A loop over a range of `unravel`'s points, which counts as an odometer does: no division."""
+    """Loops over a range of `unravel`'s points, carrying the indices to avoid division."""
     builder, moving = point.builder, [(axis, n) for axis, n in axes if n != 1]
     for axis in dict(axes).keys() - dict(moving):
         point = point.at(axis, builder.constant(0))
@@ -81,7 +81,7 @@ def points(
 
 
 def _chunk_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
-    """Long rows are cut up so that threads can share them, unless they start with a sweep."""
+    """Chooses a length to cut long rows into for threads. None if a row starts with a sweep."""
     reductions = [node for node in body.walk() if isinstance(node, te.Reduce)]
     if any(axis not in node.axes for node in reductions):
         return None
@@ -90,7 +90,7 @@ def _chunk_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
 
 
 def _work(body: te.Expr, axis: Axis) -> Dim:
-    """A rough count of the operations for one element of the output."""
+    """Estimates the operations for one element of the output."""
 
     def cost(node: te.Expr) -> Dim | int:
         if isinstance(node, te.Reduce) and axis in node.axes:

@@ -69,7 +69,7 @@ class SerialSchedule(StatementWriter):
 
 
 def _work(body: Sequence[Statement]) -> Dim:
-    """A rough count of the operations in `body`."""
+    """Estimates the operations in `body`."""
 
     def cost(statement: Statement) -> Dim | int:
         if isinstance(statement, Store):

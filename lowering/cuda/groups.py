@@ -32,7 +32,7 @@ _SMALL_BLOCK = 128
 """Groups of up to a warp share a block of this size."""
 _SLOTS = 4
 _NARROW_SLOTS = 8
-"""For a row in registers whose slots are single elements."""
+"""How many slots a thread has when a row is in registers as single elements."""
 _SHORT_REDUCTION = 16
 """Up to this length, one thread does it."""
 _MANY_ELEMENTS = 2**15
@@ -66,7 +66,7 @@ class Sweep:
 
 
 def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> None:
-    """A group for each row that has statistics, or for each element if that pays at these sizes."""
+    """Launches a group for each row that has statistics, or for each element if that pays."""
     rows, row = nest.axes[:-1], nest.axes[-1:]
     if row and (statistics := _sweeps(nest.body, rows, row)):
         _schedule_groups(launcher, _Work(nest, output, rows, row, statistics))

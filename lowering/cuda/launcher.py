@@ -60,7 +60,7 @@ class Variant(_Function):
         )
 
     def assume_multiples(self, sizes: Iterable[Dim], lanes: int) -> bool:
-        """False, and nothing is assumed, if one is not a multiple or the host cannot tell."""
+        """Assumes that `sizes` are multiples of `lanes`. False if one is not, or is unknown."""
         open_ones = [size for size in sizes if size % lanes != 0]
         if any(size.axes or (size % lanes).constant for size in open_ones):
             return False

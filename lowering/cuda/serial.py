@@ -26,7 +26,7 @@ from anyshape.lowering.elements.statements import StatementWriter, iteration_cou
 from anyshape.lowering.scheduling import Signature
 
 _THREADS = 64
-"""Few, because there are often few iterations, and each is long."""
+"""A block is small, because there are often few iterations, and each is long."""
 _ScheduleStage: TypeAlias = Callable[[Launcher, te.Tensor, te.Tensor], None]
 """Computes a stage into one of the signature's tensors."""
 
@@ -81,7 +81,7 @@ def _statements(given: Sequence[Statement], in_registers: Sequence[Variable]) ->
 def _phases(
     body: Sequence[Statement], in_registers: Sequence[Variable]
 ) -> Iterator[list[Statement]]:
-    """A scalar in a register cannot outlive its launch, so statements that pass it on are one."""
+    """Groups statements into launches. Those that pass on a scalar in a register share one."""
     joined = [False] * len(body)
     for variable in in_registers:
         outside = [not isinstance(s, Parallel) and variable in stored_scalars([s]) for s in body]

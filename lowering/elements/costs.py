@@ -23,7 +23,7 @@ def computed(expr: te.Expr) -> list[te.Expr]:
 
 
 def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
-    """Not if a reduction inside would rather run along its own axis, where its loads are runs."""
+    """Whether vectors suit `axis`: not if an inner reduction has more runs along its own."""
 
     def runs(reduction: te.Reduce, along: Axis) -> int:
         return sum(stride_along(offset_of(load), along) == 1 for load in loads_in(reduction.body))

@@ -42,7 +42,7 @@ class Evaluator:
     _row_holds_kept: bool = field(default=False, init=False)
 
     def value(self, expr: te.Expr, point: Point) -> Value:
-        """A scalar if `expr` is the same in all lanes, and otherwise a vector."""
+        """Evaluates `expr`, to a scalar if it is the same in all lanes, or else to a vector."""
         if expr not in point.known:
             if expr is self.nest.kept and self._row_holds_kept:
                 point.known[expr] = self._read(self.output, self.nest.offset, point)
@@ -223,16 +223,15 @@ class Evaluator:
         return builder.choose(is_empty, lambda: empty, lambda: combine(expr, point.branch(), empty))
 
     def _reduce_lane_by_lane(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
-        """Each lane has a reduction of its own, which may be of its own length."""
+        """Emits a reduction for each lane, which may be of its own length."""
         builder, extent = self.builder, point.index(expr.extent)
         if extent.lanes == 1:
             self._hoist(expr.body, expr.axis, point)
         else:
             extent = point.mask.select(extent, 0) if point.mask else extent
         open_loop = builder.long_loop if may_be_long(expr) else builder.loop
-        with open_loop(
-            "k", builder.constant(0), builder.fold("maximum", extent), 1, [empty]
-        ) as loop:
+        start, stop = builder.constant(0), builder.fold("maximum", extent)
+        with open_loop("k", start, stop, 1, [empty]) as loop:
             inner = point.at(expr.axis, loop.index)
             if extent.lanes == 1:
                 element = self.value(expr.body, inner)
@@ -243,7 +242,7 @@ class Evaluator:
         return loop.carried[0]
 
     def _reduce_across_lanes(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
-        """One reduction, whose elements fill the lanes."""
+        """Emits one reduction, whose elements fill the lanes."""
         builder, primitive = self.builder, REDUCERS[expr.reducer]
         self._hoist(expr.body, expr.axis, point)
         keeps = self._keeps_in_row(expr, point)

@@ -212,7 +212,7 @@ INLINE_F32: dict[str, Callable[..., Value]] = {
 
 
 def apply(primitive: str, *args: Value) -> Value:
-    """Any primitive. It is inline code if it is one of the above, on f32 or a narrower float."""
+    """Emits a primitive, as inline code if it is one of the above on f32 or a narrower float."""
     builder, dtype = args[0].builder, args[0].dtype
     if primitive not in INLINE_F32 or dtype.computed is not DType.f32:
         return builder.apply(primitive, *args)

@@ -25,7 +25,7 @@ class Formulas:
         self._numbers: dict[Dim, int] = {}
 
     def number(self, dim: Dim) -> int:
-        """Its place in `table`, which is after that of each formula that it uses."""
+        """Gives the place of `dim` in `table`, which is after each formula that it uses."""
         if dim not in self._numbers:
             value = dim.substitute(self._declared)
             terms = [[factor, *map(self._factor, atoms)] for atoms, factor in value.terms.items()]

@@ -53,7 +53,7 @@ class Graph:
         return Graph(function.symbol, nodes)
 
     def find_groups(self, fused: relax.FuncOp) -> None:
-        """A fused call has its last member's name. The others are those whose names are gone."""
+        """Finds each fused call's members: the one whose name it has, and those that are gone."""
         kept = {value.name_hint for op in fused.walk() for value in op.results}
         makers = {name: index for index, node in enumerate(self.nodes) for name in node.names}
         absorbed: list[list[int]] = [[] for _ in self.nodes]
@@ -73,7 +73,7 @@ class Graph:
                     self.groups.append(Group(op.kernel, sorted(members)))
 
     def name_groups(self, final: relax.FuncOp) -> None:
-        """Later passes replace some kernels, which the other views know by their new names."""
+        """Renames the groups whose kernels later passes replaced, as the other views do."""
         calls = (op for op in final.walk() if isinstance(op, relax.CallDpsOp))
         kernels = {value.name_hint: op.kernel for op in calls for value in op.outputs}
         for group in self.groups:

@@ -26,7 +26,7 @@ class Stage:
 
 
 class History:
-    """Each distinct line is held once, which keeps the page small."""
+    """The stages of a compile. Each distinct line is held once, which keeps the page small."""
 
     def __init__(self) -> None:
         self.stages: list[Stage] = []

@@ -56,7 +56,7 @@ def compile_report(
 def timing_report(
     path: Path, threads: int | None, arrays: Mapping[str, Array], dims: Mapping[str, int]
 ) -> dict[str, Any]:
-    """A model that cannot run here, for want of an extern or of fit inputs, still has a page."""
+    """Times the kernels, or says why the model cannot run here, so that it still has a page."""
     try:
         profiler = Profiler(path, threads)
         kernels = profiler.measure(complete_feeds(profiler.inputs, arrays, dims))
