@@ -35,7 +35,7 @@ def buffer_of(value: SSAValue) -> SSAValue:
 
 
 def region_of(value: SSAValue) -> tuple[SSAValue, Dim | None]:
-    """Finds a value's buffer, and its offset in the arena, where live tensors never half overlap."""
+    """Finds a value's buffer, and its offset in the arena, where tensors coincide or lie apart."""
     while (source := source_of(value)) is not None:
         if isinstance(value.owner, memory.AllocTensorOp) and value.owner.place is not None:
             return source, shaped_type(value.owner.place).shape[0]

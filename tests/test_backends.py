@@ -1,5 +1,6 @@
 """Back ends, their tables of schedules, and the passes that a pass needs."""
 
+from typing import ClassVar
 from unittest import mock
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_the_reads_that_an_extensions_pass_adds_are_checked(level):
 @irdl_op_definition
 class MisdefinedOp(TensorOp):
     name = "relax.misdefined"
-    ARITY = 1
+    ARITY: ClassVar[int] = 1
     assembly_format = syntax()
 
     def shape_rule(self, rules, x):

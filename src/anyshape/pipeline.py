@@ -18,9 +18,9 @@ from anyshape.transforms.unique_names import UniqueNames
 
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, CUDA)}
 
-PASSES = {item.name: item for item in (UniqueNames, NumberUnknownDims, CapturePostDfsIndex)}
-"""Every pass by its name: these, which no compile runs, and those of the back ends."""
-PASSES |= {item.name: item for backend in BACKENDS.values() for item in backend.pipeline}
+_IN_A_COMPILE = [item for backend in BACKENDS.values() for item in backend.pipeline]
+_FOR_TOOLS_ONLY = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex)
+PASSES = {item.name: item for item in (*_FOR_TOOLS_ONLY, *_IN_A_COMPILE)}
 
 
 def backend_of(module: ModuleOp) -> Backend:

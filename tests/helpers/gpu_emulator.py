@@ -24,7 +24,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from anyshape.lowering.cuda import module as cuda_module
+from anyshape.lowering.cuda import backend
 from anyshape.lowering.target import Target
 from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.cuda import driver, libraries
@@ -362,7 +362,7 @@ def emulated():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(libraries, "load_driver", lambda: emulator.functions)
         patch.setattr(libraries, "load_blas", lambda: emulator.functions)
-        patch.setattr(cuda_module, "ptx_of", lambda llvm_ir: llvm_ir)
+        patch.setattr(backend, "ptx_of", lambda llvm_ir: llvm_ir)
         for name in ("_driver", "_device"):
             patch.setattr(driver, name, cache(getattr(driver, name).__wrapped__))
         yield emulator
