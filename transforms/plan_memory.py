@@ -38,7 +38,7 @@ _TYPICAL_SIZE = 128
 
 
 class PlanMemory(Pass):
-    """Gives each temporary an offset in the arena. A segment's first call sizes the arena.
+    """Gives each temporary an offset in the arena, which is sized anew wherever sizes are bound.
 
     %t = call_dps @f(%x)        %t = call_dps @f(%x) arena [n * 512] at [0]
     %u = call_dps @g(%t)   ->   %u = call_dps @g(%t) at [n * 256]
