@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import EXAMPLES, compile_text, parse, refused
+from tests.helpers.support import EXAMPLES, compile_text, parse, refused
 from xdsl.irdl import irdl_op_definition
 
 import anyshape
