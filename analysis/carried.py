@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from xdsl.ir import BlockArgument, Use
+from xdsl.ir import BlockArgument, SSAValue, Use
 
 from anyshape.analysis.aliases import is_destination
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import terminator
 from anyshape.dialects.te.operands import Operand
-from anyshape.dialects.te.statements import as_fill, expressions
+from anyshape.dialects.te.statements import Statement, as_fill, expressions
+from anyshape.dialects.types import tensor_type
 
 
 def updated_argument(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> BlockArgument | None:
@@ -55,25 +56,28 @@ def _is_read_by_kernel(use: Use) -> bool:
     return isinstance(op, relax.CallDpsOp) and op.kernel is not None and not is_destination(use)
 
 
-def _copied_operand(function: te.FuncOp) -> int | None:
-    """The input that a serial function first copies to its result, and does not read again."""
-    op = function.serial
-    if op is None or not op.program.data.body:
-        return None
-    program, (first, *rest) = op.program.data, op.program.data.body
-    match as_fill(first):
+def plain_copy(statement: Statement, op: te.SerialOp) -> tuple[SSAValue, SSAValue] | None:
+    """Gives the source and the target of a statement of `op` that copies a whole operand."""
+    match as_fill(statement):
         case (variable, axes, te.Load(source=Operand() as source) as load):
             value = op.inputs[source.position]
-            copy = op.outputs[program.variables.index(variable)]
-            nodes = (node for expr in expressions(rest) for node in expr.walk())
+            copy = op.outputs[op.program.data.variables.index(variable)]
             is_copy = load.indices == tuple(axis.dim for axis in axes) and value.type == copy.type
-            if (
-                is_copy
-                and copy in terminator(function.block).values
-                and tuple(op.inputs).count(value) == 1
-                and not any(isinstance(node, te.Load) and node.source == source for node in nodes)
-            ):
-                return function.args.index(value)
+            return (value, copy) if is_copy else None
         case _:
-            pass
-    return None
+            return None
+
+
+def _copied_operand(function: te.FuncOp) -> int | None:
+    """Finds the input that a serial function first copies to its result, and never reads again."""
+    op = function.serial
+    body = op.program.data.body if op else ()
+    if not (op and body and (found := plain_copy(body[0], op))):
+        return None
+    value, copy = found
+    if copy not in terminator(function.block).values or tuple(op.inputs).count(value) != 1:
+        return None
+    source = Operand(tuple(op.inputs).index(value), tensor_type(value).dtype)
+    nodes = (node for expr in expressions(body[1:]) for node in expr.walk())
+    is_read_again = any(isinstance(node, te.Load) and node.source == source for node in nodes)
+    return None if is_read_again else function.args.index(value)

@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Attribute
 
+from anyshape.analysis.carried import plain_copy
 from anyshape.analysis.write_sets import KernelAccess, kernel_accesses, parameters_of
 from anyshape.dialects import kernel, relax, te
 from anyshape.dialects.diagnostics import blame, error_at
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.function import functions
+from anyshape.dialects.te.statements import Statement
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
@@ -55,6 +57,11 @@ class Signature:
         for name in (symbol.name for symbol in function.symbols):
             hint = name if name.isascii() and name.isidentifier() else "size"
             self.parameters.append((hint, i64))
+
+    def statements(self, op: te.SerialOp) -> list[Statement]:
+        """Lists a serial function's statements, but for the copy of an input updated in place."""
+        shared = {(self.values[i], self.values[j]) for i, j in self.access.in_place.items()}
+        return [each for each in op.program.data.statements if plain_copy(each, op) not in shared]
 
     def bind(self, builder: KernelBuilder) -> tuple[dict[te.Tensor, Value], Point]:
         """Starts a kernel that has these parameters. Returns its buffers, and its sizes' point."""

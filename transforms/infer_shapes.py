@@ -33,20 +33,6 @@ from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
 from anyshape.transforms.substitute_dims import substitute_dims
 
 
-class NumberUnknownDims(Pass):
-    """Gives each unknown size its own id, which it keeps as it passes through ops.
-
-    (%x: !relax.tensor<[?, ?], f32>)   ->   (%x: !relax.tensor<[?2, ?3], f32>)
-    """
-
-    name = "number-unknown-dims"
-
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        callees = functions(module, FunctionOp)
-        for function in callees_first(relax_functions(module)):
-            _Inference(function, callees, acts=False).run()
-
-
 class InferShapes(Pass):
     """Fills in every size, merges the unknowns that must be equal, and asserts what is left.
 
@@ -54,11 +40,22 @@ class InferShapes(Pass):
     """
 
     name = "infer-shapes"
+    acts = True
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         callees = functions(module, FunctionOp)
         for function in callees_first(relax_functions(module)):
-            _Inference(function, callees, acts=True).run()
+            _Inference(function, callees, self.acts).run()
+
+
+class NumberUnknownDims(InferShapes):
+    """Gives each unknown size its own id, which it keeps as it passes through ops.
+
+    (%x: !relax.tensor<[?, ?], f32>)   ->   (%x: !relax.tensor<[?2, ?3], f32>)
+    """
+
+    name = "number-unknown-dims"
+    acts = False
 
 
 @dataclass

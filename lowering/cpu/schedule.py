@@ -61,7 +61,7 @@ def _schedule(target: Target, strips: _Strips, signature: Signature) -> list[ker
     if serial := signature.function.serial:
         in_place, positions = signature.access.in_place, enumerate(signature.values)
         by_value = {value: builder.parameters[in_place.get(i, i)] for i, value in positions}
-        SerialSchedule(serial, by_value, point, target).emit()
+        SerialSchedule(serial, by_value, point, target).emit(signature.statements(serial))
     for output in signature.outputs:
         emit_first_match(SCHEDULES, _Output(output, buffers, point.branch(), target, strips))
     return [builder.finish()]

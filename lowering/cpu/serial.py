@@ -30,8 +30,8 @@ _WHILE_ITERATIONS = 8
 
 
 class SerialSchedule(StatementWriter):
-    def emit(self) -> None:
-        for statement in self.program.statements:
+    def emit(self, statements: Sequence[Statement]) -> None:
+        for statement in statements:
             if not isinstance(statement, Parallel):
                 self._block([statement], self.start)
             elif (fill := as_fill(statement)) and not read_scalars([statement]):
@@ -41,12 +41,7 @@ class SerialSchedule(StatementWriter):
                 self._share(statement)
 
     def _fill(self, variable: Variable, stage: te.Tensor) -> None:
-        output, value = self._buffer(variable), stage.body
-        if isinstance(value, te.Load) and self.buffers[te.source_of(value)] is output:
-            same = (tuple(axis.dim for axis in stage.axes), stage.shape)
-            if (value.indices, te.source_of(value).shape) == same:
-                return  # The copy that an update in place does not need.
-        nest = Nest.of(stage, None).with_plain_rows()
+        nest, output = Nest.of(stage, None).with_plain_rows(), self._buffer(variable)
         schedule_rows(replace(self.evaluator, nest=nest, output=output), self.start.branch())
 
     def _share(self, statement: Parallel) -> None:

@@ -89,11 +89,9 @@ class KeepOnChip(RewritePattern):
 
 
 def _only_reader(op: relax.CallDpsOp) -> relax.CallDpsOp | None:
-    match [*{use.operation for use in op.outputs[0].uses}]:
-        case [relax.CallDpsOp() as reader] if reader.parent is op.parent:
-            return reader
-        case _:
-            return None
+    readers = {use.operation for use in op.outputs[0].uses}
+    reader = readers.pop() if len(readers) == 1 else None
+    return reader if isinstance(reader, relax.CallDpsOp) and reader.parent is op.parent else None
 
 
 class RegroupCuda(KernelPass):

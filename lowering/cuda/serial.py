@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.expr import Source
 from anyshape.dialects.te.statements import (
     Parallel,
@@ -23,7 +22,6 @@ from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant
 from anyshape.lowering.elements.indexing import divided_up, unravel
 from anyshape.lowering.elements.nest import loads_in
 from anyshape.lowering.elements.statements import StatementWriter, iteration_count, sources_of
-from anyshape.lowering.scheduling import Signature
 
 _THREADS = 64
 """A block is small, because there are often few iterations, and each is long."""
@@ -36,12 +34,10 @@ def schedule_serial(launcher: Launcher, op: te.SerialOp, schedule_stage: _Schedu
     stored = dict(zip(signature.values, signature.tensors, strict=True))
     tensors = {source: stored[value] for source, value in sources_of(op).items() if value in stored}
     in_registers = [variable for variable in program.variables if variable not in tensors]
-    for phase in _phases(_statements(program.statements, in_registers), in_registers):
+    for phase in _phases(_statements(signature.statements(op), in_registers), in_registers):
         first = phase[0]
         is_parallel = len(phase) == 1 and isinstance(first, Parallel)
         fill = as_fill(first) if is_parallel else None
-        if fill and _is_already_there(fill, tensors, signature):
-            continue
         if fill and _sources(phase) <= tensors.keys() - {fill[0]}:
             variable, axes, value = fill
             body = value.rewrite(on_load=lambda load: tensors[load.source][load.indices])
@@ -52,22 +48,6 @@ def schedule_serial(launcher: Launcher, op: te.SerialOp, schedule_stage: _Schedu
         _Thread(op, variant).run(loops, body, in_registers)
         blocks = divided_up(iteration_count(loops, launcher.point), _THREADS)
         launcher.launch(variant, blocks, _THREADS if loops else 1)
-
-
-def _is_already_there(
-    fill: tuple[Variable, tuple[Axis, ...], te.Expr],
-    tensors: Mapping[Source, te.Tensor],
-    signature: Signature,
-) -> bool:
-    """Whether it is the copy that an update in place does not need."""
-    variable, axes, value = fill
-    if not isinstance(value, te.Load) or value.source not in tensors:
-        return False
-    source, target = tensors[value.source], tensors[variable]
-    if (value.indices, source.shape) != (tuple(axis.dim for axis in axes), target.shape):
-        return False
-    position = signature.tensors.index
-    return signature.access.in_place.get(position(source)) == position(target)
 
 
 def _statements(given: Sequence[Statement], in_registers: Sequence[Variable]) -> list[Statement]:

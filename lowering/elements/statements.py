@@ -33,17 +33,15 @@ class StatementWriter:
     def __init__(
         self, op: te.SerialOp, buffers: Mapping[SSAValue, Value], point: Point, target: Target
     ) -> None:
-        self.builder, self.program, self.start = point.builder, op.program.data, point
+        self.builder, self.start = point.builder, point
         self.tensors: dict[Source, te.Tensor] = {}
         self.buffers: dict[te.Tensor, Value] = {}
         for source, value in sources_of(op).items():
             tensor = self.tensors[source] = te.placeholder(tensor_type(value))
             self.buffers[tensor] = buffers.get(value) or self.builder.scratch(tensor.dtype, 1)
         # Statements do their own writing, so the evaluator has no output to know of.
-        nothing = Nest((), te.const(0, DType.i64))
-        self.evaluator = Evaluator(
-            self.builder, target, nothing, self.buffers, self.builder.constant(0)
-        )
+        nothing, no_output = Nest((), te.const(0, DType.i64)), self.builder.constant(0)
+        self.evaluator = Evaluator(self.builder, target, nothing, self.buffers, no_output)
 
     def _zeros(self, body: Sequence[Statement]) -> dict[Variable, Value]:
         return {scalar: self.builder.constant(0, scalar.dtype) for scalar in stored_scalars(body)}
