@@ -155,9 +155,13 @@ class NameTable:
         """A name for a new private function."""
         return self._scope(_MODULE_SCOPE).fresh(stem_of(hint) or "func")
 
-    def name(self, value: SSAValue, hint: str | None) -> str:
-        """Names a value now. Its function must be in the module, but need not be complete."""
-        top = value.owner if isinstance(value.owner, Operation) else value.owner.parent_op()
+    def name(self, value: SSAValue, hint: str | None, function: Operation | None = None) -> str:
+        """Names a value now. Its function must be in the module, but need not be complete.
+
+        `function` is needed if the value is in a block that no op has taken yet.
+        """
+        owner = value.owner
+        top = function or (owner if isinstance(owner, Operation) else owner.parent_op())
         while top is not None and (parent := top.parent_op()) is not self._module:
             top = parent
         if top is None:

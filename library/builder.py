@@ -1,37 +1,31 @@
-"""Builds `relax` at an insertion point, with each result's type inferred."""
+"""Builds tensor ops and kernel calls at an insertion point, with each result's type inferred."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
-from copy import copy
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, ClassVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr
-from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.diagnostics import place
 from anyshape.dialects.dim import (
     UNKNOWN,
-    Condition,
     Dim,
     DimLike,
     DimsAttr,
-    Facts,
-    Symbol,
     at_most,
     equal,
 )
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
-from anyshape.dialects.relax.rules import are_one_together
 from anyshape.dialects.types import tensor_type
-from anyshape.library.evaluation.exactness import Estimates, as_size, is_natural
+from anyshape.library.emitter import Emitter
+from anyshape.library.evaluation.exactness import as_size, is_natural
 from anyshape.library.evaluation.tensors import MOVEMENTS, elements_of, evaluate, small_shape
 from anyshape.library.value import (
     ACTIVE,
@@ -54,39 +48,23 @@ _CHECK_NOTHING = {*MOVEMENTS, *relax.ELEMENTWISE, "cast", "sizes"} - {"gather", 
 _IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 
-@dataclass
-class Builder:
+class Builder(Emitter):
     """Evaluates what it can, and emits the rest. Inside `with builder.active()`, it is `build`."""
 
-    at: InsertPoint
-    kernels: KernelLibrary
-    by_name: Callable[[Dim], Dim] = lambda dim: dim
-    """Merges the sizes that the source calls by one name, but may not mean to be equal."""
-    rules: relax.Requirements = field(init=False)
-    """Only to give each result its type. `infer-shapes` adds the checks."""
-    location: LocationAttr = UNKNOWN_LOC
-    unknowns: int = 1
-    """The highest number that an unknown size has so far."""
-    stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
-    """The value that each placeholder stands for."""
-    usual: list[Condition] = field(default_factory=list[Condition])
-    """What other runtimes demand, and this one only where it keeps a size simple."""
-    measured: set[Dim] = field(default_factory=set[Dim])
-    """The sizes that the model has read from tensors."""
-    estimates: Estimates = field(default_factory=Estimates)
-    _read: dict[Element, Dim] = field(default_factory=dict[Element, Dim])
-    """The size that each element has been bound to at run time."""
-    _counts: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
-    """The results so far of the ops whose sizes depend on values."""
-    _emitted: list[Value] = field(default_factory=list[Value])
-    """The constants and sizes that have been given an op in this block."""
-    _harmless: list[Operation] = field(default_factory=list[Operation])
-    """The ops that check nothing, and so can go if they turn out to be unused."""
-    _blocks: list[Block] = field(default_factory=list[Block])
-    """All the nested ones. Those that no op has taken still count as uses of outer values."""
+    folds: ClassVar[bool] = True
+    """Whether to leave out an op whose result is known. Either way, its `Value` knows it."""
 
-    def __post_init__(self) -> None:
-        self.rules = self.new_rules()
+    def __init__(
+        self,
+        at: InsertPoint,
+        kernels: KernelLibrary,
+        by_name: Callable[[Dim], Dim] = lambda dim: dim,
+    ) -> None:
+        super().__init__(at, kernels, by_name)
+        self.stand_ins: dict[te.Tensor, Value] = {}
+        """The value that each placeholder stands for."""
+        self.measured: set[Dim] = set()
+        """The sizes that the model has read from tensors."""
 
     @contextmanager
     def active(self) -> Generator[None]:
@@ -95,18 +73,6 @@ class Builder:
             yield
         finally:
             ACTIVE.reset(token)
-
-    @property
-    def block(self) -> Block:
-        return self.at.block
-
-    @property
-    def facts(self) -> Facts:
-        """What is known of sizes here."""
-        return self.rules.facts
-
-    def new_rules(self, facts: Facts | None = None) -> relax.Requirements:
-        return _RulesWithNames(self, facts or Facts())
 
     def apply(
         self,
@@ -123,11 +89,12 @@ class Builder:
         if UNKNOWN in type.shape:
             return self._counted(op, inputs, type)
         is_proved = len(self.rules.unproved) == required
-        if is_proved and kind in _IDLE_AT_SAME_SHAPE and self._same(inputs[0].type, type):
+        may_fold = self.folds and is_proved
+        if may_fold and kind in _IDLE_AT_SAME_SHAPE and self._same(inputs[0].type, type):
             return inputs[0]
         is_small = all(small_shape(x.type) is not None for x in inputs)
         value = evaluate(self, op, inputs, type) if is_small else None
-        if is_proved and value is not None and value.partly is None:
+        if may_fold and value is not None and value.partly is None:
             return value
         value = value or Value(type)
         value.ssa = self._add(op, inputs, type)
@@ -150,7 +117,10 @@ class Builder:
     def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
         """Reshapes in a row become one, or none."""
         dims = [Dim.of(size) for size in shape]
-        earlier = x.ssa.owner if x.ssa and x.sizes is None and x.partly is None else None
+        if not self.folds and tuple(dims) == x.shape:
+            return x
+        is_opaque = x.sizes is None and x.partly is None
+        earlier = x.ssa.owner if self.folds and x.ssa and is_opaque else None
         if isinstance(earlier, relax.CastOp) and tensor_type(earlier.inputs[0]).dtype.is_half:
             # No kernel fuses across some reshapes, so this leaves the cast next to its reader.
             return self.cast(self.reshape(self.value(earlier.inputs[0]), dims), x.dtype)
@@ -247,39 +217,11 @@ class Builder:
         self.require(equal(value.type.count, 1), f"{what} must have one element")
         return self.tensor(value)[[0] * len(value.shape)]
 
-    def require(self, condition: Condition, reason: str) -> None:
-        """Checks something that ONNX demands and the relax ops for it do not."""
-        if not self.facts.proves(condition):
-            self.rules.require(condition, reason)
-            self._assert(condition, reason)
-
-    def tie(self, a: Dim, b: Dim, reason: str) -> bool:
-        """Whether the names of two broadcast sizes make them equal, which is then checked."""
-        facts = self.facts
-        left, right = facts.resolve(a), facts.resolve(b)
-        pairs = ((a, b), (left, right))
-        if are_one_together(left, right) or facts.refutes(equal(a, b)):
-            return False
-        if not any(are_one_together(self.nominal(x), self.nominal(y)) for x, y in pairs):
-            return False
-        facts.assume(equal(a, b))
-        self._assert(equal(a, b), reason)
-        return True
-
-    def nominal(self, dim: Dim) -> Dim:
-        """`dim` if the sizes of one name were equal, and no type rounded or wrapped any."""
-        return self.by_name(self.estimates.usual(dim))
-
     def require_true(self, truth: Value, reason: str) -> None:
         """Checks all the elements of a boolean tensor."""
         if truth.shape:
             truth = self.apply(relax.REDUCTIONS["all"], truth, axes=range(len(truth.shape)))
         self.require(equal(truth.dims(reason)[0], 1), reason)
-
-    def fresh(self) -> Dim:
-        """A new unknown size, which some op must bind."""
-        self.unknowns += 1
-        return Symbol.unknown(self.unknowns).dim
 
     def match(self, x: Value, dims: Iterable[DimLike]) -> Value:
         op = relax.MatchShapeOp(self.ssa(x), x.type.with_dims(dims))
@@ -297,10 +239,10 @@ class Builder:
         if small_shape(x.type) is None:
             raise VerifyException(f"{what} has too many elements")
         elements = [as_size(self.facts, element) for element in elements_of(x).flat]
-        signed = signed and x.dtype.kind == "i"
+        signed, read = signed and x.dtype.kind == "i", self.scope.read
 
         def is_new(element: Element) -> bool:
-            return element not in self._read or not (signed or self._read[element].symbol)
+            return element not in read or not (signed or read[element].symbol)
 
         new = {e: i for i, e in enumerate(elements) if not isinstance(e, Dim) and is_new(e)}
         if new:
@@ -308,79 +250,27 @@ class Builder:
             if len(new) < len(elements):
                 flat = self.apply(relax.GatherOp, flat, vector(new.values()), axis=0)
             dims = self._bind_signed(flat) if signed else self._bind(flat)
-            self._read.update(zip(new, dims, strict=True))
+            read.update(zip(new, dims, strict=True))
             for element in (element for element in new if isinstance(element, Exact)):
-                self.estimates.note(self.facts, element, self._read[element])
-        dims = [e if isinstance(e, Dim) else self._read[e] for e in elements]
+                self.estimates.note(self.facts, element, read[element])
+        dims = [e if isinstance(e, Dim) else read[e] for e in elements]
         if not signed:
             for dim in dims:
                 self.require(at_most(0, dim), f"{what} is negative")
         return dims
 
-    @contextmanager
-    def nested(self, types: Sequence[Attribute] = ()) -> Generator[Block]:
-        """Builds into a new block. What is learned or emitted there is not seen outside it."""
-        outer = copy(self)
-        self.at = InsertPoint.at_end(Block(arg_types=types))
-        self._emitted, self.usual = [], list(self.usual)
-        self._read, self._counts = dict(self._read), dict(self._counts)
-        self.rules = self.new_rules(self.facts.copy())
-        self._blocks.append(self.block)
-        try:
-            yield self.block
-        finally:
-            for value in self._emitted:
-                value.ssa = None
-            self.at, self.rules, self.location = outer.at, outer.rules, outer.location
-            self.usual = outer.usual
-            self._read, self._counts, self._emitted = outer._read, outer._counts, outer._emitted
-
-    def adopt(self, block: Block, learned: relax.Requirements) -> None:
-        """Runs the ops of a `nested` block here after all, with the `rules` that it ended with."""
-        for op in list(block.ops):
-            Rewriter.insert_op(block.detach_op(op), self.at)
-        for condition, _ in learned.unproved:
-            self.facts.assume(condition)
-
-    def value(self, ssa: SSAValue) -> Value:
-        return Value(tensor_type(ssa), ssa=ssa)
-
-    def ssa(self, value: Value) -> SSAValue:
-        if value.ssa is None:
-            value.ssa = self._emit(value)
-            value.ssa.name_hint = value.hint or None
-            self._emitted.append(value)
-        return value.ssa
-
-    def append(self, op: Operation) -> Operation:
-        op.location = self.location
-        Rewriter.insert_op(op, self.at)
-        return op
-
-    def drop_unused(self) -> None:
-        abandoned = (block for block in self._blocks if block.parent is None)
-        for op in [op for block in abandoned for op in block.walk()]:
-            op.operands = []
-        for op in reversed(self._harmless):
-            if op.parent is not None and not any(op.results[0].uses):
-                op.parent.erase_op(op)
-        self.kernels.drop_abandoned()
-
-    def _assert(self, condition: Condition, reason: str) -> None:
-        op = self.append(relax.AssertOp([condition], reason))
-        op.properties["message"] = StringAttr(f"{place(op)}: {reason}")
-
     def _add(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> SSAValue:
         op.operands = [self.ssa(x) for x in inputs]
-        return retype(self.append(op).results[0], type)
+        retype(op.result, type)
+        return self.append(op).result
 
     def _counted(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> Value:
         """Exports repeat a NonZero for each use of a mask. One op gives them all one size."""
         key = op.name, *map(self.ssa, inputs), *op.properties.items()
-        if key not in self._counts:
-            type = type.with_dims(self.fresh() if dim == UNKNOWN else dim for dim in type.shape)
-            self._counts[key] = self.value(self._add(op, inputs, type))
-        return self._counts[key]
+        counted = self.scope.counted
+        if key not in counted:
+            counted[key] = self.value(self._add(op, inputs, self.numbered(type)))
+        return counted[key]
 
     def _same(self, a: TensorType, b: TensorType) -> bool:
         """Where `b` has a number, so must `a`: callers count on the sizes that they ask for."""
@@ -390,20 +280,6 @@ class Builder:
             for x, y in zip(a.shape, b.shape, strict=True)
         )
 
-    def _emit(self, value: Value) -> SSAValue:
-        def added(op: Operation) -> SSAValue:
-            self._harmless.append(self.append(op))
-            return op.results[0]
-
-        if value.constant is not None:
-            return added(relax.ConstantOp(value.constant, value.type))
-        dims, type = DimsAttr.of(value.dims("a value")), TensorType.of(value.shape, DType.i64)
-        flat = type.with_dims([type.count] if type.rank else [])
-        result = added(relax.SizesOp.of([], flat, values=dims))
-        if flat != type:
-            result = added(relax.ReshapeOp.of([result], type, shape=DimsAttr(type.shape)))
-        return result if type == value.type else added(relax.CastOp.of([result], value.type))
-
     def _bind(self, sizes: Value) -> list[Dim]:
         """A new symbol for each element of an i64 vector."""
         symbols = [self.fresh() for _ in range(sizes.shape[0].offset)]
@@ -411,14 +287,13 @@ class Builder:
             part = symbols[start : start + MAX_RANK]
             source = self.ssa(self.slice(sizes, 0, start, start + len(part)))
             op = relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [source], [relax.ShapeType.of(part)])
-            self.append(op).results[0].name_hint = "sh"
+            self.append(op, "sh")
         return symbols
 
     def _bind_signed(self, numbers: Value) -> list[Dim]:
         """Symbols are never negative, so each number is one part above 0 less one part below."""
         apply, count = self.elementwise, numbers.shape[0].offset
-        low, high = (scalar(bound, DType.i64) for bound in (-BEYOND_ANY_SIZE, BEYOND_ANY_SIZE))
-        clamped = apply("minimum", apply("maximum", numbers, low), high)
+        clamped = apply("minimum", apply("maximum", numbers, -BEYOND_ANY_SIZE), BEYOND_ANY_SIZE)
         parts = apply("relu", apply("mul", clamped, Value.of(np.array([[1], [-1]], np.int64))))
         symbols = self._bind(self.reshape(parts, [2 * count]))
         return [above - below for above, below in zip(symbols, symbols[count:], strict=False)]
@@ -434,17 +309,6 @@ class _Active:
 
 build = cast(Builder, _Active())
 """The builder that is active in this thread."""
-
-
-class _RulesWithNames(relax.Requirements):
-    def __init__(self, build: Builder, facts: Facts) -> None:
-        super().__init__(facts)
-        self._build = build
-
-    def broadcast_sizes(self, a: Dim, b: Dim, reason: str) -> Dim:
-        if 1 not in (a, b) and self._build.tie(a, b, reason):
-            return self.same(a, b, reason)
-        return super().broadcast_sizes(a, b, reason)
 
 
 def _checks_no_values(op: relax.TensorOp) -> bool:

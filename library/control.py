@@ -6,15 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum
+from anyshape.dialects.dim import UNKNOWN, Dim, at_most, equal, format_dims, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import ShapeType, TensorType
 from anyshape.dialects.types import shaped_type
+from anyshape.library import blocks
 from anyshape.library.builder import build
+from anyshape.library.emitter import Scope
 from anyshape.library.evaluation.elements import is_less
 from anyshape.library.value import Value, scalar, vector
 from anyshape.runtime.errors import CompileError
@@ -49,10 +51,9 @@ class OpenRankError(Exception):
 class _Arm(NamedTuple):
     """A branch that has been built."""
 
-    block: Block
+    scope: Scope
     ending: Operation
     results: Sequence[Value]
-    rules: relax.Requirements
 
 
 def truth_of(condition: Value) -> Value:
@@ -81,13 +82,13 @@ def choose(
     arms: list[_Arm] = []
     for truth, branch in branches.items():
         try:
-            with build.nested() as block:
+            with build.nested():
                 if known is not None:
                     # It always holds here. Saying so decides later tests of the same thing.
                     build.require(equal(known, truth), "this branch is not taken")
                 results = branch()
                 ending = build.append(relax.YieldOp([build.ssa(x) for x in results]))
-                arms.append(_Arm(block, ending, results, build.rules))
+                arms.append(_Arm(build.scope, ending, results))
         except (MisfitError, VerifyException) as error:
             (actual,) = condition.dims("the condition")
             reason = f"the branch that is taken cannot work: {error}"
@@ -95,18 +96,17 @@ def choose(
             if not arms:
                 return alone(otherwise())
             (sound,) = arms
-            sound.block.erase_op(sound.ending)
-            build.adopt(sound.block, sound.rules)
+            sound.scope.block.erase_op(sound.ending)
+            build.adopt(sound.scope)
             return alone(sound.results)
     first, second = ([x.type for x in arm.results] for arm in arms)
     if [type.dtype for type in first] != [type.dtype for type in second]:
         raise VerifyException("the branches give different numbers or types of results")
-    types = [_either(arms, a, b) for a, b in zip(first, second, strict=True)]
-    if not any_ranks and any(type.dims is None for type in types):
+    pairs = zip(first, second, strict=True)
+    if not any_ranks and any(None in (a.dims, b.dims) or a.rank != b.rank for a, b in pairs):
         raise RanksDifferError
-    regions = [Region(arm.block) for arm in arms]
-    op = relax.IfOp.create(operands=[build.ssa(condition)], result_types=types, regions=regions)
-    return [build.value(result) for result in build.append(op).results]
+    results = blocks.if_else(build.ssa(condition), *(arm.scope for arm in arms))
+    return [build.value(result) for result in results]
 
 
 def with_ranks(results: Sequence[Value], start: Operation | None) -> list[Value]:
@@ -118,19 +118,6 @@ def with_ranks(results: Sequence[Value], start: Operation | None) -> list[Value]
             build.block.erase_op(last)
         raise RanksDifferError
     return list(results)
-
-
-def _either(arms: Sequence[_Arm], a: TensorType, b: TensorType) -> TensorType:
-    def size(x: Dim, y: Dim) -> Dim:
-        """One arm's size serves if the other arm knows that it is the same, as `n` for a 1."""
-        for own, other in zip((x, y), reversed(arms), strict=True):
-            if other.rules.facts.proves(equal(x, y)):
-                return own
-        return build.fresh()
-
-    if a.dims is None or b.dims is None or a.rank != b.rank:
-        return a.with_dims(None)
-    return a.with_dims(map(size, a.dims, b.dims))
 
 
 def loop(
@@ -233,49 +220,23 @@ def _with_row(stack: Value, turn: Dim, row: Value) -> Value:
 def _repeat(
     go: Value, first: Dim, initial: Sequence[Value], one_turn: _Turn
 ) -> tuple[Dim, list[Value]]:
-    """A `relax.loop` that carries a count and some tensors.
+    """Builds a `relax.loop` that carries a count and some tensors."""
 
-    Each size is taken to stay as it starts. If the body shows otherwise, that size becomes a symbol
-    that each turn binds anew, and the body is built again.
-    """
-    changing: set[tuple[int, int]] = set()
+    def operands(go: Value, count: Dim, state: Sequence[Value]) -> list[SSAValue]:
+        condition = build.ssa(go)
+        shape = build.append(relax.ShapeOp.create(result_types=[ShapeType.of([count])]))
+        return [condition, shape.result, *map(build.ssa, state)]
 
-    def carried_types() -> list[Attribute]:
-        types = (
-            x.type.with_dims(
-                build.fresh() if (position, axis) in changing else size
-                for axis, size in enumerate(x.shape)
-            )
-            for position, x in enumerate(initial)
-        )
-        return [ShapeType.of([build.fresh()]), *types]
+    def unpacked(values: Sequence[SSAValue]) -> tuple[Dim, list[Value]]:
+        return shaped_type(values[0]).shape[0], [build.value(value) for value in values[1:]]
 
-    def as_shape(count: Dim) -> SSAValue:
-        return build.append(relax.ShapeOp.create(result_types=[ShapeType.of([count])])).results[0]
+    def body(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+        count, before = unpacked(arguments)
+        again, count, after = one_turn(count, before)
+        for old, new in zip(before, after, strict=True):
+            if old.dtype is not new.dtype or len(old.shape) != len(new.shape):
+                raise VerifyException(f"a carried {old.type} comes back as {new.type}")
+        return operands(again, count, after)
 
-    while True:
-        with build.nested(carried_types()) as block:
-            before = [build.value(argument) for argument in block.args[1:]]
-            again, count, after = one_turn(shaped_type(block.args[0]).shape[0], before)
-            changed = _changed_sizes(before, after) - changing
-            build.append(relax.YieldOp([build.ssa(again), as_shape(count), *map(build.ssa, after)]))
-        if not changed:
-            break
-        changing |= changed
-    operands = [build.ssa(go), as_shape(first), *map(build.ssa, initial)]
-    op = relax.LoopOp.create(
-        operands=operands, result_types=carried_types(), regions=[Region(block)]
-    )
-    counted, *results = build.append(op).results
-    return shaped_type(counted).shape[0], [build.value(result) for result in results]
-
-
-def _changed_sizes(before: Sequence[Value], after: Sequence[Value]) -> set[tuple[int, int]]:
-    changed: set[tuple[int, int]] = set()
-    for position, (old, new) in enumerate(zip(before, after, strict=True)):
-        if old.dtype is not new.dtype or len(old.shape) != len(new.shape):
-            raise VerifyException(f"a carried {old.type} comes back as {new.type}")
-        for axis, sizes in enumerate(zip(old.shape, new.shape, strict=True)):
-            if not build.facts.proves(equal(*sizes)):
-                changed.add((position, axis))
-    return changed
+    types = [ShapeType.of([UNKNOWN]), *(x.type for x in initial)]
+    return unpacked(blocks.while_loop(types, body, lambda: operands(go, first, initial)))

@@ -25,7 +25,7 @@ class KernelLibrary:
     """Equal kernels are one function, which is why a model's twelve layers compile like one."""
 
     def __init__(self, module: ModuleOp, names: NameTable) -> None:
-        self._module, self._names = module, names
+        self._module, self.names = module, names
         self.functions = functions(module, te.FuncOp)
         self._called = self._callees()
         self._known: dict[te.Outline, str] | None = None
@@ -69,11 +69,23 @@ class KernelLibrary:
             SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes
         )
 
+    def call_as_written(
+        self, values: Mapping[te.Tensor, SSAValue], stage: te.Tensor
+    ) -> relax.CallDpsOp:
+        """A call of a new function that keeps the names in `stage`, and awaits `check-bounds`."""
+        outline, sizes = te.outline(stage.sources, [stage], keep_names=True)
+        function = outline.function(self.names.symbol(stage.name), [stage.name])
+        function.in_bounds = None
+        for argument, source in zip(function.args, stage.sources, strict=True):
+            argument.name_hint = source.name
+        callee, arguments = self._insert(function), [values[x] for x in stage.sources]
+        return relax.CallDpsOp(SymbolRefAttr(callee), arguments, [stage.type], sizes)
+
     def run(self, routine: te.Routine, value: Callable[[te.Tensor], SSAValue]) -> relax.CallDpsOp:
         """A call that gives the routine's arrays. `value` supplies each tensor that it reads."""
         outline, inputs, sizes = routine.outline()
         if outline not in self._routines:
-            function = outline.function(self._names.symbol(routine.name))
+            function = outline.function(self.names.symbol(routine.name))
             self._routines[outline] = self._insert(function)
         types = [array.type for array in routine.arrays]
         callee = SymbolRefAttr(self._routines[outline])
@@ -86,7 +98,7 @@ class KernelLibrary:
 
     def _add(self, outline: te.Outline, stage_names: Sequence[str]) -> str:
         stems = [stem for stem in dict.fromkeys(map(stem_of, stage_names)) if stem]
-        name = self._names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
+        name = self.names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
         return self._insert(outline.function(name, stage_names))
 
     def _insert(self, function: te.FuncOp) -> str:

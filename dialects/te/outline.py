@@ -54,10 +54,15 @@ def outlined_function(
     return FuncOp.of(name, block, returned.operand_types, in_bounds=UnitAttr(), **properties)
 
 
-def outline(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Outline, list[Dim]]:
-    """The function from `inputs` to `outputs`, and the sizes that a call of it must pass."""
+def outline(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], keep_names: bool = False
+) -> tuple[Outline, list[Dim]]:
+    """The function from `inputs` to `outputs`, and the sizes that a call of it must pass.
+
+    With `keep_names`, its sizes are spelled as the caller's are.
+    """
     stages = stages_of(outputs, inputs)
-    names = SizeNames(
+    names = (_OwnNames if keep_names else SizeNames)(
         (tensor.type for tensor in (*inputs, *outputs, *stages)),
         (dim for stage in stages for node in stage.nodes for dim in node.dims),
     )
@@ -135,3 +140,13 @@ class SizeNames:
             elif isinstance(atom, Apply):
                 for arg in atom.args:
                     self._name_atoms(arg, is_size)
+
+
+class _OwnNames(SizeNames):
+    """Hides nothing: each symbol keeps its name."""
+
+    def _hide_if_long(self, size: Dim) -> None:
+        pass
+
+    def _name_atoms(self, dim: Dim, is_size: bool) -> None:
+        self._names |= {symbol: symbol.dim for symbol in dim.symbols if symbol not in dim.axes}

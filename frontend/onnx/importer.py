@@ -73,7 +73,6 @@ def _module(
 
     at = InsertPoint.at_end(Block(arg_types=types.values()))
     build = Builder(at, KernelLibrary(module, NameTable(module)), names.by_name)
-    build.unknowns = max([1, *(s.unknown_number or 0 for s in symbols_in(*types.values()))])
     sizes = {Symbol(name): Dim.of(size) for name, size in dims.items()}
     inputs: dict[str, Value] = {}
     for argument, (name, type) in zip(build.block.args, types.items(), strict=True):

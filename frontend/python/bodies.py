@@ -10,27 +10,31 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, at_most
 from anyshape.dialects.relax.stepped import SteppedOp
 from anyshape.dialects.te.inline import Inliner
+from anyshape.dialects.types import tensor_type
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import new_axis
 
 
 def has_body(x: Tensor) -> bool:
-    op, indirect = x.value.owner, relax.ReshapeOp | SteppedOp
-    return x.stage is not None or (isinstance(op, relax.TensorOp) and not isinstance(op, indirect))
+    op = x.ssa.owner
+    if isinstance(op, relax.CallDpsOp):
+        callee = x.trace.kernels.functions.get(op.kernel or "")
+        return callee is not None and not callee.serial
+    return isinstance(op, relax.TensorOp) and not isinstance(op, relax.ReshapeOp | SteppedOp)
 
 
 def definition(x: Tensor) -> te.Tensor:
     """`x` as one stage whose loads read the function's own tensors."""
-    stage, operands = _stage_and_operands(x)
-    at = tuple(axis.dim for axis in stage.axes)
-    body = _TraceInliner(x, operands, fresh_axes=False).element(stage, at)
-    return replace(stage, name=x.name, body=body)
+    inliner = _TraceInliner(x, fresh_axes=False)
+    body = inliner.element(inliner.stage, tuple(axis.dim for axis in inliner.stage.axes))
+    return replace(inliner.stage, name=x.name, body=body)
 
 
 def inlined_body(x: Tensor, indices: Sequence[Dim]) -> te.Expr:
     """The element of `x` at `indices`, in terms of what `x` reads."""
-    stage, operands = _stage_and_operands(x)
-    return _TraceInliner(x, operands, fresh_axes=True).element(stage, tuple(indices))
+    inliner = _TraceInliner(x, fresh_axes=True)
+    return inliner.element(inliner.stage, tuple(indices))
 
 
 def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = ()) -> te.Expr:
@@ -42,7 +46,7 @@ def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = (
         if at in looked_up or all(map(facts.proves, (at_most(0, at), at_most(at + 1, size)))):
             checked.append(at)
         else:
-            guards.append((axis := x.trace.new_axis("g"), size, at))
+            guards.append((axis := new_axis("g"), size, at))
             checked.append(axis.dim)
     expr = inlined_body(x, checked)
     for axis, size, at in reversed(guards):
@@ -50,25 +54,26 @@ def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = (
     return expr
 
 
-def _stage_and_operands(x: Tensor) -> tuple[te.Tensor, Mapping[te.Tensor, Tensor]]:
-    op = x.value.owner
-    if x.stage is not None:
-        return x.stage, x.operands
-    if not (has_body(x) and isinstance(op, relax.TensorOp)):
-        raise error(f"{x.name} has no body: no expression of its indices defines it")
-    inputs = [x.trace.tensors[value] for value in op.inputs]
-    placeholders = [te.placeholder(item.type) for item in inputs]
-    return op.define(x.type, *placeholders), dict(zip(placeholders, inputs, strict=True))
-
-
 class _TraceInliner(Inliner):
-    """Its loads read the trace's tensors. An axis keeps its name only if nothing can clash."""
+    """Inlines the stages of `x`, so that its loads read the trace's tensors.
 
-    def __init__(self, x: Tensor, operands: Mapping[te.Tensor, Tensor], fresh_axes: bool) -> None:
-        loads = {stage: partial(te.Load, operand.source) for stage, operand in operands.items()}
-        super().__init__(stand_ins=loads)
-        self.trace, self.fresh_axes = x.trace, fresh_axes
+    An axis keeps its name only if nothing can clash.
+    """
+
+    def __init__(self, x: Tensor, fresh_axes: bool) -> None:
+        if not has_body(x):
+            raise error(f"{x.name} has no body: no expression of its indices defines it")
+        op = x.ssa.owner
+        assert isinstance(op, relax.TensorOp | relax.CallDpsOp)
+        inputs = {value: te.placeholder(tensor_type(value)) for value in op.operands}
+        if isinstance(op, relax.TensorOp):
+            self.stage = op.define(x.type, *(inputs[value] for value in op.inputs))
+        else:
+            (self.stage,) = x.trace.kernels.inline(op, inputs)
+        sources = {stage: Tensor.of(value, x.trace).source for value, stage in inputs.items()}
+        super().__init__(stand_ins={key: partial(te.Load, item) for key, item in sources.items()})
+        self.fresh_axes = fresh_axes
 
     def axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
         clashes = self.fresh_axes or any(node.axis in dim.symbols for dim in values.values())
-        return self.trace.new_axis(node.axis.name) if clashes else node.axis
+        return new_axis(node.axis.name) if clashes else node.axis

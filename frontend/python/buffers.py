@@ -7,7 +7,6 @@ from itertools import pairwise
 from xdsl.dialects.builtin import StringAttr
 
 from anyshape.dialects import relax
-from anyshape.dialects.relax.calls import SPACES
 from anyshape.frontend.python import manipulation
 from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.bodies import definition
@@ -15,24 +14,7 @@ from anyshape.frontend.python.compute import compute
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.queries import Kind, kind, traced
 from anyshape.frontend.python.sizes import ShapeLike
-from anyshape.frontend.python.tensor import Tensor, Tensors
-
-
-class Buffer:
-    """Memory that its tensors fill in turn. It is as large as the largest of them.
-
-    `memory` is "global", "shared" or "local". On a CPU all three are main memory.
-    """
-
-    def __init__(self, memory: str = "global") -> None:
-        if memory not in SPACES:
-            raise error(f"there is no memory called {memory!r}; use one of {', '.join(SPACES)}")
-        self.memory = memory
-        self.tensors = Tensors()
-        """In the order in which they were made."""
-
-    def __repr__(self) -> str:
-        return f"<{self.memory} buffer of {', '.join(x.name for x in self.tensors) or 'nothing'}>"
+from anyshape.frontend.python.tensor import Buffer, Tensor, Tensors, held_tensors
 
 
 def bind(x: Tensor, buffer: Buffer | Tensor) -> Buffer:
@@ -48,11 +30,13 @@ def bind(x: Tensor, buffer: Buffer | Tensor) -> Buffer:
     if not isinstance(buffer, Buffer):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise error(f"expected a te.Buffer or a tensor, not {kind_of(buffer)}")
     # A loop's body may be traced several times, and only the last one stays.
-    for other in (item for item in buffer.tensors if item.value in item.trace.tensors):
-        if other.value.owner.parent is not x.value.owner.parent:
+    staying = set(x.trace.values())
+    for other in buffer.tensors:
+        is_abandoned = other.trace is x.trace and other.ssa not in staying
+        if not is_abandoned and other.ssa.owner.parent is not x.ssa.owner.parent:
             raise error(f"{x.name} and {other.name} are not in the same function, branch or loop")
     unbind(x)
-    x.trace.buffers[x.value] = buffer
+    x.bound_to = buffer
     _refill(buffer, x)
     return buffer
 
@@ -62,7 +46,7 @@ def unbind(x: Tensor) -> None:
     buffer = traced(x).buffer
     if buffer is not None:
         _call_of(x).bind(None, None)
-        del x.trace.buffers[x.value]
+        x.bound_to = None
         _refill(buffer, x)
 
 
@@ -103,14 +87,15 @@ def reshape_copied(x: Tensor, shape: ShapeLike, name: str = "copy") -> Tensor:
 
 
 def _viewed(x: Tensor) -> Tensor:
-    while isinstance(x.value.owner, relax.ReshapeOp | relax.MatchShapeOp):
-        x = x.trace.tensors[x.value.owner.operands[0]]
+    while isinstance(x.ssa.owner, relax.ReshapeOp | relax.MatchShapeOp):
+        x = Tensor.of(x.ssa.owner.operands[0], x.trace)
     return x
 
 
 def _call_of(x: Tensor, overwritten: bool = False) -> relax.CallDpsOp:
     """The call that fills `x`, which must be one that can be given a buffer."""
-    op = traced(x).use().owner
+    traced(x).use()
+    op = x.ssa.owner
     if x.is_inlined:
         raise error(f"{x.name} is inlined, so it has no buffer")
     if overwritten and kind(x) in (Kind.PLACEHOLDER, Kind.CONSTANT):
@@ -126,8 +111,8 @@ def _call_of(x: Tensor, overwritten: bool = False) -> relax.CallDpsOp:
 
 def _refill(buffer: Buffer, moved: Tensor) -> None:
     """Writes the buffer's order into the calls: the first has it, and each goes into the last."""
-    buffer.tensors = Tensors(x for x in moved.trace.tensors.values() if x.buffer is buffer)
+    buffer.tensors = Tensors(x for x in held_tensors(moved.trace) if x.buffer is buffer)
     for first in buffer.tensors[:1]:
         _call_of(first).bind(StringAttr(buffer.memory), None)
     for earlier, later in pairwise(buffer.tensors):
-        _call_of(later).bind(None, earlier.value)
+        _call_of(later).bind(None, earlier.ssa)

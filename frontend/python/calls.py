@@ -21,10 +21,12 @@ from anyshape.frontend.python.program import Program
 from anyshape.frontend.python.sizes import allocatable_dims, borrow, foreign_size, size_of
 from anyshape.frontend.python.specs import parse_type
 from anyshape.frontend.python.structures import packed, unpacked
+from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
 
 
+@operation
 def call_packed(name: str, /, *args: Any, out: str | Sequence[str] = ()) -> Any:
     """Calls `externs[name]`, which returns its results. They are checked against `out`.
 
@@ -36,13 +38,13 @@ def call_packed(name: str, /, *args: Any, out: str | Sequence[str] = ()) -> Any:
     # Only `match_shape` binds a name, so the call leaves those sizes open.
     loose = [map_dims(type, lambda dim: dim if trace.is_bound(dim) else UNKNOWN) for type in types]
     numbered = [trace.numbered(type) for type in loose]
-    trace.bind(numbered)
-    op = trace.emit(relax.CallPackedOp(checked_name(name), arguments, numbered))
-    results = [Tensor(value) for value in op.outputs]
+    op = trace.append(relax.CallPackedOp(checked_name(name), arguments, numbered))
+    results = [Tensor.of(value) for value in op.outputs]
     triples = zip(results, types, loose, strict=True)
     return _like(out, [x if type == known else matched(x, type) for x, type, known in triples])
 
 
+@operation
 def call_dps(name: str, /, *args: Any, out: str | Sequence[str]) -> Any:
     """Allocates tensors of the types `out`, and passes them after `args` to `externs[name]`.
 
@@ -57,8 +59,8 @@ def call_dps(name: str, /, *args: Any, out: str | Sequence[str]) -> Any:
             raise error("call_dps allocates its outputs, so their ranks must be known")
         allocatable_dims([size_of(dim) for dim in type.dims])
     callee, arguments = StringAttr(checked_name(name)), [_argument(arg) for arg in args]
-    op = current().emit(relax.CallDpsOp(callee, arguments, types))
-    return _like(out, [Tensor(value) for value in op.outputs])
+    op = current().append(relax.CallDpsOp(callee, arguments, types))
+    return _like(out, [Tensor.of(value) for value in op.outputs])
 
 
 def _types(out: Any) -> list[TensorType]:
@@ -71,11 +73,12 @@ def _like(out: Any, results: Sequence[Tensor]) -> Any:
 
 def _argument(arg: Any) -> SSAValue:
     if fields_of(arg) is None:
-        return as_tensor(arg).use()
+        return packed(arg)
     type = relax.ShapeType.of(allocatable_dims(arg))
-    return current().emit(relax.ShapeOp.create(result_types=[type])).result
+    return current().append(relax.ShapeOp.create(result_types=[type])).result
 
 
+@at_users_line()
 def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A `relax.call` of a private copy of `program`."""
     trace, callee = current(), _copied_in(program)
@@ -92,13 +95,11 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
 
     draft = call([in_callers_terms(type, {}) for type in callee.outputs])
     try:
-        with at_users_line():
-            types = [trace.numbered(type) for type in draft.infer(callee, trace.rules())]
+        types = [trace.numbered(type) for type in draft.infer(callee, trace.rules)]
     finally:
         draft.erase()
     _require_borrowed_sizes(program, callee, values)
-    trace.bind(types)
-    results = tuple(map(unpacked, trace.emit(call(types), symbol).outputs))
+    results = tuple(map(unpacked, trace.append(call(types), symbol).outputs))
     return results if program.trace.returns_tuple else results[0]
 
 
@@ -136,7 +137,7 @@ def _copied_in(program: Program) -> relax.FuncOp:
                 if isinstance(callee := op.properties.get("callee"), SymbolRefAttr):
                     op.properties["callee"] = SymbolRefAttr(renamed[callee.string_value()])
             function.detach()
-            trace.add_function(function)
+            trace.module.body.block.add_op(function)
         trace.callees[program.trace] = entry
         for name, extern in program.trace.externs.items():
             if trace.externs.setdefault(name, extern) != extern:

@@ -27,7 +27,7 @@ from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, allocatabl
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, constant_tensor
-from anyshape.frontend.python.trace import current
+from anyshape.frontend.python.trace import current, new_axis
 
 
 class ReduceAxis(Size):
@@ -38,14 +38,15 @@ class ReduceAxis(Size):
         self.axis, self.extent = axis, extent
 
 
+@at_users_line()
 def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute") -> Tensor:
     """The tensor whose element at `[i, j, ...]` is `fn(i, j, ...)`.
 
     `fn` runs once, on symbolic indices. A read that may be out of bounds is checked at run time.
     """
     trace, dims = current(), allocatable_dims(shape)
-    axes = [trace.new_axis(hint) for hint in _index_names(fn, len(dims))]
-    trace.index_extents.update(zip(axes, dims, strict=True))
+    axes = [new_axis(hint) for hint in _index_names(fn, len(dims))]
+    trace.extents.update(zip(axes, dims, strict=True))
     trace.open_computes += 1
     try:
         body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
@@ -60,9 +61,9 @@ def reduce_axis(extent: SizeLike, name: str = "k") -> ReduceAxis:
     The extent may depend on the indices around it. If it is not positive, the axis is empty.
     """
     trace = current()
-    axis = trace.new_axis(_ascii(checked_name(name), "k"))
-    trace.reduce_extents[axis] = as_dim(extent, "an extent")
-    return ReduceAxis(axis, trace.reduce_extents[axis])
+    axis = new_axis(_ascii(checked_name(name), "k"))
+    trace.extents[axis] = as_dim(extent, "an extent")
+    return ReduceAxis(axis, trace.extents[axis])
 
 
 def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "const") -> Tensor:

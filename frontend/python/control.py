@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Block, Region
+from xdsl.ir import SSAValue
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import UNKNOWN
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import kind_of, leaves_of
@@ -24,11 +24,19 @@ from anyshape.frontend.python.operands import (
     settled_dtype,
 )
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.structures import describe, filled, outline_of
+from anyshape.frontend.python.structures import describe, filled, nesting_of, packed
+from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Tensor
-from anyshape.frontend.python.trace import Scope, current, in_compute
+from anyshape.frontend.python.trace import current, in_compute
+from anyshape.library import blocks
+from anyshape.library.emitter import Scope
 
 
+class _OtherTypesError(Exception):
+    """A loop's body gives a Python number another type than it was tried with."""
+
+
+@operation
 def cond(
     pred: Operand, true_fn: Callable[..., Any], false_fn: Callable[..., Any], /, *operands: Any
 ) -> Any:
@@ -40,82 +48,68 @@ def cond(
     _require_functions("ops.cond", true_fn, false_fn)
     if _is_decided(pred):
         result = (true_fn if pred else false_fn)(*operands)
-        return filled(outline_of(result), map(as_tensor, leaves_of(result)))
+        return filled(nesting_of(result), map(as_tensor, leaves_of(result)))
     trace, condition = current(), _condition(pred)
 
     def branch(fn: Callable[..., Any]) -> tuple[Scope, Any]:
-        with trace.nested(scope := trace.inner_scope(Block())):
+        with trace.inside(scope := trace.new_scope()):
             return scope, fn(*operands)
 
-    def close(scope: Scope, own: Any, other: Any) -> list[TensorType]:
+    def close(scope: Scope, own: Any, other: Any) -> list[DType]:
         pairs = zip(leaves_of(own), leaves_of(other), strict=True)
-        with trace.nested(scope):
+        with trace.inside(scope):
             results = [as_tensor(a, settled_dtype(a, b) if is_weak(a) else None) for a, b in pairs]
-            trace.emit(relax.YieldOp([x.use() for x in results]))
-        return [x.type for x in results]
+            trace.append(relax.YieldOp(list(map(packed, results))))
+        return [x.type.dtype for x in results]
 
     (then, first), (otherwise, second) = branch(true_fn), branch(false_fn)
-    outline, other_outline = outline_of(first), outline_of(second)
-    if outline != other_outline:
-        raise error(f"one branch gives {describe(outline)}, the other {describe(other_outline)}")
-    types: list[TensorType] = []
+    nesting, other_nesting = nesting_of(first), nesting_of(second)
+    if nesting != other_nesting:
+        raise error(f"one branch gives {describe(nesting)}, the other {describe(other_nesting)}")
     for a, b in zip(close(then, first, second), close(otherwise, second, first), strict=True):
-        if a.dtype is not b.dtype:
-            raise error(f"one branch gives {a.dtype}, the other {b.dtype}; convert one with astype")
-        types.append(trace.numbered(_in_common(a, b)))
-    regions = [Region(then.block), Region(otherwise.block)]
-    op = relax.IfOp.create(operands=[condition.use()], result_types=types, regions=regions)
-    trace.bind(types)
-    return filled(outline, map(Tensor, trace.emit(op).outputs))
+        if a is not b:
+            raise error(f"one branch gives {a}, the other {b}; convert one with astype")
+    return filled(nesting, map(Tensor.of, blocks.if_else(condition, then, otherwise)))
 
 
+@operation
 def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], init: Any, /) -> Any:
     """Repeats `value = body_fn(value)` while `cond_fn(value)` holds, and gives the last value.
 
-    The value is a tensor or a tuple of them. Its sizes may change from turn to turn, and a Python
+    The value is a tensor or a tuple of them. Its sizes may change between iterations, and a Python
     number in `init` takes the type that the body gives it; `body_fn` is then traced again.
     """
     _require_functions("ops.while_loop", cond_fn, body_fn)
-    trace, outline, leaves = current(), outline_of(init), leaves_of(init)
+    nesting = nesting_of(init)
+    leaves = [leaf if is_weak(leaf) else as_tensor(leaf) for leaf in leaves_of(init)]
     tried = [[settled_dtype(leaf) for leaf in leaves]]
-    carried: list[TensorType] | None = None
-    # The body is traced until it gives the types that it was given. Each new attempt either
-    # takes the element types that the last one gave, or has `?` for the sizes that it changed.
+
+    def with_condition(state: Sequence[Tensor]) -> list[SSAValue]:
+        return [_condition(cond_fn(filled(nesting, iter(state)))), *map(packed, state)]
+
+    def start() -> list[SSAValue]:
+        return with_condition(list(map(as_tensor, leaves, tried[-1])))
+
+    def body(arguments: Sequence[SSAValue]) -> list[SSAValue]:
+        before = list(map(Tensor.of, arguments))
+        result = body_fn(filled(nesting, iter(before)))
+        if nesting_of(result) != nesting:
+            found = describe(nesting_of(result))
+            raise error(f"the loop starts with {describe(nesting)}, but its body gives {found}")
+        dtypes = list(map(_carried_dtype, leaves, before, leaves_of(result)))
+        if dtypes not in tried:
+            tried.append(dtypes)
+            current().discard(current().block)
+            raise _OtherTypesError
+        return with_condition(list(map(_next_value, leaves, before, leaves_of(result))))
+
     while True:
-        undo = trace.checkpoint()
-        initial = [as_tensor(leaf, dtype) for leaf, dtype in zip(leaves, tried[-1], strict=True)]
-        start = _condition(cond_fn(filled(outline, iter(initial))))
-        carried = carried or [x.type for x in initial]
-        body = Block(arg_types=map(trace.numbered, carried))
-        with trace.nested(trace.inner_scope(body)):
-            for argument in body.args:
-                trace.names.name(argument, "state")
-            trace.bind(body.arg_types)
-            result = body_fn(filled(outline, map(Tensor, body.args)))
-            if outline_of(result) != outline:
-                found = describe(outline_of(result))
-                raise error(f"the loop starts with {describe(outline)}, but its body gives {found}")
-            dtypes = list(map(_carried_dtype, leaves, initial, leaves_of(result)))
-            if dtypes in tried:
-                following = _next_state(leaves_of(result), initial)
-                again = _condition(cond_fn(filled(outline, iter(following))))
-                trace.emit(relax.YieldOp([x.use() for x in (again, *following)]))
-                widened = [_widened(a, x.type) for a, x in zip(carried, following, strict=True)]
-            else:
-                tried.append(dtypes)
-                widened = None
-        if widened == carried:
-            break
-        body.erase(safe_erase=False)
-        undo()
-        carried = widened
-    types = [trace.numbered(type) for type in carried]
-    operands = [x.use() for x in (start, *initial)]
-    op = relax.LoopOp.create(operands=operands, result_types=types, regions=[Region(body)])
-    trace.bind(types)
-    return filled(outline, map(Tensor, trace.emit(op).outputs))
+        types = list(map(_initial_type, leaves, tried[-1]))
+        with suppress(_OtherTypesError):
+            return filled(nesting, map(Tensor.of, blocks.while_loop(types, body, start)))
 
 
+@operation
 def fori_loop(
     lower: Operand, upper: Operand, body_fn: Callable[[Tensor, Any], Any], init: Any, /
 ) -> Any:
@@ -146,42 +140,30 @@ def _is_decided(pred: object) -> bool:
     return isinstance(pred, bool | np.bool_)
 
 
+def _initial_type(leaf: Any, dtype: DType) -> TensorType:
+    return leaf.use().type if isinstance(leaf, Tensor) else TensorType.of([], dtype)
+
+
 def _carried_dtype(given: Any, first: Tensor, following: Any) -> DType:
     if not is_weak(given):
         return first.type.dtype
     return settled_dtype(first if is_weak(following) else given, following)
 
 
-def _condition(pred: Any) -> Tensor:
+def _condition(pred: Any) -> SSAValue:
     x = as_tensor(pred)
     if x.type.dtype is not DType.i1 or x.ndim:
         raise error(f"a condition is one boolean, not {x}; compare, and use ops.any or ops.all")
+    return packed(x)
+
+
+def _next_value(given: Any, before: Tensor, leaf: Any) -> Tensor:
+    x = as_tensor(leaf, common_dtype([leaf, before]) if is_weak(leaf) else None)
+    ranks = {len(item.type.dims) for item in (x, before) if item.type.dims is not None}
+    if x.type.dtype is not before.type.dtype or len(ranks) > 1:
+        first = given if isinstance(given, Tensor) else before
+        raise error(
+            f"the loop starts with {first}, but its body gives {x}; the element type and the"
+            " rank must stay the same"
+        )
     return x
-
-
-def _next_state(leaves: Sequence[Any], initial: Sequence[Tensor]) -> list[Tensor]:
-    state: list[Tensor] = []
-    for leaf, first in zip(leaves, initial, strict=True):
-        x = as_tensor(leaf, common_dtype([leaf, first]) if is_weak(leaf) else None)
-        ranks = {len(item.type.dims) for item in (x, first) if item.type.dims is not None}
-        if x.type.dtype is not first.type.dtype or len(ranks) > 1:
-            raise error(
-                f"the loop starts with {first}, but its body gives {x}; the element type and the"
-                " rank must stay the same"
-            )
-        state.append(x)
-    return state
-
-
-def _widened(carried: TensorType, following: TensorType) -> TensorType:
-    if carried.dims is None or following.dims is None:
-        return carried.with_dims(None)
-    resolve = current().facts.resolve
-    pairs = zip(carried.dims, following.dims, strict=True)
-    return carried.with_dims(a if resolve(a) == resolve(b) else UNKNOWN for a, b in pairs)
-
-
-def _in_common(a: TensorType, b: TensorType) -> TensorType:
-    if a.dims is None or b.dims is None or a.rank != b.rank:
-        return a.with_dims(None)
-    return _widened(a, b).map_dims(lambda dim: dim if current().is_bound(dim) else UNKNOWN)  # pyright: ignore[reportReturnType]

@@ -13,13 +13,14 @@ from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import stack
-from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
+from anyshape.frontend.python.operands import Operand, apply, as_tensor, settled_dtype
 from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, known_dims, size_of
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.symbolic import Symbolic
-from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.symbolic import Symbolic, operation
+from anyshape.frontend.python.tensor import Tensor
 
 
+@operation
 def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor from an array, a number, a size, or nested lists of those."""
     leaves = leaves_of(obj)
@@ -31,6 +32,7 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
     return as_tensor(obj, target)
 
 
+@operation
 def arange(
     start: SizeLike,
     /,
@@ -49,6 +51,7 @@ def arange(
     return asarray(scaled if first == 0 else scaled + size_of(first), dtype)
 
 
+@operation
 def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor whose every element is `fill_value`."""
     return compute(
@@ -56,16 +59,19 @@ def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) 
     )
 
 
+@operation
 def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of zeros, by default of f32."""
     return full(shape, 0.0, dtype)
 
 
+@operation
 def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of ones, by default of f32."""
     return full(shape, 1.0, dtype)
 
 
+@operation
 def eye(
     n_rows: SizeLike,
     n_cols: SizeLike | None = None,
@@ -84,17 +90,20 @@ def eye(
     return compute(shape, element, "eye")
 
 
+@operation
 def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
     """`full`, with the shape and by default the type of `x`."""
     x = as_tensor(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
+@operation
 def zeros_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
     """`zeros`, with the shape and by default the type of `x`."""
     return full_like(x, 0, dtype)
 
 
+@operation
 def ones_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
     """`ones`, with the shape and by default the type of `x`."""
     return full_like(x, 1, dtype)

@@ -23,10 +23,12 @@ from anyshape.frontend.python.elementwise import (
 )
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import Operand, common_dtype, is_weak
-from anyshape.frontend.python.sizes import as_dim, has_axes, size_of
-from anyshape.frontend.python.trace import ACTIVE, in_compute, known_facts
+from anyshape.frontend.python.sizes import as_dim, size_of
+from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.trace import active_trace, in_compute, known_facts
 
 
+@operation
 def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     """`x1 // x2`. An integer division by zero is an `InputError`."""
     if _divides_as_sizes(x1, x2):
@@ -41,6 +43,7 @@ def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     return where(_opposes(rest, x2), subtract(toward_zero, 1), toward_zero)
 
 
+@operation
 def remainder(x1: Operand, x2: Operand, /) -> Any:
     """`x1 % x2`, which has the sign of `x2`."""
     if _divides_as_sizes(x1, x2):
@@ -75,13 +78,13 @@ def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
     """A division of sizes checks nothing, so this makes sure first that the divisor is not 0."""
     if not are_sizes(x1, x2):
         return False
-    divisor, trace = as_dim(x2), ACTIVE.get()
+    divisor, trace = as_dim(x2), active_trace()
     if divisor == 0:
         raise error("division by zero")
-    if has_axes(divisor):
+    if divisor.axes:
         return known_facts().proves(at_most(1, divisor))
     # In an element, `check-bounds` does that: it knows the loops and the guards around it.
-    in_element = in_compute() or has_axes(as_dim(x1))
+    in_element = in_compute() or bool(as_dim(x1).axes)
     if trace is not None and not in_element:
         trace.require(not_zero(divisor), f"division by zero: {divisor} is 0")
     return True

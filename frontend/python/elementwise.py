@@ -20,6 +20,7 @@ from anyshape.dialects.relax.elementwise import shifted
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.operands import (
     Operand,
+    apply,
     as_expr,
     as_tensor,
     common_dtype,
@@ -34,8 +35,8 @@ from anyshape.frontend.python.scalars import Scalar, choose, index_condition
 from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
-from anyshape.frontend.python.tensor import apply
-from anyshape.frontend.python.trace import current, known_facts
+from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.trace import known_facts, new_axis
 
 
 def _magnitude(size: Dim) -> Dim:
@@ -107,7 +108,7 @@ def _unary(name: str, primitive: str, doc: str, floating: bool = False) -> Calla
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return operation(function)
 
 
 def _binary(name: str, primitive: str, doc: str) -> Callable[[Operand, Operand], Any]:
@@ -116,7 +117,7 @@ def _binary(name: str, primitive: str, doc: str) -> Callable[[Operand, Operand],
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return operation(function)
 
 
 negative = _unary("negative", "neg", "`-x`")
@@ -140,11 +141,13 @@ bitwise_or = _binary("bitwise_or", "or", "`x1 | x2`")
 bitwise_xor = _binary("bitwise_xor", "xor", "`x1 ^ x2`")
 
 
+@operation
 def abs(x: Operand, /) -> Any:
     """The absolute value."""
     return x if dtype_of(x) is DType.i1 else call("abs", x)
 
 
+@operation
 def bitwise_invert(x: Operand, /) -> Any:
     """`~x`"""
     if isinstance(x, Scalar) and isinstance(x.expr, te.Const) and x.expr.dtype is DType.i1:
@@ -152,11 +155,13 @@ def bitwise_invert(x: Operand, /) -> Any:
     return call("not", x)
 
 
+@operation
 def bitwise_left_shift(x1: Operand, x2: Operand, /) -> Any:
     """`x1 << x2`. A count that is negative, or not below the width, shifts every bit out."""
     return _shift("shl", x1, x2)
 
 
+@operation
 def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Any:
     """`x1 >> x2`, which keeps the sign. Counts are as for `bitwise_left_shift`."""
     return _shift("shr", x1, x2)
@@ -172,43 +177,50 @@ def _shift(primitive: str, x1: Operand, x2: Operand) -> Any:
         )
     operands = as_tensor(x1, dtype), as_tensor(x2, dtype)
     dims = common_shape(*(x.dims for x in operands))
-    axes = [current().new_axis(f"i{position}") for position in range(len(dims))]
+    axes = [new_axis(f"i{position}") for position in range(len(dims))]
     at = [axis.dim for axis in axes]
     reads = (te.Load(x.source, stretched_indices(x.dims, dims, at)) for x in operands)
     return emit_stage(dims, axes, shifted(primitive, *reads), primitive)
 
 
+@operation
 def positive(x: Operand, /) -> Any:
     """`+x`"""
     dtype_of(x)
     return x
 
 
+@operation
 def floor(x: Operand, /) -> Any:
     """The largest integer that is not above `x`, in the type of `x`."""
     return call("floor", x) if dtype_of(x).is_float else x
 
 
+@operation
 def ceil(x: Operand, /) -> Any:
     """The smallest integer that is not below `x`, in the type of `x`."""
     return call("ceil", x) if dtype_of(x).is_float else x
 
 
+@operation
 def trunc(x: Operand, /) -> Any:
     """`x` rounded toward zero, in the type of `x`."""
     return where(less(x, 0), ceil(x), floor(x)) if dtype_of(x).is_float else x
 
 
+@operation
 def round(x: Operand, /) -> Any:
     """The nearest integer, and the even one of two, in the type of `x`."""
     return call("round", x) if dtype_of(x).is_float else x
 
 
+@operation
 def log2(x: Operand, /) -> Any:
     """The logarithm to base 2."""
     return _logarithm(x, 2.0)
 
 
+@operation
 def log10(x: Operand, /) -> Any:
     """The logarithm to base 10."""
     return _logarithm(x, 10.0)
@@ -227,48 +239,57 @@ def _logarithm(x: Operand, base: float) -> Any:
     return where(is_power, whole, quotient)
 
 
+@operation
 def square(x: Operand, /) -> Any:
     """`x * x`"""
     return multiply(x, x)
 
 
+@operation
 def reciprocal(x: Operand, /) -> Any:
     """`1 / x`"""
     return divide(1, x)
 
 
+@operation
 def sign(x: Operand, /) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
     above = where(greater(x, 0), 1, abs(x))
     return where(less(x, 0), -1, above) if dtype_of(x).kind in "if" else above
 
 
+@operation
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Any:
     """`x`, kept between `min` and `max`."""
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 
 
+@operation
 def isnan(x: Operand, /) -> Any:
     """Whether `x` is a NaN."""
     return not_equal(x, x)
 
 
+@operation
 def isinf(x: Operand, /) -> Any:
     """Whether `x` is infinite."""
     return equal(abs(x), math.inf)
 
 
+@operation
 def isfinite(x: Operand, /) -> Any:
     """Whether `x` is neither infinite nor a NaN."""
     return less(abs(x), math.inf)
 
 
+@operation
 def divide(x1: Operand, x2: Operand, /) -> Any:
     """`x1 / x2`, which is a float."""
     return call("div", x1, x2, floating=True)
 
 
+@operation
 def pow(x1: Operand, x2: Operand, /) -> Any:
     """`x1 ** x2`. An integer's exponent is a constant that is not negative."""
     if (dtype := common_dtype([x1, x2])).is_float:
@@ -289,56 +310,67 @@ def _integer_power(base: Operand, exponent: int) -> Any:
     return multiply(even, base) if exponent % 2 else even
 
 
+@operation
 def equal(x1: Operand, x2: Operand, /) -> Any:
     """`x1 == x2`"""
     return _compare("eq", x1, x2)
 
 
+@operation
 def not_equal(x1: Operand, x2: Operand, /) -> Any:
     """`x1 != x2`"""
     return bitwise_invert(equal(x1, x2)) if are_sizes(x1, x2) else _compare("ne", x1, x2)
 
 
+@operation
 def less(x1: Operand, x2: Operand, /) -> Any:
     """`x1 < x2`"""
     return _compare("lt", x1, x2)
 
 
+@operation
 def less_equal(x1: Operand, x2: Operand, /) -> Any:
     """`x1 <= x2`"""
     return _compare("le", x1, x2)
 
 
+@operation
 def greater(x1: Operand, x2: Operand, /) -> Any:
     """`x1 > x2`"""
     return _compare("lt", x2, x1)
 
 
+@operation
 def greater_equal(x1: Operand, x2: Operand, /) -> Any:
     """`x1 >= x2`"""
     return _compare("le", x2, x1)
 
 
+@operation
 def logical_and(x1: Operand, x2: Operand, /) -> Any:
     """Whether both are not zero."""
     return bitwise_and(astype(x1, DType.i1), astype(x2, DType.i1))
 
 
+@operation
 def logical_or(x1: Operand, x2: Operand, /) -> Any:
     """Whether either is not zero."""
     return bitwise_or(astype(x1, DType.i1), astype(x2, DType.i1))
 
 
+@operation
 def logical_xor(x1: Operand, x2: Operand, /) -> Any:
     """Whether just one is not zero."""
     return bitwise_xor(astype(x1, DType.i1), astype(x2, DType.i1))
 
 
+@operation
 def logical_not(x: Operand, /) -> Any:
     """Whether `x` is zero."""
     return bitwise_invert(astype(x, DType.i1))
 
 
+@operation
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
     """`x1` where `condition` holds, else `x2`.
 
@@ -353,6 +385,7 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
     return apply(relax.ELEMENTWISE["select"], as_tensor(condition, DType.i1), *sides)
 
 
+@operation
 def astype(x: Operand, dtype: DTypeLike | DType, /) -> Any:
     """`x` in another element type. Floats go to integers toward zero and saturate."""
     target = as_dtype(dtype)

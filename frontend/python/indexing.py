@@ -20,6 +20,7 @@ from anyshape.frontend.python.manipulation import permute_dims, take, with_dims
 from anyshape.frontend.python.matching import nonzero
 from anyshape.frontend.python.operands import (
     Operand,
+    apply,
     as_expr,
     common_shape,
     is_per_element,
@@ -27,7 +28,8 @@ from anyshape.frontend.python.operands import (
 )
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, as_dim, is_size, known_dims, size_of
-from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current, in_compute
 
 _ALL = slice(None)
@@ -35,7 +37,8 @@ _FAR = 2**61
 """Longer than any axis in memory, and short enough for sums of bounds not to overflow."""
 
 
-def index(x: Tensor, key: Any) -> Tensor | Scalar:
+@operation
+def getitem(x: Tensor, key: Any) -> Tensor | Scalar:
     items: list[Any] = list(key) if isinstance(key, tuple) else [key]  # pyright: ignore[reportUnknownArgumentType]
     is_point = len(items) == x.ndim and all(map(_is_one_index, items))
     if is_point and (in_compute() or any(map(is_per_element, items))):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import cycle
-from typing import Any, TypeAlias
+from typing import Any
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, DimsAttr, at_most, equal, format_dims, product
@@ -15,6 +15,7 @@ from anyshape.frontend.python.elementwise import where
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.operands import (
     Operand,
+    apply,
     as_tensor,
     common_shape,
     settled_dtype,
@@ -28,10 +29,9 @@ from anyshape.frontend.python.sizes import (
     known_dims,
     size_of,
 )
-from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.tensor import Axes, Tensor
 from anyshape.frontend.python.trace import current
-
-Axes: TypeAlias = int | Sequence[int]
 
 
 def as_axes(axis: Any, rank: int) -> list[int]:
@@ -54,17 +54,20 @@ def flattened(x: Tensor) -> Tensor:
     return with_dims(x, [product(x.dims)])
 
 
+@operation
 def reshape(x: Operand, /, shape: ShapeLike) -> Tensor:
     """The same elements in another shape. One size may be -1, for whatever is left."""
     return apply(relax.ReshapeOp, as_tensor(x), shape=DimsAttr.of(known_dims(shape)))
 
 
+@operation
 def permute_dims(x: Operand, /, axes: Sequence[int]) -> Tensor:
     """`x` with its axes in the order of `axes`."""
     x = as_tensor(x)
     return apply(relax.TransposeOp, x, axes=as_axes(one_or_many(axes), x.ndim))
 
 
+@operation
 def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> Tensor:
     """`x` with the axes `source` at the positions `destination`, and the others in their order."""
     x = as_tensor(x)
@@ -75,11 +78,16 @@ def moveaxis(x: Operand, source: Axes, destination: Axes, /) -> Tensor:
     return permute_dims(x, [at[i] if i in at else next(rest) for i in range(x.ndim)])
 
 
+@operation
 def matrix_transpose(x: Operand, /) -> Tensor:
     """`x.mT`"""
-    return as_tensor(x).mT
+    x = as_tensor(x)
+    if x.ndim < 2:
+        raise error(f"{x} has no two axes to exchange")
+    return moveaxis(x, -1, -2)
 
 
+@operation
 def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
     """`x` with new axes of size 1, at the positions `axis` of the result."""
     x = as_tensor(x)
@@ -88,6 +96,7 @@ def expand_dims(x: Operand, /, axis: Axes = 0) -> Tensor:
     return with_dims(x, [Dim.of(1) if i in new else next(old) for i in range(rank)])
 
 
+@operation
 def squeeze(x: Operand, /, axis: Axes) -> Tensor:
     """`x` without the axes `axis`, whose size must be 1."""
     x = as_tensor(x)
@@ -97,6 +106,7 @@ def squeeze(x: Operand, /, axis: Axes) -> Tensor:
     return with_dims(x, [dim for i, dim in enumerate(x.dims) if i not in axes])
 
 
+@operation
 def broadcast_to(x: Operand, /, shape: ShapeLike) -> Tensor:
     """`x`, stretched to `shape`."""
     x, dims = as_tensor(x), known_dims(shape)
@@ -110,6 +120,7 @@ def broadcast_to(x: Operand, /, shape: ShapeLike) -> Tensor:
     return with_dims(stretched, dims)
 
 
+@operation
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Joins tensors along an axis. With `axis=None` they are flattened first."""
     parts = _of_one_type(arrays)
@@ -118,11 +129,13 @@ def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     return apply(relax.ConcatOp, *parts, axis=as_axis(axis, parts[0].ndim))
 
 
+@operation
 def stack(arrays: Sequence[Operand], /, *, axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     return concat([expand_dims(x, axis) for x in _of_one_type(arrays)], axis=axis)
 
 
+@operation
 def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     """The entries at `indices` along an axis, or of `x` flattened. Negative ones count back."""
     x = as_tensor(x)
@@ -131,6 +144,7 @@ def take(x: Operand, indices: Operand, /, *, axis: int | None = None) -> Tensor:
     return apply(relax.GatherOp, x, as_tensor(indices), axis=as_axis(axis, x.ndim))
 
 
+@operation
 def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tensor:
     """For each of `indices`, that entry of `x` along `axis`. The other axes broadcast."""
     source, picks = as_tensor(x), as_tensor(indices)
@@ -151,6 +165,7 @@ def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tenso
     return compute(list(map(size_of, common)), element, "take")
 
 
+@operation
 def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes | None = None) -> Tensor:
     """`x` shifted along `axis`, or flattened. What leaves at one end comes in at the other."""
     tensor, shifts = as_tensor(x), known_dims(shift)
@@ -168,6 +183,7 @@ def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes | None = None) -> Tensor
     return compute(tensor.shape, element, "roll")
 
 
+@operation
 def flip(x: Operand, /, *, axis: Axes | None = None) -> Tensor:
     """`x` reversed along `axis`, or along all axes."""
     x = as_tensor(x)
@@ -175,6 +191,7 @@ def flip(x: Operand, /, *, axis: Axes | None = None) -> Tensor:
     return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
+@operation
 def tile(x: Operand, repetitions: ShapeLike, /) -> Tensor:
     """`x`, repeated along each axis."""
     tensor, counts = as_tensor(x), known_dims(repetitions)
@@ -196,11 +213,13 @@ def _wrapped(index: Size, size: Dim) -> Size:
     return index if size == 0 else index % size_of(size)
 
 
+@operation
 def tril(x: Operand, /, *, k: SizeLike = 0) -> Tensor:
     """`x` with zeros above its `k`-th diagonal."""
     return _triangle(as_tensor(x), as_dim(k, "k"), is_lower=True)
 
 
+@operation
 def triu(x: Operand, /, *, k: SizeLike = 0) -> Tensor:
     """`x` with zeros below its `k`-th diagonal."""
     return _triangle(as_tensor(x), as_dim(k, "k"), is_lower=False)

@@ -15,18 +15,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimsAttr, at_most
+from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.sizes import Size, as_dim, borrow, has_axes, require_bound
+from anyshape.frontend.python.sizes import Size, as_dim, borrow, require_bound
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
-from anyshape.frontend.python.tensor import Tensor, apply, constant_tensor
+from anyshape.frontend.python.tensor import Tensor, constant_tensor
 from anyshape.frontend.python.trace import current, in_compute
+from anyshape.library.broadcasting import checked_shape
+from anyshape.library.value import Value
 
 Operand: TypeAlias = "Tensor | Scalar | Size | float | np.generic | NDArray[Any]"
 
@@ -86,11 +88,7 @@ def settled_dtype(*operands: Operand) -> DType:
 
 def common_shape(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
     """The shape that they broadcast to, with a check where that is in doubt."""
-    rules = current().rules()
-    with at_users_line():
-        common = rules.broadcast(*shapes)
-    current().check(rules.unproved)
-    return common
+    return checked_shape(lambda rules: rules.broadcast(*shapes))
 
 
 def stretched_indices(
@@ -107,7 +105,7 @@ def is_scalar(x: object) -> bool:
 
 def is_per_element(x: object) -> bool:
     """Whether it depends on an index of a `te.compute`."""
-    return (isinstance(x, Size) and has_axes(x.dim)) or (
+    return (isinstance(x, Size) and bool(x.dim.axes)) or (
         isinstance(x, Scalar) and bool(x.expr.axes)
     )
 
@@ -154,8 +152,7 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
         )
     if isinstance(x, Size):
         require_bound([as_dim(x)])
-        scalar = TensorType.of([], DType.i64)
-        x = apply(relax.SizesOp, declared=scalar, values=DimsAttr.of([_fitted(x, dtype)]))
+        x = Tensor.of(Value.of_sizes(_fitted(x, dtype)))
     elif isinstance(x, np.ndarray):
         x = constant_tensor(x)
     elif not isinstance(x, Tensor):
@@ -165,13 +162,25 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
         return emit_stage((), (), expr, "scalar")
     if x.type.dtype is dtype:
         return x
-    return apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
+    cast = current().apply(relax.CastOp, as_value(x), declared=TensorType.of(None, dtype))
+    return Tensor.of(cast)
+
+
+def as_value(x: Operand, dtype: DType | None = None) -> Value:
+    """`x` as the operand of a function of the library."""
+    tensor = as_tensor(x, dtype)
+    _ = tensor.dims  # Refuses an unknown rank.
+    return tensor.use()
+
+
+def apply(kind: type[relax.TensorOp], *xs: Tensor, **kw: Any) -> Tensor:
+    return Tensor.of(current().apply(kind, *map(as_value, xs), **kw))
 
 
 def _fitted(size: Size, dtype: DType) -> Dim:
     """Like a Python integer, a size must be a value of the integer type that it takes."""
     dim = as_dim(size)
-    if dtype.kind in "iu" and dtype is not DType.i64 and not has_axes(dim):
+    if dtype.kind in "iu" and dtype is not DType.i64 and not dim.axes:
         require_bound([dim])
         low, high = map(int, dtype.limits)
         reason = f"the size {dim} is not a value of {dtype}; convert with astype"

@@ -21,7 +21,7 @@ from anyshape.frontend.python.sizes import ShapeLike, as_dims
 from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, parse_type
 from anyshape.frontend.python.structures import packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
-from anyshape.frontend.python.trace import ACTIVE, Trace, current
+from anyshape.frontend.python.trace import Trace, current
 
 
 class Program:
@@ -42,7 +42,7 @@ class Program:
             self.trace.function.where = parse_conditions(where)
         with at_users_line():
             for condition in self.trace.function.constraints:
-                self.trace.rules().require(condition, "no sizes fit")
+                self.trace.rules.require(condition, "no sizes fit")
 
     @property
     def module(self) -> ModuleOp:
@@ -60,7 +60,7 @@ class Program:
         if not results:
             raise error("a function returns one or more tensors")
         values = [packed(result) for result in results]
-        trace.emit(relax.ReturnOp(values))
+        trace.append(relax.ReturnOp(values))
         trace.function.set_signature([value.type for value in values])
         trace.returns_tuple, self._has_returned = len(results) > 1, True
 
@@ -68,16 +68,18 @@ class Program:
 @contextmanager
 def tracing(program: Program) -> Generator[None]:
     trace = program.trace
-    token = ACTIVE.set(trace)
     try:
-        yield
+        with trace.active():
+            yield
     finally:
-        ACTIVE.reset(token)
         trace.is_finished = True
     if not isinstance(trace.function.block.last_op, relax.ReturnOp):
         raise error(f"the block of {trace.function.symbol} must end with .returns(...)")
     if trace.parameter_names != [argument.name_hint for argument in trace.function.args]:
         trace.function.input_names = strings(trace.parameter_names)
+    trace.kernels.drop_abandoned()
+    # The module reads best with the function after those that it calls.
+    trace.module.body.block.add_op(trace.module.body.block.detach_op(trace.function))
     trace.names.commit()
     verify(trace.module)
     trace.is_whole = True
@@ -110,9 +112,10 @@ def placeholder(shape: ShapeLike, dtype: DTypeLike = np.float32, name: str | Non
         type = relax.TensorType.of(as_dims(shape), as_dtype(dtype))
     value = _parameter(None if name is None else checked_name(name), type)
     trace.scope.bound.update(symbols_in(value.type))
-    return Tensor(value)
+    return Tensor.of(value)
 
 
+@at_users_line()
 def _bind_parameters(trace: Trace) -> None:
     function = trace.function
     trace.bind(function.block.arg_types, function.constraints)

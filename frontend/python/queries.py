@@ -53,7 +53,7 @@ def traced(x: object) -> Tensor:
 
 
 def kind(x: Tensor) -> Kind:
-    value = traced(x).value
+    value = traced(x).ssa
     while isinstance(value.owner, relax.TupleGetOp):
         value = value.owner.value
     match op := value.owner:
@@ -75,14 +75,19 @@ def kind(x: Tensor) -> Kind:
 
 def dependencies(x: Tensor, transitive: bool = False) -> Tensors:
     """The tensors that `x` reads, or all that it follows from, in program order."""
-    tensors, found = traced(x).trace.tensors, set[SSAValue]()
-    stack = _read_by(x.value)
+    trace, found = traced(x).trace, set[SSAValue]()
+    stack = _read_by(x.ssa)
     while stack:
         if (value := stack.pop()) not in found:
             found.add(value)
             # A tuple is not a tensor, so look through it.
-            stack += _read_by(value) if transitive or value not in tensors else []
-    return Tensors(tensor for value, tensor in tensors.items() if value in found)
+            stack += _read_by(value) if transitive or not _is_tensor(value) else []
+    ordered = (value for value in trace.values() if value in found and _is_tensor(value))
+    return Tensors(Tensor.of(value, trace) for value in ordered)
+
+
+def _is_tensor(value: SSAValue) -> bool:
+    return isinstance(value.type, relax.TensorType)
 
 
 def _read_by(value: SSAValue) -> list[SSAValue]:

@@ -12,11 +12,12 @@ from anyshape.dialects.dim import at_most, product
 from anyshape.frontend.python.compute import accumulator, compute
 from anyshape.frontend.python.elementwise import isnan, maximum, sqrt, square, where
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.manipulation import Axes, as_axes, as_axis, flattened
-from anyshape.frontend.python.operands import Operand, as_tensor, common_dtype, settled_dtype
+from anyshape.frontend.python.manipulation import as_axes, as_axis, flattened
+from anyshape.frontend.python.operands import Operand, apply, as_tensor, common_dtype, settled_dtype
 from anyshape.frontend.python.sizes import size_of
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.tensor import Tensor, apply
+from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.tensor import Axes, Tensor
 from anyshape.frontend.python.trace import current
 
 
@@ -39,9 +40,10 @@ def _reduction(reducer: str, doc: str) -> Reduction:
 
     function.__name__ = function.__qualname__ = reducer
     function.__doc__ = f"{doc} along `axis`, or along all axes."
-    return function
+    return operation(function)
 
 
+@operation
 def sum(
     x: Operand,
     /,
@@ -54,6 +56,7 @@ def sum(
     return _reduce("sum", _summand(as_tensor(x), dtype), axis, keepdims)
 
 
+@operation
 def prod(
     x: Operand,
     /,
@@ -66,6 +69,7 @@ def prod(
     return _reduce("prod", _summand(as_tensor(x), dtype), axis, keepdims)
 
 
+@operation
 def cumulative_sum(
     x: Operand, /, *, axis: int | None = None, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -73,6 +77,7 @@ def cumulative_sum(
     return _cumulative("sum", _summand(as_tensor(x), dtype), axis)
 
 
+@operation
 def cumulative_prod(
     x: Operand, /, *, axis: int | None = None, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -87,6 +92,7 @@ def _cumulative(reducer: str, x: Tensor, axis: int | None) -> Tensor:
     return apply(relax.CumulativeOp, x, reducer=StringAttr(reducer), axis=along)
 
 
+@operation
 def argsort(
     x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True
 ) -> Tensor:
@@ -95,6 +101,7 @@ def argsort(
     return apply(relax.ArgsortOp, x, axis=as_axis(axis, x.ndim), descending=flag)
 
 
+@operation
 def sort(x: Operand, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """`x` in the order that `argsort` gives."""
     x, order = as_tensor(x), argsort(x, axis=axis, descending=descending)
@@ -112,11 +119,13 @@ any = _reduction("any", "Whether some element is true")
 mean = _reduction("mean", "The mean")
 
 
+@operation
 def argmax(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first largest element or NaN along `axis`, or in `x` flattened."""
     return _index_of(max, as_tensor(x), axis, keepdims)
 
 
+@operation
 def argmin(x: Operand, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element or NaN along `axis`, or in `x` flattened."""
     return _index_of(min, as_tensor(x), axis, keepdims)
@@ -135,6 +144,7 @@ def _index_of(extreme: Reduction, x: Tensor, axis: int | None, keepdims: bool) -
     return min(indices, along, keepdims=keepdims)
 
 
+@operation
 def var(
     x: Operand, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
@@ -148,6 +158,7 @@ def var(
     return sum(squares, axis, keepdims=keepdims) / maximum(count - correction, 0)
 
 
+@operation
 def std(
     x: Operand, /, axis: Axes | None = None, *, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
@@ -155,6 +166,7 @@ def std(
     return sqrt(var(x, axis, correction=correction, keepdims=keepdims))
 
 
+@operation
 def softmax(x: Operand, /, axis: int = -1) -> Tensor:
     """`exp(x)`, scaled to sum to 1 along `axis`."""
     x = as_tensor(x)
@@ -162,6 +174,7 @@ def softmax(x: Operand, /, axis: int = -1) -> Tensor:
     return apply(relax.SoftmaxOp, x, axis=as_axis(axis, x.ndim))
 
 
+@operation
 def matmul(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 @ x2`: leading axes broadcast, and either side may be a vector."""
     dtype = settled_dtype(x1, x2)

@@ -12,8 +12,8 @@ from anyshape.dialects.dim import Condition, at_most, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.syntax import MAX_DEPTH, ExprPrinter
 from anyshape.frontend.python.sizes import readable
-from anyshape.frontend.python.symbolic import Symbolic
-from anyshape.frontend.python.trace import ACTIVE
+from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
+from anyshape.frontend.python.trace import active_trace
 
 _DEEPEST_SHOWN = 6
 
@@ -25,16 +25,14 @@ class Scalar(Symbolic):
         self.expr = expr
         self.is_weak = is_weak
         """Made of Python numbers and sizes alone, so it takes the type of what it meets."""
-        self.trace = ACTIVE.get()
+        self.trace = active_trace()
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.expr.dtype.numpy
 
     def astype(self, dtype: DTypeLike) -> Scalar:
-        from anyshape.frontend.python.elementwise import astype
-
-        return astype(self, dtype)
+        return OPERATIONS["astype"](self, dtype)
 
     def __bool__(self) -> bool:
         return bool(self.expr.value) if isinstance(self.expr, te.Const) else super().__bool__()

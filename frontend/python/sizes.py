@@ -13,7 +13,7 @@ from anyshape.frontend.python.arguments import one_or_many
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.specs import parse_dim
 from anyshape.frontend.python.symbolic import Symbolic
-from anyshape.frontend.python.trace import ACTIVE, Trace, current
+from anyshape.frontend.python.trace import Trace, active_trace, current
 from anyshape.runtime.errors import CompileError
 
 SizeLike: TypeAlias = "Size | int | str"
@@ -25,7 +25,7 @@ class Size(Symbolic):
 
     def __init__(self, dim: Dim, trace: Trace | None = None) -> None:
         self.dim = dim
-        self.trace = trace or ACTIVE.get()
+        self.trace = trace or active_trace()
 
     def __hash__(self) -> int:
         return hash(self.dim)
@@ -34,15 +34,11 @@ class Size(Symbolic):
         return readable(self.dim)
 
     def _description(self) -> str:
-        return f"the {'index' if has_axes(self.dim) else 'size'} {self}"
+        return f"the {'index' if self.dim.axes else 'size'} {self}"
 
 
 def size_of(dim: Dim, trace: Trace | None = None) -> Size | int:
     return Size(dim, trace) if dim.constant is None else dim.constant
-
-
-def has_axes(dim: Dim) -> bool:
-    return bool(dim.axes)
 
 
 def readable(item: object) -> str:
@@ -54,12 +50,19 @@ def is_size(value: object) -> bool:
     return isinstance(value, Size | int | np.integer) and not isinstance(value, bool)
 
 
+def held_sizes(value: object, rank: int) -> list[Dim] | None:
+    """The sizes that a small integer tensor of that rank is known to hold."""
+    return value._sizes(rank) if isinstance(value, Symbolic) else None  # pyright: ignore[reportPrivateUsage]
+
+
 def as_dim(value: Any, what: str = "a size") -> Dim:
     if isinstance(value, Size):
         borrow(value.trace, [value.dim])
         return value.dim
     if isinstance(value, str):
         return parse_dim(value)
+    if held := held_sizes(value, 0):
+        return held[0]
     if not is_size(value):
         raise error(f"{what} must be an integer or follow from shapes, but it is {value!r}")
     if not -(2**63) <= int(value) < 2**63:
@@ -69,8 +72,10 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
 
 def as_dims(shape: Any) -> tuple[Dim, ...]:
     """A shape that may bring in new symbols."""
+    if (held := held_sizes(shape, 1)) is not None:
+        return tuple(held)
     dims = tuple(map(as_dim, one_or_many(shape)))
-    if any(map(has_axes, dims)):
+    if any(dim.axes for dim in dims):
         raise error(f"the shape {readable(format_dims(dims))} depends on an index")
     return dims
 
@@ -95,7 +100,7 @@ def borrow(maker: Trace | None, dims: Iterable[Dim]) -> None:
     Its own `n` stands for the outer `n`, so each call has to show that they are the same. A
     `te.program` takes only their names, as in `te.placeholder(x.shape)`.
     """
-    trace = ACTIVE.get()
+    trace = active_trace()
     if not trace or not maker or maker is trace or maker.is_finished or trace.takes_placeholders:
         return
     for symbol in (symbol for dim in dims for symbol in dim.symbols):

@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count
 
-from xdsl.dialects.builtin import SymbolRefAttr
-from xdsl.ir import Attribute, Block
-
-from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, DimsAttr, dims_in, symbols_in
-from anyshape.dialects.names import stem_of
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, DimsAttr, symbols_in
 from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.te.syntax import MAX_DEPTH
 from anyshape.dialects.types import TensorType
-from anyshape.frontend.python.errors import at_users_line, error, users_location
+from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.sizes import readable, require_bound
 from anyshape.frontend.python.tensor import Source, Tensor
 from anyshape.frontend.python.trace import current
@@ -32,15 +28,11 @@ def emit_stage(dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: s
     require_bound(dim for node in body.walk() for dim in node.dims)
     trace = current()
     stage, operands = _stage(dims, axes, body, name)
-    arguments = [operands[source].use() for source in stage.sources]
-    function = _function(trace.names.symbol(name), stage)
-    trace.add_function(function)
-    call = relax.CallDpsOp(
-        SymbolRefAttr(function.symbol), arguments, [stage.type], function.passed_sizes
-    )
-    (value,) = trace.emit(call, name).outputs
-    named = te.Tensor(stage.type, value.name_hint or name, stage.axes, stage.body)
-    return Tensor(value, stage=named, operands=operands)
+    arguments = {source: trace.ssa(operands[source].use()) for source in stage.sources}
+    call = trace.append(trace.kernels.call_as_written(arguments, stage), name)
+    for op in trace.kernels.functions[call.kernel or ""].walk():
+        op.location = call.location
+    return Tensor.of(call.outputs[0])
 
 
 def _stage(
@@ -92,22 +84,3 @@ class _PlainAxes(Inliner):
     def axis_for(self, node: te.Binder, extent: Dim, values: Mapping[Axis, Dim]) -> Axis:
         around = {axis.name for dim in values.values() for axis in dim.axes}
         return _plain(node.axis, self.taken | around)
-
-
-def _function(symbol: str, stage: te.Tensor) -> te.FuncOp:
-    block = Block(arg_types=[source.type for source in stage.sources])
-    for argument, source in zip(block.args, stage.sources, strict=True):
-        argument.name_hint = source.name
-    compute = te.ComputeOp(block.args, te.Body.of(stage), stage.type)
-    compute.result.name_hint = stem_of(stage.name) or None
-    block.add_ops([compute, te.ReturnOp([compute.result])])
-
-    types = [*block.arg_types, stage.type]
-    whole = set(dims_in(*types))
-    inside = DimsAttr.of(dim for node in stage.nodes for dim in node.dims)
-    sizes = (s.dim for s in symbols_in(*types, inside) if not isinstance(s, Axis))
-    passed = [size for size in sizes if size not in whole]
-    properties: dict[str, Attribute] = {"sizes": DimsAttr.of(passed)} if passed else {}
-    function = te.FuncOp.of(symbol, block, [stage.type], **properties)
-    function.location = compute.location = users_location()
-    return function

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from anyshape.frontend.python.errors import error
+from anyshape.dialects.dim import Dim
+from anyshape.frontend.python.errors import at_users_line, error
+
+_FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
+
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+"""The functions of `anyshape.ops` by name. Operators, methods and NumPy's ufuncs dispatch here."""
 
 _RENAMED_UFUNCS = {
     "power": "pow",
@@ -18,18 +24,14 @@ _RENAMED_UFUNCS = {
 }
 
 
-def _function(name: str) -> Callable[..., Any] | None:
-    # Here, because these functions speak of every subclass of `Symbolic`.
-    from anyshape.frontend.python import division, elementwise, reductions
-
-    modules = (elementwise, division, reductions)
-    return next((getattr(module, name) for module in modules if hasattr(module, name)), None)
+def operation(function: _FunctionT) -> _FunctionT:
+    """Enters a function in `OPERATIONS`, and has it report a broken rule at the user's line."""
+    OPERATIONS[function.__name__] = checked = at_users_line()(function)
+    return checked
 
 
 def _apply(name: str, *operands: object) -> Any:
-    function = _function(name)
-    assert function is not None
-    return function(*operands)
+    return OPERATIONS[name](*operands)
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
@@ -104,7 +106,7 @@ class Symbolic:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
         """NumPy comes here for `array + tensor`."""
         name = _RENAMED_UFUNCS.get(ufunc.__name__, ufunc.__name__)
-        if method != "__call__" or kwargs or _function(name) is None:
+        if method != "__call__" or kwargs or name not in OPERATIONS:
             self._refuse("this function of NumPy", "use the one in anyshape.ops")
         return _apply(name, *inputs)
 
@@ -121,6 +123,10 @@ class Symbolic:
     def _compares_with(self, other: object) -> bool:
         """Anything else, such as None, is simply unequal."""
         return isinstance(other, Symbolic | int | float | complex | np.generic | np.ndarray)
+
+    def _sizes(self, rank: int) -> list[Dim] | None:
+        """Its elements, if it is an integer tensor of that rank and they follow from shapes."""
+        return None
 
     def _description(self) -> str:
         raise NotImplementedError

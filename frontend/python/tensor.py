@@ -1,70 +1,68 @@
-"""A tensor of the function that is being traced."""
+"""The user's handle on a tensor of the function that is being traced."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Block, SSAValue
 
-from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, Facts, format_dims, product
+from anyshape.dialects import relax
+from anyshape.dialects.dim import Dim, format_dims, product
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.types import TensorType, tensor_type
+from anyshape.dialects.relax.calls import SPACES
+from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import fields_of
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.sizes import Size, size_of
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.symbolic import Symbolic
-from anyshape.frontend.python.trace import current
+from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
+from anyshape.frontend.python.trace import Trace, current
+from anyshape.library.value import Value
 from anyshape.runtime.arrays import has_masked_elements
 
-if TYPE_CHECKING:
-    from anyshape.frontend.python.buffers import Buffer
-    from anyshape.frontend.python.manipulation import Axes
+Axes: TypeAlias = int | Sequence[int]
 
 
 class Tensor(Symbolic):
-    """An SSA value with a symbolic shape. It has NumPy's operators, and is never changed."""
+    """A value with a symbolic shape. It has NumPy's operators, and is never changed."""
 
-    def __init__(
-        self,
-        value: SSAValue,
-        *,
-        stage: te.Tensor | None = None,
-        operands: Mapping[te.Tensor, Tensor] | None = None,
-        array: NDArray[Any] | None = None,
-    ) -> None:
-        self.value = value
-        self.stage = stage
-        """The stage over placeholders that defines it, if `te.compute` made it."""
-        self.operands = dict(operands or {})
-        """The tensor that each of the stage's placeholders stands for."""
-        self.array = array
-        """Its elements, if it is a constant."""
+    def __init__(self, trace: Trace, value: Value) -> None:
+        self.trace, self.value, self.ssa = trace, value, trace.ssa(value)
         self.is_inlined = False
-        self.trace = current()
-        self.trace.tensors[value] = self
-        self._scope = self.trace.scope
-        self.facts = self.trace.facts.copy() if stage else Facts()
-        """What was known of sizes where its stage was made."""
+        self.bound_to: Buffer | None = None
+
+    @staticmethod
+    def of(value: Value | SSAValue, trace: Trace | None = None) -> Tensor:
+        """The one handle on `value`."""
+        trace = trace or current()
+        value = value if isinstance(value, Value) else trace.value(value)
+        handle = trace.handles.get(trace.ssa(value))
+        if not isinstance(handle, Tensor):
+            handle = trace.handles[trace.ssa(value)] = Tensor(trace, value)
+        return handle
 
     @property
     def name(self) -> str:
-        return self.value.name_hint or ""
+        return self.ssa.name_hint or ""
+
+    @property
+    def array(self) -> NDArray[Any] | None:
+        """Its elements, if it is a constant."""
+        return self.value.array if isinstance(self.ssa.owner, relax.ConstantOp) else None
 
     @property
     def buffer(self) -> Buffer | None:
         """The buffer that it is bound to, if any. `te.bind` and `te.unbind` change it."""
-        return self.trace.buffers.get(self.value)
+        return self.bound_to
 
     @property
     def type(self) -> TensorType:
-        return tensor_type(self.value)
+        return self.value.type
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -92,48 +90,36 @@ class Tensor(Symbolic):
     @property
     def T(self) -> Tensor:
         """All axes in reverse."""
-        return apply(relax.TransposeOp, self, axes=range(self.ndim)[::-1])
+        return OPERATIONS["permute_dims"](self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
         """The last two axes exchanged."""
-        if self.ndim < 2:
-            raise error(f"{self} has no two axes to exchange")
-        return apply(
-            relax.TransposeOp, self, axes=[*range(self.ndim - 2), self.ndim - 1, self.ndim - 2]
-        )
-
-    # The functions behind these methods make tensors, so they are imported late.
+        return OPERATIONS["matrix_transpose"](self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        from anyshape.frontend.python.elementwise import astype
-
-        return astype(self, dtype)
+        return OPERATIONS["astype"](self, dtype)
 
     def reshape(self, *shape: Any) -> Tensor:
-        from anyshape.frontend.python.manipulation import reshape
-
-        return reshape(self, shape[0] if len(shape) == 1 else shape)
+        return OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def sum(
         self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> Tensor:
-        return _reductions().sum(self, axis, dtype=dtype, keepdims=keepdims)
+        return OPERATIONS["sum"](self, axis, dtype=dtype, keepdims=keepdims)
 
     def mean(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return _reductions().mean(self, axis, keepdims=keepdims)
+        return OPERATIONS["mean"](self, axis, keepdims=keepdims)
 
     def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return _reductions().max(self, axis, keepdims=keepdims)
+        return OPERATIONS["max"](self, axis, keepdims=keepdims)
 
     def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return _reductions().min(self, axis, keepdims=keepdims)
+        return OPERATIONS["min"](self, axis, keepdims=keepdims)
 
     def __getitem__(self, key: Any) -> Any:
         """NumPy's indexing. Inside `te.compute`, an index for every axis reads one element."""
-        from anyshape.frontend.python.indexing import index
-
-        return index(self, key)
+        return OPERATIONS["getitem"](self, key)
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise error("a tensor cannot be changed; make a new one with ops.where or te.compute")
@@ -169,12 +155,14 @@ class Tensor(Symbolic):
             raise error(f"the index {index} is out of bounds for axis {axis} of {self}")
         return at
 
-    def use(self) -> SSAValue:
+    def use(self) -> Value:
         """Its value, as the operand of an op that is about to be emitted."""
         if self.trace is not current():
-            owner = self.trace.function.symbol
-            raise error(f"{self.name} belongs to the function {owner}; pass it as an argument")
-        if not any(scope is self._scope for scope in self.trace.scopes):
+            maker = self.trace.function.symbol
+            raise error(f"{self.name} belongs to the function {maker}; pass it as an argument")
+        owner = self.ssa.owner
+        block = owner if isinstance(owner, Block) else owner.parent
+        if not any(scope.block is block for scope in self.trace.scopes):
             raise error(f"{self.name} was made in a branch or a loop; return it from there")
         return self.value
 
@@ -185,14 +173,12 @@ class Tensor(Symbolic):
     def _compares_with(self, other: object) -> bool:
         return fields_of(other) is not None or super()._compares_with(other)
 
+    def _sizes(self, rank: int) -> list[Dim] | None:
+        is_known = self.value.sizes is not None and self.type.dtype.kind in "iu"
+        return self.use().dims("the sizes") if is_known and self.ndim == rank else None
+
     def _description(self) -> str:
         return f"the value of the tensor {self.name}"
-
-
-def _reductions() -> Any:
-    from anyshape.frontend.python import reductions
-
-    return reductions
 
 
 class Tensors(tuple[Tensor, ...]):
@@ -218,6 +204,23 @@ class Tensors(tuple[Tensor, ...]):
         return super().__hash__()
 
 
+class Buffer:
+    """Memory that its tensors fill one after another. It is as large as the largest of them.
+
+    `memory` is "global", "shared" or "local". On a CPU all three are main memory.
+    """
+
+    def __init__(self, memory: str = "global") -> None:
+        if memory not in SPACES:
+            raise error(f"there is no memory called {memory!r}; use one of {', '.join(SPACES)}")
+        self.memory = memory
+        self.tensors = Tensors()
+        """In the order in which they were made."""
+
+    def __repr__(self) -> str:
+        return f"<{self.memory} buffer of {', '.join(x.name for x in self.tensors) or 'nothing'}>"
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     """What a load reads until `compute` gives it a placeholder."""
@@ -229,30 +232,16 @@ class Source:
         return self.tensor.name
 
 
-def apply(
-    kind: type[relax.TensorOp],
-    *inputs: Tensor,
-    declared: TensorType | None = None,
-    **properties: Attribute | Sequence[int] | int | None,
-) -> Tensor:
-    """Emits a tensor op. `declared` says what its shape rule cannot know, as for a cast."""
-    trace, values = current(), [x.use() for x in inputs]
-    for x in inputs:
-        _ = x.dims  # Refuses an unknown rank.
-    draft = kind.of(values, declared or TensorType.of(None, DType.f32), **properties)
-    try:
-        with at_users_line():
-            type = draft.infer(trace.rules())
-    finally:
-        draft.erase()
-    return Tensor(trace.emit(kind.of(values, type, **properties)).result)
+def held_tensors(trace: Trace) -> list[Tensor]:
+    """Those that the user has been given, in program order."""
+    handles = (trace.handles.get(value) for value in trace.values())
+    return [handle for handle in handles if isinstance(handle, Tensor)]
 
 
-def constant_tensor(array: NDArray[Any], name: str | None = None) -> Tensor:
+def constant_tensor(array: NDArray[Any], name: str = "") -> Tensor:
     if has_masked_elements(array):
         raise error("this array has masked elements; give them values with .filled()")
-    own = np.array(array, as_dtype(array.dtype).numpy, order="C")
-    own.flags.writeable = False
     with at_users_line():
-        op = relax.ConstantOp.of(own)
-    return Tensor(current().emit(op, name).result, array=own)
+        value = Value.of(np.array(array, as_dtype(array.dtype).numpy, order="C"))
+    value.hint = name
+    return Tensor.of(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from anyshape.dialects.dim import (
     Apply,
@@ -27,17 +27,15 @@ from anyshape.library.value import Element, Exact, Unread
 class Context(Protocol):
     """What the rules need of the builder."""
 
-    usual: list[Condition]
     estimates: Estimates
+
+    @property
+    def usual(self) -> list[Condition]: ...
 
     @property
     def facts(self) -> Facts: ...
 
     def require(self, condition: Condition, reason: str) -> None: ...
-
-
-_Rule: TypeAlias = Callable[..., Dim | None]
-"""Takes the context, and a `Dim` for each operand."""
 
 
 def is_less(facts: Facts, a: Dim, b: Dim) -> Dim:
@@ -89,53 +87,42 @@ def _remainder(context: Context, a: Dim, b: Dim) -> Dim | None:
     return a % b if quotient == a // b else a - quotient * b
 
 
-def _selected(context: Context, condition: Dim, a: Dim, b: Dim) -> Dim:
-    return b if condition == is_equal(context.facts, a, b) else b + condition * (a - b)
-
-
-def _unary(function: Callable[[Dim], Dim]) -> _Rule:
-    def rule(_: Context, a: Dim) -> Dim:
-        return function(a)
-
-    return rule
-
-
-def _binary(function: Callable[[Facts, Dim, Dim], Dim]) -> _Rule:
-    def rule(context: Context, a: Dim, b: Dim) -> Dim:
-        return function(context.facts, a, b)
-
-    return rule
-
-
-_ON_ANY: dict[str, _Rule] = {
-    "maximum": _binary(lambda facts, a, b: facts.simplify(maximum(a, b))),
-    "minimum": _binary(lambda facts, a, b: facts.simplify(minimum(a, b))),
-    "eq": _binary(is_equal),
-    "ne": _binary(lambda facts, a, b: 1 - is_equal(facts, a, b)),
-    "lt": _binary(is_less),
-    "gt": _binary(lambda facts, a, b: is_less(facts, b, a)),
-    "le": _binary(lambda facts, a, b: 1 - is_less(facts, b, a)),
-    "ge": _binary(lambda facts, a, b: 1 - is_less(facts, a, b)),
-    "select": _selected,
+_UNARY: dict[str, Callable[[Dim], Dim]] = {
+    "neg": lambda a: -a,
+    "abs": lambda a: maximum(a, -a),
+    "relu": lambda a: maximum(a, 0),
+    "not": lambda a: 1 - a,
 }
-_ON_INTEGERS: dict[str, _Rule] = {
-    **_ON_ANY,
-    "add": _binary(lambda _, a, b: a + b),
-    "sub": _binary(lambda _, a, b: a - b),
-    "mul": _binary(lambda _, a, b: a * b),
-    "neg": _unary(lambda a: -a),
-    "abs": _unary(lambda a: maximum(a, -a)),
-    "relu": _unary(lambda a: maximum(a, 0)),
-    "div": _quotient,
-    "rem": _remainder,
+_BINARY: dict[str, Callable[[Facts, Dim, Dim], Dim]] = {
+    "add": lambda _, a, b: a + b,
+    "sub": lambda _, a, b: a - b,
+    "mul": lambda _, a, b: a * b,
+    "maximum": lambda facts, a, b: facts.simplify(maximum(a, b)),
+    "minimum": lambda facts, a, b: facts.simplify(minimum(a, b)),
+    "eq": is_equal,
+    "ne": lambda facts, a, b: 1 - is_equal(facts, a, b),
+    "lt": is_less,
+    "gt": lambda facts, a, b: is_less(facts, b, a),
+    "le": lambda facts, a, b: 1 - is_less(facts, b, a),
+    "ge": lambda facts, a, b: 1 - is_less(facts, a, b),
+    "and": lambda _, a, b: minimum(a, b),
+    "or": lambda _, a, b: maximum(a, b),
+    "xor": lambda _, a, b: maximum(a - b, b - a),
 }
-_ON_BOOLEANS: dict[str, _Rule] = {
-    **_ON_ANY,
-    "not": _unary(lambda a: 1 - a),
-    "and": _binary(lambda _, a, b: minimum(a, b)),
-    "or": _binary(lambda _, a, b: maximum(a, b)),
-    "xor": _binary(lambda _, a, b: maximum(a - b, b - a)),
-}
+_ONLY_ON_BOOLEANS = ("not", "and", "or", "xor")
+_DIVISIONS = {"div": _quotient, "rem": _remainder}
+
+
+def on_sizes(facts: Facts, name: str, dtype: DType, operands: Sequence[Dim]) -> Dim | None:
+    """The elementwise op `name` of integers or booleans, if it is an expression with no check."""
+    if name in _ONLY_ON_BOOLEANS and dtype is not DType.i1:
+        return None
+    if name == "select":
+        condition, a, b = operands
+        return b if condition == is_equal(facts, a, b) else b + condition * (a - b)
+    if name in _UNARY:
+        return _UNARY[name](*operands)
+    return _BINARY[name](facts, *operands) if name in _BINARY else None
 
 
 def _on_floats(name: str, a: Exact, b: Exact | None = None) -> tuple[Dim, int] | None:
@@ -187,11 +174,12 @@ def computed(
         if ratio is None:
             return None
         return held(facts, Exact(*ratio, provided, _stays_natural(facts, name, known)), result)
-    rule = (_ON_BOOLEANS if dtype is DType.i1 else _ON_INTEGERS).get(name)
-    # A divisor is required to be positive, which only makes sense of its true value.
-    if rule is None or (name in ("div", "rem") and known[1].provided):
-        return None
-    dim = rule(context, *(x.numerator for x in known))
+    dims = [x.numerator for x in known]
+    if name not in _DIVISIONS:
+        dim = on_sizes(facts, name, dtype, dims)
+    else:
+        # A divisor is required to be positive, which only makes sense of its true value.
+        dim = None if known[1].provided else _DIVISIONS[name](context, *dims)
     return None if dim is None else held(facts, Exact(dim, 1, provided), result)
 
 

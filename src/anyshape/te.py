@@ -1,7 +1,6 @@
 """Tensor expressions: a tensor is defined by what its element is, as a function of its indices."""
 
 from anyshape.frontend.python.buffers import (
-    Buffer,
     bind,
     bind_new_buffer,
     buffer_predecessors,
@@ -65,7 +64,7 @@ from anyshape.frontend.python.splitting import (
     original_reduction,
     split_reduction,
 )
-from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.tensor import Buffer, Tensor
 from anyshape.tracing import program
 
 __all__ = [

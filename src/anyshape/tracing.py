@@ -9,12 +9,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from anyshape.compiler import compile
+
+# These define what a tensor's operators and methods call.
+from anyshape.frontend.python import elementwise, indexing, manipulation, reductions  # noqa: F401  # pyright: ignore[reportUnusedImport]
 from anyshape.frontend.python.arguments import checked_name
 from anyshape.frontend.python.calls import call_program
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
-from anyshape.frontend.python.trace import ACTIVE
+from anyshape.frontend.python.trace import active_trace
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
 
@@ -26,7 +29,7 @@ class Function(Program):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs it on arrays. While another function is being traced, that one calls it instead."""
-        if ACTIVE.get() is not None:
+        if active_trace() is not None:
             return call_program(self, args, kwargs)
         results = self._compiled()(*args, **kwargs)
         is_tuple_of_one = self.trace.returns_tuple and len(self.trace.function.outputs) == 1

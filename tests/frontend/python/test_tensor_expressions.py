@@ -24,7 +24,7 @@ def test_a_program_prints_as_it_was_written():
     assert "te.compute (n0) -> %b0[n0] / f32(index(m))" in text
     assert str(parse(text)) == text and "in_bounds" not in text
     assert [x.name for x in (A, B, C)] == ["A", "b0", "b1"] and C.shape == A.shape[:1]
-    assert [B.operands[source] for source in B.stage.sources] == [A]
+    assert te.dependencies(B) == [A]
     x = floats(3, 5)
     np.testing.assert_allclose(anyshape.compile(rows)(A=x), 2 * x.mean(axis=1), rtol=1e-5)
 
