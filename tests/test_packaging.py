@@ -1,5 +1,6 @@
 """What is installed: every module, once, under `anyshape`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,11 +17,10 @@ FOLDERS = PROJECT["tool"]["setuptools"]["package-dir"]
 
 def modules():
     """Where each source file belongs in a wheel."""
-    found = [Path("anyshape", path.name) for path in (ROOT / "src" / "anyshape").glob("*.py")]
-    for link in (ROOT / "src" / "anyshape").iterdir():
-        if link.is_symlink():
-            files = (ROOT / link.name).rglob("*.py")
-            found += [Path("anyshape", path.relative_to(ROOT)) for path in files]
+    found = []
+    for folder, _, names in os.walk(ROOT / "src" / "anyshape", followlinks=True):
+        package = Path(folder).relative_to(ROOT / "src")
+        found += [package / name for name in names if name.endswith(".py")]
     return found
 
 

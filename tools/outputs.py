@@ -37,7 +37,7 @@ def check_not_read(path: Path, model: Path, inputs: Iterable[Path] = ()) -> None
     refuse_among(inputs, "an input")
     # Finding the weights means reading the model, which a second run of a command is spared.
     if path.suffix not in _RESULT_SUFFIXES and model.suffix.lower() != SUFFIX and model.is_file():
-        from anyshape.building import constant_files, weight_files
+        from anyshape.driver.building import constant_files, weight_files
         from anyshape.frontend.sources import read_source
         from anyshape.pipeline import limited_nesting
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from anyshape import import_time as import_time  # Now, for the cache to go by.
+from anyshape import driver as driver  # It notes the time of this import, for the cache.
 from anyshape.runtime.errors import CompileError, Error, InputError
 from anyshape.runtime.forks import delaying_forks
 

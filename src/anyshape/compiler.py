@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from anyshape.cache import CacheEntry
-from anyshape.options import Options
+from anyshape.driver.cache import CacheEntry
+from anyshape.driver.options import Options
+from anyshape.driver.variants import Given, Variants
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.errors import CompileError, reporting_no_memory
@@ -25,7 +26,6 @@ from anyshape.runtime.model import (
     load,
 )
 from anyshape.runtime.model_file import SUFFIX
-from anyshape.variants import Given, Variants
 
 if TYPE_CHECKING:
     import onnx
@@ -116,7 +116,7 @@ def lower(
         after_pass: is given each pass's name, the module as that left it, and the seconds it took.
     """
     from anyshape import pipeline
-    from anyshape.building import read_module
+    from anyshape.driver.building import read_module
     from anyshape.extension import checked_level
 
     options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
@@ -183,11 +183,11 @@ class _Compile:
         entry = CacheEntry(self.source, self.options) if self.uses_cache else None
         if entry is not None and (artifact := entry.read()) is not None:
             return self._loaded(artifact)
-        from anyshape.progress import Progress
+        from anyshape.driver.progress import Progress
 
         with collector_paused(), Progress() as progress:
             progress("reading the program")
-            from anyshape.building import build, weight_files
+            from anyshape.driver.building import build, weight_files
 
             built = build(self.source, self.options, progress)
             progress("computing the constants")

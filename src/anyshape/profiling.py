@@ -20,15 +20,15 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape import pipeline
 from anyshape.analysis.origins import Origin, Origins
 from anyshape.analysis.work import Work, work_of
-from anyshape.building import read_module
 from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
+from anyshape.driver.building import read_module
+from anyshape.driver.options import Options
 from anyshape.frontend.text import format_of
 from anyshape.lowering.llvm.module import build_artifact
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.lowering.target import Target
-from anyshape.options import Options
 from anyshape.runtime.errors import reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads

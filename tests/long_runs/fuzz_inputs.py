@@ -36,13 +36,14 @@ from tests.helpers.support import EXAMPLES, ROOT
 from tests.long_runs.node_tests import outcomes
 
 import anyshape
-from anyshape import building, pipeline
+from anyshape import pipeline
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim.syntax import dim_from_text
+from anyshape.driver import building
+from anyshape.driver.options import Options
 from anyshape.frontend.python import specs
 from anyshape.frontend.sources import read_source
-from anyshape.options import Options
 from anyshape.runtime import model_file
 from anyshape.runtime.artifact import leaves
 from anyshape.tools.arguments import given_arrays

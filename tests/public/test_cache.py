@@ -22,11 +22,12 @@ from tests.helpers.onnx_models import network, onnx_model
 from tests.helpers.support import EXAMPLES, parse, run_python
 
 import anyshape
-from anyshape import building, cache, fingerprints, pipeline, progress
-from anyshape.cache import CacheEntry
+from anyshape import pipeline
 from anyshape.dialects.relax import ELEMENTWISE
 from anyshape.dialects.relax.elementwise import ElementwiseOp
-from anyshape.options import Options
+from anyshape.driver import building, cache, fingerprints, progress
+from anyshape.driver.cache import CacheEntry
+from anyshape.driver.options import Options
 from anyshape.transforms.base import Pass
 
 TILE = EXAMPLES / "tile.mlir"
@@ -182,7 +183,7 @@ def test_the_key_follows_the_compilers_source(tmp_path):
         pytest.skip("the package is not in one folder")
     code = """
 import os, pathlib, sys, time, anyshape
-from anyshape.fingerprints import Options, compile_key
+from anyshape.driver.fingerprints import Options, compile_key
 key = lambda: print(compile_key(pathlib.Path(sys.argv[1]), Options()))
 key()
 time.sleep(0.05)
@@ -190,7 +191,7 @@ with open("anyshape/lowering/target.py", "a") as file:
     file.write("# An edit.")
 os.utime("anyshape/lowering/target.py", (0, 0))  # As an installer may.
 key()
-anyshape.import_time.NANOSECONDS = time.time_ns()
+anyshape.driver.fingerprints.IMPORTED_AT_NS = time.time_ns()
 key()
 """
     before, while_stale, after = run_python(code, TILE, cwd=tmp_path).split()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from anyshape import pipeline
-from anyshape.building import read_module
+from anyshape.driver.building import read_module
+from anyshape.driver.options import Options
 from anyshape.lowering.signature import declared_symbols, entry_function, input_ports, output_ports
-from anyshape.options import Options
 from anyshape.profiling import Profiler
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import leaves

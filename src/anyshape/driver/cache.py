@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from anyshape.fingerprints import compile_key, file_digest, has_changed
-from anyshape.options import Options
+from anyshape.driver.fingerprints import compile_key, file_digest, has_changed
+from anyshape.driver.options import Options
 from anyshape.runtime import model_file
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError

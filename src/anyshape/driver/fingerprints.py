@@ -18,12 +18,21 @@ from typing import Any, cast
 import llvmlite.binding as llvm
 import xxhash
 
-from anyshape import import_time
-from anyshape.options import Options
+from anyshape.driver import IMPORTED_AT_NS
+from anyshape.driver.options import Options
 from anyshape.runtime.jit import this_processor
 from anyshape.runtime.model_file import digest
 
-_SUBPACKAGES = "analysis", "dialects", "frontend", "lowering", "runtime", "tools", "transforms"
+_SUBPACKAGES = (
+    "analysis",
+    "dialects",
+    "driver",
+    "frontend",
+    "lowering",
+    "runtime",
+    "tools",
+    "transforms",
+)
 _LIBRARIES = "xdsl", "onnx", "llvmlite"
 _SWITCH = re.compile("ANYSHAPE_(?!CACHE)")
 """The environment variables that may change the code."""
@@ -85,7 +94,7 @@ def _compiler() -> str | None:
     checksum = xxhash.xxh3_128()
     for name, path in _source_files():
         checksum.update(b"%s\0%s\0" % (name.encode(), path.read_bytes()))
-        if has_changed(path, import_time.NANOSECONDS):
+        if has_changed(path, IMPORTED_AT_NS):
             return None
     for library in _LIBRARIES:
         # `importlib.metadata` takes longer to import than the rest of a hit takes.

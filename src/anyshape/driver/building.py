@@ -14,11 +14,11 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
+from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
 from anyshape.lowering.signature import entry_function
 from anyshape.lowering.target import CPU, Target
-from anyshape.options import Options
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.substitute_dims import substitute_dims

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
-from anyshape.fingerprints import has_changed
+from anyshape.driver.fingerprints import has_changed
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
@@ -79,7 +79,7 @@ class _FromFile:
         return partial, (self.compile, model)
 
     def _changed_file(self) -> Path | None:
-        from anyshape.building import weight_files
+        from anyshape.driver.building import weight_files
 
         files = filter(Path.exists, (self.path, *weight_files(self.path, set())))
         return next((file for file in files if has_changed(file, self.compiled_at)), None)
