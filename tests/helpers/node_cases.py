@@ -7,12 +7,12 @@ import traceback
 import warnings
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.numpy_helper
 from onnx import TensorProto
+from platformdirs import user_cache_path
 
 import anyshape
 from anyshape import onnx_backend
@@ -70,7 +70,7 @@ class Case:
 @cache
 def plain_cases():
     """By name. onnx takes a long time to generate them, so they are kept in the user's cache."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anyshape-tests")
+    folder = user_cache_path("anyshape-tests", appauthor=False)
     path = folder / f"node-case-fields-{onnx.__version__}-{np.__version__}.pickle"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

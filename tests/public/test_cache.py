@@ -11,7 +11,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -22,13 +21,10 @@ from tests.helpers.onnx_models import network, onnx_model
 from tests.helpers.support import EXAMPLES, parse, run_python
 
 import anyshape
-from anyshape import pipeline
-from anyshape.dialects.relax import ELEMENTWISE
 from anyshape.dialects.relax.elementwise import ElementwiseOp
 from anyshape.driver import building, cache, fingerprints, progress
 from anyshape.driver.cache import CacheEntry
 from anyshape.driver.options import Options
-from anyshape.transforms.base import Pass
 
 TILE = EXAMPLES / "tile.mlir"
 ONES = np.ones((1, 2), np.float32)
@@ -49,7 +45,6 @@ def builds(monkeypatch):
         sources.append(source)
         return build(source, *rest)
 
-    counted.__module__ = build.__module__
     monkeypatch.setattr(building, "build", counted)
     return sources
 
@@ -101,7 +96,6 @@ def test_a_link_that_is_turned_to_other_weights_during_the_compile(tmp_path, mon
         link.symlink_to("new")
         finish(*arguments)
 
-    write.__module__ = finish.__module__
     with monkeypatch.context() as patch:
         patch.setattr(CacheEntry, "write", write)
         check_dense(anyshape.compile(path, threads=1), rows=[3])
@@ -176,11 +170,22 @@ def test_the_key_follows_the_processor_and_llvm(monkeypatch):
     assert len({first, second, key()} - {None}) == 3
 
 
+def test_the_key_follows_the_versions_of_libraries(tmp_path, monkeypatch):
+    (tmp_path / "upgraded").mkdir()
+    (tmp_path / "upgraded" / "__init__.py").touch()
+    (record := tmp_path / "upgraded-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(fingerprints, "_LIBRARIES", ["upgraded"])
+    first = key()
+    record.rename(tmp_path / "upgraded-1.1.dist-info")
+    assert len({first, key()} - {None}) == 2
+
+
 def test_the_key_follows_the_compilers_source(tmp_path):
     copy = tmp_path / "anyshape"
     shutil.copytree(os.path.dirname(anyshape.__file__), copy)  # noqa: PTH120
-    if not (copy / "lowering").is_dir():
-        pytest.skip("the package is not in one folder")
+    (copy / "lowering").rename(tmp_path / "linked")
+    (copy / "lowering").symlink_to("../linked")  # As in a checkout.
     code = """
 import os, pathlib, sys, time, anyshape
 from anyshape.driver.fingerprints import Options, compile_key
@@ -199,26 +204,10 @@ key()
     assert after not in (before, "None")
 
 
-def test_an_extended_compiler_does_without_the_cache(monkeypatch):
-    @dataclass(frozen=True)
-    class Mine(Pass):
-        name = "mine"
-
-        def run(self, module, names):
-            pass
-
+def test_a_module_with_an_op_of_another_package_does_without_the_cache():
     mine = ElementwiseOp.variant("twice", ARITY=1, ELEMENT=lambda x: x + x)
-    changes = [
-        lambda patch: patch.setitem(pipeline.BACKENDS["cpu"].passes, "te", (Mine,)),
-        lambda patch: patch.setitem(ELEMENTWISE, "neg", mine),
-        lambda patch: patch.setattr(pipeline.PASSES["fuse-ops"], "run", Mine.run),
-    ]
-    for change in changes:
-        assert key() is not None
-        with monkeypatch.context() as patch:
-            change(patch)
-            assert key() is None
     module = parse("relax.func @f(%x: f32[n]) { relax.return }")
+    assert key(module) is not None
     block = module.body.block.first_op.block
     block.insert_op_before(
         mine.create(operands=block.args, result_types=block.arg_types), block.last_op
@@ -266,7 +255,7 @@ def test_processes_that_fill_one_entry_and_one_that_is_killed_at_it(folder, buil
             input()
             file.write(data.getvalue()[1000:])
 
-        model_file.write, write.__module__ = write, whole.__module__
+        model_file.write = write
         anyshape.compile({str(TILE)!r})
     """
     command, pipe = [sys.executable, "-c", textwrap.dedent(halting)], subprocess.PIPE

@@ -83,9 +83,8 @@ def test_the_op_runs_on_a_gpu(geometry):
 
 def test_the_cache_neither_serves_nor_keeps_an_extended_compile(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path))
-    # This process may have outlived an edit or a patch of the compiler, which turns the cache off.
+    # This process may have outlived an edit of the compiler, which turns the cache off.
     monkeypatch.setattr("anyshape.driver.fingerprints._compiler", lambda: "fixed")
-    monkeypatch.setattr("anyshape.driver.fingerprints._is_extended", lambda: False)
     anyshape.compile(TILE)
     extension = anyshape.Extension(passes={"te": [look := Look()]})
     for _ in range(2):

@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from anyshape.driver.fingerprints import compile_key, file_digest, has_changed
 from anyshape.driver.options import Options
 from anyshape.runtime import model_file
@@ -55,7 +57,7 @@ class CacheEntry:
         return self._path is not None
 
     def write(self, artifact: Artifact, weight_files: set[Path]) -> None:
-        """Unless something that it was made from has changed during the compile."""
+        """Keeps the artifact, unless what it was made from has changed during the compile."""
         if self._path is None or self._locate() != self._path:
             return
         with suppress(OSError, ValueError):
@@ -79,7 +81,7 @@ def _folder() -> Path | None:
         return None
     if chosen:
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "anyshape", "compiled")
+    return user_cache_path("anyshape", appauthor=False) / "compiled"
 
 
 def _chosen_limit() -> int | None:
@@ -88,7 +90,7 @@ def _chosen_limit() -> int | None:
 
 
 def _warn_too_large(size: int, limit: int) -> None:
-    """A limit of 0 asks for nothing to be kept."""
+    """Says that a model is not kept, unless a limit of 0 has asked for that."""
     if limit:
         warnings.warn(
             f"this model will be compiled on every start: the cache needs {-(-size >> 20)} MB for"

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-import gc
 import importlib.util
 import os
 import re
-import sys
 import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FunctionType, MethodType
-from typing import Any, cast
+from typing import Any
 
 import llvmlite.binding as llvm
 import xxhash
@@ -23,30 +17,15 @@ from anyshape.driver.options import Options
 from anyshape.runtime.jit import this_processor
 from anyshape.runtime.model_file import digest
 
-_SUBPACKAGES = (
-    "analysis",
-    "dialects",
-    "driver",
-    "frontend",
-    "lowering",
-    "runtime",
-    "tools",
-    "transforms",
-)
+_PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = "xdsl", "onnx", "llvmlite"
 _SWITCH = re.compile("ANYSHAPE_(?!CACHE)")
 """The environment variables that may change the code."""
-_TRUSTED = {
-    *sys.stdlib_module_names,
-    *_LIBRARIES,
-    *("anyshape", "google", "immutabledict", "ml_dtypes", "numpy", "typing_extensions", "xxhash"),
-}
-"""The packages whose functions and classes our own modules refer to."""
 
 
 def compile_key(source: object, options: Options) -> str | None:
-    """None if the result may depend on something that cannot be hashed."""
-    if options.extensions or _is_extended():
+    """Names a compile's result, or gives None if that may depend on what cannot be hashed."""
+    if options.extensions:
         return None
     if not (compiler := _compiler()) or not (program := _program(source)):
         return None
@@ -61,15 +40,17 @@ def file_digest(path: str | os.PathLike[str]) -> str:
 
 
 def has_changed(path: str | os.PathLike[str], since_ns: int) -> bool:
-    """By the time of the last change of status, which a copy or an installer cannot set back.
+    """Tells whether a file, or the link to it, has changed since that time.
 
-    A link counts as well as its file. A time in the future is some other clock's, and does not.
+    It goes by the time of the last change of status, which a copy or an installer cannot set back.
+    A time in the future is some other clock's, and does not count.
     """
     times = Path(path).stat().st_ctime_ns, Path(path).lstat().st_ctime_ns
     return any(since_ns < changed <= time.time_ns() for changed in times)
 
 
 def _program(source: Any) -> object:
+    """Identifies a program, or gives something false if it cannot be hashed."""
     if isinstance(source, Path):
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
         return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
@@ -80,97 +61,41 @@ def _program(source: Any) -> object:
             return None
     if type(source).__name__ == "ModuleOp":  # pyright: ignore[reportUnknownArgumentType]
         from anyshape.dialects.digest import module_digest
+        from anyshape.dialects.registry import new_context
 
-        if not _any_foreign({op.__class__ for op in source.walk()}):
+        # What another package's op computes is in that package's source, which may be edited.
+        if {op.__class__ for op in source.walk()} <= set(new_context().loaded_ops):
             return module_digest(source), str(Path.cwd())
     return None
 
 
 def _compiler() -> str | None:
-    """Our source, and the installed files of our libraries.
+    """Hashes our source and the installed versions of our libraries.
 
-    None once the source is edited, since this process then runs something else.
+    It gives None once the source is edited, since this process then runs something else.
     """
     checksum = xxhash.xxh3_128()
-    for name, path in _source_files():
-        checksum.update(b"%s\0%s\0" % (name.encode(), path.read_bytes()))
+    for path in _source_files():
+        checksum.update(b"%s\0%s\0" % (path.name.encode(), path.read_bytes()))
         if has_changed(path, IMPORTED_AT_NS):
             return None
-    for library in _LIBRARIES:
-        # `importlib.metadata` takes longer to import than the rest of a hit takes.
-        status = (_home(library) / "__init__.py").stat()
-        versions = sorted(path.name for path in _home(library).parent.glob(f"{library}-*-info"))
-        checksum.update(ascii((versions, status.st_size, status.st_mtime_ns)).encode())
+    checksum.update(ascii(list(map(_installed_version, _LIBRARIES))).encode())
     return checksum.hexdigest()
 
 
-def _source_files() -> Iterator[tuple[str, Path]]:
-    yield from ((path.name, path) for path in sorted(_home("anyshape").glob("*.py")))
-    for package in _SUBPACKAGES:
-        for folder, folders, names in os.walk(home := _home(f"anyshape.{package}")):
-            folders[:] = sorted(set(folders) - {"__pycache__"})
-            for name in sorted(name for name in names if name.endswith(".py")):
-                yield f"{package}{folder.removeprefix(str(home))}/{name}", Path(folder, name)
+def _source_files() -> list[Path]:
+    # In a checkout, most subpackages are links.
+    files: list[Path] = []
+    for folder, _, names in sorted(os.walk(_PACKAGE, followlinks=True)):
+        files += [Path(folder, name) for name in sorted(names) if name.endswith(".py")]
+    return files
 
 
-@functools.cache
-def _home(package: str) -> Path:
-    spec = importlib.util.find_spec(package)
+def _installed_version(library: str) -> object:
+    """Does without `importlib.metadata`, whose import takes longer than the rest of a hit."""
+    spec = importlib.util.find_spec(library)
     if spec is None or spec.origin is None:
-        raise FileNotFoundError(package)
-    return Path(spec.origin).parent
-
-
-def _is_extended() -> bool:
-    """Whether someone has changed the pipeline, or put code of their own in one of our tables."""
-    if not any(name.startswith("anyshape.dialects") for name in list(sys.modules)):
-        return False
-    if (pipeline := sys.modules.get("anyshape.pipeline")) and (spec := pipeline.__spec__):
-        fresh = importlib.util.module_from_spec(spec)
-        cast(Any, spec.loader).exec_module(fresh)
-        if any(getattr(pipeline, n, None) != v for n, v in vars(fresh).items() if n.isupper()):
-            return True
-    ours = (module for name, module in list(sys.modules.items()) if _package(name) == "anyshape")
-    return _any_foreign(value for module in ours for value in list(vars(module).values()))
-
-
-def _any_foreign(values: Iterable[object]) -> bool:
-    """Whether a function or a class from outside can be reached through our own."""
-    pending, seen = list(values), set[int]()
-    while pending:
-        value: Any = pending.pop()
-        if isinstance(value, str | int | None) or id(value) in seen:
-            continue
-        seen.add(id(value))
-        if isinstance(value, type | FunctionType):
-            package = _package(value.__module__)
-            if package not in _TRUSTED and not package.startswith("namedtuple_"):
-                return True
-            if package in _LIBRARIES:
-                continue
-        pending += _parts(value)
-    return False
-
-
-def _parts(value: Any) -> Iterable[object]:
-    """Where a value may keep code."""
-    match value:
-        case type():
-            return list(vars(value).values())
-        case FunctionType(__closure__=tuple() as cells):
-            return gc.get_referents(*cells)
-        case staticmethod() | classmethod() | MethodType():
-            return [cast(Any, value).__func__]
-        case functools.partial():
-            return [cast(Any, value).func, *value.args]
-        case dict():
-            return list(cast(dict[object, object], value).values())
-        case list() | tuple():
-            return cast(list[object], value)
-        case _:
-            is_record = dataclasses.is_dataclass(value)
-            return list(getattr(value, "__dict__", {}).values()) if is_record else ()
-
-
-def _package(module: object) -> str:
-    return str(module).partition(".")[0]
+        raise FileNotFoundError(library)
+    init = Path(spec.origin)
+    versions = sorted(path.name for path in init.parents[1].glob(f"{library}-*-info"))
+    return versions, init.stat().st_size, init.stat().st_mtime_ns
