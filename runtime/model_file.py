@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import errno
 import io
@@ -11,10 +10,8 @@ import mmap
 import os
 import stat
 import struct
-import weakref
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager, suppress
-from ctypes import c_int, c_int64, c_size_t, c_ssize_t, c_void_p
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, cast
@@ -26,7 +23,6 @@ from anyshape.runtime import artifact as classes
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError, reason
-from anyshape.runtime.jit import LIBC
 
 SUFFIX = ".anyshape"
 FORMAT = 1
@@ -38,14 +34,9 @@ _CHECKED = _PREFIX.size - 16
 _ALIGNMENT = 64
 _CHUNK = 256 << 10
 
-_mmap = ctypes.CFUNCTYPE(
-    c_ssize_t, c_void_p, c_size_t, c_int, c_int, c_int, c_int64, use_errno=True
-)(("mmap", LIBC))
-_munmap = ctypes.CFUNCTYPE(c_int, c_void_p, c_size_t)(("munmap", LIBC))
-
 
 def write(artifact: Artifact, file: IO[bytes]) -> None:
-    """The artifact is a loaded one, whose weights are arrays."""
+    """Writes a loaded artifact, whose weights are arrays."""
     body = _body(artifact)
     fields = _MAGIC, FORMAT, _PREFIX.size + sum(map(len, body)), len(body[0])
     checksum = xxhash.xxh3_128(_PREFIX.pack(*fields, b"")[:_CHECKED])
@@ -103,7 +94,7 @@ def replacing(path: Path) -> Generator[Path]:
 
 
 def read(path: str | os.PathLike[str], mapped: bool = False) -> Artifact:
-    """The weights are a copy, which nothing that is later done to the file can reach.
+    """Reads an artifact, whose weights are a copy that no later change of the file can reach.
 
     If they are `mapped`, they are the file's own pages, and only those in use take memory.
     """
@@ -122,7 +113,7 @@ def from_bytes(data: bytes) -> Artifact:
 def _read(
     name: str, file: Any, size: int, take: Callable[[Any, int], tuple[Array, bytes]]
 ) -> Artifact:
-    """`take` gives the file's content and the checksum of that."""
+    """Checks and decodes a file. `take` gives its content and the checksum of that."""
     expected = _check_prefix(name, file.read(_PREFIX.size), size)
     file.seek(0)
     content, checksum = take(file, size)
@@ -144,28 +135,14 @@ def _copy(file: Any, size: int) -> tuple[Array, bytes]:
 
 
 def _map(file: Any, size: int) -> tuple[Array, bytes]:
+    """Hashes the file by reading it, so that no mapped page takes memory before it is used."""
     checksum = digest(file, file.read(_PREFIX.size)[:_CHECKED])
-    return np.asarray(_Mapping(file.fileno(), size)), checksum
-
-
-class _Mapping:
-    """The base of an array over a file. Python's `mmap` would keep a descriptor for each model."""
-
-    def __init__(self, descriptor: int, size: int) -> None:
-        address = _mmap(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, descriptor, 0)
-        if address == -1:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        weakref.finalize(self, _munmap, address, size).atexit = False
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "typestr": "|u1",
-            "shape": (size,),
-        }
+    pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+    return np.frombuffer(pages, np.uint8), checksum
 
 
 def digest(file: Any, start: bytes = b"") -> bytes:
-    """Of `start` and the rest of the file, through a buffer that stays in the processor's cache."""
+    """Hashes `start` and the rest of the file, in chunks that stay in the processor's cache."""
     checksum, chunk = xxhash.xxh3_128(start), memoryview(bytearray(_CHUNK))
     while length := file.readinto(chunk):
         checksum.update(chunk[:length])
@@ -189,7 +166,7 @@ def _check_prefix(name: str, prefix: bytes, size: int) -> bytes:
 
 
 class _Encoder:
-    """To JSON, in which each object has one key that says what it is. Bytes go in `parts`."""
+    """Makes JSON in which each object has one key that says what it is. Bytes go in `parts`."""
 
     def __init__(self) -> None:
         self.parts: list[bytes | memoryview] = []

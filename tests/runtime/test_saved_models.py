@@ -65,7 +65,7 @@ print({"xdsl", "onnx", "ml_dtypes"} & sys.modules.keys())
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_mmap_maps_the_file_while_the_model_lives_and_holds_no_descriptor(saved, tmp_path):
+def test_mmap_holds_the_file_only_while_the_model_lives(saved, tmp_path):
     def uses():
         descriptors = [path.resolve() for path in Path("/proc/self/fd").iterdir()]
         return str(path) in Path("/proc/self/maps").read_text(), path in descriptors
@@ -74,7 +74,7 @@ def test_mmap_maps_the_file_while_the_model_lives_and_holds_no_descriptor(saved,
     model = anyshape.load(path, mmap=True)
     check_dense(model)
     results = model(whole_numbers(2, 24))
-    assert uses() == (True, False)
+    assert uses() == (True, True)
     del model
     assert uses() == (False, False)
     assert results[0].shape == (2, 40)
