@@ -56,11 +56,14 @@ class FileAttr(Data[FileSlice]):
             return parser.parse_integer(allow_boolean=False, allow_negative=False)
 
         with parser.in_angle_brackets():
-            return FileSlice(parser.parse_str_literal(), natural(), natural())
+            # A path need not be UTF-8, and then its literal is one of bytes.
+            raw = parser.parse_optional_bytes_literal()
+            path = raw.decode(errors="surrogateescape") if raw else parser.parse_str_literal()
+            return FileSlice(path, natural(), natural())
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
-            printer.print_string_literal(self.data.path)
+            printer.print_bytes_literal(self.data.path.encode(errors="surrogateescape"))
             printer.print_string(f", {self.data.offset}, {self.data.length}")
 
 

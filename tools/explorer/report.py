@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from xdsl.dialects.builtin import BytesAttr
+
 from anyshape import pipeline
 from anyshape.driver.building import read_module
 from anyshape.driver.options import Options
@@ -33,7 +35,8 @@ def compile_report(
     entry, known = entry_function(module), sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
     # Weights and messages name the model's folder, which is of no use to whoever is sent the page.
-    folder = f"{path.absolute().parent}/"
+    literal = BytesAttr(f"{path.absolute().parent}/".encode(errors="surrogateescape"))
+    folder = str(literal).strip('"')
     return {
         "model": path.name,
         "target": target,
