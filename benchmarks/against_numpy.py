@@ -48,10 +48,10 @@ CASES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--rounds", "--turns", type=int, default=5)
     options = parser.parse_args()
 
-    rng, method = np.random.default_rng(0), Method(options.turns, settle_seconds=SETTLE_SECONDS)
+    rng, method = np.random.default_rng(0), Method(options.rounds, settle_seconds=SETTLE_SECONDS)
     print("| Case | Threads | anyshape (ms) | NumPy (ms) | Speed against NumPy |")
     print("|---|---|---|---|---|")
     for name, (written, reference, shapes) in CASES.items():

@@ -84,7 +84,7 @@ def bandwidths(lengths: Sequence[int] = _LENGTHS) -> Iterator[Bandwidth]:
 
 
 def _latencies(sides: Mapping[str, Callable[..., Any]], inputs: list[Any]) -> dict[str, float]:
-    """The median seconds from a call until its result is ready. The sides take turns."""
+    """The median seconds from a call until its result is ready. The sides alternate."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(_ROUNDS):
         for name, side in sides.items():

@@ -20,7 +20,7 @@ from anyshape.runtime.jit import link
 
 CHAINS = 12
 """Independent sums: enough to hide the latency of each, and few enough for the registers."""
-TURNS = 10_000_000
+ITERATIONS = 10_000_000
 STREAMED_BYTES = 512 << 20
 """Well beyond the caches."""
 
@@ -44,12 +44,15 @@ def limits(threads: int, repeats: int) -> Limits:
     lanes, library = Target.host().vector_bytes // 4, _library()
     multiply, stream = (_Loop(library[name]) for name in ("multiply", "stream"))
     parts = np.ones((threads, STREAMED_BYTES // 4 // threads), np.float32)
-    turns = parts.shape[1] // (CHAINS * lanes)
-    streaming = _best([partial(stream, part.ctypes.data, turns) for part in parts], repeats)
+    iterations = parts.shape[1] // (CHAINS * lanes)
+    streaming = _best([partial(stream, part.ctypes.data, iterations) for part in parts], repeats)
     parts[:, : CHAINS * lanes] = 0.5
-    multiplying = _best([partial(multiply, part.ctypes.data, TURNS) for part in parts], repeats)
+    multiplying = _best(
+        [partial(multiply, part.ctypes.data, ITERATIONS) for part in parts], repeats
+    )
     return Limits(
-        threads * TURNS * CHAINS * lanes * 2 / multiplying / 1e9, parts.nbytes / streaming / 1e9
+        threads * ITERATIONS * CHAINS * lanes * 2 / multiplying / 1e9,
+        parts.nbytes / streaming / 1e9,
     )
 
 
@@ -73,9 +76,9 @@ def _library() -> Any:
 
 
 def _emit_loop(module: ir.Module, name: str, lanes: int) -> None:
-    """Each turn updates every sum: by a multiply-add of registers, or by a vector from memory."""
-    code = define(module, name, VOID, exported=True, data=PTR, turns=I64)
-    (data, turns), b, vector = code.args, code.b, ir.VectorType(ir.FloatType(), lanes)
+    """Emits a loop that updates every sum, by a multiply-add or by a vector from memory."""
+    code = define(module, name, VOID, exported=True, data=PTR, iterations=I64)
+    (data, iterations), b, vector = code.args, code.b, ir.VectorType(ir.FloatType(), lanes)
 
     def load(index: ir.Value | int) -> ir.Value:
         return b.load(code.offset(data, index, vector), align=4, typ=vector)
@@ -83,13 +86,13 @@ def _emit_loop(module: ir.Module, name: str, lanes: int) -> None:
     sums, factor = [code.stack(4 * lanes, align=4 * lanes) for _ in range(CHAINS)], load(0)
     for chain, place in enumerate(sums):
         b.store(load(chain), place)
-    with code.count(turns) as turn:
+    with code.count(iterations) as iteration:
         for chain, place in enumerate(sums):
             total = b.load(place, typ=vector)
             if name == "multiply":
                 total = code.call_c(f"llvm.fmuladd.v{lanes}f32", vector, factor, factor, total)
             else:
-                total = b.fadd(total, load(b.add(b.mul(turn, I64(CHAINS)), I64(chain))))
+                total = b.fadd(total, load(b.add(b.mul(iteration, I64(CHAINS)), I64(chain))))
             b.store(total, place)
     for chain, place in enumerate(sums):
         b.store(b.load(place, typ=vector), code.offset(data, chain, vector), align=4)

@@ -3,7 +3,7 @@
     python benchmarks/table.py --json table.json --plot latency.svg
     python benchmarks/table.py --only 'MiniLM \\(|matmul' --threads 1 --peers
 
-A ratio is the baseline's cost over ours, so more is better. The sides are timed in turns, with a
+A ratio is the baseline's cost over ours, so more is better. The sides are interleaved, with a
 pause for spinning threads to sleep, once their results are found to agree.
 """
 
@@ -29,8 +29,7 @@ from report import Row
 from workloads import Workload, save_layers, workloads
 
 import anyshape
-from anyshape.tools.bench import onnx_runtime_session
-from anyshape.tools.oracles import error_of
+from anyshape.tools.oracles import error_of, onnx_runtime_session
 from anyshape.tools.timing import Method
 
 LENGTHS = (8, 16, 32, 64, 128, 256, 512)
@@ -44,8 +43,8 @@ class Table:
     def __init__(self, options: argparse.Namespace, threads: int, folder: Path) -> None:
         self.options, self.threads, self.folder = options, threads, folder
         settle = Method.settle_seconds if threads > 1 else 0.02
-        self.method = Method(options.turns, settle_seconds=settle)
-        self.repeats = min(options.turns, 3)
+        self.method = Method(options.rounds, settle_seconds=settle)
+        self.repeats = min(options.rounds, 3)
         self.limits = machine.limits(threads, self.repeats)
         self.ours = cache(partial(anyshape.compile, threads=threads))
         self.theirs = cache(partial(onnx_runtime_session, threads=threads))
@@ -69,7 +68,7 @@ class Table:
             yield from self._row("compile time, ten times the graph", 1 / 12, self._scaling)
 
     def curve(self) -> dict[int, list[float]]:
-        method, path = replace(self.method, turns=self.repeats), model_path("minilm")
+        method, path = replace(self.method, rounds=self.repeats), model_path("minilm")
         return {n: method.medians(self._sides(path, encoder_feeds(1, n))) for n in LENGTHS}
 
     def _row(
@@ -183,15 +182,15 @@ def _options(installed: dict[str, str]) -> argparse.Namespace:
     others = [peer for peer in peers.LOADERS if peer in installed]
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="of the rows")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--turns", type=int, default=Method.turns, help="timings of each side")
+    parser.add_argument("--rounds", type=int, default=Method.rounds, help="timings of each side")
     parser.add_argument(
         "--peers", nargs="*", choices=others, default=others, help="by default, those installed"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="latency by sequence length")
     options = parser.parse_args()
-    if min(options.turns, *options.threads) < 1:
-        parser.error("--turns and --threads are at least 1")
+    if min(options.rounds, *options.threads) < 1:
+        parser.error("--rounds and --threads are at least 1")
     for path in filter(None, (options.json, options.plot)):
         if not path.absolute().parent.is_dir():
             parser.error(f"cannot write {path}: there is no such folder")

@@ -264,7 +264,7 @@ def test_commands_in_prose_name_what_there_is(page):
 
 @dataclass(frozen=True)
 class Hurried(Method):
-    turn_seconds: float = 0
+    round_seconds: float = 0
     settle_seconds: float = 0
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from anyshape.runtime.arrays import Array
-from anyshape.runtime.errors import InputError
+from anyshape.runtime.errors import InputError, reason
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def given_files(args: argparse.Namespace) -> dict[str, Path]:
 
 
 def _name_and_file(item: str) -> tuple[str, str, str]:
-    """Either may have an equals sign, so it is split at the first one that a file follows."""
+    """Splits at the first equals sign that a file follows, since either part may have one."""
     splits = ((item[:at], "=", item[at + 1 :]) for at, sign in enumerate(item) if sign == "=")
     return next((parts for parts in splits if os.access(parts[2], os.F_OK)), item.partition("="))
 
@@ -73,7 +73,7 @@ def _read_array(path: Path) -> Array:
             stream = file if file.seekable() else io.BytesIO(file.read())
             array = np.lib.format.read_array(stream, allow_pickle=False)
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+        raise InputError(f"cannot read {path}: {reason(error)}") from None
     except Exception as error:  # NumPy's header parser raises many kinds.
         raise InputError(f"{path} is not a .npy array: {error}") from None
     if array.dtype == np.dtype("V2"):

@@ -7,10 +7,9 @@ import json
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,34 +27,32 @@ if TYPE_CHECKING:
     from anyshape.profiling import KernelTime
 
 SUMMARY = "time a model, beside ONNX Runtime or kernel by kernel"
+DETAILS = "Times are medians of warm calls. Inputs that are not given are made up, as for run."
+EXAMPLE = "--dim batch_size=1 --dim sequence_length=128 --against onnxruntime --profile"
 _PROFILE_SECONDS = 1.0
 _MOST_PROFILED_CALLS = 200
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        f"{SUMMARY[0].upper()}{SUMMARY[1:]}. Times are medians of warm calls. Inputs that are not"
-        " given are made up from a fixed seed."
-    )
-    parser.epilog = (
-        "example: anyshape bench model.onnx --dim batch_size=1 --dim sequence_length=128"
-        " --against onnxruntime --profile"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
     add_input_options(parser)
-    parser.add_argument("--against", choices=["onnxruntime"], help="time it too, in turns")
+    parser.add_argument("--against", choices=["onnxruntime"], help="time it too, interleaved")
     parser.add_argument("--profile", action="store_true", help="time each kernel call")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     parser.add_argument(
-        "--turns", type=int, default=Method.turns, metavar="N", help="how often each side is timed"
+        "--rounds",
+        "--turns",
+        type=int,
+        default=Method.rounds,
+        metavar="N",
+        help="how often each side is timed",
     )
-    parser.set_defaults(command=_bench)
 
 
-def _bench(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     arrays, dims = given_arrays(args), given_dims(args)
-    if args.turns < 1:
-        raise InputError(f"--turns must be at least 1, not {args.turns}")
+    if args.rounds < 1:
+        raise InputError(f"--rounds must be at least 1, not {args.rounds}")
     if args.profile and Path(args.model).suffix.lower() == SUFFIX:
         raise InputError("--profile compiles timers in, so it needs the source of a saved model")
     threads = usable_cores() if args.threads is None else args.threads
@@ -64,12 +61,13 @@ def _bench(args: argparse.Namespace) -> None:
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
     feeds = complete_feeds(model.inputs, arrays, dims, artifact_of(model).main.optional)
-    sides, results = [partial(model.run, None, feeds)], model.run(None, feeds)
+    sides: list[Callable[[], object]] = [partial(model.run, None, feeds)]
+    results = model.run(None, feeds)
     if args.against:
-        session = onnx_runtime_session(Path(args.model), threads)
-        sides.append(partial(session.run, None, feeds))
-        report["against"] = {"name": args.against, "error": _error(results, sides[1])}
-    report["seconds"], *theirs = Method(args.turns).medians(sides)
+        peer, error = _beside_onnx_runtime(Path(args.model), threads, feeds, results)
+        sides.append(peer)
+        report["against"] = {"name": args.against, "error": error}
+    report["seconds"], *theirs = Method(args.rounds).medians(sides)
     if theirs:
         report["against"] |= {"seconds": theirs[0], "speed": theirs[0] / report["seconds"]}
     kernels = _profile(args.model, threads, feeds, report["seconds"]) if args.profile else []
@@ -85,35 +83,19 @@ def _bench(args: argparse.Namespace) -> None:
     _print_summary(report)
 
 
-def onnx_runtime_session(path: Path, threads: int) -> Any:
-    """At its default optimisation level."""
-    from anyshape.tools.onnx_files import load_graph
+def _beside_onnx_runtime(
+    path: Path, threads: int, feeds: Mapping[str, Any], results: Sequence[Any]
+) -> tuple[Callable[[], object], float | None]:
+    """Gives ONNX Runtime's call, and the error of `results` against it or None if they differ."""
+    from anyshape.tools.oracles import error_of, onnx_runtime_session
 
+    call = partial(onnx_runtime_session(path, threads).run, None, feeds)
     try:
-        runtime: Any = import_module("onnxruntime")
-    except ImportError:
-        raise Error("--against onnxruntime needs `pip install onnxruntime`") from None
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.log_severity_level = 4
-    is_binary = path.suffix.lower() == ".onnx"
-    source = str(path) if is_binary else load_graph(path).SerializeToString()
-    try:
-        return runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        expected = call()
     except Exception as error:  # Its errors have no common base.
-        raise Error(f"ONNX Runtime refuses the model: {error}") from None
-
-
-def _error(results: Sequence[Any], peer: partial[Any]) -> float | None:
-    """The largest difference, as a part of a result's largest value. None if they are unlike."""
-    from anyshape.tools.oracles import error_of
-
-    try:
-        expected = peer()
-    except Exception as error:
         raise Error(f"ONNX Runtime fails on these inputs: {error}") from None
     worst = max(map(error_of, results, expected), default=0.0)
-    return worst if worst < float("inf") else None
+    return call, worst if worst < float("inf") else None
 
 
 def _profile(path: str, threads: int, feeds: Mapping[str, Any], seconds: float) -> list[KernelTime]:

@@ -9,7 +9,7 @@ from importlib import import_module
 from anyshape.tools.reporting import exit_status
 
 COMMANDS = "run", "compile", "inspect", "verify", "bench", "explore"
-"""Each is a module of this package, with a `SUMMARY` and an `add_command`."""
+"""Each is a module here, with `SUMMARY`, `DETAILS`, `EXAMPLE`, `add_arguments`, `run`."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def opt_main() -> int:
-    """`anyshape-opt`, imported where Ctrl-C in the second that this takes is no traceback."""
+    """Runs `anyshape-opt`. It is imported only now, so that Ctrl-C meanwhile is no traceback."""
     return exit_status(lambda: import_module("anyshape.tools.opt").AnyshapeOpt().run())
 
 
@@ -31,10 +31,17 @@ def _run(arguments: Sequence[str] | None) -> None:
     for name in COMMANDS:
         # Imported only now, so that Ctrl-C in the second that this takes is no traceback.
         command = import_module(f"anyshape.tools.{name}")
-        command.add_command(own := commands.add_parser(name, help=command.SUMMARY))
-        # argparse would wrap the example too, and break it at a hyphen.
-        own.formatter_class = argparse.RawDescriptionHelpFormatter
-        own.description = textwrap.fill(own.description or "", 78)
+        description = f"{command.SUMMARY[0].upper()}{command.SUMMARY[1:]}. {command.DETAILS}"
+        own = commands.add_parser(
+            name,
+            help=command.SUMMARY,
+            description=textwrap.fill(description, 78),
+            epilog=f"example: anyshape {name} model.onnx {command.EXAMPLE}".rstrip(),
+            # argparse would wrap the example too, and break it at a hyphen.
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(own)
+        own.set_defaults(command=command.run)
     args = parser.parse_args(arguments)
     args.command(args)
 

@@ -16,11 +16,11 @@ from anyshape.tools.arguments import add_target_options, given_dims
 from anyshape.tools.outputs import check_writable
 
 SUMMARY = "compile a model to a file that anyshape.load opens, or to a C library"
+DETAILS = ""
+EXAMPLE = "--cpu x86-64-v3 -o model.anyshape"
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = f"{SUMMARY[0].upper()}{SUMMARY[1:]}."
-    parser.epilog = "example: anyshape compile model.onnx --cpu x86-64-v3 -o model.anyshape"
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
     parser.add_argument(
         "-o",
@@ -37,7 +37,6 @@ def add_command(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--name", help="the prefix of the C functions; by default m for libm.so")
     parser.add_argument("--no-cache", action="store_true", help="do without the compile cache")
-    parser.set_defaults(command=_compile)
 
 
 class _LaterExterns(dict[str, Callable[..., Any]]):
@@ -60,7 +59,7 @@ def _check_header(path: Path) -> None:
         raise InputError(f"cannot write {path}: it is a header that anyshape did not make")
 
 
-def _compile(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     output: Path = args.output
     if output.suffix not in (SUFFIX, *library.SUFFIXES):
         raise InputError(f"cannot tell what to write to {output}: end it in .anyshape, .so or .o")

@@ -11,14 +11,14 @@ from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "write a page that shows what the compiler does with a model"
+DETAILS = (
+    "It has the IR after each pass, the graph and its fusion, the shape heap, the memory plan and"
+    " the time of each kernel. It is one file, and needs no network."
+)
+EXAMPLE = "--dim batch_size=2 -o report.html"
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        f"{SUMMARY.capitalize()}: the IR after each pass, the graph and its fusion, the shape heap,"
-        " the memory plan and the time of each kernel. It is one file, and needs no network."
-    )
-    parser.epilog = "example: anyshape explore model.onnx --dim batch_size=2 -o report.html"
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT.html", help="where to write"
@@ -28,10 +28,9 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "--target", choices=["cpu", "cuda"], default="cpu", help="cuda needs no GPU, and is untimed"
     )
     parser.add_argument("--no-run", action="store_true", help="leave out the kernels' times")
-    parser.set_defaults(command=_explore)
 
 
-def _explore(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from anyshape.tools.explorer.page import render
     from anyshape.tools.explorer.report import compile_report, timing_report, untimed
 

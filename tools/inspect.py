@@ -9,16 +9,15 @@ from pathlib import Path
 from anyshape.runtime.errors import CompileError
 
 SUMMARY = "show a model's inputs, outputs and constraints, and what is not supported"
+DETAILS = "The status is 1 if it cannot be compiled."
+EXAMPLE = ""
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = f"{SUMMARY.capitalize()}. The status is 1 if it cannot be compiled."
-    parser.epilog = "example: anyshape inspect model.onnx"
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
-    parser.set_defaults(command=_inspect)
 
 
-def _inspect(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from anyshape.tools.survey import Survey
 
     try:

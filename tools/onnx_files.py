@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -22,8 +23,7 @@ def load_graph(path: Path) -> onnx.ModelProto:
 
 def with_every_value_returned(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy whose outputs are those of all its nodes, in their order."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     nodes = (node for node in copy.graph.node if node.op_type != "Constant")
     del copy.graph.output[:]
     copy.graph.output.extend(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ import onnx.external_data_helper
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array
 from anyshape.runtime.errors import Error, InputError
+from anyshape.tools.onnx_files import load_graph
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Oracle:
 
     @staticmethod
     def of(model: onnx.ModelProto, folder: Path) -> Oracle:
-        """ONNX Runtime if it is installed and takes the model. Weights' files are in `folder`."""
+        """Prefers ONNX Runtime, if it is there and takes the model. Weights are in `folder`."""
         try:
             return _onnx_runtime(model, folder)
         except ImportError:
@@ -45,9 +47,7 @@ class Oracle:
 
 
 def _onnx_runtime(model: onnx.ModelProto, folder: Path) -> Oracle:
-    runtime: Any = import_module("onnxruntime")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4
+    runtime, options = _runtime_and_options()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry(
@@ -57,9 +57,30 @@ def _onnx_runtime(model: onnx.ModelProto, folder: Path) -> Oracle:
     return Oracle(f"ONNX Runtime {runtime.__version__}", session.run)
 
 
+def onnx_runtime_session(path: Path, threads: int) -> Any:
+    """Opens a model for timing, at ONNX Runtime's default optimisation level."""
+    try:
+        runtime, options = _runtime_and_options()
+    except ImportError:
+        raise Error("--against onnxruntime needs `pip install onnxruntime`") from None
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    is_binary = path.suffix.lower() == ".onnx"
+    source = str(path) if is_binary else load_graph(path).SerializeToString()
+    try:
+        return runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no common base.
+        raise Error(f"ONNX Runtime refuses the model: {error}") from None
+
+
+def _runtime_and_options() -> tuple[Any, Any]:
+    runtime = import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    return runtime, options
+
+
 def _reference(model: onnx.ModelProto, folder: Path) -> Any:
-    whole = onnx.ModelProto()
-    whole.CopyFrom(model)
+    whole = deepcopy(model)
     onnx.external_data_helper.load_external_data_for_model(whole, str(folder))
     return import_module("onnx.reference").ReferenceEvaluator(whole)
 
@@ -69,7 +90,7 @@ def _gist(error: Exception) -> str:
 
 
 def error_of(got: Array, want: Array) -> float:
-    """The largest difference, as a part of the largest finite value. Integers have to be equal."""
+    """Gives the largest difference, relative to the largest finite value. Integers must match."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return np.inf
     if want.dtype.kind in "biu":

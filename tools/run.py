@@ -6,16 +6,13 @@ import argparse
 import sys
 import time
 import zipfile
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import anyshape
 from anyshape.dialects.dim import format_dims
-from anyshape.runtime.arrays import Array
-from anyshape.runtime.artifact import Port
+from anyshape.runtime.arrays import Array, with_ports
 from anyshape.runtime.model import artifact_of
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.arguments import (
@@ -29,15 +26,11 @@ from anyshape.tools.made_up import complete_feeds
 from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "compile a model and run it once"
+DETAILS = "Inputs that are not given are made up from a fixed seed."
+EXAMPLE = "-i input_ids=ids.npy --dim batch_size=2 -o out.npz"
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        f"{SUMMARY.capitalize()}. Inputs that are not given are made up from a fixed seed."
-    )
-    parser.epilog = (
-        "example: anyshape run model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file"
     )
@@ -46,10 +39,9 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="OUT.npz", help="save the outputs by name"
     )
     add_target_options(parser)
-    parser.set_defaults(command=_run)
 
 
-def _run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     arrays, dims = given_arrays(args), given_dims(args)
     if args.output is not None:
         check_writable(args.output)
@@ -60,7 +52,10 @@ def _run(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     results = model.run(None, feeds)
     milliseconds = 1e3 * (time.perf_counter() - start)
-    outputs = dict(_named(model.outputs, results))
+    outputs: dict[str, Array] = {}
+    for result, port in zip(results, model.outputs, strict=True):
+        for value, leaf in with_ports(result, port):
+            outputs[leaf.name] = np.asarray(value, leaf.dtype)
     # Before printing, which ends the command if its reader has gone.
     if args.output is not None:
         _save(outputs, args.output)
@@ -70,16 +65,8 @@ def _run(args: argparse.Namespace) -> None:
     print(f"ran in {milliseconds:.3f} ms", file=sys.stderr)
 
 
-def _named(ports: Sequence[Port], results: Sequence[Any]) -> Iterator[tuple[str, Array]]:
-    for port, result in zip(ports, results, strict=True):
-        if port.kind == "tuple":
-            yield from _named(port.fields, result)
-        else:
-            yield port.name, np.asarray(result, port.dtype)
-
-
 def _save(outputs: dict[str, Array], path: Path) -> None:
-    """Not `np.savez`, which changes the file's name and takes some names for its options."""
+    """Writes a .npz file. `np.savez` would rename it, and take some outputs for its options."""
     with replacing(path) as draft, zipfile.ZipFile(draft, "x") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -1,4 +1,4 @@
-"""Times several sides in turns, so that a machine whose speed drifts treats them alike."""
+"""Times several sides in interleaved rounds, so that a drifting machine treats them alike."""
 
 import statistics
 import time
@@ -11,23 +11,23 @@ _LEAST_SAMPLE_SECONDS = 2e-4
 
 @dataclass(frozen=True)
 class Method:
-    turns: int = 5
-    turn_seconds: float = 0.15
+    rounds: int = 5
+    round_seconds: float = 0.15
     settle_seconds: float = 0.15
     """Long enough for one side's spinning threads to sleep before the next is timed."""
 
     def medians(self, sides: Sequence[Callable[[], object]]) -> list[float]:
-        """The seconds that a call of each side takes: the median of its turns' medians."""
-        rounds = [[self._turn(side) for side in sides] for _ in range(self.turns)]
+        """Gives the seconds that a call of each side takes: the median of its rounds' medians."""
+        rounds = [[self._round(side) for side in sides] for _ in range(self.rounds)]
         return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
-    def _turn(self, call: Callable[[], object]) -> float:
+    def _round(self, call: Callable[[], object]) -> float:
         time.sleep(self.settle_seconds)
         batch = 1
         while _seconds(call, batch) < _LEAST_SAMPLE_SECONDS:
             batch *= 4
         samples = [_seconds(call, batch)]
-        while sum(samples) < self.turn_seconds:
+        while sum(samples) < self.round_seconds:
             samples.append(_seconds(call, batch))
         return statistics.median(samples) / batch
 

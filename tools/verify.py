@@ -9,14 +9,14 @@ from anyshape.runtime.errors import InputError
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 
 SUMMARY = "compare an ONNX model's results with ONNX Runtime's, at several shapes"
+DETAILS = (
+    "It names the first node that differs. Without ONNX Runtime, onnx.reference is used."
+    " Inputs that are not given are made up from a fixed seed."
+)
+EXAMPLE = "--dim batch_size=2 --shapes 5"
 
 
-def add_command(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        f"{SUMMARY[0].upper()}{SUMMARY[1:]}, and name the first node that differs. Without ONNX"
-        " Runtime, onnx.reference is used. Inputs that are not given are made up from a fixed seed."
-    )
-    parser.epilog = "example: anyshape verify model.onnx --dim batch_size=2 --shapes 5"
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a .onnx or .onnxtxt file")
     add_input_options(parser)
     parser.add_argument("--shapes", type=int, default=3, metavar="N", help="how many; by default 3")
@@ -26,10 +26,9 @@ def add_command(parser: argparse.ArgumentParser) -> None:
         default=1e-3,
         help="the error allowed, as a part of a tensor's largest value; by default 0.001",
     )
-    parser.set_defaults(command=_verify)
 
 
-def _verify(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     from anyshape.tools.comparison import Comparison
 
     if args.shapes < 1:

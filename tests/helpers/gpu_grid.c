@@ -62,8 +62,8 @@ int run_grid(void (*function)(void **), void **values, int blocks, int size) {
   int warps = (size + WARP - 1) / WARP;
   for (block = 0; block < blocks; block++) {
     do {
-      for (int turn = 0; turn < warps; turn++) {
-        int first = (block % 2 ? warps - 1 - turn : turn) * WARP;
+      for (int step = 0; step < warps; step++) {
+        int first = (block % 2 ? warps - 1 - step : step) * WARP;
         run_warp(first, first + WARP < size ? first + WARP : size);
       }
     } while (all_are(AT_BARRIER, 0, size));

@@ -86,8 +86,8 @@ def call_from_threads(calls, threads=8, rounds=5):
 
     used = []
     with ThreadPoolExecutor(threads) as pool:
-        for turn in range(rounds):
-            list(pool.map(work, range(turn * threads, (turn + 1) * threads)))
+        for index in range(rounds):
+            list(pool.map(work, range(index * threads, (index + 1) * threads)))
             gc.collect()
             used.append(allocated())
     return used

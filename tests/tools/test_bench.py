@@ -26,7 +26,7 @@ def bench(tmp_path, capsys):
     (path := tmp_path / "model.onnxtxt").write_text(MODEL)
 
     def run(*arguments, model=path, status=0):
-        assert main(["bench", str(model), "--turns", "1", *arguments]) == status
+        assert main(["bench", str(model), "--rounds", "1", *arguments]) == status
         return capsys.readouterr()
 
     return run
@@ -56,7 +56,7 @@ def test_text(bench):
 
 
 def test_bad_arguments(bench):
-    assert "--turns must be at least 1" in bench("--turns", "0", status=1).err
+    assert "--rounds must be at least 1" in bench("--turns", "0", status=1).err
     assert "there is no symbol q" in bench("--dim", "q=1", status=1).err
     assert "threads must be" in bench("--threads", "0", status=1).err
     assert "needs the source" in bench("--profile", model="m.anyshape", status=1).err
@@ -86,7 +86,17 @@ def test_bad_ways_to_watch_a_compile(action, message):
 
 def test_the_table_runs(tmp_path):
     script, figures = ROOT / "benchmarks" / "table.py", tmp_path / "table.json"
-    options = ["--only", "^softmax", "--threads", "1", "--turns", "1", "--peers", "--json", figures]
+    options = [
+        "--only",
+        "^softmax",
+        "--threads",
+        "1",
+        "--rounds",
+        "1",
+        "--peers",
+        "--json",
+        figures,
+    ]
     result = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "| softmax 1024x1024 | 1 |" in result.stdout

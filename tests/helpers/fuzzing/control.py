@@ -40,7 +40,7 @@ def loop(g, x):
     has_rows, grows = g.choice([(False, False), (True, False), (False, x.rank > 0)])
     initial = [x, g.like(x.dtype, x.shape)][: 1 if grows else g.randint(1, 2)]
     with g.subgraph() as finish:
-        turn, goes_on = (g.define(None, [np.array(start)] * RUNS) for start in (0, True))
+        iteration, goes_on = (g.define(None, [np.array(start)] * RUNS) for start in (0, True))
         carried = [_carried(g, value) for value in initial]
         if grows:
             axis = g.axis_of(x)
@@ -51,8 +51,8 @@ def loop(g, x):
             results = [some(g, value, work, 2) for value in g.sample(carried, len(carried))]
             require(all(y.shape == x.shape for y in results))
         rows = [g.choice([*carried, *results])] * has_rows
-        again = g.op("Less", turn, _per_run(g, [0, 1, 5])) if g.chance(0.3) else goes_on
-        body = finish([turn, goes_on, *carried], [again, *results, *rows])
+        again = g.op("Less", iteration, _per_run(g, [0, 1, 5])) if g.chance(0.3) else goes_on
+        body = finish([iteration, goes_on, *carried], [again, *results, *rows])
     trips = g.choice([2, _per_run(g, [1, 2, 3] + [0] * (not has_rows))])
     return _any_result(g, "Loop", [trips, True, *initial], len(results + rows), body=body)
 

@@ -218,11 +218,11 @@ class Graph(random.Random):
         if self.chance(0.5):
             return self.like(dtype, shape)
 
-        def stretched(sizes):
+        def broadcast(sizes):
             sometimes = tuple(self.choice([1, n]) for n in sizes)
             return self.choice([sizes, sizes, sizes, size(1), size(1), sometimes])
 
-        return self.like(dtype, list(map(stretched, shape[self.randint(0, len(shape)) :])))
+        return self.like(dtype, list(map(broadcast, shape[self.randint(0, len(shape)) :])))
 
     def sizes(self, shape, *sources):
         """A vector of those sizes, each read from the shape of a source or of another value."""

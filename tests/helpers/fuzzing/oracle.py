@@ -124,27 +124,27 @@ def _if(call, condition, then_branch, else_branch):
 
 
 def _loop(call, trips, goes_on, *carried, body):
-    turns = []
-    while len(turns) < trips and (goes_on is None or goes_on):
-        goes_on, *results = call(body, np.array(len(turns)), np.array(True), *carried)
+    iterations = []
+    while len(iterations) < trips and (goes_on is None or goes_on):
+        goes_on, *results = call(body, np.array(len(iterations)), np.array(True), *carried)
         carried, rows = results[: len(carried)], results[len(carried) :]
-        turns.append(rows)
-    return [*carried, *_stacked(turns, len(body.output) - 1 - len(carried))]
+        iterations.append(rows)
+    return [*carried, *_stacked(iterations, len(body.output) - 1 - len(carried))]
 
 
 def _scan(call, *operands, body, num_scan_inputs, scan_input_directions):
-    carried, scanned, turns = operands[:-num_scan_inputs], operands[-num_scan_inputs:], []
+    carried, scanned, iterations = operands[:-num_scan_inputs], operands[-num_scan_inputs:], []
     scanned = [x[::-1] if back else x for x, back in zip(scanned, scan_input_directions)]  # noqa: B905
     for items in zip(*scanned, strict=True):
         results = call(body, *carried, *map(np.asarray, items))
         carried, rows = results[: len(carried)], results[len(carried) :]
-        turns.append(rows)
-    return [*carried, *_stacked(turns, len(body.output) - len(carried))]
+        iterations.append(rows)
+    return [*carried, *_stacked(iterations, len(body.output) - len(carried))]
 
 
-def _stacked(turns, count):
-    """After no turns, ONNX does not say what shape they have, and this raises."""
-    return [np.stack([rows[i] for rows in turns]) for i in range(count)]
+def _stacked(iterations, count):
+    """After no iterations, ONNX does not say what shape they have, and this raises."""
+    return [np.stack([rows[i] for rows in iterations]) for i in range(count)]
 
 
 _CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
