@@ -40,7 +40,7 @@ class Encoder:
 
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:
-        """A product's matrix is `[outputs, inputs]`, as torch has it."""
+        """Makes the weights. A product's matrix is `[outputs, inputs]`, as torch has it."""
         random, hidden = np.random.default_rng(0), self.hidden
 
         def normal(*shape: int) -> np.ndarray:
@@ -92,7 +92,7 @@ class Encoder:
         return encoder
 
     def for_torch(self, device: str) -> Callable[[Any, Any], Any]:
-        """With torch's fused operators, and none of the overhead of its modules."""
+        """Gives the encoder in torch's fused operators, without the overhead of its modules."""
         import torch
         from torch.nn import functional
 

@@ -17,7 +17,7 @@ class Cost:
 
 
 def in_fresh_process(job: str, path: Path, threads: int, cache: Path | None = None) -> Cost:
-    """`job` is one of `JOBS`. Without a folder for it, there is no compile cache."""
+    """Measures one of `JOBS`. Without a folder for it, there is no compile cache."""
     environment = os.environ | {"ANYSHAPE_CACHE": str(cache or "off")}
     command = [sys.executable, __file__, job, path, str(threads), repr(time.time())]
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -27,7 +27,7 @@ def in_fresh_process(job: str, path: Path, threads: int, cache: Path | None = No
 
 
 def _encoder(path: str, threads: int, start: float) -> float:
-    """The time from the start of the process to the first result, at (1, 16)."""
+    """Times the process from its start to the first result, at (1, 16)."""
     from models import encoder_feeds
 
     import anyshape
@@ -41,7 +41,7 @@ def _encoder(path: str, threads: int, start: float) -> float:
 
 
 def _onnx_runtime(path: str, threads: int, start: float) -> float:
-    """The time from the start of the process until the model is loaded."""
+    """Times the process from its start until the model is loaded."""
     import onnxruntime
     from models import encoder_feeds
 
@@ -54,7 +54,7 @@ def _onnx_runtime(path: str, threads: int, start: float) -> float:
 
 
 def _compile(path: str, threads: int, _: float) -> float:
-    """The time of a second compile, which pays for no imports."""
+    """Times a second compile, which pays for no imports."""
     import anyshape
 
     anyshape.compile(Path(path).with_name("layers1.onnx"), threads=threads)

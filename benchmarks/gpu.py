@@ -35,7 +35,7 @@ class Bandwidth:
 
 
 def _device_seconds(call: Callable[[], object], calls: int = 10) -> float:
-    """For one of several calls that are queued together."""
+    """Times one of several calls that are queued together."""
     times: list[float] = []
     for _ in range(_ROUNDS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -50,7 +50,7 @@ def _device_seconds(call: Callable[[], object], calls: int = 10) -> float:
 
 
 def bandwidths(lengths: Sequence[int] = _LENGTHS) -> Iterator[Bandwidth]:
-    """Each kernel is compiled once, for any number of rows and any length."""
+    """Measures each kernel, which is compiled once for any number of rows and any length."""
     matrix, row = "f32[n, m]", "f32[m]"
     functional = torch.nn.functional
     kernels: dict[str, tuple[list[str], Callable[..., Any], Callable[..., Any]]] = {
@@ -84,7 +84,7 @@ def bandwidths(lengths: Sequence[int] = _LENGTHS) -> Iterator[Bandwidth]:
 
 
 def _latencies(sides: Mapping[str, Callable[..., Any]], inputs: list[Any]) -> dict[str, float]:
-    """The median seconds from a call until its result is ready. The sides alternate."""
+    """Gives the median seconds from a call until its result is ready. The sides alternate."""
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(_ROUNDS):
         for name, side in sides.items():

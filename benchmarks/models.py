@@ -49,7 +49,7 @@ def image_feeds(batch: int, height: int, width: int) -> Feeds:
 
 
 def speech_feeds(phonemes: int) -> Feeds:
-    """With these scales, Piper adds no noise."""
+    """Makes inputs for Piper, with scales at which it adds no noise."""
     return {
         "input": np.random.default_rng(0).integers(1, 120, (1, phonemes)),
         "input_lengths": np.array([phonemes]),
@@ -58,7 +58,7 @@ def speech_feeds(phonemes: int) -> Feeds:
 
 
 def styled_speech_feeds(phonemes: int) -> Feeds:
-    """For Kokoro, with a made-up voice."""
+    """Makes inputs for Kokoro, with a made-up voice."""
     random = np.random.default_rng(0)
     return {
         "input_ids": np.pad(random.integers(43, 69, (1, phonemes)), [(0, 0), (1, 1)]),
@@ -146,7 +146,7 @@ def exported_path(name: str) -> Path:
 
 
 def model_path(name: str) -> Path:
-    """The model's file, which is fetched or exported if it is not at hand."""
+    """Gives the model's file, which is fetched or exported if it is not at hand."""
     if name in DOWNLOADS:
         from huggingface_hub import hf_hub_download
 

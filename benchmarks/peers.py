@@ -18,7 +18,7 @@ _IREE_SECONDS = 120
 
 
 def versions() -> dict[str, str]:
-    """Of those that are installed."""
+    """Gives the versions of the peers that are installed."""
     installed = {item.name.replace("_", "-"): item.version for item in metadata.distributions()}
     return {peer: installed[name] for peer, name in PACKAGES.items() if name in installed}
 
@@ -50,7 +50,7 @@ def _tvm_machine(path: Path) -> tuple[Any, list[str]]:
 
 
 def load_iree(path: Path, threads: int) -> Runner:
-    """With more than one thread, it takes all the cores."""
+    """Loads a model in IREE, which takes all the cores if given more than one thread."""
     import onnx
     from iree import runtime
 
@@ -88,7 +88,7 @@ def compile_with_iree(path: Path) -> bytes:
 
 
 def _opset(path: Path) -> str:
-    """IREE takes no opset before 17."""
+    """Gives the model's opset, raised to 17, the oldest that IREE takes."""
     import onnx
 
     imports = onnx.load(path, load_external_data=False).opset_import

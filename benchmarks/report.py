@@ -78,7 +78,7 @@ def _amount(value: float | None, unit: str) -> str:
 
 
 def plot(curves: dict[int, dict[int, list[float]]], path: Path) -> None:
-    """`curves` has our time and ONNX Runtime's, by threads and then by sequence length."""
+    """Draws our time and ONNX Runtime's, which `curves` has by threads and sequence length."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
     from matplotlib.ticker import ScalarFormatter

@@ -83,7 +83,7 @@ class Table:
             return [Row(name, self.threads, goal, failure=f"{type(error).__name__}: {gist}")]
 
     def _sides(self, path: Path, feeds: Feeds) -> list[Callable[[], Any]]:
-        """Each as its users call it."""
+        """Gives our call and ONNX Runtime's, each as its users make it."""
         ours, theirs = self.ours(path), self.theirs(path)
         arrays = [feeds[port.name] for port in ours.inputs]
         return [partial(ours, *arrays), partial(theirs.run, None, feeds)]

@@ -26,7 +26,7 @@ class Workload:
 
 
 def workloads(folder: Path) -> Iterator[Workload]:
-    """The operators' files are written to `folder`."""
+    """Yields every workload, and writes the operators' files to `folder`."""
     yield from _models()
     yield from _operators(folder)
 
@@ -105,7 +105,7 @@ def save_graph(path: Path, graph: str, weights: dict[str, tuple[int, ...]]) -> P
 
 
 def save_layers(path: Path, layers: int) -> Path:
-    """A stack of residual blocks, each with weights of its own."""
+    """Saves a stack of residual blocks, each with weights of its own."""
     block = """h{0} = MatMul(x{0}, w{0}) a{0} = Add(h{0}, b{0}) t{0} = Tanh(a{0})
         p{0} = Softmax(t{0}) r{0} = Add(p{0}, x{0}) x{1} = LayerNormalization(r{0}, b{0}) """
     body = "".join(block.format(layer, layer + 1) for layer in range(layers))

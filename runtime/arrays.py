@@ -46,18 +46,18 @@ class Window:
         }
 
     def array(self) -> Array:
-        """The interface has no way to say bfloat16, so that comes as plain bytes."""
+        """Gives the array. The interface cannot say bfloat16, so that comes as plain bytes."""
         array = np.asarray(self)
         return array.view(self._dtype) if array.dtype.kind == "V" else array
 
 
 def integers(address: int, count: int) -> tuple[int, ...]:
-    """A DLTensor's sizes or strides, which may be null if there are none."""
+    """Reads a DLTensor's sizes or strides, which may be null if there are none."""
     return tuple((ctypes.c_int64 * count).from_address(address)) if count else ()
 
 
 def aligned_bytes(size: int) -> Array:
-    """Uninitialized, and aligned like a native block."""
+    """Allocates uninitialized bytes that are aligned like a native block."""
     padded = np.empty(size + BLOCK_HEADER, np.uint8)
     return padded[-padded.ctypes.data % BLOCK_HEADER :][:size]
 
@@ -80,7 +80,7 @@ def set_dtype(tensor: DLTensor, dtype: np.dtype[Any]) -> None:
 
 
 def with_ports(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
-    """The value with its port, or each leaf of a tuple with its own."""
+    """Yields the value with its port, or each leaf of a tuple with its own."""
     if port.kind != "tuple":
         yield value, port
         return
@@ -92,7 +92,7 @@ def with_ports(value: Any, port: Port) -> Iterator[tuple[Any, Port]]:
 
 
 def flatten(value: Any, port: Port) -> Iterator[Array]:
-    """The dense arrays that a Python value stands for: one, or one for each leaf of a tuple."""
+    """Yields the dense array that a value stands for, or one for each leaf of a tuple."""
     for item, leaf in with_ports(value, port):
         yield _dense(item, leaf) if leaf.kind == "tensor" else _sizes(item, leaf)
 
@@ -126,7 +126,7 @@ def _dense(value: Any, port: Port) -> Array:
 
 
 def has_masked_elements(value: Any) -> bool:
-    """`np.asarray` would expose what lies under them. Other arrays never import `np.ma`."""
+    """Tells whether `np.asarray` would expose hidden values. Only a mask imports `np.ma`."""
     return hasattr(value, "mask") and np.ma.is_masked(value)
 
 

@@ -45,7 +45,7 @@ class Port:
 
 
 def leaves(ports: Iterable[Port]) -> list[Port]:
-    """`ports` with each tuple replaced by its fields."""
+    """Gives `ports` with each tuple replaced by its fields."""
     nested = (leaves(port.fields) if port.kind == "tuple" else [port] for port in ports)
     return [leaf for each in nested for leaf in each]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Generator[None]:
-    """Only the thread that found it on turns it back on, so it ends up as the program had it."""
+    """Pauses the collector. Only the thread that found it on turns it back on."""
     if not gc.isenabled():
         yield
         return

@@ -15,13 +15,13 @@ QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us"
 
 
 def usable_cores() -> int:
-    """Those that it may run on, or fewer if a container's quota gives it the time of fewer."""
+    """Counts the cores that the process may run on, or fewer under a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min([cores or 1, *_quotas()])
 
 
 def _quotas() -> Iterator[int]:
-    """In cores, rounded up."""
+    """Yields the quota of each group, in cores and rounded up."""
     for folder, names in _groups():
         # A group without a quota has no such files, or has "max" or -1 in them.
         with suppress(OSError, ValueError):
@@ -32,7 +32,7 @@ def _quotas() -> Iterator[int]:
 
 
 def _groups() -> Iterator[tuple[Path, tuple[str, ...]]]:
-    """The process's groups and those above them. A container may see its own as the root."""
+    """Yields the process's groups and those above. A container may see its own as the root."""
     with suppress(OSError, ValueError):
         for line in os.fsdecode(MEMBERSHIPS.read_bytes()).splitlines():
             _, controllers, path = line.split(":", 2)

@@ -26,7 +26,7 @@ _capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
 
 
 def export(producer: Any, stream: int) -> object:
-    """A capsule of version 1, as a read-only tensor needs, or else of the older kind."""
+    """Asks for a capsule of version 1, as a read-only tensor needs, or else for the older kind."""
     try:
         return producer.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:
@@ -34,7 +34,7 @@ def export(producer: Any, stream: int) -> object:
 
 
 def tensor_in(capsule: object) -> DLTensor:
-    """It lasts as long as the capsule does, or as whatever consumes the capsule."""
+    """Finds a capsule's tensor, which lasts as long as the capsule or its consumer does."""
     for name, offset in _TENSOR_OFFSETS.items():
         if _capsule_is(capsule, name):
             return DLTensor.from_address(capsule_pointer(capsule, name) + offset)
@@ -42,7 +42,7 @@ def tensor_in(capsule: object) -> DLTensor:
 
 
 def from_dlpack(producer: Any) -> NDArray[Any]:
-    """As `numpy.from_dlpack`, which however refuses bf16."""
+    """Does what `numpy.from_dlpack` does, and also takes bf16."""
     source: Any = _Relabelled(producer)
     array = np.from_dlpack(source)
     if source.bfloat is None:

@@ -25,7 +25,7 @@ class InputError(Error, ValueError):
 
 
 def error_of(status: int, message: bytes) -> Error:
-    """For an entry that has failed with `status`, and left `message` in its context."""
+    """Makes the error of an entry that has failed with `status` and left `message`."""
     kind = InputError if status == Status.BAD_INPUT else Error
     return kind(message.decode(errors="replace"))
 
@@ -41,5 +41,5 @@ def reporting_no_memory(task: str) -> Generator[None]:
 
 
 def reason(error: Exception) -> str:
-    """What went wrong with a file, without the number and the path that `OSError` adds."""
+    """Says what went wrong with a file, without the number and the path that `OSError` adds."""
     return getattr(error, "strerror", None) or str(error)

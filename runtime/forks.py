@@ -21,7 +21,7 @@ _fork = threading.local()
 
 @contextmanager
 def delaying_forks() -> Generator[None]:
-    """No other thread forks during the block. Many threads may be in one at once."""
+    """Keeps other threads from forking during the block. Many threads may be in one at once."""
     thread = threading.get_ident()
     if thread in _busy_threads or thread in _forking_threads:
         yield
@@ -56,7 +56,7 @@ def _before_fork() -> None:
 
 
 def _after_fork() -> None:
-    """Nothing is held if the fork began before this module was imported."""
+    """Releases what the fork held, which is nothing if it began before this import."""
     vars(_fork).pop("held", ExitStack()).close()
 
 
@@ -67,7 +67,7 @@ def _after_fork_in_child() -> None:
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
-    """Is `os.register_at_fork`, which a system that cannot fork lacks."""
+    """Calls `os.register_at_fork`, which a system that cannot fork lacks."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
 

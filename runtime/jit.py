@@ -43,7 +43,7 @@ def _jit() -> Any:
 
 
 def link(code: bytes, exports: Iterable[str]) -> Any:
-    """A library whose `[name]` is an export's address. Its code goes when it does."""
+    """Links code into a library, whose `[name]` is an export's address and which owns the code."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in exports:
         builder.export_symbol(name)
@@ -77,6 +77,6 @@ def _require(needed: Processor) -> None:
 
 
 def _platform(triple: str) -> list[str]:
-    """Without the vendor and the system's version, which do not change the ABI."""
+    """Splits a triple, without the vendor and the system's version, which do not change the ABI."""
     architecture, _, *system = triple.replace("arm64", "aarch64").split("-")
     return [architecture, *(part.rstrip("0123456789.") for part in system)]

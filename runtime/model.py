@@ -78,7 +78,7 @@ class Model:
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        """As in ONNX Runtime: the outputs called `output_names`, or all of them for None."""
+        """Gives the outputs called `output_names`, or all for None, as ONNX Runtime does."""
         is_dict = input_feed.__class__ is dict
         if not is_dict and not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs are a mapping from names to arrays")
@@ -126,7 +126,7 @@ class Model:
             ) from None
 
     def _run(self, feeds: Mapping[str, Any]) -> list[Any]:
-        """The general path, which converts whatever can be converted and explains the rest."""
+        """Takes the slow path, which converts what it can and explains the rest."""
         extra = [name for name in feeds if name not in self._names]
         if unknown := [name for name in extra if name not in self._optional]:
             raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")

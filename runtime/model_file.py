@@ -48,12 +48,12 @@ def write(artifact: Artifact, file: IO[bytes]) -> None:
 
 
 def size_of(artifact: Artifact) -> int:
-    """The length of the file that `write` would make."""
+    """Gives the length of the file that `write` would make."""
     return _PREFIX.size + sum(map(len, _body(artifact)))
 
 
 def _body(artifact: Artifact) -> list[bytes | memoryview]:
-    """The description, and then the parts that follow it."""
+    """Gives the description, and then the parts that follow it."""
     encoder = _Encoder()
     description = json.dumps(encoder.encode(artifact), separators=(",", ":")).encode()
     return [description, bytes(-(_PREFIX.size + len(description)) % _ALIGNMENT), *encoder.parts]
@@ -69,7 +69,7 @@ def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True)
 
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
-    """A name to write to, which becomes `path` in one step if all goes well.
+    """Gives a name to write to, which becomes `path` in one step if all goes well.
 
     A link at `path` is followed, and a file of this user's hands on its permissions.
     """

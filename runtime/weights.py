@@ -14,7 +14,7 @@ from anyshape.runtime.errors import CompileError
 
 
 def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
-    """`initialized` are the initializer's results."""
+    """Gives a weight as an aligned array. `initialized` are the initializer's results."""
     if isinstance(weight, np.ndarray):
         return weight
     if isinstance(weight, FileSlice):
@@ -29,7 +29,7 @@ def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
 
 
 def _read(weight: FileSlice) -> Array:
-    """Read and not mapped, so that the model does not change or crash when its file does."""
+    """Copies a weight from its file, so that the model survives a change to that."""
     try:
         if Path(weight.path).stat().st_size < weight.offset + weight.length:
             raise CompileError(f"{weight.path} ends before byte {weight.offset + weight.length}")
@@ -44,6 +44,6 @@ def _read(weight: FileSlice) -> Array:
 
 
 def weight_table(addresses: Mapping[int, int]) -> ctypes.Array[ctypes.c_void_p]:
-    """For `Context.weights`, from the address in each slot that an entry reads."""
+    """Makes `Context.weights` from the address in each slot that an entry reads."""
     slots = range(max(addresses, default=0) + 1)
     return (ctypes.c_void_p * len(slots))(*map(addresses.get, slots))

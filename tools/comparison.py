@@ -58,7 +58,7 @@ class Comparison:
         feeds: Mapping[str, Array],
         label: str,
     ) -> bool:
-        """False if there is nothing to compare with. A difference is an error."""
+        """Raises at a difference, and gives False if there is nothing to compare with."""
         try:
             expected = oracle.run(feeds)
         except InputError as error:
@@ -97,7 +97,7 @@ class Comparison:
 
 
 def _trials(survey: Survey, fixed: Mapping[Symbol, int], count: int) -> Iterator[dict[str, int]]:
-    """Up to `count` choices of sizes: the least that will do, and then larger and unequal ones."""
+    """Yields up to `count` choices of sizes: the least that will do, then larger, unequal ones."""
     free = [symbol for symbol in survey.symbols if symbol not in fixed]
     batches = {port.shape[0] for port in survey.inputs if port.shape and len(port.shape) > 1}
     largest = {s: _LARGEST_BATCH if s.name in batches else _LARGEST_SIZE for s in free}

@@ -53,7 +53,7 @@ class _LaterExterns(dict[str, Callable[..., Any]]):
 
 
 def _check_header(path: Path) -> None:
-    """The user did not name this file, so it may be one of their own."""
+    """Refuses to replace a header of the user's own, since they did not name this file."""
     check_writable(path)
     if path.exists() and b"compiled by anyshape" not in path.read_bytes().partition(b"\n")[0]:
         raise InputError(f"cannot write {path}: it is a header that anyshape did not make")

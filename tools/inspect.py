@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _print_unsupported(path: Path) -> bool:
-    """False, with nothing printed, if something else is wrong with the file."""
+    """Prints what is not supported, or gives False if something else is wrong with the file."""
     from anyshape.frontend.onnx.support import unsupported
     from anyshape.tools.onnx_files import describe_port, load_graph
 

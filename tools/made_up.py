@@ -68,7 +68,7 @@ class Sizes:
                 self._values[rest.symbols[0]] = (size - line[1]) // line[0]
 
     def shape(self, port: Port) -> tuple[list[int], str]:
-        """The sizes for `port`, and a remark if some were not asked for."""
+        """Gives the sizes for `port`, and a remark if some were not asked for."""
         if port.name not in self._shapes:
             raise InputError(
                 f"{port.name} has no declared rank, so it cannot be made up; give it with -i"
@@ -83,7 +83,7 @@ class Sizes:
 
 
 def made_up(port: Port, sizes: Sizes) -> tuple[Array, str]:
-    """An input, and what to tell the user about it."""
+    """Makes up an input, and says how."""
     shape, remark = sizes.shape(port)
     if port.kind == "shape":
         return np.array(shape, np.int64), f"the shape {format_dims(shape)}{remark}"
@@ -114,7 +114,7 @@ def complete_feeds(
     dims: Mapping[str, int],
     optional: Collection[str] = (),
 ) -> dict[str, Any]:
-    """What `Model.run` takes. The user is told of each input that had to be made up."""
+    """Gives what `Model.run` takes, and tells the user of each input that it made up."""
     arrays, ports = dict(given), leaves(inputs)
     extra = {name: given[name] for name in optional if name in given}
     require_inputs(given.keys() - extra.keys(), ports)

@@ -22,7 +22,7 @@ def load_graph(path: Path) -> onnx.ModelProto:
 
 
 def with_every_value_returned(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy whose outputs are those of all its nodes, in their order."""
+    """Makes a copy whose outputs are those of all its nodes, in their order."""
     copy = deepcopy(model)
     nodes = (node for node in copy.graph.node if node.op_type != "Constant")
     del copy.graph.output[:]

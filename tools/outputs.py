@@ -14,7 +14,7 @@ _RESULT_SUFFIXES = ".npz", ".html", ".mlir", ".ll", ".ptx"
 
 
 def check_writable(path: Path) -> None:
-    """A file is replaced by renaming another over it, so it is the folder that must be writable."""
+    """Refuses a path that a new file cannot be renamed to."""
     folder = Path(os.path.realpath(path)).parent
     if not folder.is_dir():
         raise InputError(f"cannot write {path}: there is no such folder")

@@ -97,7 +97,7 @@ def _holds(condition: Condition, sizes: Mapping[Symbol, int]) -> bool:
 
 
 def _assertions(block: Block) -> Iterator[tuple[Condition, str]]:
-    """Not those in branches and loops, which a call may never reach."""
+    """Yields the assertions outside branches and loops, which every call reaches."""
     for op in block.ops:
         if isinstance(op, relax.AssertOp):
             yield from ((condition, op.message.data) for condition in op.conditions.data)
@@ -106,7 +106,7 @@ def _assertions(block: Block) -> Iterator[tuple[Condition, str]]:
 
 
 def _plainly(condition: Condition) -> list[Condition]:
-    """The same condition in simpler terms, such as `n <= 512` for `n == min(n, 512)`."""
+    """Puts a condition in simpler terms, such as `n <= 512` for `n == min(n, 512)`."""
     lhs, rhs = condition.lhs, condition.rhs
     if condition.relation == "==":
         for one, other in ((lhs, rhs), (rhs, lhs)):

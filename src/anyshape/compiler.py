@@ -129,14 +129,14 @@ def lower(
 
 
 def _program_of(source: Any) -> object:
-    """A `Path` for every kind of path, and the module of a traced function."""
+    """Gives a `Path` for every kind of path, and the module of a traced function."""
     if isinstance(source, str | os.PathLike):
         return Path(os.fsdecode(source))  # pyright: ignore[reportUnknownArgumentType]
     return source.module if _is_traced(source) else source
 
 
 def _is_traced(source: object) -> TypeGuard[Program]:
-    """Without importing the tracer: if nothing has, there are no traced functions."""
+    """Tells without importing the tracer: if nothing has, there are no traced functions."""
     tracer = sys.modules.get("anyshape.frontend.python.program")
     return tracer is not None and isinstance(source, tracer.Program)
 
@@ -212,7 +212,7 @@ class _Compile:
 
 
 def _is_onnx(source: object) -> bool:
-    """A module that was imported earlier has its optional inputs as constants for good."""
+    """Tells ONNX from a module made of it, whose optional inputs are constants for good."""
     if isinstance(source, Path):
         return source.suffix.lower() != ".mlir"
     return type(source).__name__ == "ModelProto"

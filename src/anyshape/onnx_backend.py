@@ -43,7 +43,7 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether `prepare` takes the model. This compiles it, so `prepare` hits the cache."""
+        """Tells whether `prepare` takes the model, by a compile that goes into the cache."""
         try:
             cls.prepare(model, device, **kwargs)
         except CompileError:
@@ -52,7 +52,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """Of the keywords, `threads`, `dims` and `cache` go to `anyshape.compile`."""
+        """Compiles the model. The keywords `threads`, `dims` and `cache` go to `compile`."""
         if not cls.supports_device(device):
             raise CompileError(f"the backend has no device {device!r}; the only one is 'CPU'")
         if not isinstance(model, onnx.ModelProto):  # pyright: ignore[reportUnnecessaryIsInstance]

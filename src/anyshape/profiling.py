@@ -93,7 +93,7 @@ class Profiler:
         self.inputs = self._model.inputs
 
     def measure(self, feeds: Mapping[str, Any], repeats: int = 10) -> list[KernelTime]:
-        """The kernels that ran, in program order, each with its median time after a first call."""
+        """Gives the kernels that ran, in program order, each with its median warm time."""
         self._model.run(None, feeds)
         tallies, times = self._timers.tallies, list[list[int]]()
         for _ in range(max(repeats, 1)):
@@ -130,7 +130,7 @@ def _work_in_slots(function: te.FuncOp) -> Work:
 
 
 def _onnx_types(source: Any) -> dict[str, str]:
-    """The operator of each node, by the name that its location has."""
+    """Finds the operator of each node, by the name that its location has."""
     if isinstance(source, ModuleOp):
         return {}
     if isinstance(source, str | os.PathLike):

@@ -44,7 +44,7 @@ def build(source: object, options: Options, progress: Callable[[str], None]) -> 
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
-    """The program, verified, with the options that travel in a module."""
+    """Reads and verifies the program, and adds the options that travel in a module."""
     ops = [op for extension in options.extensions for op in extension.ops]
     module = read_source(source, options.given, dict(options.dims), ops)
     verify(module)
@@ -63,7 +63,7 @@ def constant_files(module: ModuleOp) -> set[Path]:
 
 
 def weight_files(source: object, constants: set[Path]) -> set[Path]:
-    """The files, besides its own, that a program is read from, given its `constant_files`."""
+    """Finds the other files that a program is read from, given its `constant_files`."""
     if not isinstance(source, Path):
         return constants
     if format_of(source) != "mlir":
@@ -74,7 +74,7 @@ def weight_files(source: object, constants: set[Path]) -> set[Path]:
 
 
 def _require_runnable(target: Target) -> None:
-    """A compile ends by running the initializer, so it cannot be for a better processor."""
+    """Refuses a better processor than this one, since a compile runs the initializer."""
     host = Target.host()
     if target.triple != host.triple or not target.features <= host.features:
         raise CompileError(
@@ -101,7 +101,7 @@ def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
 
 
 def _redirect_recursion(module: ModuleOp, entry: relax.FuncOp) -> None:
-    """The program's own calls of the entry go to a private copy, which still takes any size."""
+    """Sends the program's own calls of the entry to a private copy, which takes any size."""
     calls = (op for op in module.walk() if isinstance(op, relax.CallOp))
     if recursive := [op for op in calls if op.callee.string_value() == entry.symbol]:
         name = NameTable(module).symbol(entry.symbol)

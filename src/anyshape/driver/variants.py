@@ -48,7 +48,7 @@ class Variants:
         return self._models[given]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The model pickles even if its program does not, since most calls never need that."""
+        """Succeeds even if the program does not pickle, since most calls never need that."""
         if isinstance(self._compile_with, _FromPickle):
             return Variants, (self._compile_with,)
         try:
