@@ -1,4 +1,4 @@
-"""Ops that make a tensor from attributes and sizes."""
+"""Ops that make a tensor from attributes, sizes or random numbers."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.arguments import named_type
+from anyshape.frontend.onnx.arguments import float_type, integer, named_type
 from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
+from anyshape.library import random
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
 from anyshape.library.creation import arange, eye
@@ -55,3 +56,38 @@ def _eye_like(node: Node) -> Value:
 
 
 calls(11, Range=arange)
+
+
+@converts("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")
+def _random(node: Node) -> Value:
+    like = node.optional(0)
+    dtype = float_type(node, "dtype", like.dtype if like else DType.f32)
+    if min(sizes := node.get("shape", ()), default=0) < 0:
+        raise VerifyException(f"the shape {sizes} has a negative size")
+    shape, seed = like.shape if like else sizes, node.get("seed")
+    if "Uniform" in node.op_type:
+        return random.uniform(shape, dtype, node.get("low"), node.get("high"), seed)
+    return random.normal(shape, dtype, node.get("mean"), node.get("scale"), seed)
+
+
+@converts("Bernoulli", since=15)
+def _bernoulli(node: Node) -> Value:
+    (p,) = node.inputs
+    return random.bernoulli(p, named_type(node, "dtype", p.dtype), node.get("seed"))
+
+
+@converts("Multinomial", since=7)
+def _multinomial(node: Node) -> Value:
+    if (dtype := named_type(node, "dtype", DType.i32)) not in (DType.i32, DType.i64):
+        raise VerifyException(f"it makes i32 or i64, not {dtype}")
+    samples = integer(node, "sample_size", least=0, default=1)
+    return random.categorical(node.inputs[0], samples, dtype, node.get("seed"))
+
+
+@converts("Dropout", since=7)
+def _dropout(node: Node) -> list[Value]:
+    x, mode = node.inputs[0], node.optional(2)
+    if mode is not None and (not mode.is_fixed or any(mode.integers("training_mode"))):
+        return random.dropout(x, node.optional(1) or scalar(0.5, DType.f32), mode, node.get("seed"))
+    kept = scalar(1, DType.i1 if node.opset >= 10 else x.dtype)
+    return [x, build.expand(kept, x.shape)] if node.wants(1) else [x]

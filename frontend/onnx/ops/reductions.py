@@ -1,14 +1,18 @@
-"""Reductions, the positions of extremes, and softmax with its kin."""
+"""Reductions, softmax with its kin, and normalisation."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 
+from xdsl.utils.exceptions import VerifyException
+
 from anyshape.dialects.dim import product
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
-from anyshape.frontend.onnx.node import Node, converts
-from anyshape.library import reductions
+from anyshape.frontend.onnx.arguments import float_type, integer
+from anyshape.frontend.onnx.node import Node, calls, converts
+from anyshape.library import normalization, reductions
 from anyshape.library.axes import reduce_over
 from anyshape.library.builder import build
 from anyshape.library.value import Value, vector
@@ -60,3 +64,54 @@ def _along_rows(node: Node) -> Value:
     # Until opset 13, all the axes from `axis` on count as one.
     rows = build.reshape(x, [*x.shape[:axis], product(x.shape[axis:])])
     return build.reshape(function(rows, axis), x.shape)
+
+
+def _stashed(node: Node) -> Value:
+    """Gives the first input, as f64 if `stash_type` asks for that."""
+    x = node.inputs[0]
+    return build.cast(x, DType.f64) if float_type(node, "stash_type", DType.f32) is DType.f64 else x
+
+
+@converts("LayerNormalization", "RMSNormalization")
+def _layer_norm(node: Node) -> list[Value]:
+    x, axis, epsilon = _stashed(node), node.get("axis", -1), node.get("epsilon")
+    centered = node.op_type == "LayerNormalization"
+    y = normalization.layer_norm(x, node.inputs[1], node.optional(2), axis, epsilon, centered)
+    statistics = normalization.layer_statistics(x, axis, epsilon) if any(node.wanted[1:]) else []
+    return [y, *(build.cast(s, float_type(node, "stash_type", DType.f32)) for s in statistics)]
+
+
+@converts("BatchNormalization", since=7)
+def _batch_norm(node: Node) -> list[Value]:
+    given, scale, bias, *running = node.inputs
+    # A vector is a batch with one channel.
+    x = build.reshape(given, [*given.shape, 1]) if len(given.shape) == 1 else given
+    (mean, variance), updated = running, []
+    if node.get("training_mode"):
+        mean, variance = current = normalization.batch_statistics(x)
+        update = partial(normalization.running_average, momentum=node.get("momentum"))
+        updated = list(map(update, running, current))
+    elif any(node.wanted[1:]):
+        raise VerifyException("it gives statistics only with the training_mode of opset 14")
+    epsilon, spatial = node.get("epsilon"), node.get("spatial", 1)
+    y = normalization.batch_norm(x, scale, bias, mean, variance, epsilon, spatial)
+    return [build.reshape(y, given.shape), *updated]
+
+
+@converts("InstanceNormalization", since=6)
+@converts("GroupNormalization", since=18)
+def _group_norm(node: Node) -> Value:
+    (x, scale, bias), epsilon = node.inputs, node.get("epsilon")
+    groups = integer(node, "num_groups", least=1) if "num_groups" in node.attributes else None
+    y = normalization.group_norm(_stashed(node), groups, scale, bias, epsilon, node.opset < 21)
+    return build.cast(y, x.dtype)
+
+
+@converts("MeanVarianceNormalization", since=9)
+def _mean_variance_norm(node: Node) -> Value:
+    (x,) = node.inputs
+    axes = node.get("axes", [0, 2, 3]) or range(len(x.shape))
+    return normalization.standardize(x, axes, node.get("epsilon", 1e-9))
+
+
+calls(1, LpNormalization=normalization.normalize, LRN=normalization.local_response_norm)

@@ -120,7 +120,7 @@ def test_affine_grid_takes_its_rank_from_the_declared_result():
         ("DequantizeLinear(wide, scale)", "ui32 is not a quantised type"),
         ("DequantizeLinear<output_dtype = 3>(byte, scale)", "output_dtype must be a float type"),
         ("LayerNormalization<stash_type = 3>(x, x)", "stash_type must be a float type"),
-        ("MelWeightMatrix(#4, #16, #0, scale, scale)", "sample_rate must be at least 1"),
+        ("MelWeightMatrix(#4, #16, #0, scale, scale)", "the sample rate must be at least 1"),
         ("ConvInteger(byte, byte)", "no spatial axis"),
     ],
 )

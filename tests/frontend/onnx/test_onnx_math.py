@@ -362,7 +362,7 @@ def test_parameters_are_checked_against_the_input():
     for body in ("LayerNormalization(x, w)", "PRelu(x, w)", "QuantizeLinear(x, w)"):
         with pytest.raises(anyshape.InputError, match="does not stretch"):
             run(inputs, f"y = {body}", x, w)
-    with pytest.raises(anyshape.InputError, match="input 1 has shape"):
+    with pytest.raises(anyshape.InputError, match="the scale has shape"):
         run(inputs, "y = BatchNormalization(x, w, w, w, w)", x, w)
 
 

@@ -17,10 +17,8 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.frontend.onnx.arguments import named_type
-from anyshape.frontend.onnx.node import Node, converts
 from anyshape.library.builder import build
-from anyshape.library.checks import one_number, shaped
+from anyshape.library.checks import shaped
 from anyshape.library.scalars import real
 from anyshape.library.value import Value
 
@@ -39,7 +37,7 @@ class _Transform:
 
     @cached_property
     def _cosines(self) -> te.Tensor:
-        """In steps of a quarter of the first root, so that a sine is a later cosine."""
+        """Tabulates cosines in steps of a quarter of the first root, so a sine is a later one."""
 
         def cosine(step: Dim) -> Expr:
             return call("cos", real(step, _F64) * (math.pi / 2) / real(self.length, _F64))
@@ -54,7 +52,7 @@ class _Transform:
         power: Callable[[Dim], Dim],
         part: Dim,
     ) -> Expr:
-        """One `part` of the sum of `count` numbers, each times that `power` of the first root."""
+        """Sums one `part` of `count` numbers, each times that `power` of the first root."""
 
         def rotated(k: Dim) -> Expr:
             # An imaginary part is a quarter turn ahead, and `length` steps make a quarter turn.
@@ -64,7 +62,7 @@ class _Transform:
         return te.reduce("sum", [count * parts], rotated)
 
     def of(self, rows: te.Tensor, count: Dim, parts: Dim, bins: Dim, gives: int) -> te.Tensor:
-        """From rows of `count` numbers in `parts` to rows of `bins` numbers in `gives` parts."""
+        """Takes rows of `count` numbers in `parts` to rows of `bins` numbers in `gives` parts."""
         known = self.length.constant or 0
         largest = min(math.isqrt(known), _LARGEST_FACTOR)
         factor = next((a for a in range(largest, 1, -1) if known % a == 0), None)
@@ -80,7 +78,7 @@ class _Transform:
     def _in_two_steps(
         self, rows: te.Tensor, count: Dim, parts: Dim, bins: Dim, gives: int, a: int
     ) -> te.Tensor:
-        """Cooley and Tukey's split: sample `b * j + r`, and bin `k + a * q`."""
+        """Splits as Cooley and Tukey do, by sample `b * j + r`, and bin `k + a * q`."""
         b, two = self.length // a, Dim.of(2)
 
         def first(row: Dim, r: Dim, i: Dim) -> Expr:
@@ -106,7 +104,7 @@ class _Transform:
         return te.compute([rows.shape[0], bins * gives], in_order)
 
 
-def _parts(node: Node, signal: Value) -> Dim:
+def _parts(signal: Value) -> Dim:
     if len(signal.shape) < 2:
         raise VerifyException("a signal needs an axis of samples and one of parts")
     reason = "the last axis of a signal has size 1 if it is real, and 2 if it is complex"
@@ -115,23 +113,16 @@ def _parts(node: Node, signal: Value) -> Dim:
     return signal.shape[-1]
 
 
-def _dft_axis(node: Node, rank: int) -> Dim:
-    given = node.optional(2)
-    default = node.attributes.get("axis", 1) if node.opset < 20 else -2
-    axis = one_number("axis", given, signed=True) if given else Dim.of(default)
+def dft(x: Value, axis: Dim, length: Dim | None, inverse: bool, onesided: bool) -> Value:
+    """Transforms along `axis`, cut or padded to `length`. The last axis holds each number's parts.
+
+    A `onesided` transform is from a real signal to half of its spectrum, or back if `inverse`.
+    """
+    parts, shape, rank = _parts(x), x.shape[:-1], len(x.shape)
     for condition in (at_most(-rank, axis), at_most(maximum(axis, axis % rank), rank - 2)):
         build.require(condition, f"axis must be from {-rank} to -2, or from 0 to {rank - 2}")
-    return axis % rank
-
-
-@converts("DFT", since=17)
-def _dft(node: Node) -> Value:
-    x = node.inputs[0]
-    parts, shape = _parts(node, x), x.shape[:-1]
-    is_inverse, onesided = (bool(node.attributes.get(name)) for name in ("inverse", "onesided"))
-    to_real = is_inverse and onesided
+    axis, to_real = axis % rank, inverse and onesided
     # The axis may be known only at run time, so it chooses among sizes by factors of 0 and 1.
-    axis = _dft_axis(node, len(x.shape))
     before = [minimum(maximum(axis - i, 0), 1) for i in range(len(shape))]
     after = [minimum(maximum(i - axis, 0), 1) for i in range(len(shape))]
     chosen = [1 - a - b for a, b in zip(before, after, strict=True)]
@@ -139,16 +130,15 @@ def _dft(node: Node) -> Value:
     samples = total(flag * size for flag, size in zip(chosen, shape, strict=True))
     if axis.constant is None:
         outer, samples, inner = build.named([outer, samples, inner])
-    length = 2 * (samples - 1) if to_real else samples
-    if given := node.optional(1):
-        length = one_number("dft_length", given)
+    if length is None:
+        length = 2 * (samples - 1) if to_real else samples
     build.require(at_most(1, length), "a transform needs a length of at least 1")
     if onesided:
-        build.require(equal(parts, 1 + is_inverse), "a onesided transform is of a real signal")
-        parts = Dim.of(1 + is_inverse)
+        build.require(equal(parts, 1 + inverse), "a onesided transform is of a real signal")
+        parts = Dim.of(1 + inverse)
     half = length // 2 + 1
     count = minimum(samples, half if to_real else length)
-    bins = half if onesided and not is_inverse else length
+    bins = half if onesided and not inverse else length
     gives = 1 if to_real else 2
     signal = build.tensor(build.reshape(x, [outer, samples, inner, parts]))
 
@@ -157,10 +147,10 @@ def _dft(node: Node) -> Value:
         if to_real:
             # Each bin stands for its mirror image too, unless it is its own.
             value = te.When(equal(2 * (k // parts) % length, 0), value, 2 * value)
-        return value / real(length, _F64) if is_inverse else value
+        return value / real(length, _F64) if inverse else value
 
     rows = te.compute([outer * inner, count * parts], sample, "signal")
-    found = _Transform(length, 1 if is_inverse else -1).of(rows, count, parts, bins, gives)
+    found = _Transform(length, 1 if inverse else -1).of(rows, count, parts, bins, gives)
 
     def element(o: Dim, bin: Dim, i: Dim, part: Dim) -> Expr:
         return te.cast(found[o * inner + i, bin * gives + part], x.dtype)
@@ -175,26 +165,20 @@ def _product_of(sizes: Sequence[Dim], flags: Sequence[Dim]) -> Dim:
     return product(1 + flag * (size - 1) for flag, size in zip(flags, sizes, strict=True))
 
 
-@converts("STFT", since=17)
-def _stft(node: Node) -> Value:
-    x = node.inputs[0]
-    if len(x.shape) == 2:  # torch exports a real signal without its axis of parts.
-        x = build.reshape(x, [*x.shape, 1])
-    signal, parts = shaped("signal", x, [None] * 3), _parts(node, x)
+def stft(x: Value, step: Dim, weights: Value | None, length: Dim | None, onesided: bool) -> Value:
+    """Transforms frames of `length` samples, which are `step` apart, each times the `weights`."""
+    signal, parts = shaped("signal", x, [None] * 3), _parts(x)
     batch, samples, _ = signal.shape
-    step = one_number("frame_step", node.inputs[1])
-    weights, given_length = node.optional(2), node.optional(3)
-    length = one_number("frame_length", given_length) if given_length else None
     window = shaped("window", weights, [length]) if weights else None
     if window:
         length = window.shape[0]
     elif length is None:
         length = samples
-    build.require(at_most(1, step), "frame_step must be at least 1")
+    build.require(at_most(1, step), "the step between frames must be at least 1")
     build.require(at_most(1, length), "a frame needs at least one sample")
     build.require(at_most(length, samples), "the signal is shorter than a frame")
     frames = (samples - length) // step + 1
-    bins = length // 2 + 1 if node.attributes.get("onesided", 1) else length
+    bins = length // 2 + 1 if onesided else length
 
     def sample(row: Dim, k: Dim) -> Expr:
         value = te.cast(signal[row // frames, row % frames * step + k // parts, k % parts], _F64)
@@ -206,17 +190,13 @@ def _stft(node: Node) -> Value:
     return build.reshape(build.compute("stft", y), [batch, frames, bins, 2])
 
 
-@converts("MelWeightMatrix", since=17)
-def _mel_weight_matrix(node: Node) -> Value:
-    bands = one_number("num_mel_bins", node.inputs[0])
-    length = one_number("dft_length", node.inputs[1])
-    rate = one_number("sample_rate", node.inputs[2])
-    build.require(at_most(1, rate), "sample_rate must be at least 1")
-    lowest, highest = (te.cast(build.element(x, "an edge"), _F64) for x in node.inputs[3:])
-    dtype = named_type(node, "output_datatype", DType.f32)
+def mel_weights(bands: Dim, length: Dim, rate: Dim, low: Value, high: Value, dtype: DType) -> Value:
+    """Makes the matrix that takes a onesided spectrum to mel bands from `low` to `high` hertz."""
+    build.require(at_most(1, rate), "the sample rate must be at least 1")
+    lowest, highest = (te.cast(build.element(x, "an edge"), _F64) for x in (low, high))
 
     def corner(i: Dim) -> Expr:
-        """The bin of each corner of the triangles, which are evenly spaced in mels."""
+        """Gives the bin of a corner of the triangles, which are evenly spaced in mels."""
         low, high = (call("log1p", hertz / 700) for hertz in (lowest, highest))
         hertz = 700 * call("expm1", low + real(i, _F64) * (high - low) / real(bands + 2, _F64))
         return call("floor", real(length + 1, _F64) * hertz / real(rate, _F64))

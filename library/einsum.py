@@ -14,7 +14,6 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, equal, format_dims, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.tensor_op import broadcast_indices, same_dtype
-from anyshape.frontend.onnx.node import Node, converts
 from anyshape.library.broadcasting import broadcast_size, resolved
 from anyshape.library.builder import build
 from anyshape.library.control import choose
@@ -22,6 +21,7 @@ from anyshape.library.value import Value
 
 _Label: TypeAlias = str | int
 """A letter, or the position of an axis of the ellipsis, counted from its end."""
+_Term: TypeAlias = Sequence[_Label]
 _Sizes: TypeAlias = Mapping[_Label, Dim]
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -30,29 +30,29 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 @dataclass(frozen=True, eq=False)
 class _Operand:
     tensor: te.Tensor
-    labels: Sequence[_Label]
+    labels: _Term
 
     def read(self, sizes: _Sizes, at: _Sizes) -> te.Expr:
         full, indices = (tuple(table[label] for label in self.labels) for table in (sizes, at))
         return self.tensor[broadcast_indices(self.tensor.shape, full, indices)]
 
 
-@converts("Einsum", since=12)
-def _einsum(node: Node) -> Value:
-    same_dtype(*(x.type for x in node.inputs))
-    terms, output = _parse(node.attributes["equation"].decode(errors="replace"), node.inputs)
-    sizes = _sizes(node, terms)
-    shortfall = total(_shortfalls(node, terms, output, sizes))
+def einsum(equation: str, *inputs: Value) -> Value:
+    """Multiplies and sums `inputs` as NumPy's `einsum` does."""
+    same_dtype(*(x.type for x in inputs))
+    terms, output = _parse(equation, inputs)
+    sizes = _sizes(inputs, terms)
+    shortfall = total(_shortfalls(inputs, terms, output, sizes))
 
     def broadcasting() -> list[Value]:
-        return [_product(node, node.inputs, terms, output, sizes)]
+        return [_product(inputs, terms, output, sizes)]
 
-    def with_full_sums(x: Value, term: Sequence[_Label]) -> Value:
+    def with_full_sums(x: Value, term: _Term) -> Value:
         pairs = zip(term, resolved(x.shape), strict=True)
         return build.match(x, (n if n == 1 or k in output else sizes[k] for k, n in pairs))
 
     def usual() -> list[Value]:
-        return [_product(node, list(map(with_full_sums, node.inputs, terms)), terms, output, sizes)]
+        return [_product(list(map(with_full_sums, inputs, terms)), terms, output, sizes)]
 
     if shortfall == 0:
         return broadcasting()[0]
@@ -61,9 +61,9 @@ def _einsum(node: Node) -> Value:
 
 
 def _shortfalls(
-    node: Node, terms: Sequence[Sequence[_Label]], output: Sequence[_Label], sizes: _Sizes
+    inputs: Sequence[Value], terms: Sequence[_Term], output: _Term, sizes: _Sizes
 ) -> Iterator[Dim]:
-    """For dot products, by how much each summed axis is broadcast.
+    """Tells, for dot products, by how much each summed axis is broadcast.
 
     They are fast only with a fixed stride, so they get a second version for when all these are 0.
     A matrix product packs its operands, and needs none.
@@ -71,18 +71,14 @@ def _shortfalls(
     counts = Counter(label for term in terms for label in set(term))
     if all(any(counts[k] == 1 and k in output for k in term) for term in terms):
         return
-    for x, term in zip(node.inputs, terms, strict=True):
+    for x, term in zip(inputs, terms, strict=True):
         for label, size in zip(term, resolved(x.shape), strict=True):
             if label not in output and size != 1:
                 yield maximum(sizes[label] - size, size - sizes[label])
 
 
 def _product(
-    node: Node,
-    inputs: Sequence[Value],
-    terms: Sequence[Sequence[_Label]],
-    output: Sequence[_Label],
-    sizes: _Sizes,
+    inputs: Sequence[Value], terms: Sequence[_Term], output: _Term, sizes: _Sizes
 ) -> Value:
     sizes = dict(zip(sizes, resolved(list(sizes.values())), strict=True))
     operands = [_Operand(build.tensor(x), t) for x, t in zip(inputs, terms, strict=True)]
@@ -93,7 +89,7 @@ def _product(
         operands.remove(right)
         later = [label for other in operands for label in other.labels]
         operands.insert(0, _contract(sizes, left, right, [*output, *later]))
-    return build.compute(node.op_type.lower(), _summed(sizes, operands[0], output).tensor)
+    return build.compute("einsum", _summed(sizes, operands[0], output).tensor)
 
 
 def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], list[_Label]]:
@@ -121,10 +117,10 @@ def _parse(equation: str, inputs: Sequence[Value]) -> tuple[list[list[_Label]], 
     return terms, output
 
 
-def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
+def _sizes(inputs: Sequence[Value], terms: Sequence[_Term]) -> _Sizes:
     """A label's sizes are equal within one operand, and broadcast among the operands."""
     sizes = dict[_Label, Dim]()
-    for x, term in zip(node.inputs, terms, strict=True):
+    for x, term in zip(inputs, terms, strict=True):
         own: dict[_Label, Dim] = {}
         for label, size in zip(term, x.shape, strict=True):
             reason = f"the diagonal {label} of {format_dims(x.shape)} is not square"
@@ -136,13 +132,8 @@ def _sizes(node: Node, terms: Sequence[Sequence[_Label]]) -> _Sizes:
     return dict(zip(sizes, resolved(list(sizes.values())), strict=True))
 
 
-def _stage(
-    sizes: _Sizes,
-    kept: Sequence[_Label],
-    swept: Sequence[_Label],
-    term: Callable[[_Sizes], te.Expr],
-) -> _Operand:
-    """The swept axes are run through as one."""
+def _stage(sizes: _Sizes, kept: _Term, swept: _Term, term: Callable[[_Sizes], te.Expr]) -> _Operand:
+    """Sums `term` over the swept axes, which it runs through as one."""
     extents = [sizes[label] for label in swept]
 
     def element(*at: Dim) -> te.Expr:
@@ -162,14 +153,14 @@ def _stage(
     return _Operand(te.compute([sizes[label] for label in kept], element, "einsum"), kept)
 
 
-def _summed(sizes: _Sizes, x: _Operand, kept: Sequence[_Label]) -> _Operand:
+def _summed(sizes: _Sizes, x: _Operand, kept: _Term) -> _Operand:
     if list(kept) == list(x.labels):
         return x
     swept = [label for label in dict.fromkeys(x.labels) if label not in kept]
     return _stage(sizes, kept, swept, lambda at: x.read(sizes, at))
 
 
-def _contract(sizes: _Sizes, a: _Operand, b: _Operand, needed: Sequence[_Label]) -> _Operand:
+def _contract(sizes: _Sizes, a: _Operand, b: _Operand, needed: _Term) -> _Operand:
     def without_own_sums(x: _Operand, other: _Operand) -> _Operand:
         kept = [label for label in x.labels if label in needed or label in other.labels]
         return x if kept == list(x.labels) else _summed(sizes, x, [*dict.fromkeys(kept)])

@@ -1,0 +1,221 @@
+"""Normalisation. Each variance is taken about the mean, so that a large mean costs no accuracy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, equal, format_dims, maximum, minimum, product
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.reductions import converted, reduced, row_of
+from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
+from anyshape.dialects.te import Expr, call
+from anyshape.library.broadcasting import broadcast_reader, resolved
+from anyshape.library.builder import build
+from anyshape.library.checks import require_shape, shaped
+from anyshape.library.value import Value
+
+
+@dataclass(frozen=True)
+class _Moments:
+    """Statistics of `x` over `axes`, which they keep. Without a mean, they are about zero."""
+
+    x: te.Tensor
+    axes: Sequence[int]
+    mean: te.Tensor | None
+
+    @staticmethod
+    def of(x: te.Tensor, axes: Sequence[int]) -> _Moments:
+        return _Moments(x, axes, _mean(x, axes))
+
+    def deviation(self, at: Sequence[Dim]) -> Expr:
+        return self.x[at] - self.mean[row_of(self.axes, at)] if self.mean else self.x[at]
+
+    def variance(self) -> te.Tensor:
+        squares = te.compute(self.x.shape, lambda *at: call("pow", self.deviation(at), 2), "square")
+        return _mean(squares, self.axes)
+
+    def normalized(self, factor: te.Tensor, at: Sequence[Dim]) -> Expr:
+        return self.deviation(at) * factor[row_of(self.axes, at)]
+
+
+def _each(x: te.Tensor, function: Callable[[Expr], Expr], name: str) -> te.Tensor:
+    return te.compute(x.shape, lambda *at: function(x[at]), name)
+
+
+def _mean(x: te.Tensor, axes: Sequence[int]) -> te.Tensor:
+    count = te.cast(te.Index(product(x.shape[axis] for axis in axes)), x.dtype)
+    return _each(reduced("sum", x, axes), lambda total: total / count, "mean")
+
+
+def _inverse_root(variance: te.Tensor, epsilon: float) -> te.Tensor:
+    return _each(variance, lambda value: 1 / call("sqrt", value + epsilon), "factor")
+
+
+def _wide(value: Value) -> te.Tensor:
+    return converted(build.tensor(value), value.dtype.computed)
+
+
+def _result(
+    name: str, x: te.Tensor, dtype: DType, element: Callable[[Sequence[Dim]], Expr]
+) -> Value:
+    return build.compute(name, te.compute(x.shape, lambda *at: te.cast(element(at), dtype)))
+
+
+def _channels(x: Value) -> Dim:
+    if len(x.shape) < 2:
+        raise VerifyException(f"the input is {format_dims(x.shape)}, which has no channel axis")
+    return x.shape[1]
+
+
+def _parameters(shape: Sequence[Dim], dtype: DType, **values: Value) -> list[te.Tensor]:
+    return [converted(shaped(f"the {name}", x, shape), dtype) for name, x in values.items()]
+
+
+def _as_rows(x: Value, axis: int) -> Value:
+    """Makes the axes from `axis` on into one, so that a norm over them is a single kernel."""
+    return build.reshape(x, [*x.shape[:axis], product(resolved(x.shape[axis:]))])
+
+
+def layer_norm(
+    x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float, centered: bool = True
+) -> Value:
+    """Normalises over the axes from `axis` on, in `scale`'s type. Uncentred, it is RMS norm."""
+    axes = range(normalized_axis(axis, len(x.shape)), len(x.shape))
+    if len(axes) > 1 and all(len(p.shape) <= len(axes) for p in (scale, bias) if p):
+        inner = resolved(x.shape[axis:])
+        scale, bias = _flat(scale, inner), bias and _flat(bias, inner)
+        y = layer_norm(_as_rows(x, axis), scale, bias, -1, epsilon, centered)
+        return build.reshape(y, resolved(x.shape))
+    weight = broadcast_reader(scale, x.shape, "the scale")
+    offset = bias and broadcast_reader(bias, x.shape, "the bias")
+    wide = _wide(x)
+    moments = _Moments.of(wide, axes) if centered else _Moments(wide, axes, None)
+    factor = _inverse_root(moments.variance(), epsilon)
+
+    def element(at: Sequence[Dim]) -> Expr:
+        y = moments.normalized(factor, at) * te.cast(weight(at), wide.dtype)
+        return y + te.cast(offset(at), wide.dtype) if offset else y
+
+    return _result("layer_norm" if centered else "rms_norm", wide, scale.dtype, element)
+
+
+def _flat(parameter: Value, shape: Sequence[Dim]) -> Value:
+    read = broadcast_reader(parameter, shape, "a parameter")
+    if resolved(parameter.shape) != resolved(shape):
+        parameter = build.compute("broadcast", te.compute(shape, lambda *at: read(at)))
+    return build.reshape(parameter, [product(shape)])
+
+
+def layer_statistics(x: Value, axis: int, epsilon: float) -> list[Value]:
+    """Gives the mean and the inverse standard deviation that `layer_norm` uses."""
+    axis = normalized_axis(axis, len(x.shape))
+    rows = _wide(_as_rows(x, axis))
+    mean, shape = _mean(rows, [axis]), [*x.shape[:axis], *[1] * len(x.shape[axis:])]
+    factor = _inverse_root(_Moments(rows, [axis], mean).variance(), epsilon)
+    return [build.reshape(build.compute(y.name, y), shape) for y in (mean, factor)]
+
+
+def batch_norm(
+    x: Value, scale: Value, bias: Value, mean: Value, var: Value, epsilon: float, spatial: bool
+) -> Value:
+    """Normalises by given statistics: of each channel if `spatial`, or else of each element."""
+    shape, wide = (_channels(x), *(() if spatial else x.shape[2:])), _wide(x)
+    parameters = _parameters(shape, wide.dtype, scale=scale, bias=bias, mean=mean, variance=var)
+    weight, offset, center, variance = parameters
+    root = _inverse_root(variance, epsilon)
+    factor = te.compute(root.shape, lambda *at: root[at] * weight[at], "factor")
+
+    def element(at: Sequence[Dim]) -> Expr:
+        channel = at[1 : 1 + len(shape)]
+        return (wide[at] - center[channel]) * factor[channel] + offset[channel]
+
+    return _result("batch_norm", wide, x.dtype, element)
+
+
+def batch_statistics(x: Value) -> list[Value]:
+    """Gives the mean and the variance of each channel."""
+    channels, wide, axes = _channels(x), _wide(x), [0, *range(2, len(x.shape))]
+    mean, zeros = _mean(wide, axes), [0] * (len(x.shape) - 2)
+
+    def as_vector(y: te.Tensor) -> Value:
+        return build.compute("statistic", te.compute([channels], lambda c: y[0, c, *zeros]))
+
+    return [as_vector(mean), as_vector(_Moments(wide, axes, mean).variance())]
+
+
+def running_average(old: Value, new: Value, momentum: float) -> Value:
+    """Moves `old` toward `new`, and keeps the share `momentum` of it."""
+    require_shape("the running average", old, new.shape)
+    return build.cast(build.cast(old, new.dtype) * momentum + new * (1 - momentum), old.dtype)
+
+
+def group_norm(
+    x: Value, groups: int | None, scale: Value, bias: Value, epsilon: float, per_group: bool = False
+) -> Value:
+    """Normalises each group of an item's channels. Without `groups`, it is instance norm.
+
+    The scale and the bias have an element for each channel, or else one `per_group`.
+    """
+    channels = _channels(x)
+    count, members = channels, Dim.of(1)
+    if groups is not None:
+        build.require(equal(channels % groups, 0), f"the channels do not make {groups} groups")
+        count, members = Dim.of(groups), channels // groups
+    inner = [*([] if members == 1 else [members]), product(x.shape[2:])]
+    wide = _wide(build.reshape(x, [x.shape[0], count, *inner]))
+    per_group = per_group or members == 1
+    weight, offset = _parameters(
+        [count if per_group else channels], wide.dtype, scale=scale, bias=bias
+    )
+    moments = _Moments.of(wide, range(2, len(wide.shape)))
+    factor = _inverse_root(moments.variance(), epsilon)
+
+    def element(at: Sequence[Dim]) -> Expr:
+        which = at[1] if per_group else at[1] * members + at[2]
+        return moments.normalized(factor, at) * weight[which] + offset[which]
+
+    return build.reshape(_result("group_norm", wide, x.dtype, element), x.shape)
+
+
+def standardize(x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    """Subtracts the mean along `axes`, and divides by the standard deviation plus `epsilon`."""
+    moments = _Moments.of(_wide(x), normalized_axes(axes, len(x.shape)))
+    factor = _each(moments.variance(), lambda value: 1 / (call("sqrt", value) + epsilon), "factor")
+    return _result("standardize", moments.x, x.dtype, lambda at: moments.normalized(factor, at))
+
+
+def normalize(x: Value, p: int = 2, axis: int = -1) -> Value:
+    """Divides each line along `axis` by its `p`-norm. A line of zeros stays as it is."""
+    if p not in (1, 2):
+        raise VerifyException(f"p is 1 or 2, not {p}")
+    wide, axes = _wide(x), [normalized_axis(axis, len(x.shape))]
+    powers = _each(wide, lambda value: value * value if p == 2 else call("abs", value), "power")
+    total = reduced("sum", powers, axes)
+    norm = _each(total, lambda value: call("sqrt", value), "norm") if p == 2 else total
+
+    def element(at: Sequence[Dim]) -> Expr:
+        length = norm[row_of(axes, at)]
+        return call("select", call("eq", length, 0), 0, wide[at] / length)
+
+    return _result("normalize", wide, x.dtype, element)
+
+
+def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
+    """Divides by `(bias + alpha * s) ** beta`, where `s` is the mean square of `size` channels."""
+    if size < 1:
+        raise VerifyException(f"size must be at least 1, but is {size}")
+    _channels(x)
+    wide = _wide(x)
+
+    def element(at: Sequence[Dim]) -> Expr:
+        n, channel, *rest = at
+        first = maximum(channel - (size - 1) // 2, 0)
+        count = minimum(channel + size // 2 + 1, wide.shape[1]) - first
+        total = te.reduce("sum", [count], lambda *k: call("pow", wide[n, first + k[0], *rest], 2))
+        return wide[at] / call("pow", bias + alpha / size * total, beta)
+
+    return _result("local_response_norm", wide, x.dtype, element)

@@ -1,0 +1,170 @@
+"""Quantisation to 8- and 16-bit integers, and matrix products of such."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, ceil_div
+from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.reductions import matrix_product, product_shape
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.te import Expr, call
+from anyshape.library.broadcasting import Reader, broadcast_reader, checked_shape, resolved
+from anyshape.library.builder import build
+from anyshape.library.checks import shaped
+from anyshape.library.elementwise import maximum, minimum, where
+from anyshape.library.reductions import reduce
+from anyshape.library.value import Value, scalar
+
+
+class Quantized(NamedTuple):
+    data: Value
+    scale: Value
+    zero_point: Value
+
+
+def _quantized(ratio: Expr, zero: Expr) -> Expr:
+    """Rounds a value over its scale to even, adds the zero point, and saturates."""
+    whole = call("round", te.widened(ratio))
+    return te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
+
+
+def _centred(value: Expr, zero: Expr) -> Expr:
+    """Subtracts the zero point from `value`, in i32."""
+    wide = te.cast(value, DType.i32)
+    if isinstance(zero, te.Const):
+        return wide - int(zero.value) if zero.value else wide
+    return wide - te.cast(zero, DType.i32)
+
+
+def _parameter(
+    value: Value, shape: Sequence[Dim], axis: int | None, block: int, what: str
+) -> Reader:
+    """Reads a scale or a zero point: one for all of `shape`, for an axis or for a block."""
+    if axis is None or not value.shape or (not block and value.shape == (1,)):
+        return _single(value, what)
+    axis = normalized_axis(axis, len(shape))
+    if not block:
+        along = broadcast_reader(value, [shape[axis]], what)
+        return lambda at: along([at[axis]])
+    blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
+    tensor = shaped(what, value, blocks)
+    return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
+
+
+def _single(value: Value, what: str) -> Reader:
+    read = broadcast_reader(value, [Dim.of(1)], what)
+    return lambda _: read([Dim.of(0)])
+
+
+def _require_integers(*dtypes: DType) -> None:
+    for dtype in dtypes:
+        if dtype.kind not in "iu" or dtype.limits[1] > DType.i32.limits[1]:
+            raise VerifyException(f"{dtype} is not a quantised type")
+
+
+def quantize(
+    x: Value, scale: Value, zero_point: Value, axis: int | None, block: int, precision: DType
+) -> Value:
+    """Rounds `x / scale`, divided in `precision`, and adds the zero point, whose type it takes.
+
+    The scale and the zero point may vary along `axis`, with one for each `block` if that is not 0.
+    """
+    _require_integers(zero_point.dtype)
+    step = _parameter(scale, x.shape, axis, block, "the scale")
+    zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
+
+    def element(*at: Dim) -> Expr:
+        return _quantized(te.cast(source[at], precision) / te.cast(step(at), precision), zero(at))
+
+    return build.compute("quantize", te.compute(source.shape, element))
+
+
+def dequantize(
+    x: Value, scale: Value, zero_point: Value, axis: int | None, block: int, dtype: DType
+) -> Value:
+    """Computes `(x - zero_point) * scale` in `dtype`, with the parameters of `quantize`."""
+    _require_integers(x.dtype, zero_point.dtype)
+    step = _parameter(scale, x.shape, axis, block, "the scale")
+    zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
+
+    def element(*at: Dim) -> Expr:
+        return te.cast(_centred(source[at], zero(at)), dtype) * te.cast(step(at), dtype)
+
+    return build.compute("dequantize", te.compute(source.shape, element))
+
+
+def quantize_dynamically(x: Value) -> list[Value]:
+    """Quantises the range of `x` and 0 to ui8. Gives the scale and the zero point too."""
+    axes, (_, levels) = range(len(x.shape)), DType.ui8.limits
+    low, high = minimum(reduce("min", x, axes), 0), maximum(reduce("max", x, axes), 0)
+    span = high - low
+    scale = where(build.elementwise("eq", span, 0), 1, span / levels)
+    zero = build.cast(build.elementwise("round", -low / scale), DType.ui8)
+    return [quantize(x, scale, zero, None, 0, x.dtype), scale, zero]
+
+
+def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
+    """Reads one value, or one for each row (`axis` is -2) or column (-1) of `shape`."""
+    if len(shape) < 2 or not value.shape:
+        return _single(value, what)
+    if len(value.shape) == 1:
+        along = broadcast_reader(value, [shape[axis]], what)
+        return lambda at: along([at[axis]])
+    lines = [*shape[:-2], *((shape[-2], Dim.of(1)) if axis == -2 else (Dim.of(1), shape[-1]))]
+    read, zero = broadcast_reader(value, lines, what), Dim.of(0)
+    return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
+
+
+def _integer_product(a: Value, b: Value, *points: Value | None) -> te.Tensor:
+    shapes = [resolved(x.shape) for x in (a, b)]
+    shape = checked_shape(lambda rules: product_shape(rules, *shapes))
+
+    def operand(value: Value, point: Value | None, axis: int) -> Reader:
+        point = point or scalar(0, value.dtype)
+        _require_integers(value.dtype, point.dtype)
+        zero = _per_line(point, value.shape, axis, "a zero point")
+        x = build.tensor(value)
+        return lambda at: _centred(x[at], zero(at))
+
+    left, right = operand(a, points[0], -2), operand(b, points[1], -1)
+    return matrix_product(resolved(shape), resolved(a.shape), resolved(b.shape), left, right)
+
+
+def integer_matmul(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    """Multiplies `a - a_zero` by `b - b_zero` in i32, with zero points for rows and columns."""
+    return build.compute("integer_matmul", _integer_product(a, b, a_zero, b_zero))
+
+
+def quantized_matmul(a: Quantized, b: Quantized, y_scale: Value, y_zero: Value) -> Value:
+    """Multiplies quantised matrices, and quantises the product."""
+    sums = _integer_product(a.data, b.data, a.zero_point, b.zero_point)
+    _require_integers(y_zero.dtype)
+
+    def for_each(value: Value, axis: int, what: str) -> Reader:
+        # A vector operand has left the product without one of its two axes.
+        missing = [i for i, x in ((-2, a), (-1, b)) if len(x.data.shape) == 1]
+
+        def restored(dims: Sequence[Dim], filler: int) -> list[Dim]:
+            result = list(dims)
+            for position in reversed(missing):
+                result.insert(len(result) + position + 1, Dim.of(filler))
+            return result
+
+        read = _per_line(value, restored(sums.shape, 1), axis, what)
+        return lambda at: read(restored(at, 0))
+
+    scales = [for_each(x, i, "a scale") for x, i in ((a.scale, -2), (b.scale, -1), (y_scale, -2))]
+    zero = for_each(y_zero, -2, "a zero point")
+
+    def element(*at: Dim) -> Expr:
+        left, right, result = (te.cast(scale(at), DType.f32) for scale in scales)
+        return _quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
+
+    return build.compute("quantized_matmul", te.compute(sums.shape, element))
