@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -13,30 +12,24 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.library.broadcasting import broadcast_reader, resolved
+from anyshape.library.broadcasting import Reader, broadcast_reader, pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape, shaped
+from anyshape.library.reductions import l1_norm, l2_norm
 from anyshape.library.value import Value
 
 
-@dataclass(frozen=True)
 class _Moments:
-    """Statistics of `x` over `axes`, which they keep. Without a mean, they are about zero."""
+    """Statistics of a tensor over `axes`, which they keep. Unless `centered`, the mean is 0."""
 
-    x: te.Tensor
-    axes: Sequence[int]
-    mean: te.Tensor | None
-
-    @staticmethod
-    def of(x: te.Tensor, axes: Sequence[int]) -> _Moments:
-        return _Moments(x, axes, _mean(x, axes))
+    def __init__(self, value: Value, axes: Sequence[int], centered: bool = True) -> None:
+        self.x, self.axes, self.centered = _wide(value), axes, centered
+        self.mean = _mean(self.x, axes)
+        squares = te.compute(self.x.shape, lambda *at: call("pow", self.deviation(at), 2), "square")
+        self.variance = _mean(squares, axes)
 
     def deviation(self, at: Sequence[Dim]) -> Expr:
-        return self.x[at] - self.mean[row_of(self.axes, at)] if self.mean else self.x[at]
-
-    def variance(self) -> te.Tensor:
-        squares = te.compute(self.x.shape, lambda *at: call("pow", self.deviation(at), 2), "square")
-        return _mean(squares, self.axes)
+        return self.x[at] - self.mean[row_of(self.axes, at)] if self.centered else self.x[at]
 
     def normalized(self, factor: te.Tensor, at: Sequence[Dim]) -> Expr:
         return self.deviation(at) * factor[row_of(self.axes, at)]
@@ -59,9 +52,7 @@ def _wide(value: Value) -> te.Tensor:
     return converted(build.tensor(value), value.dtype.computed)
 
 
-def _result(
-    name: str, x: te.Tensor, dtype: DType, element: Callable[[Sequence[Dim]], Expr]
-) -> Value:
+def _result(name: str, x: te.Tensor, dtype: DType, element: Reader) -> Value:
     return build.compute(name, te.compute(x.shape, lambda *at: te.cast(element(at), dtype)))
 
 
@@ -92,9 +83,8 @@ def layer_norm(
         return build.reshape(y, resolved(x.shape))
     weight = broadcast_reader(scale, x.shape, "the scale")
     offset = bias and broadcast_reader(bias, x.shape, "the bias")
-    wide = _wide(x)
-    moments = _Moments.of(wide, axes) if centered else _Moments(wide, axes, None)
-    factor = _inverse_root(moments.variance(), epsilon)
+    moments = _Moments(x, axes, centered)
+    wide, factor = moments.x, _inverse_root(moments.variance, epsilon)
 
     def element(at: Sequence[Dim]) -> Expr:
         y = moments.normalized(factor, at) * te.cast(weight(at), wide.dtype)
@@ -113,10 +103,10 @@ def _flat(parameter: Value, shape: Sequence[Dim]) -> Value:
 def layer_statistics(x: Value, axis: int, epsilon: float) -> list[Value]:
     """Gives the mean and the inverse standard deviation that `layer_norm` uses."""
     axis = normalized_axis(axis, len(x.shape))
-    rows = _wide(_as_rows(x, axis))
-    mean, shape = _mean(rows, [axis]), [*x.shape[:axis], *[1] * len(x.shape[axis:])]
-    factor = _inverse_root(_Moments(rows, [axis], mean).variance(), epsilon)
-    return [build.reshape(build.compute(y.name, y), shape) for y in (mean, factor)]
+    moments = _Moments(_as_rows(x, axis), [axis])
+    statistics = moments.mean, _inverse_root(moments.variance, epsilon)
+    shape = [*x.shape[:axis], *[1] * len(x.shape[axis:])]
+    return [build.reshape(build.compute(y.name, y), shape) for y in statistics]
 
 
 def batch_norm(
@@ -138,13 +128,13 @@ def batch_norm(
 
 def batch_statistics(x: Value) -> list[Value]:
     """Gives the mean and the variance of each channel."""
-    channels, wide, axes = _channels(x), _wide(x), [0, *range(2, len(x.shape))]
-    mean, zeros = _mean(wide, axes), [0] * (len(x.shape) - 2)
+    channels, inner = _channels(x), range(2, len(x.shape))
+    moments, zeros = _Moments(x, [0, *inner]), [0] * len(inner)
 
     def as_vector(y: te.Tensor) -> Value:
-        return build.compute("statistic", te.compute([channels], lambda c: y[0, c, *zeros]))
+        return build.compute("statistic", te.compute([channels], lambda *c: y[0, *c, *zeros]))
 
-    return [as_vector(mean), as_vector(_Moments(wide, axes, mean).variance())]
+    return [as_vector(moments.mean), as_vector(moments.variance)]
 
 
 def running_average(old: Value, new: Value, momentum: float) -> Value:
@@ -166,13 +156,11 @@ def group_norm(
         build.require(equal(channels % groups, 0), f"the channels do not make {groups} groups")
         count, members = Dim.of(groups), channels // groups
     inner = [*([] if members == 1 else [members]), product(x.shape[2:])]
-    wide = _wide(build.reshape(x, [x.shape[0], count, *inner]))
+    moments = _Moments(build.reshape(x, [x.shape[0], count, *inner]), range(2, 2 + len(inner)))
+    wide, factor = moments.x, _inverse_root(moments.variance, epsilon)
     per_group = per_group or members == 1
-    weight, offset = _parameters(
-        [count if per_group else channels], wide.dtype, scale=scale, bias=bias
-    )
-    moments = _Moments.of(wide, range(2, len(wide.shape)))
-    factor = _inverse_root(moments.variance(), epsilon)
+    shape = [count if per_group else channels]
+    weight, offset = _parameters(shape, wide.dtype, scale=scale, bias=bias)
 
     def element(at: Sequence[Dim]) -> Expr:
         which = at[1] if per_group else at[1] * members + at[2]
@@ -183,8 +171,8 @@ def group_norm(
 
 def standardize(x: Value, axes: Sequence[int], epsilon: float) -> Value:
     """Subtracts the mean along `axes`, and divides by the standard deviation plus `epsilon`."""
-    moments = _Moments.of(_wide(x), normalized_axes(axes, len(x.shape)))
-    factor = _each(moments.variance(), lambda value: 1 / (call("sqrt", value) + epsilon), "factor")
+    moments = _Moments(x, normalized_axes(axes, len(x.shape)))
+    factor = _each(moments.variance, lambda value: 1 / (call("sqrt", value) + epsilon), "factor")
     return _result("standardize", moments.x, x.dtype, lambda at: moments.normalized(factor, at))
 
 
@@ -192,16 +180,13 @@ def normalize(x: Value, p: int = 2, axis: int = -1) -> Value:
     """Divides each line along `axis` by its `p`-norm. A line of zeros stays as it is."""
     if p not in (1, 2):
         raise VerifyException(f"p is 1 or 2, not {p}")
-    wide, axes = _wide(x), [normalized_axis(axis, len(x.shape))]
-    powers = _each(wide, lambda value: value * value if p == 2 else call("abs", value), "power")
-    total = reduced("sum", powers, axes)
-    norm = _each(total, lambda value: call("sqrt", value), "norm") if p == 2 else total
+    wide = build.cast(x, x.dtype.computed)
+    norm = (l2_norm if p == 2 else l1_norm)(wide, [normalized_axis(axis, len(x.shape))], True)
+    return build.cast(pointwise("normalize", _quotient_or_zero, wide, norm), x.dtype)
 
-    def element(at: Sequence[Dim]) -> Expr:
-        length = norm[row_of(axes, at)]
-        return call("select", call("eq", length, 0), 0, wide[at] / length)
 
-    return _result("normalize", wide, x.dtype, element)
+def _quotient_or_zero(x: Expr, divisor: Expr) -> Expr:
+    return call("select", call("eq", divisor, 0), 0, x / divisor)
 
 
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -19,12 +18,6 @@ from anyshape.library.checks import shaped
 from anyshape.library.elementwise import maximum, minimum, where
 from anyshape.library.reductions import reduce
 from anyshape.library.value import Value, scalar
-
-
-class Quantized(NamedTuple):
-    data: Value
-    scale: Value
-    zero_point: Value
 
 
 def _quantized(ratio: Expr, zero: Expr) -> Expr:
@@ -46,7 +39,8 @@ def _parameter(
 ) -> Reader:
     """Reads a scale or a zero point: one for all of `shape`, for an axis or for a block."""
     if axis is None or not value.shape or (not block and value.shape == (1,)):
-        return _single(value, what)
+        read = broadcast_reader(value, [Dim.of(1)], what)
+        return lambda _: read([Dim.of(0)])
     axis = normalized_axis(axis, len(shape))
     if not block:
         along = broadcast_reader(value, [shape[axis]], what)
@@ -54,11 +48,6 @@ def _parameter(
     blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
     tensor = shaped(what, value, blocks)
     return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
-
-
-def _single(value: Value, what: str) -> Reader:
-    read = broadcast_reader(value, [Dim.of(1)], what)
-    return lambda _: read([Dim.of(0)])
 
 
 def _require_integers(*dtypes: DType) -> None:
@@ -110,11 +99,8 @@ def quantize_dynamically(x: Value) -> list[Value]:
 
 def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
     """Reads one value, or one for each row (`axis` is -2) or column (-1) of `shape`."""
-    if len(shape) < 2 or not value.shape:
-        return _single(value, what)
-    if len(value.shape) == 1:
-        along = broadcast_reader(value, [shape[axis]], what)
-        return lambda at: along([at[axis]])
+    if len(shape) < 2 or len(value.shape) < 2:
+        return _parameter(value, shape, axis if len(shape) > 1 else None, 0, what)
     lines = [*shape[:-2], *((shape[-2], Dim.of(1)) if axis == -2 else (Dim.of(1), shape[-1]))]
     read, zero = broadcast_reader(value, lines, what), Dim.of(0)
     return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
@@ -142,14 +128,15 @@ def integer_matmul(
     return build.compute("integer_matmul", _integer_product(a, b, a_zero, b_zero))
 
 
-def quantized_matmul(a: Quantized, b: Quantized, y_scale: Value, y_zero: Value) -> Value:
-    """Multiplies quantised matrices, and quantises the product."""
-    sums = _integer_product(a.data, b.data, a.zero_point, b.zero_point)
+def quantized_matmul(*operands: Value) -> Value:
+    """Multiplies two matrices, each followed by its scale and zero point, and requantises."""
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    sums = _integer_product(a, b, a_zero, b_zero)
     _require_integers(y_zero.dtype)
 
     def for_each(value: Value, axis: int, what: str) -> Reader:
         # A vector operand has left the product without one of its two axes.
-        missing = [i for i, x in ((-2, a), (-1, b)) if len(x.data.shape) == 1]
+        missing = [i for i, x in ((-2, a), (-1, b)) if len(x.shape) == 1]
 
         def restored(dims: Sequence[Dim], filler: int) -> list[Dim]:
             result = list(dims)
@@ -160,7 +147,7 @@ def quantized_matmul(a: Quantized, b: Quantized, y_scale: Value, y_zero: Value) 
         read = _per_line(value, restored(sums.shape, 1), axis, what)
         return lambda at: read(restored(at, 0))
 
-    scales = [for_each(x, i, "a scale") for x, i in ((a.scale, -2), (b.scale, -1), (y_scale, -2))]
+    scales = [for_each(x, i, "a scale") for x, i in ((a_scale, -2), (b_scale, -1), (y_scale, -2))]
     zero = for_each(y_zero, -2, "a zero point")
 
     def element(*at: Dim) -> Expr:

@@ -16,13 +16,12 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimLike, flat_index
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
-from anyshape.dialects.relax.reductions import converted
 from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
-from anyshape.library.elementwise import where
-from anyshape.library.reductions import extreme_position, require_elements
+from anyshape.library.elementwise import primitive, where
+from anyshape.library.reductions import arg_extreme
 from anyshape.library.value import Value
 
 _STEP = 0x9E3779B97F4A7C15
@@ -37,7 +36,7 @@ def _split_mix(start: Expr, position: Expr) -> Expr:
     return call("xor", bits, call("shr", bits, 31))
 
 
-def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> te.Tensor:
+def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> Value:
     """Draws new numbers strictly between 0 and 1: f64s for f64, and otherwise f32s."""
     dims = resolved([Dim.of(size) for size in shape])
     draw = build.append(relax.CallDpsOp(StringAttr(RANDOM_STATE), [], [RANDOM_STATE_TYPE]))
@@ -54,57 +53,45 @@ def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> te.Tens
         noise = _split_mix(key[()], te.cast(te.Index(flat_index(at, dims)), DType.ui64))
         return (te.cast(te.cast(call("shr", noise, 64 - bits), whole), result) + 0.5) * 2.0**-bits
 
-    return te.compute(dims, element, "uniform")
+    return build.compute("uniform", te.compute(dims, element))
 
 
 def uniform(
     shape: Sequence[DimLike], dtype: DType, low: float, high: float, seed: float | None = None
 ) -> Value:
     """Draws evenly from `low` up to `high`. A `seed` stands in for the model's."""
-    unit = _draw(shape, dtype, seed)
 
-    def element(*at: Dim) -> Expr:
-        value = te.cast(low * (1 - unit[at]) + high * unit[at], dtype)
+    def element(unit: Expr) -> Expr:
+        value = te.cast(low * (1 - unit) + high * unit, dtype)
         # Rounding must not leave the range, or reach its open end.
         is_inside = call("and", call("le", low, value), call("lt", value, high))
         return call("select", is_inside, value, low) if low <= high else value
 
-    return build.compute("uniform", te.compute(unit.shape, element))
+    return pointwise("uniform", element, _draw(shape, dtype, seed))
 
 
 def normal(
     shape: Sequence[DimLike], dtype: DType, mean: float, scale: float, seed: float | None = None
 ) -> Value:
     """Draws from a normal distribution, by the Box-Muller transform."""
-    u, v = _draw(shape, dtype, seed), _draw(shape, dtype, seed)
-
-    def element(*at: Dim) -> Expr:
-        radius = call("sqrt", -2 * call("log", u[at]))
-        return te.cast(mean + scale * radius * call("cos", math.tau * v[at]), dtype)
-
-    return build.compute("normal", te.compute(u.shape, element))
+    radius = primitive("sqrt", -2 * primitive("log", _draw(shape, dtype, seed)))
+    cosine = primitive("cos", math.tau * _draw(shape, dtype, seed))
+    return build.cast(mean + scale * radius * cosine, dtype)
 
 
 def bernoulli(p: Value, dtype: DType, seed: float | None = None) -> Value:
     """Draws 1 with the probability `p`, and otherwise 0."""
     unit = _draw(p.shape, p.dtype, seed)
-    chance = converted(build.tensor(p), unit.dtype)
-    outcome = te.compute(unit.shape, lambda *at: te.cast(call("lt", unit[at], chance[at]), dtype))
-    return build.compute("bernoulli", outcome)
+    return build.cast(unit < build.cast(p, unit.dtype), dtype)
 
 
 def categorical(x: Value, samples: DimLike, dtype: DType, seed: float | None = None) -> Value:
     """Draws classes for each row of log-probabilities: the highest, once Gumbel noise is added."""
     require_shape("the input", x, [None, None])
     unit = _draw([x.shape[0], samples, x.shape[1]], x.dtype, seed)
-    logits = converted(build.tensor(x), unit.dtype)
-
-    def score(*at: Dim) -> Expr:
-        return logits[at[0], at[2]] - call("log", -call("log", unit[at]))
-
-    scores = te.compute(unit.shape, score, "score")
-    require_elements(scores, 2)
-    return build.compute("categorical", converted(extreme_position("max", scores, 2), dtype))
+    logits = build.reshape(build.cast(x, unit.dtype), [x.shape[0], 1, x.shape[1]])
+    scores = logits - primitive("log", -primitive("log", unit))
+    return build.cast(arg_extreme("max", scores, 2), dtype)
 
 
 def dropout(x: Value, ratio: Value, training: Value, seed: float | None = None) -> list[Value]:
@@ -112,7 +99,7 @@ def dropout(x: Value, ratio: Value, training: Value, seed: float | None = None) 
     ratio = build.cast(build.reshape(ratio, []), x.dtype.computed)
     ratio = where(build.reshape(training, []), ratio, 0)
     build.require_true((ratio >= 0) & (ratio < 1), "the ratio must be in [0, 1)")
-    mask = ratio <= build.compute("dropout", _draw(x.shape, x.dtype, seed))
+    mask = ratio <= _draw(x.shape, x.dtype, seed)
 
     def scaled(x: Expr, is_kept: Expr, ratio: Expr) -> Expr:
         return te.cast(te.widened(x) * (te.cast(is_kept, ratio.dtype) / (1 - ratio)), x.dtype)

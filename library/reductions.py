@@ -61,14 +61,9 @@ def arg_extreme(
 ) -> Value:
     """Finds the first or the last position of the "max" or "min". A NaN beats every number."""
     source, axis = build.tensor(x), normalized_axis(axis, len(x.shape))
-    require_elements(source, axis)
+    lines = product(size for other, size in enumerate(source.shape) if other != axis)
+    build.require(at_most(minimum(lines, 1), source.shape[axis]), f"axis {axis} is empty")
     return build.compute(f"arg{reducer}", extreme_position(reducer, source, axis, keepdims, last))
-
-
-def require_elements(x: te.Tensor, axis: int) -> None:
-    """Checks that each line along `axis` has an element."""
-    lines = product(size for other, size in enumerate(x.shape) if other != axis)
-    build.require(at_most(minimum(lines, 1), x.shape[axis]), f"axis {axis} is empty")
 
 
 def extreme_position(

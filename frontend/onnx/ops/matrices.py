@@ -15,7 +15,7 @@ from anyshape.library.einsum import einsum
 from anyshape.library.value import Value, scalar
 
 calls(1, MatMul=linalg.matmul)
-calls(10, MatMulInteger=quantization.integer_matmul)
+calls(10, MatMulInteger=quantization.integer_matmul, QLinearMatMul=quantization.quantized_matmul)
 calls(11, Det=linalg.det, DynamicQuantizeLinear=quantization.quantize_dynamically)
 
 
@@ -60,12 +60,6 @@ def _dequantize(node: Node) -> Value:
     scale, zero = scale.unrounded or scale, node.optional(2) or scalar(0, x.dtype)
     y = quantization.dequantize(x, scale, zero, *_granularity(node), dtype.computed)
     return build.narrowed(y, dtype)
-
-
-@converts("QLinearMatMul", since=10)
-def _quantized_matmul(node: Node) -> Value:
-    a, b = quantization.Quantized(*node.inputs[:3]), quantization.Quantized(*node.inputs[3:6])
-    return quantization.quantized_matmul(a, b, *node.inputs[6:])
 
 
 @converts("DFT", since=17)
