@@ -137,14 +137,11 @@ def _real_power(x: Expr, y: Expr) -> Expr:
 
 def _whole_power(base: Value, exponent: Value) -> Value:
     """Multiplies exactly, wrapping around. A long product goes by repeated squaring."""
-    shape, (bases, exponents) = broadcast_readers(base, exponent)
     known = exponent.array
-    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
-
-        def multiplied_out(*at: Dim) -> Expr:
-            return te.reduce("prod", [Dim.of(count)], lambda *_: bases(at))
-
-        return build.compute("power", te.compute(shape, multiplied_out))
+    if known is not None and known.size == 1 and 0 <= known.item() <= _MOST_FACTORS:
+        product = partial(te.reduce, "prod", [Dim.of(known.item())])
+        return pointwise("power", lambda *pair: product(lambda *_: pair[0]), base, exponent)
+    shape, (bases, exponents) = broadcast_readers(base, exponent)
     routine = te.Routine("power")
     powers = routine.array("powers", base.type.with_dims(shape))
     with routine.parallel(*shape) as at:

@@ -7,7 +7,7 @@ bin is one real sum over its row, which is the form that the GEMM schedule takes
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -126,7 +126,8 @@ def dft(x: Value, axis: Dim, length: Dim | None, inverse: bool, onesided: bool) 
     before = [minimum(maximum(axis - i, 0), 1) for i in range(len(shape))]
     after = [minimum(maximum(i - axis, 0), 1) for i in range(len(shape))]
     chosen = [1 - a - b for a, b in zip(before, after, strict=True)]
-    outer, inner = (_product_of(shape, flags) for flags in (before, after))
+    outer = product(1 + flag * (size - 1) for flag, size in zip(before, shape, strict=True))
+    inner = product(1 + flag * (size - 1) for flag, size in zip(after, shape, strict=True))
     samples = total(flag * size for flag, size in zip(chosen, shape, strict=True))
     if axis.constant is None:
         outer, samples, inner = build.named([outer, samples, inner])
@@ -159,10 +160,6 @@ def dft(x: Value, axis: Dim, length: Dim | None, inverse: bool, onesided: bool) 
     sizes = [size + flag * (bins - size) for flag, size in zip(chosen, shape, strict=True)]
     sizes = sizes if axis.constant is not None else build.named(sizes)
     return build.reshape(build.compute("dft", y), [*sizes, gives])
-
-
-def _product_of(sizes: Sequence[Dim], flags: Sequence[Dim]) -> Dim:
-    return product(1 + flag * (size - 1) for flag, size in zip(flags, sizes, strict=True))
 
 
 def stft(x: Value, step: Dim, weights: Value | None, length: Dim | None, onesided: bool) -> Value:

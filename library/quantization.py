@@ -106,9 +106,11 @@ def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reade
     return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
 
 
-def _integer_product(a: Value, b: Value, *points: Value | None) -> te.Tensor:
-    shapes = [resolved(x.shape) for x in (a, b)]
-    shape = checked_shape(lambda rules: product_shape(rules, *shapes))
+def integer_matmul(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    """Multiplies `a - a_zero` by `b - b_zero` in i32, with zero points for rows and columns."""
+    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
 
     def operand(value: Value, point: Value | None, axis: int) -> Reader:
         point = point or scalar(0, value.dtype)
@@ -117,41 +119,25 @@ def _integer_product(a: Value, b: Value, *points: Value | None) -> te.Tensor:
         x = build.tensor(value)
         return lambda at: _centred(x[at], zero(at))
 
-    left, right = operand(a, points[0], -2), operand(b, points[1], -1)
-    return matrix_product(resolved(shape), resolved(a.shape), resolved(b.shape), left, right)
-
-
-def integer_matmul(
-    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
-) -> Value:
-    """Multiplies `a - a_zero` by `b - b_zero` in i32, with zero points for rows and columns."""
-    return build.compute("integer_matmul", _integer_product(a, b, a_zero, b_zero))
+    left, right = operand(a, a_zero, -2), operand(b, b_zero, -1)
+    sums = matrix_product(shape, resolved(a.shape), resolved(b.shape), left, right)
+    return build.compute("integer_matmul", sums)
 
 
 def quantized_matmul(*operands: Value) -> Value:
     """Multiplies two matrices, each followed by its scale and zero point, and requantises."""
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
-    sums = _integer_product(a, b, a_zero, b_zero)
     _require_integers(y_zero.dtype)
-
-    def for_each(value: Value, axis: int, what: str) -> Reader:
-        # A vector operand has left the product without one of its two axes.
-        missing = [i for i, x in ((-2, a), (-1, b)) if len(x.shape) == 1]
-
-        def restored(dims: Sequence[Dim], filler: int) -> list[Dim]:
-            result = list(dims)
-            for position in reversed(missing):
-                result.insert(len(result) + position + 1, Dim.of(filler))
-            return result
-
-        read = _per_line(value, restored(sums.shape, 1), axis, what)
-        return lambda at: read(restored(at, 0))
-
-    scales = [for_each(x, i, "a scale") for x, i in ((a_scale, -2), (b_scale, -1), (y_scale, -2))]
-    zero = for_each(y_zero, -2, "a zero point")
+    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+    rows = build.reshape(a, [1, *a.shape]) if len(a.shape) == 1 else a
+    columns = build.reshape(b, [*b.shape, 1]) if len(b.shape) == 1 else b
+    sums = build.tensor(integer_matmul(rows, columns, a_zero, b_zero))
+    lines = (a_scale, -2), (b_scale, -1), (y_scale, -2)
+    scales = [_per_line(scale, sums.shape, axis, "a scale") for scale, axis in lines]
+    zero = _per_line(y_zero, sums.shape, -2, "a zero point")
 
     def element(*at: Dim) -> Expr:
         left, right, result = (te.cast(scale(at), DType.f32) for scale in scales)
         return _quantized(te.cast(sums[at], DType.f32) * (left * right / result), zero(at))
 
-    return build.compute("quantized_matmul", te.compute(sums.shape, element))
+    return build.reshape(build.compute("quantized_matmul", te.compute(sums.shape, element)), shape)

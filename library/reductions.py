@@ -12,7 +12,7 @@ from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
-from anyshape.library.elementwise import as_float, unary
+from anyshape.library.elementwise import as_float, where
 from anyshape.library.value import Value, flag
 
 
@@ -43,15 +43,11 @@ def log_sum(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     return build.cast(build.elementwise("log", reduce("sum", as_float(x), axes, keepdims)), x.dtype)
 
 
-@unary
-def _finite(x: Expr) -> Expr:
-    return call("select", call("lt", call("abs", x), math.inf), x, 0)
-
-
 def logsumexp(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Computes `log(sum(exp(x)))` along `axes` without overflow."""
     real = as_float(x)
-    shift = _finite(reduce("max", real, axes, keepdims=True))
+    peak = reduce("max", real, axes, keepdims=True)
+    shift = where(build.elementwise("abs", peak) < math.inf, peak, 0)
     log = log_sum(build.elementwise("exp", real - shift), axes, keepdims)
     return build.cast(log + build.reshape(shift, log.shape), x.dtype)
 
