@@ -11,7 +11,6 @@ from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
 from anyshape.library import random
 from anyshape.library.builder import build
-from anyshape.library.checks import require_shape
 from anyshape.library.creation import arange, eye
 from anyshape.library.value import Value, scalar
 
@@ -51,7 +50,8 @@ def _constant_of_shape(node: Node) -> Value:
 @converts("EyeLike", since=9)
 def _eye_like(node: Node) -> Value:
     (x,) = node.inputs
-    require_shape("the input", x, [None, None])
+    if len(x.shape) != 2:
+        raise VerifyException("takes a matrix")
     return eye(x.shape[0], x.shape[1], node.get("k", 0), named_type(node, "dtype", x.dtype))
 
 
