@@ -77,7 +77,7 @@ def test_a_rank_stays_open_beyond_a_function_and_a_branch():
 
 
 def test_a_squeeze_beyond_the_last_fork_must_give_the_likeliest_rank(monkeypatch):
-    monkeypatch.setattr("anyshape.frontend.onnx.graphs._MOST_FORKS", 1)
+    monkeypatch.setattr("anyshape.frontend.onnx.forks.MOST_FORKS", 1)
     body = "y0 = Squeeze(a) y1 = Squeeze(b)"
     model = parse("(float[n] a, float[m] b) => (float[] y0, float[] y1)", body)
     compiled = check(model, [floats(1), floats(2)], [floats(3), floats(2)])

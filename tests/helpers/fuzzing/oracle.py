@@ -21,6 +21,7 @@ _ULPS = 8
 _WINOGRAD_ERROR = 2e-6
 """Relative to the largest result that the operands' norms allow, not to each one."""
 _TRIALS = 32
+_HALVES = (np.float16, ml_dtypes.bfloat16)
 
 _FUNCTIONS = "Exp Log Sin Cos Tanh Sigmoid Erf Atan Asinh Softsign LeakyRelu Pow Mean Sum"
 _FORMULAS = """Gelu Softplus Elu Selu Mish HardSigmoid HardSwish LogSoftmax ReduceLogSumExp
@@ -54,10 +55,36 @@ def results_of(node, values, noise=None):
             return [inner[item.name] for item in graph.output]
 
         return control(call, *operands, **attributes_of(node))
+    dtype = next((x.dtype for x in operands if x is not None and is_float(x.dtype)), None)
     with np.errstate(all="ignore"):
-        if node.op_type in ROUNDED and is_float(operands[0].dtype):
-            return _rounded(node, operands, noise)
-        return _exact(node, operands)
+        if node.op_type in ("Cast", "CastLike"):
+            return _exact(node, [_widened(operands[0]), *operands[1:]])
+        operands = list(map(_widened, operands))
+        is_rounded = node.op_type in ROUNDED and is_float(operands[0].dtype)
+        results = _rounded(node, operands, noise) if is_rounded else _exact(node, operands)
+        return [_narrowed(y, dtype) for y in results]
+
+
+class _Half(np.ndarray):
+    """A 16-bit result. The next node reads the f32 of which it is a cast."""
+
+    unrounded = None
+
+
+def _widened(x):
+    if x is None or x.dtype not in _HALVES:
+        return x
+    unrounded = getattr(x, "unrounded", None)
+    return np.asarray(x, np.float32) if unrounded is None else unrounded
+
+
+def _narrowed(y, dtype):
+    if dtype is None or dtype not in _HALVES or y.dtype != np.float32:
+        return y
+    with np.errstate(all="ignore"):
+        half = np.asarray(y).astype(dtype).view(_Half)
+    half.unrounded = np.asarray(y)
+    return half
 
 
 def _exact(node, operands):
@@ -134,9 +161,12 @@ def _loop(call, trips, goes_on, *carried, body):
 
 def _scan(call, *operands, body, num_scan_inputs, scan_input_directions):
     carried, scanned, iterations = operands[:-num_scan_inputs], operands[-num_scan_inputs:], []
-    scanned = [x[::-1] if back else x for x, back in zip(scanned, scan_input_directions)]  # noqa: B905
+    scanned = [
+        [_narrowed(np.asarray(row), x.dtype) for row in _widened(x)[:: -1 if back else 1]]
+        for x, back in zip(scanned, scan_input_directions, strict=False)
+    ]
     for items in zip(*scanned, strict=True):
-        results = call(body, *carried, *map(np.asarray, items))
+        results = call(body, *carried, *items)
         carried, rows = results[: len(carried)], results[len(carried) :]
         iterations.append(rows)
     return [*carried, *_stacked(iterations, len(body.output) - len(carried))]
@@ -144,7 +174,8 @@ def _scan(call, *operands, body, num_scan_inputs, scan_input_directions):
 
 def _stacked(iterations, count):
     """After no iterations, ONNX does not say what shape they have, and this raises."""
-    return [np.stack([rows[i] for rows in iterations]) for i in range(count)]
+    stacks = (np.stack([_widened(rows[i]) for rows in iterations]) for i in range(count))
+    return [_narrowed(stack, iterations[0][i].dtype) for i, stack in enumerate(stacks)]
 
 
 _CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
@@ -154,7 +185,7 @@ def disagreement(graph, feeds, results, wanted):
     """Describes a result that rounding cannot explain, if there is one."""
     names, spans = [item.name for item in graph.output], {}
     for name, got in zip(names, results, strict=True):
-        want = wanted[name]
+        want = np.asarray(wanted[name])
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         if got.tobytes() != want.tobytes():
@@ -165,7 +196,7 @@ def disagreement(graph, feeds, results, wanted):
             return None
         values = evaluate(graph, feeds, noise)
         for name, span in spans.items():
-            span.admit(values[name])
+            span.admit(np.asarray(values[name]))
     return next((f"{name}{span}" for name, span in spans.items() if span.outside.any()), None)
 
 
