@@ -4,15 +4,16 @@
     weights[j] = g(scores, j)                            which combines the row, and takes an exp
     output[e]  = h(sum(j, weights[j] * value[j, e]))
 
-`f`, `g` and `h` are whatever the stages say, so scales, masks and caps need no cases of their own.
-Each query needs only its own row of scores, and so the whole matrix of them never has to exist.
+`f`, `g` and `h` are whatever the stages say, so scales, masks, caps and the roundings of 16-bit
+floats need no cases of their own. Each query needs only its own row of scores, and so the whole
+matrix of them never has to exist.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import te
@@ -37,7 +38,7 @@ class Attention:
     scores: te.Expr
     """It reads the first product as `product_row[KEY]`."""
     weights: te.Expr
-    """It reads the scores from `score_row`."""
+    """It reads the scores from `score_row`. Like the rows, it has the type of the sums."""
     kept: te.Expr | None
     """The part of `weights` that a sweep should keep, as in `Nest`."""
     value: te.Expr
@@ -68,18 +69,18 @@ class _Product:
                 row, column = stage.axes[-2:]
                 left, right = (b, a) if column in a.axes else (a, b)
                 is_sorted = column in right.axes - left.axes and row not in right.axes
-                is_plain = sum.dtype is stage.dtype and sum.dtype.is_float and not sum.extent.axes
+                is_plain = sum.dtype.is_float and not sum.extent.axes
                 return _Product(stage, sum, left, right) if is_sorted and is_plain else None
             case _:
                 return None
 
     def at(self, expr: te.Expr, indices: Dims, depth: Axis, inliner: Inliner) -> te.Expr:
-        """An operand, inlined, for the element at `indices` and the step `depth` of its sum."""
+        """Inlines an operand, for the element at `indices` and the step `depth` of its sum."""
         values = {**dict(zip(self.stage.axes, indices, strict=True)), self.sum.axis: depth.dim}
         return inliner.expand(expr, values, {})
 
     def reading(self, row: te.Tensor) -> te.Tensor:
-        """The stage, with its sums taken from `row`."""
+        """Gives the stage with its sums taken from `row`."""
         assert self.stage.body is not None
         body = self.stage.body.replaced(self.sum, row[self.stage.axes[-1].dim])
         return te.Tensor(self.stage.type, self.stage.name, self.stage.axes, body)
@@ -96,16 +97,20 @@ def find_attention(output: te.Tensor) -> Attention | None:
     if len(products) != 2 or any(node.can_fail for stage in stages for node in stage.nodes):
         return None
     first, second = products
-    if not isinstance(second.left, te.Load):
+    load = second.left.value if isinstance(second.left, te.Cast) else second.left
+    if not isinstance(load, te.Load) or first.sum.dtype is not second.sum.dtype:
         return None
-    weights = te.source_of(second.left)
+    # 16-bit weights are widened in a stage of their own, so that a row holds only one type.
+    stored = te.source_of(load)
+    weights = te.compute(stored.shape, lambda *at: te.cast(stored[at], second.sum.dtype))
+    second = replace(second, left=weights[load.indices])
     scores = _last_before_rows_combine(first.stage, weights)
     if scores is None or not _is_softmax(te.stages_of([weights], [scores])):
         return None
-    operands = {*first.stage.sources, *second.stage.sources} - {weights}
+    operands = {*first.stage.sources, *second.stage.sources} - {stored}
     elementwise = [te.stages_of([x]) for x in operands]
     elementwise += [te.stages_of([scores], [first.stage]), te.stages_of([output], [second.stage])]
-    if not all(map(_is_elementwise, elementwise)) or second.stage.dtype is not weights.dtype:
+    if not all(map(_is_elementwise, elementwise)):
         return None
     try:
         return _in_output_axes(output, first, scores, weights, second)
@@ -114,12 +119,13 @@ def find_attention(output: te.Tensor) -> Attention | None:
 
 
 def _last_before_rows_combine(product: te.Tensor, weights: te.Tensor) -> te.Tensor | None:
-    """The last stage, ahead of any reduction, through which alone the weights read the product."""
+    """Finds the last stage ahead of any reduction through which alone `weights` read `product`."""
     found = None
     for stage in te.stages_of([weights], product.sources):
         if found and Stage(stage).reduces:
             break
-        if stage.type == product.type == weights.type and product in te.stages_of([stage]):
+        is_like_weights = stage.type == weights.type and stage.shape == product.shape
+        if is_like_weights and product in te.stages_of([stage]):
             found = found if product in te.stages_of([weights], [stage]) else stage
     return found
 
@@ -169,9 +175,8 @@ def _in_output_axes(
 
     plan = plan_kernel([Stage(stage) for stage in te.stages_of([weights], [scores])])
     weight = second.at(second.left, mixed_at, KEY, in_row(weights, lambda at: score_row[at[-1]]))
-    if plan is None or weight is not score_row[KEY.dim]:
-        raise _MismatchError
-    if weights.shape != (*second.stage.shape[:-1], keys):
+    has_whole_rows = weights.shape == (*second.stage.shape[:-1], keys)
+    if plan is None or weight is not score_row[KEY.dim] or not has_whole_rows:
         raise _MismatchError
     score = finished(first, product_row).element(scores, at)
     loads = (node for node in score.walk() if isinstance(node, te.Load))
@@ -202,7 +207,7 @@ def _varying(indices: Dims, shape: Dims) -> Counter[tuple[Dim, Dim]]:
 
 
 def _only_read(reader: te.Tensor, at: Dims, stage: te.Tensor) -> Dims:
-    """The indices at which the reader's element `at` reads `stage`."""
+    """Gives the indices at which the reader's element `at` reads `stage`."""
     body = Inliner(stand_ins={stage: lambda indices: te.Load(stage, indices)}).element(reader, at)
     loads = [node for node in body.walk() if isinstance(node, te.Load) and node.source is stage]
     if len(loads) != 1:

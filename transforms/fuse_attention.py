@@ -1,7 +1,8 @@
-"""`fuse-attention`: joins the three kernels of attention, so that no scores are stored."""
+"""`fuse-attention`: joins the kernels of attention, so that no scores are stored."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +15,12 @@ from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
+
+_MOST_CALLS_IN_A_SOFTMAX = 2
+"""One that gives 16-bit floats has no row in which to keep its exponentials."""
 
 
 @dataclass
@@ -33,25 +38,34 @@ class JoinAroundSoftmax(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        for softmax in self._feeding(op) if self._is_free(op) and self._reduces(op) else ():
-            for scores in self._feeding(softmax) if self._reduces(softmax) else ():
-                core = [scores, softmax, op]
-                if scores.result_types != softmax.result_types or not self._reduces(scores):
-                    continue
-                matrices = {*self._multiplied(scores), *self._multiplied(op)}
-                # A constant operand is better packed once, as its own product would have it.
-                if not matrices.isdisjoint(self.constants):
-                    continue
-                feeding = (*self._feeding(scores), *self._feeding(op))
-                cheap = [c for c in feeding if c.outputs[0] in matrices and self._is_cheap(c)]
-                if self._join([*cheap, *core], rewriter) or self._join(core, rewriter):
-                    return
+        if not (self._is_free(op) and self._reduces(op)):
+            return
+        for core in self._cores([op]):
+            matrices = {*self._multiplied(core[0]), *self._multiplied(op)}
+            # A constant operand is better packed once, as its own product would have it.
+            if not matrices.isdisjoint(self.constants):
+                continue
+            feeding = [c for c in (*self._feeding(core[0]), *self._feeding(op)) if c not in core]
+            cheap = [c for c in feeding if c.outputs[0] in matrices and self._is_cheap(c)]
+            if self._join([*cheap, *core], rewriter) or self._join(core, rewriter):
+                return
+
+    def _cores(self, calls: list[relax.CallDpsOp]) -> Iterator[list[relax.CallDpsOp]]:
+        """Yields the chains that end with `calls` and may be a product, a softmax and a product."""
+        *middle, _ = calls
+        for call in self._feeding(calls[0]):
+            if len({tensor_type(c.outputs[0]).shape for c in (call, *middle)}) > 1:
+                continue
+            if self._reduces(call) and any(map(self._reduces, middle)):
+                yield [call, *calls]
+            if len(middle) < _MOST_CALLS_IN_A_SOFTMAX:
+                yield from self._cores([call, *calls])
 
     def _is_free(self, op: relax.CallDpsOp) -> bool:
         return self.library.can_replace(op, self.pinned) and op.outputs[0] not in self.constants
 
     def _feeding(self, op: relax.CallDpsOp) -> list[relax.CallDpsOp]:
-        """The calls whose results only `op` reads."""
+        """Lists the calls whose results only `op` reads."""
         calls = (value.owner for value in op.args if value.has_one_use())
         return [
             call
@@ -65,7 +79,7 @@ class JoinAroundSoftmax(RewritePattern):
         return self.library.functions[op.kernel or ""].reduces
 
     def _multiplied(self, op: relax.CallDpsOp) -> list[SSAValue]:
-        """The arguments that its reductions read."""
+        """Lists the arguments that the call's reductions read."""
         tensors: dict[SSAValue, te.Tensor] = {}
         stages = te.stages_of(self.library.inline(op, tensors))
         inside = te.stages_of(stage for stage in stages if Stage(stage).reduces)

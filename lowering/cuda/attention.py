@@ -1,7 +1,7 @@
 """The schedule for attention, which keeps only a tile of the scores.
 
-    a block takes some queries, and for each stretch of the keys:
-      multiply the keys by the queries, and turn the products into scores
+    a block takes some queries, and for each chunk of the keys:
+      multiply the keys by the queries, and compute the scores of the products
       raise each query's maximum so far, and scale its sums down to match
       put exp(score - maximum) in shared memory, and multiply the values by that
     divide by the sum of the exponentials, and write the output
@@ -28,19 +28,25 @@ from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
 
 _QUERIES, _KEYS, _DEPTH = 32, 64, 32
-_SHARERS = _KEYS // QUAD
-"""The threads that have the same queries, and each four keys of a stretch."""
-_THREADS = _QUERIES // QUAD * _SHARERS
+_GROUP = _KEYS // QUAD
+"""The threads that have the same queries, and each four keys of a chunk."""
+_THREADS = _QUERIES // QUAD * _GROUP
 
 
 def has_plain_softmax(found: Attention) -> bool:
-    """Whether the weights are a softmax of the scores, which is what can be done in stretches."""
+    """Whether the weights are a softmax of the scores, which is what can be done in chunks.
+
+    They may be rounded to 16 bits. The kernel divides last, and so leaves that rounding out.
+    """
     score = found.score_row[KEY.dim]
     if score.dtype is not DType.f32:
         return False
     power = te.call("exp", score - te.Reduce(KEY, found.keys, "max", score))
     total = te.Reduce(KEY, found.keys, "sum", power)
-    return found.weights in (power / total, power * (1 / total))
+    weights = found.weights
+    while isinstance(weights, te.Cast) and weights.dtype.is_float:
+        weights = weights.value
+    return weights in (power / total, power * (1 / total))
 
 
 def schedule_attention(launcher: Launcher, found: Attention, output: te.Tensor) -> None:
@@ -79,7 +85,7 @@ class _AttentionKernel:
     def _emit(self) -> None:
         builder = self.builder
         point, first_query, first_column = self.grid.place(self.variant)
-        own, member = builder.thread / _SHARERS * QUAD, builder.thread % _SHARERS
+        own, member = builder.thread / _GROUP * QUAD, builder.thread % _GROUP
         last = point.index(count_of(self.queries)) - 1
         queries = [
             unravel((first_query + own + lane).at_most(last), self.queries, point)
@@ -87,7 +93,7 @@ class _AttentionKernel:
         ]
         # With few columns, the threads that share a query also share out the keys.
         quads = self.width // QUAD
-        steps, column = _KEYS * quads // _SHARERS, member % quads * QUAD
+        steps, column = _KEYS * quads // _GROUP, member % quads * QUAD
         first_step, pitch = member / quads * steps, self.query.pitch
         weights, values = (builder.shared(DType.f32, n) for n in (_KEYS * pitch, self.value.size))
 
@@ -125,7 +131,7 @@ class _AttentionKernel:
 
         _, total, *sums = loop.carried
         factor = (keys > 0).select(builder.apply("div", 1.0, self._across("add", total)), 0.0)
-        if quads < _SHARERS:
+        if quads < _GROUP:
             sums = [part + self._exchanged(part, quads) for part in sums]
         is_real = [(first_query + own + lane <= last) & (member < quads) for lane in range(QUAD)]
         self._write([part * factor for part in sums], queries, is_real, first_column + column)
@@ -133,11 +139,11 @@ class _AttentionKernel:
     def _products(
         self, point: Point, first_query: Value, first_key: Value, query: Value, key: Value
     ) -> list[Value]:
-        """Of the four queries from `query` in the tile, with each of the four keys from `key`."""
+        """Multiplies the four queries from `query` by each of the four keys from `key`."""
         builder, depth = self.builder, point.index(self.found.depth)
         queries, keys = (builder.shared(DType.f32, panel.size) for panel in (self.query, self.key))
         zeros = [builder.constant(0, DType.f32, QUAD)] * QUAD
-        with builder.loop("depth", 0, depth, _DEPTH, zeros) as loop:
+        with builder.loop("k_block", 0, depth, _DEPTH, zeros) as loop:
             some_queries = self.query.fetch(point, loop.index, first_query)
             some_keys = self.key.fetch(point, loop.index, first_key)
             builder.barrier()
@@ -151,7 +157,7 @@ class _AttentionKernel:
         return loop.carried
 
     def _scores(self, products: Value, queries: Sequence[Point], key: Value) -> Value:
-        """A key past the end scores minus infinity."""
+        """Gives four queries' scores for one key. A key past the end scores minus infinity."""
         found, keys = self.found, queries[0].index(self.found.keys)
         scores: list[Value] = []
         for query, product in zip(queries, self.builder.elements(products), strict=True):
@@ -161,7 +167,7 @@ class _AttentionKernel:
         return (key < keys).select(self.builder.vector(scores), -inf)
 
     def _across(self, primitive: str, vector: Value) -> Value:
-        builder, size = self.builder, self.builder.constant(_SHARERS)
+        builder, size = self.builder, self.builder.constant(_GROUP)
         return builder.vector(
             [builder.across_group(primitive, lane, size) for lane in builder.elements(vector)]
         )

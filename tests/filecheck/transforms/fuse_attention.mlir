@@ -20,3 +20,15 @@ relax.func @shows_its_weights(%q: !relax.tensor<[n, n], f32>) -> (!relax.tensor<
   %y = relax.matmul %w, %q : (!relax.tensor<[n, n], f32>, !relax.tensor<[n, n], f32>) -> !relax.tensor<[n, n], f32>
   relax.return %y, %w : !relax.tensor<[n, n], f32>, !relax.tensor<[n, n], f32>
 }
+
+// A softmax of 16-bit floats is two kernels by itself.
+// CHECK: relax.func @halves(
+// CHECK-NEXT: relax.call_dps @{{.*}}(%q, %k, %mask, %v)
+// CHECK-NEXT: relax.return
+relax.func @halves(%q: !relax.tensor<[n, d], bf16>, %k: !relax.tensor<[d, m], bf16>, %v: !relax.tensor<[m, e], bf16>, %mask: !relax.tensor<[n, m], bf16>) -> !relax.tensor<[n, e], bf16> {
+  %p = relax.matmul %q, %k : (!relax.tensor<[n, d], bf16>, !relax.tensor<[d, m], bf16>) -> !relax.tensor<[n, m], bf16>
+  %s = relax.add %p, %mask : (!relax.tensor<[n, m], bf16>, !relax.tensor<[n, m], bf16>) -> !relax.tensor<[n, m], bf16>
+  %w = relax.softmax %s axis 1 : (!relax.tensor<[n, m], bf16>) -> !relax.tensor<[n, m], bf16>
+  %y = relax.matmul %w, %v : (!relax.tensor<[n, m], bf16>, !relax.tensor<[m, e], bf16>) -> !relax.tensor<[n, e], bf16>
+  relax.return %y : !relax.tensor<[n, e], bf16>
+}

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from tests.helpers.gpu_support import assert_close
 from tests.helpers.onnx_models import check_onnx, onnx_model
 from tests.helpers.support import kernel_calls
 
 import anyshape
 from anyshape import ops
+from anyshape.dialects.dtypes import DType
 
 QKV = "float[b, h, n, d] q, float[b, h, m, d] k, float[b, h, m, e] v"
 SIZES = [
@@ -73,6 +75,72 @@ def test_empty_axes_and_rows_that_are_all_masked(cpu):
             with np.errstate(invalid="ignore"):
                 expected = scores / scores.sum(-1, keepdims=True) @ v
             np.testing.assert_allclose(model(q, k, v, mask), expected, rtol=1e-4, atol=1e-6)
+
+
+halves = pytest.mark.parametrize("half", [DType.f16, DType.bf16], ids=str)
+
+
+def attention_of(half):
+    @anyshape.function(*(f"{half}[{dims}]" for dims in ("h, n, d", "h, m, d", "h, m, e", "n, m")))
+    def attend(q, k, v, mask):
+        return ops.softmax(q @ k.mT * 0.25 + mask) @ v
+
+    return attend
+
+
+def cases_of(half):
+    """Yields arguments, and the result when each op computes in f32 and rounds once."""
+
+    def rounded(x):
+        return x.astype(half.numpy).astype(np.float32)
+
+    random = np.random.default_rng(0)
+    for h, n, m, d, e in [
+        (2, 1, 33, 16, 16),
+        (2, 7, 37, 19, 21),
+        (1, 40, 130, 8, 4),
+        (1, 5, 0, 4, 3),
+    ]:
+        # Eighths, so that the first product is exact in any order.
+        q, k = (random.integers(-16, 17, (h, rows, d)) / 8 for rows in (n, m))
+        v, mask = (rounded(random.standard_normal(shape)) for shape in [(h, m, e), (n, m)])
+        mask[:, 1::3] = -np.inf
+        powers = np.exp(rounded(rounded(rounded(q @ k.mT) * 0.25) + mask))
+        want = rounded(powers / powers.sum(-1, keepdims=True)) @ v
+        yield [x.astype(half.numpy) for x in (q, k, v, mask)], want.astype(half.numpy)
+
+
+@halves
+@pytest.mark.parametrize("cpu", [None, "x86-64"])
+def test_16_bit_attention_is_one_kernel_that_rounds_as_its_ops_do(half, cpu):
+    source = attention_of(half)
+    assert len(kernel_calls(source.module)) == 1
+    model = anyshape.compile(source, cpu=cpu)
+    for arguments, want in cases_of(half):
+        got = model(*arguments)
+        assert_close(got, want)
+        # The last bit of an exp or a sum decides only a few roundings.
+        assert np.mean(got == want) > 0.95
+
+
+@halves
+def test_16_bit_attention_is_one_launch_on_a_gpu(gpu, half):
+    model = anyshape.compile(attention_of(half), "cuda")
+    for arguments, want in cases_of(half):
+        first = len(gpu.launches) if gpu else 0
+        assert_close(model(*arguments), want)
+        assert not gpu or len(gpu.launches) == first + 1
+
+
+def test_16_bit_operands_around_a_softmax_in_f32():
+    @anyshape.function("f16[n, d]", "f16[m, d]", "f16[m, e]")
+    def mixed(q, k, v):
+        return ops.astype(ops.softmax(ops.astype(q @ k.mT, "f32") * 0.5), "f16") @ v
+
+    assert len(kernel_calls(mixed.module)) == 1
+    q, k, v = np.random.default_rng(0).standard_normal((3, 21, 10)).astype(np.float16)
+    powers = np.exp((q @ k.T).astype(np.float32) * 0.5)
+    assert_close(mixed(q, k, v), (powers / powers.sum(-1, keepdims=True)).astype(np.float16) @ v)
 
 
 def test_doubles_where_a_strip_is_higher_than_a_panel_is_wide():
