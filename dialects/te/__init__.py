@@ -28,6 +28,7 @@ from anyshape.dialects.te.expr import (
 )
 from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.te.outline import Outline, outline
+from anyshape.dialects.te.packing import Format, Packed
 from anyshape.dialects.te.routine import Routine
 from anyshape.dialects.te.serial import SerialOp
 
@@ -40,11 +41,13 @@ __all__ = [
     "ComputeOp",
     "Const",
     "Expr",
+    "Format",
     "FuncOp",
     "Index",
     "Load",
     "Lookup",
     "Outline",
+    "Packed",
     "Reduce",
     "ReturnOp",
     "Routine",

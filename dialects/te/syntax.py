@@ -7,6 +7,7 @@ when(i < n, %a[i], %b[i - n])           evaluates one side only
 lookup(k = %ids[i] in n, %table[k])     checks the index; a negative one counts from the end
 guard(k = %ids[i] in n, %table[k])      the same, but a negative one is an error
 let(t = %x[i] + 1.0, t * t)             names a part, to write it once
+packed<f16, 16, 1>(%p[][k, j])          an element of a matrix that is stored in panels
 """
 
 from collections import Counter
@@ -37,6 +38,7 @@ from anyshape.dialects.te.expr import (
     reduction,
 )
 from anyshape.dialects.te.fresh import fresh_axis
+from anyshape.dialects.te.packing import Format, Packed
 
 MAX_DEPTH = 100
 _LONGEST_SPELLED_OUT = 100
@@ -106,6 +108,9 @@ class ExprPrinter:
                 return f"index({self.dim(expr.value)})"
             case Load():
                 return self.source(expr.source) + format_dims(map(self.dim, expr.indices))
+            case Packed(format=Format(storage, width, group)):
+                at = "".join(format_dims(map(self.dim, x)) for x in (expr.batch, expr.at))
+                return f"packed<{storage}, {width}, {group}>({self.source(expr.load.source)}{at})"
             case Cast():
                 return f"{expr.dtype}({self._operand(expr.value)})"
             case Call() if expr.primitive in _INFIX:
@@ -218,6 +223,8 @@ class ExprParser:
             return Load(self.source(), self._dims.dims())
         if name in self.variables and self._is_at_indices():
             return Load(self.variables[name], self._dims.dims())
+        if name == "packed" and parser.parse_optional_punctuation("<"):
+            return self._packed(start)
         if not parser.parse_optional_punctuation("("):
             return self.named.get(name) or parser.raise_error(f"there is no {name} here", start)
         value = self._form(name, start)
@@ -254,6 +261,21 @@ class ExprParser:
         args = self._arguments()
         apart = int(PRIMITIVES[name].first_is_apart)
         return Call(name, self._typed(args[:apart]) + self._typed(args[apart:]))
+
+    def _packed(self, start: int) -> Packed:
+        parser, storage = self.parser, DType.parse(self.parser)
+        parser.parse_punctuation(",")
+        sizes = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_integer)
+        parser.parse_punctuation(">")
+        with parser.in_parens():
+            source, batch, at = self.source(), self._dims.dims(), self._dims.dims()
+        if source.dtype is not storage:
+            parser.raise_error(f"the format stores {storage}, but the tensor {source.dtype}", start)
+        if len(sizes) != 2 or min(sizes) < 1 or len(at) < 2:
+            parser.raise_error(
+                "packed needs a positive width and group, a depth and a column", start
+            )
+        return Format(storage, *sizes).element(source, batch, at)
 
     def _let(self) -> Expr:
         parser, outer = self.parser, self.named

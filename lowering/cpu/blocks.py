@@ -35,8 +35,8 @@ class Span:
     def stop(self) -> Value:
         return self.start + self.length
 
-    def share(self, number: Value, count: Value) -> Span:
-        """One of `count` parts, whose lengths differ by one at most."""
+    def chunk(self, number: Value, count: Value) -> Span:
+        """Gives one of `count` parts, whose lengths differ by one at most."""
         least, longer = self.length / count, self.length % count
         start = self.start + number * least + number.at_most(longer)
         return Span(start, (number < longer).select(least + 1, least))
@@ -47,17 +47,17 @@ def least_columns(tile: Tile) -> int:
 
 
 def most_rows(tile: Tile, is_packed: bool) -> int:
-    """Twice as many if B has to be packed, which is done once for each block."""
+    """A block has twice the rows if B has to be packed, which is done once for each block."""
     return tile.rows * _MOST_STRIPS * (1 if is_packed else 2)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A block of B has at most `MOST_DEPTH * least_columns` elements. The sums that outlive a turn
-    along the depth are at most `most_rows * least_columns`."""
+    """A block of B has at most `MOST_DEPTH * least_columns` elements. The sums that outlive a
+    block of K are at most `most_rows * least_columns`."""
 
     depth: Value
-    turns: Value
+    k_blocks: Value
     columns: Value
     column_blocks: Value
     row_blocks: Value
@@ -74,7 +74,7 @@ class Blocks:
     ) -> Blocks:
         """`streams` is true where B is read in place, which takes few rows."""
         builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
-        # Turns of equal depth, with blocks as many times wider as they are shallower.
+        # Blocks of K are equally deep, and as many times wider as they are shallower.
         even_depth = divided_up(deep, divided_up(deep, MOST_DEPTH))
         depth = divided_up(even_depth, DEPTH_MULTIPLE) * DEPTH_MULTIPLE
         multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)

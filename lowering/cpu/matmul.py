@@ -1,34 +1,27 @@
 """The schedule for contractions, whatever op or user wrote them.
 
 for each batch, block of rows and block of columns, in parallel:
-  for each block of the depth:
+  for each block of K:
     pack B's block into panels, unless it is stored that way or there are few rows
     for each strip of rows:
       copy A's strip, unless its rows can be read in place
       multiply the strip into the block of sums
-      after the last block of the depth, write the epilogue of those sums to the output
+      after the last block of K, write the epilogue of those sums to the output
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from anyshape.analysis.contraction import Contraction, runs_along
 from anyshape.dialects import te
 from anyshape.dialects.dim import maximum, product
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.blocks import Blocks, Span, least_columns, most_rows
-from anyshape.lowering.cpu.panels import RightOperand, tile_for
-from anyshape.lowering.cpu.register_tile import (
-    MOST_PANELS_IN_A_TILE,
-    Panels,
-    Strip,
-    Sums,
-    Tile,
-    arguments,
-)
+from anyshape.lowering.cpu.blocks import MOST_DEPTH, Blocks, Span, least_columns, most_rows
+from anyshape.lowering.cpu.panels import RightOperand, packed_operand
+from anyshape.lowering.cpu.register_tile import MOST_PANELS_IN_A_TILE, Panels, Strip, Sums, Tile
 from anyshape.lowering.cpu.rows import grain, schedule_rows
 from anyshape.lowering.cpu.strips import LeftOperand
 from anyshape.lowering.elements.evaluate import Evaluator, Run
@@ -55,15 +48,17 @@ class MatmulSchedule:
         self.rows = tuple((axis, self.batch.pop(axis)) for axis in contraction.rows)
         self.m, self.n = product(n for _, n in self.rows), self.batch.pop(contraction.columns)
         self.k = product(n if n.interval()[0] >= 0 else maximum(n, 0) for _, n in contraction.depth)
-        self.tile = tile_for(contraction, self.n, evaluator.target)
+        self.packed = packed_operand(contraction, evaluator.target)
+        storage = self.packed.format.storage if self.packed else None
+        self.tile = Tile.of(evaluator.target, contraction.sum.dtype, storage)
         self.strip_function = strip_function(self.tile)
         self.left = LeftOperand(evaluator, contraction, self.tile, self.rows)
-        self.right = RightOperand(evaluator, contraction, self.tile, self.n)
-        self.is_packed = self.right.start is not None
+        loops = contraction.depth, contraction.columns, self.n
+        self.right = RightOperand(evaluator, self.tile, contraction.right, *loops)
 
     def emit(self, point: Point) -> None:
         """Few rows cannot repay packing B. If it is transposed, they are dot products."""
-        can_be_few = not self.is_packed and self.m.interval()[0] <= self.tile.few_rows
+        can_be_few = not self.packed and self.m.interval()[0] <= self.tile.few_rows
         is_few = point.index(self.m) <= self.tile.few_rows
         innermost, _ = self.contraction.depth[-1]
         operands = (self.contraction.left, self.contraction.right)
@@ -77,10 +72,10 @@ class MatmulSchedule:
             self._blocks(point, is_few if can_stream else None)
 
     def _blocks(self, point: Point, streams: Value | None) -> None:
-        """`streams` is true at the sizes at which B is read in place."""
-        builder = self.builder
+        """Emits the blocked loops. `streams` is true where B is read in place."""
+        builder, is_packed = self.builder, self.packed is not None
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
-        blocks = Blocks.of(self.tile, batch, m, n, k, self.is_packed, streams)
+        blocks = Blocks.of(self.tile, batch, m, n, k, is_packed, streams)
         # Even one row has to bring all of B in from memory.
         height = (m / blocks.row_blocks.at_least(1)).at_least(self.tile.rows)
         work = height * n.at_most(blocks.columns) * k / _FMAS_IN_A_UNIT_OF_WORK
@@ -91,42 +86,44 @@ class MatmulSchedule:
         ):
             columns = Span.block(item.index % blocks.column_blocks, blocks.columns, n)
             outer = item.index / blocks.column_blocks
-            rows = Span(builder.constant(0), m).share(outer % blocks.row_blocks, blocks.row_blocks)
+            rows = Span(builder.constant(0), m).chunk(outer % blocks.row_blocks, blocks.row_blocks)
             point = unravel(outer / blocks.row_blocks, list(self.batch.items()), point)
-            size = most_rows(self.tile, self.is_packed) * least_columns(self.tile)
+            size = most_rows(self.tile, is_packed) * least_columns(self.tile)
             sums = builder.scratch(self.tile.sums, size).named("sums")
             block = _Block(rows, columns, sums, blocks)
-            # With no depth at all there is still one turn, which writes the zeros.
-            with builder.loop("turn", 0, blocks.turns) as turn:
-                self._turn(point, block, Span.block(turn.index, blocks.depth, k), streams)
+            # With no depth at all there is still one block, which writes the zeros.
+            with builder.loop("k_block", 0, blocks.k_blocks) as k_block:
+                self._k_block(point, block, Span.block(k_block.index, blocks.depth, k), streams)
                 builder.checkpoint(rows.length * blocks.depth)
 
-    def _turn(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
-        """Adds one block of the depth to the block's sums."""
+    def _k_block(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
+        """Adds one block of K to the block's sums."""
         builder, columns, stride = self.builder, block.columns, block.sizes.columns
         strips = divided_up(block.rows.length, self.tile.rows)
         pieces = self.left.pieces(point, depth)
-        if self.is_packed:
-            panels, streamed = self.right.in_panels(point, columns, depth, strips), None
-        elif streams is None:
-            panels, streamed = self.right.copied(point, columns, depth), None
-        else:
+        streamed, rest = None, columns
+        if streams is not None:
             # Columns that do not fill the widest tile are packed all the same.
             spare = columns.length % (MOST_PANELS_IN_A_TILE * self.tile.width)
             whole = streams.select(columns.length - spare, 0)
             streamed = self.right.in_place(point, Span(columns.start, whole), depth)
             rest = Span(columns.start + whole, columns.length - whole)
-            panels = self.right.copied(point, rest, depth)
+        if self.packed:
+            panels = self.right.in_panels(self.packed, point, columns, depth, strips)
+        else:
+            memory = builder.scratch(self.tile.sums, MOST_DEPTH * least_columns(self.tile))
+            panels = self.right.copied(point, rest, depth, memory.named("panels"))
 
-        share = depth.length * self.tile.width / strips if self.is_packed else 0
+        share = depth.length * self.tile.width / strips if self.packed else 0
         with builder.loop("strip", 0, strips) as number:
-            rows = block.rows.share(number.index, strips)
-            # If one turn does it all, every strip can use the same sums, which stay in cache.
-            first = (rows.start - block.rows.start) * (block.sizes.turns - 1).at_most(1)
+            rows = block.rows.chunk(number.index, strips)
+            # With one block of K, every strip can use the same sums, which stay in cache.
+            has_one_k_block = block.sizes.k_blocks.equals(1)
+            first = has_one_k_block.select(0, rows.start - block.rows.start)
             sums = Sums(builder.advance(block.sums, first * stride), stride, depth.start)
             # Each strip fetches its share of the next block.
             ahead = builder.advance(panels.ahead, number.index * share)
-            multiply = partial(self._multiply, streamed, replace(panels, ahead=ahead), sums)
+            multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums)
             self.left.with_strip(point, rows, depth, pieces, multiply)
             with builder.only_if(depth.stop.equals(point.index(self.k))):
                 self._epilogue(point, rows, columns, sums)
@@ -134,9 +131,9 @@ class MatmulSchedule:
     def _multiply(self, streamed: Panels | None, panels: Panels, sums: Sums, strip: Strip) -> None:
         builder = self.builder
         if streamed is not None:
-            builder.invoke(self.strip_function, *arguments(strip, streamed, sums))
-            sums = replace(sums, c=builder.advance(sums.c, streamed.panel_count * self.tile.width))
-        builder.invoke(self.strip_function, *arguments(strip, panels, sums))
+            builder.invoke(self.strip_function, *strip, *streamed, *sums)
+            sums = sums._replace(c=builder.advance(sums.c, streamed.panel_count * self.tile.width))
+        builder.invoke(self.strip_function, *strip, *panels, *sums)
 
     def _epilogue(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
         builder, evaluator, axis = self.builder, self.evaluator, self.contraction.columns

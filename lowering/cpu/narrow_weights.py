@@ -27,14 +27,14 @@ _LEAST_ELEMENTS = 4096
 class NarrowWeights(Pass):
     """Undoes the widening of 16-bit weights, once they are in the layout that their kernels read.
 
-        %p = te.compute (p, k, l) -> f32(%w[k, p * 16 + l])
-        sum(k in 384, %x[i, k] * %p[j floordiv 16, k, j mod 16])
+        %p = te.compute (p, k, l, g) -> f32(%w[k, p * 16 + l])
+        sum(k in 384, %x[i, k] * packed<f32, 16, 1>(%p[][k, j]))
 
     becomes, with the first two lines calls that `lift-constants` will move,
 
-        %p = te.compute (p, k, l) -> f32(%w[k, p * 16 + l])
-        %h = te.compute (p, k, l) -> f16(%p[p, k, l])
-        sum(k in 384, %x[i, k] * f32(%h[j floordiv 16, k, j mod 16]))
+        %p = te.compute (p, k, l, g) -> f32(%w[k, p * 16 + l])
+        %h = te.compute (p, k, l, g) -> f16(%p[p, k, l, g])
+        sum(k in 384, %x[i, k] * f32(packed<f16, 16, 1>(%h[][k, j])))
     """
 
     name = "narrow-weights"
@@ -70,7 +70,7 @@ class _Narrowing:
         return isinstance(op, relax.CallDpsOp) and self.library.can_replace(op, set())
 
     def _is_worth_it(self, value: SSAValue) -> bool:
-        """Not if a reader that cannot change keeps the wide copy as well."""
+        """Narrowing does not pay if a reader that cannot change keeps the wide copy as well."""
         if value not in self.halves or not self.target.widens_quickly(self.halves[value]):
             return False
         is_large = tensor_type(value).count.offset >= _LEAST_ELEMENTS
@@ -78,7 +78,7 @@ class _Narrowing:
 
     def _find_type(self, call: OpenedCall) -> None:
         def types(expr: te.Expr) -> set[DType | None]:
-            """Those of the elements that `expr` may pass on. None is a computed one."""
+            """Gives the types of the elements that `expr` may pass on. None is a computed one."""
             match expr:
                 case _ if expr.dtype.is_half:
                     return {expr.dtype}
@@ -119,7 +119,7 @@ class _Narrowing:
         call.change_stages(change)
 
     def _narrowed(self, value: SSAValue) -> SSAValue:
-        """It is made right after `value`, where all the readers of that can see it."""
+        """Makes the 16-bit copy right after `value`, where all the readers of that can see it."""
         if value not in self.narrowed:
             x, dtype = te.placeholder(tensor_type(value)), self.halves[value]
             cast = te.compute(x.shape, lambda *at: te.cast(x[at], dtype), "narrow")

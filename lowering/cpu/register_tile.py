@@ -1,18 +1,19 @@
-"""The inner loops of every matrix product and convolution, written once for each element type.
+"""The tile product: the inner loops of every matrix product, convolution and attention.
 
-B comes in panels: `[depth][panel_width]`. For a few rows of A and one panel, the whole tile of C
-stays in registers while the loop runs down the panel. A is read where it lies: a table says where
-each row starts, and another lists the pieces of a row, such as the taps of a convolution.
+B comes in panels, in a `te.Format`. For a few rows of A and one panel, the whole tile of C stays in
+registers while the loop runs down the panel. A is read where it lies: a table says where each row
+starts, and another lists the pieces of a row, such as the taps of a convolution.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import i64
 
-from anyshape.dialects import kernel
+from anyshape.dialects import kernel, te
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
@@ -20,43 +21,42 @@ from anyshape.lowering.target import Target
 MOST_PANELS_IN_A_TILE = 4
 _UNROLL = 4
 _STEPS_PER_PREFETCH = 4
+NARROW_FORMATS = {
+    # Storage and sums: the type that is multiplied, and the group of x86's instruction for that.
+    (DType.f16, DType.f32): (DType.f32, 1),
+    (DType.bf16, DType.f32): (DType.f32, 1),
+    (DType.i16, DType.i32): (DType.i16, 2),
+}
 
 
 @dataclass(frozen=True)
 class Tile:
     target: Target
+    format: te.Format
+    operands: DType
+    """The type of A, and of B once it is loaded."""
     sums: DType
-    is_narrow: bool = False
-    """Whether the operands are i16, and are widened as they are multiplied."""
-    half: DType | None = None
-    """The type of panels that are stored as 16-bit floats, and are widened as they are loaded."""
 
-    @property
-    def operands(self) -> DType:
-        return DType.i16 if self.is_narrow else self.sums
-
-    @property
-    def weights(self) -> DType:
-        """The type of the panels."""
-        return self.half or self.operands
-
-    @property
-    def is_paired(self) -> bool:
-        """Whether each lane takes two steps of the depth at a time, as x86's pmaddwd does."""
-        return self.is_narrow and self.target.is_x86
-
-    @property
-    def step(self) -> int:
-        return 2 if self.is_paired else 1
+    @staticmethod
+    def of(target: Target, sums: DType, storage: DType | None = None) -> Tile:
+        """Gives the tile for panels of `storage` if there is one, and else for those of `sums`."""
+        width = target.panel_width(sums)
+        if storage is None or (storage, sums) not in NARROW_FORMATS:
+            return Tile(target, te.Format(sums, width, 1), sums, sums)
+        operands, group = NARROW_FORMATS[storage, sums]
+        return Tile(
+            target, te.Format(storage, width, group if target.is_x86 else 1), operands, sums
+        )
 
     @property
     def width(self) -> int:
-        return self.target.panel_width(self.sums)
+        return self.format.width
 
     @property
     def rows(self) -> int:
-        """A product of pairs needs a register of its own before it is added."""
-        return self.target.tile_rows - (self.is_paired and self.target.vector_registers <= 16)
+        """A group's product needs a register of its own before it is added."""
+        needs_spare = self.format.group > 1 and self.target.vector_registers <= 16
+        return self.target.tile_rows - needs_spare
 
     @property
     def few_rows(self) -> int:
@@ -64,14 +64,13 @@ class Tile:
         return self.rows // 2
 
     def panels(self, height: int) -> int:
-        """How many it runs down side by side."""
+        """Gives the number of panels that a tile of that height runs down side by side."""
         most = MOST_PANELS_IN_A_TILE if height == 1 else 2
         fits = (height + 1) * most * 2 < self.target.vector_registers
         return most if height <= self.few_rows and (fits or height == 1) else 1
 
 
-@dataclass(frozen=True)
-class Strip:
+class Strip(NamedTuple):
     """Up to a tile's rows of A."""
 
     a: Value
@@ -83,8 +82,7 @@ class Strip:
     rows: Value
 
 
-@dataclass(frozen=True)
-class Panels:
+class Panels(NamedTuple):
     """A block of B."""
 
     b: Value
@@ -95,60 +93,67 @@ class Panels:
     ahead: Value
     """Other panels to fetch meanwhile, slowly enough to hide behind the arithmetic."""
     pace: Value
-    """How many of their elements for each step along the depth."""
+    """How many of their elements for each step along the depth. A constant 0 fetches none."""
 
 
-@dataclass(frozen=True)
-class Sums:
+class Sums(NamedTuple):
+    """A block of C, with room for whole tiles."""
+
     c: Value
     row_stride: Value
     accumulates: Value
     """0 to overwrite them."""
 
 
-def arguments(*parts: Strip | Panels | Sums) -> list[Value]:
-    return [getattr(part, field.name) for part in parts for field in fields(part)]
-
-
 def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
-    """`sums (+)= strip @ panels`. C has room for whole tiles."""
-    a, b, table = (kernel.BufferType((x, True)) for x in (tile.operands, tile.weights, DType.i64))
+    """Builds `tile_product` for a strip of any height. It takes `*strip, *panels, *sums`."""
+    read = (tile.operands, tile.format.storage, DType.i64)
+    a, b, table = (kernel.BufferType((dtype, True)) for dtype in read)
     types = {"a": a, "b": b, "ahead": b, "starts": table, "pieces": table}
     types["c"] = kernel.BufferType((tile.sums, False))
-    groups = [[field.name for field in fields(part)] for part in (Strip, Panels, Sums)]
-    builder = KernelBuilder(name, [(key, types.get(key, i64)) for keys in groups for key in keys])
-    given = iter(builder.parameters)
-    values = [[next(given) for _ in keys] for keys in groups]
-    strip, panels, sums = Strip(*values[0]), Panels(*values[1]), Sums(*values[2])
+    keys = (*Strip._fields, *Panels._fields, *Sums._fields)
+    builder = KernelBuilder(name, [(key, types.get(key, i64)) for key in keys])
+    given = dict(zip(keys, builder.parameters, strict=True))
+    strip = Strip._make(given[key] for key in Strip._fields)
+    panels = Panels._make(given[key] for key in Panels._fields)
+    sums = Sums._make(given[key] for key in Sums._fields)
     for height in range(tile.rows, 0, -1):
         with builder.only_if(strip.rows.equals(height)):
-            _tiles(tile, height, strip, panels, sums)
+            rows = [builder.advance(strip.a, builder.load(strip.starts, i)) for i in range(height)]
+            tile_product(tile, rows, strip, panels, sums)
     return builder.finish()
 
 
-def _tiles(tile: Tile, height: int, strip: Strip, panels: Panels, sums: Sums) -> None:
-    builder, lanes, across = strip.a.builder, tile.target.lanes(tile.sums), tile.panels(height)
-    a_rows = [builder.advance(strip.a, builder.load(strip.starts, row)) for row in range(height)]
+def tile_product(
+    tile: Tile, a_rows: Sequence[Value], depth: Strip | Value, panels: Panels, sums: Sums
+) -> None:
+    """Emits `sums (+)= a_rows @ panels`, where `depth` is a row's length or has its pieces."""
+    builder, lanes, height = sums.c.builder, tile.target.lanes(tile.sums), len(a_rows)
+    across, zero = tile.panels(height), builder.constant(0)
     with builder.loop("panel", 0, panels.panel_count, across) as panel:
         # A wide tile that runs out of panels takes the last one again.
         others = [(panel.index + i).at_most(panels.panel_count - 1) for i in range(1, across)]
         firsts = [index * panels.panel_stride for index in (panel.index, *others)]
         columns = range(0, across * tile.width, lanes)
-        zeros = [builder.constant(0, tile.sums, lanes)] * (height * len(columns))
-        with builder.loop("piece", 0, strip.piece_count, 1, [builder.constant(0), *zeros]) as piece:
-            done, *parts = piece.carried
-            start, length = (builder.load(strip.pieces, piece.index * 2 + i) for i in range(2))
-            parts = _down_panels(tile, a_rows, panels, firsts, start, length, done, parts)
-            piece.carried = [done + length, *parts]
+        parts = [builder.constant(0, tile.sums, lanes)] * (height * len(columns))
+        if isinstance(depth, Value):
+            parts = _down_panels(tile, a_rows, panels, firsts, zero, depth, zero, parts)
+        else:
+            with builder.loop("piece", 0, depth.piece_count, 1, [zero, *parts]) as piece:
+                done, *parts = piece.carried
+                start, length = (builder.load(depth.pieces, piece.index * 2 + i) for i in range(2))
+                parts = _down_panels(tile, a_rows, panels, firsts, start, length, done, parts)
+                piece.carried = [done + length, *parts]
+            parts = piece.carried[1:]
 
         corner = builder.advance(sums.c, panel.index * tile.width)
         c_rows = [builder.advance(corner, sums.row_stride * row) for row in range(height)]
         places = [(c_row, column) for c_row in c_rows for column in columns]
         with builder.only_if(sums.accumulates.differs(0)):
-            for place, part in zip(places, piece.carried[1:], strict=True):
+            for place, part in zip(places, parts, strict=True):
                 builder.store(builder.load(*place, lanes) + part, *place)
         with builder.only_if(sums.accumulates.equals(0)):
-            for place, part in zip(places, piece.carried[1:], strict=True):
+            for place, part in zip(places, parts, strict=True):
                 builder.store(part, *place)
 
 
@@ -163,7 +168,8 @@ def _down_panels(
     parts: list[Value],
 ) -> list[Value]:
     """Adds one piece of the rows to the tile. `done` is the depth of the pieces before it."""
-    builder, vector = start.builder, parts[0].lanes * tile.step
+    builder, group = start.builder, tile.format.group
+    vector, prefetches = parts[0].lanes * group, panels.pace.constant != 0
     stride = panels.depth_stride if len(a_rows) <= tile.few_rows else builder.constant(tile.width)
 
     def advance(k: Value, steps: int, parts: list[Value]) -> list[Value]:
@@ -171,17 +177,19 @@ def _down_panels(
         a_columns = [builder.advance(row, k) for row in a_rows]
         b_rows = [builder.advance(builder.advance(panels.b, at), depth * stride) for at in firsts]
         for step in range(steps):
-            for first in firsts if step % _STEPS_PER_PREFETCH == 0 else ():
+            for first in firsts if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
                 builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
             b = [
                 builder.cast(builder.load(b_row, step * tile.width + offset, vector), tile.operands)
                 for b_row in b_rows
                 for offset in (0, vector)
             ]
-            a = (builder.load(a_column, step, tile.step) for a_column in a_columns)
-            if tile.is_paired:
-                a = (builder.shuffle(pair, pair, [0, 1] * (vector // 2)) for pair in a)
-            parts = outer_product(a, b, parts)
+            before, parts = iter(parts), []
+            for a_column in a_columns:
+                a = builder.load(a_column, step, group)
+                if group > 1:
+                    a = builder.shuffle(a, a, [lane % group for lane in range(vector)])
+                parts += [_multiply_add(a, b_vector, next(before)) for b_vector in b]
         return parts
 
     rest = start
@@ -191,15 +199,9 @@ def _down_panels(
         with builder.loop("k", start, rest, _UNROLL, parts) as k:
             k.carried = advance(k.index, _UNROLL, k.carried)
         parts = k.carried
-    with builder.loop("k", rest, start + length, tile.step, parts) as k:
+    with builder.loop("k", rest, start + length, group, parts) as k:
         k.carried = advance(k.index, 1, k.carried)
     return k.carried
-
-
-def outer_product(column: Iterable[Value], row: Sequence[Value], sums: list[Value]) -> list[Value]:
-    """Adds each scalar of `column` times each vector of `row` to `sums`, which go row by row."""
-    before = iter(sums)
-    return [_multiply_add(a, b, next(before)) for a in column for b in row]
 
 
 def _multiply_add(a: Value, b: Value, total: Value) -> Value:
@@ -207,8 +209,9 @@ def _multiply_add(a: Value, b: Value, total: Value) -> Value:
     if total.dtype.is_float:
         return builder.apply("fma", a, b, total)
     terms = builder.cast(builder.splat(a, b.lanes), total.dtype) * builder.cast(b, total.dtype)
-    if b.lanes == total.lanes:
+    group = b.lanes // total.lanes
+    if group == 1:
         return total + terms
-    # LLVM knows this for pmaddwd, and with the addition for VNNI's vpdpwssd.
-    even, odd = (builder.shuffle(terms, terms, range(i, b.lanes, 2)) for i in range(2))
-    return total + (even + odd)
+    # LLVM knows pairs for pmaddwd, and with the addition for VNNI's vpdpwssd.
+    members = [builder.shuffle(terms, terms, range(i, b.lanes, group)) for i in range(group)]
+    return total + sum(members[1:], members[0])

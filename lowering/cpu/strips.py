@@ -17,7 +17,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Axis, Condition, Dim, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span
-from anyshape.lowering.cpu.panels import stored
+from anyshape.lowering.cpu.panels import narrowed
 from anyshape.lowering.cpu.register_tile import Strip, Tile
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
@@ -47,7 +47,7 @@ class _Runs:
             if (least := _least_margins(operand.condition, depth)) is None:
                 return None
             operand, margins = operand.then, margins + least
-        if not isinstance(load := stored(tile, operand), te.Load):
+        if not isinstance(load := narrowed(operand, tile.operands), te.Load):
             return None
         offset, length, terms = offset_of(load), Dim.of(1), list[Dim]()
         is_run = True
@@ -62,7 +62,7 @@ class _Runs:
 
 
 def _least_margins(condition: Condition, depth: Loops) -> list[Dim] | None:
-    """Sizes of which none is negative only if `condition` holds all along the depth."""
+    """Gives sizes of which none is negative only if `condition` holds all along the depth."""
     slack, found = condition.rhs - condition.lhs, list[Dim]()
     is_least = isinstance(slack.atom, Apply) and slack.atom.kind == "min"
     for margin in slack.atom.args if isinstance(slack.atom, Apply) and is_least else [slack]:
@@ -87,7 +87,7 @@ class LeftOperand:
         return _Runs.of(self.contraction.left, self.contraction.depth, self.tile)
 
     def pieces(self, point: Point, depth: Span) -> tuple[Value, Value] | None:
-        """The table of the runs in a block of the depth, and their number. All rows share it."""
+        """Gives a table of the runs in a block of K, and their number. All rows share it."""
         if (runs := self._runs) is None:
             return None
         builder, is_one = point.builder, len(self.contraction.depth) == 1
@@ -108,30 +108,29 @@ class LeftOperand:
         pieces: tuple[Value, Value] | None,
         use: Callable[[Strip], None],
     ) -> None:
-        """Calls `use` on each path by which the strip may be got."""
+        """Calls `use` on each path that gives a strip: in place, or copied."""
         builder, runs = point.builder, self._runs
         if runs is None or pieces is None:
             use(self._copied(point, rows, depth))
             return
         starts = builder.scratch(DType.i64, self.tile.rows).named("starts")
-        least_margin = [builder.constant(0)] if runs.margins else []
-        with builder.loop("row", 0, rows.length, carried=least_margin) as row:
+        with builder.loop("row", 0, rows.length, carried=[builder.constant(0)]) as row:
             at = unravel(rows.start + row.index, self.rows, point)
             builder.store(at.index(runs.start), starts, row.index)
-            if runs.margins:
-                row.carried = [reduce(Value.at_most, map(at.index, runs.margins), row.carried[0])]
+            row.carried = [reduce(Value.at_most, map(at.index, runs.margins), row.carried[0])]
         in_place = Strip(self.evaluator.buffers[runs.source], starts, *pieces, rows.length)
+        (least_margin,) = row.carried
         if not runs.margins:
             use(in_place)
             return
-        with builder.only_if(row.carried[0] >= 0):
+        with builder.only_if(least_margin >= 0):
             use(in_place)
-        with builder.only_if(row.carried[0] < 0):
+        with builder.only_if(least_margin < 0):
             use(self._copied(point, rows, depth))
 
     def _copied(self, point: Point, rows: Span, depth: Span) -> Strip:
         builder, loops = point.builder, self.contraction.depth
-        left, (axis, extent) = stored(self.tile, self.contraction.left), loops[-1]
+        left, (axis, extent) = narrowed(self.contraction.left, self.tile.operands), loops[-1]
         copy = builder.scratch(self.tile.operands, self.tile.rows * _COPY_STRIDE).named("strip")
         # The offset and the length of the copy's one piece, then where each row starts.
         tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
@@ -164,7 +163,7 @@ class LeftOperand:
     def _for_pieces(
         self, point: Point, depth: Span, length: Dim, visit: Callable[[Value, Span], None]
     ) -> Value:
-        """Cuts a block of the depth at each multiple of `length`, and counts the pieces."""
+        """Cuts a block of K at each multiple of `length`, and counts the pieces."""
         builder = point.builder
         if length == product(extent for _, extent in self.contraction.depth):
             visit(builder.constant(0), depth)

@@ -13,7 +13,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product
 from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.rows import grain
-from anyshape.lowering.cpu.transpose import transpose_square
+from anyshape.lowering.cpu.transpose import transposed
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
@@ -95,7 +95,9 @@ def _transpose(
     ):
         square = builder.advance(source, j.index * stride + i.index)
         target = builder.advance(tile, i.index * _TILE_COLUMNS + j.index)
-        transpose_square(square, stride, target, builder.constant(_TILE_COLUMNS), lanes)
+        loaded = [builder.load(square, stride * row, lanes) for row in range(lanes)]
+        for row, vector in enumerate(transposed(loaded)):
+            builder.store(vector, target, row * _TILE_COLUMNS)
     with (
         builder.loop("j", 0, columns) as j,
         builder.loop("i", (j.index < whole_columns).select(whole_rows, 0), rows) as i,

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from anyshape.lowering.kernel_builder import Value
 
 _BYTES_IN_A_SEGMENT = 16
 """Shuffles that stay inside such parts of a register are the cheap ones."""
 
 
-def transpose_square(
-    source: Value, source_stride: Value, target: Value, target_stride: Value, lanes: int
-) -> None:
-    """Copies `lanes` rows of as many elements to as many columns."""
-    builder = source.builder
-    rows = [builder.load(source, source_stride * row, lanes) for row in range(lanes)]
-    segment = min(max(_BYTES_IN_A_SEGMENT // source.dtype.size, 1), lanes)
+def transposed(square: Sequence[Value]) -> list[Value]:
+    """Gives the columns of as many vectors as each has lanes."""
+    rows, lanes = list(square), len(square)
+    segment = min(max(_BYTES_IN_A_SEGMENT // rows[0].dtype.size, 1), lanes)
     # Zipping rows half a square apart, once for each bit of an index, transposes the square. That
     # is done to the small squares within the segments, and then to the square of segments.
     for first in range(0, lanes, segment):
         rows[first : first + segment] = _zipped(rows[first : first + segment], 1)
     for first in range(segment):
         rows[first::segment] = _zipped(rows[first::segment], segment)
-    for position, column in enumerate(rows):
-        builder.store(column, target, target_stride * position)
+    return rows
 
 
 def _zipped(rows: list[Value], unit: int) -> list[Value]:

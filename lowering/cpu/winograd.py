@@ -169,8 +169,8 @@ def _if_finite(fast: te.Expr, exact: te.Expr, axis: Axis, extent: Dim) -> te.Exp
     each, side = fresh_axis("each", fast), fresh_axis("side", fast, exact)
     row_sum = te.Reduce(each, extent, "sum", fast.substitute({axis: each.dim}))
     # The difference is NaN exactly when the sum is not finite.
-    is_spoilt = te.cast(te.call("ne", row_sum - row_sum, 0), DType.i64)
-    return te.Lookup(side, Dim.of(2), False, is_spoilt, te.When(at_most(side.dim, 0), fast, exact))
+    is_nan = te.cast(te.call("ne", row_sum - row_sum, 0), DType.i64)
+    return te.Lookup(side, Dim.of(2), False, is_nan, te.When(at_most(side.dim, 0), fast, exact))
 
 
 def _rewritten(call: OpenedCall, stage: te.Tensor) -> te.Tensor:

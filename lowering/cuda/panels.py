@@ -91,7 +91,7 @@ class Panel:
                 yield far, near
 
     def fetch(self, point: Point, first_depth: Value, first_side: Value) -> list[Value]:
-        """Past either end, it reads the last element again."""
+        """Loads this thread's part. Past either end, it reads the last element again."""
         fetched: list[Value] = []
         for depth, side in self._places():
             at = point.branch()
@@ -107,7 +107,7 @@ class Panel:
         return fetched
 
     def put(self, fetched: Sequence[Value], shared: Value, depth_left: Value) -> None:
-        """Past the end of the depth, it puts zeros."""
+        """Stores what was fetched in shared memory, with zeros past the end of the depth."""
         builder = self.builder
         for value, (depth, side) in zip(fetched, self._places(), strict=True):
             if count_of(self.depth) % self.height != 0:

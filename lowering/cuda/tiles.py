@@ -1,6 +1,6 @@
 """A sum of products in tiles, whatever expressions its operands are: a convolution is one.
 
-    a block takes a tile of the output, and for each stretch of the depth:
+    a block takes a tile of the output, and for each block of K:
       put both operands' parts, which are waiting in registers, in shared memory
       start fetching the next parts
       each thread multiplies into its own few sums
@@ -15,7 +15,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from anyshape.analysis.contraction import Loops, find_products
+from anyshape.analysis.contraction import Loops, Products, find_products
 from anyshape.dialects import te
 from anyshape.lowering.cuda.launcher import Launcher, count_of
 from anyshape.lowering.cuda.panels import QUAD, Grid, Panel, multiply
@@ -30,16 +30,12 @@ _WRITES_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Product:
+class Product(Products):
     """A nest around `sum(left * right)`. Only `left` has the rows, and only `right` the columns."""
 
     nest: Nest
-    sum: te.Reduce
-    left: te.Expr
-    right: te.Expr
     rows: Loops
     columns: Loops
-    depth: Loops
 
     @staticmethod
     def of(nest: Nest) -> Product | None:
@@ -60,7 +56,7 @@ class Product:
             tuple(item for item in nest.axes if item[0] in one.axes - other.axes)
             for one, other in ((left, right), (right, left))
         )
-        return Product(nest, found.sum, left, right, rows, columns, found.depth)
+        return Product(found.sum, found.depth, left, right, nest, rows, columns)
 
     @property
     def batch(self) -> Loops:
@@ -69,7 +65,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Tile:
-    """Each is sized to stay within the 48 KiB of shared memory that every block may have."""
+    """A tile is sized to stay within the 48 KiB of shared memory that every block may have."""
 
     rows: int
     columns: int
@@ -95,7 +91,7 @@ class Tile:
 
     @property
     def threads(self) -> int:
-        """In one split."""
+        """The threads of one split."""
         return self.rows // self.thread_rows * self.columns // QUAD
 
     @property
@@ -142,11 +138,11 @@ class TiledProduct:
             return [*left.fetch(point, first, top), *right.fetch(point, first, leftmost)]
 
         depth, count = point.index(count_of(self.product.depth)), tile.thread_rows
-        # A loop of one turn or none, since there may be nothing to read.
+        # A loop of one iteration or none, since there may be nothing to read.
         with builder.loop("ahead", 0, depth.at_most(1), 1, left.blanks + right.blanks) as ahead:
             ahead.carried = fetch(builder.constant(0))
         start = [builder.constant(0, dtype, QUAD)] * count + ahead.carried
-        with builder.loop("depth", 0, depth, tile.depth, start) as loop:
+        with builder.loop("k_block", 0, depth, tile.depth, start) as loop:
             sums, fetched = loop.carried[:count], loop.carried[count:]
             ours = len(left.blanks)
             left.put(fetched[:ours], shared, depth - loop.index)

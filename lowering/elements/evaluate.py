@@ -119,6 +119,8 @@ class Evaluator:
                 return point.index(expr.value)
             case te.Load():
                 return self._read(self.buffers[te.source_of(expr)], offset_of(expr), point)
+            case te.Packed():
+                return self.value(expr.load, point)
             case te.Cast():
                 return self.builder.cast(self.value(expr.value, point), expr.dtype)
             case te.Call():

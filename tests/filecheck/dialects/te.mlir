@@ -5,6 +5,9 @@ builtin.module {
   te.func @stages(%x: !relax.tensor<[n, m], f32>, %ids: !relax.tensor<[k], i32>) -> (!relax.tensor<[n], f32>, !relax.tensor<[k, m], f32>) {
 // CHECK: "te.compute"(%x) <{body = #te<body [f32] (i, j) -> %0[i, j mod m] * 2.0>}>
     %tiled = te.compute (i, j) -> %x[i, j mod m] * 2.0 : !relax.tensor<[n, m * 2], f32>
+// CHECK: body = #te<body [i16] (r, k, j) -> packed<i16, 16, 2>(%0[1][r, k, j])>
+    %wide = te.compute (a, b, c, d, e, f) -> i16(%ids[a]) : !relax.tensor<[k, 1, 3, 4, 16, 2], i16>
+    %plain = te.compute (r, k, j) -> packed<i16, 16, 2>(%wide[1][r, k, j]) : !relax.tensor<[3, 8, 16], i16>
     %peak = te.compute (i) -> max(j in m, abs(%x[i, j])) : !relax.tensor<[n], f32>
     // Floats do not associate, so parentheses on the right stay.
     %nested = te.compute (i) -> (%peak[i] + 1.0) * %peak[i] - (%peak[i] - 2.0) / (%peak[i] * 3.0) : !relax.tensor<[n], f32>

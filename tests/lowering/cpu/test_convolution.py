@@ -5,7 +5,8 @@ import pytest
 from tests.helpers.onnx_models import check_onnx, feeds_for, network, noise, reference
 from tests.helpers.support import kernel_calls
 
-from anyshape.lowering.cpu.register_tile import Tile
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.cpu.register_tile import NARROW_FORMATS
 from anyshape.lowering.target import Target
 
 
@@ -152,7 +153,7 @@ def test_winograd_spreads_no_infinity_or_nan(channels, filters, pads, cpu):
 @pytest.mark.parametrize(("cpu", "in_pairs"), [(None, True), ("x86-64", True), (None, False)])
 def test_bytes_are_multiplied_exactly(cpu, in_pairs, monkeypatch):
     if not in_pairs:
-        monkeypatch.setattr(Tile, "is_paired", False)
+        monkeypatch.setitem(NARROW_FORMATS, (DType.i16, DType.i32), (DType.i16, 1))
     random = np.random.default_rng(0)
     model = network(
         "uint8[n, 6, h, w] x, uint8 zero, uint8[w, 531] a, uint8[w, h] left, uint8[h, n] right",

@@ -184,7 +184,7 @@ def test_the_register_tile_uses_the_processors_instruction(cpu, extra, dtype, in
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = Target.named(cpu)
-    tile, module = Tile(target, dtype, is_narrow=not dtype.is_float), ir.Module()
+    tile, module = Tile.of(target, dtype, DType.i16), ir.Module()
     emit_kernel(module, strip_function("strip", tile))
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.feature_string + extra, opt=1

@@ -176,7 +176,7 @@ def test_convolution_and_pooling(gpu):
 def test_attention(gpu, width):
     def attend(xp, normalise):
         def attention(q, k, v, bias):
-            # A whole stretch of keys is masked out, where there are others.
+            # A whole chunk of keys is masked out, where there are others.
             is_hidden = xp.arange(k.shape[1]) < k.shape[1] - 65
             return normalise(q @ k.mT * 0.3 + xp.where(is_hidden, -np.inf, bias)) @ v
 

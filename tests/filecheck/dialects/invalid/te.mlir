@@ -144,3 +144,19 @@ te.func @f() -> !relax.tensor<[], i8> {
 te.func @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> sizes [w, w] {
   te.return %x : !relax.tensor<[n], f32>
 }
+
+// -----
+
+// CHECK: the format stores f16, but the tensor f32
+te.func @f(%p: !relax.tensor<[1, 4, 8, 1], f32>) -> !relax.tensor<[4, 8], f16> {
+  %y = te.compute (k, j) -> packed<f16, 8, 1>(%p[][k, j]) : !relax.tensor<[4, 8], f16>
+  te.return %y : !relax.tensor<[4, 8], f16>
+}
+
+// -----
+
+// CHECK: packed needs a positive width and group, a depth and a column
+te.func @f(%p: !relax.tensor<[1, 4, 8, 1], f32>) -> !relax.tensor<[4, 8], f32> {
+  %y = te.compute (k, j) -> packed<f32, 8, 0>(%p[][k, j]) : !relax.tensor<[4, 8], f32>
+  te.return %y : !relax.tensor<[4, 8], f32>
+}

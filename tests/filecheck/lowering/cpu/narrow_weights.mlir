@@ -3,7 +3,7 @@
 builtin.module attributes {anyshape.cpu = "x86-64-v3"} {
   // The panels hold nothing but the weights.
   // CHECK:      relax.func @moved(
-  // CHECK:      %[[NARROW:[a-z0-9]+]] = relax.call_dps @narrow0({{.*}} -> !relax.tensor<[4, 128, 16], f16>
+  // CHECK:      %[[NARROW:[a-z0-9]+]] = relax.call_dps @narrow0({{.*}} -> !relax.tensor<[4, 128, 16, 1], f16>
   // CHECK-NEXT: %y0 = relax.call_dps @{{[a-z0-9]+}}(%x, %[[NARROW]])
   relax.func @moved(%x: !relax.tensor<[n, 128], f32>) -> !relax.tensor<[n, 64], f32> {
     %h = relax.constant file<"/no/such/weights.bin", 0, 16384> : !relax.tensor<[128, 64], f16>
@@ -16,6 +16,7 @@ builtin.module attributes {anyshape.cpu = "x86-64-v3"} {
   // CHECK:     relax.func @computed(
   // CHECK-NOT: @narrow
   // CHECK:     relax.return
+  // CHECK:     * f32(packed<f16, 16, 1>(%in1[][k0, i1]))
   relax.func @computed(%x: !relax.tensor<[n, 128], f32>) -> !relax.tensor<[n, 64], f32> {
     %h = relax.constant file<"/no/such/weights.bin", 0, 16384> : !relax.tensor<[128, 64], f16>
     %w = relax.cast %h : (!relax.tensor<[128, 64], f16>) -> !relax.tensor<[128, 64], f32>

@@ -3,7 +3,7 @@
 builtin.module attributes {anyshape.cpu = "x86-64-v4"} {
   // Each group has its own panels, 32 wide here. Down a panel go the taps, then the channels.
   // CHECK: relax.func @grouped(
-  // CHECK: relax.call_dps @pack0({{.*}} -> !relax.tensor<[2, 2, 3, 4, 32], f32>
+  // CHECK: relax.call_dps @pack0({{.*}} -> !relax.tensor<[2, 2, 3, 4, 32, 1], f32>
   // CHECK-NOT: @pack
   // CHECK: relax.return
   relax.func @grouped(%x: !relax.tensor<[n, 8, t + 2], f32>, %length: !relax.tensor<[t], f32>) -> !relax.tensor<[n, 80, t], f32> {
@@ -25,4 +25,7 @@ builtin.module attributes {anyshape.cpu = "x86-64-v4"} {
     %y = te.compute (b, i, j) -> sum(k in 7, (i32(%x[b, i, k]) - 3) * i32(%w[k, j])) : !relax.tensor<[n, t, 5], i32>
     te.return %y : !relax.tensor<[n, t, 5], i32>
   }
+
+  // CHECK: packed<f32, 32, 1>(%in1[{{i[0-9]}} floordiv 40][k1, k0, {{i[0-9]}} mod 40])
+  // CHECK: i32(packed<i16, 32, 2>(%in1[][k, j]))
 }
