@@ -70,7 +70,7 @@ def blame(op: Operation) -> Generator[None]:
 
 def verify(module: ModuleOp) -> None:
     """Like `module.verify()`, but the error names the op's place and does not dump the module."""
-    # A call's verifier looks at its callee, whose own turn may come later.
+    # A call's verifier looks at its callee, which may be verified later.
     for op in (op for op in module.ops if isinstance(op, IRDLOperation)):
         with blame(op):
             op.get_irdl_definition().verify(op)

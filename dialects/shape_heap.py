@@ -203,7 +203,7 @@ class AllocOp(IRDLOperation):
 
 
 def _verify_early(op: Operation) -> None:
-    """The heap's verifier relies on the form of the ops that use it, whose turn comes later."""
+    """The heap's verifier relies on the form of the ops that use it, verified later."""
     try:
         if isinstance(op, StoreShapeOp | LoadShapeOp | CallOp | SetOp | CheckOp):
             op.verify(verify_nested_ops=False)

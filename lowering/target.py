@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from typing import cast
 
 import llvmlite.binding as llvm
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Operation
 
 from anyshape.dialects.dtypes import DType
 from anyshape.runtime.errors import CompileError
@@ -51,9 +53,9 @@ class Target:
         return Target(f"{architecture}-{system}", cpu, features)
 
     @staticmethod
-    def of(module: ModuleOp) -> Target:
+    def of(op: Operation) -> Target:
         """What a module is being compiled for. Passes ask this, and never the machine."""
-        name = module.attributes.get(CPU)
+        name = cast(Operation, op.get_toplevel_object()).attributes.get(CPU)
         if name is None:
             return Target.host()
         return Target.named(name.data if isinstance(name, StringAttr) else str(name))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -14,9 +13,8 @@ from anyshape.analysis.attention import find_attention
 from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
-from anyshape.transforms.base import Pass, apply_patterns, relax_functions
+from anyshape.transforms.base import KernelPass, apply_patterns
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 _MOST_CALLS_IN_A_SOFTMAX = 2
@@ -106,15 +104,12 @@ class JoinAroundSoftmax(RewritePattern):
 
 
 @dataclass(frozen=True)
-class FuseAttention(Pass):
+class FuseAttention(KernelPass):
     """Makes one kernel of a matrix product, a softmax of its rows, and a product with those."""
 
     name = "fuse-attention"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        for function in relax_functions(module):
-            constants = constant_values(function, library.functions)
-            pattern = JoinAroundSoftmax(library, constants, overwritten_values(function))
-            apply_patterns(function.walk(), pattern)
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        constants = constant_values(function, library.functions)
+        pattern = JoinAroundSoftmax(library, constants, overwritten_values(function))
+        apply_patterns(function.walk(), pattern)

@@ -389,7 +389,7 @@ def maximum(*dims: DimLike) -> Dim:
 
 
 def broadcast(*dims: DimLike) -> Dim:
-    """The size that all of `dims` stretch to. Not their maximum: 0 against 1 is 0."""
+    """The size that all of `dims` broadcast to. Not their maximum: 0 against 1 is 0."""
     args = [dim for dim in operands_of("broadcast", dims) if dim != 1] or [Dim.of(1)]
     fixed = [dim for dim in args if dim.constant is not None]
     if len(args) == 1 or len(fixed) == 1:

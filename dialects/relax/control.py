@@ -100,7 +100,7 @@ class IfOp(IRDLOperation):
 
 @irdl_op_definition
 class LoopOp(IRDLOperation):
-    """Runs its body while a condition holds. The carried types bind their symbols on each turn.
+    """Runs its body while a condition holds. The carried types bind their symbols on each iteration.
 
     %y = relax.loop %start (%acc: !relax.tensor<[k], f32> = %x) -> !relax.tensor<[?], f32> {
       relax.yield %again, %grown : ...
@@ -121,7 +121,7 @@ class LoopOp(IRDLOperation):
         _verify_condition(self.condition)
         carried = self.body.block.arg_types
         _verify_plain(carried, "a loop cannot carry")
-        # Each turn binds anew, so the sizes of one say nothing about those of the next.
+        # Each iteration binds anew, so the sizes of one say nothing about those of the next.
         loose = [map_dims(type, lambda _: UNKNOWN) for type in carried]
         verify_fit(loose, self.initial.types, "initial value")
         verify_fit(loose, self.result_types, "result")

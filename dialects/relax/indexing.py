@@ -155,10 +155,10 @@ class ScatterAlongOp(_Scatter):
         y = routine.copy("y", x)
         with (
             routine.parallel(*indices.shape[:axis]) as outer,
-            routine.loop(indices.shape[axis]) as (turn,),
+            routine.loop(indices.shape[axis]) as (step,),
             routine.parallel(*indices.shape[axis + 1 :]) as rest,
         ):
-            entry = (*outer, turn, *rest)
+            entry = (*outer, step, *rest)
             position = routine.scalar("position", checked_index(indices[entry], x.shape[axis]))
             self._update(y, (*outer, position.value, *rest), updates[entry])
         return steps.run(routine)[0]

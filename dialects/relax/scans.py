@@ -48,13 +48,13 @@ class CumulativeOp(SteppedOp):
         with routine.parallel(*x.shape[:axis]) as outer:
             # Along the last axis the total stays in a register. Otherwise it is the row before.
             total = None if inner else routine.scalar("total", empty)
-            with routine.loop(length) as (turn,), routine.parallel(*inner) as rest:
-                position, back = (length - 1 - turn, 1) if self.reverse else (turn, -1)
+            with routine.loop(length) as (step,), routine.parallel(*inner) as rest:
+                position, back = (length - 1 - step, 1) if self.reverse else (step, -1)
                 here, before = (*outer, position, *rest), (*outer, position + back, *rest)
                 first = empty if self.exclusive else x[here]
                 so_far = total.value if total else y[before]
                 later = te.call(combine, so_far, x[before if self.exclusive else here])
-                value = te.When(at_most(1, turn), later, first)
+                value = te.When(at_most(1, step), later, first)
                 if total:
                     total.value = value
                 y[here] = total.value if total else value

@@ -86,13 +86,13 @@ def same_dtype(*types: TensorType) -> DType:
     return types[0].dtype
 
 
-def broadcast_indices(shape: Dims, stretched: Dims, indices: Sequence[Dim]) -> list[Dim]:
-    """Where an operand of `shape` is read for the element of `stretched` at `indices`.
+def broadcast_indices(shape: Dims, result: Dims, indices: Sequence[Dim]) -> list[Dim]:
+    """Where an operand of `shape` is read for the element of `result` at `indices`.
 
     A size that may turn out to be 1 gives its index a stride of 0 or 1, decided at run time.
     """
-    skipped = len(stretched) - len(shape)
+    skipped = len(result) - len(shape)
     return [
         index if own == full else index * minimum(maximum(own - 1, 0), 1)
-        for own, full, index in zip(shape, stretched[skipped:], indices[skipped:], strict=True)
+        for own, full, index in zip(shape, result[skipped:], indices[skipped:], strict=True)
     ]

@@ -69,16 +69,16 @@ class Routine:
         return self._loops(For, extents)
 
     def parallel(self, *extents: DimLike) -> AbstractContextManager[tuple[Dim, ...]]:
-        """Loops whose turns are independent: none touches an element that another stores."""
+        """Loops whose iterations are independent: none touches an element that another stores."""
         return self._loops(Parallel, extents)
 
     @contextmanager
     def count_to(self, limit: Expr) -> Generator[Expr]:
         """A loop whose extent is a value."""
-        turn = self.scalar("turn")
-        with self.as_long_as(call("lt", turn.value, limit)):
-            yield turn.value
-            turn.value += 1
+        iteration = self.scalar("iteration")
+        with self.as_long_as(call("lt", iteration.value, limit)):
+            yield iteration.value
+            iteration.value += 1
 
     @contextmanager
     def only_if(self, condition: Expr) -> Generator[None]:

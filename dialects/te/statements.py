@@ -60,14 +60,14 @@ class For:
 
 @dataclass(frozen=True)
 class Parallel(For):
-    """Promises that no turn touches an element that another stores, so they may run at once.
+    """Promises that no iteration touches an element that another stores, so all may run at once.
 
-    Each turn has its own copy of the scalars that the body stores, which start as zeros.
+    Each iteration has its own copy of the scalars that the body stores, which start as zeros.
     """
 
     @property
     def nest(self) -> tuple[tuple[Parallel, ...], tuple[Statement, ...]]:
-        """The perfectly nested parallel loops that make a box of turns, and what a turn does."""
+        """Gives the perfectly nested parallel loops that make a box, and the body inside them."""
         match self.body:
             case (Parallel() as inner,) if not inner.extent.axes:
                 loops, body = inner.nest

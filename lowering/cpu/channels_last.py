@@ -11,7 +11,6 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from anyshape.analysis.aliases import overwritten_values
@@ -19,10 +18,9 @@ from anyshape.analysis.contraction import Loops, Products, find_products, sum_ov
 from anyshape.analysis.fusibility import Stage, plan_kernel
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.inline import inlined
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
@@ -211,7 +209,7 @@ class _Function:
 
 
 @dataclass(frozen=True)
-class ChannelsLast(Pass):
+class ChannelsLast(KernelPass):
     """Only the ends of a network are transposed.
 
     %y[n, o, i] = sum(c, k, %x[n, c, i + k] * %w[o, c, k])     %t[n, i, c] = %x[n, c, i]
@@ -222,11 +220,19 @@ class ChannelsLast(Pass):
 
     name = "channels-last"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
-        for function in relax_functions(module):
-            _rewrite(function, library)
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        state, pinned = _Function(), overwritten_values(function)
+        may_convolve = with_products(_may_convolve)
+
+        def is_wanted(op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
+            may_change = may_convolve(op, callee) or not state.stored.keys().isdisjoint(op.args)
+            return may_change and pinned.isdisjoint((*op.args, *op.outputs))
+
+        for call in opened_calls(function, library, is_wanted):
+            state.rewrite(call)
+        for value in state.stored:
+            if not value.uses and isinstance(op := value.owner, relax.CallDpsOp):
+                Rewriter(op).erase(op)
 
 
 def _may_convolve(axes: Sequence[Axis], found: Products) -> bool:
@@ -235,18 +241,3 @@ def _may_convolve(axes: Sequence[Axis], found: Products) -> bool:
     last = frozenset(axes[-1:])
     is_plain = any(side.axes - depth == last for side in sides) and len(depth) == 1
     return len(axes) >= 3 and not is_plain
-
-
-def _rewrite(function: relax.FuncOp, library: KernelLibrary) -> None:
-    state, pinned = _Function(), overwritten_values(function)
-    may_convolve = with_products(_may_convolve)
-
-    def is_wanted(op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
-        may_change = may_convolve(op, callee) or not state.stored.keys().isdisjoint(op.args)
-        return may_change and pinned.isdisjoint((*op.args, *op.outputs))
-
-    for call in opened_calls(function, library, is_wanted):
-        state.rewrite(call)
-    for value in state.stored:
-        if not value.uses and isinstance(op := value.owner, relax.CallDpsOp):
-            Rewriter(op).erase(op)

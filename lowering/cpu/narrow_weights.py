@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -12,10 +11,9 @@ from anyshape.analysis.attention import find_attention
 from anyshape.analysis.constants import constant_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.target import Target
-from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall
 
@@ -24,7 +22,7 @@ _LEAST_ELEMENTS = 4096
 
 
 @dataclass(frozen=True)
-class NarrowWeights(Pass):
+class NarrowWeights(KernelPass):
     """Undoes the widening of 16-bit weights, once they are in the layout that their kernels read.
 
         %p = te.compute (p, k, l, g) -> f32(%w[k, p * 16 + l])
@@ -39,13 +37,11 @@ class NarrowWeights(Pass):
 
     name = "narrow-weights"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library, target = KernelLibrary(module, names), Target.of(module)
-        for function in relax_functions(module):
-            stored = (op for op in function.walk() if isinstance(op, relax.ConstantOp))
-            if any(op.result.type.dtype.is_half for op in stored):
-                _Narrowing(function, library, target).run()
-        library.drop_abandoned()
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        target = Target.of(function)
+        stored = (op for op in function.walk() if isinstance(op, relax.ConstantOp))
+        if any(op.result.type.dtype.is_half for op in stored):
+            _Narrowing(function, library, target).run()
 
 
 class _Narrowing:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from xdsl.dialects.builtin import ModuleOp
-
 from anyshape.analysis.contraction import (
     Contraction,
     Loops,
@@ -16,14 +14,13 @@ from anyshape.analysis.contraction import (
     sum_over,
 )
 from anyshape.analysis.index_ranges import kept_in_range, reads_in_range
-from anyshape.dialects import te
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, product, round_up
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.panels import fits_16_bits, narrowed, packed_operand
 from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.target import Target
-from anyshape.transforms.base import Pass, relax_functions
+from anyshape.transforms.base import KernelPass
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
@@ -123,7 +120,7 @@ def _panels(
 
 
 @dataclass(frozen=True)
-class PackWeights(Pass):
+class PackWeights(KernelPass):
     """Packs constant operands into panels as wide as this processor's register tile.
 
         sum(k in 384, %x[i, k] * %w[k, j])
@@ -139,10 +136,8 @@ class PackWeights(Pass):
 
     name = "pack-weights"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library, target = KernelLibrary(module, names), Target.of(module)
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        target = Target.of(function)
         multiplies = with_products(lambda _axes, _found: True)
-        for function in relax_functions(module):
-            for call in opened_calls(function, library, multiplies):
-                call.change_stages(partial(_packed, call, target))
-        library.drop_abandoned()
+        for call in opened_calls(function, library, multiplies):
+            call.change_stages(partial(_packed, call, target))

@@ -18,16 +18,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from xdsl.dialects.builtin import ModuleOp
-
 from anyshape.analysis.contraction import Contraction, find_contraction, sum_over
 from anyshape.analysis.index_ranges import kept_in_range
-from anyshape.dialects import te
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.fresh import fresh_axis
-from anyshape.transforms.base import Pass, relax_functions
+from anyshape.transforms.base import KernelPass
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
@@ -181,7 +178,7 @@ def _rewritten(call: OpenedCall, stage: te.Tensor) -> te.Tensor:
 
 
 @dataclass(frozen=True)
-class Winograd(Pass):
+class Winograd(KernelPass):
     """%y = relu(sum(i in 3, sum(j in 3, sum(c in 64, %x[h + i, w + j, c] * %g[o, c, i, j]))))
 
     becomes these calls, of which `lift-constants` will move the first:
@@ -192,10 +189,7 @@ class Winograd(Pass):
 
     name = "winograd"
 
-    def run(self, module: ModuleOp, names: NameTable) -> None:
-        library = KernelLibrary(module, names)
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
         convolves = with_products(lambda _, found: len(found.depth) == 3)
-        for function in relax_functions(module):
-            for call in opened_calls(function, library, convolves):
-                call.change_stages(partial(_rewritten, call))
-        library.drop_abandoned()
+        for call in opened_calls(function, library, convolves):
+            call.change_stages(partial(_rewritten, call))
