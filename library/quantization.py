@@ -12,10 +12,15 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
-from anyshape.library.broadcasting import Reader, broadcast_reader, checked_shape, resolved
+from anyshape.library.broadcasting import (
+    Reader,
+    broadcast_reader,
+    checked_shape,
+    pointwise,
+    resolved,
+)
 from anyshape.library.builder import build
 from anyshape.library.checks import shaped
-from anyshape.library.elementwise import maximum, minimum, where
 from anyshape.library.reductions import reduce
 from anyshape.library.value import Value, scalar
 
@@ -89,11 +94,17 @@ def dequantize(
 
 def quantize_dynamically(x: Value) -> list[Value]:
     """Quantises the range of `x` and 0 to ui8. Gives the scale and the zero point too."""
-    axes, (_, levels) = range(len(x.shape)), DType.ui8.limits
-    low, high = minimum(reduce("min", x, axes), 0), maximum(reduce("max", x, axes), 0)
-    span = high - low
-    scale = where(build.elementwise("eq", span, 0), 1, span / levels)
-    zero = build.cast(build.elementwise("round", -low / scale), DType.ui8)
+
+    def scale_of(low: Expr, high: Expr) -> Expr:
+        span = call("maximum", high, 0) - call("minimum", low, 0)
+        return call("select", call("eq", span, 0), 1, span / DType.ui8.limits[1])
+
+    def zero_of(low: Expr, scale: Expr) -> Expr:
+        return te.cast(call("round", -call("minimum", low, 0) / scale), DType.ui8)
+
+    low, high = (reduce(reducer, x, range(len(x.shape))) for reducer in ("min", "max"))
+    scale = pointwise("scale", scale_of, low, high)
+    zero = pointwise("zero_point", zero_of, low, scale)
     return [quantize(x, scale, zero, None, 0, x.dtype), scale, zero]
 
 

@@ -74,9 +74,12 @@ def normal(
     shape: Sequence[DimLike], dtype: DType, mean: float, scale: float, seed: float | None = None
 ) -> Value:
     """Draws from a normal distribution, by the Box-Muller transform."""
-    radius = primitive("sqrt", -2 * primitive("log", _draw(shape, dtype, seed)))
-    cosine = primitive("cos", math.tau * _draw(shape, dtype, seed))
-    return build.cast(mean + scale * radius * cosine, dtype)
+
+    def element(u: Expr, v: Expr) -> Expr:
+        radius = call("sqrt", -2 * call("log", u))
+        return te.cast(mean + scale * radius * call("cos", math.tau * v), dtype)
+
+    return pointwise("normal", element, _draw(shape, dtype, seed), _draw(shape, dtype, seed))
 
 
 def bernoulli(p: Value, dtype: DType, seed: float | None = None) -> Value:
