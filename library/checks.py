@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -48,6 +48,18 @@ def one_number(what: str, value: Value, signed: bool = False) -> Dim:
     (number,) = value.dims(what, signed)
     if not signed:
         build.require(at_most(0, number), f"{what} is negative")
+    return number
+
+
+def one_of(what: str, given: str, options: Collection[str]) -> str:
+    if given not in options:
+        raise VerifyException(f"{what} is {given!r}, not one of {', '.join(options)}")
+    return given
+
+
+def not_below(what: str, number: int, least: int) -> int:
+    if number < least:
+        raise VerifyException(f"{what} must be at least {least}, but is {number}")
     return number
 
 

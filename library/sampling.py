@@ -1,4 +1,4 @@
-"""Reading a tensor between its elements: what Resize, GridSample and their kin share."""
+"""Reading a tensor between its elements: what `resize`, `grid_sample` and their kin share."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.expr import ExprLike
+from anyshape.library.checks import one_of
 from anyshape.library.scalars import between, clamp, real
 
 
@@ -32,7 +33,7 @@ class Filter:
 LINEAR = Filter(1, lambda distance: call("maximum", 1 - distance, 0))
 
 
-def cubic(a: float = -0.75) -> Filter:
+def _cubic(a: float) -> Filter:
     """Keys' cubic convolution, whose slope at a distance of 1 is `a`."""
 
     def weight(distance: Expr) -> Expr:
@@ -41,6 +42,12 @@ def cubic(a: float = -0.75) -> Filter:
         return call("select", call("le", d, 1), near, far)
 
     return Filter(2, weight)
+
+
+def filter_of(mode: str, cubic_a: float = -0.75) -> Filter | None:
+    """Gives the filter of a mode of interpolation. The nearest element needs none."""
+    filters = {"nearest": None, "linear": LINEAR, "cubic": _cubic(cubic_a)}
+    return filters[one_of("mode", mode, filters)]
 
 
 def nearest_inside(place: Expr, size: Dim) -> Expr:
