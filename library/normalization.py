@@ -72,14 +72,24 @@ def _as_rows(x: Value, axis: int) -> Value:
 
 
 def layer_norm(
-    x: Value, scale: Value, bias: Value | None, axis: int, epsilon: float, centered: bool = True
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axes: Sequence[int] = (-1,),
+    epsilon: float = 1e-5,
+    centered: bool = True,
 ) -> Value:
-    """Normalises over the axes from `axis` on, in `scale`'s type. Uncentred, it is RMS norm."""
-    axes = range(normalized_axis(axis, len(x.shape)), len(x.shape))
-    if len(axes) > 1 and all(len(p.shape) <= len(axes) for p in (scale, bias) if p):
+    """Normalises over `axes`, in `scale`'s type. Uncentred, it is RMS norm."""
+    axes = normalized_axes(axes, len(x.shape))
+    axis = len(x.shape) - len(axes)
+    if axis == min(axes) < len(x.shape) - 1 and all(
+        len(p.shape) <= len(axes) for p in (scale, bias) if p
+    ):
+        # As one axis, the last ones make a single kernel.
         inner = resolved(x.shape[axis:])
         scale, bias = _flat(scale, inner), bias and _flat(bias, inner)
-        y = layer_norm(_as_rows(x, axis), scale, bias, -1, epsilon, centered)
+        y = layer_norm(_as_rows(x, axis), scale, bias, epsilon=epsilon, centered=centered)
         return build.reshape(y, resolved(x.shape))
     weight = broadcast_reader(scale, x.shape, "the scale")
     offset = bias and broadcast_reader(bias, x.shape, "the bias")

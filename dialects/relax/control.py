@@ -100,7 +100,7 @@ class IfOp(IRDLOperation):
 
 @irdl_op_definition
 class LoopOp(IRDLOperation):
-    """Runs its body while a condition holds. The carried types bind their symbols on each iteration.
+    """Runs its body while a condition holds. Each iteration binds the carried types anew.
 
     %y = relax.loop %start (%acc: !relax.tensor<[k], f32> = %x) -> !relax.tensor<[?], f32> {
       relax.yield %again, %grown : ...

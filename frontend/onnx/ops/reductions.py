@@ -76,7 +76,8 @@ def _stashed(node: Node) -> Value:
 def _layer_norm(node: Node) -> list[Value]:
     x, axis, epsilon = _stashed(node), node.get("axis", -1), node.get("epsilon")
     centered = node.op_type == "LayerNormalization"
-    y = normalization.layer_norm(x, node.inputs[1], node.optional(2), axis, epsilon, centered)
+    axes = range(normalized_axis(axis, len(x.shape)), len(x.shape))
+    y = normalization.layer_norm(x, *node.inputs[1:], axes=axes, epsilon=epsilon, centered=centered)
     statistics = normalization.layer_statistics(x, axis, epsilon) if any(node.wanted[1:]) else []
     return [y, *(build.cast(s, float_type(node, "stash_type", DType.f32)) for s in statistics)]
 
