@@ -79,6 +79,18 @@ def softsign(x: Expr) -> Expr:
 
 
 @unary
+def affine(x: Expr, alpha: float, beta: float) -> Expr:
+    """Scales `x` by `alpha` and adds `beta`."""
+    return x * alpha + beta
+
+
+@unary
+def scaled_tanh(x: Expr, alpha: float, beta: float) -> Expr:
+    """Computes `alpha * tanh(beta * x)`."""
+    return call("tanh", x * beta) * alpha
+
+
+@unary
 def mish(x: Expr) -> Expr:
     """Gates `x` by the `tanh` of its `softplus`."""
     return x * call("tanh", softplus(x))

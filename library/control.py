@@ -23,8 +23,8 @@ from anyshape.runtime.errors import CompileError
 
 Branch: TypeAlias = Callable[[], Sequence[Value]]
 Body: TypeAlias = Callable[[Dim, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
-"""From the turn and the carried values, to the next carried values and this turn's rows."""
-_Turn: TypeAlias = Callable[[Dim, list[Value]], tuple[Value, Dim, list[Value]]]
+"""From the index and the carried values, to the next carried values and this iteration's rows."""
+_Iteration: TypeAlias = Callable[[Dim, list[Value]], tuple[Value, Dim, list[Value]]]
 
 _FIRST_CAPACITY = 16
 
@@ -127,38 +127,38 @@ def loop(
     conditional: bool = False,
     has_rows: bool = True,
 ) -> tuple[list[Value], list[Value]]:
-    """Runs `body` for `trips` turns. Gives the carried values, and the rows stacked on a new axis.
+    """Runs `body` `trips` times. Gives the carried values, and the rows stacked on a new axis.
 
     A `conditional` loop also ends once its first carried value is false. To say that there are no
     rows saves building the body once.
 
-    Each row is written into a stack that the loop carries. If the number of turns is not known
+    Each row is written into a stack that the loop carries. If the trip count is not known
     ahead, an outer loop doubles the stacks, and an inner one runs until they are full.
     """
     count, zero = len(initial), Dim.of(0)
 
-    def goes_on(turn: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
-        is_early = Dim.of(1) if end is None else is_less(build.facts, turn, end)
+    def goes_on(index: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
+        is_early = Dim.of(1) if end is None else is_less(build.facts, index, end)
         go = Value.of_sizes(is_early, DType.i1)
         return build.elementwise("and", go, state[0]) if conditional else go
 
     def run(first: Dim, end: Dim | None, state: list[Value]) -> tuple[Dim, list[Value]]:
-        def one_turn(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
+        def iterate(index: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
             for bound in (bound for bound in (end, trips) if bound is not None):
-                build.require(at_most(turn + 1, bound), "the loop has run too long")
-            carried, rows = body(turn, state[:count])
+                build.require(at_most(index + 1, bound), "the loop has run too long")
+            carried, rows = body(index, state[:count])
             pairs = zip(state[count:], rows, strict=True)
-            state = [*carried, *(_with_row(stack, turn, row) for stack, row in pairs)]
-            return goes_on(turn + 1, end, state), turn + 1, state
+            state = [*carried, *(_with_row(stack, index, row) for stack, row in pairs)]
+            return goes_on(index + 1, end, state), index + 1, state
 
-        return _repeat(goes_on(first, end, state), first, state, one_turn)
+        return _repeat(goes_on(first, end, state), first, state, iterate)
 
-    def grow_and_run(turn: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
-        end = minimum(turn * 2 + _FIRST_CAPACITY, *([] if trips is None else [trips]))
+    def grow_and_run(index: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
+        end = minimum(index * 2 + _FIRST_CAPACITY, *([] if trips is None else [trips]))
         (end,) = build.named([end])
         stacks = [lengthened(stack, end) for stack in state[count:]]
-        turn, state = run(turn, end, [*state[:count], *stacks])
-        return goes_on(turn, trips, state), turn, state
+        index, state = run(index, end, [*state[:count], *stacks])
+        return goes_on(index, trips, state), index, state
 
     if trips is not None and build.facts.proves(at_most(trips, 0)):
         rows = _row_types(None, initial, body)
@@ -168,23 +168,23 @@ def loop(
     capacity = trips if trips is not None and is_counted else zero
     state = [*initial, *(_zeros([capacity, *row.shape], row.dtype) for row in rows)]
     if is_counted or not rows:
-        turns, state = run(zero, trips, state)
+        iterations, state = run(zero, trips, state)
     else:
-        turns, state = _repeat(goes_on(zero, trips, state), zero, state, grow_and_run)
-    length = capacity if is_counted else turns
+        iterations, state = _repeat(goes_on(zero, trips, state), zero, state, grow_and_run)
+    length = capacity if is_counted else iterations
     for stack in state[count:]:
         build.require(at_most(length, stack.shape[0]), "the loop has lost a row")
     return state[:count], [build.slice(stack, 0, 0, length) for stack in state[count:]]
 
 
 def _row_types(trips: Dim | None, initial: Sequence[Value], body: Body) -> list[TensorType]:
-    """Those of the first turn, with 0 for each size that is not known ahead of the loop."""
+    """Gives the first iteration's row types, with 0 for each size not known ahead of the loop."""
     newest = build.unknowns
     with build.nested([x.type for x in initial]) as block:
-        turn = build.fresh()
+        index = build.fresh()
         if trips is not None:
-            build.facts.assume(at_most(turn + 1, trips))
-        _, rows = body(turn, [build.value(argument) for argument in block.args])
+            build.facts.assume(at_most(index + 1, trips))
+        _, rows = body(index, [build.value(argument) for argument in block.args])
 
     def ahead(dim: Dim) -> Dim:
         is_local = any((symbol.unknown_number or 0) > newest for symbol in dim.symbols)
@@ -198,27 +198,27 @@ def _zeros(shape: Sequence[Dim], dtype: DType) -> Value:
 
 
 def lengthened(stack: Value, length: Dim) -> Value:
-    """With rows of zeros at its end."""
+    """Adds rows of zeros at the end of `stack`."""
     more = _zeros([length - stack.shape[0], *stack.shape[1:]], stack.dtype)
     return build.apply(relax.ConcatOp, stack, more, axis=0)
 
 
-def _with_row(stack: Value, turn: Dim, row: Value) -> Value:
+def _with_row(stack: Value, index: Dim, row: Value) -> Value:
     if len(stack.shape) != len(row.shape) + 1:
-        raise VerifyException("the rank of a scan output changes from turn to turn")
+        raise VerifyException("the rank of a scan output changes between iterations")
     pairs = list(zip(stack.shape[1:], row.shape, strict=True))
     if all(build.facts.proves(equal(a, b)) for a, b in pairs):
-        return build.apply(relax.ScatterOp, stack, vector([turn]), row)
-    # Only the first turn tells the shape, so the stack is made anew on each.
-    reason = f"the shape {format_dims(row.shape)} of a scan output changes from turn to turn"
+        return build.apply(relax.ScatterOp, stack, vector([index]), row)
+    # Only the first iteration tells the shape, so the stack is made anew on each.
+    reason = f"the shape {format_dims(row.shape)} of a scan output changes between iterations"
     for a, b in pairs:
-        build.require(at_most(minimum(turn, maximum(a - b, b - a)), 0), reason)
-    earlier = build.reshape(build.slice(stack, 0, 0, turn), [turn, *row.shape])
+        build.require(at_most(minimum(index, maximum(a - b, b - a)), 0), reason)
+    earlier = build.reshape(build.slice(stack, 0, 0, index), [index, *row.shape])
     return build.apply(relax.ConcatOp, earlier, build.reshape(row, [1, *row.shape]), axis=0)
 
 
 def _repeat(
-    go: Value, first: Dim, initial: Sequence[Value], one_turn: _Turn
+    go: Value, first: Dim, initial: Sequence[Value], iterate: _Iteration
 ) -> tuple[Dim, list[Value]]:
     """Builds a `relax.loop` that carries a count and some tensors."""
 
@@ -232,7 +232,7 @@ def _repeat(
 
     def body(arguments: Sequence[SSAValue]) -> list[SSAValue]:
         count, before = unpacked(arguments)
-        again, count, after = one_turn(count, before)
+        again, count, after = iterate(count, before)
         for old, new in zip(before, after, strict=True):
             if old.dtype is not new.dtype or len(old.shape) != len(new.shape):
                 raise VerifyException(f"a carried {old.type} comes back as {new.type}")

@@ -14,7 +14,7 @@ from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call, lookups
 from anyshape.library.broadcasting import pointwise
 from anyshape.library.builder import build
-from anyshape.library.checks import known_rank, require_shape
+from anyshape.library.checks import known_rank, shaped
 from anyshape.library.scalars import gathered
 from anyshape.library.value import Value
 
@@ -101,10 +101,12 @@ def _mean(x: Value, updates: Value, add: Callable[[Value, Value], Value]) -> Val
 
 
 def update_cache(
-    cache: Value, written: Value, offsets: Value | None, axis: int, *, circular: bool = False
+    cache: Value, written: Value, offsets: Value | None = None, axis: int = -2, mode: str = "linear"
 ) -> Value:
     """Writes each item of a batch into `cache` along `axis`, from that item's offset or from 0."""
     axis = normalized_axis(axis, len(cache.shape))
+    if mode not in ("linear", "circular"):
+        raise VerifyException(f"mode is {mode!r}, not one of linear, circular")
     if axis == 0:
         raise VerifyException("the axis cannot be the batch's")
     reason = f"cannot write {written.type} into {cache.type}"
@@ -112,7 +114,7 @@ def update_cache(
         raise VerifyException(reason)
     for other, sizes in enumerate(zip(written.shape, cache.shape, strict=True)):
         build.require(at_most(*sizes) if other == axis else equal(*sizes), reason)
-    starts = _per_batch("write_indices", offsets, cache.shape[0]) if offsets else None
+    starts = offsets and shaped("write_indices", build.cast(offsets, DType.i64), cache.shape[:1])
     past, update = build.tensor(cache), build.tensor(written)
     room, length = past.shape[axis], update.shape[axis]
 
@@ -126,7 +128,7 @@ def update_cache(
 
         if starts is None:
             return updated(at[axis])
-        if circular:
+        if mode == "circular":
             position = _modulo(te.Index(at[axis]) - starts[at[0]], te.Index(room))
             return gathered("k", position, room, updated)
         return gathered("k", starts[at[0]], room - length + 1, updated_from)
@@ -138,7 +140,8 @@ def reverse_sequences(x: Value, lengths: Value, batch_axis: int = 1, time_axis: 
     """Reverses the start of each item of a batch, up to that item's length."""
     if {batch_axis, time_axis} != {0, 1} or len(x.shape) < 2:
         raise VerifyException("the batch and time axes must be the input's first two")
-    ends, source = _per_batch("sequence_lens", lengths, x.shape[batch_axis]), build.tensor(x)
+    ends = shaped("sequence_lens", build.cast(lengths, DType.i64), [x.shape[batch_axis]])
+    source = build.tensor(x)
 
     def element(*at: Dim) -> te.Expr:
         def reversed_up_to(length: Dim) -> te.Expr:
@@ -148,12 +151,6 @@ def reverse_sequences(x: Value, lengths: Value, batch_axis: int = 1, time_axis: 
         return gathered("k", ends[at[batch_axis]], source.shape[time_axis] + 1, reversed_up_to)
 
     return build.compute("reverse_sequences", te.compute(source.shape, element))
-
-
-def _per_batch(what: str, value: Value, batch: Dim) -> te.Tensor:
-    """Reads an operand that has one integer for each item of a batch."""
-    require_shape(what, value, [batch])
-    return build.tensor(build.cast(value, DType.i64))
 
 
 def _modulo(a: te.Expr, positive: te.Expr) -> te.Expr:

@@ -136,3 +136,8 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     empty = first.type.with_dims([*first.shape[:axis], 0, *first.shape[axis + 1 :]])
     rest = [x for x in parts[1:] if x.type != empty]
     return build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest else first
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    """Joins tensors of one shape along a new axis."""
+    return concat([expand_dims(x, [axis]) for x in parts], axis)

@@ -15,18 +15,12 @@ from anyshape.library.axes import Integers, as_vector, per_axis
 from anyshape.library.builder import build
 from anyshape.library.checks import shaped
 from anyshape.library.scalars import real
-from anyshape.library.value import Value, fixed
-
-
-def _reflected(index: Dim, size: Dim) -> Dim:
-    distance = maximum(index, -index)
-    return minimum(distance, 2 * size - 2 - distance)
-
+from anyshape.library.value import Value, fixed, scalar
 
 _MODES: dict[str, Callable[[Dim, Dim], Dim]] = {
-    "edge": lambda index, size: minimum(maximum(index, 0), size - 1),
-    "reflect": _reflected,
-    "wrap": lambda index, size: index % maximum(size, 1),
+    "edge": lambda i, size: minimum(maximum(i, 0), size - 1),
+    "reflect": lambda i, size: minimum(maximum(i, -i), 2 * size - 2 - maximum(i, -i)),
+    "wrap": lambda i, size: i % maximum(size, 1),
 }
 """Which element of a long enough axis stands at an index, inside it or outside."""
 
@@ -37,9 +31,9 @@ def pad(
     after: Integers,
     axes: Integers | None = None,
     mode: str = "constant",
-    value: Value | float = 0,
+    value: Value | None = None,
 ) -> Value:
-    """Pads `axes`, or all axes, with `value` or by NumPy's modes "edge", "reflect" and "wrap".
+    """Pads `axes`, or all axes, with `value` or 0, or by the modes "edge", "reflect" and "wrap".
 
     A negative width crops.
     """
@@ -56,19 +50,16 @@ def pad(
         # Nothing can be proved of these sums, and their product would have hundreds of terms.
         shape = build.named(shape)
     if mode == "constant":
-        element = _with_constant(source, befores, afters, value)
+        element = _with_constant(source, befores, afters, value or scalar(0, x.dtype))
     else:
         element = _with_own_elements(source, befores, afters, mode)
     return build.compute("pad", te.compute(shape, element))
 
 
 def _with_constant(
-    x: te.Tensor, befores: list[Dim], afters: list[Dim], value: Value | float
+    x: te.Tensor, befores: list[Dim], afters: list[Dim], value: Value
 ) -> Callable[..., te.Expr]:
-    if isinstance(value, Value):
-        filler = te.cast(build.element(value, "the constant value"), x.dtype)
-    else:
-        filler = te.const(value, x.dtype)
+    filler = te.cast(build.element(value, "the constant value"), x.dtype)
 
     def element(*at: Dim) -> te.Expr:
         inside = [index - before for index, before in zip(at, befores, strict=True)]
@@ -126,12 +117,14 @@ def center_crop_pad(x: Value, sizes: Sequence[DimLike], axes: Sequence[int]) -> 
     return pad(x, before, [a - b for a, b in zip(growths, before, strict=True)], axes)
 
 
-def triangle(x: Value, k: Value | DimLike = 0, *, upper: bool) -> Value:
+def triangle(x: Value, k: Value | DimLike | None = None, *, upper: bool = True) -> Value:
     """Keeps the upper or lower triangle of each matrix, from diagonal `k`, and zeroes the rest."""
     source = build.tensor(x)
     if len(x.shape) < 2:
         raise VerifyException(f"{source.type} is not a matrix, or a batch of them")
-    limit = build.element(k, "k") if isinstance(k, Value) else real(k, DType.i64)
+    limit = (
+        build.element(k, "k") if isinstance(k, Value) else real(0 if k is None else k, DType.i64)
+    )
 
     def element(*at: Dim) -> te.Expr:
         sides = te.cast(limit, DType.i64), te.Index(at[-1] - at[-2])

@@ -8,7 +8,7 @@ from itertools import accumulate
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import dim, relax, te
-from anyshape.dialects.dim import Dim, DimsAttr, at_most, ceil_div, equal, total
+from anyshape.dialects.dim import Dim, DimLike, DimsAttr, at_most, ceil_div, equal, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.library.axes import Integers, as_vector, spread
@@ -18,6 +18,17 @@ from anyshape.library.evaluation.elements import is_less
 from anyshape.library.value import BEYOND_ANY_SIZE, Value, scalar, vector
 
 _MALFORMED = "each axis needs a start, an end and a step that is not 0"
+
+
+def row(x: Value, axis: int, index: DimLike) -> Value:
+    """Takes the slice at an index that is known to lie within the axis."""
+    part = build.window(x, axis, Dim.of(index), Dim.of(1))
+    return build.reshape(part, [*x.shape[:axis], *x.shape[axis + 1 :]])
+
+
+def flip(x: Value, axis: int) -> Value:
+    """Reverses `x` along an axis."""
+    return build.slice(x, axis, x.shape[axis] - 1, -1, -1)
 
 
 def split(x: Value, parts: int | Sequence[Dim], axis: int = 0) -> list[Value]:
@@ -108,13 +119,8 @@ def _slice_at_run_time(x: Value, start: Value, stop: Value, axes: Value, step: V
     length = minimum((span + (stride - 1)) / stride, size)
     found = build.apply(relax.ConcatOp, first, length, axis=0).dims("the bounds", signed=False)
     ranges = zip(found, step.dims("steps"), found[len(listed) :], strict=False)
-    return _strided(x, dict(zip(listed, ranges, strict=True)))
-
-
-def _strided(x: Value, ranges: dict[int, tuple[Dim, Dim, Dim]]) -> Value:
-    """`ranges` gives a first index, a step and a length, which stay within their axis."""
-    source = build.tensor(x)
-    full = [ranges.get(axis, (Dim.of(0), Dim.of(1), n)) for axis, n in enumerate(source.shape)]
+    source, given = build.tensor(x), dict(zip(listed, ranges, strict=True))
+    full = [given.get(axis, (0, 1, n)) for axis, n in enumerate(source.shape)]
 
     def element(*at: Dim) -> te.Expr:
         return source[[first + i * step for (first, step, _), i in zip(full, at, strict=True)]]

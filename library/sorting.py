@@ -1,11 +1,9 @@
-"""Functions that go through elements in order: running totals, sorting, and selecting by value."""
+"""Functions that sort elements, or select them by value."""
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import StringAttr
-
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import DimLike, DimsAttr, product
+from anyshape.dialects.dim import Dim, DimLike, DimsAttr, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.relax.rules import normalized_axis
@@ -14,20 +12,9 @@ from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
 from anyshape.library import indexing
-from anyshape.library.axes import along_axis
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
 from anyshape.library.value import Value, flag
-
-
-def cumulative(
-    x: Value, reducer: str, axis: Value | int, *, exclusive: bool = False, reverse: bool = False
-) -> Value:
-    """Gives the running "sum" or "prod". An `exclusive` one leaves out its own element."""
-    how = {"reducer": StringAttr(reducer), "exclusive": flag(exclusive), "reverse": flag(reverse)}
-    return along_axis(
-        x, axis, lambda x, axis: build.apply(relax.CumulativeOp, x, declared=None, axis=axis, **how)
-    )
 
 
 def argsort(
@@ -54,23 +41,18 @@ def compress(x: Value, condition: Value, axis: int | None = None) -> Value:
     return indexing.take(x, build.reshape(found, found.shape[1:]), axis)
 
 
-def unique(x: Value, axis: int | None = None, *, sort: bool = True) -> list[Value]:
+def unique(x: Value, axis: int | None = None, *, sorted: bool = True) -> list[Value]:
     """Finds the distinct slices or elements, in sorted order or else as they first appear.
 
     It gives them, the first position of each, which of them each slice is, and their counts.
     """
     x, axis = _along_axis_or_flat(x, axis)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
-    routine = _distinct(build.tensor(build.reshape(x, shape)), sort)
+    routine = _distinct(build.tensor(build.reshape(x, shape)), sorted)
     all_firsts, groups, all_counts, found, *_ = build.run(routine)
-    used = found.dims("the count", signed=False)
-
-    def trimmed(vector: Value) -> Value:
-        source = build.tensor(vector)
-        return build.compute("used", te.compute(used, lambda *at: source[at]))
-
-    firsts = trimmed(all_firsts)
-    return [indexing.take(x, firsts, axis), firsts, groups, trimmed(all_counts)]
+    (used,) = found.dims("the count", signed=False)
+    firsts, counts = (build.window(v, 0, Dim.of(0), used) for v in (all_firsts, all_counts))
+    return [indexing.take(x, firsts, axis), firsts, groups, counts]
 
 
 def _along_axis_or_flat(x: Value, axis: int | None) -> tuple[Value, int]:

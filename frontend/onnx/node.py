@@ -62,13 +62,8 @@ class Node:
     def optional(self, position: int) -> Value | None:
         return self.given[position] if position < len(self.given) else None
 
-    def integers(self, name: str, position: int) -> list[int] | None:
-        """A list that older opsets give as an attribute, and newer ones as an input."""
-        value = self.optional(position)
-        return self.attributes.get(name) if value is None else value.integers(name)
-
     def list_input(self, name: str, position: int) -> Value | None:
-        """The same, where the input may arrive at run time."""
+        """Reads a list that older opsets give as an attribute, and newer ones as an input."""
         if name in self.attributes and self.optional(position) is None:
             return vector(self.attributes[name])
         return self.optional(position)

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, calls, converts
-from anyshape.library import indexing, padding, sorting
+from anyshape.library import indexing, ngrams, padding, scans, sorting
 from anyshape.library.builder import build
 from anyshape.library.checks import one_number
-from anyshape.library.value import Value
+from anyshape.library.value import Value, scalar, vector
 
 _REDUCERS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
 
 calls(1, Gather=indexing.take)
 calls(9, NonZero=sorting.nonzero, Compress=sorting.compress)
 calls(10, ReverseSequence=indexing.reverse_sequences)
-calls(11, GatherElements=indexing.take_along_axis)
+calls(11, GatherElements=indexing.take_along_axis, Unique=sorting.unique)
+calls(11, CumSum=partial(scans.cumulative, "sum"), CumProd=partial(scans.cumulative, "prod"))
+calls(24, TensorScatter=indexing.update_cache)
 
 
 @converts("GatherND", since=11)
@@ -32,13 +38,6 @@ def _scatter(node: Node) -> Value:
     axis = None if node.op_type == "ScatterND" else node.get("axis", 0)
     reduction = choice(node, "reduction", _REDUCERS, "none")
     return indexing.scatter(*node.inputs, axis=axis, reduce=_REDUCERS[reduction])
-
-
-@converts("TensorScatter", since=24)
-def _tensor_scatter(node: Node) -> Value:
-    (cache, written), axis = node.inputs[:2], node.get("axis", -2)
-    circular = choice(node, "mode", ("linear", "circular"), "linear") == "circular"
-    return indexing.update_cache(cache, written, node.optional(2), axis, circular=circular)
 
 
 @converts("OneHot", since=9)
@@ -56,13 +55,6 @@ def _depth(count: Value) -> Dim:
     return one_number("the depth", build.cast(count, DType.i64))
 
 
-@converts("CumSum", "CumProd", since=11)
-def _cumulative(node: Node) -> Value:
-    (x, axis), reducer = node.inputs, node.op_type.removeprefix("Cum").lower()
-    exclusive, reverse = node.get("exclusive", False), node.get("reverse", False)
-    return sorting.cumulative(x, reducer, axis, exclusive=exclusive, reverse=reverse)
-
-
 @converts("TopK")
 def _top_k(node: Node) -> list[Value | None]:
     x, axis = node.inputs[0], node.get("axis", -1)
@@ -71,6 +63,31 @@ def _top_k(node: Node) -> list[Value | None]:
     return [indexing.take_along_axis(x, order, axis) if node.wants(0) else None, order]
 
 
-@converts("Unique", since=11)
-def _unique(node: Node) -> list[Value]:
-    return sorting.unique(node.inputs[0], node.get("axis"), sort=node.get("sorted", True))
+@converts("TfIdfVectorizer", since=9)
+def _tf_idf(node: Node) -> Value:
+    mode, weights = choice(node, "mode", ("TF", "IDF", "TFIDF")), node.get("weights")
+    columns, max_skip = node.get("ngram_indexes"), node.get("max_skip_count")
+    if min([*columns, max_skip]) < 0:
+        raise VerifyException("ngram_indexes and max_skip_count cannot be negative")
+    width, factors = max(columns, default=-1) + 1, None
+    if weights and mode != "TF":
+        if len(weights) != len(columns):
+            raise VerifyException(f"there are {len(weights)} weights for {len(columns)} n-grams")
+        zeros, listed = build.expand(scalar(0, DType.f32), [width]), np.array(weights, np.float32)
+        factors = indexing.scatter(zeros, vector(columns), Value.of(listed), axis=0)
+    pool = _pool(node, columns)
+    return ngrams.tf_idf(node.inputs[0], pool, width, factors, max_skip, binary=mode == "IDF")
+
+
+def _pool(node: Node, columns: list[int]) -> list[list[int]]:
+    """Reads the n-grams of the lengths that count, each followed by its column."""
+    if (pool := node.get("pool_int64s")) is None:
+        raise VerifyException("only a pool of integers is supported")
+    grams: list[list[int]] = []
+    for length, (start, stop) in enumerate(pairwise([*node.get("ngram_counts"), len(pool)]), 1):
+        count, rest = divmod(stop - start, length)
+        if not 0 <= start <= stop <= len(pool) or rest or len(grams) + count > len(columns):
+            raise VerifyException("ngram_counts and ngram_indexes do not fit the pool")
+        grams += (pool[first : first + length] for first in range(start, stop, length))
+    lengths = range(node.get("min_gram_length"), node.get("max_gram_length") + 1)
+    return [[*gram, columns[i]] for i, gram in enumerate(grams) if len(gram) in lengths]

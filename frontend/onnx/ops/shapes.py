@@ -13,6 +13,7 @@ from anyshape.library.builder import build
 from anyshape.library.value import Value, scalar, vector
 
 calls(1, Shape=reshaping.shape_of, Flatten=manipulation.as_matrix)
+calls(14, Trilu=padding.triangle)
 
 
 @converts("Identity")
@@ -105,7 +106,7 @@ def _pad(node: Node) -> Value:
     pads = build.reshape(pads, [2 * count])
     before, after = (build.window(pads, 0, start, count) for start in (Dim.of(0), count))
     if value is None or value.type.count == 0:
-        value = scalar(number, DType.f32) if (number := node.get("value", 0)) else number
+        value = scalar(node.get("value", 0), DType.f32) if node.opset < 11 else None
     return padding.pad(x, before, after, axes, mode, value)
 
 
@@ -114,11 +115,6 @@ def _center_crop_pad(node: Node) -> Value:
     x, shape = node.inputs
     axes = node.get("axes", range(len(x.shape)))
     return padding.center_crop_pad(x, _sizes("the shape", shape, len(axes)), axes)
-
-
-@converts("Trilu", since=14)
-def _trilu(node: Node) -> Value:
-    return padding.triangle(node.inputs[0], node.optional(1) or 0, upper=node.get("upper", True))
 
 
 def _sizes(what: str, listed: Value, count: int) -> list[Dim]:

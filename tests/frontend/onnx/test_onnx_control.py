@@ -194,7 +194,7 @@ def test_rows_whose_shape_only_the_body_knows_must_not_change():
     model = parse("(int64 trips, bool[n, m] x) => (int64[] y)", body)
     x = np.array([[1, 0, 1], [0, 1, 1], [0, 0, 1]], bool)
     compiled = check(model, (1, x), (2, x))
-    with pytest.raises(InputError, match="changes from turn to turn"):
+    with pytest.raises(InputError, match="changes between iterations"):
         compiled(3, x)
 
 
