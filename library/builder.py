@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
 from xdsl.ir import Attribute, Block, SSAValue
-from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
@@ -42,29 +41,21 @@ from anyshape.library.value import (
 )
 from anyshape.runtime.abi import MAX_RANK
 from anyshape.transforms.base import retype
-from anyshape.transforms.kernel_library import KernelLibrary
 
 _CHECK_NOTHING = {*MOVEMENTS, *relax.ELEMENTWISE, "cast", "sizes"} - {"gather", "scatter"}
 _IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 
+@dataclass(eq=False)
 class Builder(Emitter):
     """Evaluates what it can, and emits the rest. Inside `with builder.active()`, it is `build`."""
 
     folds: ClassVar[bool] = True
     """Whether to leave out an op whose result is known. Either way, its `Value` knows it."""
-
-    def __init__(
-        self,
-        at: InsertPoint,
-        kernels: KernelLibrary,
-        by_name: Callable[[Dim], Dim] = lambda dim: dim,
-    ) -> None:
-        super().__init__(at, kernels, by_name)
-        self.stand_ins: dict[te.Tensor, Value] = {}
-        """The value that each placeholder stands for."""
-        self.measured: set[Dim] = set()
-        """The sizes that the model has read from tensors."""
+    stand_ins: dict[te.Tensor, Value] = field(default_factory=dict[te.Tensor, Value])
+    """The value that each placeholder stands for."""
+    measured: set[Dim] = field(default_factory=set[Dim])
+    """The sizes that the model has read from tensors."""
 
     @contextmanager
     def active(self) -> Generator[None]:

@@ -1,24 +1,30 @@
-"""Elementwise functions, besides those that are a `Value`'s operators."""
+"""Elementwise functions, besides those that are a `Value`'s operators.
+
+Most take either tensors, or the scalar expressions of one element of each.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
 from functools import partial, reduce, wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import te
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.elementwise import shifted
 from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import broadcast_readers, pointwise
 from anyshape.library.builder import build
-from anyshape.library.value import Operand, Value, scalar
+from anyshape.library.value import Operand, Value
 
 _P = ParamSpec("_P")
+_T = TypeVar("_T")
+Elements = TypeVar("Elements", Value, Expr)
+"""A whole tensor, or one element."""
 _MOST_FACTORS = 64
 
 
@@ -42,9 +48,11 @@ def unary(element: Callable[Concatenate[Expr, _P], Expr]) -> Unary[_P]:
     return function
 
 
-def primitive(name: str, *operands: Operand) -> Value:
+def primitive(name: str, *operands: Elements | Dim | float) -> Elements:
     """Applies the elementwise op `relax.name`."""
-    return build.elementwise(name, *operands)
+    if any(isinstance(x, Expr) for x in operands):
+        return relax.ELEMENTWISE[name].ELEMENT(*operands)  # pyright: ignore[reportReturnType]
+    return build.elementwise(name, *operands)  # pyright: ignore[reportReturnType, reportArgumentType]
 
 
 def where(condition: Value, then: Operand, otherwise: Operand) -> Value:
@@ -77,9 +85,32 @@ def sign(x: Expr) -> Expr:
     return above if x.dtype.kind == "u" else call("select", call("lt", x, 0), -1, above)
 
 
-def isnan(x: Value) -> Value:
+@unary
+def trunc(x: Expr) -> Expr:
+    """Rounds toward zero."""
+    return call("select", call("lt", x, 0), call("ceil", x), call("floor", x))
+
+
+@unary
+def logarithm(x: Expr, base: float) -> Expr:
+    """Takes the logarithm to `base`. It is exact at the powers, which a quotient can miss."""
+    quotient = call("log", x) / math.log(base)
+    whole = call("floor", quotient + 0.5)
+    is_power = call("eq", call("pow", base, whole), x)
+    if base != 2:
+        # A subnormal is too coarse to be the power that rounds to it.
+        is_power = call("and", is_power, call("lt", 2.0**-126, x))
+    return call("select", is_power, whole, quotient)
+
+
+def isnan(x: Elements) -> Elements:
     """Tests for NaN."""
-    return build.elementwise("ne", x, x)
+    return primitive("ne", x, x)
+
+
+def isfinite(x: Elements) -> Elements:
+    """Tests for the floats that are neither infinite nor NaN."""
+    return primitive("lt", primitive("abs", x), math.inf)
 
 
 @unary
@@ -90,22 +121,65 @@ def isinf(x: Expr, positive: bool = True, negative: bool = True) -> Expr:
     return reduce(partial(call, "or"), tests, te.const(False, DType.i1))
 
 
-def remainder(x: Value, divisor: Value) -> Value:
+def remainder(x: Elements, divisor: Elements) -> Elements:
     """Gives Python's `x % divisor`, which has the divisor's sign."""
-    rest = build.elementwise("rem", x, divisor)
+    if _needs_kernel(x, divisor):
+        return _each("remainder", remainder, x, divisor)
+    rest = primitive("rem", x, divisor)
     if rest.dtype.kind == "u":
         return rest
-    is_negative = divisor < 0
-    moved = where((rest < 0) ^ is_negative, rest + divisor, rest)
-    # A float's zero has the divisor's sign too.
-    zero = scalar(0, rest.dtype)
-    signed_zero = where(is_negative, -0.0, zero) if rest.dtype.is_float else zero
-    return where(build.elementwise("eq", rest, zero), signed_zero, moved)
+    rest = primitive("select", _opposes(rest, divisor), rest + divisor, rest)
+    if not rest.dtype.is_float:
+        return rest
+    # A zero has a sign too.
+    magnitude = primitive("abs", rest)
+    return primitive("select", primitive("lt", divisor, 0), -magnitude, magnitude)
 
 
-def shift(x: Value, count: Value, *, left: bool) -> Value:
+def floor_divide(x: Elements, divisor: Elements) -> Elements:
+    """Gives Python's `x // divisor`, which is rounded down."""
+    if x.dtype.is_float:
+        return _each("floor_divide", _floor_divide_floats, x, divisor)
+    if _needs_kernel(x, divisor):
+        return _each("floor_divide", floor_divide, x, divisor)
+    quotient = x / divisor
+    if x.dtype.kind == "u":
+        return quotient
+    return primitive("select", _opposes(x - quotient * divisor, divisor), quotient - 1, quotient)
+
+
+def _floor_divide_floats(dividend: Expr, by: Expr) -> Expr:
+    """Starts from the exact remainder, since a quotient may round up, as `1 / 0.1` does."""
+    x, divisor = te.widened(dividend), te.widened(by)
+    rest, quotient = call("rem", x, divisor), x / divisor
+    near = (x - rest) / divisor
+    near = call("select", _opposes(rest, divisor), near - 1, near)
+    below = call("floor", near)
+    whole = call("select", call("lt", 0.5, near - below), below + 1, below)
+    signed = call("select", call("eq", near, 0), quotient * 0, whole)
+    return te.cast(call("select", call("eq", divisor, 0), quotient, signed), dividend.dtype)
+
+
+def _opposes(rest: Elements, divisor: Elements) -> Elements:
+    """Tests whether the signs differ, so that rounding toward zero has rounded up."""
+    sides = primitive("lt", 0, rest), primitive("lt", rest, 0)
+    return primitive("select", primitive("lt", divisor, 0), *sides)
+
+
+def shift(x: Elements, count: Elements, *, left: bool) -> Elements:
     """Shifts bits. A count that is negative, or not below the width, shifts them all out."""
-    return pointwise("shift", partial(shifted, "shl" if left else "shr"), x, count)
+    return _each("shift", partial(shifted, "shl" if left else "shr"), x, count)
+
+
+def _needs_kernel(*operands: Elements) -> bool:
+    """Whether one kernel serves best. Tensors of sizes go op by op, so that they are evaluated."""
+    return any(isinstance(x, Value) and x.sizes is None and x.partly is None for x in operands)
+
+
+def _each(name: str, element: Callable[..., Expr], x: Elements, y: Elements) -> Elements:
+    if isinstance(x, Value) and isinstance(y, Value):
+        return pointwise(name, element, x, y)
+    return element(x, y)
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
@@ -126,6 +200,15 @@ def power(base: Value, exponent: Value) -> Value:
     return _whole_power(base, exponent)
 
 
+def integer_power(base: _T, exponent: int, multiply: Callable[[_T, _T], _T]) -> _T:
+    """Raises `base` to a positive constant, by repeated squaring."""
+    if exponent == 1:
+        return base
+    root = integer_power(base, exponent // 2, multiply)
+    square = multiply(root, root)
+    return multiply(square, base) if exponent % 2 else square
+
+
 def _real_power(x: Expr, y: Expr) -> Expr:
     """Computes in f32 if that holds both operands, and otherwise in f64."""
     is_literal = isinstance(y, te.Const)
@@ -136,11 +219,14 @@ def _real_power(x: Expr, y: Expr) -> Expr:
 
 
 def _whole_power(base: Value, exponent: Value) -> Value:
-    """Multiplies exactly, wrapping around. A long product goes by repeated squaring."""
+    """Multiplies exactly, wrapping around."""
     known = exponent.array
-    if known is not None and known.size == 1 and 0 <= known.item() <= _MOST_FACTORS:
-        product = partial(te.reduce, "prod", [Dim.of(known.item())])
-        return pointwise("power", lambda *pair: product(lambda *_: pair[0]), base, exponent)
+    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
+
+        def element(x: Expr, _: Expr) -> Expr:
+            return integer_power(x, count, Expr.__mul__) if count else te.const(1, x.dtype)
+
+        return pointwise("power", element, base, exponent)
     shape, (bases, exponents) = broadcast_readers(base, exponent)
     routine = te.Routine("power")
     powers = routine.array("powers", base.type.with_dims(shape))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr
@@ -59,30 +59,27 @@ class Scope:
         return self.at.block
 
 
+@dataclass(eq=False)
 class Emitter:
-    """Inserts ops, checks conditions on sizes, and numbers the unknown sizes.
+    """Inserts ops, checks conditions on sizes, and numbers the unknown sizes."""
 
-    `by_name` merges the sizes that the source calls by one name, but may not mean to be equal.
-    """
+    at: InitVar[InsertPoint]
+    kernels: KernelLibrary
+    by_name: Callable[[Dim], Dim] = lambda dim: dim
+    """Merges the sizes that the source calls by one name, but may not mean to be equal."""
+    location: LocationAttr = UNKNOWN_LOC
+    unknowns: int = 1
+    """The highest number that an unknown size has so far."""
+    estimates: Estimates = field(default_factory=Estimates)
+    _harmless: list[Operation] = field(default_factory=list[Operation])
+    """The ops that check nothing, and so can go if they turn out to be unused."""
+    _blocks: list[Block] = field(default_factory=list[Block])
+    """All the nested ones. Those that no op has taken still count as uses of outer values."""
 
-    def __init__(
-        self,
-        at: InsertPoint,
-        kernels: KernelLibrary,
-        by_name: Callable[[Dim], Dim] = lambda dim: dim,
-    ) -> None:
-        self.kernels, self.by_name = kernels, by_name
-        self.scopes = [Scope(at, self.new_rules(), set())]
+    def __post_init__(self, at: InsertPoint) -> None:
+        parameters = map(self.numbered, at.block.arg_types)
+        self.scopes = [Scope(at, self.new_rules(), set(symbols_in(*parameters)))]
         """Those that are open, from the outermost."""
-        self.location: LocationAttr = UNKNOWN_LOC
-        self.unknowns = 1
-        """The highest number that an unknown size has so far."""
-        self.estimates = Estimates()
-        self._harmless: list[Operation] = []
-        """The ops that check nothing, and so can go if they turn out to be unused."""
-        self._blocks: list[Block] = []
-        """All the nested ones. Those that no op has taken still count as uses of outer values."""
-        self.scope.bound.update(symbols_in(*map(self.numbered, at.block.arg_types)))
 
     @property
     def scope(self) -> Scope:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
@@ -11,10 +11,12 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most, equal, format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.te import call, lookups
-from anyshape.library.broadcasting import pointwise
+from anyshape.library.broadcasting import broadcast_readers, checked_shape, pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank, shaped
+from anyshape.library.manipulation import permute_dims
 from anyshape.library.scalars import gathered
 from anyshape.library.value import Value
 
@@ -30,6 +32,39 @@ def take(x: Value, indices: Value, axis: int = 0) -> Value:
 def take_along_axis(x: Value, indices: Value, axis: int = 0) -> Value:
     """Gives one element of `x` along `axis` for each of `indices`. No axis is broadcast."""
     return build.apply(relax.GatherAlongOp, x, indices, axis=axis)
+
+
+def take_along_axis_broadcast(x: Value, indices: Value, axis: int) -> Value:
+    """Is `take_along_axis` as NumPy has it, where the other axes broadcast."""
+    source, listed = build.tensor(x), build.tensor(indices)
+    others = (*source.shape[:axis], Dim.of(1), *source.shape[axis + 1 :])
+    shape = checked_shape(lambda rules: rules.broadcast(others, listed.shape))
+
+    def element(*at: Dim) -> te.Expr:
+        position: list[lookups.Position] = [*broadcast_indices(resolved(others), shape, at)]
+        position[axis] = listed[broadcast_indices(resolved(listed.shape), shape, at)]
+        return lookups.take(source, position, wraps=True)
+
+    return build.compute("take", te.compute(shape, element))
+
+
+def index(x: Value, indices: Mapping[int, Value], first: int) -> Value:
+    """Indexes some axes at once, as NumPy does. The indices' common axes start at `first`."""
+    others = [axis for axis in range(len(x.shape)) if axis not in indices]
+    if len(indices) == 1:
+        ((axis, listed),) = indices.items()
+        return take(permute_dims(x, [*others[:first], axis, *others[first:]]), listed, first)
+    common, readers = broadcast_readers(*indices.values())
+    source, end = build.tensor(x), first + len(common)
+
+    def element(*at: Dim) -> te.Expr:
+        positions = dict[int, lookups.Position](zip(others, at[:first] + at[end:], strict=True))
+        for axis, read in zip(indices, readers, strict=True):
+            positions[axis] = read(at[first:end])
+        return lookups.take(source, [positions[axis] for axis in sorted(positions)], wraps=True)
+
+    sizes = [source.shape[axis] for axis in others]
+    return build.compute("gather", te.compute([*sizes[:first], *common, *sizes[first:]], element))
 
 
 def gather_nd(x: Value, indices: Value, batches: int = 0, result_rank: int | None = None) -> Value:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import relax
+from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimLike, equal, format_dims, product, total
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
 from anyshape.library.axes import Integers, as_vector, roles, with_ones, without
+from anyshape.library.broadcasting import resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank
 from anyshape.library.control import OpenRankError
@@ -90,6 +91,54 @@ def permute_dims(x: Value, axes: Sequence[int]) -> Value:
     return x if is_idle else build.apply(relax.TransposeOp, x, axes=list(axes))
 
 
+def moveaxis(x: Value, sources: Sequence[int], destinations: Sequence[int]) -> Value:
+    """Moves the axes `sources` to `destinations`, and leaves the others in their order."""
+    if len(sources) != len(destinations):
+        raise VerifyException(f"cannot move {len(sources)} axes to {len(destinations)} positions")
+    order = [axis for axis in range(len(x.shape)) if axis not in sources]
+    for destination, source in sorted(zip(destinations, sources, strict=True)):
+        order.insert(destination, source)
+    return permute_dims(x, order)
+
+
+def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+    """Broadcasts `x` to exactly `shape`, whereas `expand` would also broadcast a 1 in `shape`."""
+    reason = f"cannot broadcast {format_dims(x.shape)} to {format_dims(shape)}"
+    if len(x.shape) > len(shape):
+        raise VerifyException(reason)
+    expanded = build.expand(x, shape)
+    for actual, wanted in zip(expanded.shape, shape, strict=True):
+        build.require(equal(actual, wanted), reason)
+    return build.reshape(expanded, shape)
+
+
+def flip(x: Value, axes: Sequence[int]) -> Value:
+    """Reverses `x` along `axes`."""
+    for axis in axes:
+        x = build.slice(x, axis, x.shape[axis] - 1, -1, -1)
+    return x
+
+
+def roll(x: Value, shifts: Mapping[int, Dim]) -> Value:
+    """Shifts each of some axes. What leaves at one end comes in at the other."""
+    # A shift may be large enough for an index to overflow.
+    return build.compute("roll", _wrapped(x, x.shape, shifts), checked=True)
+
+
+def _wrapped(x: Value, shape: Sequence[Dim], shifts: Mapping[int, Dim]) -> te.Tensor:
+    """Reads `x` as if it repeated along the shifted axes. `shape` may have more axes."""
+    source = build.tensor(x)
+
+    def element(*at: Dim) -> te.Expr:
+        indices = list(at[len(at) - len(x.shape) :])
+        for axis, shift in shifts.items():
+            if source.shape[axis] != 0:  # An empty axis is never read.
+                indices[axis] = (indices[axis] - shift) % source.shape[axis]
+        return source[indices]
+
+    return te.compute(resolved(shape), element)
+
+
 def depth_to_space(x: Value, block: int, *, depth_first: bool = True) -> Value:
     """Spreads the channels of `[n, c, h, w]` over square blocks of pixels.
 
@@ -121,12 +170,23 @@ def _image_shape(x: Value, block: int) -> tuple[Dim, ...]:
 
 
 def tile(x: Value, repetitions: Sequence[DimLike]) -> Value:
-    """Repeats `x` along each of its axes."""
-    pairs = list(zip(repetitions, x.shape, strict=True))
+    """Repeats `x` along each axis. As in NumPy, the shorter of the two gets leading 1s."""
+    rank = max(len(x.shape), len(repetitions))
+    sizes = [*[Dim.of(1)] * (rank - len(x.shape)), *x.shape]
+    counts = [*[1] * (rank - len(repetitions)), *repetitions]
+    pairs = list(zip(counts, sizes, strict=True))
+    shape = [n * count for count, n in pairs]
+    if shape == list(x.shape):
+        return x
+    if x.sizes is None and x.partly is None:
+        own = enumerate(counts[rank - len(x.shape) :])
+        shifts = {axis: Dim.of(0) for axis, count in own if count != 1}
+        return build.compute("tile", _wrapped(x, shape, shifts))
+    # These ops are evaluated, so that sizes stay symbolic.
     once = [size for count, n in pairs for size in ([n] if count == 1 else [1, n])]
     repeated = [size for count, n in pairs for size in ([n] if count == 1 else [count, n])]
     tiles = build.expand(build.reshape(x, once), repeated)
-    return build.reshape(tiles, [count * n for count, n in pairs])
+    return build.reshape(tiles, shape)
 
 
 def concat(parts: Sequence[Value], axis: int = 0) -> Value:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from anyshape.dialects import relax, te
+from anyshape.dialects import dim, relax, te
 from anyshape.dialects.dim import Dim, at_most, minimum, product
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
-from anyshape.library.elementwise import as_float, where
+from anyshape.library.elementwise import as_float, isfinite, maximum, where
 from anyshape.library.value import Value, flag
 
 
@@ -20,6 +20,22 @@ def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) 
     """Takes the "sum", "prod", "mean", "max", "min", "all" or "any" along `axes`."""
     kind = relax.REDUCTIONS[reducer]
     return build.apply(kind, x, axes=axes, keepdims=flag(keepdims)) if axes else x
+
+
+def variance(
+    x: Value, axes: Sequence[int], keepdims: bool = False, correction: Dim | float = 0
+) -> Value:
+    """Divides the sum of the squared deviations by their number less `correction`."""
+    dtype = x.dtype if x.dtype.is_float else DType.f32
+    # Each pass has its own cast, so that the cast is not stored.
+    mean = reduce("mean", build.cast(x, dtype.computed), axes, keepdims=True)
+    squares = sum_of_squares(build.cast(x, dtype.computed) - mean, axes, keepdims)
+    count = product(x.shape[axis] for axis in axes)
+    if isinstance(correction, float):
+        divisor = maximum(build.cast(Value.of_sizes(count), DType.f64) - correction, 0)
+    else:
+        divisor = Value.of_sizes(dim.maximum(count - correction, 0))
+    return build.cast(squares / build.cast(divisor, squares.dtype), dtype)
 
 
 def l1_norm(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
@@ -47,7 +63,7 @@ def logsumexp(x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Computes `log(sum(exp(x)))` along `axes` without overflow."""
     real = as_float(x)
     peak = reduce("max", real, axes, keepdims=True)
-    shift = where(build.elementwise("abs", peak) < math.inf, peak, 0)
+    shift = where(isfinite(peak), peak, 0)
     log = log_sum(build.elementwise("exp", real - shift), axes, keepdims)
     return build.cast(log + build.reshape(shift, log.shape), x.dtype)
 

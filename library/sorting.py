@@ -25,6 +25,11 @@ def argsort(
     return build.apply(relax.ArgsortOp, x, axis=axis, descending=flag(descending), first=first)
 
 
+def sort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
+    """Puts `x` in the order that `argsort` gives."""
+    return indexing.take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
 def nonzero(x: Value) -> Value:
     """Gives the indices of the elements that are not 0, with one row for each axis."""
     if x.shape:

@@ -31,24 +31,23 @@ def definition(x: Tensor) -> te.Tensor:
     return replace(inliner.stage, name=x.name, body=body)
 
 
-def inlined_body(x: Tensor, indices: Sequence[Dim]) -> te.Expr:
-    """The element of `x` at `indices`, in terms of what `x` reads."""
-    inliner = _TraceInliner(x, fresh_axes=True)
-    return inliner.element(inliner.stage, tuple(indices))
+def inlined_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = ()) -> te.Expr:
+    """The element of `x` at `indices`, in terms of what `x` reads.
 
-
-def guarded_body(x: Tensor, indices: Sequence[Dim], looked_up: Sequence[Dim] = ()) -> te.Expr:
-    """`inlined_body`, checked as the read that it replaces. A lookup checks its own index."""
+    While tracing, it is checked as the read that it replaces. A lookup checks its own index.
+    """
     checked: list[Dim] = []
     guards: list[tuple[Axis, Dim, Dim]] = []
     for at, size in zip(indices, x.dims, strict=True):
         facts = x.trace.facts_at(at)
-        if at in looked_up or all(map(facts.proves, (at_most(0, at), at_most(at + 1, size)))):
+        is_inside = facts.proves(at_most(0, at)) and facts.proves(at_most(at + 1, size))
+        if is_inside or at in looked_up or x.trace.is_finished:
             checked.append(at)
         else:
             guards.append((axis := new_axis("g"), size, at))
             checked.append(axis.dim)
-    expr = inlined_body(x, checked)
+    inliner = _TraceInliner(x, fresh_axes=True)
+    expr = inliner.element(inliner.stage, tuple(checked))
     for axis, size, at in reversed(guards):
         expr = te.Lookup(axis, size, False, te.Index(at), expr)
     return expr

@@ -6,18 +6,19 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from anyshape.dialects import relax
-from anyshape.dialects.dim import DimsAttr, ceil_div, maximum
+from anyshape.dialects.dim import Dim
 from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
 from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import stack
-from anyshape.frontend.python.operands import Operand, apply, as_tensor, settled_dtype
-from anyshape.frontend.python.sizes import ShapeLike, Size, SizeLike, known_dims, size_of
+from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
+from anyshape.frontend.python.sizes import ShapeLike, SizeLike, allocatable_dims, known_dims
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic, operation
 from anyshape.frontend.python.tensor import Tensor
+from anyshape.library import creation as library
+from anyshape.library.value import Value
 
 
 @operation
@@ -45,10 +46,8 @@ def arange(
     first, last = known_dims([0, start] if stop is None else [start, stop])
     if (step := integer(step, "the step")) == 0:
         raise error("the step cannot be 0")
-    span = maximum(last - first if step > 0 else first - last, 0)
-    counted = apply(relax.IotaOp, length=DimsAttr.of([ceil_div(span, abs(step))]))
-    scaled = counted if step == 1 else counted * step
-    return asarray(scaled if first == 0 else scaled + size_of(first), dtype)
+    bounds = map(Value.of_sizes, (first, last, Dim.of(step)))
+    return asarray(Tensor.of(library.arange(*bounds)), dtype)
 
 
 @operation
@@ -81,13 +80,9 @@ def eye(
     dtype: DTypeLike | None = None,
 ) -> Tensor:
     """A matrix with ones on its `k`-th diagonal and zeros elsewhere, by default of f32."""
-    shape, offset = (n_rows, n_rows if n_cols is None else n_cols), size_of(known_dims([k])[0])
-    target = "f32" if dtype is None else dtype
-
-    def element(i: Size, j: Size) -> Operand:
-        return astype(j == i + offset, target)
-
-    return compute(shape, element, "eye")
+    rows, columns = allocatable_dims([n_rows, n_rows if n_cols is None else n_cols])
+    target = as_dtype("f32" if dtype is None else dtype)
+    return Tensor.of(library.eye(rows, columns, known_dims([k])[0], target))
 
 
 @operation

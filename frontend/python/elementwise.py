@@ -1,70 +1,65 @@
 """Elementwise functions. Of tensors they give a tensor, and of elements a scalar expression.
 
-Sizes stay sizes under `+`, `-`, `*`, `abs`, `minimum`, `maximum` and a constant power.
+Sizes stay sizes under the arithmetic that `library/evaluation` has a rule for, and `//` and `%`.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from anyshape.dialects import dim, relax, te
-from anyshape.dialects.dim import Dim
+from anyshape.dialects import te
+from anyshape.dialects.dim import Dim, at_most, not_zero
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import FLOATS, PRIMITIVES
-from anyshape.dialects.relax.elementwise import shifted
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import (
     Operand,
-    apply,
     as_expr,
     as_tensor,
+    as_value,
     common_dtype,
-    common_shape,
     dtype_of,
     gives_scalar,
     is_weak,
     settled_dtype,
-    stretched_indices,
 )
-from anyshape.frontend.python.scalars import Scalar, choose, index_condition
+from anyshape.frontend.python.scalars import Scalar, choose
 from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.symbolic import operation
-from anyshape.frontend.python.trace import known_facts, new_axis
+from anyshape.frontend.python.tensor import Tensor
+from anyshape.frontend.python.trace import active_trace, in_compute, known_facts
+from anyshape.library import elementwise as library
+from anyshape.library.evaluation.elements import on_sizes
+
+_Unary: TypeAlias = Callable[[Operand], Any]
+_Binary: TypeAlias = Callable[[Operand, Operand], Any]
 
 
-def _magnitude(size: Dim) -> Dim:
-    return dim.maximum(size, -size)
-
-
-_ON_SIZES: dict[str, Callable[..., Dim]] = {
-    "add": Dim.__add__,
-    "sub": Dim.__sub__,
-    "mul": Dim.__mul__,
-    "neg": Dim.__neg__,
-    "abs": _magnitude,
-    "minimum": dim.minimum,
-    "maximum": dim.maximum,
-}
+def apply(function: Callable[..., Any], *operands: Operand, floating: bool = False) -> Any:
+    """Calls a function of the library on the operands, promoted. `floating` promotes integers."""
+    dtype = common_dtype(operands, floating)
+    if gives_scalar(operands):
+        return Scalar(function(*(as_expr(x, dtype) for x in operands)), all(map(is_weak, operands)))
+    return Tensor.of(function(*(as_value(x, dtype) for x in operands)))
 
 
 def call(name: str, *operands: Operand, floating: bool = False) -> Any:
-    """The elementwise op `relax.name`, or its definition applied to scalars."""
-    if name in _ON_SIZES and are_sizes(*operands):
-        return size_of(_ON_SIZES[name](*map(as_dim, operands)))
+    """Applies the elementwise op `relax.name`."""
     floating = floating or (name in PRIMITIVES and PRIMITIVES[name].kinds == FLOATS)
-    dtype, kind = common_dtype(operands, floating), relax.ELEMENTWISE[name]
-    if not gives_scalar(operands):
-        return apply(kind, *(as_tensor(x, dtype) for x in operands))
-    with at_users_line():
-        expr = kind.ELEMENT(*(as_expr(x, dtype) for x in operands))
-    return Scalar(expr, all(map(is_weak, operands)))
+    size = None if floating or not are_sizes(*operands) else _on_sizes(name, *operands)
+    if size is None:
+        return apply(partial(library.primitive, name), *operands, floating=floating)
+    return size_of(size)
+
+
+def _on_sizes(name: str, *operands: Operand) -> Dim | None:
+    return on_sizes(known_facts(), name, DType.i64, list(map(as_dim, operands)))
 
 
 def are_sizes(*operands: Operand) -> bool:
@@ -73,14 +68,15 @@ def are_sizes(*operands: Operand) -> bool:
 
 
 def _compare(name: str, a: Operand, b: Operand) -> Any:
-    """By value, even where a number or a size does not fit the type of the integers it meets."""
+    """Compares by value, even where a number or a size does not fit the other's integer type."""
     if are_sizes(a, b):
-        expr = te.call(name, te.Index(as_dim(a)), te.Index(as_dim(b)))
-        condition, facts = index_condition(expr), known_facts()
-        assert condition is not None
-        if (holds := facts.proves(condition)) or facts.refutes(condition):
-            expr = te.const(holds, DType.i1)
-        return Scalar(expr, is_weak=True)
+        if name == "ne":
+            return bitwise_invert(equal(a, b))
+        truth = _on_sizes(name, a, b)
+        if truth in (0, 1):
+            return Scalar(te.const(truth == 1, DType.i1), is_weak=True)
+        # In this form it can guard a read.
+        return Scalar(te.call(name, te.Index(as_dim(a)), te.Index(as_dim(b))), is_weak=True)
     dtype = common_dtype([a, b])
     if dtype.is_float and {dtype_of(x).kind for x in (a, b) if not is_weak(x)} in ({"i"}, {"u"}):
         # Integers against a Python float. In f32, 2 ** 24 + 1 would equal 2.0 ** 24.
@@ -102,49 +98,88 @@ def _fits(x: Operand, dtype: DType) -> bool:
     return low <= x <= high if isinstance(x, int) else not is_weak(x)
 
 
-def _unary(name: str, primitive: str, doc: str, floating: bool = False) -> Callable[[Operand], Any]:
+def _unary(name: str, doc: str, body: _Unary) -> _Unary:
     def function(x: Operand, /) -> Any:
-        return call(primitive, x, floating=floating)
+        return body(x)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return operation(function)
+    return operation(function, name, doc)
 
 
-def _binary(name: str, primitive: str, doc: str) -> Callable[[Operand, Operand], Any]:
+def _binary(name: str, doc: str, body: _Binary) -> _Binary:
     def function(x1: Operand, x2: Operand, /) -> Any:
-        return call(primitive, x1, x2)
+        return body(x1, x2)
 
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return operation(function)
+    return operation(function, name, doc)
 
 
-negative = _unary("negative", "neg", "`-x`")
-sqrt = _unary("sqrt", "sqrt", "The square root.")
-exp = _unary("exp", "exp", "`e ** x`")
-log = _unary("log", "log", "The natural logarithm.")
-erf = _unary("erf", "erf", "The error function.")
-tanh = _unary("tanh", "tanh", "The hyperbolic tangent.")
-sin = _unary("sin", "sin", "The sine.")
-cos = _unary("cos", "cos", "The cosine.")
-tan = _unary("tan", "tan", "The tangent.")
-relu = _unary("relu", "relu", "`maximum(x, 0)`")
-sigmoid = _unary("sigmoid", "sigmoid", "`1 / (1 + exp(-x))`", floating=True)
-add = _binary("add", "add", "`x1 + x2`")
-subtract = _binary("subtract", "sub", "`x1 - x2`")
-multiply = _binary("multiply", "mul", "`x1 * x2`")
-maximum = _binary("maximum", "maximum", "The larger of the two. A NaN comes through.")
-minimum = _binary("minimum", "minimum", "The smaller of the two. A NaN comes through.")
-bitwise_and = _binary("bitwise_and", "and", "`x1 & x2`")
-bitwise_or = _binary("bitwise_or", "or", "`x1 | x2`")
-bitwise_xor = _binary("bitwise_xor", "xor", "`x1 ^ x2`")
+def _op(name: str, floating: bool = False) -> Callable[..., Any]:
+    return partial(call, name, floating=floating)
 
 
-@operation
-def abs(x: Operand, /) -> Any:
-    """The absolute value."""
-    return x if dtype_of(x) is DType.i1 else call("abs", x)
+def _on_floats(function: Callable[..., Any], **keywords: float) -> Callable[..., Any]:
+    return partial(apply, partial(function, **keywords), floating=True)
+
+
+def _rounding(function: _Unary) -> _Unary:
+    """Leaves integers as they are."""
+    return lambda x: function(x) if dtype_of(x).is_float else x
+
+
+def _logical(name: str) -> _Binary:
+    return lambda x1, x2: call(name, astype(x1, DType.i1), astype(x2, DType.i1))
+
+
+def _shift(x1: Operand, x2: Operand, left: bool) -> Any:
+    if (dtype := common_dtype([x1, x2])).kind not in "iu":
+        raise error(f"only integers can be shifted, not {dtype}; convert with astype")
+    return apply(partial(library.shift, left=left), x1, x2)
+
+
+negative = _unary("negative", "`-x`", _op("neg"))
+abs = _unary("abs", "`|x|`", lambda x: x if dtype_of(x) is DType.i1 else call("abs", x))
+square = _unary("square", "`x * x`", lambda x: multiply(x, x))
+reciprocal = _unary("reciprocal", "`1 / x`", lambda x: divide(1, x))
+sqrt = _unary("sqrt", "The square root.", _op("sqrt"))
+exp = _unary("exp", "`e ** x`", _op("exp"))
+log = _unary("log", "The natural logarithm.", _op("log"))
+log2 = _unary("log2", "The logarithm to base 2.", _on_floats(library.logarithm, base=2))
+log10 = _unary("log10", "The logarithm to base 10.", _on_floats(library.logarithm, base=10))
+erf = _unary("erf", "The error function.", _op("erf"))
+tanh = _unary("tanh", "The hyperbolic tangent.", _op("tanh"))
+sin = _unary("sin", "The sine.", _op("sin"))
+cos = _unary("cos", "The cosine.", _op("cos"))
+tan = _unary("tan", "The tangent.", _op("tan"))
+relu = _unary("relu", "`maximum(x, 0)`", _op("relu"))
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`", _op("sigmoid", floating=True))
+floor = _unary("floor", "`x` rounded down, in its own type.", _rounding(_op("floor")))
+ceil = _unary("ceil", "`x` rounded up, in its own type.", _rounding(_op("ceil")))
+trunc = _unary("trunc", "`x` rounded toward zero.", _rounding(_on_floats(library.trunc)))
+round = _unary("round", "The nearest integer, and the even one of two.", _rounding(_op("round")))
+isnan = _unary("isnan", "Whether `x` is a NaN.", partial(apply, library.isnan))
+isinf = _unary("isinf", "Whether `x` is infinite.", _on_floats(library.isinf))
+isfinite = _unary("isfinite", "Whether `x` is not infinite or a NaN.", _on_floats(library.isfinite))
+logical_not = _unary("logical_not", "`x == 0`", lambda x: bitwise_invert(astype(x, DType.i1)))
+
+add = _binary("add", "`x1 + x2`", _op("add"))
+subtract = _binary("subtract", "`x1 - x2`", _op("sub"))
+multiply = _binary("multiply", "`x1 * x2`", _op("mul"))
+divide = _binary("divide", "`x1 / x2`, which is a float.", _op("div", floating=True))
+maximum = _binary("maximum", "The larger of the two. A NaN comes through.", _op("maximum"))
+minimum = _binary("minimum", "The smaller of the two. A NaN comes through.", _op("minimum"))
+bitwise_and = _binary("bitwise_and", "`x1 & x2`", _op("and"))
+bitwise_or = _binary("bitwise_or", "`x1 | x2`", _op("or"))
+bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`", _op("xor"))
+bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`", partial(_shift, left=True))
+bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`", partial(_shift, left=False))
+logical_and = _binary("logical_and", "Whether both are not zero.", _logical("and"))
+logical_or = _binary("logical_or", "Whether either is not zero.", _logical("or"))
+logical_xor = _binary("logical_xor", "Whether just one is not zero.", _logical("xor"))
+equal = _binary("equal", "`x1 == x2`", partial(_compare, "eq"))
+not_equal = _binary("not_equal", "`x1 != x2`", partial(_compare, "ne"))
+less = _binary("less", "`x1 < x2`", partial(_compare, "lt"))
+less_equal = _binary("less_equal", "`x1 <= x2`", partial(_compare, "le"))
+greater = _binary("greater", "`x1 > x2`", lambda x1, x2: less(x2, x1))
+greater_equal = _binary("greater_equal", "`x1 >= x2`", lambda x1, x2: less_equal(x2, x1))
 
 
 @operation
@@ -156,34 +191,6 @@ def bitwise_invert(x: Operand, /) -> Any:
 
 
 @operation
-def bitwise_left_shift(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 << x2`. A count that is negative, or not below the width, shifts every bit out."""
-    return _shift("shl", x1, x2)
-
-
-@operation
-def bitwise_right_shift(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 >> x2`, which keeps the sign. Counts are as for `bitwise_left_shift`."""
-    return _shift("shr", x1, x2)
-
-
-def _shift(primitive: str, x1: Operand, x2: Operand) -> Any:
-    dtype = common_dtype([x1, x2])
-    if dtype.kind not in "iu":
-        raise error(f"only integers can be shifted, not {dtype}; convert with astype")
-    if gives_scalar([x1, x2]):
-        return Scalar(
-            shifted(primitive, as_expr(x1, dtype), as_expr(x2, dtype)), is_weak(x1) and is_weak(x2)
-        )
-    operands = as_tensor(x1, dtype), as_tensor(x2, dtype)
-    dims = common_shape(*(x.dims for x in operands))
-    axes = [new_axis(f"i{position}") for position in range(len(dims))]
-    at = [axis.dim for axis in axes]
-    reads = (te.Load(x.source, stretched_indices(x.dims, dims, at)) for x in operands)
-    return emit_stage(dims, axes, shifted(primitive, *reads), primitive)
-
-
-@operation
 def positive(x: Operand, /) -> Any:
     """`+x`"""
     dtype_of(x)
@@ -191,71 +198,9 @@ def positive(x: Operand, /) -> Any:
 
 
 @operation
-def floor(x: Operand, /) -> Any:
-    """The largest integer that is not above `x`, in the type of `x`."""
-    return call("floor", x) if dtype_of(x).is_float else x
-
-
-@operation
-def ceil(x: Operand, /) -> Any:
-    """The smallest integer that is not below `x`, in the type of `x`."""
-    return call("ceil", x) if dtype_of(x).is_float else x
-
-
-@operation
-def trunc(x: Operand, /) -> Any:
-    """`x` rounded toward zero, in the type of `x`."""
-    return where(less(x, 0), ceil(x), floor(x)) if dtype_of(x).is_float else x
-
-
-@operation
-def round(x: Operand, /) -> Any:
-    """The nearest integer, and the even one of two, in the type of `x`."""
-    return call("round", x) if dtype_of(x).is_float else x
-
-
-@operation
-def log2(x: Operand, /) -> Any:
-    """The logarithm to base 2."""
-    return _logarithm(x, 2.0)
-
-
-@operation
-def log10(x: Operand, /) -> Any:
-    """The logarithm to base 10."""
-    return _logarithm(x, 10.0)
-
-
-def _logarithm(x: Operand, base: float) -> Any:
-    """Exact at the powers of `base`, which the quotient alone can miss."""
-    if (dtype := dtype_of(x)).is_half:
-        return astype(_logarithm(astype(x, dtype.computed), base), dtype)
-    quotient = divide(log(x), math.log(base))
-    whole = floor(add(quotient, 0.5))
-    is_power = equal(pow(base, whole), x)
-    if base != 2:
-        # A subnormal is too coarse to be the power that rounds to it.
-        is_power = bitwise_and(is_power, greater(x, 2.0**-126))
-    return where(is_power, whole, quotient)
-
-
-@operation
-def square(x: Operand, /) -> Any:
-    """`x * x`"""
-    return multiply(x, x)
-
-
-@operation
-def reciprocal(x: Operand, /) -> Any:
-    """`1 / x`"""
-    return divide(1, x)
-
-
-@operation
 def sign(x: Operand, /) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
-    above = where(greater(x, 0), 1, abs(x))
-    return where(less(x, 0), -1, above) if dtype_of(x).kind in "if" else above
+    return apply(library.sign, astype(x, DType.i64) if dtype_of(x) is DType.i1 else x)
 
 
 @operation
@@ -266,27 +211,35 @@ def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) 
 
 
 @operation
-def isnan(x: Operand, /) -> Any:
-    """Whether `x` is a NaN."""
-    return not_equal(x, x)
+def floor_divide(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 // x2`. An integer division by zero is an `InputError`."""
+    if _divides_as_sizes(x1, x2):
+        return size_of(as_dim(x1) // as_dim(x2))
+    return apply(library.floor_divide, x1, x2)
 
 
 @operation
-def isinf(x: Operand, /) -> Any:
-    """Whether `x` is infinite."""
-    return equal(abs(x), math.inf)
+def remainder(x1: Operand, x2: Operand, /) -> Any:
+    """`x1 % x2`, which has the sign of `x2`."""
+    if _divides_as_sizes(x1, x2):
+        return size_of(as_dim(x1) % as_dim(x2))
+    return apply(library.remainder, x1, x2)
 
 
-@operation
-def isfinite(x: Operand, /) -> Any:
-    """Whether `x` is neither infinite nor a NaN."""
-    return less(abs(x), math.inf)
-
-
-@operation
-def divide(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 / x2`, which is a float."""
-    return call("div", x1, x2, floating=True)
+def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
+    """Whether they divide as sizes. That checks nothing, so this rules out a divisor of 0."""
+    if not are_sizes(x1, x2):
+        return False
+    divisor, trace = as_dim(x2), active_trace()
+    if divisor == 0:
+        raise error("division by zero")
+    if divisor.axes:
+        return known_facts().proves(at_most(1, divisor))
+    # In an element, `check-bounds` does that: it knows the loops and the guards around it.
+    in_element = in_compute() or bool(as_dim(x1).axes)
+    if trace is not None and not in_element:
+        trace.require(not_zero(divisor), f"division by zero: {divisor} is 0")
+    return True
 
 
 @operation
@@ -300,74 +253,8 @@ def pow(x1: Operand, x2: Operand, /) -> Any:
             "an integer's exponent must be a constant that fits in an i64 and is not negative;"
             " convert the base to a float with astype"
         )
-    return _integer_power(x1 if is_weak(x1) else astype(x1, dtype), int(x2))
-
-
-def _integer_power(base: Operand, exponent: int) -> Any:
-    if exponent < 2:
-        return base if exponent else add(multiply(base, 0), 1)
-    even = square(_integer_power(base, exponent // 2))
-    return multiply(even, base) if exponent % 2 else even
-
-
-@operation
-def equal(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 == x2`"""
-    return _compare("eq", x1, x2)
-
-
-@operation
-def not_equal(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 != x2`"""
-    return bitwise_invert(equal(x1, x2)) if are_sizes(x1, x2) else _compare("ne", x1, x2)
-
-
-@operation
-def less(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 < x2`"""
-    return _compare("lt", x1, x2)
-
-
-@operation
-def less_equal(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 <= x2`"""
-    return _compare("le", x1, x2)
-
-
-@operation
-def greater(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 > x2`"""
-    return _compare("lt", x2, x1)
-
-
-@operation
-def greater_equal(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 >= x2`"""
-    return _compare("le", x2, x1)
-
-
-@operation
-def logical_and(x1: Operand, x2: Operand, /) -> Any:
-    """Whether both are not zero."""
-    return bitwise_and(astype(x1, DType.i1), astype(x2, DType.i1))
-
-
-@operation
-def logical_or(x1: Operand, x2: Operand, /) -> Any:
-    """Whether either is not zero."""
-    return bitwise_or(astype(x1, DType.i1), astype(x2, DType.i1))
-
-
-@operation
-def logical_xor(x1: Operand, x2: Operand, /) -> Any:
-    """Whether just one is not zero."""
-    return bitwise_xor(astype(x1, DType.i1), astype(x2, DType.i1))
-
-
-@operation
-def logical_not(x: Operand, /) -> Any:
-    """Whether `x` is zero."""
-    return bitwise_invert(astype(x, DType.i1))
+    base = x1 if is_weak(x1) else astype(x1, dtype)
+    return library.integer_power(base, int(x2), multiply) if x2 else add(multiply(base, 0), 1)
 
 
 @operation
@@ -381,8 +268,8 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
         expr = choose(as_expr(condition, DType.i1), as_expr(x1, dtype), as_expr(x2, dtype))
         return Scalar(expr, is_weak(x1) and is_weak(x2))
     dtype = settled_dtype(x1, x2)
-    sides = (as_tensor(x1, dtype), as_tensor(x2, dtype))
-    return apply(relax.ELEMENTWISE["select"], as_tensor(condition, DType.i1), *sides)
+    sides = as_value(x1, dtype), as_value(x2, dtype)
+    return Tensor.of(library.where(as_value(condition, DType.i1), *sides))
 
 
 @operation

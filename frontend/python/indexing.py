@@ -9,28 +9,22 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal, maximum, minimum
+from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
-from anyshape.frontend.python.bodies import guarded_body
-from anyshape.frontend.python.compute import compute
+from anyshape.frontend.python.bodies import inlined_body
 from anyshape.frontend.python.creation import asarray
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.manipulation import permute_dims, take, with_dims
 from anyshape.frontend.python.matching import nonzero
-from anyshape.frontend.python.operands import (
-    Operand,
-    apply,
-    as_expr,
-    common_shape,
-    is_per_element,
-    stretched_indices,
-)
+from anyshape.frontend.python.operands import as_expr, as_value, is_per_element
 from anyshape.frontend.python.scalars import Scalar
-from anyshape.frontend.python.sizes import Size, as_dim, is_size, known_dims, size_of
+from anyshape.frontend.python.sizes import as_dim, is_size, known_dim
 from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Tensor
-from anyshape.frontend.python.trace import current, in_compute
+from anyshape.frontend.python.trace import in_compute
+from anyshape.library import indexing as library
+from anyshape.library.builder import build
+from anyshape.library.evaluation.elements import is_less
 
 _ALL = slice(None)
 _FAR = 2**61
@@ -74,7 +68,7 @@ def _element(x: Tensor, items: Sequence[Any]) -> Scalar:
     if x.array is not None and all(at.constant is not None for at in indices):
         return Scalar(as_expr(x.array[tuple(at.offset for at in indices)]))
     if x.is_inlined:
-        expr = guarded_body(x, indices, [found.dim for found, _, _ in lookups])
+        expr = inlined_body(x, indices, [found.dim for found, _, _ in lookups])
     else:
         expr = te.Load(x.source, tuple(indices))
     for found, size, position in reversed(lookups):
@@ -99,7 +93,7 @@ def _parsed(item: Any) -> Any:
 
 def _subtensor(x: Tensor, written: list[Any]) -> Tensor:
     """A slice for the slices and integers, a reshape that drops and adds axes, then a gather."""
-    items = _one_for_each_axis(x, written)
+    value, items = x.use(), _one_for_each_axis(x, written)
     entries = list(zip((item for item in items if item is not None), x.dims, strict=True))
     ranges = {
         axis: _range(item, size, f"axis {axis} of {x}")
@@ -109,17 +103,22 @@ def _subtensor(x: Tensor, written: list[Any]) -> Tensor:
     if cut := {axis: r for axis, r in ranges.items() if r != (0, x.dims[axis], 1)}:
         starts, stops, steps = zip(*cut.values(), strict=True)
         bounds = {"starts": DimsAttr.of(starts), "stops": DimsAttr.of(stops)}
-        x = apply(relax.SliceOp, x, declared=None, axes=list(cut), steps=steps, **bounds)
-    old = iter(x.dims)
+        value = build.apply(
+            relax.SliceOp, value, declared=None, axes=list(cut), steps=steps, **bounds
+        )
+    old = iter(value.shape)
     sizes = [Dim.of(1) if item is None else next(old) for item in items]
     kept = [(item, size) for item, size in zip(items, sizes, strict=True) if not is_size(item)]
-    x = with_dims(x, [size for _, size in kept])
-    arrays = {axis: item for axis, (item, _) in enumerate(kept) if isinstance(item, Tensor)}
+    value = build.reshape(value, [size for _, size in kept])
+    arrays = {
+        axis: as_value(item) for axis, (item, _) in enumerate(kept) if isinstance(item, Tensor)
+    }
     if not arrays:
-        return x
+        return Tensor.of(value)
     # As in NumPy, the new axes go first if anything stands between the integer indices.
     places = [i for i, item in enumerate(written) if is_size(item) or isinstance(item, Tensor)]
-    return _gathered(x, arrays, 0 if places[-1] - places[0] >= len(places) else min(arrays))
+    are_apart = places[-1] - places[0] >= len(places)
+    return Tensor.of(library.index(value, arrays, 0 if are_apart else min(arrays)))
 
 
 def _one_for_each_axis(x: Tensor, written: list[Any]) -> list[Any]:
@@ -137,7 +136,7 @@ def _one_for_each_axis(x: Tensor, written: list[Any]) -> list[Any]:
         if isinstance(item, Tensor) and is_mask(item):
             sizes = x.dims[sum(earlier is not None for earlier in items) :]
             for own, size in zip(item.dims, sizes, strict=False):
-                current().require(equal(own, size), f"the mask {item} does not fit {x}")
+                build.require(equal(own, size), f"the mask {item} does not fit {x}")
             items += nonzero(item)
         else:
             items += [_ALL] * (x.ndim - used) if item is Ellipsis else [item]
@@ -147,10 +146,10 @@ def _one_for_each_axis(x: Tensor, written: list[Any]) -> list[Any]:
 def _range(item: Any, size: Dim, where: str) -> tuple[Dim, Dim, int]:
     """The start, stop and step of `relax.slice`."""
     if not isinstance(item, slice):
-        (at,) = known_dims(item)
+        at = known_dim(item)
         reason = f"the index {at} is out of bounds for {where}"
-        current().require(at_most(-size, at), reason)
-        current().require(at_most(at + 1, size), reason)
+        build.require(at_most(-size, at), reason)
+        build.require(at_most(at + 1, size), reason)
         at = _from_start(at, size)
         return at, at + 1, 1
     start, stop, step = map(_within_reach, (item.start, item.stop, item.step))  # pyright: ignore
@@ -168,44 +167,18 @@ def _within_reach(given: Any) -> Any:
 def _bound(given: Any, default: Dim, size: Dim, step: int) -> Dim:
     if given is None:
         return default
-    if not is_size(given):
+    if not (is_size(given) or (isinstance(given, Tensor) and given.sizes(0))):
         raise error(
             f"a slice's bounds are integers or sizes, not {given!r}; for a position that is"
             " computed, index with start + ops.arange(length)"
         )
-    (at,) = known_dims(given)
+    at = known_dim(given)
     # In `x[: n - 1]`, a negative bound is clamped to the same place whether it wraps or not.
-    if_negative = current().facts.assuming(at_most(at, -1))
+    if_negative = build.facts.assuming(at_most(at, -1))
     is_clamped = at.constant is None and if_negative.proves(at_most(at + size, -(step < 0)))
     return at if is_clamped else _from_start(at, size)
 
 
 def _from_start(at: Dim, size: Dim) -> Dim:
     """`at`, or `size + at` if it is negative."""
-    facts = current().facts
-    if facts.proves(at_most(0, at)):
-        return at
-    return at + size * (1 if facts.proves(at_most(at, -1)) else minimum(maximum(-at, 0), 1))
-
-
-def _gathered(x: Tensor, arrays: dict[int, Tensor], first: int) -> Tensor:
-    """Indexes each axis in `arrays`. The axes of their common shape start at `first`."""
-    if len(arrays) == 1:
-        ((axis, indices),) = arrays.items()
-        if axis != first:
-            x = permute_dims(x, [axis, *(i for i in range(x.ndim) if i != axis)])
-        return take(x, indices, axis=first)
-    common = common_shape(*(item.dims for item in arrays.values()))
-    others = [size for axis, size in enumerate(x.dims) if axis not in arrays]
-    end = first + len(common)
-
-    def element(*at: Size) -> Operand:
-        rest, inside = iter(at[:first] + at[end:]), [i.dim for i in at[first:end]]
-
-        def position(item: Tensor) -> Operand:
-            return item[tuple(map(size_of, stretched_indices(item.dims, common, inside)))]
-
-        return x[tuple(position(arrays[i]) if i in arrays else next(rest) for i in range(x.ndim))]
-
-    shape = [*others[:first], *common, *others[first:]]
-    return compute(list(map(size_of, shape)), element, "gather")
+    return at + size * is_less(build.facts, at, Dim.of(0))

@@ -12,6 +12,7 @@ from anyshape.frontend.python.sizes import ShapeLike, as_dims
 from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
+from anyshape.library import sorting
 
 
 @operation
@@ -40,7 +41,7 @@ def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
     x = as_tensor(x)
     if not x.ndim:
         raise error(f"{x} has no axes, so its element has no index")
-    return tuple(Tensor.of(current().apply(relax.NonzeroOp, as_value(x))))
+    return tuple(Tensor.of(sorting.nonzero(as_value(x))))
 
 
 @operation

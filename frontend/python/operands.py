@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import kind_of
 from anyshape.frontend.python.errors import at_users_line, error
@@ -27,7 +26,6 @@ from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, constant_tensor
 from anyshape.frontend.python.trace import current, in_compute
-from anyshape.library.broadcasting import checked_shape
 from anyshape.library.value import Value
 
 Operand: TypeAlias = "Tensor | Scalar | Size | float | np.generic | NDArray[Any]"
@@ -84,19 +82,6 @@ def settled_dtype(*operands: Operand) -> DType:
     dtype = common_dtype(operands)
     has_doubles = any(dtype_of(x) is DType.f64 and not is_weak(x) for x in operands)
     return DType.f32 if dtype is DType.f64 and not has_doubles else dtype
-
-
-def common_shape(*shapes: tuple[Dim, ...]) -> tuple[Dim, ...]:
-    """The shape that they broadcast to, with a check where that is in doubt."""
-    return checked_shape(lambda rules: rules.broadcast(*shapes))
-
-
-def stretched_indices(
-    dims: Sequence[Dim], common: Sequence[Dim], at: Sequence[Dim]
-) -> tuple[Dim, ...]:
-    """Where a tensor of the shape `dims`, broadcast to `common`, has its element `at`."""
-    resolve = current().facts.resolve
-    return tuple(broadcast_indices(tuple(map(resolve, dims)), tuple(map(resolve, common)), at))
 
 
 def is_scalar(x: object) -> bool:
@@ -171,10 +156,6 @@ def as_value(x: Operand, dtype: DType | None = None) -> Value:
     tensor = as_tensor(x, dtype)
     _ = tensor.dims  # Refuses an unknown rank.
     return tensor.use()
-
-
-def apply(kind: type[relax.TensorOp], *xs: Tensor, **kw: Any) -> Tensor:
-    return Tensor.of(current().apply(kind, *map(as_value, xs), **kw))
 
 
 def _fitted(size: Size, dtype: DType) -> Dim:

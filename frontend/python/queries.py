@@ -12,7 +12,7 @@ from anyshape.dialects.dim import Axis, Dim, equal, format_dims
 from anyshape.dialects.te import isl
 from anyshape.dialects.te.reductions import Reduction, swept_axes
 from anyshape.frontend.python.arguments import kind_of
-from anyshape.frontend.python.bodies import definition, guarded_body, has_body, inlined_body
+from anyshape.frontend.python.bodies import definition, has_body, inlined_body
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, SizeLike, as_dim, readable, size_of
@@ -156,7 +156,7 @@ def body_at(x: Tensor, *indices: SizeLike) -> Scalar:
     if len(indices) != traced(x).ndim:
         raise error(f"{x} takes {x.ndim} indices, not {len(indices)}")
     at = [x.position(axis, as_dim(index, "an index")) for axis, index in enumerate(indices)]
-    return Scalar((inlined_body if x.trace.is_finished else guarded_body)(x, at))
+    return Scalar(inlined_body(x, at))
 
 
 def as_store(x: Tensor) -> Store:

@@ -50,18 +50,13 @@ def is_size(value: object) -> bool:
     return isinstance(value, Size | int | np.integer) and not isinstance(value, bool)
 
 
-def held_sizes(value: object, rank: int) -> list[Dim] | None:
-    """The sizes that a small integer tensor of that rank is known to hold."""
-    return value._sizes(rank) if isinstance(value, Symbolic) else None  # pyright: ignore[reportPrivateUsage]
-
-
 def as_dim(value: Any, what: str = "a size") -> Dim:
     if isinstance(value, Size):
         borrow(value.trace, [value.dim])
         return value.dim
     if isinstance(value, str):
         return parse_dim(value)
-    if held := held_sizes(value, 0):
+    if isinstance(value, Symbolic) and (held := value.sizes(0)):
         return held[0]
     if not is_size(value):
         raise error(f"{what} must be an integer or follow from shapes, but it is {value!r}")
@@ -72,7 +67,7 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
 
 def as_dims(shape: Any) -> tuple[Dim, ...]:
     """A shape that may bring in new symbols."""
-    if (held := held_sizes(shape, 1)) is not None:
+    if isinstance(shape, Symbolic) and (held := shape.sizes(1)) is not None:
         return tuple(held)
     dims = tuple(map(as_dim, one_or_many(shape)))
     if any(dim.axes for dim in dims):
@@ -85,6 +80,10 @@ def known_dims(shape: Any) -> tuple[Dim, ...]:
     dims = as_dims(shape)
     require_bound(dims)
     return dims
+
+
+def known_dim(size: Any) -> Dim:
+    return known_dims([size])[0]
 
 
 def allocatable_dims(shape: Any) -> tuple[Dim, ...]:

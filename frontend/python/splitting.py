@@ -13,7 +13,7 @@ from anyshape.dialects.names import Derived, derivation_of, derived_name, origin
 from anyshape.frontend.python.buffers import bind_new_buffer
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.queries import Store, required_reduction, store_to, traced
-from anyshape.frontend.python.sizes import SizeLike, known_dims
+from anyshape.frontend.python.sizes import SizeLike, known_dim
 from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, held_tensors
 from anyshape.frontend.python.trace import current
@@ -45,7 +45,7 @@ def split_reduction(x: Tensor, factor: SizeLike) -> Tensor:
         raise error(f"{x.name} is already in use; split it before anything reads it")
     if not reduction.can_split:
         raise error(f"{x.name} cannot be split, since its extent depends on an index")
-    (step,) = known_dims([factor])
+    step = known_dim(factor)
     with trace.ahead_of(op):
         if not trace.is_bound(step):
             raise error(f"the factor {step} is not known yet where {x.name} is computed")

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count
 
+from xdsl.ir import SSAValue
+
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, DimsAttr, symbols_in
 from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.te.syntax import MAX_DEPTH
 from anyshape.dialects.types import TensorType
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.sizes import readable, require_bound
 from anyshape.frontend.python.tensor import Source, Tensor
 from anyshape.frontend.python.trace import current
@@ -27,8 +29,7 @@ def emit_stage(dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: s
         raise error(f"the expression nests deeper than {MAX_DEPTH}; split it into several computes")
     require_bound(dim for node in body.walk() for dim in node.dims)
     trace = current()
-    stage, operands = _stage(dims, axes, body, name)
-    arguments = {source: trace.ssa(operands[source].use()) for source in stage.sources}
+    stage, arguments = _stage(dims, axes, body, name)
     call = trace.append(trace.kernels.call_as_written(arguments, stage), name)
     for op in trace.kernels.functions[call.kernel or ""].walk():
         op.location = call.location
@@ -37,7 +38,7 @@ def emit_stage(dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: s
 
 def _stage(
     dims: Sequence[Dim], axes: Sequence[Axis], body: te.Expr, name: str
-) -> tuple[te.Tensor, dict[te.Tensor, Tensor]]:
+) -> tuple[te.Tensor, dict[te.Tensor, SSAValue]]:
     """The stage over placeholders and plainly named axes, and what each placeholder stands for."""
     # Sizes that are known to be equal get one spelling, since a te.func knows no facts.
     resolve = current().facts.resolve
@@ -52,8 +53,7 @@ def _stage(
         return te.Load(placeholders[tensor], load.indices)
 
     body = body.rewrite(resolve, over_placeholder)
-    with at_users_line():
-        type = TensorType.of(map(resolve, dims), body.dtype)
+    type = TensorType.of(map(resolve, dims), body.dtype)
     inside = DimsAttr.of(dim for node in body.walk() for dim in node.dims)
     symbols = symbols_in(type, inside, *(item.type for item in placeholders.values()))
     taken = {symbol.name for symbol in symbols if not isinstance(symbol, Axis)}
@@ -64,7 +64,7 @@ def _stage(
     numbered = te.Tensor(type, name, tuple(axes), body)
     body = _PlainAxes(taken).element(numbered, tuple(axis.dim for axis in plain))
     stage = te.Tensor(type, name, tuple(plain), body)
-    return stage, {placeholder: tensor for tensor, placeholder in placeholders.items()}
+    return stage, {item: current().ssa(x.use()) for x, item in placeholders.items()}
 
 
 def _plain(axis: Axis, taken: Collection[str]) -> Axis:

@@ -24,26 +24,27 @@ _RENAMED_UFUNCS = {
 }
 
 
-def operation(function: _FunctionT) -> _FunctionT:
-    """Enters a function in `OPERATIONS`, and has it report a broken rule at the user's line."""
+def operation(function: _FunctionT, name: str = "", doc: str = "") -> _FunctionT:
+    """Enters a function in `OPERATIONS`, and has it report a broken rule at the user's line.
+
+    `name` and `doc` are for one that a factory has made.
+    """
+    if name:
+        function.__name__, function.__qualname__, function.__doc__ = name, name, doc
     OPERATIONS[function.__name__] = checked = at_users_line()(function)
     return checked
 
 
-def _apply(name: str, *operands: object) -> Any:
-    return OPERATIONS[name](*operands)
-
-
 def _unary(name: str) -> Callable[[Any], Any]:
-    return lambda self: _apply(name, self)
+    return lambda self: OPERATIONS[name](self)
 
 
 def _binary(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _apply(name, self, other)
+    return lambda self, other: OPERATIONS[name](self, other)
 
 
 def _reflected(name: str) -> Callable[[Any, Any], Any]:
-    return lambda self, other: _apply(name, other, self)
+    return lambda self, other: OPERATIONS[name](other, self)
 
 
 class Symbolic:
@@ -68,16 +69,16 @@ class Symbolic:
     __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return _apply("floor_divide", self, other), _apply("remainder", self, other)
+        return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return _apply("floor_divide", other, self), _apply("remainder", other, self)
+        return self.__rfloordiv__(other), self.__rmod__(other)
 
     def __eq__(self, other: object) -> Any:
-        return _apply("equal", self, other) if self._compares_with(other) else NotImplemented
+        return self._compared("equal", other)
 
     def __ne__(self, other: object) -> Any:
-        return _apply("not_equal", self, other) if self._compares_with(other) else NotImplemented
+        return self._compared("not_equal", other)
 
     __hash__ = object.__hash__
 
@@ -108,7 +109,7 @@ class Symbolic:
         name = _RENAMED_UFUNCS.get(ufunc.__name__, ufunc.__name__)
         if method != "__call__" or kwargs or name not in OPERATIONS:
             self._refuse("this function of NumPy", "use the one in anyshape.ops")
-        return _apply(name, *inputs)
+        return OPERATIONS[name](*inputs)
 
     def __array_function__(
         self, function: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -120,13 +121,14 @@ class Symbolic:
             self._refuse("this function of NumPy", "use the one in anyshape.ops")
         return function.__wrapped__(*args, **kwargs)
 
-    def _compares_with(self, other: object) -> bool:
-        """Anything else, such as None, is simply unequal."""
-        return isinstance(other, Symbolic | int | float | complex | np.generic | np.ndarray)
-
-    def _sizes(self, rank: int) -> list[Dim] | None:
+    def sizes(self, rank: int) -> list[Dim] | None:
         """Its elements, if it is an integer tensor of that rank and they follow from shapes."""
         return None
+
+    def _compared(self, name: str, other: object) -> Any:
+        """Anything that is not a number, such as None, is simply unequal."""
+        is_number = isinstance(other, Symbolic | int | float | complex | np.generic | np.ndarray)
+        return OPERATIONS[name](self, other) if is_number else NotImplemented
 
     def _description(self) -> str:
         raise NotImplementedError

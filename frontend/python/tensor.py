@@ -134,15 +134,6 @@ class Tensor(Symbolic):
     def __iter__(self) -> Iterator[Any]:
         return iter([self[position] for position in range(len(self))])
 
-    def __eq__(self, other: object) -> Any:
-        """Elementwise while tracing. Afterwards it is identity, so that `in` works on lists."""
-        return self is other if self.trace.is_finished else super().__eq__(other)
-
-    def __ne__(self, other: object) -> Any:
-        return self is not other if self.trace.is_finished else super().__ne__(other)
-
-    __hash__ = object.__hash__
-
     def __repr__(self) -> str:
         dims = self.type.dims
         return f"{self.name}: {self.type.dtype}{'[*]' if dims is None else format_dims(dims)}"
@@ -170,12 +161,16 @@ class Tensor(Symbolic):
     def source(self) -> Source:
         return Source(self, self.type.dtype)
 
-    def _compares_with(self, other: object) -> bool:
-        return fields_of(other) is not None or super()._compares_with(other)
-
-    def _sizes(self, rank: int) -> list[Dim] | None:
+    def sizes(self, rank: int) -> list[Dim] | None:
         is_known = self.value.sizes is not None and self.type.dtype.kind in "iu"
         return self.use().dims("the sizes") if is_known and self.ndim == rank else None
+
+    def _compared(self, name: str, other: object) -> Any:
+        """Compares elements while tracing, and afterwards identity, so that `in` works on lists."""
+        if self.trace.is_finished:
+            return (self is other) == (name == "equal")
+        is_list = fields_of(other) is not None
+        return OPERATIONS[name](self, other) if is_list else super()._compared(name, other)
 
     def _description(self) -> str:
         return f"the value of the tensor {self.name}"

@@ -21,7 +21,6 @@ from anyshape.frontend.python.creation import (
     zeros,
     zeros_like,
 )
-from anyshape.frontend.python.division import floor_divide, remainder
 from anyshape.frontend.python.elementwise import (
     abs,
     add,
@@ -40,6 +39,7 @@ from anyshape.frontend.python.elementwise import (
     erf,
     exp,
     floor,
+    floor_divide,
     greater,
     greater_equal,
     isfinite,
@@ -63,6 +63,7 @@ from anyshape.frontend.python.elementwise import (
     pow,
     reciprocal,
     relu,
+    remainder,
     round,
     sigmoid,
     sign,

@@ -159,6 +159,31 @@ def test_sizes_found_at_run_time():
         distinct(np.array([[3, 1, 2]]))
 
 
+def test_a_shape_in_a_tensor_stays_symbolic():
+    @anyshape.function("f32[n, m]")
+    def fn(x):
+        n, m = x.shape
+        doubled = ops.asarray([n, m]) * 2
+        assert te.kind(doubled) == "compute" and doubled.array is None
+        assert ops.zeros(doubled).shape == (2 * n, 2 * m)
+        return x.reshape(ops.flip(doubled) // 2), x[: doubled[0] % 3], doubled
+
+    x = floats(4, 3)
+    reshaped, head, doubled = fn(x)
+    assert (reshaped.tolist(), head.tolist()) == (x.reshape(3, 4).tolist(), x[:2].tolist())
+    assert doubled.tolist() == [8, 6]
+
+
+def test_one_mask_gives_one_size():
+    @anyshape.function("f32[n]", "f32[n]")
+    def fn(x, y):
+        mask = x > 0
+        assert te.same_shape(x[mask], y[mask])
+        return x[mask] * y[mask]
+
+    assert fn(np.float32([1, -1, 2]), np.float32([3, 4, 5])).tolist() == [3, 10]
+
+
 def test_shapes_are_sizes_and_plain_integers():
     @anyshape.function("f32[n, 4]", "f32[?]", where="n % 2 == 0 and n <= 8")
     def fn(x, y):
@@ -177,23 +202,23 @@ def test_shapes_are_sizes_and_plain_integers():
 
 def test_branches_and_loops():
     @anyshape.function("f32[n]", "i64[]")
-    def fn(x, turns):
-        picked = ops.cond(turns > 2, lambda v: (v, 1), lambda v: (v[1:] * 2, 0), x)
+    def fn(x, count):
+        picked = ops.cond(count > 2, lambda v: (v, 1), lambda v: (v[1:] * 2, 0), x)
         total = ops.fori_loop(0, x.shape[0], lambda i, acc: acc + x[i] * i, 0.0)
         _, grown = ops.while_loop(
-            lambda state: state[0] < turns,
+            lambda state: state[0] < count,
             lambda state: (state[0] + 1, ops.concat([state[1], state[1] + 1])),
             (0, x),
         )
         return picked, total, grown
 
     x = np.float32([1, 2, 4])
-    for turns in (0, 3):
-        (chosen, flag), total, grown = fn(x, np.array(turns))
+    for count in (0, 3):
+        (chosen, flag), total, grown = fn(x, np.array(count))
         expected = x
-        for _ in range(turns):
+        for _ in range(count):
             expected = np.concatenate([expected, expected + 1])
-        assert (chosen.tolist(), flag) == (([1, 2, 4], 1) if turns else ([4, 8], 0))
+        assert (chosen.tolist(), flag) == (([1, 2, 4], 1) if count else ([4, 8], 0))
         assert (total, grown.tolist()) == (10, expected.tolist())
 
 
