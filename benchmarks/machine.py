@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from anyshape.lowering.llvm.code import I64, PTR, VOID, define
+from anyshape.lowering.llvm.code import Code, native
 from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.llvm.values import Bytes, Int
 from anyshape.lowering.target import Target
 from anyshape.runtime.jit import link
 
@@ -77,23 +78,27 @@ def _library() -> Any:
 
 def _emit_loop(module: ir.Module, name: str, lanes: int) -> None:
     """Emits a loop that updates every sum, by a multiply-add or by a vector from memory."""
-    code = define(module, name, VOID, exported=True, data=PTR, iterations=I64)
-    (data, iterations), b, vector = code.args, code.b, ir.VectorType(ir.FloatType(), lanes)
+    vector, size = ir.VectorType(ir.FloatType(), lanes), 4 * lanes
 
-    def load(index: ir.Value | int) -> ir.Value:
-        return b.load(code.offset(data, index, vector), align=4, typ=vector)
+    @native(name, exported=True)
+    def loop(code: Code, data: Bytes, iterations: Int) -> None:
+        b = code.b
 
-    sums, factor = [code.stack(4 * lanes, align=4 * lanes) for _ in range(CHAINS)], load(0)
-    for chain, place in enumerate(sums):
-        b.store(load(chain), place)
-    with code.count(iterations) as iteration:
+        def load(index: Int | int) -> ir.Value:
+            return b.load(data + index * size, align=4, typ=vector)
+
+        sums, factor = [code.stack(size, align=size) for _ in range(CHAINS)], load(0)
         for chain, place in enumerate(sums):
-            total = b.load(place, typ=vector)
-            if name == "multiply":
-                total = code.call_c(f"llvm.fmuladd.v{lanes}f32", vector, factor, factor, total)
-            else:
-                total = b.fadd(total, load(b.add(b.mul(iteration, I64(CHAINS)), I64(chain))))
-            b.store(total, place)
-    for chain, place in enumerate(sums):
-        b.store(b.load(place, typ=vector), code.offset(data, chain, vector), align=4)
-    b.ret_void()
+            b.store(load(chain), place)
+        with code.count(iterations) as iteration:
+            for chain, place in enumerate(sums):
+                total = b.load(place, typ=vector)
+                if name == "multiply":
+                    total = code.call_c(f"llvm.fmuladd.v{lanes}f32", vector, factor, factor, total)
+                else:
+                    total = b.fadd(total, load(iteration * CHAINS + chain))
+                b.store(total, place)
+        for chain, place in enumerate(sums):
+            b.store(b.load(place, typ=vector), data + chain * size, align=4)
+
+    loop.emit(module)

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import TypeAlias
 
 from xdsl.dialects import scf
@@ -80,7 +80,7 @@ class Value:
 class Loop:
     index: Value
     carried: list[Value]
-    """In the body, this turn's values; assign the next turn's. After the loop, the last."""
+    """In the body, this iteration's values; assign the next's. After the loop, the last."""
 
 
 @dataclass
@@ -198,11 +198,11 @@ class KernelBuilder:
     def long_loop(
         self, hint: str, start: Value, stop: Value, step: int = 1, carried: Sequence[Value] = ()
     ) -> AbstractContextManager[Loop]:
-        """One whose turns no tensor's size bounds. A target that can stop a kernel does so here."""
+        """Opens a loop that no tensor's size bounds, in which a target may cancel the kernel."""
         return self.loop(hint, start, stop, step, carried)
 
     def checkpoint(self, work: ValueLike) -> None:
-        """A place to stop a kernel, after about that many steps, on a target that can."""
+        """Marks where a target may cancel the kernel, after about `work` steps."""
 
     @contextmanager
     def as_long_as(self, condition: Callable[[], Value]) -> Generator[None]:
@@ -233,7 +233,7 @@ class KernelBuilder:
 
     @contextmanager
     def parallel(self, count: Value, grain: Value) -> Generator[tuple[Value, Value]]:
-        """Its body gets a range of `[0, count)`."""
+        """Opens a body that threads run, each with a range of `[0, count)`."""
         with self._block([i64, i64]) as block:
             # Whatever was hoisted out of here would have to be handed to the other threads.
             self._floor = len(self._scopes) - 1
@@ -250,7 +250,7 @@ class KernelBuilder:
         self._scopes[-1].block.add_op(op)
 
     def finish(self) -> kernel.FuncOp:
-        """The function, less the arithmetic that turned out not to be needed."""
+        """Gives the function, less the arithmetic that turned out not to be needed."""
         for op in list(self.function.walk(reverse=True)):
             if op.results and not op.regions and not any(result.uses for result in op.results):
                 op.detach()
@@ -294,7 +294,7 @@ class KernelBuilder:
     def _pure(
         self, kind: type[Operation], operands: Sequence[Value], type: Attribute, primitive: str = ""
     ) -> Value:
-        """The op in the outermost scope that has its operands, unless it is there already."""
+        """Puts the op in the outermost scope that has its operands, unless it is there already."""
         depth = max([self._floor, *(operand.depth for operand in operands)])
         scope, key = self._scopes[depth], (kind, primitive, type, *operands)
         if key not in scope.known:
@@ -311,20 +311,19 @@ class KernelBuilder:
         return scope.known[key]
 
     def _folded(self, primitive: str, args: Sequence[Value]) -> Value | None:
+        number = partial(self.constant, lanes=args[0].lanes)
         match primitive, *(arg.constant for arg in args):
             case (_, int(a), int(b)) if (
                 primitive in _FOLDED and abs(_FOLDED[primitive](a, b)) < 2**63
             ):
-                return self.constant(_FOLDED[primitive](a, b), DType.i64, args[0].lanes)
+                return number(_FOLDED[primitive](a, b))
             case ("div" | "rem", int(a), int(b)) if a >= 0 and b > 0:
-                return self.constant(
-                    a // b if primitive == "div" else a % b, DType.i64, args[0].lanes
-                )
+                return number(a // b if primitive == "div" else a % b)
             case ("add" | "sub", _, 0) | ("mul" | "div", _, 1) | ("mul", 0, _):
                 return args[0]
             case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
                 return args[1]
             case ("rem", _, 1):
-                return self.constant(0, DType.i64, args[0].lanes)
+                return number(0)
             case _:
                 return None

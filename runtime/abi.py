@@ -8,6 +8,8 @@ afterwards owns its `data`, which it frees with `free(data - BLOCK_HEADER)`.
 import ctypes
 from ctypes import c_char, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from enum import IntEnum
+from functools import cache
+from typing import Any
 
 MAX_RANK = 32
 BLOCK_HEADER = 64
@@ -39,6 +41,20 @@ class Status(IntEnum):
     CANCELLED = 3
 
 
+def _marked(kind: Any, **marks: object) -> Any:
+    """Copies a simple type, with marks for generated code. Python still reads plain numbers."""
+    return type(kind)(kind.__name__, kind.__bases__, {"_type_": kind._type_, **marks})
+
+
+@cache
+def pointer_to(target: Any) -> Any:
+    return _marked(c_void_p, target=target)
+
+
+def atomic(kind: Any) -> Any:
+    return _marked(kind, is_atomic=True)
+
+
 class DLTensor(ctypes.Structure):
     _fields_ = [
         ("data", c_void_p),
@@ -48,8 +64,8 @@ class DLTensor(ctypes.Structure):
         ("code", c_uint8),
         ("bits", c_uint8),
         ("lanes", c_uint16),
-        ("shape", c_void_p),
-        ("strides", c_void_p),
+        ("shape", pointer_to(c_int64)),
+        ("strides", pointer_to(c_int64)),
         ("byte_offset", c_uint64),
     ]
 
@@ -57,14 +73,15 @@ class DLTensor(ctypes.Structure):
 class Block(ctypes.Structure):
     """The header of an allocation. It is on its context's `live` or `spare` list."""
 
-    _fields_ = [
-        ("next", c_void_p),
-        ("link", c_void_p),  # the pointer that points to this block
-        ("capacity", c_int64),
-        ("references", c_int64),
-        ("reusable", c_int64),  # whether it goes to the spare list when it is freed
-        ("adopted", c_int64),  # set once someone outside has taken on freeing it
-    ]
+
+Block._fields_ = [  # pyright: ignore[reportPrivateUsage]
+    ("next", pointer_to(Block)),
+    ("link", pointer_to(pointer_to(Block))),  # the pointer that points to this block
+    ("capacity", c_int64),
+    ("references", c_int64),
+    ("reusable", c_int64),  # whether it goes to the spare list when it is freed
+    ("adopted", c_int64),  # set once someone outside has taken on freeing it
+]
 
 
 class Box(ctypes.Structure):
@@ -72,28 +89,9 @@ class Box(ctypes.Structure):
 
     _fields_ = [
         ("data", c_void_p),
-        ("owner", c_void_p),  # its block, or null for the caller's inputs and the weights
+        ("owner", pointer_to(Block)),  # null for the caller's inputs and the weights
         ("rank", c_int64),
         ("dims", c_int64 * MAX_RANK),
-    ]
-
-
-class Pool(ctypes.Structure):
-    """A thread pool, and the one job that it is running."""
-
-    _fields_ = [
-        ("run", c_void_p),  # void (Pool*, task, closure, int64 count, int64 grain)
-        ("threads", c_int64),
-        ("lanes", c_void_p),  # what is left for each thread
-        ("stopping", c_int64),
-        ("_apart", c_char * 64),  # idle workers poll the fields above, which jobs do not write
-        ("busy", c_int64),
-        ("task", c_void_p),  # void (closure, int64 begin, int64 end)
-        ("closure", c_void_p),
-        ("count", c_int64),
-        ("chunks", c_int64),
-        ("sharers", c_int64),  # how many lanes have chunks of this job
-        ("unfinished", c_int64),
     ]
 
 
@@ -101,28 +99,51 @@ class Context(ctypes.Structure):
     """Everything that a call needs besides its arguments. One call uses it at a time.
 
     Saved models hold code that knows these offsets. So a field is only ever added, at the end, and
-    zero must suit it.
+    zero must suit it. That goes for a GPU's fields too, which is why they are not a subclass's.
     """
 
     _fields_ = [
-        ("weights", c_void_p),  # an array of data pointers
-        ("externs", c_void_p),  # an array of `Extern`, one for each call site
+        ("weights", pointer_to(c_void_p)),  # the data of each
+        ("externs", pointer_to(c_void_p)),  # an `Extern` for each call site
         ("pool", c_void_p),  # null for one thread
         ("stack_limit", c_void_p),  # recursion stops before the stack reaches this address
         ("stack_end", c_void_p),  # the lowest address of the calling thread's stack
-        ("live", c_void_p),
-        ("spare", c_void_p),
-        ("lent", c_void_p),  # during an extern call, the block of each argument
-        ("fault", c_void_p),  # the format string of the first check that failed in a kernel
+        ("live", pointer_to(Block)),
+        ("spare", pointer_to(Block)),
+        ("borrowed", c_void_p),  # during an extern call, the block of each argument
+        ("fault", atomic(c_void_p)),  # the format string of the first check that failed in a kernel
         ("fault_values", c_int64 * 2),
         ("message", c_char * MESSAGE_SIZE),
-        ("arena", c_void_p),  # the block in which planned tensors lie
+        ("arena", pointer_to(Block)),  # in which planned tensors lie
         ("allocate_result", c_void_p),  # null, or `Block* (int64 size)`, which sets `capacity`
-        ("cancel", c_int64),  # any thread may set it to end the call, which then clears it
+        ("cancel", atomic(c_int64)),  # any thread may set it to end the call, which then clears it
         ("poll", c_void_p),  # null, or `int32 (Context*)`, which cancels unless it gives 0
         ("polled", c_int64),  # when `poll` was last asked
         ("seed", c_uint64),  # of the random ops
         ("draws", c_uint64),  # how many random tensors they have made
+        # A GPU model's host code reaches the device through these.
+        ("cuLaunchKernel", c_void_p),
+        ("cuMemAllocFromPoolAsync", c_void_p),
+        ("cuMemFreeAsync", c_void_p),
+        ("cuMemcpyAsync", c_void_p),
+        ("cuStreamSynchronize", c_void_p),
+        ("cuEventRecord", c_void_p),
+        ("cuEventSynchronize", c_void_p),
+        ("cublasGemmEx", c_void_p),
+        ("cublasGemmStridedBatchedEx", c_void_p),
+        ("kernels", pointer_to(c_void_p)),  # the device functions
+        ("stream", c_void_p),
+        ("blas", c_void_p),
+        ("memory_pool", c_void_p),
+        ("memory_size", c_int64),
+        ("claim", c_void_p),
+        ("report", c_void_p),
+        ("site", c_void_p),  # the text that names the op whose kernels are being launched
+        ("checked", c_void_p),  # an event that follows the latest kernel that checks something
+        ("unchecked", c_int64),  # whether the host has yet to wait for that event
+        ("driver_status", c_int32),  # of the first driver call that failed
+        ("blas_status", c_int32),
+        # New fields go here, for any target.
     ]
 
 

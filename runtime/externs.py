@@ -86,14 +86,14 @@ class Externs:
 
     def _invoke(self, call: ExternCall, function: Callable[..., Any], tensors: Any) -> None:
         count = len(call.arguments)
-        lent = (ctypes.c_void_p * count).from_address(self._context.lent)
+        blocks = (ctypes.c_void_p * count).from_address(self._context.borrowed)
         windows: list[tuple[weakref.ref[Window], int]] = []
 
         def argument(position: int, port: Port) -> Any:
             writable = position >= count - call.destinations
             window = Window(tensors[position], port, self._borrowed, writable)
-            if lent[position]:
-                windows.append((weakref.ref(window), lent[position]))
+            if blocks[position]:
+                windows.append((weakref.ref(window), blocks[position]))
             array = window.array()
             return array if port.kind == "tensor" else tuple(array.tolist())
 
@@ -106,7 +106,7 @@ class Externs:
                     window.owner = self._adopt(block)
 
     def _adopt(self, block: int) -> Allocation:
-        """Python frees the block, once both its views and the native code are done with it."""
+        """Has Python free the block, once both its views and the native code are done with it."""
         if block not in self._adopted:
             self._adopted = {
                 address: allocation
@@ -135,7 +135,7 @@ class Externs:
 
 
 def _require_filled(name: str, destinations: Sequence[Array], returned: Any) -> None:
-    """A function that returns its result instead would leave garbage in the destination."""
+    """Refuses a function that returns its result, and so leaves garbage in the destination."""
     values: Sequence[Any] = returned if len(destinations) > 1 else [returned]
     if not isinstance(values, tuple | list):
         return

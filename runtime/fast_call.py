@@ -35,7 +35,7 @@ _IS_FREE_THREADED = "t" in sys.abiflags
 
 
 def decline(*_: object) -> None:
-    """The fast call of a model that has none."""
+    """Stands in for the fast call of a model that has none."""
 
 
 class CallLibrary:
@@ -69,7 +69,7 @@ class CallLibrary:
         is_light: bool,
         fail: Callable[[int, bytes], Any],
     ) -> FastCall:
-        """`inputs` and `outputs` are dtypes. `Plan` explains the rest."""
+        """Makes a model's builtin. `inputs` and `outputs` are dtypes; `Plan` explains the rest."""
         if not self._has_builtin:
             return decline
         dtypes, numpy, take_idle = (*inputs, *outputs), _numpy_functions(), idle.pop
@@ -97,7 +97,7 @@ class CallLibrary:
 
 @cache
 def call_library(support: Support) -> CallLibrary | None:
-    """None where its code cannot work. Calls are then slower, and signals wait until they end."""
+    """Links the builtin, or gives None: calls are then slower, and signals wait until they end."""
     if support.call_version not in python_abi.VERSIONS or sys.implementation.name != "cpython":
         return None
     try:
@@ -107,7 +107,7 @@ def call_library(support: Support) -> CallLibrary | None:
 
 
 def callable_entry(address: int, python: CallLibrary | None) -> Callable[..., int]:
-    """Through `python`, an exception that a signal handler raises during the call comes out."""
+    """Wraps an entry. With `python`, it raises what a signal handler raises during the call."""
     return partial(python.enter, address) if python else abi.Entry(address)
 
 
@@ -115,7 +115,7 @@ def _arrays_are_as_expected() -> bool:
     array = np.empty((1, 1, 1))
     seen = ArrayObject.from_address(id(array) + _ARRAY_OFFSET)
     expected = id(np.ndarray), array.ctypes.data, array.ndim, id(array.dtype), array.flags.num
-    return (seen.type, seen.data, seen.rank, seen.dtype, seen.flags) == expected
+    return (seen.python_type, seen.data, seen.rank, seen.dtype, seen.flags) == expected
 
 
 @cache

@@ -70,7 +70,7 @@ class NativeFunction:
         weakref.finalize(self, _trim, library, self._idle).atexit = False
 
     def run(self, values: Sequence[Any]) -> list[Any]:
-        """From a Python value for each input to one for each output."""
+        """Takes a Python value for each input, and gives one for each output."""
         entry = self.artifact.main
         pairs = zip(values, entry.inputs, strict=True)
         results = iter(self([array for value, port in pairs for array in flatten(value, port)]))

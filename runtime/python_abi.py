@@ -7,6 +7,8 @@ without it.
 import ctypes
 from ctypes import c_char_p, c_int32, c_int64, c_void_p
 
+from anyshape.runtime.abi import Context, DLTensor, pointer_to
+
 VERSION = 2
 VERSIONS = 1, VERSION
 """In version 1, `CALL` needs the GIL, and does not read the last two fields of `Plan`."""
@@ -22,7 +24,7 @@ ENTER = "anyshape_enter"
 POLL = "anyshape_poll"
 """A `Context.poll` that runs Python's signal handlers, and leaves their exception pending."""
 MAIN_THREAD = "anyshape_main_thread"
-"""A `pthread_t` variable: the thread on which Python handles signals."""
+"""A variable with the id of the thread on which Python handles signals."""
 EXPORTS = CALL, ALLOCATE_RESULT, RELEASE_RESULT, ENTER, POLL, MAIN_THREAD
 
 
@@ -35,8 +37,8 @@ class Plan(ctypes.Structure):
         ("output_count", c_int64),
         ("dtypes", c_void_p),  # a tuple: the inputs', then the outputs'
         ("idle", c_void_p),  # a list of tuples, each of which starts with the address of a `Frame`
-        ("pool", c_void_p),  # null for one thread, or where the address of the running pool is
-        ("stack_key", c_int64),  # the pthread key of each thread's `StackBounds`
+        ("pool", pointer_to(c_void_p)),  # null for one thread, or to the running pool's address
+        ("stack_key", c_int64),  # the thread-local key of each thread's `StackBounds`
         ("tiny", c_int64),  # inputs with fewer elements than this do not pay for releasing the GIL
         ("fail", c_void_p),  # a function that raises, given a status and a message
         ("array_type", c_void_p),
@@ -50,7 +52,11 @@ class Plan(ctypes.Structure):
 class Frame(ctypes.Structure):
     """The arguments of an entry. One call uses them at a time."""
 
-    _fields_ = [("context", c_void_p), ("inputs", c_void_p), ("outputs", c_void_p)]
+    _fields_ = [
+        ("context", pointer_to(Context)),
+        ("inputs", pointer_to(DLTensor)),
+        ("outputs", pointer_to(DLTensor)),
+    ]
 
 
 class StackBounds(ctypes.Structure):
@@ -64,10 +70,10 @@ class ArrayObject(ctypes.Structure):
     """
 
     _fields_ = [
-        ("type", c_void_p),
+        ("python_type", c_void_p),
         ("data", c_void_p),
         ("rank", c_int32),
-        ("shape", c_void_p),
+        ("shape", pointer_to(c_int64)),
         ("strides", c_void_p),
         ("base", c_void_p),
         ("dtype", c_void_p),

@@ -67,7 +67,7 @@ STACK_KEY = _new_key()
 
 
 def stack_bounds() -> StackBounds:
-    """Where recursion stops on this thread, and where its stack ends."""
+    """Tells where recursion stops on this thread, and where its stack ends."""
     if address := LIBC.pthread_getspecific(STACK_KEY):
         return StackBounds.from_address(address)
     end, size = _stack()
@@ -78,7 +78,7 @@ def stack_bounds() -> StackBounds:
 
 
 def _stack() -> tuple[int, int]:
-    """The lowest address of this thread's stack, and its size."""
+    """Gives the lowest address of this thread's stack, and its size."""
     thread = ctypes.c_void_p(LIBC.pthread_self())
     if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
         top, length = LIBC.pthread_get_stackaddr_np, LIBC.pthread_get_stacksize_np

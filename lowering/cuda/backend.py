@@ -1,6 +1,5 @@
 """The back end for NVIDIA GPUs: PTX for the device, and object code that launches it."""
 
-import ctypes
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +16,6 @@ from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.llvm.module import artifact_from, emit_program
 from anyshape.lowering.target import Target
 from anyshape.runtime.artifact import Artifact, DeviceCode
-from anyshape.runtime.cuda.abi import DeviceContext
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.split_reductions import SplitReductions
 
@@ -48,7 +46,7 @@ class CudaBackend(Backend):
         emit_compact(program.device.module)
         ptx = ptx_of(str(program.device.module))
         device = DeviceCode(ptx, tuple(program.device.names), program.uses_blas, tf32)
-        return replace(host, context_size=ctypes.sizeof(DeviceContext), device=device)
+        return replace(host, device=device)
 
 
 CUDA = CudaBackend()

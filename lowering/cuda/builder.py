@@ -30,10 +30,8 @@ class CudaBuilder(KernelBuilder):
         self._emit(cuda.BarrierOp, [])
 
     def exchange(self, value: Value, distance: int) -> Value:
-        op = self._emit(
-            cuda.ShuffleOp, [value], value.ssa.type, distance=IntegerAttr(distance, i64)
-        )
-        return self._wrap(op.results[0])
+        apart = IntegerAttr(distance, i64)
+        return self._result(cuda.ShuffleOp, [value], value.ssa.type, distance=apart)
 
     def across_group(self, primitive: str, value: Value, size: Value) -> Value:
         """Combines `value` over each `size` threads of a warp, and gives all of them the result."""
@@ -45,18 +43,14 @@ class CudaBuilder(KernelBuilder):
 
     def shared(self, dtype: DType, count: int) -> Value:
         type = kernel.BufferType((dtype, False))
-        op = self._emit(cuda.SharedOp, [], type, count=IntegerAttr(count, i64))
-        return self._wrap(op.results[0])
+        return self._result(cuda.SharedOp, [], type, count=IntegerAttr(count, i64))
 
     def elements(self, value: Value) -> list[Value]:
-        """Each lane as a scalar."""
+        """Gives each lane as a scalar."""
         if value.lanes == 1:
             return [value]
-        ops = (
-            self._emit(cuda.LaneOp, [value], value.dtype.attribute, lane=IntegerAttr(lane, i64))
-            for lane in range(value.lanes)
-        )
-        return [self._wrap(op.results[0]) for op in ops]
+        numbers = [IntegerAttr(lane, i64) for lane in range(value.lanes)]
+        return [self._result(cuda.LaneOp, [value], value.dtype.attribute, lane=n) for n in numbers]
 
     def vector(self, lanes: Sequence[Value]) -> Value:
         if len(lanes) == 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from ctypes import c_int64
 from dataclasses import dataclass, field
 
 from llvmlite import ir
@@ -14,10 +15,12 @@ from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
-from anyshape.lowering.llvm.code import I1, I8, I32, I64, PTR, VOID, Code, declare
+from anyshape.lowering.llvm.code import Code, declare
 from anyshape.lowering.llvm.emitter import emits
-from anyshape.lowering.llvm.kernels import KernelEmitter, llvm_type_of
-from anyshape.runtime.cuda.abi import COMPACT, Claim, Report
+from anyshape.lowering.llvm.kernels import KernelEmitter, llvm_type_of, stored
+from anyshape.lowering.llvm.types import I8, I32, I64, PTR, VOID, constant, lanes_of
+from anyshape.lowering.llvm.values import Int
+from anyshape.runtime.cuda.abi import COMPACT, Claim
 
 TRIPLE = "nvptx64-nvidia-cuda"
 _ALIGNMENTS = "e-i64:64"
@@ -40,14 +43,12 @@ class DeviceProgram:
         self.module.triple, self.module.data_layout = TRIPLE, _ALIGNMENTS
 
     def add(self, op: kernel.FuncOp, threads: int) -> None:
-        """The function takes the claim and the call's site ahead of its own arguments."""
+        """Writes a function, which takes the claim and the call's site ahead of its arguments."""
         number = self.numbers[op.symbol] = len(self.names)
         self.names.append(f"k{number}_{re.sub('[^0-9A-Za-z]', '_', op.symbol)}")
         types = [PTR, PTR, *map(llvm_type_of, op.block.arg_types)]
         code = _entry(self.module, self.names[-1], types, threads)
-        emitter = _DeviceEmitter(code, self.messages)
-        emitter.take(op.args, code.args[2:])
-        emitter.run(op.block)
+        _DeviceEmitter(code, self.messages).run(op.block)
 
 
 def _entry(module: ir.Module, name: str, types: Sequence[ir.Type], threads: int) -> Code:
@@ -55,29 +56,28 @@ def _entry(module: ir.Module, name: str, types: Sequence[ir.Type], threads: int)
     function.calling_convention = "ptx_kernel"
     bound = ir.MetaDataString(module, "maxntidx")
     module.add_named_metadata("nvvm.annotations", [function, bound, I32(threads)])
-    return Code(function)
+    return Code(function, exported=True)
 
 
-def _place(code: Code, register: str) -> ir.Value:
-    return code.b.zext(code.call_c(f"llvm.nvvm.read.ptx.sreg.{register}.x", I32), I64)
+def _place(code: Code, register: str) -> Int:
+    return code.typed(code.b.zext(code.call_c(f"llvm.nvvm.read.ptx.sreg.{register}.x", I32), I64))
 
 
 def emit_compact(module: ir.Module) -> None:
-    """The function with which the runtime makes a strided input dense."""
+    """Writes the function with which the runtime makes a strided input dense."""
     code = _entry(module, COMPACT, [PTR, PTR, PTR, I64, I64, I64], cuda.MOST_THREADS)
-    (target, source, layout, rank, count, width), b = code.args, code.b
-    element = b.add(b.mul(_place(code, "ctaid"), _place(code, "ntid")), _place(code, "tid"))
-    with code.only_if(code.compare(element, "<", count)):
-        rest, offset = code.array([element], "rest"), code.array([0], "offset")
+    target, source, layout, rank, count, width = map(code.typed, code.function.args)
+    layout = layout.cast(c_int64 * 2)
+    element = _place(code, "ctaid") * _place(code, "ntid") + _place(code, "tid")
+    with code.only_if(element < count):
+        rest, offset = code.variable(element, "rest"), code.variable(0, "offset")
         with code.count(rank) as axis:
-            size, stride = (code.item(layout, b.add(b.add(axis, axis), I64(i))) for i in (0, 1))
-            step = b.mul(b.urem(code.item(rest, 0), size), stride)
-            code.set_item(offset, 0, b.add(code.item(offset, 0), step))
-            code.set_item(rest, 0, b.udiv(code.item(rest, 0), size))
+            size, stride = layout[axis][0], layout[axis][1]
+            offset.value += rest.value % size * stride
+            rest.value //= size
         with code.count(width) as byte:
-            value = b.load(code.offset(source, b.add(code.item(offset, 0), byte)), typ=I8)
-            b.store(value, code.offset(target, b.add(b.mul(element, width), byte)))
-    b.ret_void()
+            target[element * width + byte] = source[offset.value + byte]
+    code.ret()
 
 
 class _DeviceEmitter(KernelEmitter):
@@ -142,56 +142,36 @@ class _DeviceEmitter(KernelEmitter):
         name = "fmod" if name == "rem" and dtype.is_float else name
         return arithmetic.apply(self.code, name, dtype, *args)
 
-    @emits(kernel.LoadOp)
-    def _load(
-        self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
+    def _alignment(self, op: Operation, dtype: DType, lanes: int) -> int:
+        is_aligned = cuda.ALIGNED in op.attributes and lanes.bit_count() == 1
+        return min(dtype.size * lanes, cuda.WIDEST_ACCESS) if is_aligned else dtype.size
+
+    def _load_lanes(
+        self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None
     ) -> ir.Value:
-        """A GPU has no masked load or gather, so those go lane by lane."""
+        """Loads lane by lane, since a GPU has no masked load or gather."""
         code, b, (dtype, lanes) = self.code, self.code.b, dtype_and_lanes(op.result.type)
-        held = DType.ui8 if dtype is DType.i1 else dtype
-        element, gathers = arithmetic.llvm_type(held), arithmetic.lanes_of(offset) > 1
-        if mask is None and not gathers:
-            type, address = arithmetic.llvm_type(held, lanes), self._address(op, buffer, offset)
-            value = b.load(address, align=_alignment(op, dtype, lanes), typ=type)
-            return arithmetic.cast(code, value, held, dtype)
-        value = arithmetic.constant(arithmetic.llvm_type(held, lanes), 0)
+        element, gathers = arithmetic.llvm_type(stored(dtype)), lanes_of(offset) > 1
+        value = constant(arithmetic.llvm_type(stored(dtype), lanes), 0)
         for lane in range(lanes):
             at = b.extract_element(offset, I32(lane)) if gathers else b.add(offset, I64(lane))
-            before = value, b.block
-            with code.only_if(b.extract_element(mask, I32(lane)) if mask else I1(1)):
+            before = [value], b.block
+            with code.only_if(mask is None or b.extract_element(mask, I32(lane))):
                 part = b.load(self._address(op, buffer, at), align=dtype.size, typ=element)
-                after = b.insert_element(value, part, I32(lane)), b.block
-            (value,) = self._merge(*(([edge[0]], edge[1]) for edge in (before, after)))
-        return arithmetic.cast(code, value, held, dtype)
-
-    @emits(kernel.StoreOp)
-    def _store(
-        self,
-        op: kernel.StoreOp,
-        value: ir.Value,
-        buffer: ir.Value,
-        offset: ir.Value,
-        mask: ir.Value | None = None,
-    ) -> None:
-        if mask is not None:
-            return super()._store(op, value, buffer, offset, mask)
-        dtype, lanes = dtype_and_lanes(op.value.type)
-        value = arithmetic.cast(self.code, value, dtype, DType.ui8 if dtype is DType.i1 else dtype)
-        self.code.b.store(value, self._address(op, buffer, offset), _alignment(op, dtype, lanes))
-        return None
+                after = [b.insert_element(value, part, I32(lane))], b.block
+            (value,) = self._merge(before, after)
+        return value
 
     @emits(kernel.FaultOp)
     def _fault(self, op: kernel.FaultOp, *values: ir.Value) -> None:
-        """The first thread to take the claim writes the report."""
-        code, (claim, site, *_) = self.code, self.code.args
+        """Has the first thread that takes the claim write the report."""
+        claim, site = self.code.typed(self.code.function.args[0], Claim), self.code.function.args[1]
         number = self.messages.setdefault(op.message.data, len(self.messages) + 1)
-        taken = code.field(claim, Claim, "taken")
-        outcome = code.b.cmpxchg(taken, I64(0), I64(1), "monotonic")
-        with code.only_if(code.b.extract_value(outcome, 1)):
-            report = code.get(claim, Claim, "report")
-            code.set(report, Report, message=number, site=site)
+        with self.code.only_if(claim.taken.compare_exchange(0, 1, "monotonic")):
+            report = claim.report
+            report.set(message=number, site=site)
             for index, value in enumerate(values):
-                code.set_item(code.field(report, Report, "values"), index, value)
+                report.values[index] = value
 
     @emits(kernel.InvokeOp)
     def _invoke(self, op: kernel.InvokeOp, *args: ir.Value) -> None:
@@ -200,8 +180,3 @@ class _DeviceEmitter(KernelEmitter):
     @emits(kernel.ParallelOp)
     def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
         raise error_at(op, "a device function cannot start threads")
-
-
-def _alignment(op: Operation, dtype: DType, lanes: int) -> int:
-    is_aligned = cuda.ALIGNED in op.attributes and lanes.bit_count() == 1
-    return min(dtype.size * lanes, cuda.WIDEST_ACCESS) if is_aligned else dtype.size

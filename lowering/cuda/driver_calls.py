@@ -7,168 +7,120 @@ the host code goes on until it next needs something back from the device.
 from __future__ import annotations
 
 import ctypes
-from functools import cached_property
+from ctypes import c_void_p
 
-from llvmlite import ir
-
-from anyshape.dialects import relax
 from anyshape.lowering.llvm.allocator import Allocator, unlink
 from anyshape.lowering.llvm.boundary import Boundary
-from anyshape.lowering.llvm.code import (
-    I32,
-    I64,
-    NULL,
-    PTR,
-    VOID,
-    Code,
-    Operand,
-    define,
-    printf_format,
-)
-from anyshape.runtime.abi import BLOCK_HEADER, Block, Status
-from anyshape.runtime.cuda.abi import INVALID_VALUE, OUT_OF_MEMORY, DeviceContext, Report
+from anyshape.lowering.llvm.code import Code, native, printf_format
+from anyshape.lowering.llvm.types import I32, PTR, VOID, Operand
+from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int, Int32, Pointer
+from anyshape.runtime.abi import BLOCK_HEADER, Block, Context, Status
+from anyshape.runtime.cuda.abi import INVALID_VALUE, OUT_OF_MEMORY, Report
 
 _MOST_BLOCKS = 2**31 - 1
 
 
-def field(code: Code, name: str) -> ir.Value:
-    """Of the context, which is the function's first parameter."""
-    return code.get(code.args[0], DeviceContext, name)
-
-
-def call(code: Code, name: str, *args: Operand) -> ir.Value:
-    status = code.call_pointer(field(code, name), I32, *args)
+def call(code: Code, name: str, *args: Operand) -> Int32:
+    status = getattr(code.context, name)(*args, returns=I32)
     _note(code, status, "blas_status" if name.startswith("cublas") else "driver_status")
     return status
 
 
-def _note(code: Code, status: ir.Value, place: str = "driver_status") -> None:
+def _note(code: Code, status: Operand, field: str = "driver_status") -> None:
     """Keeps the first status that is a failure."""
-    before = field(code, place)
-    first = code.b.select(code.compare(before, "==", 0), status, before)
-    code.set(code.args[0], DeviceContext, **{place: first})
+    kept = code.context.field(field)
+    before = kept.value
+    kept.value = (before == 0).select(status, before)
 
 
-def copy(code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
-    """Either may be on the host."""
-    with code.only_if(code.compare(size, ">", 0)):
-        call(code, "cuMemcpyAsync", target, source, size, field(code, "stream"))
+def copy(code: Code, target: Operand, source: Operand, size: Operand) -> None:
+    """Queues a copy. Either end may be on the host."""
+    with code.only_if(code.typed(size) > 0):
+        call(code, "cuMemcpyAsync", target, source, size, code.context.stream)
 
 
-class DriverCalls:
-    """Each function is written into the module when it is first asked for."""
-
-    def __init__(self, module: ir.Module, messages: dict[str, int]) -> None:
-        """`messages` has all the device's checks by the time a function is asked for."""
-        self.module, self.messages = module, messages
-
-    @cached_property
-    def launch(self) -> ir.Function:
-        code = define(
-            self.module,
-            "cuda.launch",
-            VOID,
-            context=PTR,
-            number=I64,
-            blocks=I64,
-            threads=I64,
-            arguments=PTR,
-            checks=I64,
-        )
-        (context, number, blocks, threads, arguments, checks), b = code.args, code.b
-        with code.only_if(code.compare(blocks, "<=", 0)):
-            b.ret_void()
-        with code.only_if(code.compare(blocks, ">", _MOST_BLOCKS), likely=False):
-            _note(code, I32(INVALID_VALUE))
-            b.ret_void()
-        function, stream = code.item(field(code, "kernels"), number, PTR), field(code, "stream")
-        grid, block = ((b.trunc(size, I32), I32(1), I32(1)) for size in (blocks, threads))
-        call(code, "cuLaunchKernel", function, *grid, *block, I32(0), stream, arguments, NULL)
-        with code.only_if(code.compare(checks, "!=", 0)):
-            call(code, "cuEventRecord", field(code, "checked"), stream)
-            code.set(context, DeviceContext, unchecked=1)
-        b.ret_void()
-        return code.function
-
-    def read(self, code: Code, source: ir.Value, size: ir.Value, room: int) -> ir.Value:
-        """Waits for `size` bytes from the device, of at most `room`, and gives their address."""
-        target = code.stack(room, "fetched")
-        copy(code, target, source, size)
-        call(code, "cuStreamSynchronize", field(code, "stream"))
-        code.propagate(code.call(self.settle, code.args[0]))
-        return target
-
-    @cached_property
-    def settle(self) -> ir.Function:
-        """Waits for the kernels that check something, but no others, and fails if anything has."""
-        code = define(self.module, "cuda.settle", I32, context=PTR)
-        with code.only_if(code.compare(field(code, "unchecked"), "!=", 0)):
-            call(code, "cuEventSynchronize", field(code, "checked"))
-            code.set(code.args[0], DeviceContext, unchecked=0)
-        report = field(code, "report")
-        values = [code.item(code.field(report, Report, "values"), index) for index in range(2)]
-        site = code.get(report, Report, "site")
-        for template, number in self.messages.items():
-            is_this = code.compare(code.get(report, Report, "message"), "==", number)
-            code.fail_if(is_this, f"%s: {printf_format(template)}", site, *values)
-        statuses = code.b.or_(field(code, "driver_status"), field(code, "blas_status"))
-        with code.only_if(code.compare(statuses, "!=", 0)):
-            code.b.ret(I32(int(Status.BAD_INPUT)))
-        code.succeed()
-        return code.function
+@native("cuda.launch")
+def launch(
+    code: Code,
+    context: Pointer[Context],
+    kernel: Int,
+    blocks: Int,
+    threads: Int,
+    arguments: Bytes,
+    checks: Bool,
+) -> None:
+    code.return_if(blocks <= 0)
+    with code.only_if(blocks > _MOST_BLOCKS, likely=False):
+        _note(code, I32(INVALID_VALUE))
+        code.ret()
+    function, stream = context.kernels[kernel], context.stream
+    grid, block = ((size.to(I32), I32(1), I32(1)) for size in (blocks, threads))
+    call(code, "cuLaunchKernel", function, *grid, *block, I32(0), stream, arguments, NULL)
+    with code.only_if(checks):
+        call(code, "cuEventRecord", context.checked, stream)
+        context.unchecked = 1
 
 
 class DeviceAllocator(Allocator):
     """A block's header is on the host, and is followed by the address of its data."""
 
-    def obtain(self, code: Code, size: ir.Value) -> ir.Value:
-        made = code.array([NULL], "made")
-        block = code.call_c("malloc", PTR, BLOCK_HEADER + ctypes.sizeof(ctypes.c_void_p))
-        fits = code.compare(size, "<=", field(code, "memory_size"))
-        with code.only_if(code.b.and_(fits, code.compare(block, "!=", NULL))):
-            status = call(
-                code,
-                "cuMemAllocFromPoolAsync",
-                code.offset(block, BLOCK_HEADER),
-                code.call_c("llvm.smax.i64", I64, size, 1),
-                field(code, "memory_pool"),
-                field(code, "stream"),
-            )
-            with code.only_if(code.compare(status, "==", 0)):
-                code.set(block, Block, capacity=size)
-                code.set_item(made, 0, block)
-        with code.only_if(code.compare(code.item(made, 0, PTR), "==", NULL)):
+    def obtain(self, code: Code, size: Int) -> Pointer[Block]:
+        context, made = code.context, code.variable(NULL.cast(Block), "made")
+        block = code.call_c("malloc", PTR, BLOCK_HEADER + ctypes.sizeof(c_void_p)).cast(Block)
+        with code.only_if((size <= context.memory_size) & (block != NULL)):
+            request = block.offset(BLOCK_HEADER), size.at_least(1), context.memory_pool
+            with code.only_if(call(code, "cuMemAllocFromPoolAsync", *request, context.stream) == 0):
+                block.capacity, made.value = size, block
+        with code.only_if(made.value == NULL):
             code.call_c("free", VOID, block)
             _note(code, I32(OUT_OF_MEMORY))
-        return code.item(made, 0, PTR)
+        return made.value
 
-    def give_back(self, code: Code, block: ir.Value) -> None:
-        call(code, "cuMemFreeAsync", self.data(code, block), field(code, "stream"))
+    def give_back(self, code: Code, block: Pointer[Block]) -> None:
+        call(code, "cuMemFreeAsync", self.data(block), code.context.stream)
         code.call_c("free", VOID, block)
 
-    def data(self, code: Code, block: ir.Value) -> ir.Value:
-        return code.item(code.offset(block, BLOCK_HEADER), 0, PTR)
+    def data(self, block: Pointer[Block]) -> Bytes:
+        return block.offset(BLOCK_HEADER).cast(c_void_p).value
 
 
 class DeviceBoundary(Boundary):
     """Tensors come and go as device addresses. Whoever gets a result frees it by the driver."""
 
-    def __init__(self, module: ir.Module, allocator: Allocator, calls: DriverCalls) -> None:
-        super().__init__(module, allocator)
-        self.calls = calls
+    def __init__(self, allocator: Allocator, messages: dict[str, int]) -> None:
+        """`messages` has all the device's checks by the time that any code is written."""
+        super().__init__(allocator)
+        self._messages = messages
 
-    def copy_elements(self, code: Code, target: ir.Value, source: ir.Value, size: ir.Value) -> None:
+    def copy_elements(self, code: Code, target: Bytes, source: Bytes, size: Int) -> None:
         copy(code, target, source, size)
 
-    def hand_over(self, code: Code, block: ir.Value) -> None:
+    def hand_over(self, code: Code, block: Pointer[Block]) -> None:
         unlink(code, block)
         code.call_c("free", VOID, block)
 
-    def _entry_body(self, name: str, function: relax.FuncOp) -> ir.Function:
-        inner = super()._entry_body(name, function)
-        code = define(self.module, f"{name}.settled", I32, context=PTR, inputs=PTR, outputs=PTR)
-        status = code.call(inner, *code.args)
+    def final_status(self, code: Code, status: Int32) -> Int32:
         # A kernel's fault came before whatever else has ended the call.
-        code.propagate(code.call(self.calls.settle, code.args[0]))
-        code.b.ret(status)
-        return code.function
+        settled = self.settle(code, code.context)
+        return (settled != 0).select(settled, status)
+
+    def read(self, code: Code, source: Bytes, size: Operand, room: int) -> Bytes:
+        """Waits for `size` bytes from the device, of at most `room`, and gives their address."""
+        target = code.stack(room, "fetched")
+        copy(code, target, source, size)
+        call(code, "cuStreamSynchronize", code.context.stream)
+        code.propagate(self.settle(code, code.context))
+        return target
+
+    @native("cuda.settle")
+    def settle(self, code: Code, context: Pointer[Context]) -> Status:
+        """Waits for the kernels that check something, but no others, and fails if anything has."""
+        with code.only_if(context.unchecked):
+            call(code, "cuEventSynchronize", context.checked)
+            context.unchecked = 0
+        report = context.report.cast(Report)
+        shown = report.site, report.values[0], report.values[1]
+        for template, number in self._messages.items():
+            code.fail_if(report.message == number, f"%s: {printf_format(template)}", *shown)
+        code.return_if(context.driver_status | context.blas_status, Status.BAD_INPUT)
+        return Status.OK

@@ -1,10 +1,10 @@
-"""Brings a parallel loop out from under sequential ones, where a GPU can give its turns to threads.
+"""Moves a parallel loop outside sequential ones, so that a GPU can give it to threads.
 
     for k in n { p[] = ...                      parallel j in m {
       parallel j in m { y[p[], j] = ... } }  ->   for k in n { p[] = ...;  y[p[], j] = ... } }
 
-That is right when turn `j` touches only what has `j` at one place, whatever `k` is. Each turn then
-works out the scalars for itself.
+That is right when iteration `j` touches only what has `j` at one place, whatever `k` is. Each
+iteration then works out the scalars for itself.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from anyshape.dialects.te.statements import (
 
 
 def with_parallel_outside(statement: Statement, own: Collection[Variable]) -> Statement:
-    """`own` are the scalars that no other statement uses."""
+    """Interchanges the loops if it can. `own` are the scalars that no other statement uses."""
     around: list[For] = []
     block: Sequence[Statement] = (statement,)
     while len(block) == 1 and isinstance(loop := block[0], For):
@@ -47,7 +47,7 @@ def with_parallel_outside(statement: Statement, own: Collection[Variable]) -> St
         return statement
     if not all(_keeps_to(loop.axis, [*ahead, *body]) for loop in loops):
         return statement
-    # Even with no turns, the scalars are worked out once, since that may be where a check is.
+    # Even with no iterations, the scalars are worked out once, since a check may be among them.
     for loop in loops if ahead else ():
         body = (If(te.call("lt", te.Index(loop.axis.dim), te.Index(loop.extent)), body),)
     loops = [replace(x, extent=maximum(x.extent, 1)) for x in loops] if ahead else loops
@@ -59,7 +59,7 @@ def with_parallel_outside(statement: Statement, own: Collection[Variable]) -> St
 
 
 def _defines_scalars(body: Sequence[Statement], own: Collection[Variable]) -> bool:
-    """Whether it only stores scalars, and carries none of them over from an earlier turn."""
+    """Tells whether `body` only stores scalars, and carries none from an earlier iteration."""
     return all(
         isinstance(statement, Store)
         and statement.target in own
@@ -69,7 +69,7 @@ def _defines_scalars(body: Sequence[Statement], own: Collection[Variable]) -> bo
 
 
 def _keeps_to(axis: Axis, body: Sequence[Statement]) -> bool:
-    """Whether each tensor that `body` stores has a place at which every access is `axis`."""
+    """Tells whether each tensor that `body` stores is always indexed by `axis` at one place."""
     stores = [s for s in walk(body) if isinstance(s, Store) and s.target.type.rank]
     nodes = (node for expr in expressions(body) for node in expr.walk())
     loads = [node for node in nodes if isinstance(node, te.Load)]

@@ -33,7 +33,7 @@ def ptx_of(llvm_ir: str) -> str:
 
 
 def _link_math(module: Any, context: Any) -> None:
-    """What a CPU takes from the C library, such as the functions of f64, comes from libdevice."""
+    """Links libdevice for what a CPU takes from the C library, such as the functions of f64."""
     wanted = [f for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
     if not wanted:
         return

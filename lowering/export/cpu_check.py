@@ -6,7 +6,9 @@ from collections.abc import Collection
 
 from llvmlite import ir
 
-from anyshape.lowering.llvm.code import I1, I32, Code, define
+from anyshape.lowering.llvm.code import Code
+from anyshape.lowering.llvm.types import I32
+from anyshape.lowering.llvm.values import Int
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _BITS = {
@@ -26,13 +28,11 @@ _SAVED_REGISTERS = {"avx512f": 0xE6, "avx": 0x6}
 """What the operating system must save at a switch for these to work, as XGETBV reports it."""
 
 
-def cpu_check(module: ir.Module, features: Collection[str]) -> ir.Function:
-    """`i1 ()`. Features of other architectures are taken on trust."""
-    code = define(module, "library.can_run", I1)
+def return_unless_supported(code: Code, features: Collection[str]) -> None:
+    """Returns false if the processor lacks a feature. Other architectures' are taken on trust."""
 
-    def require(register: ir.Value, mask: int) -> None:
-        with code.only_if(code.compare(code.b.and_(register, I32(mask)), "!=", mask)):
-            code.b.ret(I1(0))
+    def require(register: Int, mask: int) -> None:
+        code.return_if((register & mask) != mask, False)
 
     for (leaf, subleaf, register), listed in _BITS.items():
         pairs = (item.split(":") for item in listed.split())
@@ -41,12 +41,10 @@ def cpu_check(module: ir.Module, features: Collection[str]) -> ir.Function:
     if saved := next((bits for name, bits in _SAVED_REGISTERS.items() if name in features), 0):
         require(_registers(code, "cpuid", 1, 0)[_ECX], _HAS_XGETBV)
         require(_registers(code, "xgetbv", 0, 0)[_EAX], saved)
-    code.b.ret(I1(1))
-    return code.function
 
 
-def _registers(code: Code, instruction: str, eax: int, ecx: int) -> list[ir.Value]:
+def _registers(code: Code, instruction: str, eax: int, ecx: int) -> list[Int]:
     type = ir.FunctionType(ir.LiteralStructType([I32] * 4), [I32, I32])
     constraints = "={ax},={bx},={cx},={dx},{ax},{cx}"
     results = code.b.asm(type, instruction, constraints, [I32(eax), I32(ecx)], side_effect=True)
-    return [code.b.extract_value(results, position) for position in range(4)]
+    return [Int(code.b, code.b.extract_value(results, position)) for position in range(4)]

@@ -25,13 +25,13 @@ SUFFIXES = ".so", ".o"
 
 
 def default_prefix(path: Path) -> str:
-    """`libm.so` gives `m`."""
+    """Derives the functions' prefix from the file's name: `libm.so` gives `m`."""
     stem = re.sub(r"\W", "_", path.stem.removeprefix("lib") or path.stem, flags=re.ASCII)
     return stem if stem[0].isalpha() and stem != "anyshape" else f"model_{stem}"
 
 
 def check_export(path: Path, prefix: str) -> None:
-    """What can be refused before the model is compiled."""
+    """Refuses what can be refused before the model is compiled."""
     if not re.fullmatch(r"[A-Za-z]\w*", prefix, flags=re.ASCII):
         raise CompileError(f"{prefix!r} cannot start the names of C functions")
     if "linux" not in Target.host().triple:

@@ -7,214 +7,158 @@ no spare block fits replaces one, so there are never more blocks than were once 
 
 from __future__ import annotations
 
-from functools import cached_property
+from typing import Any
 
-from llvmlite import ir
-
-from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
+from anyshape.lowering.llvm.code import Code, native
+from anyshape.lowering.llvm.platform import HUGE_PAGE, platform_of
+from anyshape.lowering.llvm.types import PTR
+from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int, Pointer
 from anyshape.runtime.abi import BLOCK_HEADER, MAX_ALLOCATION, TRIM, Block, Context
 
-_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
 _NO_MEMORY = f"cannot allocate %lld bytes (the limit for one allocation is {MAX_ALLOCATION})"
 
 
-def unlink(code: Code, block: ir.Value) -> None:
-    following, link = code.get(block, Block, "next"), code.get(block, Block, "link")
-    code.b.store(following, link)
-    with code.only_if(code.compare(following, "!=", NULL)):
-        code.set(following, Block, link=link)
+def unlink(code: Code, block: Pointer[Block]) -> None:
+    following, link = block.next, block.link
+    link.value = following
+    with code.only_if(following):
+        following.link = link
 
 
-def _push(code: Code, block: ir.Value, list_name: str) -> None:
-    head = code.field(code.args[0], Context, list_name)
-    first = code.b.load(head, typ=PTR)
-    code.set(block, Block, next=first, link=head)
-    with code.only_if(code.compare(first, "!=", NULL)):
-        code.set(first, Block, link=code.field(block, Block, "next"))
-    code.b.store(block, head)
+def _push(code: Code, block: Pointer[Block], head: Pointer[Any]) -> None:
+    first = head.value
+    block.set(next=first, link=head)
+    with code.only_if(first):
+        first.link = block.field("next")
+    head.value = block
 
 
-def retain(code: Code, block: ir.Value) -> None:
-    with code.only_if(code.compare(block, "!=", NULL)):
-        code.set(block, Block, references=code.b.add(code.get(block, Block, "references"), I64(1)))
+def retain(code: Code, block: Pointer[Block]) -> None:
+    if block is not NULL:
+        with code.only_if(block):
+            block.references += 1
 
 
 class Allocator:
-    """Each function is written into the module when it is first asked for."""
+    """A subclass puts the data elsewhere, by overriding the first three methods."""
 
-    def __init__(self, module: ir.Module) -> None:
-        self.module = module
-
-    def obtain(self, code: Code, size: ir.Value) -> ir.Value:
-        """A fresh block that knows its capacity, or null."""
-        made = code.array([NULL], "made")
-        whole = code.b.add(size, I64(BLOCK_HEADER))
-        is_large = code.compare(size, ">=", _HUGE_PAGE)
-        alignment = code.b.select(is_large, I64(_HUGE_PAGE), I64(BLOCK_HEADER))
-        failed = code.call_c("posix_memalign", I32, made, alignment, whole)
-        block = code.b.select(code.compare(failed, "==", 0), code.item(made, 0, PTR), NULL)
-        with code.only_if(code.compare(block, "!=", NULL)):
+    def obtain(self, code: Code, size: Int) -> Pointer[Block]:
+        """Gives a fresh block that knows its capacity, or null."""
+        platform, whole = platform_of(code), size + BLOCK_HEADER
+        alignment = (size >= HUGE_PAGE).select(HUGE_PAGE, BLOCK_HEADER)
+        memory = platform.allocate_aligned(whole, alignment)
+        block = memory.cast(Block)
+        with code.only_if(block):
             # Weights are streamed on every call, and on small pages would keep missing the TLB.
-            self._ask_for_huge_pages(code, block, whole)
-            code.set(block, Block, capacity=size)
+            platform.advise_huge_pages(memory, whole)
+            block.capacity = size
         return block
 
-    def _ask_for_huge_pages(self, code: Code, block: ir.Value, size: ir.Value) -> None:
-        """From the first boundary between two of them on."""
-        if "linux" not in self.module.triple:
-            return
-        b = code.b
-        skipped = b.and_(b.neg(b.ptrtoint(block, I64)), I64(_HUGE_PAGE - 1))
-        rest = b.sub(size, skipped)
-        with code.only_if(code.compare(rest, ">=", _HUGE_PAGE)):
-            code.call_c("madvise", I32, code.offset(block, skipped), rest, I32(_MADV_HUGEPAGE))
+    def give_back(self, code: Code, block: Pointer[Block]) -> None:
+        platform_of(code).free_aligned(block)
 
-    def give_back(self, code: Code, block: ir.Value) -> None:
-        code.call_c("free", VOID, block)
+    def data(self, block: Pointer[Block]) -> Bytes:
+        return block.offset(BLOCK_HEADER)
 
-    def data(self, code: Code, block: ir.Value) -> ir.Value:
-        return code.offset(block, BLOCK_HEADER)
-
-    def allocate(self, code: Code, size: ir.Value, reusable: bool) -> ir.Value:
-        """A block with one reference. If there is no memory, the calling function fails."""
-        block = code.call(self._allocate, code.args[0], size, I1(int(reusable)))
-        code.fail_if(code.compare(block, "==", NULL), _NO_MEMORY, size)
+    def allocate(self, code: Code, size: Int, reusable: bool) -> Pointer[Block]:
+        """Gives a block with one reference. If there is no memory, the calling function fails."""
+        block = self._allocate(code, code.context, size, reusable)
+        code.fail_if(block == NULL, _NO_MEMORY, size)
         return block
 
-    def arena(self, code: Code, size: ir.Value) -> ir.Value:
-        """The context's arena, with room for `size` bytes. What lay in it is lost."""
-        block = code.call(self._arena, code.args[0], size)
-        code.fail_if(code.compare(block, "==", NULL), _NO_MEMORY, size)
+    def arena(self, code: Code, size: Int) -> Pointer[Block]:
+        """Gives the context's arena, with room for `size` bytes. What lay in it is lost."""
+        block = self._arena(code, code.context, size)
+        code.fail_if(block == NULL, _NO_MEMORY, size)
         return block
 
-    @cached_property
-    def _arena(self) -> ir.Function:
-        code = define(self.module, "allocator.arena", PTR, context=PTR, size=I64)
-        context, size = code.args
-        _refuse_too_large(code, size)
-        block = code.get(context, Context, "arena")
-        with (
-            code.only_if(code.compare(block, "!=", NULL)),
-            code.only_if(code.compare(code.get(block, Block, "capacity"), ">=", size)),
-        ):
-            code.b.ret(block)
-        self._drop_arena(code)
+    @native("allocator.arena")
+    def _arena(self, code: Code, context: Pointer[Context], size: Int) -> Pointer[Block]:
+        code.return_if(size.above(MAX_ALLOCATION), NULL)
+        block = context.arena
+        with code.only_if(block):
+            code.return_if(block.capacity >= size, block)
+        self._drop_arena(code, context)
         # Sizes tend to creep up, as in decoding. Pages that are never touched cost nothing.
-        block = self.obtain(code, code.b.add(size, code.b.lshr(size, I64(3))))
-        code.set(context, Context, arena=block)
-        code.b.ret(block)
-        return code.function
+        context.arena = block = self.obtain(code, size + (size >> 3))
+        return block
 
-    def _drop_arena(self, code: Code) -> None:
-        block = code.get(code.args[0], Context, "arena")
-        with code.only_if(code.compare(block, "!=", NULL)):
+    def _drop_arena(self, code: Code, context: Pointer[Context]) -> None:
+        with code.only_if(block := context.arena):
             self.give_back(code, block)
-            code.set(code.args[0], Context, arena=NULL)
+            context.arena = NULL
 
-    @cached_property
-    def _allocate(self) -> ir.Function:
-        code = define(self.module, "allocator.allocate", PTR, context=PTR, size=I64, reusable=I1)
-        context, size, reusable = code.args
-        _refuse_too_large(code, size)
-        found = code.array([NULL], "found")
+    @native("allocator.allocate")
+    def _allocate(
+        self, code: Code, context: Pointer[Context], size: Int, reusable: Bool
+    ) -> Pointer[Block]:
+        code.return_if(size.above(MAX_ALLOCATION), NULL)
+        found = code.variable(NULL.cast(Block), "found")
         with code.only_if(reusable):
-            self._take_best_spare(code, found)
-        with code.only_if(code.compare(code.item(found, 0, PTR), "==", NULL)):
+            self._take_best_spare(code, size, found)
+        with code.only_if(found.value == NULL):
             # Any block may become a result, as one that a loop, a branch or a call gives does.
-            callers = code.get(context, Context, "allocate_result")
-            with code.b.if_else(code.compare(callers, "!=", NULL)) as (from_caller, from_system):
+            allocate_result = context.allocate_result
+            with code.if_else(allocate_result) as (from_caller, from_system):
                 with from_caller:
-                    code.set_item(found, 0, block := code.call_pointer(callers, PTR, size))
-                    with code.only_if(code.b.and_(reusable, code.compare(block, "!=", NULL))):
-                        self._ask_for_huge_pages(code, block, size)
+                    found.value = memory = allocate_result(size, returns=PTR)
+                    with code.only_if(reusable & (memory != NULL)):
+                        platform_of(code).advise_huge_pages(memory, size)
                 with from_system:
-                    code.set_item(found, 0, self.obtain(code, size))
-        block = code.item(found, 0, PTR)
-        with code.only_if(code.compare(block, "==", NULL)):
-            code.b.ret(NULL)
-        code.set(block, Block, references=1, reusable=code.b.zext(reusable, I64), adopted=0)
-        _push(code, block, "live")
-        code.b.ret(block)
-        return code.function
+                    found.value = self.obtain(code, size)
+        block = found.value
+        code.return_if(block == NULL, NULL)
+        block.set(references=1, reusable=reusable, adopted=0)
+        _push(code, block, context.field("live"))
+        return block
 
-    def _take_best_spare(self, code: Code, found: ir.Value) -> None:
-        context, size, _ = code.args
-        first = code.get(context, Context, "spare")
-        cursor, least = code.array([first], "cursor"), code.array([2**63 - 1], "least")
-        with code.forever() as searched:
-            block = code.item(cursor, 0, PTR)
-            with code.only_if(code.compare(block, "==", NULL)):
-                code.b.branch(searched)
-            capacity = code.get(block, Block, "capacity")
-            fits = code.compare(capacity, ">=", size)
-            is_tighter = code.compare(capacity, "<", code.item(least, 0))
-            with code.only_if(code.b.and_(fits, is_tighter)):
-                code.set_item(found, 0, block)
-                code.set_item(least, 0, capacity)
-            code.set_item(cursor, 0, code.get(block, Block, "next"))
-        best = code.item(found, 0, PTR)
-        with code.b.if_else(code.compare(best, "!=", NULL)) as (one_fits, none_fits):
+    def _take_best_spare(self, code: Code, size: Int, best: Pointer[Any]) -> None:
+        """Leaves the smallest spare block that fits in `best`. If none fits, it frees one."""
+        first = code.context.spare
+        cursor, least = code.variable(first, "cursor"), code.variable(2**63 - 1, "least")
+        with code.forever() as break_if:
+            block = cursor.value
+            break_if(block == NULL)
+            capacity = block.capacity
+            with code.only_if((capacity >= size) & (capacity < least.value)):
+                best.value, least.value = block, capacity
+            cursor.value = block.next
+        with code.if_else(best.value) as (one_fits, none_fits):
             with one_fits:
-                unlink(code, best)
-            with none_fits, code.only_if(code.compare(first, "!=", NULL)):
+                unlink(code, best.value)
+            with none_fits, code.only_if(first):
                 unlink(code, first)
                 self.give_back(code, first)
 
-    @cached_property
-    def release(self) -> ir.Function:
+    @native("allocator.release")
+    def release(self, code: Code, context: Pointer[Context], block: Pointer[Block]) -> None:
         """Gives up a reference to a block, or to null."""
-        code = define(self.module, "allocator.release", VOID, context=PTR, block=PTR)
-        context, block = code.args
-        with code.only_if(code.compare(block, "!=", NULL)):
-            remaining = code.b.sub(code.get(block, Block, "references"), I64(1))
-            code.set(block, Block, references=remaining)
-            with code.only_if(code.compare(remaining, "==", 0)):
-                code.call(self._retire, context, block)
-        code.b.ret_void()
-        return code.function
+        with code.only_if(block):
+            block.references = remaining = block.references - 1
+            with code.only_if(remaining == 0):
+                self._retire(code, context, block)
 
-    @cached_property
-    def release_all(self) -> ir.Function:
+    @native("allocator.release_all")
+    def release_all(self, code: Code, context: Pointer[Context]) -> None:
         """Gives back whatever a call still holds, however it ended."""
-        code = define(self.module, "allocator.release_all", VOID, context=PTR)
-        code.set(code.args[0], Context, cancel=0)
-        with code.forever() as done:
-            code.call(self._retire, code.args[0], _first_or_leave(code, "live", done))
-        code.b.ret_void()
-        return code.function
+        context.cancel = 0
+        with code.forever():
+            code.return_if((block := context.live) == NULL)
+            self._retire(code, context, block)
 
-    @cached_property
-    def _retire(self) -> ir.Function:
-        code = define(self.module, "allocator.retire", VOID, context=PTR, block=PTR)
-        block = code.args[1]
+    @native("allocator.retire")
+    def _retire(self, code: Code, context: Pointer[Context], block: Pointer[Block]) -> None:
         unlink(code, block)
-        with code.only_if(code.compare(code.get(block, Block, "adopted"), "==", 0)):
-            is_reusable = code.compare(code.get(block, Block, "reusable"), "!=", 0)
-            with code.b.if_else(is_reusable) as (keep, drop):
-                with keep:
-                    _push(code, block, "spare")
-                with drop:
-                    self.give_back(code, block)
-        code.b.ret_void()
-        return code.function
+        with code.only_if(block.adopted == 0), code.if_else(block.reusable) as (keep, drop):
+            with keep:
+                _push(code, block, context.field("spare"))
+            with drop:
+                self.give_back(code, block)
 
-    def export_trim(self) -> None:
-        code = define(self.module, TRIM, VOID, exported=True, context=PTR)
-        self._drop_arena(code)
-        with code.forever() as done:
-            block = _first_or_leave(code, "spare", done)
+    @native(TRIM, exported=True)
+    def trim(self, code: Code, context: Pointer[Context]) -> None:
+        self._drop_arena(code, context)
+        with code.forever():
+            code.return_if((block := context.spare) == NULL)
             unlink(code, block)
             self.give_back(code, block)
-        code.b.ret_void()
-
-
-def _refuse_too_large(code: Code, size: ir.Value) -> None:
-    with code.only_if(code.b.icmp_unsigned(">", size, I64(MAX_ALLOCATION))):
-        code.b.ret(NULL)
-
-
-def _first_or_leave(code: Code, list_name: str, exit: ir.Block) -> ir.Value:
-    block = code.get(code.args[0], Context, list_name)
-    with code.only_if(code.compare(block, "==", NULL)):
-        code.b.branch(exit)
-    return block

@@ -9,10 +9,8 @@ from llvmlite import ir
 
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.llvm import halves
-from anyshape.lowering.llvm.code import I1, I32, Code
-from anyshape.lowering.llvm.vectors import constant as constant
-from anyshape.lowering.llvm.vectors import lanes_of as lanes_of
-from anyshape.lowering.llvm.vectors import number_in
+from anyshape.lowering.llvm.code import Code
+from anyshape.lowering.llvm.types import I1, I32, constant, lanes_of, number_in
 
 _ON_FLOATS = {name: f"f{name}" for name in ("add", "sub", "mul", "div", "rem", "neg")}
 _ON_INTEGERS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
@@ -36,7 +34,7 @@ def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
 
 
 def suffix(type: ir.Type) -> str:
-    """How an intrinsic's name spells `type`."""
+    """Spells `type` as an intrinsic's name does."""
     if isinstance(type, ir.VectorType):
         return f"v{type.count}{suffix(type.element)}"
     return type.intrinsic_name
@@ -54,7 +52,7 @@ def splat(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:
 
 
 def apply(code: Code, primitive: str, dtype: DType, *args: ir.Value) -> ir.Value:
-    """`dtype` is that of the operands."""
+    """Emits a primitive whose operands are of `dtype`."""
     b = code.b
     if primitive == "select":
         return b.select(*args)
@@ -87,7 +85,7 @@ def _compare(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.
 
 
 def _extreme(code: Code, relation: str, dtype: DType, left: ir.Value, right: ir.Value) -> ir.Value:
-    """`left` if it is NaN or stands in `relation` to `right`, and otherwise `right`."""
+    """Gives `left` if it is NaN or stands in `relation` to `right`, and otherwise `right`."""
     b, bound = code.b, number_in(right)
     if dtype.is_float and bound is not None and not math.isnan(bound):
         # Without a zero, whose sign would tell the two apart, this form is one x86 instruction.
@@ -159,14 +157,12 @@ def cast(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:
 
 
 def _shortened(code: Code, value: ir.Value, dtype: DType) -> ir.Value:
-    """A 64-bit integer that an f64 holds, and that rounds to a 16-bit float as `value` does."""
-    b, spare_bits = code.b, constant(value.type, 2 ** (64 - 53) - 1)
+    """Gives an integer that an f64 holds, and that rounds to a 16-bit float as `value` does."""
+    bits, spare_bits = code.typed(value), 2 ** (64 - 53) - 1
     # Any of the spare bits that is set carries into the one above them, which rounds to odd.
-    carried = b.or_(value, b.add(b.and_(value, spare_bits), spare_bits))
-    rounded = b.and_(carried, b.xor(spare_bits, constant(value.type, -1)))
+    rounded = (bits | ((bits & spare_bits) + spare_bits)) & ~spare_bits
     word = DType.i32 if dtype.kind == "i" else DType.ui32
-    is_small = b.icmp_signed("==", cast(code, cast(code, value, dtype, word), word, dtype), value)
-    return b.select(is_small, value, rounded)
+    return (bits == cast(code, cast(code, value, dtype, word), word, dtype)).select(bits, rounded)
 
 
 def _saturate(code: Code, value: ir.Value, source: DType, target: DType) -> ir.Value:

@@ -7,32 +7,38 @@ tensor's content. So a kernel call costs no check of its own.
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Generator
 from contextlib import contextmanager
+from ctypes import c_int64, c_void_p
 
-from llvmlite import ir
+from anyshape.lowering.llvm.code import Code, native
+from anyshape.lowering.llvm.platform import platform_of
+from anyshape.lowering.llvm.thread_pool import Pool
+from anyshape.lowering.llvm.types import I32, I64, Operand
+from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int, Ints, Pointer
+from anyshape.runtime.abi import Context, Status, pointer_to
 
-from anyshape.lowering.llvm.code import I1, I32, I64, NULL, PTR, VOID, Code, define
-from anyshape.runtime.abi import Context, Pool, Status
-
-_CHEAP_CLOCK = 6
-"""Linux's CLOCK_MONOTONIC_COARSE, and macOS's CLOCK_MONOTONIC."""
 _POLL_BITS = 26
 """`poll` is asked at most once in 2 ** 26 ns, which is 67 ms."""
 _WORK_BETWEEN_CHECKS = 1 << 18
 _TASKS_IN_A_SLICE = 32
 
 
-def nanoseconds(code: Code, clock: int) -> ir.Value:
-    time = code.stack(16, "time")
-    code.call_c("clock_gettime", I32, I32(clock), time)
-    return code.b.add(code.b.mul(code.item(time, 0), I64(10**9)), code.item(time, 1))
+class _Job(ctypes.Structure):
+    _fields_ = [
+        ("context", pointer_to(Context)),
+        ("task", c_void_p),
+        ("closure", c_void_p),
+        ("caller", c_int64),  # the id of the thread that started it
+        ("slice_length", c_int64),
+    ]
 
 
 def leave_if_cancelled(code: Code, polls: bool = False) -> None:
-    """For a host function."""
-    context = code.args[0]
-    cancelled = _poll(code, context) if polls else _flag(code, context)
+    """Fails a host function if its call has been cancelled."""
+    context = code.context
+    cancelled = _poll(code, context, context.field("polled")) if polls else _is_cancelled(context)
     code.fail_if(cancelled, "the call was cancelled", status=Status.CANCELLED)
 
 
@@ -41,91 +47,69 @@ class Progress:
 
     def __init__(self, code: Code) -> None:
         self._code = code
-        # The context's time of the last poll will not do: a worker would use up the caller's turns.
-        self._work, self._polled = code.stack(8, "work"), code.stack(8, "polled")
+        # The context's time of the last poll will not do: a worker would use up the caller's polls.
+        self._work, self._polled = code.local(c_int64, "work"), code.local(c_int64, "polled")
         for slot in (self._work, self._polled):
             code.at_entry.store(I64(0), slot)
 
     @contextmanager
-    def if_cancelled(self, more_work: ir.Value) -> Generator[None]:
+    def if_cancelled(self, more_work: Operand) -> Generator[None]:
         code = self._code
-        work = code.b.add(code.item(self._work, 0), more_work)
-        code.set_item(self._work, 0, work)
-        with code.only_if(code.b.icmp_unsigned(">", work, I64(_WORK_BETWEEN_CHECKS)), likely=False):
-            code.set_item(self._work, 0, 0)
-            with code.only_if(code.call(_poll_function(code.module), code.args[0], self._polled)):
+        self._work.value = work = self._work.value + more_work
+        with code.only_if(work.above(_WORK_BETWEEN_CHECKS), likely=False):
+            self._work.value = 0
+            with code.only_if(_poll(code, code.context, self._polled)):
                 yield
 
 
-def run_in_slices(module: ir.Module) -> ir.Function:
+@native("cancellation.run_in_slices")
+def run_in_slices(
+    code: Code, context: Pointer[Context], task: Bytes, closure: Bytes, count: Int, grain: Int
+) -> None:
     """Runs a task over `[0, count)`, on the pool if there is one, with checkpoints on the way."""
-    if function := module.globals.get(name := "cancellation.run_in_slices"):
-        return function
-    code = define(module, name, VOID, context=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
-    context, task, closure, count, grain = code.args
-    sliced = _sliced(module)
-    length = code.b.mul(grain, I64(_TASKS_IN_A_SLICE))
-    job = code.array([context, task, closure, code.call_c("pthread_self", PTR), length])
-    pool = code.get(context, Context, "pool")
-    with code.b.if_else(code.compare(pool, "!=", NULL)) as (shared, alone):
+    job = code.local(_Job, "job")
+    job.set(caller=platform_of(code).thread_id(), slice_length=grain * _TASKS_IN_A_SLICE)
+    job.set(context=context, task=task, closure=closure)
+    pool = context.pool.cast(Pool)
+    with code.if_else(pool) as (shared, alone):
         with shared:
-            code.call_pointer(code.get(pool, Pool, "run"), VOID, pool, sliced, job, count, grain)
+            pool.run(pool, _sliced.emit(code.module), job, count, grain)
         with alone:
-            code.call(sliced, job, 0, count)
-    code.b.ret_void()
-    return code.function
+            _sliced(code, job, 0, count)
 
 
-def _sliced(module: ir.Module) -> ir.Function:
-    """One thread's range of such a job. Only the caller's thread polls; the others see the flag.
+@native("cancellation.sliced")
+def _sliced(code: Code, job: Pointer[_Job], begin: Int, end: Int) -> None:
+    """Runs one thread's range of a job. Only the caller's thread polls; the others see the flag.
 
     The pool gives a caller that waits for the others an empty range, so that it goes on polling.
     """
-    code = define(module, "cancellation.sliced", VOID, job=PTR, begin=I64, end=I64)
-    (job, begin, end), b = code.args, code.b
-    context, task, closure, caller = (code.item(job, slot, PTR) for slot in range(4))
-    length, done = code.item(job, 4), code.array([begin], "done")
-    is_caller = code.compare(code.call_c("pthread_self", PTR), "==", caller)
-    with code.forever() as finished:
+    context, task, closure, length = job.context, job.task, job.closure, job.slice_length
+    is_caller, done = platform_of(code).thread_id() == job.caller, code.variable(begin, "done")
+    with code.forever():
         with code.only_if(is_caller):
-            _poll(code, context)
-        start = code.item(done, 0)
-        with code.only_if(b.or_(code.compare(start, ">=", end), _flag(code, context))):
-            b.branch(finished)
-        stop = code.call_c("llvm.smin.i64", I64, b.add(start, length), end)
-        code.call_pointer(task, VOID, closure, start, stop)
-        code.set_item(done, 0, stop)
-    b.ret_void()
-    return code.function
+            _poll(code, context, context.field("polled"))
+        start = done.value
+        code.return_if((start >= end) | _is_cancelled(context))
+        done.value = stop = (start + length).at_most(end)
+        task(closure, start, stop)
 
 
-def _flag(code: Code, context: ir.Value) -> ir.Value:
-    place = code.field(context, Context, "cancel")
-    return code.compare(code.b.load_atomic(place, "monotonic", 8, "cancel", typ=I64), "!=", 0)
+def _is_cancelled(context: Pointer[Context]) -> Bool:
+    return context.cancel.load("monotonic") != 0
 
 
-def _poll(code: Code, context: ir.Value) -> ir.Value:
-    return code.call(_poll_function(code.module), context, code.field(context, Context, "polled"))
-
-
-def _poll_function(module: ir.Module) -> ir.Function:
-    """Asks `poll` if the clock has ticked since `*polled`, and tells whether the call is cancelled.
+@native("cancellation.poll")
+def _poll(code: Code, context: Pointer[Context], polled: Ints) -> Bool:
+    """Asks `poll` if the clock has ticked since `polled`, and tells whether the call is cancelled.
 
     Where that is 0, the count of time only starts: short work never asks.
     """
-    if function := module.globals.get(name := "cancellation.poll"):
-        return function
-    code = define(module, name, I1, context=PTR, polled=PTR)
-    (context, polled), b = code.args, code.b
-    poll = code.get(context, Context, "poll")
-    with code.only_if(b.and_(code.compare(poll, "!=", NULL), b.not_(_flag(code, context)))):
-        before, now = code.item(polled, 0), b.lshr(nanoseconds(code, _CHEAP_CLOCK), I64(_POLL_BITS))
-        with code.only_if(code.compare(now, "!=", before)):
-            code.set_item(polled, 0, now)
-            with (
-                code.only_if(code.compare(before, "!=", 0)),
-                code.only_if(code.compare(code.call_pointer(poll, I32, context), "!=", 0)),
-            ):
-                b.atomic_rmw("xchg", code.field(context, Context, "cancel"), I64(1), "monotonic")
-    b.ret(_flag(code, context))
-    return code.function
+    poll = context.poll
+    with code.only_if((poll != NULL) & ~_is_cancelled(context)):
+        before, now = polled.value, platform_of(code).nanoseconds(coarse=True) >> _POLL_BITS
+        with code.only_if(now != before):
+            polled.value = now
+            with code.only_if(before != 0), code.only_if(poll(context, returns=I32)):
+                context.cancel.exchange(1, "monotonic")
+    return _is_cancelled(context)

@@ -1,34 +1,30 @@
-"""A thin layer over llvmlite's builder, for code that reads like the C it replaces."""
+"""Functions of generated code: how one is defined and called, its frame and its control flow.
+
+    @native("allocator.release")
+    def release(code: Code, context: Pointer[Context], block: Pointer[Block]) -> None: ...
+
+The annotations are its signature. `release(code, context, block)` then emits a call, and the first
+call in a module also emits the body. Without the decorator, the same call would write it inline.
+"""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from ctypes import c_char, c_int64
+from dataclasses import dataclass, replace
 from string import Formatter
-from typing import Any, TypeAlias
+from types import MethodType, NoneType
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from llvmlite import ir
 
-from anyshape.runtime.abi import MESSAGE_SIZE, Context, Status
+from anyshape.lowering.llvm.types import I1, I8, I32, I64, PTR, VOID, Operand, as_value
+from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints, Pointer, typed
+from anyshape.runtime.abi import MESSAGE_SIZE, Context, Status, pointer_to
 
-I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-PTR: ir.Type = ir.PointerType()
-VOID: ir.Type = ir.VoidType()
-NULL = PTR(None)
-
-Operand: TypeAlias = ir.Value | int
-
-
-def define(
-    module: ir.Module, name: str, result: ir.Type, /, exported: bool = False, **parameters: ir.Type
-) -> Code:
-    """Starts a function."""
-    function = declare(module, name, result, list(parameters.values()))
-    function.linkage = "" if exported else "internal"
-    for argument, hint in zip(function.args, parameters, strict=True):
-        argument.name = hint
-    return Code(function)
+_T = TypeVar("_T")
 
 
 def declare(
@@ -45,7 +41,7 @@ def declare(
 
 
 def printf_format(template: str, spell: Callable[[str], str] = lambda _: "%lld") -> str:
-    """A message template as a format string, in which the template's own text stays text."""
+    """Turns a message template into a format string, in which its own text stays text."""
     return "".join(
         text.replace("%", "%%").replace("\0", "\\0") + ("" if field is None else spell(field))
         for text, field, _, _ in Formatter().parse(template)
@@ -53,154 +49,218 @@ def printf_format(template: str, spell: Callable[[str], str] = lambda _: "%lld")
 
 
 class Code:
-    """One function being written. `b` is llvmlite's builder; Python integers stand for i64."""
+    """`b` is llvmlite's builder. Among arguments, an `int` is an i64 and a `str` a C string."""
 
-    def __init__(self, function: ir.Function) -> None:
+    def __init__(self, function: ir.Function, *names: str, exported: bool = False) -> None:
+        """Starts the body of a declared function, and names its first parameters."""
+        function.linkage = "" if exported else "internal"
+        for argument, name in zip(function.args, names, strict=False):
+            argument.name = name
         self.function, self.module = function, function.module
-        self.args: Sequence[ir.Value] = function.args
         self.at_entry = ir.IRBuilder(function.append_basic_block("frame"))
         """Writes what runs once, ahead of everything else."""
         self.b = ir.IRBuilder(function.append_basic_block("start"))
         self.at_entry.position_before(self.at_entry.branch(self.b.block))
         self.frame_bytes = 0
 
-    def stack(self, size: int, name: str = "", align: int = 8) -> ir.Value:
-        """Bytes in the function's frame, so that a loop does not grow the stack."""
+    def typed(self, value: Operand, target: Any = c_char) -> Any:
+        return typed(self.b, as_value(value), target)
+
+    @property
+    def context(self) -> Pointer[Context]:
+        """The first parameter, of a function that takes a context."""
+        return self.typed(self.function.args[0], Context)
+
+    def stack(self, size: int, name: str = "", align: int = 8) -> Bytes:
+        """Reserves bytes in the function's frame, so that a loop does not grow the stack."""
         slot = self.at_entry.alloca(ir.ArrayType(I8, max(size, 1)), name=name)
         slot.type, slot.align = PTR, align
         self.frame_bytes += size
-        return slot
+        return self.typed(slot)
 
-    def offset(self, pointer: ir.Value, index: Operand, element: ir.Type = I8) -> ir.Value:
-        if isinstance(index, int) and index == 0:
-            return pointer
-        return self.b.gep(pointer, [as_value(index)], source_etype=element)
+    def local(self, kind: type[_T], name: str, count: int = 1) -> Pointer[_T]:
+        return self.stack(count * ctypes.sizeof(kind), name).cast(kind)  # pyright: ignore
 
-    def field(self, pointer: ir.Value, layout: type[ctypes.Structure], name: str) -> ir.Value:
-        return self.offset(pointer, getattr(layout, name).offset)
+    def variable(self, initial: Operand, name: str) -> Pointer[Any]:
+        """Makes a local whose `value` is an i64, or a pointer of the type of `initial`."""
+        is_pointer = isinstance(initial, Pointer)
+        variable = self.local(pointer_to(initial.target) if is_pointer else c_int64, name)
+        variable.value = initial
+        return variable
 
-    def get(self, pointer: ir.Value, layout: type[ctypes.Structure], name: str) -> ir.Value:
-        return self.b.load(self.field(pointer, layout, name), name, typ=_field_type(layout, name))
-
-    def set(self, pointer: ir.Value, layout: type[ctypes.Structure], **values: Operand) -> None:
-        for name, value in values.items():
-            self.b.store(
-                as_value(value, _field_type(layout, name)), self.field(pointer, layout, name)
-            )
-
-    def item(self, array: ir.Value, index: Operand, type: ir.Type = I64) -> ir.Value:
-        return self.b.load(self.offset(array, index, I64), typ=type)
-
-    def set_item(self, array: ir.Value, index: Operand, value: Operand) -> None:
-        self.b.store(as_value(value), self.offset(array, index, I64))
-
-    def array(self, values: Sequence[Operand], name: str = "") -> ir.Value:
-        """Integers or pointers on the stack."""
-        array = self.stack(8 * len(values), name)
+    def array(self, values: Sequence[Operand], name: str = "") -> Ints:
+        """Puts scalars of any type on the stack, eight bytes apart."""
+        array = self.local(c_int64, name, len(values))
         for index, value in enumerate(values):
-            self.set_item(array, index, value)
+            self.b.store(as_value(value), array + index)
         return array
+
+    def static(self, kind: type[_T], name: str, linkage: str = "internal") -> Pointer[_T]:
+        """Gives a global of the module, which starts as zero unless it is "external"."""
+        if name not in self.module.globals:
+            type = ir.ArrayType(I8, ctypes.sizeof(kind))  # pyright: ignore
+            variable = ir.GlobalVariable(self.module, type, name)
+            variable.linkage, variable.type = linkage, PTR
+            if linkage != "external":
+                variable.initializer, variable.align = type(None), 64
+        return self.typed(self.module.globals[name], kind)
+
+    def constant(self, value: ir.Value, name: str) -> Bytes:
+        """Gives the address of read-only data. A module has one for each name."""
+        if name not in self.module.globals:
+            data = ir.GlobalVariable(self.module, value.type, name)
+            data.linkage, data.global_constant, data.unnamed_addr = "private", True, True
+            data.initializer, data.type = value, PTR
+        return self.typed(self.module.globals[name])
+
+    def text(self, string: str) -> Bytes:
+        data = bytearray(string.encode(errors="backslashreplace") + b"\0")
+        return self.constant(ir.ArrayType(I8, len(data))(data), f"text{len(self.module.globals)}")
+
+    def call(self, function: ir.Function, *args: Operand | str) -> Any:
+        return self.typed(self.b.call(function, [self._argument(arg) for arg in args]))
+
+    def call_c(self, name: str, result: ir.Type, *args: Operand | str) -> Any:
+        """Calls a C function or an intrinsic, declaring it from its arguments."""
+        values = [self._argument(arg) for arg in args]
+        return self.call(declare(self.module, name, result, [v.type for v in values]), *values)
+
+    def _argument(self, argument: Operand | str) -> ir.Value:
+        return self.text(argument) if isinstance(argument, str) else as_value(argument)
 
     def copy(self, target: ir.Value, source: ir.Value, size: Operand) -> None:
         self.call_c("llvm.memcpy.p0.p0.i64", VOID, target, source, size, I1(0))
 
-    def compare(self, left: ir.Value, relation: str, right: Operand) -> ir.Value:
-        compare = self.b.icmp_unsigned if left.type == PTR else self.b.icmp_signed
-        return compare(relation, left, as_value(right, left.type))
+    def fill(self, target: ir.Value, byte: int, size: Operand) -> None:
+        self.call_c("llvm.memset.p0.i64", VOID, target, I8(byte), size, I1(0))
 
-    def call(self, function: ir.Function, *args: Operand) -> ir.Value:
-        return self.b.call(function, [as_value(arg) for arg in args])
-
-    def call_c(self, name: str, result: ir.Type, *args: Operand) -> ir.Value:
-        """Calls a function of the C library or an intrinsic, declaring it from its arguments."""
-        return self.call(
-            declare(self.module, name, result, [as_value(a).type for a in args]), *args
+    def format(self, target: Bytes, size: int, *values: Operand | str) -> None:
+        self.call(
+            declare(self.module, "snprintf", I32, [PTR, I64, PTR], True), target, size, *values
         )
 
-    def call_pointer(self, pointer: ir.Value, result: ir.Type, *args: Operand) -> ir.Value:
-        # llvmlite asks the callee for the signature, which an opaque pointer does not have.
-        callee = ir.FormattedConstant(PTR, pointer.get_reference())
-        callee.function_type = ir.FunctionType(result, [as_value(arg).type for arg in args])
-        return self.call(callee, *args)
+    def stack_pointer(self) -> Bytes:
+        return self.call_c("llvm.stacksave.p0", PTR)
 
-    def text(self, string: str) -> ir.Value:
-        data = bytearray(string.encode(errors="backslashreplace") + b"\0")
-        return self.constant(ir.ArrayType(I8, len(data))(data), "text")
-
-    def constant(self, value: ir.Value, stem: str) -> ir.Value:
-        """The address of read-only data."""
-        variable = ir.GlobalVariable(self.module, value.type, f"{stem}{len(self.module.globals)}")
-        variable.linkage, variable.global_constant, variable.unnamed_addr = "private", True, True
-        variable.initializer, variable.type = value, PTR
-        return variable
-
-    def format(
-        self, target: ir.Value, size: Operand, format: ir.Value, *values: ir.Value
-    ) -> ir.Value:
-        return self.call(
-            declare(self.module, "snprintf", I32, [PTR, I64, PTR], True),
-            target,
-            size,
-            format,
-            *values,
-        )
+    def _condition(self, condition: Operand) -> ir.Value:
+        """Makes an i1 of it. As in C, any value but 0 or null is true."""
+        value = as_value(condition, I1)
+        if value.type == I1:
+            return value
+        return self.typed(value) != (NULL if value.type == PTR else 0)
 
     def only_if(
-        self, condition: ir.Value, likely: bool | None = None
+        self, condition: Operand, likely: bool | None = None
     ) -> AbstractContextManager[Any]:
-        return self.b.if_then(condition, likely)
+        return self.b.if_then(self._condition(condition), likely)
+
+    def if_else(self, condition: Operand) -> AbstractContextManager[Any]:
+        """Yields the two sides, each of which is written in a `with` of its own."""
+        return self.b.if_else(self._condition(condition))
 
     @contextmanager
-    def forever(self) -> Generator[ir.Block]:
-        """A loop, which is left by a return or by a branch to the block that it yields."""
+    def forever(self) -> Generator[Callable[[Operand], None]]:
+        """Opens a loop, and yields `break_if`."""
         body, after = (self.b.append_basic_block(name) for name in ("loop", "after"))
+
+        def break_if(condition: Operand) -> None:
+            with self.only_if(condition):
+                self.b.branch(after)
+
         self.b.branch(body)
         self.b.position_at_end(body)
-        yield after
+        yield break_if
         self.b.branch(body)
         self.b.position_at_end(after)
 
     @contextmanager
-    def count(self, stop: ir.Value) -> Generator[ir.Value]:
-        counter = self.array([0], "counter")
-        with self.forever() as after:
-            index = self.item(counter, 0)
-            with self.only_if(self.compare(index, ">=", stop)):
-                self.b.branch(after)
+    def count(self, stop: Operand) -> Generator[Int]:
+        counter = self.variable(0, "counter")
+        with self.forever() as break_if:
+            index = counter.value
+            break_if(index >= stop)
             yield index
-            self.set_item(counter, 0, self.b.add(index, I64(1)))
+            counter.value = index + 1
 
-    def product(self, array: ir.Value, length: ir.Value, first: Operand = 1) -> ir.Value:
-        total = self.array([first], "product")
+    def product(self, array: Ints, length: Operand, first: Operand = 1) -> Int:
+        total = self.variable(first, "product")
         with self.count(length) as index:
-            self.set_item(total, 0, self.b.mul(self.item(total, 0), self.item(array, index)))
-        return self.item(total, 0)
+            total.value *= array[index]
+        return total.value
+
+    def ret(self, result: Operand | None = None) -> None:
+        if result is None:
+            self.b.ret_void()
+        else:
+            self.b.ret(as_value(result, self.function.return_value.type))
+
+    def return_if(
+        self, condition: Operand, result: Operand | None = None, likely: bool | None = None
+    ) -> None:
+        with self.only_if(condition, likely):
+            self.ret(result)
+
+    def fail(self, format: str, *values: Operand | str, status: Status = Status.BAD_INPUT) -> None:
+        """Leaves a message in the context, and returns a status."""
+        self.format(self.context.message, MESSAGE_SIZE, format, *values)
+        self.ret(status)
 
     def fail_if(
-        self, condition: ir.Value, format: str, *values: ir.Value, status: Status = Status.BAD_INPUT
+        self,
+        condition: Operand,
+        format: str,
+        *values: Operand | str,
+        status: Status = Status.BAD_INPUT,
     ) -> None:
         with self.only_if(condition, likely=False):
             self.fail(format, *values, status=status)
 
-    def fail(self, format: str, *values: ir.Value, status: Status = Status.BAD_INPUT) -> None:
-        """Leaves a message in the context, which is the first parameter, and returns a status."""
-        self.format(
-            self.field(self.args[0], Context, "message"), MESSAGE_SIZE, self.text(format), *values
-        )
-        self.b.ret(I32(int(status)))
-
-    def propagate(self, status: ir.Value) -> None:
-        with self.only_if(self.compare(status, "!=", 0), likely=False):
-            self.b.ret(status)
-
-    def succeed(self) -> None:
-        self.b.ret(I32(int(Status.OK)))
+    def propagate(self, status: Int) -> None:
+        self.return_if(status, status, likely=False)
 
 
-def as_value(operand: Operand, type: ir.Type = I64) -> ir.Value:
-    return type(int(operand)) if isinstance(operand, int) else operand
+@dataclass(frozen=True)
+class Native:
+    name: str
+    exported: bool
+    body: Callable[..., Operand | None]
+    parameters: dict[str, object]
+    result: object
+
+    def __get__(self, instance: object, _: object = None) -> Native:
+        return replace(self, body=MethodType(self.body, instance))
+
+    def __call__(self, code: Code, *args: Operand | str) -> Any:
+        function = self.emit(code.module)
+        pairs = zip(args, function.args, strict=True)
+        values = [as_value(arg, to.type) if isinstance(arg, int) else arg for arg, to in pairs]
+        return code.typed(code.call(function, *values), _target(self.result))
+
+    def emit(self, module: ir.Module, prefix: str = "") -> ir.Function:
+        """Gives the function, and writes it into `module` unless it is there already."""
+        name, hints = prefix + self.name, self.parameters.values()
+        if name not in module.globals:
+            function = declare(module, name, _type(self.result), [_type(hint) for hint in hints])
+            code = Code(function, *self.parameters, exported=self.exported)
+            code.ret(self.body(code, *map(code.typed, function.args, map(_target, hints))))
+        return module.globals[name]
 
 
-def _field_type(layout: type[ctypes.Structure], name: str) -> ir.Type:
-    kind = next(field[1] for field in layout._fields_ if field[0] == name)  # pyright: ignore[reportPrivateUsage]
-    return PTR if kind is ctypes.c_void_p else ir.IntType(8 * ctypes.sizeof(kind))
+def native(name: str, exported: bool = False) -> Callable[[Callable[..., Any]], Native]:
+    def decorate(body: Callable[..., Any]) -> Native:
+        hints = get_type_hints(body, include_extras=True)
+        result, _ = hints.pop("return"), hints.pop("code")
+        return Native(name, exported, body, hints, result)
+
+    return decorate
+
+
+def _type(hint: object) -> ir.Type:
+    if get_origin(hint) is Annotated:
+        return get_args(hint)[1]
+    plain: dict[object, ir.Type] = {Pointer: PTR, Int: I64, Status: I32, NoneType: VOID}
+    return plain[get_origin(hint) or hint]
+
+
+def _target(hint: object) -> object:
+    return get_args(hint)[0] if get_origin(hint) is Pointer else None

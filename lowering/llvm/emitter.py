@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, TypeVar
 
+from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
+from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import error_at
 from anyshape.lowering.llvm.code import Code
 
+_TERMINATORS = scf.YieldOp, relax.YieldOp, relax.ReturnOp
+"""Whoever asks for a block takes the operands of these."""
 _ValueT = TypeVar("_ValueT")
 _MethodT = TypeVar("_MethodT", bound=Callable[..., Any])
 
 
 def emits(kind: type[Operation]) -> Callable[[_MethodT], _MethodT]:
-    """The method gets the op and its operands' values, and returns its result or a list of them."""
+    """Marks a method that takes an op and its operands' values, and returns its results."""
 
     def mark(method: _MethodT) -> _MethodT:
         method.__dict__["emits"] = kind
@@ -41,6 +45,8 @@ class Emitter(Generic[_ValueT]):
 
     def block(self, block: Block) -> None:
         for op in block.ops:
+            if isinstance(op, _TERMINATORS):
+                return
             if type(op) not in self._methods:
                 raise error_at(op, "there is no native code for this op here")
             made = self._methods[type(op)](self, op, *(self.values[value] for value in op.operands))

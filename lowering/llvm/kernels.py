@@ -16,20 +16,11 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
 from anyshape.lowering.llvm.cancellation import Progress, run_in_slices
-from anyshape.lowering.llvm.code import (
-    I1,
-    I32,
-    I64,
-    NULL,
-    PTR,
-    VOID,
-    Code,
-    declare,
-    define,
-    printf_format,
-)
+from anyshape.lowering.llvm.code import Code, declare, native, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
-from anyshape.runtime.abi import MAX_ALLOCATION, Context
+from anyshape.lowering.llvm.types import I1, I32, I64, PTR, VOID, constant, lanes_of
+from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints
+from anyshape.runtime.abi import MAX_ALLOCATION
 
 _SCRATCH_ALIGNMENT = 64
 _NEVER_GRANTED = 2**62
@@ -49,18 +40,13 @@ def kernel_function(module: ir.Module, name: str, parameters: Sequence[ir.Type])
 def emit_kernel(
     module: ir.Module, op: kernel.FuncOp, kind: Callable[[Code], KernelEmitter] | None = None
 ) -> None:
-    function = kernel_function(
-        module, op.symbol, [llvm_type_of(type) for type in op.block.arg_types]
-    )
-    function.linkage = "internal"
-    function.args[0].name = "context"
-    emitter = (kind or KernelEmitter)(Code(function))
-    emitter.take(op.args, function.args[1:])
+    types = [llvm_type_of(type) for type in op.block.arg_types]
+    emitter = (kind or KernelEmitter)(Code(kernel_function(module, op.symbol, types), "context"))
     emitter.run(op.block)
 
 
 def _attributes(value: SSAValue) -> list[str]:
-    """What the write sets have found out about a kernel's buffer."""
+    """Gives what the write sets have found out about a kernel's buffer."""
     function = value.owner.parent_op()
     if not (isinstance(value.type, kernel.BufferType) and isinstance(function, kernel.FuncOp)):
         return []
@@ -79,37 +65,38 @@ def scratch_bytes(op: kernel.ScratchOp) -> int:
     return op.count.value.data * op.result.type.dtype.size
 
 
-def _stored(dtype: DType) -> DType:
-    """A boolean is a bit in a register and a byte in memory."""
+def stored(dtype: DType) -> DType:
+    """Gives the type in memory: a boolean is a bit in a register, and there a byte."""
     return DType.ui8 if dtype is DType.i1 else dtype
 
 
 class KernelEmitter(Emitter[ir.Value]):
     def __init__(self, code: Code) -> None:
         super().__init__(code)
-        self.context = code.args[0]
-        self._exits: dict[Operation | None, ir.Block] = {}
+        self.context = code.context
+        self._break_if: dict[Operation | None, Callable[[Int], None]] = {}
         self._releases: list[Callable[[], object]] = []
         """Each emits the code that frees some memory which the function holds at this point."""
 
-    def run(self, block: Block) -> None:
-        """Emits the whole of the function's body."""
+    def run(self, block: Block, captured: Sequence[SSAValue] = ()) -> None:
+        """Emits the body. The last parameters are `captured` and the block's arguments."""
+        values, parameters = [*captured, *block.args], self.code.function.args
+        for value, parameter in zip(
+            values, parameters[len(parameters) - len(values) :], strict=True
+        ):
+            self.define(value, parameter)
+            parameter.attributes = _ArgumentAttributes(_attributes(value))
         self.block(block)
         self._return()
 
     def _return(self) -> None:
         for release in reversed(self._releases):
             release()
-        self.code.b.ret_void()
+        self.code.ret()
 
     @cached_property
     def _progress(self) -> Progress:
         return Progress(self.code)
-
-    def take(self, values: Sequence[SSAValue], parameters: Sequence[ir.Value]) -> None:
-        for value, parameter in zip(values, parameters, strict=True):
-            self.define(value, parameter)
-            parameter.attributes = _ArgumentAttributes(_attributes(value))
 
     def define(self, value: SSAValue, result: ir.Value) -> None:
         is_new = not isinstance(result, ir.Constant) and result.name.startswith(".")
@@ -120,9 +107,7 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(kernel.ConstantOp)
     def _constant(self, op: kernel.ConstantOp) -> ir.Value:
         is_half = dtype_and_lanes(op.result.type)[0].is_half
-        return arithmetic.constant(
-            llvm_type_of(op.result.type), op.bits.value.data if is_half else op.value
-        )
+        return constant(llvm_type_of(op.result.type), op.bits.value.data if is_half else op.value)
 
     @emits(kernel.IotaOp)
     def _iota(self, op: kernel.IotaOp) -> ir.Value:
@@ -151,8 +136,8 @@ class KernelEmitter(Emitter[ir.Value]):
     def _fold(self, op: kernel.FoldOp, vector: ir.Value) -> ir.Value:
         code, (dtype, lanes) = self.code, dtype_and_lanes(op.result.type)
         if dtype is DType.i1 and lanes == 1 and op.primitive.data == "or":
-            return code.compare(code.b.bitcast(vector, ir.IntType(vector.type.count)), "!=", 0)
-        while (half := arithmetic.lanes_of(vector) // 2) >= lanes:
+            return code.typed(code.b.bitcast(vector, ir.IntType(vector.type.count))) != 0
+        while (half := lanes_of(vector) // 2) >= lanes:
             halves = (arithmetic.shuffle(code, vector, range(i, i + half)) for i in (0, half))
             vector = self._primitive(op.primitive.data, dtype, *halves)
         return vector
@@ -164,12 +149,12 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.WorkspaceOp)
     def _workspace(self, op: kernel.WorkspaceOp, count: ir.Value) -> None:
-        code, b, (buffer,) = self.code, self.code.b, op.body.block.args
+        code, (buffer,) = self.code, op.body.block.args
         element = kernel.buffer_type(buffer).dtype.size
-        is_allowed = b.icmp_unsigned("<=", count, I64(MAX_ALLOCATION // element))
-        size = b.mul(count, I64(element))
-        memory, release = self._obtain(b.select(is_allowed, size, I64(_NEVER_GRANTED)))
-        with b.if_else(code.compare(memory, "!=", NULL)) as (granted, refused):
+        is_too_large = code.typed(count).above(MAX_ALLOCATION // element)
+        size = is_too_large.select(_NEVER_GRANTED, code.typed(count) * element)
+        memory, release = self._obtain(size)
+        with code.if_else(memory) as (granted, refused):
             with granted:
                 self.define(buffer, memory)
                 self._releases.append(release)
@@ -178,13 +163,12 @@ class KernelEmitter(Emitter[ir.Value]):
             with refused:
                 self._record_fault(f"cannot allocate {{0}} elements of {element} bytes", count)
 
-    def _obtain(self, size: ir.Value) -> tuple[ir.Value, Callable[[], object]]:
-        """Aligned bytes on the heap, or null, and what emits the code to free them."""
-        code, b = self.code, self.code.b
+    def _obtain(self, size: Int) -> tuple[Bytes, Callable[[], object]]:
+        """Gives aligned bytes on the heap, or null, and what emits the code to free them."""
+        memory = self.code.call_c("malloc", PTR, size + _SCRATCH_ALIGNMENT)
         # Null is aligned, and so stays null.
-        memory = code.call_c("malloc", PTR, b.add(size, I64(_SCRATCH_ALIGNMENT)))
-        gap = b.and_(b.neg(b.ptrtoint(memory, I64)), I64(_SCRATCH_ALIGNMENT - 1))
-        return code.offset(memory, gap), lambda: code.call_c("free", VOID, memory)
+        gap = -memory.address & (_SCRATCH_ALIGNMENT - 1)
+        return memory + gap, lambda: self.code.call_c("free", VOID, memory)
 
     @emits(kernel.ScratchOp)
     def _scratch(self, op: kernel.ScratchOp) -> ir.Value:
@@ -197,46 +181,54 @@ class KernelEmitter(Emitter[ir.Value]):
         buffer: ir.Value,
         offset: ir.Value,
     ) -> ir.Value:
-        element = arithmetic.llvm_type(_stored(kernel.buffer_type(op.buffer).dtype))
-        address = self.code.offset(buffer, offset, element)
-        if (lanes := arithmetic.lanes_of(offset)) > 1:
+        element = arithmetic.llvm_type(stored(kernel.buffer_type(op.buffer).dtype))
+        address = self.code.b.gep(buffer, [offset], source_etype=element)
+        if (lanes := lanes_of(offset)) > 1:
             address.type = ir.VectorType(PTR, lanes)
         return address
+
+    def _alignment(self, op: Operation, dtype: DType, lanes: int) -> int:
+        return dtype.size
 
     @emits(kernel.LoadOp)
     def _load(
         self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None = None
     ) -> ir.Value:
         code, (dtype, lanes) = self.code, dtype_and_lanes(op.result.type)
-        type = arithmetic.llvm_type(_stored(dtype), lanes)
-        address = self._address(op, buffer, offset)
-        gathers = arithmetic.lanes_of(offset) > 1
-        if mask is None and not gathers:
-            value = code.b.load(address, align=dtype.size, typ=type)
+        type = arithmetic.llvm_type(stored(dtype), lanes)
+        if mask is None and lanes_of(offset) == 1:
+            address = self._address(op, buffer, offset)
+            value = code.b.load(address, align=self._alignment(op, dtype, lanes), typ=type)
         else:
-            types = ".".join(map(arithmetic.suffix, (type, address.type)))
-            name = f"llvm.masked.{'gather' if gathers else 'load'}.{types}"
-            mask = mask or arithmetic.constant(ir.VectorType(I1, lanes), 1)
-            value = code.call_c(name, type, address, I32(dtype.size), mask, type(None))
-        return value if dtype is not DType.i1 else arithmetic.cast(code, value, DType.ui8, dtype)
+            value = self._load_lanes(op, buffer, offset, mask)
+        return arithmetic.cast(code, value, stored(dtype), dtype)
+
+    def _load_lanes(
+        self, op: kernel.LoadOp, buffer: ir.Value, offset: ir.Value, mask: ir.Value | None
+    ) -> ir.Value:
+        """Emits a masked load or a gather."""
+        dtype, lanes = dtype_and_lanes(op.result.type)
+        type, address = (
+            arithmetic.llvm_type(stored(dtype), lanes),
+            self._address(op, buffer, offset),
+        )
+        types = ".".join(map(arithmetic.suffix, (type, address.type)))
+        name = f"llvm.masked.{'gather' if lanes_of(offset) > 1 else 'load'}.{types}"
+        mask = constant(ir.VectorType(I1, lanes), 1) if mask is None else mask
+        return self.code.call_c(name, type, address, I32(dtype.size), mask, type(None))
 
     @emits(kernel.StoreOp)
     def _store(
-        self,
-        op: kernel.StoreOp,
-        value: ir.Value,
-        buffer: ir.Value,
-        offset: ir.Value,
-        mask: ir.Value | None = None,
+        self, op: kernel.StoreOp, value: ir.Value, buffer: ir.Value, at: ir.Value, *mask: ir.Value
     ) -> None:
-        code, dtype = self.code, kernel.buffer_type(op.buffer).dtype
-        address = self._address(op, buffer, offset)
-        value = value if dtype is not DType.i1 else arithmetic.cast(code, value, dtype, DType.ui8)
-        if mask is None:
-            code.b.store(value, address, align=dtype.size)
-        else:
+        code, (dtype, lanes) = self.code, dtype_and_lanes(op.value.type)
+        address = self._address(op, buffer, at)
+        value = arithmetic.cast(code, value, dtype, stored(dtype))
+        if mask:
             name = f"llvm.masked.store.{arithmetic.suffix(value.type)}.p0"
-            code.call_c(name, VOID, value, address, I32(dtype.size), mask)
+            code.call_c(name, VOID, value, address, I32(dtype.size), *mask)
+        else:
+            code.b.store(value, address, align=self._alignment(op, dtype, lanes))
 
     @emits(kernel.PrefetchOp)
     def _prefetch(self, op: kernel.PrefetchOp, buffer: ir.Value, offset: ir.Value) -> None:
@@ -249,23 +241,17 @@ class KernelEmitter(Emitter[ir.Value]):
         self._record_fault(op.message.data, *values)
 
     def _record_fault(self, message: str, *values: ir.Value) -> None:
-        code = self.code
-        record = code.field(self.context, Context, "fault")
-        claim = code.b.cmpxchg(record, NULL, code.text(printf_format(message)), "monotonic")
-        with code.only_if(code.b.extract_value(claim, 1)):
+        text = self.code.text(printf_format(message))
+        with self.code.only_if(self.context.fault.compare_exchange(NULL, text, "monotonic")):
             for index, value in enumerate(values):
-                code.set_item(code.field(self.context, Context, "fault_values"), index, value)
+                self.context.fault_values[index] = value
 
     @emits(kernel.InvokeOp)
     def _invoke(self, op: kernel.InvokeOp, *args: ir.Value) -> None:
-        callee = kernel_function(
-            self.code.module, op.callee.string_value(), [arg.type for arg in args]
+        module, types = self.code.module, [arg.type for arg in args]
+        self.code.call(
+            kernel_function(module, op.callee.string_value(), types), self.context, *args
         )
-        self.code.call(callee, self.context, *args)
-
-    @emits(scf.YieldOp)
-    def _yield(self, op: scf.YieldOp, *values: ir.Value) -> None:
-        """The op that holds the block takes its operands."""
 
     def _region(self, block: Block) -> tuple[list[ir.Value], ir.Block]:
         """Emits `block`, and returns what it yields and the basic block in which it ends."""
@@ -299,7 +285,7 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.RepeatOp)
     def _repeat(self, op: kernel.RepeatOp) -> None:
-        with self.code.forever() as self._exits[op]:
+        with self.code.forever() as self._break_if[op]:
             self.block(op.body.block)
 
     @emits(kernel.CheckpointOp)
@@ -309,13 +295,12 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.StopUnlessOp)
     def _stop_unless(self, op: kernel.StopUnlessOp, condition: ir.Value) -> None:
-        with self.code.only_if(self.code.b.not_(condition)):
-            self.code.b.branch(self._exits[op.parent_op()])
+        self._break_if[op.parent_op()](~self.code.typed(condition))
 
     @emits(scf.IfOp)
     def _if(self, op: scf.IfOp, condition: ir.Value) -> list[ir.Value]:
         edges: list[tuple[list[ir.Value], ir.Block]] = []
-        with self.code.b.if_else(condition) as sides:
+        with self.code.if_else(condition) as sides:
             for side, region in zip(sides, op.regions, strict=True):
                 with side:
                     edges += [self._region(block) for block in region.blocks]
@@ -323,7 +308,7 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ParallelOp)
     def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
-        """Little work runs at once. Otherwise the pool gets the body and a closure."""
+        """Runs little work at once, and otherwise gives the pool the body and a closure."""
         code = self.code
         used = dict.fromkeys(value for inner in op.body.walk() for value in inner.operands)
         outer = {value: self.values[value] for value in used if value in self.values}
@@ -332,30 +317,25 @@ class KernelEmitter(Emitter[ir.Value]):
             raise error_at(op, "other threads can be handed only scalars and the kernel's buffers")
         body, args = self._outline(op, outer, captured), [outer[value] for value in captured]
 
-        has_two_tasks = code.compare(code.b.ashr(count, I64(1)), ">=", grain)
-        with code.b.if_else(has_two_tasks) as (large, small):
+        has_two_tasks = code.typed(code.b.ashr(count, I64(1))) >= grain
+        with code.if_else(has_two_tasks) as (large, small):
             with large:
                 closure = code.array([self.context, *args], "closure")
-                run = run_in_slices(code.module)
-                code.call(run, self.context, _task(body), closure, count, grain)
+                run_in_slices(code, self.context, _task(body), closure, count, grain)
             with small:
                 code.call(body, self.context, *args, 0, count)
 
     def _outline(
         self, op: kernel.ParallelOp, outer: dict[SSAValue, ir.Value], captured: list[SSAValue]
     ) -> ir.Function:
-        """The body as a function of the context, the values that it uses, and its range."""
+        """Writes the body as a function of the context, the values that it uses, and its range."""
         module, values = self.code.module, [*captured, *op.body.block.args]
         name = module.get_unique_name(f"{self.code.function.name}.range")
-        function = declare(
-            module, name, VOID, [PTR, *(llvm_type_of(value.type) for value in values)]
-        )
-        function.linkage, function.args[0].name = "internal", "context"
-        emitter = self._for_range(Code(function))
+        types = [PTR, *(llvm_type_of(value.type) for value in values)]
+        emitter = self._for_range(Code(declare(module, name, VOID, types), "context"))
         emitter.values |= outer
-        emitter.take(values, function.args[1:])
-        emitter.run(op.body.block)
-        return function
+        emitter.run(op.body.block, captured)
+        return emitter.code.function
 
     def _for_range(self, code: Code) -> KernelEmitter:
         return KernelEmitter(code)
@@ -368,13 +348,15 @@ def _can_be_shared(value: SSAValue) -> bool:
 
 
 def _task(body: ir.Function) -> ir.Function:
-    """`body` as the thread pool calls it, with all but the range in a closure."""
-    code = define(body.module, f"{body.name}.task", VOID, closure=PTR, begin=I64, end=I64)
-    closure, *ends = code.args
-    unpacked = [code.item(closure, slot, arg.type) for slot, arg in enumerate(body.args[:-2])]
-    code.call(body, *unpacked, *ends)
-    code.b.ret_void()
-    return code.function
+    """Wraps `body` as the thread pool calls it, with all but the range in a closure."""
+
+    @native(f"{body.name}.task")
+    def task(code: Code, closure: Ints, begin: Int, end: Int) -> None:
+        types = [argument.type for argument in body.args[:-2]]
+        unpacked = [code.b.load(closure + slot, typ=type) for slot, type in enumerate(types)]
+        code.call(body, *unpacked, begin, end)
+
+    return task.emit(body.module)
 
 
 def _add_edges(phis: Sequence[ir.Value], *edges: tuple[Sequence[ir.Value], ir.Block]) -> None:

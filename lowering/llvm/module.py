@@ -21,11 +21,11 @@ from anyshape.lowering.llvm.host import Program, emit_host_function
 from anyshape.lowering.llvm.probe import Probe
 from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
-from anyshape.lowering.llvm.thread_pool import pool_module
+from anyshape.lowering.llvm.thread_pool import Pool, pool_module
 from anyshape.lowering.signature import entry_function, input_ports, optional_inputs, output_ports
 from anyshape.lowering.target import Target
 from anyshape.runtime import python_abi
-from anyshape.runtime.abi import ENTRY, INITIALIZER, Context, Pool
+from anyshape.runtime.abi import ENTRY, INITIALIZER, Context
 from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Processor, Support, Weight
 from anyshape.runtime.jit import initialize_llvm
 
@@ -43,7 +43,7 @@ def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) ->
     if probe is not None:
         program.probe = probe
     elif end := guarded_end():
-        program.probe = GuardPages(program.module, end)
+        program.probe = GuardPages(end)
     return emit_program(program, module, target)
 
 
@@ -62,11 +62,11 @@ def emit_program(program: Program, module: ModuleOp, target: Target) -> Emitted:
             raise error_at(op, "a module holds only functions")
         elif op.initializer:
             initializer = Entry((), output_ports(op), emit_host_function(program, op))
-            program.boundary.export(INITIALIZER, op)
+            program.boundary.export(program.module, INITIALIZER, op)
         else:
             weights |= emit_host_function(program, op)
-    program.boundary.export(ENTRY, main)
-    program.allocator.export_trim()
+    program.boundary.export(program.module, ENTRY, main)
+    program.allocator.trim.emit(program.module)
     entry = Entry(
         input_ports(main),
         output_ports(main),
@@ -95,7 +95,7 @@ def artifact_from(emitted: Emitted, target: Target) -> Artifact:
 
 
 def object_code(llvm_ir: str, target: Target) -> bytes:
-    """The kernels are already vectorised and hoisted, so a few passes do as well as -O3, sooner."""
+    """Compiles with a few passes. Kernels come vectorised and hoisted, so -O3 would add nothing."""
     machine = _machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.data_layout = str(machine.target_data)

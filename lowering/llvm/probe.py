@@ -32,6 +32,6 @@ class Probe:
         return KernelEmitter(code)
 
     @contextmanager
-    def around(self, launch: Launch) -> Generator[list[ir.Value]]:
+    def around(self, launch: Launch) -> Generator[Sequence[ir.Value]]:
         """Yields the buffers that the kernel is to get. The call is emitted inside."""
         yield [tensor.data for tensor in launch.tensors]

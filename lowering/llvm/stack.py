@@ -1,7 +1,7 @@
 """Checks that the calling thread, which may have little stack, has room for a large frame."""
 
-from anyshape.lowering.llvm.code import I32, PTR, Code, declare
-from anyshape.runtime.abi import Context
+from anyshape.lowering.llvm.code import Code, declare
+from anyshape.lowering.llvm.types import I32
 
 PLAIN_FRAMES = 16 * 1024
 """Ample stack for a function and all that it calls, without their arrays."""
@@ -9,10 +9,8 @@ PLAIN_FRAMES = 16 * 1024
 
 def require_stack(code: Code, size: int, where: str) -> None:
     needed = size + PLAIN_FRAMES
-    end = code.offset(code.get(code.args[0], Context, "stack_end"), needed)
     message = f"%s needs {needed // 1024} KiB of stack, more than this thread has left"
-    is_too_low = code.compare(code.call_c("llvm.stacksave.p0", PTR), "<", end)
-    code.fail_if(is_too_low, message, code.text(where))
+    code.fail_if(code.stack_pointer() < code.context.stack_end + needed, message, where)
 
 
 def guard_large_frame(code: Code, where: str) -> None:
@@ -28,4 +26,4 @@ def guard_large_frame(code: Code, where: str) -> None:
     body.attributes.add("noinline")
     check = Code(guard)
     require_stack(check, code.frame_bytes, where)
-    check.b.ret(check.call(body, *check.args))
+    check.ret(check.call(body, *guard.args))

@@ -17,9 +17,11 @@ from ctypes import c_char, c_int64, c_void_p
 
 from llvmlite import ir
 
-from anyshape.lowering.llvm.code import I1, I8, I32, I64, NULL, PTR, VOID, Code, Operand, define
+from anyshape.lowering.llvm.code import Code, native
+from anyshape.lowering.llvm.platform import Condition, Lock, platform_of
+from anyshape.lowering.llvm.values import NULL, Bytes, Int, Pointer
 from anyshape.lowering.target import Target
-from anyshape.runtime.abi import POOL_START, POOL_STOP, Pool
+from anyshape.runtime.abi import POOL_START, POOL_STOP, atomic, pointer_to
 
 _CHUNKS_PER_THREAD = 16
 _SPINS_BEFORE_SLEEP = 20_000
@@ -31,217 +33,170 @@ _LANE_ALIGNMENT = 128
 
 class _Lane(ctypes.Structure):
     _fields_ = [
-        ("left", c_int64),  # chunks that nobody has claimed
+        ("left", atomic(c_int64)),  # chunks that nobody has claimed
         ("end", c_int64),  # the number of the chunk after its last
-        ("asleep", c_int64),
+        ("asleep", atomic(c_int64)),
         ("pool", c_void_p),
         ("number", c_int64),
-        ("has_thread", c_int64),
-        ("thread", c_void_p),
-        ("_apart", c_char * 72),
-        ("mutex", c_int64 * 16),
-        ("wakeup", c_int64 * 16),
+        ("thread", c_void_p),  # null for the caller's lane, or if the system refused one
+        ("_apart", c_char * 80),
+        ("lock", Lock),
+        ("wakeup", Condition),
+    ]
+
+
+class Pool(ctypes.Structure):
+    """A thread pool, and the one job that it is running. Python knows only its size."""
+
+    _fields_ = [
+        ("run", c_void_p),  # `_run`, for models, which do not link with the pool
+        ("threads", c_int64),
+        ("lanes", pointer_to(_Lane)),
+        ("stopping", atomic(c_int64)),
+        ("_apart", c_char * 64),  # idle workers poll the fields above, which jobs do not write
+        ("busy", atomic(c_int64)),
+        ("task", c_void_p),  # void (closure, int64 begin, int64 end)
+        ("closure", c_void_p),
+        ("count", c_int64),
+        ("chunks", c_int64),
+        ("active_lanes", c_int64),  # how many have chunks of this job
+        ("unfinished", atomic(c_int64)),
     ]
 
 
 def pool_module(target: Target) -> ir.Module:
     module = ir.Module("pool")
     module.triple = target.triple
-    work = _work(module)
-    _start(module, _worker(module, work, target), _run(module, work, target))
-    _stop(module)
+    _start.emit(module)
+    _stop.emit(module)
     return module
 
 
-def _read(code: Code, record: ir.Value, layout: type[ctypes.Structure], name: str) -> ir.Value:
-    return code.b.load_atomic(code.field(record, layout, name), "seq_cst", 8, name, typ=I64)
-
-
-def _exchange(
-    code: Code, record: ir.Value, layout: type[ctypes.Structure], name: str, value: ir.Value
-) -> ir.Value:
-    return code.b.atomic_rmw("xchg", code.field(record, layout, name), value, "seq_cst")
-
-
-def _lane(code: Code, pool: ir.Value, number: ir.Value) -> ir.Value:
-    distance = code.b.mul(number, I64(ctypes.sizeof(_Lane)))
-    return code.offset(code.get(pool, Pool, "lanes"), distance)
-
-
-def _least(code: Code, left: ir.Value, right: Operand) -> ir.Value:
-    return code.call_c("llvm.smin.i64", I64, left, right)
-
-
-def _pause(code: Code, target: Target) -> None:
-    if target.is_x86:
-        code.call_c("llvm.x86.sse2.pause", VOID)
-    elif target.triple.startswith(("aarch64", "arm64")):
-        code.call_c("llvm.aarch64.hint", VOID, I32(1))
-
-
-def _pthread(code: Code, function: str, lane: ir.Value, *fields: str) -> None:
-    code.call_c(f"pthread_{function}", I32, *(code.field(lane, _Lane, name) for name in fields))
-
-
-def _wake(code: Code, lane: ir.Value) -> None:
-    with code.only_if(code.compare(_read(code, lane, _Lane, "asleep"), "!=", 0)):
-        _pthread(code, "mutex_lock", lane, "mutex")
-        _exchange(code, lane, _Lane, "asleep", I64(0))
-        _pthread(code, "mutex_unlock", lane, "mutex")
-        _pthread(code, "cond_signal", lane, "wakeup")
-
-
-def _work(module: ir.Module) -> ir.Function:
+@native("pool.work")
+def _work(code: Code, pool: Pointer[Pool], own: Int) -> None:
     """Runs the chunks of lane `own`, and then those of the others, until none is left to claim."""
-    code = define(module, "pool.work", VOID, pool=PTR, own=I64)
-    (pool, own), b = code.args, code.b
-    finished = code.array([0], "finished")
+    finished = code.variable(0, "finished")
 
-    def drain(lane: ir.Value) -> None:
-        with code.forever() as empty:
-            left = _read(code, lane, _Lane, "left")
-            with code.only_if(code.compare(left, "<=", 0)):
-                b.branch(empty)
-            claim = b.cmpxchg(code.field(lane, _Lane, "left"), left, b.sub(left, I64(1)), "seq_cst")
-            with code.only_if(b.extract_value(claim, 1)):
-                task, closure, count, chunks = (
-                    code.get(pool, Pool, name) for name in ("task", "closure", "count", "chunks")
-                )
-                chunk = b.sub(code.get(lane, _Lane, "end"), left)
-                ends = (b.udiv(b.mul(count, i), chunks) for i in (chunk, b.add(chunk, I64(1))))
-                code.call_pointer(task, VOID, closure, *ends)
-                code.set_item(finished, 0, b.add(code.item(finished, 0), I64(1)))
+    def drain(lane: Pointer[_Lane]) -> None:
+        with code.forever() as break_if:
+            left = lane.left.load()
+            break_if(left <= 0)
+            with code.only_if(lane.left.compare_exchange(left, left - 1)):
+                count, chunks, chunk = pool.count, pool.chunks, lane.end - left
+                pool.task(pool.closure, count * chunk // chunks, count * (chunk + 1) // chunks)
+                finished.value += 1
 
-    drain(_lane(code, pool, own))
+    drain(pool.lanes[own])
     # A worker may read the job only while a chunk that it has not reported keeps it from ending.
-    has_none = code.compare(code.item(finished, 0), "==", 0)
-    with code.only_if(b.and_(has_none, code.compare(own, "!=", 0))):
-        b.ret_void()
-    sharers = code.get(pool, Pool, "sharers")
-    with code.count(b.sub(sharers, I64(1))) as step:
-        drain(_lane(code, pool, b.urem(b.add(own, b.add(step, I64(1))), sharers)))
-    b.atomic_rmw("sub", code.field(pool, Pool, "unfinished"), code.item(finished, 0), "seq_cst")
-    b.ret_void()
-    return code.function
+    code.return_if((finished.value == 0) & (own != 0))
+    active = pool.active_lanes
+    with code.count(active - 1) as step:
+        drain(pool.lanes[(own + step + 1) % active])
+    pool.unfinished.fetch_sub(finished.value)
 
 
-def _worker(module: ir.Module, work: ir.Function, target: Target) -> ir.Function:
-    code = define(module, "pool.worker", PTR, lane=PTR)
-    (lane,), b = code.args, code.b
-    pool = code.get(lane, _Lane, "pool")
+@native("pool.worker")
+def _worker(code: Code, lane: Pointer[_Lane]) -> Bytes:
+    platform, pool = platform_of(code), lane.pool.cast(Pool)
 
-    def is_stopping() -> ir.Value:
-        return code.compare(_read(code, pool, Pool, "stopping"), "!=", 0)
-
-    def is_wanted() -> ir.Value:
-        return b.or_(code.compare(_read(code, lane, _Lane, "left"), ">", 0), is_stopping())
+    def is_wanted() -> Int:
+        return (lane.left.load() > 0) | (pool.stopping.load() != 0)
 
     with code.forever():
-        _pthread(code, "mutex_lock", lane, "mutex")
-        # Set before the last look at the lane, so either we see the job or its caller sees us.
-        _exchange(code, lane, _Lane, "asleep", I64(1))
-        with code.only_if(is_wanted()):
-            _exchange(code, lane, _Lane, "asleep", I64(0))
-        with code.forever() as awake:
-            with code.only_if(code.compare(_read(code, lane, _Lane, "asleep"), "==", 0)):
-                b.branch(awake)
-            _pthread(code, "cond_wait", lane, "wakeup", "mutex")
-        _pthread(code, "mutex_unlock", lane, "mutex")
-
-        with code.forever() as idle:
-            wanted = b.append_basic_block("wanted")
-            with code.count(I64(_SPINS_BEFORE_SLEEP)):
-                with code.only_if(is_wanted()):
-                    b.branch(wanted)
-                _pause(code, target)
-            b.branch(idle)
-            b.position_at_end(wanted)
-            with code.only_if(is_stopping()):
-                b.ret(NULL)
-            code.call(work, pool, code.get(lane, _Lane, "number"))
-    b.unreachable()
-    return code.function
+        with platform.holding(lane.lock):
+            # Set before the last look at the lane, so either we see the job or its caller sees us.
+            lane.asleep.exchange(1)
+            with code.only_if(is_wanted()):
+                lane.asleep.exchange(0)
+            with code.forever() as break_if:
+                break_if(lane.asleep.load() == 0)
+                platform.wait(lane.wakeup, lane.lock)
+        spins = code.variable(0, "spins")
+        with code.forever() as break_if:
+            break_if(spins.value >= _SPINS_BEFORE_SLEEP)
+            with code.if_else(is_wanted()) as (wanted, idle):
+                with wanted:
+                    code.return_if(pool.stopping.load(), NULL)
+                    _work(code, pool, lane.number)
+                    spins.value = 0
+                with idle:
+                    platform.pause()
+                    spins.value += 1
+    return NULL
 
 
-def _run(module: ir.Module, work: ir.Function, target: Target) -> ir.Function:
-    code = define(module, "pool.run", VOID, pool=PTR, task=PTR, closure=PTR, count=I64, grain=I64)
-    (pool, task, closure, count, grain), b = code.args, code.b
-    threads = code.get(pool, Pool, "threads")
-    chunks = _least(code, b.udiv(count, grain), b.mul(threads, I64(_CHUNKS_PER_THREAD)))
-    sharers = _least(code, chunks, threads)
+def _wake(code: Code, lane: Pointer[_Lane]) -> None:
+    platform = platform_of(code)
+    with code.only_if(lane.asleep.load()):
+        with platform.holding(lane.lock):
+            lane.asleep.exchange(0)
+        platform.signal(lane.wakeup)
 
-    def run_alone_if(condition: ir.Value) -> None:
+
+@native("pool.run")
+def _run(
+    code: Code, pool: Pointer[Pool], task: Bytes, closure: Bytes, count: Int, grain: Int
+) -> None:
+    """Runs `task` over `[0, count)`, in chunks of at least `grain` items."""
+    platform, threads = platform_of(code), pool.threads
+    chunks = (count // grain).at_most(threads * _CHUNKS_PER_THREAD)
+    active = chunks.at_most(threads)
+
+    def run_alone_if(condition: Int) -> None:
         with code.only_if(condition):
-            code.call_pointer(task, VOID, closure, 0, count)
-            b.ret_void()
+            task(closure, 0, count)
+            code.ret()
 
-    run_alone_if(code.compare(sharers, "<", 2))
+    run_alone_if(active < 2)
     # If another caller has the pool, the cores are taken anyway.
-    run_alone_if(code.compare(_exchange(code, pool, Pool, "busy", I64(1)), "!=", 0))
+    run_alone_if(pool.busy.exchange(1) != 0)
     # Three chunks would keep two threads as long as four.
-    each = b.udiv(_least(code, b.add(chunks, b.sub(sharers, I64(1))), count), sharers)
-    is_even = code.compare(b.mul(each, sharers), ">=", chunks)
-    chunks = b.select(is_even, b.mul(each, sharers), chunks)
-    code.set(pool, Pool, task=task, closure=closure, count=count)
-    code.set(pool, Pool, chunks=chunks, sharers=sharers, unfinished=chunks)
-    with code.count(sharers) as number:
-        lane = _lane(code, pool, number)
-        first, last = (b.udiv(b.mul(chunks, i), sharers) for i in (number, b.add(number, I64(1))))
-        code.set(lane, _Lane, end=last)
-        _exchange(code, lane, _Lane, "left", b.sub(last, first))
+    balanced = (chunks + (active - 1)).at_most(count) // active * active
+    chunks = balanced.at_least(chunks)
+    pool.set(task=task, closure=closure, count=count)
+    pool.set(chunks=chunks, active_lanes=active, unfinished=chunks)
+    with code.count(active) as number:
+        lane = pool.lanes[number]
+        first, end = chunks * number // active, chunks * (number + 1) // active
+        lane.end = end
+        lane.left.exchange(end - first)
         _wake(code, lane)
-    code.call(work, pool, 0)
-    with code.forever():
-        with code.count(I64(_SPINS_BEFORE_YIELD)):
-            with code.only_if(code.compare(_read(code, pool, Pool, "unfinished"), "==", 0)):
-                _exchange(code, pool, Pool, "busy", I64(0))
-                b.ret_void()
-            _pause(code, target)
-        code.call_c("sched_yield", I32)
+    _work(code, pool, 0)
+    with code.forever() as break_if:
+        with code.count(_SPINS_BEFORE_YIELD):
+            break_if(pool.unfinished.load() == 0)
+            platform.pause()
+        platform.yield_thread()
         # Only this thread can run signal handlers, which a task does ahead of its range.
-        code.call_pointer(task, VOID, closure, 0, 0)
-    b.unreachable()
-    return code.function
+        task(closure, 0, 0)
+    pool.busy.exchange(0)
 
 
-def _start(module: ir.Module, worker: ir.Function, run: ir.Function) -> None:
+@native(POOL_START, exported=True)
+def _start(code: Code, pool: Pointer[Pool], threads: Int) -> None:
     """Sets up a zeroed pool. If the system refuses a thread, the others do its share."""
-    code = define(module, POOL_START, VOID, exported=True, pool=PTR, threads=I64)
-    (pool, threads), b = code.args, code.b
-    code.set(pool, Pool, run=run)
-    size, lanes = b.mul(threads, I64(ctypes.sizeof(_Lane))), code.field(pool, Pool, "lanes")
-    failed = code.call_c("posix_memalign", I32, lanes, _LANE_ALIGNMENT, size)
-    with code.only_if(code.compare(failed, "!=", 0)):
-        b.ret_void()
-    code.call_c("llvm.memset.p0.i64", VOID, code.get(pool, Pool, "lanes"), I8(0), size, I1(0))
-    code.set(pool, Pool, threads=threads)
-    attributes = code.stack(128, "attributes")
-    code.call_c("pthread_attr_init", I32, attributes)
-    code.call_c("pthread_attr_setstacksize", I32, attributes, _WORKER_STACK)
+    platform, size = platform_of(code), threads * ctypes.sizeof(_Lane)
+    pool.set(run=_run.emit(code.module), lanes=platform.allocate_aligned(size, _LANE_ALIGNMENT))
+    code.return_if(pool.lanes == NULL)
+    code.fill(pool.lanes, 0, size)
+    pool.threads = threads
     with code.count(threads) as number:
-        lane = _lane(code, pool, number)
-        code.set(lane, _Lane, pool=pool, number=number)
-        code.call_c("pthread_mutex_init", I32, code.field(lane, _Lane, "mutex"), NULL)
-        code.call_c("pthread_cond_init", I32, code.field(lane, _Lane, "wakeup"), NULL)
-        with code.only_if(code.compare(number, ">", 0)):
-            thread = code.field(lane, _Lane, "thread")
-            refused = code.call_c("pthread_create", I32, thread, attributes, worker, lane)
-            code.set(lane, _Lane, has_thread=b.zext(code.compare(refused, "==", 0), I64))
-    code.call_c("pthread_attr_destroy", I32, attributes)
-    b.ret_void()
+        lane = pool.lanes[number]
+        lane.set(pool=pool, number=number)
+        platform.create_lock(lane.lock, lane.wakeup)
+        with code.only_if(number > 0):
+            lane.thread = platform.start_thread(_worker.emit(code.module), lane, _WORKER_STACK)
 
 
-def _stop(module: ir.Module) -> None:
-    code = define(module, POOL_STOP, VOID, exported=True, pool=PTR)
-    (pool,) = code.args
-    _exchange(code, pool, Pool, "stopping", I64(1))
-    with code.count(code.get(pool, Pool, "threads")) as number:
-        lane = _lane(code, pool, number)
+@native(POOL_STOP, exported=True)
+def _stop(code: Code, pool: Pointer[Pool]) -> None:
+    platform = platform_of(code)
+    pool.stopping.exchange(1)
+    with code.count(pool.threads) as number:
+        lane = pool.lanes[number]
         _wake(code, lane)
-        with code.only_if(code.compare(code.get(lane, _Lane, "has_thread"), "!=", 0)):
-            code.call_c("pthread_join", I32, code.get(lane, _Lane, "thread"), NULL)
-        _pthread(code, "mutex_destroy", lane, "mutex")
-        _pthread(code, "cond_destroy", lane, "wakeup")
-    code.call_c("free", VOID, code.get(pool, Pool, "lanes"))
-    code.set(pool, Pool, threads=0, lanes=NULL, stopping=0)
-    code.b.ret_void()
+        with code.only_if(lane.thread):
+            platform.join_thread(lane.thread)
+        platform.destroy_lock(lane.lock, lane.wakeup)
+    platform.free_aligned(pool.lanes)
+    pool.set(threads=0, lanes=NULL, stopping=0)

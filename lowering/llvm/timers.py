@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from ctypes import c_int64
 
@@ -12,10 +11,10 @@ from llvmlite import ir
 
 from anyshape.analysis.work import Work
 from anyshape.dialects import kernel
-from anyshape.lowering.llvm.cancellation import nanoseconds
-from anyshape.lowering.llvm.code import I64, PTR
+from anyshape.lowering.llvm.platform import platform_of
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import SizeArithmetic
+from anyshape.lowering.llvm.types import I64, PTR
 from anyshape.runtime.abi import MAX_RANK
 
 
@@ -34,7 +33,7 @@ class Tally(ctypes.Structure):
 
 class Timers(Probe):
     def __init__(self, work: Mapping[kernel.CallOp, Work]) -> None:
-        """`work` has the calls to time. Its slots are the sizes that each passes to its kernel."""
+        """Times the calls in `work`, whose slots are the sizes that each passes to its kernel."""
         self._work, self._table = work, (Tally * len(work))()
         self.tallies: dict[kernel.CallOp, Tally] = dict(zip(work, self._table, strict=True))
 
@@ -42,23 +41,20 @@ class Timers(Probe):
         ctypes.memset(self._table, 0, ctypes.sizeof(self._table))
 
     @contextmanager
-    def around(self, launch: Launch) -> Generator[list[ir.Value]]:
+    def around(self, launch: Launch) -> Generator[Sequence[ir.Value]]:
         code, buffers = launch.code, [tensor.data for tensor in launch.tensors]
         if launch.op not in self._work:
             yield buffers
             return
-        start = nanoseconds(code, time.CLOCK_MONOTONIC)
+        start = platform_of(code).nanoseconds()
         yield buffers
-        elapsed = code.b.sub(nanoseconds(code, time.CLOCK_MONOTONIC), start)
+        elapsed = platform_of(code).nanoseconds() - start
         work, sizes = self._work[launch.op], SizeArithmetic(code, code.array(launch.sizes, "sizes"))
-        tally = code.b.inttoptr(I64(ctypes.addressof(self.tallies[launch.op])), PTR)
-        for name, amount in (
-            ("calls", I64(1)),
-            ("nanoseconds", elapsed),
-            ("operations", sizes.dim(work.operations)),
-            ("bytes", sizes.dim(work.bytes)),
-        ):
-            code.set(tally, Tally, **{name: code.b.add(code.get(tally, Tally, name), amount)})
-        result = launch.tensors[-1]
-        code.set(tally, Tally, rank=result.rank)
-        code.copy(code.field(tally, Tally, "dims"), result.dims, code.b.mul(result.rank, I64(8)))
+        address, result = I64(ctypes.addressof(self.tallies[launch.op])), launch.tensors[-1]
+        tally = code.typed(code.b.inttoptr(address, PTR), Tally)
+        tally.calls += 1
+        tally.nanoseconds += elapsed
+        tally.operations += sizes.dim(work.operations)
+        tally.bytes += sizes.dim(work.bytes)
+        tally.rank = result.rank
+        code.copy(tally.dims, result.dims, result.rank * 8)

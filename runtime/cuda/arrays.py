@@ -30,7 +30,7 @@ class DeviceArray:
         self.shape, self.dtype, self.memory = shape, dtype, memory
 
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """Copies the elements to the host."""
         memory = self.memory
         with memory.device:
             return download(memory.device, memory.address, self.shape, self.dtype, memory.stream)
@@ -49,9 +49,9 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Work that is queued on `stream` from now on sees the finished elements."""
+        """Exports the array. Work queued on `stream` from now on sees the finished elements."""
         if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise BufferError("a DeviceArray is only lent, on its own GPU")
+            raise BufferError("a DeviceArray can only be borrowed, on its own GPU")
         memory, consumer = self.memory, Stream(stream or 0)
         if consumer.handle != memory.stream.handle:
             memory.borrowers.add(consumer.handle)
@@ -101,7 +101,7 @@ def download(
 
 
 def is_on_gpu(value: Any, port: Port, device: Device) -> bool:
-    """It raises for a tensor on another GPU, before that GPU's stream can be mixed with ours."""
+    """Tells whether `value` is on our GPU. It refuses another's, before streams can be mixed."""
     if port.kind != "tensor" or type(value) is np.ndarray:
         return False
     try:
@@ -116,7 +116,7 @@ def is_on_gpu(value: Any, port: Port, device: Device) -> bool:
 
 
 def stream_of(value: Any, device: Device) -> Stream | None:
-    """The stream on which the library of a device tensor is queueing its work, if that is known."""
+    """Gives the stream on which a device tensor's library queues its work, if that is known."""
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         stream = Stream(torch.cuda.current_stream(device.number).cuda_stream)
     elif (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
@@ -132,7 +132,7 @@ class Borrowed:
     """Another library's device tensor, for as long as this is kept."""
 
     def __init__(self, value: Any, port: Port, consumer: Stream | None) -> None:
-        """The library has `consumer` wait for the tensor."""
+        """Borrows the tensor, whose library has `consumer` wait for it."""
         assert port.dtype is not None
         try:
             self._capsule = dlpack.export(value, consumer.handle if consumer else _NO_STREAM)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 from contextlib import suppress
 
+from anyshape.runtime.abi import Context
 from anyshape.runtime.artifact import DeviceCode
-from anyshape.runtime.cuda.abi import BLAS_FUNCTIONS, DRIVER_FUNCTIONS, Claim, DeviceContext, Report
+from anyshape.runtime.cuda.abi import BLAS_FUNCTIONS, DRIVER_FUNCTIONS, Claim, Report
 from anyshape.runtime.cuda.driver import Device, Stream
 from anyshape.runtime.errors import Error, error_of
 
@@ -18,7 +19,7 @@ _SUMS_IN_FULL_PRECISION = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 class Call:
     """What one running call has to itself, and later calls reuse."""
 
-    def __init__(self, device: Device, code: DeviceCode, context: DeviceContext) -> None:
+    def __init__(self, device: Device, code: DeviceCode, context: Context) -> None:
         self.device, self.context, driver = device, context, device.driver
         self.own_stream = self.stream = device.stream()
         """Its own is for calls on NumPy arrays, so that those of several threads overlap."""
@@ -55,7 +56,7 @@ class Call:
                 self.device.blas("cublasSetStream_v2", self.context.blas, stream.handle)
 
     def failure(self, status: int) -> Error:
-        """Why the entry gave `status`. The context is ready for another call afterwards."""
+        """Explains why the entry gave `status`, and readies the context for another call."""
         context = self.context
         if context.driver_status:
             what = context.message.decode(errors="replace") or "a call on the GPU"

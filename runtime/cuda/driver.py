@@ -89,7 +89,7 @@ def _driver() -> Driver:
 
 
 def current_device() -> Device:
-    """The GPU that this thread is using, as after `torch.cuda.set_device`, or else the first."""
+    """Gives the GPU that this thread uses, as after `torch.cuda.set_device`, or else the first."""
     number = c_int()
     has_one = _driver().attempt("cuCtxGetDevice", byref(number)) == 0
     try:
@@ -139,7 +139,7 @@ class Device:
         return Memory(self, address.value or 0, stream)
 
     def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
-        """Either may be on the host. Unless it is pinned, a source there is read at once."""
+        """Queues a copy. Either end may be on the host, where an unpinned source is read now."""
         if size:
             self.driver("cuMemcpyAsync", target, source, size, stream.handle)
 
@@ -154,7 +154,7 @@ class Device:
         )
 
     def stream(self) -> Stream:
-        """A new one, which is destroyed once nothing refers to it."""
+        """Makes a stream, which is destroyed once nothing refers to it."""
         stream = Stream(self.driver.make("cuStreamCreate", _NON_BLOCKING))
         weakref.finalize(stream, self._destroy, stream.handle).atexit = False
         return stream
@@ -167,14 +167,14 @@ class Device:
         return self.driver.make("cuEventCreate", _WITHOUT_TIMING)
 
     def order(self, first: Stream, then: Stream) -> None:
-        """What is queued on `then` from now on waits for what `first` has by now."""
+        """Makes what is queued on `then` from now on wait for what `first` has by now."""
         event = self.event()
         self.driver("cuEventRecord", event, first.handle)
         self.driver("cuStreamWaitEvent", then.handle, event, 0)
         self.driver("cuEventDestroy_v2", event)
 
     def wait(self, stream: Stream | None = None) -> None:
-        """For the work on `stream`, or on all streams."""
+        """Waits for the work on `stream`, or on all streams."""
         if stream is None:
             self.driver("cuCtxSynchronize")
         else:

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from anyshape.runtime.abi import DLTensor
+from anyshape.runtime.abi import Context, DLTensor
 from anyshape.runtime.arrays import describe, flatten, set_dtype, unflatten, with_ports
 from anyshape.runtime.artifact import Artifact, Port, leaves
-from anyshape.runtime.cuda.abi import DLPACK_CUDA, DeviceContext
+from anyshape.runtime.cuda.abi import DLPACK_CUDA
 from anyshape.runtime.cuda.arrays import Borrowed, DeviceArray, is_on_gpu, stream_of, upload
 from anyshape.runtime.cuda.driver import DEFAULT_STREAM, Memory, Stream, current_device
 from anyshape.runtime.cuda.externs import require_python
@@ -76,7 +76,7 @@ class DeviceFunction:
         return [unflatten(remaining, port) for port in self._artifact.main.outputs]
 
     def _arguments(self, values: Sequence[Any]) -> list[_Argument]:
-        """One for each leaf. Each library is asked for its stream only once."""
+        """Gives an argument for each leaf, and asks each library for its stream only once."""
         pairs = zip(values, self._artifact.main.inputs, strict=True)
         arguments: list[_Argument] = []
         streams: dict[object, Stream | None] = {}
@@ -96,7 +96,7 @@ class DeviceFunction:
         dtype = argument.port.dtype
         assert dtype is not None
         # Ordering a stream after itself is not free in every library. In ours it is, whereas a
-        # tensor that is taken with no stream counts as lent to all of them.
+        # tensor that is taken with no stream counts as borrowed by all of them.
         is_ordered = argument.shares(stream) and not isinstance(argument.value, DeviceArray)
         borrowed = Borrowed(argument.value, argument.port, None if is_ordered else stream)
         source: Borrowed | Memory = borrowed
@@ -109,7 +109,7 @@ class DeviceFunction:
         return borrowed, source, sizes
 
     def _upload(self, argument: _Argument, tensor: DLTensor, stream: Stream, waits: bool) -> object:
-        """As `_borrow`. `waits` says that the call will not return before its work is done."""
+        """Fills `tensor` in from the host. With `waits`, the call outlasts its work."""
         (array,) = flatten(argument.value, argument.port)
         described = describe(array, tensor)
         if argument.port.kind != "tensor":
@@ -122,7 +122,8 @@ class DeviceFunction:
 
 def load(artifact: Artifact, externs: Mapping[str, Any], seed: int) -> DeviceFunction:
     """Loads the code on this thread's GPU, and runs the initializer there."""
-    if artifact.context_size != ctypes.sizeof(DeviceContext):
+    # A later release's fields may be functions of the driver, which this one would leave null.
+    if artifact.context_size > ctypes.sizeof(Context):
         raise CompileError("this GPU model needs another release of anyshape; compile it again")
     sites, device = require_python(resolve(artifact.extern_calls, externs)), current_device()
     try:

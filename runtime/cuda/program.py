@@ -15,7 +15,7 @@ import numpy as np
 from anyshape.runtime import abi
 from anyshape.runtime.arrays import integers
 from anyshape.runtime.artifact import Artifact, Entry, leaves
-from anyshape.runtime.cuda.abi import COMPACT, DeviceContext
+from anyshape.runtime.cuda.abi import COMPACT
 from anyshape.runtime.cuda.arrays import Borrowed, DeviceArray, upload
 from anyshape.runtime.cuda.call import Call
 from anyshape.runtime.cuda.driver import DEFAULT_STREAM, Device, Memory, Stream
@@ -78,7 +78,7 @@ class Program:
 
     @contextmanager
     def call(self, stream: Stream | None) -> Generator[Call]:
-        """A context that queues its work on `stream`, or for None on one of its own."""
+        """Yields a context that queues its work on `stream`, or for None on one of its own."""
         try:
             call = self._idle.pop()
         except IndexError:
@@ -92,7 +92,7 @@ class Program:
             self._idle.append(call)
 
     def _new_call(self) -> Call:
-        context = DeviceContext(kernels=ctypes.addressof(self._kernels))
+        context = abi.Context(kernels=ctypes.addressof(self._kernels))
         context.seed, context.draws = self._seed, next(self._call_numbers) * abi.DRAWS_OF_A_CONTEXT
         context.poll = self._python and self._python.poll
         return Call(self.device, self._code, context)
@@ -122,7 +122,7 @@ class Program:
         ]
 
     def compact(self, tensor: Borrowed, width: int, stream: Stream) -> Memory:
-        """A dense copy of a strided tensor, whose elements have `width` bytes."""
+        """Makes a dense copy of a strided tensor, whose elements have `width` bytes."""
         device, count = self.device, math.prod(tensor.shape)
         target = device.allocate(count * width, stream)
         axes = [(n, stride * width) for n, stride in zip(tensor.shape, tensor.strides, strict=True)]

@@ -6,9 +6,10 @@ import os
 import pytest
 from llvmlite import ir
 
-from anyshape.lowering.export.cores import usable_cores
-from anyshape.lowering.llvm.code import I64, define
+from anyshape.lowering.llvm.code import Code, native
 from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.llvm.platform import platform_of
+from anyshape.lowering.llvm.values import Int
 from anyshape.lowering.target import Target
 from anyshape.runtime import cores
 from anyshape.runtime.jit import link
@@ -55,9 +56,12 @@ def test_in_python(set_up, monkeypatch, files, expected):
 
 
 def test_in_a_c_library(set_up):
-    code, target = define(ir.Module(), "cores", I64, exported=True), Target.host()
-    code.b.ret(usable_cores(code))
-    library = link(object_code(str(code.module), target), ["cores"])
+    @native("cores", exported=True)
+    def usable_cores(code: Code) -> Int:
+        return platform_of(code).usable_cores()
+
+    usable_cores.emit(module := ir.Module())
+    library = link(object_code(str(module), Target.host()), ["cores"])
     count, every = ctypes.CFUNCTYPE(ctypes.c_int64)(library["cores"]), len(os.sched_getaffinity(0))
     for files, expected in [
         ({}, every),

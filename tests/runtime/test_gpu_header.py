@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from anyshape.runtime import cuda
+from anyshape.runtime.cuda.abi import DRIVER_FUNCTIONS
 
 SOURCE = "".join(path.read_text() for path in Path(cuda.__file__).parent.glob("*.py"))
 
@@ -21,7 +22,7 @@ def header():
 
 def test_each_function_is_the_version_that_the_header_would_call(header):
     """The library still exports the older ones, some of which count in 32 bits."""
-    used = set(re.findall(r'"(cu[A-Z]\w+)"', SOURCE))
+    used = {*re.findall(r'"(cu[A-Z]\w+)"', SOURCE), *DRIVER_FUNCTIONS}
     renamed = dict(re.findall(r"#define (cu\w+) +(?:__CUDA_API_\w+\()?(cu\w+)", header))
     declared = re.findall(r"CUresult CUDAAPI (cu\w+) ?\(", header)
     assert used and used <= {renamed.get(name, name) for name in declared}

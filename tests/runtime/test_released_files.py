@@ -1,22 +1,31 @@
 """Files that an earlier release saved must open for good. Never make those in saved/ again.
 
 dense and forever are those of `deploy_support`, and externs is the program of that name in
-docs/usage.md.
+docs/usage.md. gpu was compiled on the emulator, so it holds LLVM IR in place of PTX. It is
+
+    def lookup(ids: i64[n], a: f64[s, m, k], b: f64[s, k, p], negate: i1[]):
+        found = (ops.asarray(np.arange(8, dtype=np.float32)) + 1)[ids]
+        return ops.cond(negate, lambda: -found, lambda: found), a @ b
 """
 
+import ctypes
+import os
 import platform
+import shutil
 import signal
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tests.helpers.deploy_support import check_dense
 from tests.helpers.differential import whole_numbers
-from tests.helpers.support import ROOT, signal_soon
+from tests.helpers.gpu_emulator import emulated
+from tests.helpers.support import ROOT, run_python, signal_soon
 
 import anyshape
-from anyshape.runtime import abi
-from anyshape.runtime.cuda.abi import DeviceContext
+from anyshape.runtime import abi, model_file
 
 SAVED = ROOT / "tests" / "saved"
 
@@ -56,6 +65,42 @@ def test_ctrl_c_stops_a_call():
     assert not model(False)
 
 
+@on_their_platform
+def test_a_gpu_model_launches_multiplies_branches_and_reports():
+    with emulated() as gpu:
+        model = anyshape.load(SAVED / "gpu.format1.anyshape")
+        for batch, negate in (1, False), (2, True):
+            a, b = np.float64(whole_numbers(batch, 5, 7)), np.float64(whole_numbers(batch, 7, 3))
+            with pytest.raises(anyshape.InputError, match=r"lookup.py:3.*index 8 is out of range"):
+                model(np.array([8]), a, b, np.array(negate))
+            found, product = model(np.array([7, 0]), a, b, np.array(negate))
+            assert found.tolist() == ([-8, -1] if negate else [8, 1])
+            np.testing.assert_array_equal(product, a @ b)
+        assert set(gpu.products) == {(1, 3, 5, 7), (2, 3, 5, 7)}
+
+
+@on_their_platform
+def test_they_all_run_after_the_context_gains_a_field(tmp_path):
+    package = shutil.copytree(Path(anyshape.__file__).parent, tmp_path / "anyshape")
+    source, end = package / "runtime" / "abi.py", "# New fields go here, for any target."
+    source.write_text(source.read_text().replace(end, '("added", c_int64 * 3),'))
+    script = f"""
+import ctypes, pytest, anyshape.runtime.abi as abi
+assert ctypes.sizeof(abi.Context) == {ctypes.sizeof(abi.Context) + 24}
+raise SystemExit(pytest.main([{__file__!r}, "-p", "no:cacheprovider", "-k", "not gains_a_field"]))
+"""
+    assert "passed" in run_python(script, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+
+
+@on_their_platform
+def test_a_gpu_model_that_needs_a_larger_context_is_refused(tmp_path):
+    artifact = model_file.read(SAVED / "gpu.format1.anyshape")
+    later = replace(artifact, context_size=ctypes.sizeof(abi.Context) + 8)
+    model_file.save(later, tmp_path / "later.anyshape")
+    with emulated(), pytest.raises(anyshape.CompileError, match="needs another release"):
+        anyshape.load(tmp_path / "later.anyshape")
+
+
 def test_what_the_runtime_reads_and_writes_stays_where_it_is():
     promised = {
         abi.Context: {
@@ -64,16 +109,17 @@ def test_what_the_runtime_reads_and_writes_stays_where_it_is():
             "pool": 16,
             "stack_limit": 24,
             "stack_end": 32,
-            "lent": 56,
+            "borrowed": 56,
             "message": 88,
             "allocate_result": 4192,
             "cancel": 4200,
             "poll": 4208,
             "seed": 4224,
             "draws": 4232,
+            "cuLaunchKernel": 4240,
+            "kernels": 4312,
+            "blas_status": 4396,
         },
-        # These follow `Context`. If that grows, earlier GPU models still need this layout.
-        DeviceContext: {"cuLaunchKernel": 4240, "kernels": 4312, "blas_status": 4396},
         abi.Block: {"capacity": 16, "references": 24, "adopted": 40},
     }
     for layout, offsets in promised.items():

@@ -10,9 +10,9 @@ from tests.helpers.memory_use import needs_mallinfo
 from tests.long_runs import stress
 
 from anyshape.lowering.llvm.module import object_code
-from anyshape.lowering.llvm.thread_pool import pool_module
+from anyshape.lowering.llvm.thread_pool import Pool, pool_module
 from anyshape.lowering.target import Target
-from anyshape.runtime.abi import POOL_START, POOL_STOP, Pool
+from anyshape.runtime.abi import POOL_START, POOL_STOP
 from anyshape.runtime.jit import link
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")

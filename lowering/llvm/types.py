@@ -1,6 +1,14 @@
 """LLVM's types and constants, for scalars and vectors alike."""
 
+from typing import TypeAlias
+
 from llvmlite import ir
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+PTR: ir.Type = ir.PointerType()
+VOID: ir.Type = ir.VoidType()
+
+Operand: TypeAlias = ir.Value | int
 
 
 class _Splat(ir.Constant):
@@ -19,8 +27,12 @@ def constant(type: ir.Type, value: float) -> ir.Value:
     return type(int(value) if isinstance(type, ir.IntType) else value)
 
 
+def as_value(operand: Operand, type: ir.Type = I64) -> ir.Value:
+    return constant(type, operand) if isinstance(operand, int) else operand
+
+
 def number_in(value: ir.Value) -> float | None:
-    """The number in every lane, if `value` is a result of `constant`."""
+    """Gives the number in every lane, if `value` is a result of `constant`."""
     scalar = value.constant if isinstance(value, _Splat) else value
     number = scalar.constant if isinstance(scalar, ir.Constant) else None
     return number if isinstance(number, int | float) else None
@@ -31,5 +43,5 @@ def lanes_of(value: ir.Value) -> int:
 
 
 def like(sample: ir.Value, element: ir.Type) -> ir.Type:
-    """`element` in as many lanes as `sample` has."""
+    """Gives `element` in as many lanes as `sample` has."""
     return element if lanes_of(sample) == 1 else ir.VectorType(element, lanes_of(sample))
