@@ -75,7 +75,7 @@ PLACES = {
     "the compile of a function": """
         negate = anyshape.function("f32[]")(lambda x: -x)
         def busy():
-            on_entering("FuseOps.run", linger)
+            on_entering("FuseOps.rewrite", linger)
             negate(1.0)
         def in_child():
             assert negate(2.0) == -2
@@ -99,7 +99,7 @@ def test_the_child_loads_unpickles_and_compiles(place, saved):
 def test_a_compile_that_forks_goes_on_in_both_processes(saved):
     code = """
 pids, negate = [], anyshape.function("f32[]")(lambda x: -x)
-on_entering("FuseOps.run", lambda: pids or pids.append(os.fork()))
+on_entering("FuseOps.rewrite", lambda: pids or pids.append(os.fork()))
 result = negate(1.0)
 if pids[0]:
     os.waitpid(pids[0], 0)
