@@ -103,7 +103,7 @@ def logarithm(x: Expr, base: float) -> Expr:
     return call("select", is_power, whole, quotient)
 
 
-def isnan(x: Elements) -> Elements:
+def isnan(x: Value) -> Value:
     """Tests for NaN."""
     return primitive("ne", x, x)
 

@@ -78,6 +78,10 @@ class Emitter:
 
     def __post_init__(self, at: InsertPoint) -> None:
         parameters = map(self.numbered, at.block.arg_types)
+        for op in at.block.get_toplevel_object().walk():
+            arguments = (arg for region in op.regions for b in region.blocks for arg in b.args)
+            for value in (*op.results, *arguments):
+                self.numbered(value.type)  # A fresh unknown must differ from those in the IR.
         self.scopes = [Scope(at, self.new_rules(), set(symbols_in(*parameters)))]
         """Those that are open, from the outermost."""
 

@@ -121,7 +121,7 @@ def triangle(x: Value, k: Value | DimLike | None = None, *, upper: bool = True) 
     """Keeps the upper or lower triangle of each matrix, from diagonal `k`, and zeroes the rest."""
     source = build.tensor(x)
     if len(x.shape) < 2:
-        raise VerifyException(f"{source.type} is not a matrix, or a batch of them")
+        raise VerifyException(f"{format_dims(x.shape)} is not a matrix, or a batch of them")
     limit = (
         build.element(k, "k") if isinstance(k, Value) else real(0 if k is None else k, DType.i64)
     )

@@ -13,7 +13,7 @@ from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
 from anyshape.library.elementwise import as_float, isfinite, maximum, where
-from anyshape.library.value import Value, flag
+from anyshape.library.value import Operand, Value, flag
 
 
 def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
@@ -23,7 +23,7 @@ def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) 
 
 
 def variance(
-    x: Value, axes: Sequence[int], keepdims: bool = False, correction: Dim | float = 0
+    x: Value, axes: Sequence[int], keepdims: bool = False, correction: Operand = 0
 ) -> Value:
     """Divides the sum of the squared deviations by their number less `correction`."""
     dtype = x.dtype if x.dtype.is_float else DType.f32
@@ -31,7 +31,7 @@ def variance(
     mean = reduce("mean", build.cast(x, dtype.computed), axes, keepdims=True)
     squares = sum_of_squares(build.cast(x, dtype.computed) - mean, axes, keepdims)
     count = product(x.shape[axis] for axis in axes)
-    if isinstance(correction, float):
+    if isinstance(correction, float | Value):
         divisor = maximum(build.cast(Value.of_sizes(count), DType.f64) - correction, 0)
     else:
         divisor = Value.of_sizes(dim.maximum(count - correction, 0))

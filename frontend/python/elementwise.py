@@ -155,7 +155,7 @@ floor = _unary("floor", "`x` rounded down, in its own type.", _rounding(_op("flo
 ceil = _unary("ceil", "`x` rounded up, in its own type.", _rounding(_op("ceil")))
 trunc = _unary("trunc", "`x` rounded toward zero.", _rounding(_on_floats(library.trunc)))
 round = _unary("round", "The nearest integer, and the even one of two.", _rounding(_op("round")))
-isnan = _unary("isnan", "Whether `x` is a NaN.", partial(apply, library.isnan))
+isnan = _unary("isnan", "Whether `x` is a NaN.", lambda x: not_equal(x, x))
 isinf = _unary("isinf", "Whether `x` is infinite.", _on_floats(library.isinf))
 isfinite = _unary("isfinite", "Whether `x` is not infinite or a NaN.", _on_floats(library.isfinite))
 logical_not = _unary("logical_not", "`x == 0`", lambda x: bitwise_invert(astype(x, DType.i1)))

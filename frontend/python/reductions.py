@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 from numpy.typing import DTypeLike
 
 from anyshape.dialects.dim import at_most
+from anyshape.dialects.dtypes import DType
 from anyshape.frontend.python.arguments import integer
 from anyshape.frontend.python.compute import accumulator
 from anyshape.frontend.python.elementwise import sqrt
@@ -17,10 +18,9 @@ from anyshape.frontend.python.operands import (
     as_tensor,
     as_value,
     common_dtype,
-    dtype_of,
     settled_dtype,
 )
-from anyshape.frontend.python.sizes import known_dim
+from anyshape.frontend.python.sizes import is_size, known_dim
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Axes, Tensor
@@ -138,7 +138,7 @@ def var(
 ) -> Tensor:
     """The variance: the squared deviations, divided by their number less `correction`."""
     value = as_value(x)
-    less = float(correction) if dtype_of(correction).is_float else known_dim(correction)
+    less = known_dim(correction) if is_size(correction) else as_value(correction, DType.f64)
     return Tensor.of(library.variance(value, as_axes(axis, value.type.rank), keepdims, less))
 
 

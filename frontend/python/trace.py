@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Axis, Condition, Dim, Facts, Symbol
+from anyshape.dialects.function import terminator
 from anyshape.dialects.names import NameTable, stem_of
 from anyshape.dialects.relax.binding import matched_dims, solve
 from anyshape.frontend.python.errors import error, users_location
@@ -60,10 +61,11 @@ class Trace(Builder):
 
     def append(self, op: _OpT, hint: str = "") -> _OpT:
         self.location = users_location()
-        kernel = op.kernel if isinstance(op, relax.CallDpsOp) else None
-        super().append(op, hint or stem_of(kernel))
-        if kernel:
-            self._ahead[op] = self.fork(InsertPoint.before(op))
+        if not (isinstance(op, relax.CallDpsOp) and op.kernel):
+            return super().append(op, hint)
+        last_stage = terminator(self.kernels.functions[op.kernel].block).values[0]
+        super().append(op, hint or stem_of(last_stage.name_hint))
+        self._ahead[op] = self.fork(InsertPoint.before(op))
         return op
 
     def name(self, value: SSAValue, hint: str) -> None:
