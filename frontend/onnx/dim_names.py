@@ -21,7 +21,7 @@ from itertools import count
 from anyshape.dialects.dim import Atom, Dim, Facts, Symbol
 from anyshape.dialects.dim.syntax import dim_from_text
 
-_PLACEHOLDER = re.compile(r"none|null|nan|any|unk(nown)?|dyn(amic)?|var(iable)?|[\W_]+", re.I)
+_PLACEHOLDER = re.compile(r"none|null|nan|any|unk(nown)?|dyn(amic)?|var(iable)?|[\W_\d]+", re.I)
 _OPERATOR = re.compile(r"[-+*/%()]")
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeAlias
 
@@ -17,6 +18,7 @@ from anyshape.library.evaluation.elements import is_equal
 from anyshape.library.value import Value
 
 MOST_FORKS = 32
+_MOST_UNUSUAL_FORKS = 6
 
 Finish: TypeAlias = Callable[[list[Value]], list[Value]]
 """What is left to build once a graph has its outputs."""
@@ -26,32 +28,50 @@ Continuation: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
 
 @dataclass
 class Forks:
-    """Counts a model's forks, since each builds all that follows it again."""
+    """Counts a model's forks, since each builds all that follows it again.
 
-    count: int = 0
+    Forks for calls in which sizes of one name differ have a count of their own, so that they leave
+    enough for the ordinary calls.
+    """
 
-    def allows_another(self) -> bool:
-        self.count += 1
-        return self.count <= MOST_FORKS
+    counts: Counter[bool] = field(default_factory=Counter[bool])
+    _is_unusual: bool = False
+    _chosen: dict[Dim, int] = field(default_factory=dict[Dim, int])
+    """What the enclosing forks have made of each rank, going by the sizes' names."""
 
-    def by_rank(
-        self, error: OpenRankError, ranks: Sequence[int], go_on: Continuation
-    ) -> list[Value]:
-        """Builds a branch for each of `ranks`, with the node's results and all that follows."""
-        first, *others = ranks
+    def allows_another(self, is_unusual: bool = False) -> bool:
+        is_unusual |= self._is_unusual
+        self.counts[is_unusual] += 1
+        return self.counts[is_unusual] <= (_MOST_UNUSUAL_FORKS if is_unusual else MOST_FORKS)
 
-        def at_first() -> list[Value]:
-            return go_on(error.at_rank(first))
+    def by_rank(self, error: OpenRankError, go_on: Continuation) -> list[Value]:
+        """Builds a branch for each rank, with the node's results and all that follows."""
+        nominal = build.nominal(error.rank)
+        key = nominal - nominal.offset
+        usual = build.facts.resolve(nominal).constant
+        if key in self._chosen:
+            usual = self._chosen[key] + nominal.offset
 
-        if not others:
-            return at_first()
-        if not self.allows_another():
-            reason = f"the result must have {first} axes, as only {MOST_FORKS} ranks can stay open"
-            build.require(equal(error.rank, first), reason)
-            return at_first()
-        is_first = Value.of_sizes(is_equal(build.facts, error.rank, Dim.of(first)), DType.i1)
-        at_others = partial(self.by_rank, error, others, go_on)
-        return choose(is_first, at_first, at_others, any_ranks=True)
+        def at(rank: int) -> list[Value]:
+            outer = self._chosen, self._is_unusual
+            self._chosen = {key: rank - nominal.offset} | self._chosen
+            self._is_unusual |= usual not in (None, rank)
+            try:
+                return go_on(error.at_rank(rank))
+            finally:
+                self._chosen, self._is_unusual = outer
+
+        def among(first: int, *others: int) -> list[Value]:
+            if not others:
+                return at(first)
+            if not self.allows_another(is_unusual=usual is not None):
+                reason = f"the result must have {first} axes, as too many ranks are open"
+                build.require(equal(error.rank, first), reason)
+                return at(first)
+            is_first = Value.of_sizes(is_equal(build.facts, error.rank, Dim.of(first)), DType.i1)
+            return choose(is_first, partial(at, first), partial(among, *others), any_ranks=True)
+
+        return among(*sorted(error.candidates, key=lambda rank: rank != usual))
 
 
 def same_ranks() -> Finish:

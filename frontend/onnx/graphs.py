@@ -104,7 +104,7 @@ class Scope:
                 go_on = partial(self._go_on, node, nodes[position + 1 :], outputs, finish)
                 with _at(self._place(node)):
                     if isinstance(error, OpenRankError):
-                        return self.shared.forks.by_rank(error, error.candidates, go_on)
+                        return self.shared.forks.by_rank(error, go_on)
                     return self._fork(node, go_on)
         results = [self._lookup(name, "the graph's outputs") for name in outputs]
         if None in results:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import count
 
@@ -15,23 +14,22 @@ from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.tensors import UnsupportedError, element_type
 from anyshape.runtime.errors import CompileError
 
-_NO_NAME = re.compile(r"|\?.*|\s*[-+]?\d+\s*", re.DOTALL)
-
 
 def input_types(
     inputs: Sequence[onnx.ValueInfoProto], fixed: Mapping[str, int]
 ) -> tuple[dict[str, TensorType], DimNames]:
     """`fixed` are the sizes that the user gives to names."""
-    given = {str(dim.dim_param) for item in inputs for dim in item.type.tensor_type.shape.dim}
-    names, unknowns = DimNames(given, fixed), map(Symbol.unknown, count(2))
+    dims = [dim for item in inputs for dim in item.type.tensor_type.shape.dim]
+    names = DimNames({str(dim.dim_param) for dim in dims}, fixed)
+    # Users see and fix the unnamed sizes by their numbers, so those come first.
+    unnamed, others = (map(Symbol.unknown, count(2 + n)) for n in (0, sum(map(_is_unnamed, dims))))
 
     def size(dim: onnx.TensorShapeProto.Dimension) -> Dim:
-        if dim.HasField("dim_value") and dim.dim_value >= 0:
+        if _is_unnamed(dim):
+            return next(unnamed).dim
+        if dim.HasField("dim_value"):
             return Dim.of(dim.dim_value)
-        name = str(dim.dim_param)
-        if _NO_NAME.fullmatch(name):
-            return next(unknowns).dim
-        return names.size(name, lambda: next(unknowns))
+        return names.size(str(dim.dim_param), lambda: next(others))
 
     types: dict[str, TensorType] = {}
     for item in inputs:
@@ -46,3 +44,9 @@ def input_types(
         except VerifyException as error:
             raise CompileError(f"input {item.name}: {error}") from None
     return types, names
+
+
+def _is_unnamed(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    if dim.HasField("dim_value"):
+        return dim.dim_value < 0
+    return not dim.dim_param or str(dim.dim_param).startswith("?")

@@ -8,11 +8,13 @@ Each output reads only the inputs of its own window. That is not so with larger 
 others cancel only up to their rounding errors.
 
 Within a window, the transforms would turn an infinity into a NaN. A pixel with a result that is not
-finite is therefore computed again, as the convolution that it was.
+finite is therefore computed again, as the convolution that it was. So are all pixels if the weights
+have one sign and some are zero: such a sum has a sign and exact zeros that a model may rely on.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +34,8 @@ _TAPS = 3
 _LEAST_CHANNELS = 32
 """With fewer on either side, the transforms cost about what they save."""
 _LEAST_PIXELS = 16
+_NEGLIGIBLE = 1e-5
+"""A weight this much smaller than the largest is lost in the rounding of the transforms."""
 
 Matrix = Sequence[Sequence[float]]
 
@@ -116,7 +120,7 @@ class _Convolution:
             return weights.substitute({i: row, j: column, c: channel, out: filter})
 
         def kernel(a: Dim, b: Dim, *at: Dim) -> te.Expr:
-            return _transformed(_G, a, b, lambda row, column: taps[row, column, *at])
+            return _transformed(_G, a, b, lambda row, column: taps[row, column, *at]) * veto[()]
 
         def inputs(a: Dim, b: Dim, *at: Dim) -> te.Expr:
             def pixel(row: Dim, column: Dim) -> te.Expr:
@@ -138,6 +142,7 @@ class _Convolution:
             )
 
         taps = emit(te.compute([_TAPS, _TAPS, channels, filters], tap, "taps"))
+        veto = emit(te.compute([], lambda: _nan_if_signs_matter(taps), "veto"))
         u = emit(te.compute([size, size, channels, filters], kernel, "winograd_kernel"))
         v = emit(te.compute([size, size, *batch, down, across, channels], inputs, "winograd_input"))
         p = emit(te.compute([size, size, *batch, down, across, filters], products, "winograd"))
@@ -151,6 +156,15 @@ class _Convolution:
         return replace(
             stage, body=stage.body.replaced(found.sum, _if_finite(fast, direct, out, filters))
         )
+
+
+def _nan_if_signs_matter(taps: te.Tensor) -> te.Expr:
+    """Gives NaN if the weights have one sign and some are negligible, and 1 otherwise."""
+    low, high = (te.reduce(name, taps.shape, lambda *at: taps[at]) for name in ("min", "max"))
+    # With both signs, `least` is negative.
+    least, most = te.call("maximum", low, -high), te.call("maximum", high, -low)
+    matters = te.call("and", te.call("le", 0, least), te.call("lt", least, most * _NEGLIGIBLE))
+    return te.call("select", matters, math.nan, te.const(1, taps.dtype))
 
 
 def _padded(value: te.Expr, *margins: Dim) -> te.Expr:

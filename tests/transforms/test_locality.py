@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tests.helpers.onnx_models import feeds_for, network, noise, reference
+from tests.helpers.onnx_models import compare_onnx, feeds_for, network, noise, reference
 
 import anyshape
 
@@ -75,3 +75,13 @@ def test_a_window_of_zeros_gives_zero():
     want_covered, want_norm = reference(model).run(None, {"x": x})
     np.testing.assert_array_equal(covered, want_covered)
     np.testing.assert_allclose(norm, want_norm, rtol=1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_pruned_weights_of_one_sign_give_that_sign_and_exact_zeros(sign):
+    random = np.random.default_rng(0)
+    w = (sign * random.random((32, 32, 3, 3)) * random.integers(0, 2, (32, 32, 3, 3))).astype("f")
+    model = network("float[1, 32, h, v] x", "c = Conv<pads = [1, 1, 1, 1]>(x, w) y = Sign(c)", w=w)
+    x = np.zeros((1, 32, 12, 12), np.float32)
+    x[0, 3, 5, 6] = 2.89
+    compare_onnx(model, [{"x": x}])

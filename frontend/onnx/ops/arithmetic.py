@@ -91,8 +91,9 @@ def _bit_shift(node: Node) -> Value:
 @converts("CastLike", since=15)
 def _cast(node: Node) -> Value:
     x, *like = node.inputs
-    # Only a cast to 16 bits rounds to them.
-    return build.cast(x.unrounded or x, like[0].dtype if like else element_type(node.get("to")))
+    dtype = like[0].dtype if like else element_type(node.get("to"))
+    # Only a cast from another type to 16 bits rounds to them.
+    return x if x.dtype is dtype else build.cast(x.unrounded or x, dtype)
 
 
 @converts("BitCast", since=26)

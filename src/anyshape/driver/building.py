@@ -17,7 +17,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
-from anyshape.lowering.signature import entry_function
+from anyshape.lowering.signature import declared_symbols, entry_function
 from anyshape.lowering.target import CPU, Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
@@ -93,8 +93,9 @@ def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:
     types += [entry.where] if entry.where else []
     known = [symbol.name for symbol in symbols_in(*types)]
     if unknown := [name for name in dims if name not in known]:
+        shown = [symbol.name for symbol in declared_symbols(entry)] if entry.declared else known
         raise CompileError(
-            f"there is no symbol {unknown[0]}; the model has {', '.join(known) or 'none'}"
+            f"there is no symbol {unknown[0]}; the model has {', '.join(shown) or 'none'}"
         )
     _redirect_recursion(module, entry)
     substitute_dims(entry, {Symbol(name): Dim.of(size) for name, size in dims.items()})

@@ -65,3 +65,28 @@ def test_the_commands_make_inputs_by_the_names(tmp_path, capsys):
     assert cli.main(["verify", str(path), "--dim", "length=5"]) == 0
     page = tmp_path / "page.html"
     assert cli.main(["explore", str(path), "--dim", "length=5", "-o", str(page)]) == 0
+
+
+def test_unnamed_sizes_keep_their_numbers_whatever_is_fixed():
+    inputs = 'float[b, ?] x, float[b, ?] z, float[b, "-1"] w'
+    model = onnx_model(inputs, "y = Concat<axis = 1>(x, z, w)")
+    shapes = [port.shape for port in anyshape.compile(model).inputs]
+    assert shapes == [("b", "?2"), ("b", "?3"), ("b", "-1")]
+    fixed = anyshape.compile(model, dims={"b": 1, "?3": 7, "-1": 2})
+    assert [port.shape for port in fixed.inputs] == [(1, "?2"), (1, 7), (1, 2)]
+    with pytest.raises(anyshape.CompileError, match=r"the model has b, \?2, \?3, -1$"):
+        anyshape.compile(model, dims={"c": 1})
+
+
+def test_many_squeezes_of_one_name():
+    inputs = ", ".join(f"float[b, 1] x{i}" for i in range(7))
+    model = onnx_model(inputs, " ".join(f"y{i} = Squeeze(x{i})" for i in range(7)))
+    batches = [1] * 7, [3] * 7, [2] * 6 + [1]
+    compare_onnx(model, [{f"x{i}": floats(n, 1) for i, n in enumerate(run)} for run in batches])
+
+
+def test_squeezes_of_several_axes_of_the_same_names():
+    inputs = ", ".join(f"float[b, 1, h, w] {name}" for name in "xuv")
+    model = onnx_model(inputs, "p = Squeeze(x) q = Squeeze(u) r = Squeeze(v) y = Sum(p, q, r)")
+    shapes = (1, 1, 8, 8), (2, 1, 8, 8), (1, 1, 1, 8), (1, 1, 1, 1)
+    compare_onnx(model, [dict.fromkeys("xuv", floats(*shape)) for shape in shapes], 1e-6)

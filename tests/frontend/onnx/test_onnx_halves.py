@@ -29,6 +29,7 @@ ROUTES = {
     " 0,0,0,15360}>() q = MatMul(p, r)",
     "activation": "q = Relu(p)",
     "pool": "u = Unsqueeze(p, [0]) v = MaxPool<kernel_shape = [1]>(u) q = Squeeze(v, [0])",
+    "cast to the same type": "r = Cast<to = 10>(p) q = CastLike(r, x)",
     "dropout": "q = Dropout(p)",
     "if": """m = ReduceMax<keepdims = 0>(x) n = ReduceMin<keepdims = 0>(x) c = Less(n, m)
         q = If<then_branch = a () => (t) { t = Abs(p) }, else_branch = b () => (e) { e = Neg(x) }
@@ -64,9 +65,10 @@ def test_a_cast_from_16_bits_does_not_round(to):
     )
 
 
-@pytest.mark.parametrize("cast", ["Cast<to = 10>(p)", "CastLike(p, x)"])
+@pytest.mark.parametrize("cast", ["Cast<to = 10>(w)", "CastLike(w, x)"])
 def test_a_cast_to_16_bits_rounds(cast):
-    model = onnx_model("float16[n, 4] x", f"p = Mul(x, x) q = {cast} y = Sqrt(q)")
+    body = f"p = Mul(x, x) w = Cast<to = 1>(p) q = {cast} y = Sqrt(q)"
+    model = onnx_model("float16[n, 4] x", body)
     with np.errstate(over="ignore"):
         assert_agrees(anyshape.compile(model)(LARGE), np.sqrt(LARGE * LARGE))
 
