@@ -33,16 +33,17 @@ class Allocation:
 
 
 class Window:
-    """The base of an array over a DLTensor. It keeps `owner` alive for as long as the array is."""
+    """The base of an array over native memory. It keeps `owner` alive as long as the array is."""
 
-    def __init__(self, tensor: DLTensor, port: Port, owner: object, writable: bool) -> None:
-        assert port.dtype is not None
-        self.owner, self._dtype = owner, port.dtype
+    def __init__(
+        self, address: int, shape: tuple[int, ...], dtype: Any, owner: object, writable: bool = True
+    ) -> None:
+        self.owner, self._dtype = owner, dtype
         self.__array_interface__ = {
             "version": 3,
-            "data": (tensor.data, not writable),
-            "typestr": port.dtype.str,
-            "shape": integers(tensor.shape, tensor.ndim),
+            "data": (address, not writable),
+            "typestr": dtype.str,
+            "shape": shape,
         }
 
     def array(self) -> Array:

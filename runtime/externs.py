@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from anyshape.runtime.abi import Block, Context, DLTensor
-from anyshape.runtime.arrays import Allocation, Array, Window, describe, flatten
+from anyshape.runtime.arrays import Allocation, Array, Window, describe, flatten, integers
 from anyshape.runtime.artifact import ExternCall, Port
 from anyshape.runtime.errors import CompileError, InputError
 
@@ -90,8 +90,9 @@ class Externs:
         windows: list[tuple[weakref.ref[Window], int]] = []
 
         def argument(position: int, port: Port) -> Any:
-            writable = position >= count - call.destinations
-            window = Window(tensors[position], port, self._borrowed, writable)
+            tensor, writable = tensors[position], position >= count - call.destinations
+            shape = integers(tensor.shape, tensor.ndim)
+            window = Window(tensor.data, shape, port.dtype, self._borrowed, writable)
             if blocks[position]:
                 windows.append((weakref.ref(window), blocks[position]))
             array = window.array()

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,10 +19,11 @@ from anyshape.runtime.arrays import (
     Window,
     describe,
     flatten,
+    integers,
     set_dtype,
     unflatten,
 )
-from anyshape.runtime.artifact import Artifact, Entry, leaves
+from anyshape.runtime.artifact import Artifact, Entry, Port, leaves
 from anyshape.runtime.errors import CompileError, InputError, error_of
 from anyshape.runtime.externs import Externs, Sites, resolve
 from anyshape.runtime.fast_call import FastCall, call_library, callable_entry, decline
@@ -88,12 +89,12 @@ class NativeFunction:
 
     def _run(self, call: _Call, arrays: Sequence[Array]) -> list[Array]:
         inputs, context = (abi.DLTensor * len(arrays))(), call.context
-        borrowed = [describe(array, inputs[position]) for position, array in enumerate(arrays)]
+        borrowed = list(map(describe, arrays, inputs)), self.artifact.main.weights
         release = self._python.release if self._python and self._pools_results else LIBC.free
         for tensor in call.outputs:
             tensor.data = None
         try:
-            with self._externs(context, borrowed):
+            with Externs(self._sites, context, borrowed) if self._sites else nullcontext():
                 status = self._enter(ctypes.addressof(context), inputs, call.outputs)
         finally:
             blocks = [
@@ -101,15 +102,7 @@ class NativeFunction:
             ]
         if status:
             _fail(status, context.message)
-        parts = zip(call.outputs, self._outputs, blocks, strict=True)
-        return [
-            _as_result(Window(tensor, port, block, writable=True)) for tensor, port, block in parts
-        ]
-
-    def _externs(self, context: abi.Context, inputs: object) -> AbstractContextManager[None]:
-        if not self._sites:
-            return nullcontext()
-        return Externs(self._sites, context, (inputs, self.artifact.main.weights))
+        return list(map(_as_result, call.outputs, self._outputs, blocks))
 
     def _take_call(self) -> _Call:
         try:
@@ -161,9 +154,9 @@ def _fail(status: int, message: bytes) -> NoReturn:
     raise error_of(status, message)
 
 
-def _as_result(window: Window) -> Array:
+def _as_result(tensor: abi.DLTensor, port: Port, block: object) -> Array:
     try:
-        return window.array()
+        return Window(tensor.data, integers(tensor.shape, tensor.ndim), port.dtype, block).array()
     except ValueError as error:
         raise InputError(f"NumPy cannot hold a result: {error}") from None
 

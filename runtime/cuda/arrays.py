@@ -11,7 +11,7 @@ import numpy as np
 
 from anyshape.runtime import dlpack
 from anyshape.runtime.abi import MAX_RANK
-from anyshape.runtime.arrays import Array, dlpack_code, integers
+from anyshape.runtime.arrays import Array, Window, dlpack_code, integers
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.cuda.abi import DLPACK_CUDA
 from anyshape.runtime.cuda.driver import PER_THREAD_STREAM, Device, Memory, Stream
@@ -59,7 +59,8 @@ class DeviceArray:
                 with memory.device:
                     memory.device.order(memory.stream, consumer)
         # NumPy makes the capsule and its deleter, for an array whose elements it never looks at.
-        capsule = np.asarray(_Bytes(memory, self.shape, self.dtype.itemsize)).__dlpack__()
+        unsigned = np.dtype(f"u{self.dtype.itemsize}")
+        capsule = Window(memory.address, self.shape, unsigned, memory).array().__dlpack__()
         tensor = dlpack.tensor_in(capsule)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.code = dlpack_code(self.dtype)
@@ -67,19 +68,6 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<anyshape.DeviceArray {self.dtype}{list(self.shape)} on {self.memory.device.name}>"
-
-
-class _Bytes:
-    """Device memory, dressed as unsigned numbers on the host."""
-
-    def __init__(self, memory: Memory, shape: tuple[int, ...], width: int) -> None:
-        self.memory = memory
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (memory.address, False),
-            "typestr": f"<u{width}",
-            "shape": shape,
-        }
 
 
 def upload(device: Device, array: Array, stream: Stream) -> Memory:
