@@ -9,8 +9,7 @@ from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.legalize_ops import LegalizeOps
-from anyshape.lowering.llvm.module import build_artifact, emit_module
-from anyshape.lowering.target import Target
+from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.split_reductions import SplitReductions
@@ -30,10 +29,10 @@ class CpuBackend(Backend):
     }
 
     def llvm_ir(self, module: ModuleOp) -> str:
-        return emit_module(module, Target.of(module)).llvm_ir
+        return emit_module(module).llvm_ir
 
     def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
-        return build_artifact(module, Target.of(module))
+        return emit_module(module).artifact()
 
 
 CPU = CpuBackend()

@@ -13,8 +13,7 @@ from anyshape.lowering.cuda.regroup import RegroupCuda
 from anyshape.lowering.cuda.round_operands import RoundOperands
 from anyshape.lowering.cuda.schedule import ScheduleCuda
 from anyshape.lowering.legalize_ops import LegalizeOps
-from anyshape.lowering.llvm.module import artifact_from, emit_program
-from anyshape.lowering.target import Target
+from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.artifact import Artifact, DeviceCode
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.split_reductions import SplitReductions
@@ -33,16 +32,16 @@ class CudaBackend(Backend):
     }
 
     def llvm_ir(self, module: ModuleOp) -> str:
-        return emit_program(CudaProgram(module), module, Target.of(module)).llvm_ir
+        return emit_module(module, CudaProgram(module)).llvm_ir
 
     def ptx(self, module: ModuleOp) -> str:
         program = CudaProgram(module)
-        emit_program(program, module, Target.of(module))
+        emit_module(module, program)
         return ptx_of(str(program.device.module))
 
     def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
-        program, target = CudaProgram(module), Target.of(module)
-        host = artifact_from(emit_program(program, module, target), target)
+        program = CudaProgram(module)
+        host = emit_module(module, program).artifact()
         emit_compact(program.device.module)
         ptx = ptx_of(str(program.device.module))
         device = DeviceCode(ptx, tuple(program.device.names), program.uses_blas, tf32)

@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape.dialects import cuda, kernel, relax
 from anyshape.dialects.diagnostics import error_at, place
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.function import functions
 from anyshape.lowering.cuda import driver_calls as driver
 from anyshape.lowering.cuda.device_code import DeviceProgram
 from anyshape.lowering.llvm import arithmetic
@@ -32,7 +31,7 @@ _ANY_ALGORITHM = -1
 
 class CudaProgram(Program):
     def __init__(self, module: ModuleOp) -> None:
-        super().__init__(ir.Module("anyshape"), functions(module, kernel.FuncOp))
+        super().__init__(module)
         self.device, self.uses_blas = DeviceProgram(), False
         for op in self.kernels.values():
             if threads := cuda.threads_of(op):

@@ -35,12 +35,12 @@ _NAN_BYTE = -1
 """Such bytes are NaN in every float type, and -1 in a signed integer."""
 
 
-def guarded_end() -> str:
-    """Gives `start`, `end`, or nothing if the mode is off."""
+def guard_pages() -> GuardPages | None:
+    """Gives the probe that the environment asks for, or None if the mode is off."""
     end = os.environ.get(VARIABLE, "")
     if end not in ("", "start", "end"):
         raise CompileError(f"{VARIABLE} is start or end, not {end!r}")
-    return end
+    return GuardPages(end) if end else None
 
 
 class GuardPages(Probe):

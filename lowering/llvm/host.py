@@ -8,11 +8,12 @@ from dataclasses import replace
 from string import Formatter
 
 from llvmlite import ir
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from anyshape.dialects import kernel, memory, relax, shape_heap
 from anyshape.dialects.diagnostics import describe, error_at, place
-from anyshape.dialects.function import terminator
+from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
 from anyshape.dialects.types import shaped_type
 from anyshape.lowering.llvm import boundary
@@ -37,8 +38,9 @@ _FAULT_TEXT = 160
 class Program:
     """What the host functions of a module share, and the tables that they fill for the runtime."""
 
-    def __init__(self, module: ir.Module, kernels: dict[str, kernel.FuncOp]) -> None:
-        self.module, self.kernels, self.probe = module, kernels, Probe()
+    def __init__(self, source: ModuleOp, probe: Probe | None = None) -> None:
+        self.module, self.probe = ir.Module("anyshape"), probe or Probe()
+        self.kernels = kernels = functions(source, kernel.FuncOp)
         self.weights: dict[Weight, int] = {}
         self.extern_calls: list[ExternCall] = []
         self.allocator = Allocator()

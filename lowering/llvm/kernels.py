@@ -37,12 +37,9 @@ def kernel_function(module: ir.Module, name: str, parameters: Sequence[ir.Type])
     return declare(module, f"kernel.{name}", VOID, [PTR, *parameters])
 
 
-def emit_kernel(
-    module: ir.Module, op: kernel.FuncOp, kind: Callable[[Code], KernelEmitter] | None = None
-) -> None:
+def emit_kernel(module: ir.Module, op: kernel.FuncOp, new: Callable[[Code], KernelEmitter]) -> None:
     types = [llvm_type_of(type) for type in op.block.arg_types]
-    emitter = (kind or KernelEmitter)(Code(kernel_function(module, op.symbol, types), "context"))
-    emitter.run(op.block)
+    new(Code(kernel_function(module, op.symbol, types), "context")).run(op.block)
 
 
 def _attributes(value: SSAValue) -> list[str]:
@@ -81,9 +78,8 @@ class KernelEmitter(Emitter[ir.Value]):
     def run(self, block: Block, captured: Sequence[SSAValue] = ()) -> None:
         """Emits the body. The last parameters are `captured` and the block's arguments."""
         values, parameters = [*captured, *block.args], self.code.function.args
-        for value, parameter in zip(
-            values, parameters[len(parameters) - len(values) :], strict=True
-        ):
+        last = parameters[len(parameters) - len(values) :]
+        for value, parameter in zip(values, last, strict=True):
             self.define(value, parameter)
             parameter.attributes = _ArgumentAttributes(_attributes(value))
         self.block(block)
@@ -208,10 +204,8 @@ class KernelEmitter(Emitter[ir.Value]):
     ) -> ir.Value:
         """Emits a masked load or a gather."""
         dtype, lanes = dtype_and_lanes(op.result.type)
-        type, address = (
-            arithmetic.llvm_type(stored(dtype), lanes),
-            self._address(op, buffer, offset),
-        )
+        type = arithmetic.llvm_type(stored(dtype), lanes)
+        address = self._address(op, buffer, offset)
         types = ".".join(map(arithmetic.suffix, (type, address.type)))
         name = f"llvm.masked.{'gather' if lanes_of(offset) > 1 else 'load'}.{types}"
         mask = constant(ir.VectorType(I1, lanes), 1) if mask is None else mask
@@ -248,10 +242,8 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.InvokeOp)
     def _invoke(self, op: kernel.InvokeOp, *args: ir.Value) -> None:
-        module, types = self.code.module, [arg.type for arg in args]
-        self.code.call(
-            kernel_function(module, op.callee.string_value(), types), self.context, *args
-        )
+        callee = kernel_function(self.code.module, op.callee.string_value(), [x.type for x in args])
+        self.code.call(callee, self.context, *args)
 
     def _region(self, block: Block) -> tuple[list[ir.Value], ir.Block]:
         """Emits `block`, and returns what it yields and the basic block in which it ends."""

@@ -8,17 +8,14 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
-from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import error_at
-from anyshape.dialects.function import functions
-from anyshape.lowering.llvm.guard_pages import GuardPages, guarded_end
+from anyshape.lowering.llvm.guard_pages import guard_pages
 from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
-from anyshape.lowering.llvm.probe import Probe
 from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
 from anyshape.lowering.llvm.thread_pool import Pool, pool_module
@@ -33,21 +30,27 @@ from anyshape.runtime.jit import initialize_llvm
 @dataclass(frozen=True)
 class Emitted:
     llvm_ir: str
+    target: Target
     main: Entry
     initializer: Entry | None
     extern_calls: tuple[ExternCall, ...]
 
+    def artifact(self) -> Artifact:
+        target = self.target
+        return Artifact(
+            object_code(self.llvm_ir, target),
+            Processor(target.triple, target.cpu, tuple(sorted(target.features))),
+            ctypes.sizeof(Context),
+            support_code(target.baseline),
+            self.main,
+            self.initializer,
+            self.extern_calls,
+        )
 
-def emit_module(module: ModuleOp, target: Target, probe: Probe | None = None) -> Emitted:
-    program = Program(ir.Module("anyshape"), functions(module, kernel.FuncOp))
-    if probe is not None:
-        program.probe = probe
-    elif end := guarded_end():
-        program.probe = GuardPages(end)
-    return emit_program(program, module, target)
 
-
-def emit_program(program: Program, module: ModuleOp, target: Target) -> Emitted:
+def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
+    """Writes the module's functions into `program`, which by default is one for the CPU."""
+    program, target = program or Program(module, guard_pages()), Target.of(module)
     program.module.triple = target.triple
     if "f16c" in target.features:
         declare_f16c(program.module)
@@ -74,24 +77,7 @@ def emit_program(program: Program, module: ModuleOp, target: Target) -> Emitted:
         optional_inputs(main),
         is_light(module, main),
     )
-    return Emitted(str(program.module), entry, initializer, tuple(program.extern_calls))
-
-
-def build_artifact(module: ModuleOp, target: Target, probe: Probe | None = None) -> Artifact:
-    return artifact_from(emit_module(module, target, probe), target)
-
-
-def artifact_from(emitted: Emitted, target: Target) -> Artifact:
-    code = object_code(emitted.llvm_ir, target)
-    return Artifact(
-        code,
-        Processor(target.triple, target.cpu, tuple(sorted(target.features))),
-        ctypes.sizeof(Context),
-        support_code(target.baseline),
-        emitted.main,
-        emitted.initializer,
-        emitted.extern_calls,
-    )
+    return Emitted(str(program.module), target, entry, initializer, tuple(program.extern_calls))
 
 
 def object_code(llvm_ir: str, target: Target) -> bytes:

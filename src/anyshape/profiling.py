@@ -26,9 +26,9 @@ from anyshape.dialects.function import functions
 from anyshape.driver.building import read_module
 from anyshape.driver.options import Options
 from anyshape.frontend.text import format_of
-from anyshape.lowering.llvm.module import build_artifact
+from anyshape.lowering.llvm.host import Program
+from anyshape.lowering.llvm.module import emit_module
 from anyshape.lowering.llvm.timers import Timers
-from anyshape.lowering.target import Target
 from anyshape.runtime.errors import reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads
@@ -82,7 +82,7 @@ class Profiler:
             for item in pipeline.backend_of(module).passes["kernel"]:
                 item().apply(Context(), module)
             self._timers = Timers(work)
-            artifact = build_artifact(module, Target.of(module), self._timers)
+            artifact = emit_module(module, Program(module, self._timers)).artifact()
         types = _onnx_types(source)
         self._sources = {
             call: tuple(dict.fromkeys(Origin(o.name, types.get(o.name, o.type)) for o in found))

@@ -22,7 +22,6 @@ from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_source
 from anyshape.lowering.llvm.module import emit_module
-from anyshape.lowering.target import Target
 from anyshape.tools.opt import main
 
 FILES = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "tests" / "programs").glob("*.mlir")])
@@ -108,7 +107,7 @@ def test_many_threads_give_the_text_that_one_does():
     def compiled(text):
         module = parse(text)
         pipeline.lower(module)
-        return text_of(module) + emit_module(module, Target.host()).llvm_ir
+        return text_of(module) + emit_module(module).llvm_ir
 
     texts = [PROGRAMS[name] for name in ("control_flow", "tuples", "unknown_dims")]
     expected = list(map(compiled, texts))

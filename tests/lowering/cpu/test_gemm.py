@@ -15,7 +15,7 @@ from tests.helpers.support import compile_text
 import anyshape
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
-from anyshape.lowering.llvm.kernels import emit_kernel
+from anyshape.lowering.llvm.kernels import KernelEmitter, emit_kernel
 from anyshape.lowering.target import Target
 
 TAILS = [
@@ -185,7 +185,7 @@ def test_the_register_tile_uses_the_processors_instruction(cpu, extra, dtype, in
     llvm.initialize_all_asmprinters()
     target = Target.named(cpu)
     tile, module = Tile.of(target, dtype, DType.i16), ir.Module()
-    emit_kernel(module, strip_function("strip", tile))
+    emit_kernel(module, strip_function("strip", tile), KernelEmitter)
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.feature_string + extra, opt=1
     )

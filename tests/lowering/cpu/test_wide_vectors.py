@@ -23,7 +23,7 @@ def test_rows_tiles_and_attention(cpu, full_width):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = Target.named(cpu)
-    emitted = emit_module(anyshape.lower(attend_and_transpose, cpu=cpu), target)
+    emitted = emit_module(anyshape.lower(attend_and_transpose, cpu=cpu))
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.feature_string, opt=1
     )
