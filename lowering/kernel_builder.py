@@ -34,6 +34,10 @@ _FOLDED: dict[str, Callable[[int, int], int]] = {
 }
 
 
+def unary(primitive: str) -> Callable[[Value], Value]:
+    return lambda x: x.builder.apply(primitive, x)
+
+
 def _binary(primitive: str, swapped: bool = False) -> Callable[[Value, ValueLike], Value]:
     def method(self: Value, other: ValueLike) -> Value:
         return self.builder.apply(primitive, *((other, self) if swapped else (self, other)))
@@ -56,16 +60,18 @@ class Value:
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swapped=True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", swapped=True)
-    __truediv__, __mod__ = _binary("div"), _binary("rem")
-    __and__, __or__ = _binary("and"), _binary("or")
+    __truediv__, __rtruediv__ = _binary("div"), _binary("div", swapped=True)
+    __mod__ = _binary("rem")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lshift__, __rshift__ = _binary("shl"), _binary("shr")
     __lt__, __gt__ = _binary("lt"), _binary("lt", swapped=True)
     __le__, __ge__ = _binary("le"), _binary("le", swapped=True)
     equals, differs = _binary("eq"), _binary("ne")
     at_most, at_least = _binary("minimum"), _binary("maximum")
+    __neg__, __abs__, __invert__ = unary("neg"), unary("abs"), unary("not")
 
-    def __invert__(self) -> Value:
-        return self.builder.apply("not", self)
+    def cast(self, dtype: DType) -> Value:
+        return self.builder.cast(self, dtype)
 
     def select(self, if_true: ValueLike, if_false: ValueLike) -> Value:
         return self.builder.apply("select", self, if_true, if_false)
@@ -298,12 +304,9 @@ class KernelBuilder:
         depth = max([self._floor, *(operand.depth for operand in operands)])
         scope, key = self._scopes[depth], (kind, primitive, type, *operands)
         if key not in scope.known:
-            properties: dict[str, Attribute] = (
-                {"primitive": StringAttr(primitive)} if primitive else {}
-            )
-            op = kind.create(
-                operands=[v.ssa for v in operands], result_types=[type], properties=properties
-            )
+            op = kind.create(operands=[v.ssa for v in operands], result_types=[type])
+            if primitive:
+                op.properties["primitive"] = StringAttr(primitive)
             # An open loop is not yet in its parent, so the end of the parent is ahead of it.
             scope.block.add_op(op)
             op.results[0].name_hint = primitive or None

@@ -30,7 +30,6 @@ from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value, ValueLike
-from anyshape.lowering.target import Target
 
 _FEW_QUERIES = 3
 _STRIPS_IN_A_BLOCK = 44
@@ -50,16 +49,10 @@ class _Rows:
 
 
 class AttentionSchedule:
-    def __init__(
-        self,
-        found: Attention,
-        target: Target,
-        buffers: Mapping[te.Tensor, Value],
-        output: Value,
-    ) -> None:
-        self.found, self.target, self.buffers, self.output = found, target, buffers, output
-        self.builder, self.dtype = output.builder, found.weights.dtype
-        self.tile = Tile.of(target, self.dtype)
+    def __init__(self, evaluator: Evaluator, found: Attention) -> None:
+        self.evaluator, self.builder, self.output = evaluator, evaluator.builder, evaluator.output
+        self.found, self.dtype = found, found.weights.dtype
+        self.tile = Tile.of(evaluator.target, self.dtype)
         *outer, (self.column, self.columns) = found.axes
         self.batch = dict(outer)
         self.queries = self.batch.pop(found.queries, Dim.of(1))
@@ -153,7 +146,7 @@ class AttentionSchedule:
     ) -> Panels:
         """Packs the whole of a right operand."""
         nest, zero = Nest((depth, columns), element), self.builder.constant(0)
-        evaluator = Evaluator(self.builder, self.target, nest, self.buffers, memory)
+        evaluator = replace(self.evaluator, nest=nest, output=memory)
         operand = RightOperand(evaluator, self.tile, element, (depth,), *columns)
         across, down = (Span(zero, point.index(extent)) for _, extent in (columns, depth))
         return operand.copied(point, across, down, memory)
@@ -175,7 +168,8 @@ class AttentionSchedule:
     ) -> None:
         """Writes the last axis of `nest`. `rows` has the memory of the rows that it reads."""
         builder, (axis, length) = self.builder, nest.axes[-1]
-        evaluator = Evaluator(builder, self.target, nest, {**self.buffers, **rows}, output)
+        buffers = {**self.evaluator.buffers, **rows}
+        evaluator = replace(self.evaluator, nest=nest, buffers=buffers, output=output)
         with builder.only_if(point.index(length) > 0):
             run = Run(axis, builder.constant(0), point.index(length), length)
             write = partial(evaluator.write, nest.body)

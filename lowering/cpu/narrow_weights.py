@@ -92,11 +92,9 @@ class _Narrowing:
                     return {None}
 
         if call.output.dtype is DType.f32 and call.output.body is not None:
-            match list(types(call.output.body)):
-                case [DType() as dtype]:
-                    self.halves[call.op.outputs[0]] = dtype
-                case _:
-                    pass
+            found = types(call.output.body)
+            if len(found) == 1 and (dtype := found.pop()) is not None:
+                self.halves[call.op.outputs[0]] = dtype
 
     def _read_narrow(self, call: OpenedCall) -> None:
         if find_attention(call.output):

@@ -180,7 +180,7 @@ def _down_panels(
             for first in firsts if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
                 builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
             b = [
-                builder.cast(builder.load(b_row, step * tile.width + offset, vector), tile.operands)
+                builder.load(b_row, step * tile.width + offset, vector).cast(tile.operands)
                 for b_row in b_rows
                 for offset in (0, vector)
             ]
@@ -208,7 +208,7 @@ def _multiply_add(a: Value, b: Value, total: Value) -> Value:
     builder = a.builder
     if total.dtype.is_float:
         return builder.apply("fma", a, b, total)
-    terms = builder.cast(builder.splat(a, b.lanes), total.dtype) * builder.cast(b, total.dtype)
+    terms = builder.splat(a, b.lanes).cast(total.dtype) * b.cast(total.dtype)
     group = b.lanes // total.lanes
     if group == 1:
         return total + terms

@@ -77,7 +77,7 @@ def points(
             following = loop.carried[position] + carry
             wraps = following.equals(point.index(moving[position][1]))
             loop.carried[position] = wraps.select(0, following)
-            carry = builder.cast(wraps, carry.dtype)
+            carry = wraps.cast(carry.dtype)
 
 
 def _chunk_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:

@@ -96,7 +96,8 @@ class _Output:
 
 
 def _emit_attention(out: _Output, attention: Attention) -> None:
-    AttentionSchedule(attention, out.target, out.buffers, out.buffers[out.tensor]).emit(out.point)
+    evaluator = out.evaluator(Nest(attention.axes, attention.output))
+    AttentionSchedule(evaluator, attention).emit(out.point)
 
 
 def _emit_matmul(out: _Output, contraction: Contraction) -> None:

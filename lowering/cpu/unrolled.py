@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache, partial, reduce
 
 from anyshape.dialects import te
@@ -80,13 +80,11 @@ def schedule_unrolled(evaluator: Evaluator, axes: Mapping[Axis, int], point: Poi
         evaluator.sweep(bodies[0], run, unravel(item.index, outer, point), write)
 
 
-@dataclass
 class _Unroller:
     """Fixes one axis at a time, so that parts that become equal are unrolled only once."""
 
-    done: dict[tuple[te.Expr, Axis | None, int], te.Expr] = field(
-        default_factory=dict[tuple[te.Expr, Axis | None, int], te.Expr]
-    )
+    def __init__(self) -> None:
+        self.done: dict[tuple[te.Expr, Axis | None, int], te.Expr] = {}
 
     def at(self, expr: te.Expr, axis: Axis | None = None, index: int = 0) -> te.Expr:
         """`expr` with a number for `axis`, and without the choices and loops that are decided."""

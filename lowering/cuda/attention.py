@@ -130,7 +130,7 @@ class _AttentionKernel:
             loop.carried = [peak, reduce(Value.__add__, powers, total * scale), *sums]
 
         _, total, *sums = loop.carried
-        factor = (keys > 0).select(builder.apply("div", 1.0, self._across("add", total)), 0.0)
+        factor = (keys > 0).select(1.0 / self._across("add", total), 0.0)
         if quads < _GROUP:
             sums = [part + self._exchanged(part, quads) for part in sums]
         is_real = [(first_query + own + lane <= last) & (member < quads) for lane in range(QUAD)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from ctypes import c_int64
-from dataclasses import dataclass, field
 
 from llvmlite import ir
 from xdsl.ir import Operation
@@ -28,19 +27,17 @@ _SHARED_SPACE = 3
 _ALL_THREADS = I32(-1)
 
 
-@dataclass
 class DeviceProgram:
     """A module's device functions, numbered as the runtime's table has them."""
 
-    module: ir.Module = field(default_factory=lambda: ir.Module("anyshape"))
-    numbers: dict[str, int] = field(default_factory=dict[str, int])
-    names: list[str] = field(default_factory=list[str])
-    """What each is called in the PTX."""
-    messages: dict[str, int] = field(default_factory=dict[str, int])
-    """The template of each check, and the number by which a thread reports it."""
-
-    def __post_init__(self) -> None:
+    def __init__(self) -> None:
+        self.module = ir.Module("anyshape")
         self.module.triple, self.module.data_layout = TRIPLE, _ALIGNMENTS
+        self.numbers: dict[str, int] = {}
+        self.names: list[str] = []
+        """What each is called in the PTX."""
+        self.messages: dict[str, int] = {}
+        """The template of each check, and the number by which a thread reports it."""
 
     def add(self, op: kernel.FuncOp, threads: int) -> None:
         """Writes a function, which takes the claim and the call's site ahead of its arguments."""

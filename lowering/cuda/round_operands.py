@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -15,7 +13,6 @@ from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.base import Pass, apply_patterns, relax_functions
 
 
-@dataclass
 class RoundMatmul(RewritePattern):
     """Casts each operand once for a block, so that siblings still share theirs.
 
@@ -24,9 +21,8 @@ class RoundMatmul(RewritePattern):
                                                  %y = relax.matmul %a, %b may_round f16
     """
 
-    rounded: dict[tuple[Block | None, SSAValue, DType], SSAValue] = field(
-        default_factory=dict[tuple[Block | None, SSAValue, DType], SSAValue]
-    )
+    def __init__(self) -> None:
+        self.rounded: dict[tuple[Block | None, SSAValue, DType], SSAValue] = {}
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: relax.MatmulOp, rewriter: PatternRewriter) -> None:

@@ -122,7 +122,7 @@ class Evaluator:
             case te.Packed():
                 return self.value(expr.load, point)
             case te.Cast():
-                return self.builder.cast(self.value(expr.value, point), expr.dtype)
+                return self.value(expr.value, point).cast(expr.dtype)
             case te.Call():
                 return self._call(expr, [self.value(arg, point) for arg in expr.args], point)
             case te.When():
@@ -182,7 +182,7 @@ class Evaluator:
 
     def _lookup(self, lookup: te.Lookup, point: Point) -> Value:
         builder, extent = self.builder, point.index(lookup.extent)
-        given = builder.cast(self.value(lookup.position, point), DType.i64)
+        given = self.value(lookup.position, point).cast(DType.i64)
         wraps = lookup.wraps and lookup.position.dtype.kind == "i"
         index = (given < 0).select(given + extent, given) if wraps else given
         is_valid = (index >= 0) & (index < extent)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.kernel_builder import Value, ValueLike
+from anyshape.lowering.kernel_builder import Value, ValueLike, unary
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -23,19 +23,7 @@ def fma(a: Value, b: ValueLike, c: ValueLike) -> Value:
     return a.builder.apply("fma", a, b, c)
 
 
-def _unary(primitive: str) -> Callable[[Value], Value]:
-    return lambda x: x.builder.apply(primitive, x)
-
-
-magnitude, negated, nearest, sqrt = map(_unary, ("abs", "neg", "round", "sqrt"))
-
-
-def reciprocal(x: Value) -> Value:
-    return x.builder.apply("div", 1.0, x)
-
-
-def cast(x: Value, dtype: DType) -> Value:
-    return x.builder.cast(x, dtype)
+nearest, sqrt = unary("round"), unary("sqrt")
 
 
 def bits_of(x: Value) -> Value:
@@ -48,9 +36,9 @@ def from_bits(bits: Value) -> Value:
 
 def times_sign(x: Value, bits: Value) -> Value:
     """`x`, negated where the highest of `bits` is set."""
-    return from_bits(x.builder.apply("xor", bits_of(x), bits & -(2**31)))
+    return from_bits(bits_of(x) ^ (bits & -(2**31)))
 
 
 def odd(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     """Extends a function from the positive numbers."""
-    return lambda x: times_sign(function(magnitude(x)), bits_of(x))
+    return lambda x: times_sign(function(abs(x)), bits_of(x))

@@ -49,8 +49,7 @@ class Point:
 
     def first_lanes(self, count: Value, lanes: int) -> Value:
         """The mask of a tail with `count` elements left."""
-        builder = self.builder
-        return builder.iota(DType.i32, lanes) < builder.cast(count.at_most(lanes), DType.i32)
+        return self.builder.iota(DType.i32, lanes) < count.at_most(lanes).cast(DType.i32)
 
     def index(self, dim: Dim, first_lane: bool = False) -> Value:
         terms: list[Value] = []

@@ -4,17 +4,7 @@ import math
 from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.elements.float_forms import (
-    cast,
-    fma,
-    magnitude,
-    nearest,
-    negated,
-    odd,
-    polynomial,
-    sqrt,
-    times_sign,
-)
+from anyshape.lowering.elements.float_forms import fma, nearest, odd, polynomial, sqrt, times_sign
 from anyshape.lowering.kernel_builder import Value, ValueLike
 
 _SIN = (-0.16666655, 0.008332188, -0.000195181)
@@ -39,12 +29,12 @@ _ATAN = (
 
 def _quarter_turns(x: Value) -> tuple[Value, Value]:
     """n modulo 4, and r, where x = n pi / 2 + r. `x` is not negative."""
-    builder, angle, rounder = x.builder, cast(x, DType.f64), 1.5 * 2**52
+    builder, angle, rounder = x.builder, x.cast(DType.f64), 1.5 * 2**52
     shifted = fma(angle, 2 / math.pi, rounder)
     n = shifted - rounder
     r = fma(n, -_HALF_PI_LOW, fma(n, -_HALF_PI_HIGH, angle))
     # A loop of at most one iteration: out of a branch, the builder would hoist the arithmetic.
-    any_is_far = cast(builder.fold("or", x > _FAR_ANGLE), DType.i64)
+    any_is_far = builder.fold("or", x > _FAR_ANGLE).cast(DType.i64)
     with builder.loop("far", 0, any_is_far, carried=[angle, shifted, r]) as loop:
         angle, shifted, r = loop.carried
         whole = part = builder.constant(0.0, DType.f64)
@@ -56,7 +46,7 @@ def _quarter_turns(x: Value) -> tuple[Value, Value]:
         far_r = part * (math.pi / 2)
         loop.carried = [angle, is_far.select(whole + rounder, shifted), is_far.select(far_r, r)]
     _, shifted, r = loop.carried
-    return cast(builder.bitcast(shifted, DType.i64), DType.i32), cast(r, DType.f32)
+    return builder.bitcast(shifted, DType.i64).cast(DType.i32), r.cast(DType.f32)
 
 
 def _sine_and_cosine(r: Value) -> tuple[Value, Value]:
@@ -73,7 +63,7 @@ def _sine(x: Value, quarters_ahead: int = 0) -> Value:
 def _tangent(x: Value) -> Value:
     n, r = _quarter_turns(x)
     is_even, (sine, cosine) = (n & 1).equals(0), _sine_and_cosine(r)
-    return is_even.select(sine, negated(cosine)) / is_even.select(cosine, sine)
+    return is_even.select(sine, -cosine) / is_even.select(cosine, sine)
 
 
 def _angle(rise: Value, run: ValueLike) -> Value:
@@ -89,13 +79,13 @@ def _other_side(x: Value) -> Value:
 
 
 def acos(x: Value) -> Value:
-    angle = _angle(_other_side(x), magnitude(x))
+    angle = _angle(_other_side(x), abs(x))
     return (x < 0.0).select(math.pi - angle, angle)
 
 
 TRIGONOMETRY: dict[str, Callable[[Value], Value]] = {
     "sin": odd(_sine),
-    "cos": lambda x: _sine(magnitude(x), quarters_ahead=1),
+    "cos": lambda x: _sine(abs(x), quarters_ahead=1),
     "tan": odd(_tangent),
     "asin": odd(lambda x: _angle(x, _other_side(x))),
     "acos": acos,

@@ -10,15 +10,12 @@ from collections.abc import Callable
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.elements.float_forms import (
     bits_of,
-    cast,
     fma,
     from_bits,
     in_two_halves,
-    magnitude,
     nearest,
     odd,
     polynomial,
-    reciprocal,
     sqrt,
     times_sign,
 )
@@ -107,14 +104,14 @@ def expm1(x: Value) -> Value:
     n, fraction = _exp_parts(limited, _BIAS - 1)
     half_power = from_bits(n << 23)
     result = fma(half_power, fraction, half_power - 0.5) * 2.0
-    return (magnitude(x) < 2.0**-25).select(x, result)
+    return (abs(x) < 2.0**-25).select(x, result)
 
 
 def _log_parts(x: Value) -> tuple[Value, Value]:
     """n and f, where x = 2^n (1 + f) and f is small."""
     is_subnormal = x < 2.0**-126
     bits = bits_of(is_subnormal.select(x * 2.0**24, x)) - _ROOT_OF_HALF_BITS
-    n = cast(bits >> 23, DType.f32)
+    n = (bits >> 23).cast(DType.f32)
     return is_subnormal.select(n - 24.0, n), from_bits((bits & 2**23 - 1) + _ROOT_OF_HALF_BITS) - 1
 
 
@@ -137,14 +134,14 @@ def log1p(x: Value) -> Value:
 
 def power(x: Value, y: Value) -> Value:
     """exp(y log |x|). The product is an f64, because exp magnifies its error."""
-    size = magnitude(x)
-    n, f = (cast(part, DType.f64) for part in _log_parts(size))
+    size = abs(x)
+    n, f = (part.cast(DType.f64) for part in _log_parts(size))
     s = f / (f + 2.0)
     logarithm = fma(n, math.log(2), s * polynomial(s * s, _LOG_SERIES))
-    product = cast(y, DType.f64) * _with_log_limits(cast(size, DType.f64), logarithm)
-    high = cast(product, DType.f32)
-    low = cast(product - cast(high, DType.f64), DType.f32)
-    result = exp(high, (magnitude(high) < -_EXP_UNDERFLOWS).select(low, 0.0))
+    product = y.cast(DType.f64) * _with_log_limits(size.cast(DType.f64), logarithm)
+    high = product.cast(DType.f32)
+    low = (product - high.cast(DType.f64)).cast(DType.f32)
+    result = exp(high, (abs(high) < -_EXP_UNDERFLOWS).select(low, 0.0))
 
     is_whole = nearest(y).equals(y)
     is_odd = is_whole & nearest(y * 0.5).differs(y * 0.5)
@@ -159,7 +156,7 @@ def _hyperbolic(
     """`twice(grow(|x|)) / 2`, or exp(|x| / 2)^2 / 2 where exp(|x|) might overflow."""
 
     def function(x: Value) -> Value:
-        is_large = (size := magnitude(x)) > _EXP_NEARS_OVERFLOW
+        is_large = (size := abs(x)) > _EXP_NEARS_OVERFLOW
         grown = grow(is_large.select(size * 0.5, size))
         return is_large.select(grown * 0.5 * grown, twice(grown) * 0.5)
 
@@ -180,11 +177,11 @@ def acosh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     """The tail is taken from 1 last of all, so that GELU's 1 + erf(x) keeps what bits it can."""
-    size = magnitude(x)
+    size = abs(x)
     inverse = in_two_halves((size > _ERF_IS_ONE).select(_ERF_IS_ONE, size), _ERF_TAIL)
     for _ in range(4):
         inverse *= inverse
-    far = times_sign(1.0 - reciprocal(inverse), bits_of(x))
+    far = times_sign(1.0 - 1.0 / inverse, bits_of(x))
     return (size < 1.0).select(x * polynomial(x * x, _ERF), far)
 
 
@@ -203,7 +200,7 @@ INLINE_F32: dict[str, Callable[..., Value]] = {
     "erf": erf,
     **TRIGONOMETRY,
     "sinh": odd(_hyperbolic(expm1, lambda grown: grown + grown / (grown + 1.0))),
-    "cosh": _hyperbolic(exp, lambda grown: grown + reciprocal(grown)),
+    "cosh": _hyperbolic(exp, lambda grown: grown + 1.0 / grown),
     "tanh": tanh,
     "asinh": odd(lambda x: _area(x, x + x * x / (sqrt(fma(x, x, 1.0)) + 1.0))),
     "acosh": acosh,
@@ -216,4 +213,4 @@ def apply(primitive: str, *args: Value) -> Value:
     builder, dtype = args[0].builder, args[0].dtype
     if primitive not in INLINE_F32 or dtype.computed is not DType.f32:
         return builder.apply(primitive, *args)
-    return cast(INLINE_F32[primitive](*(cast(arg, DType.f32) for arg in args)), dtype)
+    return INLINE_F32[primitive](*(arg.cast(DType.f32) for arg in args)).cast(dtype)
