@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue, Use
 from anyshape.dialects import kernel, memory, relax
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.function import TerminatorOp, functions, module_of, terminator
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.types import shaped_type
 
 
@@ -45,14 +46,7 @@ def region_of(value: SSAValue) -> tuple[SSAValue, Dim | None]:
 
 def same_buffer(values: Iterable[SSAValue]) -> set[SSAValue]:
     """Every value that is sure to lie in the buffer of one of `values`."""
-    found = set(map(buffer_of, values))
-    stack = list(found)
-    while stack:
-        value = stack.pop()
-        later = {result for result in _made_from(value) if source_of(result) is value} - found
-        found |= later
-        stack += later
-    return found
+    return set(post_order(map(buffer_of, values), _views_of))
 
 
 def may_hold(value: SSAValue, entered: frozenset[Operation] = frozenset()) -> set[SSAValue]:
@@ -61,12 +55,7 @@ def may_hold(value: SSAValue, entered: frozenset[Operation] = frozenset()) -> se
     Besides its views, these are what a call, a branch, a loop, a tuple or a cell may pass on.
     `entered` are the callees that are already being looked into.
     """
-    found, stack = {value}, [value]
-    while stack:
-        later = set(_passed_on(stack.pop(), entered)) - found
-        found |= later
-        stack += later
-    return found
+    return set(post_order([value], lambda holder: _passed_on(holder, entered)))
 
 
 def overwritten_values(function: Operation) -> set[SSAValue]:
@@ -82,9 +71,9 @@ def is_destination(use: Use) -> bool:
     return isinstance(op, relax.CallDpsOp) and op.into is not None and use.index == len(op.args)
 
 
-def _made_from(value: SSAValue) -> Iterator[SSAValue]:
-    for op in (use.operation for use in value.uses):
-        yield from _holder(op).results
+def _views_of(value: SSAValue) -> list[SSAValue]:
+    results = (result for use in value.uses for result in _holder(use.operation).results)
+    return [result for result in results if source_of(result) is value]
 
 
 def _passed_on(value: SSAValue, entered: frozenset[Operation]) -> Iterator[SSAValue]:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from anyshape.analysis.fusibility import Stage, plan_kernel
+from anyshape.analysis.fusibility import Stage, analysed_stages, plan_kernel
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, maximum
 from anyshape.dialects.te.inline import Inliner
@@ -173,15 +173,14 @@ def _in_output_axes(
     def finished(product: _Product, row: te.Tensor) -> Inliner:
         return in_row(product.stage, lambda at: Inliner().element(product.reading(row), at))
 
-    plan = plan_kernel([Stage(stage) for stage in te.stages_of([weights], [scores])])
+    plan = plan_kernel(analysed_stages(weights, [scores]))
     weight = second.at(second.left, mixed_at, KEY, in_row(weights, lambda at: score_row[at[-1]]))
     has_whole_rows = weights.shape == (*second.stage.shape[:-1], keys)
     if plan is None or weight is not score_row[KEY.dim] or not has_whole_rows:
         raise _MismatchError
     score = finished(first, product_row).element(scores, at)
-    loads = (node for node in score.walk() if isinstance(node, te.Load))
     # A schedule may compute each product just where its own score needs it.
-    if any(load.source is product_row and load.indices != (KEY.dim,) for load in loads):
+    if any(load.source is product_row and load.indices != (KEY.dim,) for load in score.loads):
         raise _MismatchError
     softmax = in_row(scores, lambda at: score_row[at[-1]])
     return Attention(
@@ -209,7 +208,7 @@ def _varying(indices: Dims, shape: Dims) -> Counter[tuple[Dim, Dim]]:
 def _only_read(reader: te.Tensor, at: Dims, stage: te.Tensor) -> Dims:
     """Gives the indices at which the reader's element `at` reads `stage`."""
     body = Inliner(stand_ins={stage: lambda indices: te.Load(stage, indices)}).element(reader, at)
-    loads = [node for node in body.walk() if isinstance(node, te.Load) and node.source is stage]
+    loads = [load for load in body.loads if load.source is stage]
     if len(loads) != 1:
         raise _MismatchError
     return loads[0].indices

@@ -78,6 +78,5 @@ def _copied_operand(function: te.FuncOp) -> int | None:
     if copy not in terminator(function.block).values or tuple(op.inputs).count(value) != 1:
         return None
     source = Operand(tuple(op.inputs).index(value), tensor_type(value).dtype)
-    nodes = (node for expr in expressions(body[1:]) for node in expr.walk())
-    is_read_again = any(isinstance(node, te.Load) and node.source == source for node in nodes)
+    is_read_again = any(x.source == source for expr in expressions(body[1:]) for x in expr.loads)
     return None if is_read_again else function.args.index(value)

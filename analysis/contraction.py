@@ -115,8 +115,7 @@ def _fixed_divisors(operand: te.Expr, axis: Axis) -> list[Dim]:
 
 def runs_along(operand: te.Expr, axis: Axis) -> bool:
     """Whether each load that moves with `axis` has it in its last index."""
-    loads = [node for node in operand.walk() if isinstance(node, te.Load) and axis in node.axes]
-    return all(axis in load.indices[-1].symbols for load in loads)
+    return all(axis in load.indices[-1].symbols for load in operand.loads if axis in load.axes)
 
 
 def _is_conditional(body: te.Expr, part: te.Expr) -> bool:

@@ -6,6 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Condition, Facts, equal
+from anyshape.dialects.function import blocks_of
 from anyshape.dialects.relax.rules import paired_dims
 from anyshape.dialects.types import shaped_type
 
@@ -52,7 +53,7 @@ def walk_with_facts(function: relax.FuncOp) -> Iterator[tuple[Operation, Facts]]
         for op in list(block.ops):
             learned = established_by(op)
             yield op, facts
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_of(op):
                 yield from walk(inner, facts if isinstance(op, relax.DataflowOp) else facts.copy())
             for condition in learned:
                 facts.assume(condition)

@@ -26,6 +26,7 @@ from typing import TypeAlias
 from anyshape.analysis.contraction import find_contraction
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.primitives import PRIMITIVES
 
 MAX_DEPTH = 80
@@ -46,6 +47,8 @@ class Access(Enum):
     REPEATED = auto()
 
 
+_Surrounded: TypeAlias = tuple[te.Expr, tuple[te.Expr, ...]]
+"""A node, with the reductions, lookups and choices around it."""
 _Place: TypeAlias = tuple[Access, object]
 """How a stage is reached from the output, and by which route."""
 _AT_OUTPUT: _Place = (Access.ALIGNED, None)
@@ -72,23 +75,8 @@ class Stage:
 
     @cached_property
     def reads(self) -> list[tuple[te.Load, Access]]:
-        return [(load, self._access(load, around)) for load, around in self._loads()]
-
-    def _loads(self) -> Iterator[tuple[te.Load, tuple[te.Expr, ...]]]:
-        """Yields each load, with the reductions, lookups and choices around it."""
-        stack: list[tuple[te.Expr, tuple[te.Expr, ...]]] = [(self.body, ())]
-        seen = set(stack)
-        while stack:
-            node, around = stack.pop()
-            if isinstance(node, te.Load):
-                yield node, around
-            for child in node.children:
-                inside = isinstance(node, te.When) or (
-                    isinstance(node, te.Binder) and child is node.body
-                )
-                if (entry := (child, (*around, node) if inside else around)) not in seen:
-                    seen.add(entry)
-                    stack.append(entry)
+        nodes = post_order([(self.body, ())], _children)
+        return [(x, self._access(x, around)) for x, around in nodes if isinstance(x, te.Load)]
 
     def _access(self, load: te.Load, around: tuple[te.Expr, ...]) -> Access:
         if any(isinstance(node, te.Lookup) for node in around):
@@ -106,6 +94,13 @@ class Stage:
             return Access.SWEEP
         told_apart = {axis.dim for index, _ in read if (axis := _only_axis(index))}
         return Access.ONCE if told_apart >= {axis for axis, _ in own + inner} else Access.REPEATED
+
+
+def _children(entry: _Surrounded) -> Iterator[_Surrounded]:
+    node, around = entry
+    for child in node.children:
+        inside = isinstance(node, te.When) or (isinstance(node, te.Binder) and child is node.body)
+        yield child, (*around, node) if inside else around
 
 
 def analysed_stages(output: te.Tensor, inputs: Collection[te.Tensor] = ()) -> list[Stage]:

@@ -133,8 +133,7 @@ def reads_in_range(expr: te.Expr, loops: Iterable[tuple[Axis, Dim]]) -> bool:
     facts = IndexScope().inside(*(loop for loop in loops if loop[0] in expr.axes)).facts
     return all(
         facts.proves(at_most(0, index)) and facts.proves(at_most(index + 1, size))
-        for load in expr.walk()
-        if isinstance(load, te.Load)
+        for load in expr.loads
         for index, size in zip(load.indices, te.source_of(load).shape, strict=True)
     )
 

@@ -16,6 +16,9 @@ from typing import TypeAlias
 
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from anyshape.dialects.function import blocks_of
+from anyshape.dialects.graphs import post_order
+
 Node: TypeAlias = Operation | BlockArgument
 
 NONE = -1
@@ -24,9 +27,8 @@ NONE = -1
 class IndexedGraph:
     def __init__(self, function: Operation) -> None:
         inputs = _inputs_by_node(function)
-        self.nodes: list[Node] = []
-        self.index: dict[Node, int] = {}
-        self._number([*_terminators(function), *inputs], inputs)
+        self.nodes: list[Node] = post_order([*_terminators(function), *inputs], inputs.__getitem__)
+        self.index = {node: index for index, node in enumerate(self.nodes)}
 
         self.users: list[list[int]] = [[] for _ in self.nodes]
         for user, node in enumerate(self.nodes):
@@ -39,20 +41,6 @@ class IndexedGraph:
         self._jump = list(range(len(self.nodes)))
         for node in reversed(range(len(self.nodes))):
             self._attach(node)
-
-    def _number(self, starts: list[Node], inputs: dict[Node, dict[Node, None]]) -> None:
-        seen: set[Node] = set()
-        stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(starts))]
-        while stack:
-            node, remaining = stack[-1]
-            if (child := next((item for item in remaining if item not in seen), None)) is not None:
-                seen.add(child)
-                stack.append((child, iter(inputs[child])))
-                continue
-            stack.pop()
-            if node is not None:
-                self.index[node] = len(self.nodes)
-                self.nodes.append(node)
 
     def _attach(self, node: int) -> None:
         users = self.users[node]
@@ -82,7 +70,7 @@ class IndexedGraph:
 
 
 def _terminators(op: Operation) -> list[Operation]:
-    return [block.last_op for region in op.regions for block in region.blocks if block.last_op]
+    return [block.last_op for block in blocks_of(op) if block.last_op]
 
 
 def _node_of(value: SSAValue) -> Node | None:
@@ -92,7 +80,7 @@ def _node_of(value: SSAValue) -> Node | None:
 
 
 def _in_program_order(holder: Operation) -> Iterator[Node]:
-    for block in (block for region in holder.regions for block in region.blocks):
+    for block in blocks_of(holder):
         yield from block.args
         for op in block.ops:
             yield op

@@ -5,6 +5,7 @@ from itertools import count
 from xdsl.ir import Operation, SSAValue
 
 from anyshape.dialects.dim import UNKNOWN, Dim, symbols_in
+from anyshape.dialects.function import values_defined_by
 from anyshape.dialects.types import Shaped, shaped_type
 
 
@@ -45,10 +46,6 @@ def integer_shape(value: SSAValue, ids: DimIds | None = None) -> tuple[int, ...]
         dim.constant if dim.constant is not None else ids.of(value, axis) if ids else -1
         for axis, dim in enumerate(dims)
     )
-
-
-def values_defined_by(op: Operation) -> list[SSAValue]:
-    return [*op.results, *(arg for r in op.regions for block in r.blocks for arg in block.args)]
 
 
 def _key(value: SSAValue, axis: int) -> Dim | tuple[SSAValue, int]:

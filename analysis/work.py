@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from anyshape.analysis.write_sets import parameters_of
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, minimum, total
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.types import tensor_type
 
 
@@ -43,15 +44,13 @@ def work_of(function: te.FuncOp) -> Work:
 def _evaluations(stage: te.Tensor) -> list[tuple[te.Expr, Dim]]:
     """Lists each node of a stage with how often it is evaluated."""
     assert stage.body is not None
-    found: dict[tuple[te.Expr, Dim], None] = {}
-    stack = [(stage.body, stage.type.count)]
-    while stack:
-        if (entry := stack.pop()) not in found:
-            found[entry] = None
-            node, times = entry
-            inner = times * _extent(node) if isinstance(node, te.Reduce) else times
-            stack += ((child, inner) for child in node.children)
-    return list(found)
+
+    def operands(evaluation: tuple[te.Expr, Dim]) -> list[tuple[te.Expr, Dim]]:
+        node, times = evaluation
+        inner = times * _extent(node) if isinstance(node, te.Reduce) else times
+        return [(child, inner) for child in node.children]
+
+    return post_order([(stage.body, stage.type.count)], operands)
 
 
 def _extent(reduction: te.Reduce) -> Dim:

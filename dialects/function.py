@@ -133,6 +133,14 @@ def module_of(op: Operation) -> ModuleOp:
     return op
 
 
+def blocks_of(op: Operation) -> list[Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def values_defined_by(op: Operation) -> list[SSAValue]:
+    return [*op.results, *(arg for block in blocks_of(op) for arg in block.args)]
+
+
 def strings(texts: Iterable[str]) -> ArrayAttr[StringAttr]:
     return ArrayAttr(StringAttr(text) for text in texts)
 

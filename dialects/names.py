@@ -21,6 +21,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.utils.hints import isa
 
+from anyshape.dialects.function import values_defined_by
+
 RETIRED = "anyshape.names"
 _MODULE_SCOPE = "@"
 _NUMBERED = re.compile(r"([A-Za-z_](?:[A-Za-z0-9_.]*[A-Za-z.])?)(?<!_)([0-9]{1,9})")
@@ -226,10 +228,7 @@ def _scope_key(top: Operation) -> str:
 
 def _values_of(top: Operation) -> Iterator[SSAValue]:
     for op in top.walk():
-        yield from op.results
-        for region in op.regions:
-            for block in region.blocks:
-                yield from block.args
+        yield from values_defined_by(op)
 
 
 def _is_parameter(value: SSAValue) -> bool:

@@ -47,9 +47,9 @@ from anyshape.dialects.dim import (
 from anyshape.dialects.function import (
     FunctionOp,
     TerminatorOp,
+    blocks_of,
     functions,
     module_of,
-    parse_value,
     strings,
     terminator,
 )
@@ -186,7 +186,7 @@ class AllocOp(IRDLOperation):
                     _verify_early(step)
                     if isinstance(step, SetOp | CheckOp):
                         self._verify_accesses(step, written)
-            for inner in (inner for region in op.regions for inner in region.blocks):
+            for inner in blocks_of(op):
                 self._verify_block(inner, set(written), callees)
 
     def _verify_accesses(
@@ -217,7 +217,7 @@ class StoreShapeOp(IRDLOperation):
 
     There is one message for the rank, then one for each comparison.
 
-        shape_heap.store_shape %sh, %heap [0, check 1] else ["wrong rank", "wrong size"]
+        shape_heap.store_shape %sh, %heap [0, 1] check axes [1] else ["rank", "size"] : S
     """
 
     name = "shape_heap.store_shape"
@@ -225,9 +225,14 @@ class StoreShapeOp(IRDLOperation):
     shape = operand_def(ShapeType)
     heap = operand_def(HeapType)
     slots = prop_def(IntsAttr)
-    checked = prop_def(IntsAttr)
+    checked = prop_def(IntsAttr, default_value=IntsAttr(()))
     """The axes that are compared."""
     messages = prop_def(ArrayAttr[StringAttr])
+
+    assembly_format = (
+        "$shape `,` $heap $slots (`check` `axes` $checked^)? `else` $messages"
+        " attr-dict `:` type($shape)"
+    )
 
     def __init__(
         self,
@@ -262,31 +267,6 @@ class StoreShapeOp(IRDLOperation):
         if len(self.messages) != 1 + len(checked):
             raise VerifyException("expected a message for the rank and one for each check")
         self.accesses()
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        def entry() -> tuple[bool, int]:
-            return bool(parser.parse_optional_keyword("check")), parser.parse_integer(False, False)
-
-        shape = parse_value(parser)
-        parser.parse_punctuation(",")
-        heap = parse_value(parser)
-        entries = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, entry)
-        parser.parse_keyword("else")
-        messages = parser.parse_comma_separated_list(
-            parser.Delimiter.SQUARE, parser.parse_str_literal
-        )
-        checked = [axis for axis, (is_check, _) in enumerate(entries) if is_check]
-        return cls(shape, heap, [slot for _, slot in entries], checked, messages)
-
-    def print(self, printer: Printer) -> None:
-        entries = [
-            f"check {slot}" if axis in self.checked.data else slot
-            for axis, slot in enumerate(self.slots.data)
-        ]
-        printer.print_string(" ")
-        printer.print_list(self.operands, printer.print_operand)
-        printer.print_string(f" {format_dims(entries)} else {self.messages}")
 
 
 @irdl_op_definition

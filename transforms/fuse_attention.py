@@ -103,7 +103,6 @@ class JoinAroundSoftmax(RewritePattern):
         return True
 
 
-@dataclass(frozen=True)
 class FuseAttention(KernelPass):
     """Makes one kernel of a matrix product, a softmax of its rows, and a product with those."""
 

@@ -18,16 +18,15 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.analysis.call_graph import callees_first
 from anyshape.analysis.dim_facts import established_by
-from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe, place
 from anyshape.dialects.dim import UNKNOWN, Condition, Dim, Facts, Symbol, map_dims, symbols_in
-from anyshape.dialects.function import FunctionOp, functions, terminator
+from anyshape.dialects.function import FunctionOp, functions, terminator, values_defined_by
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.relax.binding import matched_dims, solve
 from anyshape.dialects.relax.calls import require_allocatable
 from anyshape.dialects.relax.control import BOOLEAN, content_of
-from anyshape.dialects.relax.rules import ContradictionError, Requirements, zip_types
+from anyshape.dialects.relax.rules import ContradictionError, Requirements, filled_in, zip_types
 from anyshape.dialects.types import Shaped
 from anyshape.transforms.base import Pass, Rewriter, relax_functions, retype
 from anyshape.transforms.substitute_dims import substitute_dims
@@ -146,7 +145,7 @@ class _Inference:
         for result, type in zip(op.results, known, strict=True):
             reason = f"the result is {type}, not {result.type}" if type != result.type else ""
             if checks_itself:
-                retype(result, zip_types(result.type, type, _filled_in, reason))
+                retype(result, zip_types(result.type, type, filled_in, reason))
             else:
                 retype(result, rules.refine(result.type, type, reason))
         if checks_itself:
@@ -279,13 +278,6 @@ def _solutions(zero: Dim) -> Iterator[tuple[Symbol, Dim]]:
 
 def _require_scalar(condition: SSAValue) -> None:
     Requirements().refine(BOOLEAN, condition.type, "a condition is a scalar")
-
-
-def _filled_in(declared: Shaped, known: Shaped) -> Shaped:
-    if declared.dims is None or known.dims is None:
-        return known if declared.dims is None else declared
-    pairs = zip(declared.dims, known.dims, strict=True)
-    return declared.with_dims(size if claim == UNKNOWN else claim for claim, size in pairs)
 
 
 def _in_common(a: Shaped, b: Shaped) -> Shaped:

@@ -12,6 +12,7 @@ from anyshape.analysis.constants import constant_values
 from anyshape.analysis.contraction import Products, find_products
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
+from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
@@ -27,15 +28,14 @@ class OpenedCall:
 
     def is_fixed(self, expr: te.Expr) -> bool:
         """Whether it is the same on every call, at the same indices."""
-        nodes = list(expr.walk())
-        read = (self.values.get(te.source_of(node)) for node in nodes if isinstance(node, te.Load))
+        read = (self.values.get(te.source_of(load)) for load in expr.loads)
         return self._constants.issuperset(read) and not any(
-            node.can_fail or any(dim.symbols != dim.axes for dim in node.dims) for node in nodes
+            node.can_fail or any(dim.symbols != dim.axes for dim in node.dims)
+            for node in expr.walk()
         )
 
     def placeholder(self, value: SSAValue) -> te.Tensor:
-        assert isinstance(value.type, relax.TensorType)
-        self.values[tensor := te.placeholder(value.type)] = value
+        self.values[tensor := te.placeholder(tensor_type(value))] = value
         return tensor
 
     def emit(self, tensor: te.Tensor, hint: str = "", type: Attribute | None = None) -> te.Tensor:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.dialects.builtin import StringAttr
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.fusibility import analysed_stages
 from anyshape.dialects import relax
@@ -13,7 +10,7 @@ from anyshape.dialects.dim import Dim, maximum, product
 from anyshape.dialects.names import Derived, derivation_of, derived_name
 from anyshape.dialects.te.reductions import Reduction
 from anyshape.dialects.types import tensor_type
-from anyshape.transforms.base import KernelPass, apply_patterns
+from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall
 
@@ -21,37 +18,41 @@ _FEW_RESULTS = 16
 _ELEMENTS_IN_A_PART = 4096
 
 
-@dataclass
-class SplitReduction(RewritePattern):
-    """Reduces in parts, which also keeps the rounding error of a long sum small.
+class SplitReductions(KernelPass):
+    """Sums a long reduction in parts, so that a kernel with few results can use many threads.
 
-    %c0 = sum(k in n, %x[k])   ->   %c0_split_transform[p] = sum(k in 4096, %x[p * 4096 + k])
-                                    %c0 = sum(p in parts, %c0_split_transform[p])
+    That also keeps the rounding error of a long sum small.
+
+        %c0 = sum(k in n, %x[k])   ->   %c0_split_transform[p] = sum(k in 4096, %x[p * 4096 + k])
+                                        %c0 = sum(p in parts, %c0_split_transform[p])
     """
 
-    library: KernelLibrary
+    name = "split-reductions"
 
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.CallDpsOp, rewriter: PatternRewriter) -> None:
-        if not (self.library.can_replace(op, set()) and _is_few(tensor_type(op.outputs[0]))):
-            return
-        if any(derivation_of(v.name_hint or "") is Derived.SPLIT for v in op.args):
-            return
-        call = OpenedCall(op, self.library, set())
-        reducing = [stage for stage in analysed_stages(call.output) if stage.reduces]
-        reduction = Reduction.of(reducing[0].tensor) if len(reducing) == 1 else None
-        if reduction is None or reducing[0].contracts or not _is_worth_splitting(reduction):
-            return
+    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
+        for op in [op for op in function.walk() if isinstance(op, relax.CallDpsOp)]:
+            if library.can_replace(op, set()) and _is_few(tensor_type(op.outputs[0])):
+                _split(op, library)
 
-        inner = product(extent for _, extent in reduction.axes[1:])
-        factor = maximum(Dim.of(_ELEMENTS_IN_A_PART) // maximum(inner, 1), 1)
-        partial = reduction.partial(factor, reduction.stage.name)
-        first = rewriter.insert(self.library.call(call.values, partial))
-        # With a buffer of its own, it is not fused back in.
-        first.bind(StringAttr("global"), None)
-        first.outputs[0].name_hint = derived_name(op.outputs[0].name_hint or "", Derived.SPLIT)
-        call.values[partial] = first.outputs[0]
-        call.change_stages(lambda x: reduction.total(partial) if x is reduction.stage else x)
+
+def _split(op: relax.CallDpsOp, library: KernelLibrary) -> None:
+    if any(derivation_of(v.name_hint or "") is Derived.SPLIT for v in op.args):
+        return
+    call = OpenedCall(op, library, set())
+    reducing = [stage for stage in analysed_stages(call.output) if stage.reduces]
+    reduction = Reduction.of(reducing[0].tensor) if len(reducing) == 1 else None
+    if reduction is None or reducing[0].contracts or not _is_worth_splitting(reduction):
+        return
+
+    inner = product(extent for _, extent in reduction.axes[1:])
+    factor = maximum(Dim.of(_ELEMENTS_IN_A_PART) // maximum(inner, 1), 1)
+    partial = reduction.partial(factor, reduction.stage.name)
+    first = Rewriter(op).insert(library.call(call.values, partial))
+    # With a buffer of its own, it is not fused back in.
+    first.bind(StringAttr("global"), None)
+    first.outputs[0].name_hint = derived_name(op.outputs[0].name_hint or "", Derived.SPLIT)
+    call.values[partial] = first.outputs[0]
+    call.change_stages(lambda x: reduction.total(partial) if x is reduction.stage else x)
 
 
 def _is_few(type: relax.TensorType) -> bool:
@@ -66,12 +67,3 @@ def _is_worth_splitting(reduction: Reduction) -> bool:
         and extents[0].interval()[1] > 1
         and product(extents).interval()[1] > 2 * _ELEMENTS_IN_A_PART
     )
-
-
-class SplitReductions(KernelPass):
-    """Sums a long reduction in parts, so that a kernel with few results can use many threads."""
-
-    name = "split-reductions"
-
-    def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
-        apply_patterns(function.walk(), SplitReduction(library))

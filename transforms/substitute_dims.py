@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame
 from anyshape.dialects.dim import Dim, Symbol, map_dims
+from anyshape.dialects.function import values_defined_by
 from anyshape.transforms.base import retype
 
 

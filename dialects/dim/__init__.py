@@ -1,5 +1,7 @@
 """Dimension expressions, their prover and their attributes."""
 
+# pyright: reportUnusedImport=false
+
 from anyshape.dialects.dim.attributes import (
     DIM,
     ConditionsAttr,
@@ -31,37 +33,5 @@ from anyshape.dialects.dim.layout import ceil_div, flat_index, round_up, unflatt
 from anyshape.dialects.dim.prover import Facts
 from anyshape.dialects.dim.syntax import DimParser
 
-__all__ = [
-    "DIM",
-    "UNKNOWN",
-    "Apply",
-    "Atom",
-    "Axis",
-    "Condition",
-    "ConditionsAttr",
-    "Dim",
-    "DimLike",
-    "DimParser",
-    "DimsAttr",
-    "Facts",
-    "HasDims",
-    "IntsAttr",
-    "Slot",
-    "Symbol",
-    "at_most",
-    "broadcast",
-    "ceil_div",
-    "dims_in",
-    "equal",
-    "flat_index",
-    "format_dims",
-    "map_dims",
-    "maximum",
-    "minimum",
-    "not_zero",
-    "product",
-    "round_up",
-    "symbols_in",
-    "total",
-    "unflattened",
-]
+__all__ = ["Dim", "at_most", "equal"]
+"""The stable names, which extensions may rely on."""

@@ -113,8 +113,8 @@ class Facts:
                 return (
                     frozenset((lhs, rhs)) in self._broadcastable
                     or any(map(self._proves_zero, (lhs - rhs, lhs - 1, rhs - 1)))
-                    or _stretches_to(lhs, rhs)
-                    or _stretches_to(rhs, lhs)
+                    or _broadcasts_to(lhs, rhs)
+                    or _broadcasts_to(rhs, lhs)
                 )
 
     def refutes(self, condition: Condition) -> bool:
@@ -244,7 +244,7 @@ class Facts:
         return FUNCTIONS[atom.kind](*args)
 
 
-def _stretches_to(part: Dim, whole: Dim) -> bool:
+def _broadcasts_to(part: Dim, whole: Dim) -> bool:
     """Whether `whole` is a broadcast of all that `part` is one of."""
     return {*operands_of("broadcast", [part])} <= {*operands_of("broadcast", [whole])}
 

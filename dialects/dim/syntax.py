@@ -1,6 +1,6 @@
 """Reads dimensions and conditions. Their `str` is the same syntax."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from xdsl.context import Context
 from xdsl.parser import AttrParser
@@ -24,6 +24,14 @@ _INT64_MAX = 2**63 - 1
 # Other tools skip an unknown attribute by matching its angle brackets, so inside one the relations
 # are words.
 _WORDS = {"==": "eq", "<=": "le", "broadcasts": "broadcasts"}
+_RELATIONS: dict[str, Callable[[Dim, Dim], Condition]] = {
+    "eq": equal,
+    "le": at_most,
+    "lt": lambda a, b: at_most(a + 1, b),
+    "ge": lambda a, b: at_most(b, a),
+    "gt": lambda a, b: at_most(b + 1, a),
+    "broadcasts": lambda a, b: Condition(a, "broadcasts", b),
+}
 
 
 def condition_in_words(condition: Condition) -> str:
@@ -71,20 +79,8 @@ class DimParser:
         return dim
 
     def condition(self) -> Condition:
-        lhs = self.dim()
-        match self._relation():
-            case "eq":
-                return equal(lhs, self.dim())
-            case "le":
-                return at_most(lhs, self.dim())
-            case "lt":
-                return at_most(lhs + 1, self.dim())
-            case "ge":
-                return at_most(self.dim(), lhs)
-            case "gt":
-                return at_most(self.dim() + 1, lhs)
-            case _:
-                return Condition(lhs, "broadcasts", self.dim())
+        lhs, relation, rhs = self.dim(), self._relation(), self.dim()
+        return _RELATIONS[relation](lhs, rhs)
 
     def _relation(self) -> str:
         punctuation = self.parser.parse_optional_punctuation

@@ -1,5 +1,7 @@
 """Kernels: loops over flat buffers, with scalar and vector arithmetic."""
 
+# pyright: reportUnusedImport=false
+
 from xdsl.ir import Dialect
 
 from anyshape.dialects.kernel.arithmetic import (
@@ -31,36 +33,6 @@ from anyshape.dialects.kernel.control import (
     StopUnlessOp,
 )
 from anyshape.dialects.kernel.types import BufferType, buffer_type, dtype_and_lanes, value_type
-
-__all__ = [
-    "KERNEL",
-    "AdvanceOp",
-    "ApplyOp",
-    "BitcastOp",
-    "BufferType",
-    "CallOp",
-    "CastOp",
-    "CheckpointOp",
-    "ConstantOp",
-    "FaultOp",
-    "FoldOp",
-    "FuncOp",
-    "InvokeOp",
-    "IotaOp",
-    "LoadOp",
-    "ParallelOp",
-    "PrefetchOp",
-    "RepeatOp",
-    "ScratchOp",
-    "ShuffleOp",
-    "SplatOp",
-    "StopUnlessOp",
-    "StoreOp",
-    "WorkspaceOp",
-    "buffer_type",
-    "dtype_and_lanes",
-    "value_type",
-]
 
 KERNEL = Dialect(
     "kernel",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
 
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, i1, i64
 from xdsl.ir import SSAValue
@@ -18,13 +17,11 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.parser import Parser
-from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator
 
 from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import IntsAttr
-from anyshape.dialects.function import FunctionOp, parse_value, print_body
+from anyshape.dialects.function import FunctionOp
 from anyshape.dialects.kernel.types import require
 from anyshape.dialects.types import ShapeType, TensorType
 
@@ -91,7 +88,7 @@ class InvokeOp(IRDLOperation):
 class ParallelOp(IRDLOperation):
     """Covers `[0, count)` with ranges, on as many threads as there are ranges of `grain` or more.
 
-    kernel.parallel %begin to %end in %count grain %grain { ... }
+    kernel.parallel %count grain %grain { ^bb0(%begin: i64, %end: i64): ... }
     """
 
     name = "kernel.parallel"
@@ -101,27 +98,10 @@ class ParallelOp(IRDLOperation):
     body = region_def("single_block")
 
     traits = traits_def(NoTerminator())
+    assembly_format = "$count `grain` $grain $body attr-dict"
 
     def verify_(self) -> None:
         require(self.body.block.arg_types == (i64, i64), "the body takes the two ends of a range")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        begin = parser.parse_argument(expect_type=False).resolve(i64)
-        parser.parse_keyword("to")
-        end = parser.parse_argument(expect_type=False).resolve(i64)
-        parser.parse_keyword("in")
-        count = parse_value(parser)
-        parser.parse_keyword("grain")
-        grain = parse_value(parser)
-        return cls.build(operands=[count, grain], regions=[parser.parse_region([begin, end])])
-
-    def print(self, printer: Printer) -> None:
-        values = (*self.body.block.args, *self.operands)
-        for word, value in zip((" ", " to ", " in ", " grain "), values, strict=True):
-            printer.print_string(word)
-            printer.print_operand(value)
-        print_body(printer, self.body)
 
 
 @irdl_op_definition

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from anyshape.dialects.diagnostics import OpError
-from anyshape.dialects.function import functions, module_of
+from anyshape.dialects.function import blocks_of, functions, module_of
 from anyshape.dialects.kernel.control import FuncOp, InvokeOp
 from anyshape.dialects.kernel.types import BufferType, dtype_and_lanes
 
@@ -32,7 +32,7 @@ def _verify_block(block: Block, outer: set[SSAValue]) -> None:
             _verify_op(op, visible)
         except VerifyException as error:
             raise OpError(op, str(error)) from None
-        for inner in (inner for region in op.regions for inner in region.blocks):
+        for inner in blocks_of(op):
             _verify_block(inner, visible)
         visible.update(op.results)
 

@@ -4,41 +4,39 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, format_dims
 from anyshape.dialects.primitives import REDUCERS, verify_reducer
-from anyshape.dialects.relax.rules import Requirements, normalized_axis
+from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.stepped import SteppedOp, Steps
-from anyshape.dialects.relax.tensor_op import TensorOp, same_dtype, syntax
+from anyshape.dialects.relax.tensor_op import AxisOp, same_dtype, syntax
 from anyshape.dialects.te.lookups import Position, checked_index, take
 from anyshape.dialects.te.routine import Array
 from anyshape.dialects.types import Dims, TensorType
 
 
 @irdl_op_definition
-class GatherOp(TensorOp):
+class GatherOp(AxisOp):
     """NumPy's `take`, with checked indices: `relax.gather %table, %ids axis 0 : (A, B) -> C`."""
 
     name = "relax.gather"
     ARITY: ClassVar[int | None] = 2
-
-    axis = prop_def(IntegerAttr[I64])
 
     assembly_format = syntax("`axis` $axis")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         table, ids = inputs
         _verify_indices(ids)
-        axis = normalized_axis(self.axis.value.data, table.rank)
+        axis = self.axis_of(table)
         return table.with_dims((*table.shape[:axis], *ids.shape, *table.shape[axis + 1 :]))
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         table, ids = inputs
-        axis = normalized_axis(self.axis.value.data, len(table.shape))
+        axis = self.axis_of(table.type)
         end, found = axis + len(ids.shape), Axis("k")
 
         def element(*at: Dim) -> te.Expr:
@@ -49,24 +47,22 @@ class GatherOp(TensorOp):
 
 
 @irdl_op_definition
-class GatherAlongOp(TensorOp):
+class GatherAlongOp(AxisOp):
     """Reads what `scatter_along` writes: `relax.gather_along %x, %indices axis 1 : (A, B) -> C`."""
 
     name = "relax.gather_along"
     ARITY: ClassVar[int | None] = 2
-
-    axis = prop_def(IntegerAttr[I64])
 
     assembly_format = syntax("`axis` $axis")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         x, indices = inputs
         _verify_indices(indices)
-        _require_along(rules, x, indices, normalized_axis(self.axis.value.data, x.rank))
+        _require_along(rules, x, indices, self.axis_of(x))
         return x.with_dims(indices.shape)
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x, indices), axis = inputs, normalized_axis(self.axis.value.data, result.rank)
+        (x, indices), axis = inputs, self.axis_of(result)
 
         def element(*at: Dim) -> te.Expr:
             return take(x, (*at[:axis], indices[at], *at[axis + 1 :]), wraps=True)
@@ -130,7 +126,7 @@ class ScatterOp(_Scatter):
 
 
 @irdl_op_definition
-class ScatterAlongOp(_Scatter):
+class ScatterAlongOp(_Scatter, AxisOp):
     """`%y = relax.scatter_along %x, %indices, %updates axis 1 by "max" : (A, B, C) -> A`
 
     An update goes to its own position, but for the coordinate along `axis`, which its index gives.
@@ -138,19 +134,17 @@ class ScatterAlongOp(_Scatter):
 
     name = "relax.scatter_along"
 
-    axis = prop_def(IntegerAttr[I64])
-
     assembly_format = syntax("`axis` $axis (`by` $reducer^)?")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         x, indices, updates = inputs
         self._verify_types(*inputs)
-        _require_along(rules, x, indices, normalized_axis(self.axis.value.data, x.rank))
+        _require_along(rules, x, indices, self.axis_of(x))
         _require_updates(rules, updates, indices.shape)
         return x
 
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x, indices, updates), axis = inputs, normalized_axis(self.axis.value.data, result.rank)
+        (x, indices, updates), axis = inputs, self.axis_of(result)
         routine = te.Routine("scatter_along")
         y = routine.copy("y", x)
         with (

@@ -19,7 +19,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import kernel, te
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import Condition, Symbol, symbols_in
-from anyshape.dialects.function import FunctionOp, functions, module_of, terminator
+from anyshape.dialects.function import FunctionOp, blocks_of, functions, module_of, terminator
 from anyshape.dialects.relax.binding import ChecksResults, matched_dims, solve
 from anyshape.dialects.relax.calls import CallDpsOp, CallOp, CallPackedOp
 from anyshape.dialects.relax.constants import ConstantOp
@@ -80,7 +80,7 @@ class _Verifier:
             raise VerifyException("a dataflow block holds no control flow and no reference")
         self._level(op.result_types)
         self._use(op.properties.values(), bound)
-        for block in (block for region in op.regions for block in region.blocks):
+        for block in blocks_of(op):
             inner = bound if isinstance(op, DataflowOp) else set(bound)
             self._bind(block.arg_types, inner)
             self._block(block, inner)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr
 from xdsl.irdl import irdl_op_definition, prop_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -26,11 +25,18 @@ from anyshape.dialects.dim import (
     total,
 )
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
-from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
+from anyshape.dialects.relax.rules import Requirements, normalized_axes
+from anyshape.dialects.relax.tensor_op import (
+    AxisOp,
+    TensorOp,
+    broadcast_indices,
+    same_dtype,
+    syntax,
+)
 from anyshape.dialects.types import TensorType
 
 _LONGEST_STEP = 2**62
+_CONCAT_GROUP = 16
 
 
 def _replaced(items: Sequence[Dim], position: int, new: Dim) -> tuple[Dim, ...]:
@@ -40,9 +46,6 @@ def _replaced(items: Sequence[Dim], position: int, new: Dim) -> tuple[Dim, ...]:
 def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
     for dim in dims:
         rules.require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
-
-
-_CONCAT_GROUP = 16
 
 
 @irdl_op_definition
@@ -166,19 +169,17 @@ class SliceOp(TensorOp):
 
 
 @irdl_op_definition
-class ConcatOp(TensorOp):
+class ConcatOp(AxisOp):
     """`%y = relax.concat %a, %b axis 0 : (A, B) -> C`"""
 
     name = "relax.concat"
     ARITY: ClassVar[int | None] = None
 
-    axis = prop_def(IntegerAttr[I64])
-
     assembly_format = syntax("`axis` $axis")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         first, *rest = inputs
-        axis = normalized_axis(self.axis.value.data, first.rank)
+        axis = self.axis_of(first)
         for other in rest:
             shapes = f"{format_dims(first.shape)} and {format_dims(other.shape)}"
             reason = f"cannot join {shapes} on axis {axis}"
@@ -190,7 +191,7 @@ class ConcatOp(TensorOp):
         return TensorType.of(_replaced(first.shape, axis, length), same_dtype(*inputs))
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        axis = normalized_axis(self.axis.value.data, result.rank)
+        axis = self.axis_of(result)
         # Groups keep each kernel small, and groups that are alike share one.
         while len(inputs) > _CONCAT_GROUP:
             groups = [inputs[i : i + _CONCAT_GROUP] for i in range(0, len(inputs), _CONCAT_GROUP)]

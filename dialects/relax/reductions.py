@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, BFloat16Type, Float16Type, IntegerAttr, UnitAttr
+from xdsl.dialects.builtin import BFloat16Type, Float16Type, UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 from xdsl.utils.exceptions import VerifyException
 
@@ -14,8 +14,14 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, IntsAttr, format_dims, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES, REDUCERS, verify_reducer
-from anyshape.dialects.relax.rules import Requirements, normalized_axes, normalized_axis
-from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, same_dtype, syntax
+from anyshape.dialects.relax.rules import Requirements, normalized_axes
+from anyshape.dialects.relax.tensor_op import (
+    AxisOp,
+    TensorOp,
+    broadcast_indices,
+    same_dtype,
+    syntax,
+)
 from anyshape.dialects.types import Dims, TensorType
 
 
@@ -88,23 +94,21 @@ REDUCTIONS = {name: ReduceOp.variant(name, REDUCER=name) for name in REDUCERS} |
 
 
 @irdl_op_definition
-class SoftmaxOp(TensorOp):
+class SoftmaxOp(AxisOp):
     """`%y = relax.softmax %x axis -1 : (A) -> A`"""
 
     name = "relax.softmax"
 
-    axis = prop_def(IntegerAttr[I64])
-
     assembly_format = syntax("`axis` $axis")
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
-        normalized_axis(self.axis.value.data, inputs[0].rank)
+        self.axis_of(inputs[0])
         PRIMITIVES["exp"].result([inputs[0].dtype])
         return inputs[0]
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         x = converted(inputs[0], result.dtype.computed)
-        axis = normalized_axis(self.axis.value.data, result.rank)
+        axis = self.axis_of(result)
         row = partial(row_of, [axis])
         peak = reduced("max", x, [axis])
         exp = te.compute(x.shape, lambda *at: te.call("exp", x[at] - peak[row(at)]), "exp")

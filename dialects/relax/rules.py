@@ -76,19 +76,22 @@ class Requirements:
         """`declared`, with what it leaves open filled in. What it says, `actual` must satisfy."""
 
         def refine_leaf(claim: Shaped, truth: Shaped) -> Shaped:
-            if claim.dims is None:
-                return truth
-            if truth.dims is None:
+            if claim.dims is not None and truth.dims is None:
                 raise VerifyException(f"{reason}: the rank is not known; use relax.match_shape")
-            pairs = list(zip(claim.dims, truth.dims, strict=True))
-            for claimed, true in pairs:
+            for claimed, true in zip(claim.dims or (), truth.dims or (), strict=False):
                 if UNKNOWN not in (claimed, true):
                     self.require(equal(true, claimed), reason)
-            return claim.with_dims(
-                true if claimed == UNKNOWN else claimed for claimed, true in pairs
-            )
+            return filled_in(claim, truth)
 
         return zip_types(declared, actual, refine_leaf, reason)
+
+
+def filled_in(declared: Shaped, known: Shaped) -> Shaped:
+    """Gives `declared`, with the rank and the sizes that it leaves open taken from `known`."""
+    if declared.dims is None or known.dims is None:
+        return known if declared.dims is None else declared
+    pairs = zip(declared.dims, known.dims, strict=True)
+    return declared.with_dims(size if claim == UNKNOWN else claim for claim, size in pairs)
 
 
 def zip_types(

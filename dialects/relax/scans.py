@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import at_most
 from anyshape.dialects.primitives import REDUCERS, identity, verify_reducer
-from anyshape.dialects.relax.rules import Requirements, normalized_axis
+from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.stepped import SteppedOp, Steps
-from anyshape.dialects.relax.tensor_op import syntax
+from anyshape.dialects.relax.tensor_op import AxisOp, syntax
 from anyshape.dialects.types import TensorType
 
 
 @irdl_op_definition
-class CumulativeOp(SteppedOp):
+class CumulativeOp(SteppedOp, AxisOp):
     """Running totals: `%y = relax.cumulative %x "sum" axis 1 exclusive reverse : (A) -> A`.
 
     An `exclusive` total leaves out its own element. With `reverse` they run from the end.
@@ -24,7 +24,6 @@ class CumulativeOp(SteppedOp):
     name = "relax.cumulative"
 
     reducer = prop_def(StringAttr)
-    axis = prop_def(IntegerAttr[I64])
     exclusive = opt_prop_def(UnitAttr)
     reverse = opt_prop_def(UnitAttr)
 
@@ -35,11 +34,11 @@ class CumulativeOp(SteppedOp):
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         (x,) = inputs
         verify_reducer(self.reducer.data, x.dtype)
-        normalized_axis(self.axis.value.data, x.rank)
+        self.axis_of(x)
         return x
 
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x,), axis = inputs, normalized_axis(self.axis.value.data, result.rank)
+        (x,), axis = inputs, self.axis_of(result)
         length, inner = x.shape[axis], x.shape[axis + 1 :]
         combine = REDUCERS[self.reducer.data]
         empty = te.const(identity(self.reducer.data, x.dtype), x.dtype)

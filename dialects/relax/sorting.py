@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import I64, IntegerAttr, UnitAttr
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, DimsAttr, at_most
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.rules import Requirements, normalized_axis
+from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.stepped import SteppedOp, Steps
-from anyshape.dialects.relax.tensor_op import syntax
+from anyshape.dialects.relax.tensor_op import AxisOp, syntax
 from anyshape.dialects.te.algorithms import merge_sort, select_first, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
@@ -19,7 +19,7 @@ from anyshape.dialects.types import TensorType
 
 
 @irdl_op_definition
-class ArgsortOp(SteppedOp):
+class ArgsortOp(SteppedOp, AxisOp):
     """`%order = relax.argsort %x axis 1 descending first [k] : (A) -> B`
 
     The sort is stable, and NaN is above all numbers. With `first` it is a top-k: only that many
@@ -28,7 +28,6 @@ class ArgsortOp(SteppedOp):
 
     name = "relax.argsort"
 
-    axis = prop_def(IntegerAttr[I64])
     descending = opt_prop_def(UnitAttr)
     first = opt_prop_def(DimsAttr)
 
@@ -36,7 +35,7 @@ class ArgsortOp(SteppedOp):
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         shape = list(inputs[0].shape)
-        axis = normalized_axis(self.axis.value.data, len(shape))
+        axis = self.axis_of(inputs[0])
         if self.first is not None:
             if len(self.first.data) != 1:
                 raise VerifyException("first takes one count")
@@ -48,7 +47,7 @@ class ArgsortOp(SteppedOp):
         return TensorType.of(shape, DType.i64)
 
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x,), axis = inputs, normalized_axis(self.axis.value.data, result.rank)
+        (x,), axis = inputs, self.axis_of(result)
         size, count = x.shape[axis], result.shape[axis]
         routine = te.Routine("argsort" if count == size else "top")
         orders = routine.array("order", result)

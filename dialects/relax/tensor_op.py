@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, i64
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def
+from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, IntsAttr, dims_in, maximum, minimum, not_zero
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.rules import Requirements, with_distinct_unknowns
+from anyshape.dialects.relax.rules import Requirements, normalized_axis, with_distinct_unknowns
 from anyshape.dialects.types import Dims, TensorType, tensor_type
 
 
@@ -72,6 +72,15 @@ class TensorOp(IRDLOperation):
         rules.refine(
             self.result.type, inferred, f"the result is {inferred}, not {self.result.type}"
         )
+
+
+class AxisOp(TensorOp):
+    """An op that works along one axis. A negative one counts from the end."""
+
+    axis = prop_def(IntegerAttr[I64])
+
+    def axis_of(self, type: TensorType) -> int:
+        return normalized_axis(self.axis.value.data, type.rank)
 
 
 def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:

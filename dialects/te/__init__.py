@@ -1,5 +1,7 @@
 """Tensor expressions: what each element of a tensor is, as an expression of its indices."""
 
+# pyright: reportUnusedImport=false
+
 from anyshape.dialects.te.builder import (
     Tensor,
     compute,
@@ -32,38 +34,5 @@ from anyshape.dialects.te.packing import Format, Packed
 from anyshape.dialects.te.routine import Routine
 from anyshape.dialects.te.serial import SerialOp
 
-__all__ = [
-    "TE",
-    "Binder",
-    "Body",
-    "Call",
-    "Cast",
-    "ComputeOp",
-    "Const",
-    "Expr",
-    "Format",
-    "FuncOp",
-    "Index",
-    "Load",
-    "Lookup",
-    "Outline",
-    "Packed",
-    "Reduce",
-    "ReturnOp",
-    "Routine",
-    "SerialOp",
-    "Tensor",
-    "When",
-    "call",
-    "cast",
-    "compute",
-    "const",
-    "full",
-    "outline",
-    "placeholder",
-    "reduce",
-    "reduction",
-    "source_of",
-    "stages_of",
-    "widened",
-]
+__all__ = ["Expr", "Tensor", "call", "cast", "compute", "const", "reduce"]
+"""The stable names, which extensions may rely on."""

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from anyshape.dialects.dim import Axis, Dim, DimLike
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
 from anyshape.dialects.types import TensorType
 
@@ -98,14 +99,6 @@ def reduce(reducer: str, extents: Sequence[Dim], element: Callable[..., Expr]) -
 
 def stages_of(outputs: Iterable[Tensor], inputs: Iterable[Tensor] = ()) -> list[Tensor]:
     """The stages that compute `outputs` from `inputs`, each after those that it reads."""
-    seen = set(inputs)
-    order: list[Tensor] = []
-    stack = [(tensor, False) for tensor in reversed(list(outputs))]
-    while stack:
-        tensor, is_ready = stack.pop()
-        if is_ready:
-            order.append(tensor)
-        elif tensor not in seen and tensor.body is not None:
-            seen.add(tensor)
-            stack += [(tensor, True), *((source, False) for source in reversed(tensor.sources))]
-    return order
+    given = set(inputs)
+    reached = post_order(outputs, lambda tensor: () if tensor in given else tensor.sources)
+    return [tensor for tensor in reached if tensor.body is not None and tensor not in given]

@@ -107,6 +107,10 @@ class Expr(metaclass=_Interned):
                 yield node
                 stack += reversed(node.children)
 
+    @property
+    def loads(self) -> list[Load]:
+        return [node for node in self.walk() if isinstance(node, Load)]
+
     def rewrite(
         self,
         on_dim: Callable[[Dim], Dim] = lambda dim: dim,

@@ -14,7 +14,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 from anyshape.dialects.dim import format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import parse_value
-from anyshape.dialects.te.expr import Expr, Load, Source
+from anyshape.dialects.te.expr import Expr, Source
 from anyshape.dialects.te.statements import Variable
 from anyshape.dialects.te.syntax import MAX_DEPTH
 from anyshape.dialects.types import TensorType, tensor_type
@@ -45,7 +45,7 @@ def verify_reads(
     for expr in exprs:
         if expr.depth > MAX_DEPTH:
             raise VerifyException(f"the body nests deeper than {MAX_DEPTH}; split it into stages")
-        for load in (node for node in expr.walk() if isinstance(node, Load)):
+        for load in expr.loads:
             if len(load.indices) != (rank := type_of(load.source, inputs).rank):
                 raise VerifyException(f"{format_dims(load.indices)} indexes a rank of {rank}")
 

@@ -98,8 +98,8 @@ class Routine:
     def outline(self) -> tuple[RoutineOutline, list[Tensor], list[Dim]]:
         """Its function, with the tensors and the sizes that a call of it must pass."""
         program = Program((), (*self.arrays, *self._scalars), tuple(self._blocks[0]))
-        loads = (n for expr in program.expressions for n in expr.walk() if isinstance(n, Load))
-        inputs = list(dict.fromkeys(n.source for n in loads if isinstance(n.source, Tensor)))
+        sources = dict.fromkeys(load.source for expr in program.expressions for load in expr.loads)
+        inputs = [source for source in sources if isinstance(source, Tensor)]
         signature = [item.type for item in (*inputs, *self.arrays)]
         names = SizeNames(signature, program.dims)
         passed = names.left_unbound_by(signature)

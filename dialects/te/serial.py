@@ -22,7 +22,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import Dim, format_dims
 from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Expr, Load, Source, const
+from anyshape.dialects.te.expr import Expr, Source, const
 from anyshape.dialects.te.operands import (
     NamedOperands,
     parse_numbered_operands,
@@ -68,7 +68,7 @@ class Program:
             if (found := as_fill(statement)) is None:
                 break
             filled, _, element = found
-            if any(isinstance(node, Load) and node.source in unfilled for node in element.walk()):
+            if any(load.source in unfilled for load in element.loads):
                 break
             unfilled = [variable for variable in unfilled if variable != filled]
         return (*(fill(variable, const(0, variable.dtype)) for variable in unfilled), *self.body)

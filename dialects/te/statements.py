@@ -114,7 +114,7 @@ def stored_scalars(body: Sequence[Statement]) -> list[Variable]:
 
 
 def read_scalars(body: Sequence[Statement]) -> list[Variable]:
-    sources = (n.source for expr in expressions(body) for n in expr.walk() if isinstance(n, Load))
+    sources = (load.source for expr in expressions(body) for load in expr.loads)
     return [s for s in dict.fromkeys(sources) if isinstance(s, Variable) and not s.type.rank]
 
 

@@ -15,9 +15,9 @@ from xdsl.printer import Printer
 
 import anyshape
 from anyshape import pipeline
-from anyshape.analysis.integer_shapes import values_defined_by
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
+from anyshape.dialects.function import values_defined_by
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_source

@@ -11,7 +11,8 @@ builtin.module {
     %four = kernel.constant 4 : i64
 // CHECK: "kernel.parallel"(%n, %four) ({
 // CHECK-NEXT: ^bb0(%begin: i64, %end: i64):
-    kernel.parallel %begin to %end in %n grain %four {
+    kernel.parallel %n grain %four {
+    ^bb0(%begin: i64, %end: i64):
       scf.for %i = %begin to %end step %four : i64 {
         %lanes = kernel.iota : vector<4xi64>
 // CHECK: "kernel.shuffle"(%lanes, %lanes)

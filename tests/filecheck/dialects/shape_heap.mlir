@@ -14,7 +14,7 @@ builtin.module {
   relax.func @main(%shape: !relax.shape<*>) -> !relax.shape<[n * 2, 4]> attributes {lowered} {
     %heap = shape_heap.alloc 3
 // CHECK: slots = #dim<ints [0, 0]>, checked = #dim<ints [1]>
-    shape_heap.store_shape %shape, %heap [0, check 0] else ["the rank is {rank}", "{shape} is not {0} by {0}"]
+    shape_heap.store_shape %shape, %heap [0, 0] check axes [1] else ["the rank is {rank}", "{shape} is not {0} by {0}"] : !relax.shape<*>
     shape_heap.call @shape_func0(%heap)
     %sh = shape_heap.load_shape %heap [1, 2] : !relax.shape<[n * 2, 4]>
     %scalar = shape_heap.load_shape %heap [] : !relax.shape<[]>

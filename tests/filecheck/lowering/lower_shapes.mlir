@@ -4,8 +4,8 @@
 // CHECK-NOT: shape_heap.func
 // CHECK: relax.func @repeated(
 // CHECK-NEXT: shape_heap.alloc 2
-// CHECK: shape_heap.store_shape %sh0, %heap0 [0, check 0]
-// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [1, check 0] else [{{.*}}"b has shape {shape}, expected [m, n]\0A n is {0}, from axis 0 of a"]
+// CHECK: shape_heap.store_shape %sh0, %heap0 [0, 0] check axes [1]
+// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [1, 0] check axes [1] else [{{.*}}"b has shape {shape}, expected [m, n]\0A n is {0}, from axis 0 of a"]
 // CHECK-NEXT: relax.return
 relax.func @repeated(%a: !relax.tensor<[n, n], f32>, %b: !relax.tensor<[m, n], f32>) {
   relax.return

@@ -9,7 +9,7 @@
 // CHECK-NEXT: relax.call_packed "effect"
 // LOW: shape_heap.check H[0] <= 512, "too long
 // LOW: relax.func @unused(
-// LOW: shape_heap.store_shape {{.*}} [0, check 0]
+// LOW: shape_heap.store_shape {{.*}} [0, 0] check axes [1]
 // LOW-NEXT: shape_heap.call
 // LOW-NEXT: relax.call_packed "effect"
 relax.func @unused(%x: !relax.tensor<*, f32>) {

@@ -8,7 +8,7 @@
 // CHECK-NEXT: "vm.builtin.shape_of"(%a)
 // CHECK-NEXT: "vm.builtin.shape_of"(%b)
 // CHECK-NEXT: shape_heap.store_shape %sh0, %heap0 [0]
-// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [check 0]
+// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [0] check axes [0]
 // CHECK-NOT: store_shape
 // CHECK: relax.return
 // CHECK: te.func @add0(

@@ -26,10 +26,11 @@ THROUGH_OWN = (
     kernel.store %value, %y[%first] : f32, !kernel.buffer<f32>, i64"""
 )
 SCRATCH = "%own = kernel.scratch 5 : !kernel.buffer<f32>" + THROUGH_OWN
+RANGE = "^bb0(%begin: i64, %end: i64)"
 MEMORIES = {
     "tensors": COPY.format(source="%x", target="%y"),
     "scratch": SCRATCH,
-    "a thread's scratch": f"kernel.parallel %begin to %end in %five grain %five {{ {SCRATCH} }}",
+    "a thread's scratch": f"kernel.parallel %five grain %five {{ {RANGE}: {SCRATCH} }}",
     "workspace": f"kernel.workspace %five {{ ^bb0(%own: !kernel.buffer<f32>): {THROUGH_OWN} }}",
 }
 

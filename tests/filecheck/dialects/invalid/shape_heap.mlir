@@ -107,7 +107,7 @@ shape_heap.call @f(%heap)
 relax.func @f(%c: !relax.tensor<[], i1>, %s: !relax.shape<*>) attributes {lowered} {
   %heap = shape_heap.alloc 3
   relax.if %c {
-    shape_heap.store_shape %s, %heap [2] else [""]
+    shape_heap.store_shape %s, %heap [2] else [""] : !relax.shape<*>
     relax.yield
   } else {
     relax.yield
@@ -122,21 +122,21 @@ relax.func @f(%c: !relax.tensor<[], i1>, %s: !relax.shape<*>) attributes {lowere
 // A message reads the slots that it shows.
 %s = relax.shape : !relax.shape<[2]>
 %heap = shape_heap.alloc 4
-shape_heap.store_shape %s, %heap [0] else ["{3}"]
+shape_heap.store_shape %s, %heap [0] else ["{3}"] : !relax.shape<[2]>
 
 // -----
 
 // CHECK: the heap has no slot 1
 %s = relax.shape : !relax.shape<[2]>
 %heap = shape_heap.alloc 1
-shape_heap.store_shape %s, %heap [1] else [""]
+shape_heap.store_shape %s, %heap [1] else [""] : !relax.shape<[2]>
 
 // -----
 
 // CHECK: expected a message for the rank and one for each check
 %s = relax.shape : !relax.shape<[2, 2]>
 %heap = shape_heap.alloc 1
-shape_heap.store_shape %s, %heap [0, check 0] else [""]
+shape_heap.store_shape %s, %heap [0, 0] check axes [1] else [""] : !relax.shape<[2, 2]>
 
 // -----
 
