@@ -1,6 +1,5 @@
 """Whether a lowered program does little work on small inputs."""
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.dialects import kernel, relax
@@ -22,4 +21,4 @@ def is_light(module: ModuleOp, entry: relax.FuncOp) -> bool:
             return False
         if isinstance(op, relax.ConstantOp) and op.result.type.count.offset > _MOST_ELEMENTS:
             return False
-    return not any(isinstance(op, scf.WhileOp) for op in module.walk())
+    return not any(isinstance(op, kernel.RepeatOp) for op in module.walk())

@@ -1,7 +1,5 @@
 """Tensor programs whose sizes are expressions in their types."""
 
-# pyright: reportUnusedImport=false
-
 from xdsl.ir import Dialect
 
 from anyshape.dialects.relax.binding import ChecksResults
@@ -63,5 +61,60 @@ RELAX = Dialect(
     [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],
 )
 
-__all__ = ["ELEMENTWISE", "Requirements", "TensorOp", "TensorType"]
-"""The stable names, which extensions may rely on."""
+__all__ = [
+    "ELEMENTWISE",
+    "PRIVATE",
+    "REDUCTIONS",
+    "RELAX",
+    "SHAPE_OF",
+    "TENSOR_TO_SHAPE",
+    "ArgsortOp",
+    "AssertOp",
+    "BytesAttr",
+    "CallDpsOp",
+    "CallOp",
+    "CallPackedOp",
+    "CastOp",
+    "ChecksResults",
+    "ConcatOp",
+    "ConstantOp",
+    "ConvOp",
+    "CumulativeOp",
+    "DataflowOp",
+    "ExpandOp",
+    "FileAttr",
+    "FuncOp",
+    "GatherAlongOp",
+    "GatherOp",
+    "IfOp",
+    "IotaOp",
+    "LoopOp",
+    "MatchShapeOp",
+    "MatmulOp",
+    "NonzeroOp",
+    "OutputOp",
+    "RefCreateOp",
+    "RefReadOp",
+    "RefType",
+    "RefWriteOp",
+    "Requirements",
+    "ReshapeOp",
+    "ReturnOp",
+    "ScatterAlongOp",
+    "ScatterOp",
+    "ShapeOp",
+    "ShapeType",
+    "SizesOp",
+    "SliceOp",
+    "SoftmaxOp",
+    "SteppedOp",
+    "TensorOp",
+    "TensorType",
+    "TransposeOp",
+    "TupleGetOp",
+    "TupleOp",
+    "TupleType",
+    "UniqueOp",
+    "ValueDependentOp",
+    "YieldOp",
+]

@@ -74,12 +74,15 @@ def as_outputs_of(
     results: Sequence[Value | None],
 ) -> list[Value | None]:
     """Narrows each result that has the type of a 16-bit input: by the schema, or else the first."""
+    first = next((x.dtype for x in given if x and x.dtype.is_float), None)
     if schema is None:
-        return _narrowed(results, repeat(next(x.dtype for x in given if x and x.dtype.is_float)))
-    bound: dict[str, DType] = {}
+        return _narrowed(results, repeat(first))
+    bound: dict[str, DType | None] = {}
     for formal, x in zip(schema.inputs, given, strict=False):
         if x is not None:
             bound.setdefault(formal.type_str, x.dtype)
+    for formal in schema.inputs:
+        bound.setdefault(formal.type_str, first)
     # The last formal stands for all of a variadic output.
     formals = chain(schema.outputs, repeat(schema.outputs[-1]))
     return _narrowed(results, (bound.get(formal.type_str) for formal in formals))

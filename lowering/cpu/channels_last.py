@@ -20,7 +20,6 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.inline import inlined
 from anyshape.dialects.types import TensorType, tensor_type
-from anyshape.lowering.elements.nest import loads_in
 from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
@@ -84,13 +83,13 @@ class _Layouts:
         image = inlined(image, stage)
         # The image's channels are its last index that moves with the sum or the filter alone.
         inner = depth | filters
-        for load in loads_in(image) if filters else ():
+        for load in image.loads if filters else ():
             channels = (i for i, x in enumerate(load.indices) if x.axes and inner >= set(x.axes))
             self._ask_for(te.source_of(load), max(channels, default=None))
         if not moves and self._reread(image) is image:
             return None
         # Where the image depends on the filter there is no matrix of weights to pack.
-        for load in loads_in(weights) if filters <= image.axes else ():
+        for load in weights.loads if filters <= image.axes else ():
             self._ask_for(te.source_of(load), _position_of(filters, load))
         product = _in_memory_order(self._reread(image), self._reread(weights), found.depth)
         body = self._reread(stage.body).replaced(self._reread(found.sum), product)
@@ -99,7 +98,7 @@ class _Layouts:
     def _follower(self, stage: te.Tensor) -> _Moved | None:
         """The axis by which it steps through an image's channels becomes its own innermost."""
         assert stage.body is not None
-        loads = loads_in(stage.body)
+        loads = stage.body.loads
         if self.layouts.keys().isdisjoint(stage.sources):
             return None
         positions = (self._channel_position(stage, load) for load in loads)
@@ -152,13 +151,13 @@ def _position_of(axes: Set[Axis], load: te.Load) -> int | None:
 
 def _slides(operand: te.Expr, depth: Set[Axis]) -> bool:
     """Whether it reads windows: an index moves both with the result's and with the sum's."""
-    indices = (set(index.axes) for load in loads_in(operand) for index in load.indices)
+    indices = (set(index.axes) for load in operand.loads for index in load.indices)
     return any(axes & depth and axes - depth for axes in indices)
 
 
 def _in_memory_order(image: te.Expr, weights: te.Expr, depth: Loops) -> te.Expr:
     """The sum of their products, with its loops nested as the image's axes are."""
-    indices = [index for load in loads_in(image) for index in load.indices]
+    indices = [index for load in image.loads for index in load.indices]
     order = {axis: position for position, index in enumerate(indices) for axis in index.axes}
     return sum_over(tuple(sorted(depth, key=lambda loop: order.get(loop[0], 0))), image * weights)
 

@@ -14,7 +14,7 @@ from anyshape.lowering.cpu.register_tile import Panels, Tile
 from anyshape.lowering.cpu.transpose import transposed
 from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 from anyshape.lowering.target import Target
 
@@ -177,6 +177,6 @@ class RightOperand:
 
     def _runs_along(self, axis: Axis) -> bool:
         """Whether some matrix that the operand reads has its neighbours along `axis`."""
-        loads, depth = loads_in(self.element), dict(self.depth).keys()
+        loads, depth = self.element.loads, dict(self.depth).keys()
         matrices = [load for load in loads if self.column in load.axes and load.axes & depth]
         return any(stride_along(offset_of(load), axis) == 1 for load in matrices)

@@ -16,7 +16,7 @@ from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.cpu.transpose import transposed
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
-from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _TILE_ROWS, _TILE_COLUMNS = 64, 64
@@ -38,7 +38,7 @@ def find_crossing(nest: Nest) -> Crossing | None:
     if not nest.axes or any(isinstance(node, te.Binder | te.When) for node in nest.body.walk()):
         return None
     *outer, (column, length) = nest.axes
-    strides = {load: stride_along(offset_of(load), column) for load in loads_in(nest.body)}
+    strides = {load: stride_along(offset_of(load), column) for load in nest.body.loads}
     apart = [load for load, step in strides.items() if step is not None and step.interval()[1] > 1]
     for axis, extent in reversed(outer):
         crossing = [load for load in apart if stride_along(offset_of(load), axis) == 1]

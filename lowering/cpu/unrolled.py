@@ -19,7 +19,7 @@ from anyshape.dialects.primitives import REDUCERS
 from anyshape.lowering.cpu.rows import grain
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
-from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 
 _MOST_LOADS = 64
 _MOST_ELEMENTS = 64
@@ -33,7 +33,7 @@ def with_unrolled_taps(nest: Nest) -> Nest:
     if not (sums and nest.axes) or nest.kept or any(node.can_fail for node in nodes):
         return nest
     inside = [node for reduction in sums for node in reduction.walk()]
-    strides = [stride_along(offset_of(x), nest.axes[-1][0]) for s in sums for x in loads_in(s)]
+    strides = [stride_along(offset_of(x), nest.axes[-1][0]) for s in sums for x in s.loads]
     if any(stride != 1 for stride in strides) or not any(isinstance(x, te.When) for x in inside):
         return nest
     return replace(nest, body=_Unroller().at(nest.body))
@@ -114,7 +114,7 @@ def _fixed(dim: Dim, axis: Axis | None, index: int) -> Dim:
 
 
 def _loads_unrolled(reduction: te.Reduce) -> int:
-    return reduction.extent.offset * max(len(loads_in(reduction)), 1)
+    return reduction.extent.offset * max(len(reduction.loads), 1)
 
 
 def _combined(reducer: str, so_far: te.Expr, term: te.Expr) -> te.Expr:

@@ -25,7 +25,7 @@ from anyshape.lowering.cuda.builder import SHUFFLE_DISTANCES
 from anyshape.lowering.cuda.elements import schedule_elements
 from anyshape.lowering.cuda.launcher import Launcher, count_of, widest_lanes
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _SMALL_BLOCK = 128
@@ -62,7 +62,7 @@ class Sweep:
     def reads_runs(self) -> bool:
         """Whether neighbouring threads would read neighbouring elements."""
         axis = next((axis for axis, extent in self.domain[::-1] if extent != 1), None)
-        return any(axis and stride_along(offset_of(x), axis) == 1 for x in loads_in(self.element))
+        return any(axis and stride_along(offset_of(x), axis) == 1 for x in self.element.loads)
 
 
 def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> None:

@@ -26,7 +26,6 @@ from anyshape.dialects.te.statements import (
     stored_scalars,
     walk,
 )
-from anyshape.lowering.elements.nest import loads_in
 
 
 def with_parallel_outside(statement: Statement, own: Collection[Variable]) -> Statement:
@@ -72,7 +71,7 @@ def _defines_scalars(body: Sequence[Statement], own: Collection[Variable]) -> bo
 def _keeps_to(axis: Axis, body: Sequence[Statement]) -> bool:
     """Tells whether each tensor that `body` stores is always indexed by `axis` at one place."""
     stores = [s for s in walk(body) if isinstance(s, Store) and s.target.type.rank]
-    loads = [load for expr in expressions(body) for load in loads_in(expr)]
+    loads = [load for expr in expressions(body) for load in expr.loads]
     for target in {store.target for store in stores}:
         accesses = [store.at for store in stores if store.target == target]
         accesses += [tuple(map(te.Index, x.indices)) for x in loads if x.source == target]

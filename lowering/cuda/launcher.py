@@ -20,7 +20,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point
-from anyshape.lowering.elements.nest import Nest, loads_in
+from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value, ValueLike
 from anyshape.lowering.scheduling import Signature
 from anyshape.lowering.target import Target
@@ -121,7 +121,7 @@ def count_of(loops: Loops) -> Dim:
 
 def widest_lanes(body: te.Expr, axis: Axis) -> int:
     """As many lanes as fill 128 bits of the narrowest numbers that are moved along `axis`."""
-    moved = (load for load in loads_in(body) if axis in load.axes)
+    moved = (load for load in body.loads if axis in load.axes)
     sizes = [node.dtype.size for node in (body, *moved) if node.dtype is not DType.i1]
     return min(cuda.WIDEST_ACCESS // min(sizes, default=1), _MOST_LANES)
 

@@ -10,7 +10,7 @@ from anyshape.dialects import te
 from anyshape.lowering.cuda.builder import CudaBuilder
 from anyshape.lowering.cuda.launcher import ThreadEvaluator, Variant, count_of
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
-from anyshape.lowering.elements.nest import loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 QUAD = 4
@@ -123,7 +123,7 @@ def _runs(expr: te.Expr, domain: Loops) -> float:
     if not domain:
         return -1
     axis, extent = domain[-1]
-    strides = (stride_along(offset_of(load), axis) for load in loads_in(expr))
+    strides = (stride_along(offset_of(load), axis) for load in expr.loads)
     steps = [abs(stride.constant) for stride in strides if stride is not None and stride.constant]
     return min(extent.interval()[1], 32) / min(steps) if steps else 0
 

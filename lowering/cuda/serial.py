@@ -20,7 +20,6 @@ from anyshape.dialects.te.statements import (
 from anyshape.lowering.cuda.interchange import with_parallel_outside
 from anyshape.lowering.cuda.launcher import Launcher, ThreadEvaluator, Variant
 from anyshape.lowering.elements.indexing import divided_up, unravel
-from anyshape.lowering.elements.nest import loads_in
 from anyshape.lowering.elements.statements import StatementWriter, iteration_count, sources_of
 
 _THREADS = 64
@@ -88,7 +87,7 @@ def _clears(statement: Statement, scalars: Sequence[Variable], body: Sequence[St
 
 
 def _sources(body: Sequence[Statement]) -> set[Source]:
-    return {load.source for expr in expressions(body) for load in loads_in(expr)}
+    return {load.source for expr in expressions(body) for load in expr.loads}
 
 
 class _Thread(StatementWriter):

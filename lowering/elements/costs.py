@@ -6,7 +6,7 @@ import math
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis
-from anyshape.lowering.elements.nest import loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import offset_of, stride_along
 
 SHORTEST_VECTORISED = 4
 _LONGEST_SHORT_REDUCTION = 1 << 16
@@ -26,7 +26,7 @@ def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
     """Whether vectors suit `axis`: not if an inner reduction has more runs along its own."""
 
     def runs(reduction: te.Reduce, along: Axis) -> int:
-        return sum(stride_along(offset_of(load), along) == 1 for load in loads_in(reduction.body))
+        return sum(stride_along(offset_of(load), along) == 1 for load in reduction.body.loads)
 
     return not any(
         isinstance(node, te.Reduce)
@@ -50,4 +50,4 @@ def may_be_long(reduction: te.Reduce) -> bool:
         moves = any(stride is not None and stride.constant for stride in strides)
         return moves and load.axes.issuperset([*reduction.axes, *nested])
 
-    return iterations > _LONGEST_SHORT_REDUCTION and not any(map(is_read_once, loads_in(reduction)))
+    return iterations > _LONGEST_SHORT_REDUCTION and not any(map(is_read_once, reduction.loads))

@@ -13,7 +13,7 @@ from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.elements import vector_math
 from anyshape.lowering.elements.costs import SHORTEST_VECTORISED, computed, may_be_long, suits_lanes
 from anyshape.lowering.elements.indexing import Point
-from anyshape.lowering.elements.nest import Nest, loads_in, offset_of, stride_along
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
 
@@ -63,7 +63,7 @@ class Evaluator:
 
         A loop that is busy with arithmetic does not run far enough ahead to hide the wait itself.
         """
-        alike = (load for load in loads_in(expr) if offset_of(load) == self.nest.offset)
+        alike = (load for load in expr.loads if offset_of(load) == self.nest.offset)
         for buffer in dict.fromkeys([self.output, *(self.buffers[te.source_of(x)] for x in alike)]):
             self.builder.prefetch(buffer, point.index(self.nest.offset + distance, first_lane=True))
 

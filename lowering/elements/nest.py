@@ -10,10 +10,6 @@ from anyshape.dialects.dim import Apply, Axis, Dim, Facts, flat_index, product
 from anyshape.dialects.te.inline import Inliner
 
 
-def loads_in(expr: te.Expr) -> list[te.Load]:
-    return [node for node in expr.walk() if isinstance(node, te.Load)]
-
-
 def offset_of(load: te.Load) -> Dim:
     return flat_index(load.indices, te.source_of(load).shape)
 

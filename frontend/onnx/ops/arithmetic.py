@@ -31,8 +31,13 @@ _SAME_AS_RELAX = {
 """By the opset from which they broadcast as NumPy does."""
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
 
+
+def _relax_op(name: str, *operands: Value | float) -> Value:
+    return build.elementwise(name, *operands)
+
+
 for _since, _names in _SAME_AS_RELAX.items():
-    calls(_since, **{op: partial(elementwise.primitive, name) for op, name in _names.items()})
+    calls(_since, **{op: partial(_relax_op, name) for op, name in _names.items()})
 
 calls(6, LeakyRelu=activations.leaky_relu, ThresholdedRelu=activations.thresholded_relu)
 calls(6, Elu=activations.elu, Celu=activations.celu, Selu=activations.selu)
@@ -42,7 +47,7 @@ calls(6, Gelu=activations.gelu, Swish=activations.swish, Shrink=activations.shri
 calls(1, GeGLU=partial(activations.glu, activations.gelu))
 calls(1, SwiGLU=partial(activations.glu, activations.swish))
 calls(7, PRelu=activations.prelu, Pow=elementwise.power)
-calls(6, Reciprocal=partial(elementwise.primitive, "div", 1))
+calls(6, Reciprocal=partial(_relax_op, "div", 1))
 calls(9, Sign=elementwise.sign, IsNaN=elementwise.isnan)
 
 

@@ -6,6 +6,7 @@ import onnx
 import pytest
 from tests.helpers.differential import assert_agrees
 from tests.helpers.gpu_support import assert_close
+from tests.helpers.node_cases import MODES, PASS, plain_cases, run_case
 from tests.helpers.onnx_models import compare_onnx, network, onnx_model
 from tests.helpers.support import kernel_calls
 
@@ -136,3 +137,8 @@ def test_a_converter_of_another_domain(monkeypatch):
     monkeypatch.setitem(CONVERTERS, ("custom", "Square"), (1, lambda n: n.given[0] * n.given[0]))
     model = onnx_model("float16[n, 4] x", "p = custom.Square(x) y = Sqrt(p)")
     assert_agrees(anyshape.compile(model)(LARGE), abs(LARGE))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_result_with_the_type_of_an_absent_input(mode):
+    assert run_case(plain_cases()["test_linear_attention_fp16"], mode) == (PASS, "")

@@ -63,6 +63,19 @@ def test_only_a_light_model_may_keep_the_gil(tile):
     assert not artifact_of(compile_text(FOREVER)).main.is_light
 
 
+def test_a_kernel_that_loops_by_its_values_is_not_light():
+    model = compile_text("""te.func @count(%x: i64[]) -> i64[1] {
+      %y = te.serial (y: i64[1]) { while lt(y[0], %x[]) { y[0] = y[0] + 1 } }
+      te.return %y : i64[1]
+    }
+    relax.func @main(%x: i64[]) -> i64[1] {
+      %y = relax.call_dps @count(%x) : (i64[]) -> i64[1]
+      relax.return %y : i64[1]
+    }""")
+    assert model(np.array(5)).tolist() == [5]
+    assert not artifact_of(model).main.is_light
+
+
 def test_a_builtin_of_another_version_is_left_out(tile):
     artifact = artifact_of(tile)
     support = replace(artifact.support, call_version=0, call_code=b"")
