@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from anyshape.analysis.fusibility import Stage, analysed_stages, plan_kernel
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, maximum
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.types import Dims, TensorType
 
@@ -100,9 +101,8 @@ def find_attention(output: te.Tensor) -> Attention | None:
     load = second.left.value if isinstance(second.left, te.Cast) else second.left
     if not isinstance(load, te.Load) or first.sum.dtype is not second.sum.dtype:
         return None
-    # 16-bit weights are widened in a stage of their own, so that a row holds only one type.
     stored = te.source_of(load)
-    weights = te.compute(stored.shape, lambda *at: te.cast(stored[at], second.sum.dtype))
+    weights = _held_as(second.sum.dtype, stored, first.stage)
     second = replace(second, left=weights[load.indices])
     scores = _last_before_rows_combine(first.stage, weights)
     if scores is None or not _is_softmax(te.stages_of([weights], [scores])):
@@ -116,6 +116,27 @@ def find_attention(output: te.Tensor) -> Attention | None:
         return _in_output_axes(output, first, scores, weights, second)
     except _MismatchError:
         return None
+
+
+def _held_as(dtype: DType, weights: te.Tensor, product: te.Tensor) -> te.Tensor:
+    """Widens the 16-bit stages after `product`, since a row holds one type. They still round."""
+    wide: dict[te.Tensor, te.Tensor] = {}
+
+    def read(load: te.Load) -> te.Expr:
+        source = wide.get(te.source_of(load))
+        return load if source is None else te.cast(source[load.indices], load.dtype)
+
+    for stage in te.stages_of([weights], product.sources):
+        assert stage.body is not None
+        body = stage[[axis.dim for axis in stage.axes]]
+        if stage is not product:
+            body = stage.body.rewrite(on_load=read)
+        body = te.cast(body, dtype) if stage.dtype.is_half or stage is weights else body
+        if body is not stage.body and (stage is not product or stage.dtype.is_half):
+            wide[stage] = te.Tensor(
+                TensorType.of(stage.shape, body.dtype), stage.name, stage.axes, body
+            )
+    return wide.get(weights, weights)
 
 
 def _last_before_rows_combine(product: te.Tensor, weights: te.Tensor) -> te.Tensor | None:

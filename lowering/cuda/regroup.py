@@ -97,7 +97,8 @@ def _only_reader(op: relax.CallDpsOp) -> relax.CallDpsOp | None:
 class RegroupCuda(KernelPass):
     """Moves epilogues, and shared and local results, into their readers.
 
-    It also splits attention whose weights are no plain softmax, for which there is no GPU kernel.
+    It also splits attention whose weights are no plain softmax, for which there is no GPU kernel,
+    and fuses those stages again as `fuse-ops` does.
     """
 
     name = "regroup-cuda"

@@ -1,5 +1,7 @@
 """Attention as one kernel, in the forms that exporters and people write it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from tests.helpers.gpu_support import assert_close
@@ -141,6 +143,19 @@ def test_16_bit_operands_around_a_softmax_in_f32():
     q, k, v = np.random.default_rng(0).standard_normal((3, 21, 10)).astype(np.float16)
     powers = np.exp((q @ k.T).astype(np.float32) * 0.5)
     assert_close(mixed(q, k, v), (powers / powers.sum(-1, keepdims=True)).astype(np.float16) @ v)
+
+
+def test_a_16_bit_softmax_that_is_written_out():
+    def attend(xp, q, k, v):
+        scores = q @ k.mT
+        powers = xp.exp(scores - scores.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True) @ v
+
+    traced = anyshape.function("f16[n, d]", "f16[m, d]", "f16[m, e]")(partial(attend, ops))
+    assert len(kernel_calls(traced.module)) == 1
+    q, k, v = np.random.default_rng(0).standard_normal((3, 21, 10)).astype(np.float16)
+    for rows in (1, 21):
+        assert_close(traced(q[:rows], k, v), attend(np, q[:rows], k, v))
 
 
 def test_doubles_where_a_strip_is_higher_than_a_panel_is_wide():
