@@ -108,7 +108,7 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 
 def prelu(x: Value, slope: Value) -> Value:
     """Is `leaky_relu` with a tensor of slopes, which broadcasts to `x`."""
-    read, source = broadcast_reader(slope, x.shape, "the slope"), build.tensor(x)
+    read, source = broadcast_reader("the slope", slope, x.shape), build.tensor(x)
     y = te.compute(source.shape, lambda *at: leaky_relu(source[at], te.widened(read(at))))
     return build.compute("prelu", y)
 

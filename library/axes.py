@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, DimLike, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.relax.rules import normalized_axes
+from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank
 from anyshape.library.elementwise import where
+from anyshape.library.reductions import reduce
 from anyshape.library.value import Value, fixed, vector
 
 Integers: TypeAlias = Value | Sequence[DimLike]
@@ -26,12 +26,19 @@ def as_vector(numbers: Integers) -> Value:
     return numbers if isinstance(numbers, Value) else vector(numbers)
 
 
+def axis_or_flat(x: Value, axis: int | None) -> tuple[Value, int]:
+    """Gives `x` and the position of `axis`. Without an axis, `x` is flattened."""
+    if axis is None:
+        return build.reshape(x, [x.type.count]), 0
+    return x, normalized_axis(axis, len(x.shape))
+
+
 def roles(axes: Value, rank: int) -> list[Dim]:
     """For each axis, 1 if `axes` lists it and 0 if not. Their number need not be fixed."""
     if axes.is_fixed:
         listed = normalized_axes(axes.integers("the axes"), rank)
         return [Dim.of(int(axis in listed)) for axis in range(rank)]
-    counts = _sum(_matches(axes, rank), 1).dims("the axes", signed=False)
+    counts = reduce("sum", _matches(axes, rank), [1]).dims("the axes", signed=False)
     reason = f"the axes must be different, and from {-rank} to {rank - 1}"
     for count in counts:
         build.require(at_most(count, 1), reason)
@@ -55,19 +62,19 @@ def spread(axes: Value, numbers: Value, defaults: Value) -> Value:
     build.require(equal(axes.type.count, numbers.type.count), "each axis needs one number")
     is_listed = build.cast(vector(roles(axes, rank)), DType.i1)
     row = build.reshape(build.cast(numbers, DType.i64), [axes.type.count])
-    return where(is_listed, _sum(_matches(axes, rank) * row, 1), defaults)
+    return where(is_listed, reduce("sum", _matches(axes, rank) * row, [1]), defaults)
 
 
 def reduce_over(
     x: Value,
-    reduce: Callable[[Value, list[int]], Value],
+    apply: Callable[[Value, list[int]], Value],
     axes: Value,
     *,
     keepdims: bool,
     empty_is_all: bool = True,
     result_rank: int | None = None,
 ) -> Value:
-    """Reduces `x` along `axes`. `reduce` is given constant axes, which it keeps.
+    """Reduces `x` along `axes`. `apply` is given constant axes, which it keeps.
 
     `result_rank` is needed only where not even the number of axes is known.
     """
@@ -75,7 +82,7 @@ def reduce_over(
     if axes.is_fixed or axes.type.count == 0:
         listed = normalized_axes(axes.integers("the axes") if axes.is_fixed else [], rank)
         listed = list(range(rank)) if empty_is_all and not listed else listed
-        y = reduce(x, listed)
+        y = apply(x, listed)
         kept = (size for axis, size in enumerate(y.shape) if axis not in listed)
         return y if keepdims else build.reshape(y, kept)
     marks = roles(axes, rank)
@@ -84,7 +91,7 @@ def reduce_over(
     # Each axis becomes a kept one and a reduced one, of which one has the size 1.
     pairs = zip(x.shape, marks, strict=True)
     split = build.named(d for n, mark in pairs for d in (n - mark * (n - 1), 1 + mark * (n - 1)))
-    y = reduce(build.reshape(x, split), list(range(1, 2 * rank, 2)))
+    y = apply(build.reshape(x, split), list(range(1, 2 * rank, 2)))
     if keepdims:
         return build.reshape(y, split[::2])
     count = axes.type.count.constant
@@ -106,7 +113,7 @@ def along_axis(x: Value, axis: Value | int, apply: Callable[[Value, int], Value]
     groups = [[total(marks[i + 1 :]), marks[i], total(marks[:i])] for i in range(rank)]
     factors = (1 + mark * (n - 1) for n, row in zip(x.shape, groups, strict=True) for mark in row)
     table = build.reshape(vector(build.named(factors)), [rank, 3])
-    sizes = build.named(build.apply(relax.REDUCTIONS["prod"], table, axes=[0]).dims("the sizes"))
+    sizes = build.named(reduce("prod", table, [0]).dims("the sizes"))
     return build.reshape(apply(build.reshape(x, sizes), 1), x.shape)
 
 
@@ -116,13 +123,13 @@ def without(sizes: Sequence[Dim], marks: Sequence[Dim], rank: int | None) -> lis
         return [size for size, mark in zip(sizes, marks, strict=True) if mark == 0]
     rank = known_rank(rank)
     build.require(equal(len(sizes) - total(marks), rank), f"the result must have {rank} axes")
-    return _sizes(_sum(_places(marks, rank) * vector(sizes), 1))
+    return _sizes(reduce("sum", _places(marks, rank) * vector(sizes), [1]))
 
 
 def with_ones(sizes: Sequence[Dim], marks: Sequence[Dim]) -> list[Dim]:
     """A size for each mark: 1 where it is 1, and the next of `sizes` where it is 0."""
     column = build.reshape(vector(sizes), [len(sizes), 1])
-    return _sizes(_sum(_places(marks, len(sizes)) * column, 0) + vector(marks))
+    return _sizes(reduce("sum", _places(marks, len(sizes)) * column, [0]) + vector(marks))
 
 
 def _places(marks: Sequence[Dim], count: int) -> Value:
@@ -141,10 +148,6 @@ def _matches(axes: Value, rank: int) -> Value:
 def _one_hot(positions: Value, count: int) -> Value:
     column = build.reshape(build.iota(count), [count, 1])
     return build.cast(build.elementwise("eq", column, positions), DType.i64)
-
-
-def _sum(x: Value, axis: int) -> Value:
-    return build.apply(relax.REDUCTIONS["sum"], x, axes=[axis])
 
 
 def _sizes(x: Value) -> list[Dim]:

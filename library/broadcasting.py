@@ -54,9 +54,9 @@ def pointwise(name: str, element: Callable[..., te.Expr], *inputs: Value) -> Val
     )
 
 
-def broadcast_reader(value: Value, shape: Sequence[Dim], what: str) -> Reader:
+def broadcast_reader(what: str, value: Value, shape: Sequence[Dim]) -> Reader:
     """Reads `value` as if it had `shape`. The broadcasting goes one way only."""
-    reason = f"{what} of {format_dims(value.shape)} does not stretch to {format_dims(shape)}"
+    reason = f"{what} of {format_dims(value.shape)} does not broadcast to {format_dims(shape)}"
     if len(value.shape) > len(shape):
         raise VerifyException(reason)
     pairs = zip(resolved(value.shape)[::-1], resolved(shape)[::-1], strict=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
@@ -12,14 +12,7 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import (
-    UNKNOWN,
-    Dim,
-    DimLike,
-    DimsAttr,
-    at_most,
-    equal,
-)
+from anyshape.dialects.dim import UNKNOWN, Dim, DimLike, DimsAttr, at_most, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.types import tensor_type
@@ -110,8 +103,7 @@ class Builder(Emitter):
         dims = [Dim.of(size) for size in shape]
         if not self.folds and tuple(dims) == x.shape:
             return x
-        is_opaque = x.sizes is None and x.partly is None
-        earlier = x.ssa.owner if self.folds and x.ssa and is_opaque else None
+        earlier = x.ssa.owner if self.folds and x.ssa and x.is_opaque else None
         if isinstance(earlier, relax.CastOp) and tensor_type(earlier.inputs[0]).dtype.is_half:
             # No kernel fuses across some reshapes, so this leaves the cast next to its reader.
             return self.cast(self.reshape(self.value(earlier.inputs[0]), dims), x.dtype)
@@ -163,8 +155,13 @@ class Builder(Emitter):
         """The bounds are clamped, and a negative one does not count from the end."""
         if (start, stop, step) == (0, x.shape[axis], 1):
             return x
-        bounds = {"starts": DimsAttr.of([start]), "stops": DimsAttr.of([stop])}
-        return self.apply(relax.SliceOp, x, declared=None, axes=[axis], steps=[step], **bounds)
+        return self.slices(x, {axis: (start, stop, step)})
+
+    def slices(self, x: Value, ranges: Mapping[int, tuple[DimLike, DimLike, int]]) -> Value:
+        """Takes a start, a stop and a step on each of several axes, in one op."""
+        starts, stops, steps = zip(*ranges.values(), strict=True)
+        starts, stops = DimsAttr.of(starts), DimsAttr.of(stops)
+        return self.apply(relax.SliceOp, x, axes=[*ranges], starts=starts, stops=stops, steps=steps)
 
     def window(self, x: Value, axis: int, start: Dim, length: Dim) -> Value:
         """A slice that is known to lie within the axis, so that its length needs no clamping."""

@@ -16,9 +16,10 @@ from anyshape.dialects.relax import ShapeType, TensorType
 from anyshape.dialects.types import shaped_type
 from anyshape.library import blocks
 from anyshape.library.builder import build
+from anyshape.library.creation import full
 from anyshape.library.emitter import Scope
 from anyshape.library.evaluation.elements import is_less
-from anyshape.library.value import Value, scalar, vector
+from anyshape.library.value import Value, vector
 from anyshape.runtime.errors import CompileError
 
 Branch: TypeAlias = Callable[[], Sequence[Value]]
@@ -140,7 +141,7 @@ def loop(
     def goes_on(index: Dim, end: Dim | None, state: Sequence[Value]) -> Value:
         is_early = Dim.of(1) if end is None else is_less(build.facts, index, end)
         go = Value.of_sizes(is_early, DType.i1)
-        return build.elementwise("and", go, state[0]) if conditional else go
+        return go & state[0] if conditional else go
 
     def run(first: Dim, end: Dim | None, state: list[Value]) -> tuple[Dim, list[Value]]:
         def iterate(index: Dim, state: list[Value]) -> tuple[Value, Dim, list[Value]]:
@@ -162,11 +163,11 @@ def loop(
 
     if trips is not None and build.facts.proves(at_most(trips, 0)):
         rows = _row_types(None, initial, body)
-        return list(initial), [_zeros([zero, *row.shape], row.dtype) for row in rows]
+        return list(initial), [full([zero, *row.shape], 0, row.dtype) for row in rows]
     rows = _row_types(trips, initial, body) if has_rows else []
     is_counted = trips is not None and not conditional
     capacity = trips if trips is not None and is_counted else zero
-    state = [*initial, *(_zeros([capacity, *row.shape], row.dtype) for row in rows)]
+    state = [*initial, *(full([capacity, *row.shape], 0, row.dtype) for row in rows)]
     if is_counted or not rows:
         iterations, state = run(zero, trips, state)
     else:
@@ -193,13 +194,9 @@ def _row_types(trips: Dim | None, initial: Sequence[Value], body: Body) -> list[
     return [row.type.with_dims(map(ahead, row.shape)) for row in rows]
 
 
-def _zeros(shape: Sequence[Dim], dtype: DType) -> Value:
-    return build.expand(scalar(0, dtype), shape)
-
-
 def lengthened(stack: Value, length: Dim) -> Value:
     """Adds rows of zeros at the end of `stack`."""
-    more = _zeros([length - stack.shape[0], *stack.shape[1:]], stack.dtype)
+    more = full([length - stack.shape[0], *stack.shape[1:]], 0, stack.dtype)
     return build.apply(relax.ConcatOp, stack, more, axis=0)
 
 

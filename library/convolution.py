@@ -17,6 +17,7 @@ from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.library.broadcasting import broadcast_reader
 from anyshape.library.builder import build
 from anyshape.library.checks import not_below, require_shape, shaped
+from anyshape.library.creation import full
 from anyshape.library.manipulation import concat
 from anyshape.library.scalars import sum_of
 from anyshape.library.value import Value, scalar
@@ -48,7 +49,7 @@ def with_bias(y: Value, bias: Value | None) -> Value:
     return build.compute("bias", te.compute(sums.shape, lambda *at: sums[at] + offsets[at[1]]))
 
 
-def centred(x: Value, zero_point: Value | None, axis: int) -> Value:
+def less_zero_point(x: Value, zero_point: Value | None, axis: int) -> Value:
     """Subtracts a zero point from bytes, which gives the i16 that `conv` sums exactly in i32."""
     if x.dtype.is_float or x.dtype.size != 1:
         raise VerifyException(f"expected 8-bit integers, not {x.dtype}")
@@ -69,7 +70,7 @@ def requantize(sums: Value, x_scale: Value, w_scale: Value, scale: Value, zero: 
 def _along(value: Value, x: Value, axis: int) -> Value:
     """Shapes one number, or one for each index of axis 0 or 1, to broadcast against `x`."""
     trailing = len(spatial_sizes(x.shape)) + 1 - axis
-    broadcast_reader(value, [x.shape[axis]], "a scale or a zero point")  # For its checks.
+    broadcast_reader("a scale or a zero point", value, [x.shape[axis]])  # For its checks.
     if value.type.count == 1:
         return value
     return build.reshape(value, [value.type.count] + [1] * trailing)
@@ -77,7 +78,7 @@ def _along(value: Value, x: Value, axis: int) -> Value:
 
 def causal_conv(
     x: Value,
-    weight: Value,
+    w: Value,
     bias: Value | None = None,
     state: Value | None = None,
     *,
@@ -86,12 +87,12 @@ def causal_conv(
 ) -> tuple[Value, Value]:
     """Convolves each channel of a chunk after the samples in `state`, and gives the next state."""
     batch, channels, length = shaped("the input", x, [None] * 3).shape
-    weights = shaped("the weight", weight, [channels, 1, None])
+    weights = shaped("the weight", w, [channels, 1, None])
     taps = weights.shape[2]
     build.require(at_most(1, taps), "the kernel is empty")
     kept = (taps - 1) * not_below("dilation", dilation, 1)
     offsets = bias and shaped("the bias", bias, [channels])
-    state = state or build.expand(scalar(0, x.dtype), [batch, channels, kept])
+    state = state or full([batch, channels, kept], 0, x.dtype)
     require_shape("the past state", state, [batch, channels, kept])
     joined = concat([state, x], axis=2)
     samples = build.tensor(joined)

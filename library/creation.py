@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import dim
@@ -9,7 +11,12 @@ from anyshape.dialects.dim import Dim, DimLike, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.library.builder import build
 from anyshape.library.elementwise import maximum, where
-from anyshape.library.value import Value
+from anyshape.library.value import Value, scalar
+
+
+def full(shape: Sequence[DimLike], number: float, dtype: DType) -> Value:
+    """Makes a tensor whose every element is `number`."""
+    return build.expand(scalar(number, dtype), shape)
 
 
 def eye(rows: DimLike, columns: DimLike, k: DimLike = 0, dtype: DType = DType.f32) -> Value:

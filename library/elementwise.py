@@ -173,7 +173,7 @@ def shift(x: Elements, count: Elements, *, left: bool) -> Elements:
 
 def _needs_kernel(*operands: Elements) -> bool:
     """Whether one kernel serves best. Tensors of sizes go op by op, so that they are evaluated."""
-    return any(isinstance(x, Value) and x.sizes is None and x.partly is None for x in operands)
+    return any(isinstance(x, Value) and x.is_opaque for x in operands)
 
 
 def _each(name: str, element: Callable[..., Expr], x: Elements, y: Elements) -> Elements:

@@ -72,7 +72,7 @@ class Emitter:
     """The highest number that an unknown size has so far."""
     estimates: Estimates = field(default_factory=Estimates)
     _harmless: list[Operation] = field(default_factory=list[Operation])
-    """The ops that check nothing, and so can go if they turn out to be unused."""
+    """The ops that check nothing, and so can go if nothing comes to use them."""
     _blocks: list[Block] = field(default_factory=list[Block])
     """All the nested ones. Those that no op has taken still count as uses of outer values."""
 

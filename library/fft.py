@@ -55,7 +55,7 @@ class _Transform:
         """Sums one `part` of `count` numbers, each times that `power` of the first root."""
 
         def rotated(k: Dim) -> Expr:
-            # An imaginary part is a quarter turn ahead, and `length` steps make a quarter turn.
+            # An imaginary part is a right angle ahead, and `length` steps make a right angle.
             steps = 4 * self.sign * power(k // parts) + (k % parts - part) * self.length
             return term(k) * self._cosines[steps % (4 * self.length)]
 

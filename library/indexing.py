@@ -15,7 +15,7 @@ from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.te import call, lookups
 from anyshape.library.broadcasting import broadcast_readers, checked_shape, pointwise, resolved
 from anyshape.library.builder import build
-from anyshape.library.checks import known_rank, shaped
+from anyshape.library.checks import known_rank, one_of, shaped
 from anyshape.library.manipulation import permute_dims
 from anyshape.library.scalars import gathered
 from anyshape.library.value import Value
@@ -95,19 +95,19 @@ def gather_nd(x: Value, indices: Value, batches: int = 0, result_rank: int | Non
 
 
 def scatter(
-    x: Value, indices: Value, updates: Value, axis: int | None = None, reduce: str | None = None
+    x: Value, indices: Value, updates: Value, axis: int | None = None, reducer: str | None = None
 ) -> Value:
     """Writes `updates` where `take_along_axis` would read, or with no `axis`, `gather_nd`.
 
-    With `reduce` they are combined with what is there, by "sum", "prod", "max", "min" or "mean".
+    With a `reducer` they are combined with what is there, by "sum", "prod", "max", "min" or "mean".
     """
-    if reduce == "mean":
+    if reducer == "mean":
         return _mean(x, updates, lambda into, new: scatter(into, indices, new, axis, "sum"))
-    if reduce and x.dtype is DType.i1:
-        reduce = _ON_BOOLEANS.get(reduce, reduce)
+    if reducer and x.dtype is DType.i1:
+        reducer = _ON_BOOLEANS.get(reducer, reducer)
     kind = relax.ScatterOp if axis is None else relax.ScatterAlongOp
-    reducer = StringAttr(reduce) if reduce else None
-    return build.apply(kind, x, indices, updates, axis=axis, reducer=reducer)
+    combine = StringAttr(reducer) if reducer else None
+    return build.apply(kind, x, indices, updates, axis=axis, reducer=combine)
 
 
 def _mean(x: Value, updates: Value, add: Callable[[Value, Value], Value]) -> Value:
@@ -140,8 +140,7 @@ def update_cache(
 ) -> Value:
     """Writes each item of a batch into `cache` along `axis`, from that item's offset or from 0."""
     axis = normalized_axis(axis, len(cache.shape))
-    if mode not in ("linear", "circular"):
-        raise VerifyException(f"mode is {mode!r}, not one of linear, circular")
+    one_of("mode", mode, ("linear", "circular"))
     if axis == 0:
         raise VerifyException("the axis cannot be the batch's")
     reason = f"cannot write {written.type} into {cache.type}"

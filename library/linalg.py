@@ -43,7 +43,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, alpha: float = 1, beta: flo
 
     result = scaled(matmul(a, b), alpha)
     if c is not None:
-        bias, x = broadcast_reader(scaled(c, beta), result.shape, "C"), build.tensor(result)
+        bias, x = broadcast_reader("C", scaled(c, beta), result.shape), build.tensor(result)
         result = build.compute("gemm", te.compute(x.shape, lambda *at: x[at] + bias(at)))
     return build.cast(result, a.dtype)
 

@@ -178,7 +178,7 @@ def tile(x: Value, repetitions: Sequence[DimLike]) -> Value:
     shape = [n * count for count, n in pairs]
     if shape == list(x.shape):
         return x
-    if x.sizes is None and x.partly is None:
+    if x.is_opaque:
         own = enumerate(counts[rank - len(x.shape) :])
         shifts = {axis: Dim.of(0) for axis, count in own if count != 1}
         return build.compute("tile", _wrapped(x, shape, shifts))

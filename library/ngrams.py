@@ -15,6 +15,7 @@ from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.lookups import take
 from anyshape.library.builder import build
+from anyshape.library.elementwise import clip
 from anyshape.library.value import Value
 
 
@@ -35,10 +36,9 @@ def tf_idf(
     by_length = ([row for row in ngrams if len(row) == n] for n in sorted({*map(len, ngrams)}))
     tables = [Value.of(np.array(sorted(rows), np.int64)) for rows in by_length]
     rows = build.tensor(build.reshape(x, [product(x.shape[:-1]), x.shape[-1]]))
-    counts = build.reshape(
-        build.run(_count(rows, tables, width, max_skip))[0], [*x.shape[:-1], width]
-    )
-    counts = build.cast(build.elementwise("minimum", counts, 1) if binary else counts, DType.f32)
+    found, *_ = build.run(_count(rows, tables, width, max_skip))
+    counts = build.reshape(found, [*x.shape[:-1], width])
+    counts = build.cast(clip(counts, max=1) if binary else counts, DType.f32)
     return counts * weights if weights else counts
 
 

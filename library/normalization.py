@@ -14,7 +14,7 @@ from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import Reader, broadcast_reader, pointwise, resolved
 from anyshape.library.builder import build
-from anyshape.library.checks import require_shape, shaped
+from anyshape.library.checks import not_below, require_shape, shaped
 from anyshape.library.reductions import l1_norm, l2_norm
 from anyshape.library.value import Value
 
@@ -91,8 +91,8 @@ def layer_norm(
         scale, bias = _flat(scale, inner), bias and _flat(bias, inner)
         y = layer_norm(_as_rows(x, axis), scale, bias, epsilon=epsilon, centered=centered)
         return build.reshape(y, resolved(x.shape))
-    weight = broadcast_reader(scale, x.shape, "the scale")
-    offset = bias and broadcast_reader(bias, x.shape, "the bias")
+    weight = broadcast_reader("the scale", scale, x.shape)
+    offset = bias and broadcast_reader("the bias", bias, x.shape)
     moments = _Moments(x, axes, centered)
     wide, factor = moments.x, _inverse_root(moments.variance, epsilon)
 
@@ -104,7 +104,7 @@ def layer_norm(
 
 
 def _flat(parameter: Value, shape: Sequence[Dim]) -> Value:
-    read = broadcast_reader(parameter, shape, "a parameter")
+    read = broadcast_reader("a parameter", parameter, shape)
     if resolved(parameter.shape) != resolved(shape):
         parameter = build.compute("broadcast", te.compute(shape, lambda *at: read(at)))
     return build.reshape(parameter, [product(shape)])
@@ -201,8 +201,7 @@ def _quotient_or_zero(x: Expr, divisor: Expr) -> Expr:
 
 def local_response_norm(x: Value, size: int, alpha: float, beta: float, bias: float) -> Value:
     """Divides by `(bias + alpha * s) ** beta`, where `s` is the mean square of `size` channels."""
-    if size < 1:
-        raise VerifyException(f"size must be at least 1, but is {size}")
+    not_below("size", size, 1)
     _channels(x)
     wide = _wide(x)
 

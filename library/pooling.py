@@ -138,14 +138,14 @@ def lp_pool(x: Value, kernel: Sequence[int], *, p: int = 2, **pooling: Unpack[Po
     return build.compute("lp_pool", pool.compute(norm))
 
 
-def global_pool(x: Value, reducer: str) -> Value:
+def global_pool(reducer: str, x: Value) -> Value:
     """Takes the "mean", "max" or "sum" of each channel of each image."""
     return reduce(reducer, x, range(2, 2 + len(spatial_sizes(x.shape))), keepdims=True)
 
 
 def global_lp_pool(x: Value, p: int = 2) -> Value:
     """Takes the `p`-norm of each channel of each image."""
-    sums = global_pool(pointwise("power", partial(_power, p=p), x), "sum")
+    sums = global_pool("sum", pointwise("power", partial(_power, p=p), x))
     return pointwise("lp_pool", partial(_root, p=p), sums)
 
 

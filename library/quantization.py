@@ -31,7 +31,7 @@ def _quantized(ratio: Expr, zero: Expr) -> Expr:
     return te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
 
 
-def _centred(value: Expr, zero: Expr) -> Expr:
+def _less_zero_point(value: Expr, zero: Expr) -> Expr:
     """Subtracts the zero point from `value`, in i32."""
     wide = te.cast(value, DType.i32)
     if isinstance(zero, te.Const):
@@ -44,11 +44,11 @@ def _parameter(
 ) -> Reader:
     """Reads a scale or a zero point: one for all of `shape`, for an axis or for a block."""
     if axis is None or not value.shape or (not block and value.shape == (1,)):
-        read = broadcast_reader(value, [Dim.of(1)], what)
+        read = broadcast_reader(what, value, [Dim.of(1)])
         return lambda _: read([Dim.of(0)])
     axis = normalized_axis(axis, len(shape))
     if not block:
-        along = broadcast_reader(value, [shape[axis]], what)
+        along = broadcast_reader(what, value, [shape[axis]])
         return lambda at: along([at[axis]])
     blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
     tensor = shaped(what, value, blocks)
@@ -87,7 +87,7 @@ def dequantize(
     zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
 
     def element(*at: Dim) -> Expr:
-        return te.cast(_centred(source[at], zero(at)), dtype) * te.cast(step(at), dtype)
+        return te.cast(_less_zero_point(source[at], zero(at)), dtype) * te.cast(step(at), dtype)
 
     return build.compute("dequantize", te.compute(source.shape, element))
 
@@ -113,7 +113,7 @@ def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reade
     if len(shape) < 2 or len(value.shape) < 2:
         return _parameter(value, shape, axis if len(shape) > 1 else None, 0, what)
     lines = [*shape[:-2], *((shape[-2], Dim.of(1)) if axis == -2 else (Dim.of(1), shape[-1]))]
-    read, zero = broadcast_reader(value, lines, what), Dim.of(0)
+    read, zero = broadcast_reader(what, value, lines), Dim.of(0)
     return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
 
 
@@ -128,7 +128,7 @@ def integer_matmul(
         _require_integers(value.dtype, point.dtype)
         zero = _per_line(point, value.shape, axis, "a zero point")
         x = build.tensor(value)
-        return lambda at: _centred(x[at], zero(at))
+        return lambda at: _less_zero_point(x[at], zero(at))
 
     left, right = operand(a, a_zero, -2), operand(b, b_zero, -1)
     sums = matrix_product(shape, resolved(a.shape), resolved(b.shape), left, right)

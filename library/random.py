@@ -20,7 +20,7 @@ from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
-from anyshape.library.elementwise import primitive, where
+from anyshape.library.elementwise import where
 from anyshape.library.reductions import arg_extreme
 from anyshape.library.value import Value
 
@@ -40,7 +40,7 @@ def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> Value:
     """Draws new numbers strictly between 0 and 1: f64s for f64, and otherwise f32s."""
     dims = resolved([Dim.of(size) for size in shape])
     draw = build.append(relax.CallDpsOp(StringAttr(RANDOM_STATE), [], [RANDOM_STATE_TYPE]))
-    state = build.tensor(Value(RANDOM_STATE_TYPE, ssa=draw.results[0]))
+    state = build.tensor(build.value(draw.results[0]))
     start = state[0]
     if seed is not None:
         start = te.const(int.from_bytes(struct.pack(">d", seed)), DType.ui64)
@@ -93,7 +93,7 @@ def categorical(x: Value, samples: DimLike, dtype: DType, seed: float | None = N
     require_shape("the input", x, [None, None])
     unit = _draw([x.shape[0], samples, x.shape[1]], x.dtype, seed)
     logits = build.reshape(build.cast(x, unit.dtype), [x.shape[0], 1, x.shape[1]])
-    scores = logits - primitive("log", -primitive("log", unit))
+    scores = logits - build.elementwise("log", -build.elementwise("log", unit))
     return build.cast(arg_extreme("max", scores, 2), dtype)
 
 

@@ -20,10 +20,11 @@ from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
 from anyshape.library.control import loop
-from anyshape.library.manipulation import permute_dims, stack
+from anyshape.library.creation import full
+from anyshape.library.manipulation import flip, permute_dims, stack
 from anyshape.library.scalars import clamp
-from anyshape.library.slicing import flip, row
-from anyshape.library.value import Value, scalar
+from anyshape.library.slicing import row
+from anyshape.library.value import Value
 
 Element: TypeAlias = Callable[[Dim, Dim], Expr]
 """A value for each item of the batch and each hidden unit."""
@@ -200,10 +201,10 @@ def recurrent(
             states = cell.step(step, *map(build.tensor, states))
             return states, states[:1] if all_steps else []
 
-        zeros = build.expand(scalar(0, x.dtype), [batch, hidden])
+        zeros = full([batch, hidden], 0, x.dtype)
         first = [row(state, int(batch_first), direction) if state else zeros for state in initial]
         finals, rows = loop(steps, first, iterate, has_rows=all_steps)
-        return finals, [flip(own, 0) if cell.backwards else own for own in rows]
+        return finals, [flip(own, [0]) if cell.backwards else own for own in rows]
 
     def joined(parts: Sequence[Value], order: list[int]) -> Value:
         """Stacks the directions' steps or final states, with zeros for items that have ended."""

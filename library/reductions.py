@@ -79,7 +79,7 @@ def arg_extreme(
 
 
 def extreme_position(
-    reducer: str, x: te.Tensor, axis: int, keep: bool = False, last: bool = False
+    reducer: str, x: te.Tensor, axis: int, keepdims: bool = False, last: bool = False
 ) -> te.Tensor:
     """Is `arg_extreme` as `te` stages, which do not check for an empty axis."""
     extreme = reduced(reducer, x, [axis])
@@ -90,7 +90,8 @@ def extreme_position(
             is_it = call("or", is_it, call("ne", x[at], x[at]))
         return call("select", is_it, te.Index(at[axis]), -1 if last else te.Index(x.shape[axis]))
 
-    return reduced("max" if last else "min", te.compute(x.shape, candidate, "where"), [axis], keep)
+    candidates = te.compute(x.shape, candidate, "where")
+    return reduced("max" if last else "min", candidates, [axis], keepdims)
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
@@ -98,32 +99,33 @@ def softmax(x: Value, axis: int = -1) -> Value:
     return build.apply(relax.SoftmaxOp, x, axis=axis)
 
 
-def log_softmax(value: Value, axis: int = -1) -> Value:
+def log_softmax(x: Value, axis: int = -1) -> Value:
     """Takes the logarithm of `softmax`."""
-    axis = normalized_axis(axis, len(value.shape))
-    x, row = converted(build.tensor(value), value.dtype.computed), partial(row_of, [axis])
-    peak = reduced("max", x, [axis])
+    axis = normalized_axis(axis, len(x.shape))
+    wide, row = converted(build.tensor(x), x.dtype.computed), partial(row_of, [axis])
+    peak = reduced("max", wide, [axis])
 
     def total(term: Callable[[Expr], Expr]) -> te.Tensor:
-        return reduced("sum", te.compute(x.shape, lambda *at: term(x[at] - peak[row(at)])), [axis])
+        terms = te.compute(wide.shape, lambda *at: term(wide[at] - peak[row(at)]))
+        return reduced("sum", terms, [axis])
 
     # The peak's own 1 is kept out of the sum, so that a log-probability near 0 is not lost.
-    peaks = total(lambda gap: te.cast(call("eq", gap, 0), x.dtype))
+    peaks = total(lambda gap: te.cast(call("eq", gap, 0), wide.dtype))
     rest = total(lambda gap: call("select", call("eq", gap, 0), 0, call("exp", gap)))
     log = te.compute(peak.shape, lambda *at: call("log1p", rest[at] + (peaks[at] - 1)), "log")
 
     def element(*at: Dim) -> Expr:
-        return te.cast(x[at] - peak[row(at)] - log[row(at)], value.dtype)
+        return te.cast(wide[at] - peak[row(at)] - log[row(at)], x.dtype)
 
-    return build.compute("log_softmax", te.compute(x.shape, element))
+    return build.compute("log_softmax", te.compute(wide.shape, element))
 
 
-def hardmax(value: Value, axis: int = -1) -> Value:
+def hardmax(x: Value, axis: int = -1) -> Value:
     """Gives 1 at the first largest element along `axis`, and 0 elsewhere."""
-    x, axis = build.tensor(value), normalized_axis(axis, len(value.shape))
-    position = extreme_position("max", x, axis, keep=True)
+    source, axis = build.tensor(x), normalized_axis(axis, len(x.shape))
+    position = extreme_position("max", source, axis, keepdims=True)
 
     def element(*at: Dim) -> Expr:
-        return te.cast(call("eq", position[row_of([axis], at)], te.Index(at[axis])), x.dtype)
+        return te.cast(call("eq", position[row_of([axis], at)], te.Index(at[axis])), source.dtype)
 
-    return build.compute("hardmax", te.compute(x.shape, element))
+    return build.compute("hardmax", te.compute(source.shape, element))

@@ -35,7 +35,7 @@ def _over_bin(reducer: str, counts: Sequence[Expr], limit: Dim, term: Callable[.
 
 
 def roi_align(
-    input: Value,
+    x: Value,
     rois: Value,
     batch_indices: Value,
     output_size: Sequence[int],
@@ -49,7 +49,7 @@ def roi_align(
 
     The mode "max" takes the largest weighted corner of any sample.
     """
-    x, boxes = shaped("the input", input, [None] * 4), shaped("rois", rois, [None, 4])
+    source, boxes = shaped("the input", x, [None] * 4), shaped("rois", rois, [None, 4])
     images = shaped("batch_indices", batch_indices, boxes.shape[:1])
     bins, ratio = for_each_axis("the number of bins", output_size, 2, least=1), sampling_ratio
     takes_mean = one_of("mode", mode, ("avg", "max")) == "avg"
@@ -69,7 +69,7 @@ def roi_align(
         return call("maximum", call("ceil", start_and_step(box, axis)[1]), 0)
 
     def taps(box: Dim, axis: int, bin: Dim, sample: Dim) -> list[tuple[Expr, Expr]]:
-        (start, step), size = start_and_step(box, axis), x.shape[2 + axis]
+        (start, step), size = start_and_step(box, axis), source.shape[2 + axis]
         within = (real(sample, x.dtype) + 0.5) * step / samples(box, axis)
         position = start + real(bin, x.dtype) * step + within
         is_near = between(position, -1, real(size, x.dtype))
@@ -83,7 +83,7 @@ def roi_align(
         def term(*sample: Dim) -> Expr:
             corners = product(*(taps(box, axis, bin[axis], sample[axis]) for axis in _AXES))
             values = (
-                sampling.weighted(down * across, take(x, (image, c, row, column)))
+                sampling.weighted(down * across, take(source, (image, c, row, column)))
                 for (row, down), (column, across) in corners
             )
             return reduce(lambda a, b: call("add" if takes_mean else "maximum", a, b), values)
@@ -106,14 +106,15 @@ def roi_align(
         build.require_true(sane, "a region is not a number, or is far too large")
 
     def element(box: Dim, *at: Dim) -> Expr:
-        return gathered("image", images[box], x.shape[0], lambda image: pooled(image, box, *at))
+        image = images[box]
+        return gathered("image", image, source.shape[0], lambda index: pooled(index, box, *at))
 
-    return build.compute("roi_align", te.compute([boxes.shape[0], x.shape[1], *bins], element))
+    return build.compute("roi_align", te.compute([boxes.shape[0], source.shape[1], *bins], element))
 
 
-def roi_pool(input: Value, rois: Value, output_size: Sequence[int], spatial_scale: float) -> Value:
+def roi_pool(x: Value, rois: Value, output_size: Sequence[int], spatial_scale: float) -> Value:
     """Takes the maximum of the whole pixels in each bin."""
-    x, boxes = shaped("the input", input, [None] * 4), shaped("rois", rois, [None, 5])
+    source, boxes = shaped("the input", x, [None] * 4), shaped("rois", rois, [None, 5])
     bins = for_each_axis("the number of bins", output_size, 2, least=1)
 
     def first_and_count(box: Dim, axis: int, bin: Dim) -> tuple[Expr, Expr]:
@@ -121,24 +122,24 @@ def roi_pool(input: Value, rois: Value, output_size: Sequence[int], spatial_scal
         start, end = (_round_away(boxes[box, corner - axis] * spatial_scale) for corner in (2, 4))
         step = call("maximum", end - start + 1, 1) / bins[axis]
         low, high = (real(edge, x.dtype) * step for edge in (bin, bin + 1))
-        first = sampling.nearest_inside(start + call("floor", low), x.shape[2 + axis] + 1)
-        stop = sampling.nearest_inside(start + call("ceil", high), x.shape[2 + axis] + 1)
+        first = sampling.nearest_inside(start + call("floor", low), source.shape[2 + axis] + 1)
+        stop = sampling.nearest_inside(start + call("ceil", high), source.shape[2 + axis] + 1)
         return first, call("maximum", stop - first, 0)
 
     def pooled(image: Dim, box: Dim, c: Dim, *bin: Dim) -> Expr:
         (top, rows), (left, columns) = (first_and_count(box, axis, bin[axis]) for axis in _AXES)
 
         def term(down: Dim, across: Dim) -> Expr:
-            return take(x, (image, c, top + te.Index(down), left + te.Index(across)))
+            return take(source, (image, c, top + te.Index(down), left + te.Index(across)))
 
-        peak = _over_bin("max", (rows, columns), x.shape[2] + x.shape[3] + 1, term)
+        peak = _over_bin("max", (rows, columns), source.shape[2] + source.shape[3] + 1, term)
         return call("select", call("lt", 0, rows * columns), peak, 0)
 
     def element(box: Dim, *at: Dim) -> Expr:
         image = te.cast(boxes[box, 0], DType.i64)
-        return gathered("image", image, x.shape[0], lambda index: pooled(index, box, *at))
+        return gathered("image", image, source.shape[0], lambda index: pooled(index, box, *at))
 
-    return build.compute("roi_pool", te.compute([boxes.shape[0], x.shape[1], *bins], element))
+    return build.compute("roi_pool", te.compute([boxes.shape[0], source.shape[1], *bins], element))
 
 
 def _round_away(x: Expr) -> Expr:

@@ -6,11 +6,10 @@ from functools import reduce
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import relax
 from anyshape.dialects.dim import Apply, Dim, Facts, at_most, format_dims, maximum, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import check_rank
-from anyshape.library import elementwise
+from anyshape.library import elementwise, reductions
 from anyshape.library.builder import build
 from anyshape.library.elementwise import where
 from anyshape.library.evaluation.exactness import as_size, unproved
@@ -120,8 +119,8 @@ def _resolved_at_run_time(x: Value, shape: Value, allow_zero: bool) -> list[Dim]
         copied = vector([*x.shape, *[-2] * rank][:rank])
         shape = where(build.elementwise("eq", shape, 0), copied, shape)
     is_open = build.elementwise("eq", shape, -1)
-    others = build.apply(relax.REDUCTIONS["prod"], where(is_open, 1, shape), axes=[0])
-    holes = build.apply(relax.REDUCTIONS["sum"], build.cast(is_open, DType.i64), axes=[0])
+    others = reductions.reduce("prod", where(is_open, 1, shape), [0])
+    holes = reductions.reduce("sum", build.cast(is_open, DType.i64), [0])
     can_fill = build.elementwise("eq", holes, 1) & (others > 0)
     left = Value.of_sizes(x.type.count) / elementwise.maximum(others, 1)
     filled = where(is_open & can_fill, left, shape)

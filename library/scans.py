@@ -15,8 +15,8 @@ from anyshape.library.axes import along_axis
 from anyshape.library.builder import build
 from anyshape.library.checks import one_number, require_shape
 from anyshape.library.control import lengthened, loop
-from anyshape.library.manipulation import permute_dims
-from anyshape.library.slicing import flip, row
+from anyshape.library.manipulation import flip, permute_dims
+from anyshape.library.slicing import row
 from anyshape.library.value import Value, flag
 
 Orders: TypeAlias = Sequence[tuple[int, bool]]
@@ -56,7 +56,7 @@ def scan(
     for stack, (axis, backwards) in zip(stacks, writes, strict=True):
         order = list(range(1, len(stack.shape)))
         order.insert(normalized_axis(axis, len(stack.shape)), 0)
-        results.append(permute_dims(flip(stack, 0) if backwards else stack, order))
+        results.append(permute_dims(flip(stack, [0]) if backwards else stack, order))
     return results
 
 

@@ -8,14 +8,15 @@ from itertools import accumulate
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import dim, relax, te
-from anyshape.dialects.dim import Dim, DimLike, DimsAttr, at_most, ceil_div, equal, total
+from anyshape.dialects.dim import Dim, DimLike, at_most, ceil_div, equal, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.library.axes import Integers, as_vector, spread
 from anyshape.library.builder import build
+from anyshape.library.creation import full
 from anyshape.library.elementwise import maximum, minimum, where
 from anyshape.library.evaluation.elements import is_less
-from anyshape.library.value import BEYOND_ANY_SIZE, Value, scalar, vector
+from anyshape.library.value import BEYOND_ANY_SIZE, Value, vector
 
 _MALFORMED = "each axis needs a start, an end and a step that is not 0"
 
@@ -24,11 +25,6 @@ def row(x: Value, axis: int, index: DimLike) -> Value:
     """Takes the slice at an index that is known to lie within the axis."""
     part = build.window(x, axis, Dim.of(index), Dim.of(1))
     return build.reshape(part, [*x.shape[:axis], *x.shape[axis + 1 :]])
-
-
-def flip(x: Value, axis: int) -> Value:
-    """Reverses `x` along an axis."""
-    return build.slice(x, axis, x.shape[axis] - 1, -1, -1)
 
 
 def split(x: Value, parts: int | Sequence[Dim], axis: int = 0) -> list[Value]:
@@ -65,7 +61,7 @@ def strided_slice(
     starts, stops = as_vector(starts), as_vector(stops)
     count = starts.type.count
     axes = build.iota(count) if axes is None else as_vector(axes)
-    steps = build.expand(scalar(1, DType.i64), [count]) if steps is None else as_vector(steps)
+    steps = full([count], 1, DType.i64) if steps is None else as_vector(steps)
     if not (starts.is_known and stops.is_known and axes.is_fixed and steps.is_fixed):
         return _slice_at_run_time(x, starts, stops, axes, steps)
     firsts, ends, strides = starts.dims("starts"), stops.dims("ends"), steps.integers("steps")
@@ -73,18 +69,18 @@ def strided_slice(
     if not len(firsts) == len(ends) == len(listed) == len(strides) or 0 in strides:
         raise VerifyException(_MALFORMED)
     sizes = [x.shape[axis] for axis in listed]
-    firsts = [dim.maximum(first, 0) for first in map(_from_start, firsts, sizes)]
-    ends = list(map(_from_start, ends, sizes))
+    firsts = [dim.maximum(first, 0) for first in map(from_start, firsts, sizes)]
+    ends = list(map(from_start, ends, sizes))
     rows = zip(firsts, ends, strides, sizes, strict=True)
     if all(a == 0 and step == 1 and build.facts.proves(at_most(n, b)) for a, b, step, n in rows):
         return x
     strides = [max(min(step, BEYOND_ANY_SIZE), -BEYOND_ANY_SIZE) for step in strides]
-    bounds = {"starts": DimsAttr.of(firsts), "stops": DimsAttr.of(ends)}
-    return build.apply(relax.SliceOp, x, declared=None, axes=listed, steps=strides, **bounds)
+    ranges = zip(firsts, ends, strides, strict=True)
+    return build.slices(x, dict(zip(listed, ranges, strict=True)))
 
 
-def _from_start(bound: Dim, size: Dim) -> Dim:
-    """A negative bound counts from the end."""
+def from_start(bound: Dim, size: Dim) -> Dim:
+    """Counts a negative bound from the end of an axis of `size`."""
     if abs(bound.constant or 0) >= BEYOND_ANY_SIZE:
         return size if bound.offset > 0 else Dim.of(-1)
     return bound + size * is_less(build.facts, bound, Dim.of(0))
@@ -120,9 +116,9 @@ def _slice_at_run_time(x: Value, start: Value, stop: Value, axes: Value, step: V
     found = build.apply(relax.ConcatOp, first, length, axis=0).dims("the bounds", signed=False)
     ranges = zip(found, step.dims("steps"), found[len(listed) :], strict=False)
     source, given = build.tensor(x), dict(zip(listed, ranges, strict=True))
-    full = [given.get(axis, (0, 1, n)) for axis, n in enumerate(source.shape)]
+    every = [given.get(axis, (0, 1, n)) for axis, n in enumerate(source.shape)]
 
     def element(*at: Dim) -> te.Expr:
-        return source[[first + i * step for (first, step, _), i in zip(full, at, strict=True)]]
+        return source[[first + i * step for (first, step, _), i in zip(every, at, strict=True)]]
 
-    return build.compute("slice", te.compute([n for *_, n in full], element))
+    return build.compute("slice", te.compute([n for *_, n in every], element))

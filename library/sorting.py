@@ -6,12 +6,12 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimLike, DimsAttr, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
-from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import call
 from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
 from anyshape.dialects.te.routine import Line
 from anyshape.library import indexing
+from anyshape.library.axes import axis_or_flat
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
 from anyshape.library.value import Value, flag
@@ -40,7 +40,7 @@ def nonzero(x: Value) -> Value:
 
 def compress(x: Value, condition: Value, axis: int | None = None) -> Value:
     """Keeps the slices along `axis`, or the elements, for which a vector is true."""
-    x, axis = _along_axis_or_flat(x, axis)
+    x, axis = axis_or_flat(x, axis)
     require_shape("the condition", condition, [None])
     found = nonzero(condition)
     return indexing.take(x, build.reshape(found, found.shape[1:]), axis)
@@ -51,19 +51,13 @@ def unique(x: Value, axis: int | None = None, *, sorted: bool = True) -> list[Va
 
     It gives them, the first position of each, which of them each slice is, and their counts.
     """
-    x, axis = _along_axis_or_flat(x, axis)
+    x, axis = axis_or_flat(x, axis)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
     routine = _distinct(build.tensor(build.reshape(x, shape)), sorted)
     all_firsts, groups, all_counts, found, *_ = build.run(routine)
     (used,) = found.dims("the count", signed=False)
     firsts, counts = (build.window(v, 0, Dim.of(0), used) for v in (all_firsts, all_counts))
     return [indexing.take(x, firsts, axis), firsts, groups, counts]
-
-
-def _along_axis_or_flat(x: Value, axis: int | None) -> tuple[Value, int]:
-    if axis is None:
-        return build.reshape(x, [x.type.count]), 0
-    return x, normalized_axis(axis, len(x.shape))
 
 
 def _distinct(x: te.Tensor, in_sorted_order: bool) -> te.Routine:

@@ -143,6 +143,11 @@ class Value:
         return not self.dtype.is_float and isinstance(self.constant, relax.BytesAttr)
 
     @property
+    def is_opaque(self) -> bool:
+        """Whether it has no evaluated elements."""
+        return self.sizes is None and self.partly is None
+
+    @property
     def is_known(self) -> bool:
         """Whether each element follows from sizes and constants."""
         if self.partly is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TypeAlias, Unpack
 
-from anyshape.dialects import relax, te
+from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, equal, maximum, product, unflattened
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
@@ -16,6 +16,7 @@ from anyshape.library.broadcasting import resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import not_below, one_of, shaped
 from anyshape.library.convolution import with_bias
+from anyshape.library.linalg import matmul
 from anyshape.library.scalars import clamp, real, sum_of
 from anyshape.library.value import Value
 from anyshape.library.windows import Sliding, spatial_sizes, windows
@@ -123,7 +124,7 @@ def affine_grid(theta: Value, shape: Sequence[Dim], *, align_corners: bool = Fal
 
 def deform_conv(
     x: Value,
-    weight: Value,
+    w: Value,
     offset: Value,
     bias: Value | None = None,
     mask: Value | None = None,
@@ -134,7 +135,7 @@ def deform_conv(
 ) -> Value:
     """Convolves with each tap moved by its `offset`, as a product with a matrix of the samples."""
     sizes, (batch, channels) = spatial_sizes(x.shape), x.shape[:2]
-    outputs, depth, *kernel = shaped("the weight", weight, [None] * len(x.shape)).shape
+    outputs, depth, *kernel = shaped("the weight", w, [None] * len(x.shape)).shape
     not_below("a number of groups", min(groups, offset_groups), 1)
     build.require(equal(channels, depth * groups), "the input and the weight differ in channels")
     build.require(equal(outputs % groups, 0), "the groups do not divide the output's channels")
@@ -162,6 +163,6 @@ def deform_conv(
     columns = te.compute([batch, depth * groups, taps, *counts], column)
     right = build.compute("deformed", columns)
     right = build.reshape(right, [batch, groups, depth * taps, product(counts)])
-    left = build.reshape(weight, [groups, outputs // groups, depth * taps])
-    y = build.reshape(build.apply(relax.MatmulOp, left, right), [batch, outputs, *counts])
+    left = build.reshape(w, [groups, outputs // groups, depth * taps])
+    y = build.reshape(matmul(left, right), [batch, outputs, *counts])
     return with_bias(y, bias)

@@ -1,8 +1,7 @@
 """ONNX models, read as relax.
 
 `graphs` walks the nodes, and hands each to its converter in `ops/` as a `node.Node`. A converter
-computes on `values.Value`s through the `builder.Builder`, which emits ops, or has `evaluation` work
-out the result where the operands are sizes.
+reads the node's attributes, and calls a function of `anyshape.library`.
 """
 
 from anyshape.frontend.onnx.files import external_files, import_bytes, read_model

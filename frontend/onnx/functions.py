@@ -11,7 +11,7 @@ import onnx.helper
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.ordering import subgraphs
-from anyshape.frontend.onnx.tensors import type_code
+from anyshape.frontend.onnx.tensors import numpy_type_code
 from anyshape.library.value import Value
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -72,7 +72,7 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
         return onnx.TypeProto()
     dims = value.type.dims
     shape = None if dims is None else [str(d) if d.constant is None else d.constant for d in dims]
-    return onnx.helper.make_tensor_type_proto(type_code(value.dtype), shape)
+    return onnx.helper.make_tensor_type_proto(numpy_type_code(value.dtype.numpy), shape)
 
 
 def _mask_after_product(function: onnx.FunctionProto) -> None:

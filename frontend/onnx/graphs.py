@@ -14,7 +14,6 @@ from typing import Any
 
 import onnx
 import onnx.helper
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
@@ -23,7 +22,7 @@ from anyshape.dialects.names import stem_of
 from anyshape.frontend.onnx.forks import MOST_FORKS, Continuation, Finish, Forks, same_ranks
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
 from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
-from anyshape.frontend.onnx.node import CONVERTERS, Node
+from anyshape.frontend.onnx.node import CONVERTERS, Node, Subgraph
 from anyshape.frontend.onnx.ordering import in_order, name_of
 from anyshape.frontend.onnx.schemas import attributes_of, check_inputs, check_node
 from anyshape.frontend.onnx.support import (
@@ -153,7 +152,7 @@ class Scope:
                     raise UnsupportedError(f"{reason} is not supported")
                 check_node(node, self.opset, self.shared.ir_version)
         given = self._given(node)
-        build.location = self._location(node)
+        build.location = named_location(self.prefix + name_of(node))
         with _at(place):
             if is_local:
                 return self._inline(node, given)
@@ -207,15 +206,11 @@ class Scope:
         if len(given) > len(function.input) or len(call.output) > len(function.output):
             raise VerifyException("it has more inputs or outputs than its function")
         values: dict[str, Value | None] = dict(zip_longest(function.input, given))
-        wanted = {
-            inner: outer
-            for inner, outer in zip(function.output, call.output, strict=False)
-            if outer
-        }
-        nodes = in_order(bound_nodes(function, call), values, wanted)
-        outer_ranks = {
-            inner: self.ranks[outer] for inner, outer in wanted.items() if outer in self.ranks
-        }
+        pairs = zip(function.output, call.output, strict=False)
+        named = [(inner, outer) for inner, outer in pairs if outer]
+        outputs = [inner for inner, _ in named]
+        nodes = in_order(bound_nodes(function, call), values, outputs)
+        outer_ranks = {inner: self.ranks[outer] for inner, outer in named if outer in self.ranks}
         scope = Scope(
             self.shared,
             opset_of(function.opset_import, self.opset),
@@ -224,8 +219,7 @@ class Scope:
             f"{self.prefix}{name_of(call)}/",
             (*self.callers, call_key(call)),
         )
-        outputs = zip(function.output, call.output, strict=False)
-        return scope, nodes, [inner for inner, outer in outputs if outer]
+        return scope, nodes, outputs
 
     def _define(self, node: onnx.NodeProto, results: Sequence[Value | None]) -> None:
         for name, result in zip_longest(node.output, results):
@@ -245,54 +239,17 @@ class Scope:
         return self.values[name]
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
-        if attribute.type == attribute.GRAPH:
-            return _Subgraph(self, attribute.g, attribute.name == "body")
-        return onnx.helper.get_attribute_value(attribute)
+        if attribute.type != attribute.GRAPH:
+            return onnx.helper.get_attribute_value(attribute)
 
-    def _location(self, node: onnx.NodeProto) -> LocationAttr:
-        return named_location(self.prefix + name_of(node))
+        def emit(names: Sequence[str], inputs: Sequence[Value]) -> list[Value]:
+            finish = same_ranks() if attribute.name == "body" else list
+            return self.graph(attribute.g, dict(zip(names, inputs, strict=True)), finish=finish)
+
+        return Subgraph(attribute.g, emit)
 
     def _place(self, node: onnx.NodeProto) -> str:
         return f"{node.op_type} at {self.prefix}{name_of(node)}"
-
-
-@dataclass(frozen=True)
-class _Subgraph:
-    scope: Scope
-    graph: onnx.GraphProto
-    is_body: bool
-
-    @property
-    def outputs(self) -> list[str]:
-        return [output.name for output in self.graph.output]
-
-    @property
-    def inputs(self) -> list[onnx.ValueInfoProto]:
-        """Before IR version 4, a graph lists its initializers as inputs too."""
-        stored = {tensor.name for tensor in self.graph.initializer}
-        return [item for item in self.graph.input if item.name not in stored]
-
-    def input_rank(self, position: int) -> int | None:
-        ranks = _declared_ranks([], self.inputs[position : position + 1], {})
-        return next(iter(ranks.values()), None)
-
-    def __call__(self, *inputs: Value) -> list[Value]:
-        names = [item.name for item in self.inputs]
-        if len(names) != len(inputs):
-            raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
-        location = build.location
-        given = dict(zip(names, inputs, strict=True))
-        results = self.scope.graph(self.graph, given, finish=same_ranks() if self.is_body else list)
-        build.location = location
-        return results
-
-    def passes_on(self, input: int, output: int) -> bool:
-        copies = [node for node in self.graph.node if node.op_type == "Identity" and node.input]
-        sources = {name: node.input[0] for node in copies for name in node.output}
-        name = self.outputs[output]
-        while name in sources:
-            name = sources.pop(name)
-        return name in [item.name for item in self.inputs][input : input + 1]
 
 
 def _as_outputs(call: onnx.NodeProto, results: Sequence[Value]) -> list[Value | None]:

@@ -8,7 +8,7 @@ next op takes that operand, so only an output or a Cast to 16 bits rounds.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, repeat, takewhile
 
@@ -95,41 +95,22 @@ def _narrowed(values: Sequence[Value | None], dtypes: Iterable[DType | None]) ->
 
 def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
     """A body's last inputs are the node's, and so are its last outputs."""
-    inputs, outputs = [x and x.dtype for x in node.given], list[DType]()
+    input_types, output_types = [x and x.dtype for x in node.given], list[DType]()
+
+    def emit_in_f32(body: Subgraph, _: Sequence[str], inputs: Sequence[Value]) -> list[Value]:
+        pairs = zip(inputs, _last(input_types, len(inputs)), strict=True)
+        results = body(*(build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
+        output_types[:] = [x.dtype for x in results]
+        return [build.widened(x) for x in results]
+
     bodies = {
-        name: _WideBody(graph, inputs, outputs)
-        for name, graph in node.attributes.items()
-        if name in ("body", "then_branch", "else_branch")
+        name: replace(body, emit=partial(emit_in_f32, body))
+        for name, body in node.attributes.items()
+        if isinstance(body, Subgraph)
     }
     wide = replace(node, given=widened(node.given), attributes=node.attributes | bodies)
     results = outputs_of(convert(wide))
-    return _narrowed(results, _last(outputs, len(results)))
-
-
-@dataclass
-class _WideBody:
-    """A subgraph that takes and gives f32 in place of 16-bit floats."""
-
-    graph: Subgraph
-    input_types: Sequence[DType | None]
-    output_types: list[DType]
-    """Set when the graph is built."""
-
-    @property
-    def outputs(self) -> list[str]:
-        return self.graph.outputs
-
-    def __call__(self, *inputs: Value) -> list[Value]:
-        pairs = zip(inputs, _last(self.input_types, len(inputs)), strict=True)
-        results = self.graph(*(build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
-        self.output_types[:] = [x.dtype for x in results]
-        return [build.widened(x) for x in results]
-
-    def input_rank(self, position: int) -> int | None:
-        return self.graph.input_rank(position)
-
-    def passes_on(self, input: int, output: int) -> bool:
-        return self.graph.passes_on(input, output)
+    return _narrowed(results, _last(output_types, len(results)))
 
 
 def _last(dtypes: Sequence[DType | None], count: int) -> list[DType | None]:

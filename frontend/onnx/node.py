@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
+import onnx
 import onnx.defs
 from xdsl.utils.exceptions import VerifyException
 
@@ -15,21 +16,46 @@ from anyshape.library.checks import known_rank
 from anyshape.library.value import Value, vector
 
 
-class Subgraph(Protocol):
+@dataclass(frozen=True)
+class Subgraph:
     """A graph attribute. Calling it builds the graph, which can read the names around the node."""
 
+    graph: onnx.GraphProto
+    emit: Callable[[Sequence[str], Sequence[Value]], list[Value]]
+    """Builds the graph, from the names of its inputs and their values."""
+
     @property
-    def outputs(self) -> list[str]: ...
+    def outputs(self) -> list[str]:
+        return [output.name for output in self.graph.output]
 
-    def __call__(self, *inputs: Value) -> list[Value]: ...
+    @property
+    def inputs(self) -> list[onnx.ValueInfoProto]:
+        """Before IR version 4, a graph lists its initializers as inputs too."""
+        stored = {tensor.name for tensor in self.graph.initializer}
+        return [item for item in self.graph.input if item.name not in stored]
 
-    def input_rank(self, position: int) -> int | None:
-        """As the graph declares it, if it does."""
-        ...
+    def __call__(self, *inputs: Value) -> list[Value]:
+        names = [item.name for item in self.inputs]
+        if len(names) != len(inputs):
+            raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
+        location = build.location
+        results = self.emit(names, inputs)
+        build.location = location
+        return results
+
+    def takes_vector(self, position: int) -> bool:
+        """Whether the graph declares that input with one axis."""
+        declared = self.inputs[position : position + 1]
+        return any(len(item.type.tensor_type.shape.dim) == 1 for item in declared)
 
     def passes_on(self, input: int, output: int) -> bool:
         """Whether that output is just that input."""
-        ...
+        copies = [node for node in self.graph.node if node.op_type == "Identity" and node.input]
+        sources = {name: node.input[0] for node in copies for name in node.output}
+        name = self.outputs[output]
+        while name in sources:
+            name = sources.pop(name)
+        return name in [item.name for item in self.inputs][input : input + 1]
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,6 @@ def element_type(code: int) -> DType:
     return _DTYPES[code]
 
 
-def type_code(dtype: DType) -> int:
-    return next(code for code, known in _DTYPES.items() if known is dtype)
-
-
 def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
     values, indices = (
         _loaded(stored_tensor(part, model)) for part in (tensor.values, tensor.indices)

@@ -13,7 +13,13 @@ from anyshape.frontend.python.elementwise import astype
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.manipulation import stack
 from anyshape.frontend.python.operands import Operand, as_tensor, settled_dtype
-from anyshape.frontend.python.sizes import ShapeLike, SizeLike, allocatable_dims, known_dims
+from anyshape.frontend.python.sizes import (
+    ShapeLike,
+    SizeLike,
+    allocatable_dims,
+    known_dim,
+    known_dims,
+)
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import Symbolic, operation
 from anyshape.frontend.python.tensor import Tensor
@@ -82,7 +88,7 @@ def eye(
     """A matrix with ones on its `k`-th diagonal and zeros elsewhere, by default of f32."""
     rows, columns = allocatable_dims([n_rows, n_rows if n_cols is None else n_cols])
     target = as_dtype("f32" if dtype is None else dtype)
-    return Tensor.of(library.eye(rows, columns, known_dims([k])[0], target))
+    return Tensor.of(library.eye(rows, columns, known_dim(k), target))
 
 
 @operation

@@ -36,7 +36,7 @@ def error(message: str) -> CompileError:
 
 @contextmanager
 def at_users_line() -> Generator[None]:
-    """Turns a broken rule of the dialects into a `CompileError`."""
+    """Reports a broken rule of the dialects as a `CompileError`."""
     try:
         yield
     except VerifyException as broken:

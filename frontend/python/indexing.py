@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis, Dim, DimsAttr, at_most, equal
+from anyshape.dialects import te
+from anyshape.dialects.dim import Axis, Dim, at_most, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
 from anyshape.frontend.python.bodies import inlined_body
@@ -24,7 +24,7 @@ from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import in_compute
 from anyshape.library import indexing as library
 from anyshape.library.builder import build
-from anyshape.library.evaluation.elements import is_less
+from anyshape.library.slicing import from_start
 
 _ALL = slice(None)
 _FAR = 2**61
@@ -101,11 +101,7 @@ def _subtensor(x: Tensor, written: list[Any]) -> Tensor:
         if not isinstance(item, Tensor)
     }
     if cut := {axis: r for axis, r in ranges.items() if r != (0, x.dims[axis], 1)}:
-        starts, stops, steps = zip(*cut.values(), strict=True)
-        bounds = {"starts": DimsAttr.of(starts), "stops": DimsAttr.of(stops)}
-        value = build.apply(
-            relax.SliceOp, value, declared=None, axes=list(cut), steps=steps, **bounds
-        )
+        value = build.slices(value, cut)
     old = iter(value.shape)
     sizes = [Dim.of(1) if item is None else next(old) for item in items]
     kept = [(item, size) for item, size in zip(items, sizes, strict=True) if not is_size(item)]
@@ -150,7 +146,7 @@ def _range(item: Any, size: Dim, where: str) -> tuple[Dim, Dim, int]:
         reason = f"the index {at} is out of bounds for {where}"
         build.require(at_most(-size, at), reason)
         build.require(at_most(at + 1, size), reason)
-        at = _from_start(at, size)
+        at = from_start(at, size)
         return at, at + 1, 1
     start, stop, step = map(_within_reach, (item.start, item.stop, item.step))  # pyright: ignore
     if (step := 1 if step is None else integer(step, "the step of a slice")) == 0:
@@ -176,9 +172,4 @@ def _bound(given: Any, default: Dim, size: Dim, step: int) -> Dim:
     # In `x[: n - 1]`, a negative bound is clamped to the same place whether it wraps or not.
     if_negative = build.facts.assuming(at_most(at, -1))
     is_clamped = at.constant is None and if_negative.proves(at_most(at + size, -(step < 0)))
-    return at if is_clamped else _from_start(at, size)
-
-
-def _from_start(at: Dim, size: Dim) -> Dim:
-    """`at`, or `size + at` if it is negative."""
-    return at + size * is_less(build.facts, at, Dim.of(0))
+    return at if is_clamped else from_start(at, size)

@@ -8,7 +8,7 @@ from typing import Any
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import DimsAttr, at_most
-from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
+from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.python.arguments import fields_of, integer, one_or_many
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import Operand, as_tensor, as_value, settled_dtype
@@ -17,6 +17,7 @@ from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Axes, Tensor
 from anyshape.library import indexing, linalg, padding
 from anyshape.library import manipulation as library
+from anyshape.library.axes import axis_or_flat
 from anyshape.library.builder import build
 from anyshape.library.value import Value
 
@@ -30,10 +31,7 @@ def as_axes(axis: Any, rank: int) -> list[int]:
 
 def along(x: Operand, axis: int | None) -> tuple[Value, int]:
     """Reads a tensor and one of its axes. Without an axis, the tensor is flattened."""
-    value = as_value(x)
-    if axis is None:
-        return build.reshape(value, [value.type.count]), 0
-    return value, normalized_axis(integer(axis, "the axis"), value.type.rank)
+    return axis_or_flat(as_value(x), None if axis is None else integer(axis, "the axis"))
 
 
 @operation

@@ -98,7 +98,7 @@ def evaluate(
         results = _moved(name, op, inputs, shape)
         if results is not None and results.dtype != object:
             return Value.of(results.astype(type.dtype.numpy))
-    elif any(x.sizes is None and x.partly is None and x.array is None for x in inputs):
+    elif any(x.is_opaque and x.array is None for x in inputs):
         # Only a cast that loses nothing keeps track of elements that are not known.
         is_widening = name == "cast" and inputs[0].dtype.kind == "i" and type.dtype is DType.i64
         results = elements_of(inputs[0]) if is_widening else None

@@ -35,7 +35,7 @@ def _loop(node: Node) -> list[Value]:
     def iterate(index: Dim, carried: list[Value]) -> tuple[list[Value], list[Value]]:
         # Some bodies take these two as vectors of one element.
         scalars = (
-            build.reshape(x, [1]) if body.input_rank(position) == 1 else x
+            build.reshape(x, [1]) if body.takes_vector(position) else x
             for position, x in enumerate((Value.of_sizes(index), true))
         )
         again, *results = body(*scalars, *carried[len(flags) :])

@@ -11,7 +11,7 @@ from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
 from anyshape.library import random
 from anyshape.library.builder import build
-from anyshape.library.creation import arange, eye
+from anyshape.library.creation import arange, eye, full
 from anyshape.library.value import Value, scalar
 
 _LITERALS = {
@@ -89,5 +89,5 @@ def _dropout(node: Node) -> list[Value]:
     x, mode = node.inputs[0], node.optional(2)
     if mode is not None and (not mode.is_fixed or any(mode.integers("training_mode"))):
         return random.dropout(x, node.optional(1) or scalar(0.5, DType.f32), mode, node.get("seed"))
-    kept = scalar(1, DType.i1 if node.opset >= 10 else x.dtype)
-    return [x, build.expand(kept, x.shape)] if node.wants(1) else [x]
+    mask_type = DType.i1 if node.opset >= 10 else x.dtype
+    return [x, full(x.shape, 1, mask_type)] if node.wants(1) else [x]

@@ -15,7 +15,8 @@ from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.library import indexing, ngrams, padding, scans, sorting
 from anyshape.library.builder import build
 from anyshape.library.checks import one_number
-from anyshape.library.value import Value, scalar, vector
+from anyshape.library.creation import full
+from anyshape.library.value import Value, vector
 
 _REDUCERS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "min", "mean": "mean"}
 
@@ -37,7 +38,7 @@ def _gather_nd(node: Node) -> Value:
 def _scatter(node: Node) -> Value:
     axis = None if node.op_type == "ScatterND" else node.get("axis", 0)
     reduction = choice(node, "reduction", _REDUCERS, "none")
-    return indexing.scatter(*node.inputs, axis=axis, reduce=_REDUCERS[reduction])
+    return indexing.scatter(*node.inputs, axis=axis, reducer=_REDUCERS[reduction])
 
 
 @converts("OneHot", since=9)
@@ -73,7 +74,7 @@ def _tf_idf(node: Node) -> Value:
     if weights and mode != "TF":
         if len(weights) != len(columns):
             raise VerifyException(f"there are {len(weights)} weights for {len(columns)} n-grams")
-        zeros, listed = build.expand(scalar(0, DType.f32), [width]), np.array(weights, np.float32)
+        zeros, listed = full([width], 0, DType.f32), np.array(weights, np.float32)
         factors = indexing.scatter(zeros, vector(columns), Value.of(listed), axis=0)
     pool = _pool(node, columns)
     return ngrams.tf_idf(node.inputs[0], pool, width, factors, max_skip, binary=mode == "IDF")

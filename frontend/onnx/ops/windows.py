@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from anyshape.frontend.onnx.arguments import choice
-from anyshape.frontend.onnx.node import Node, Results, converts
-from anyshape.library import pooling
+from anyshape.frontend.onnx.node import Node, Results, calls, converts
+from anyshape.library import convolution, pooling
 from anyshape.library.checks import known_rank, require_shape, size_list
-from anyshape.library.convolution import causal_conv, centred, conv, conv_transpose, requantize
 from anyshape.library.value import Value
 from anyshape.library.warping import deform_conv
-from anyshape.library.windows import Sliding, col2im, for_each_axis, spatial_sizes
+from anyshape.library.windows import Sliding, Transposed, col2im, for_each_axis, spatial_sizes
 
 _AUTO_PADS = {"NOTSET": None, "VALID": "valid", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 
@@ -32,22 +33,23 @@ def _weights(node: Node, position: int = 1) -> Value:
 @converts("Conv")
 def _conv(node: Node) -> Value:
     x, w = node.inputs[0], _weights(node)
-    return conv(x, w, node.optional(2), node.get("group", 1), **_sliding(node))
+    return convolution.conv(x, w, node.optional(2), node.get("group", 1), **_sliding(node))
 
 
 @converts("ConvInteger")
 def _conv_integer(node: Node) -> Value:
-    x = centred(node.inputs[0], node.optional(2), axis=1)
-    w = centred(_weights(node), node.optional(3), axis=0)
-    return conv(x, w, groups=node.get("group", 1), **_sliding(node))
+    x = convolution.less_zero_point(node.inputs[0], node.optional(2), axis=1)
+    w = convolution.less_zero_point(_weights(node), node.optional(3), axis=0)
+    return convolution.conv(x, w, groups=node.get("group", 1), **_sliding(node))
 
 
 @converts("QLinearConv")
 def _qlinear_conv(node: Node) -> Value:
     x, x_scale, x_zero, _, w_scale, w_zero, y_scale, y_zero = node.inputs[:8]
-    x, w = centred(x, x_zero, axis=1), centred(_weights(node, 3), w_zero, axis=0)
-    sums = conv(x, w, node.optional(8), node.get("group", 1), **_sliding(node))
-    return requantize(sums, x_scale, w_scale, y_scale, y_zero)
+    x = convolution.less_zero_point(x, x_zero, axis=1)
+    w = convolution.less_zero_point(_weights(node, 3), w_zero, axis=0)
+    sums = convolution.conv(x, w, node.optional(8), node.get("group", 1), **_sliding(node))
+    return convolution.requantize(sums, x_scale, w_scale, y_scale, y_zero)
 
 
 @converts("ConvTranspose")
@@ -55,7 +57,8 @@ def _conv_transpose(node: Node) -> Value:
     x, extra = node.inputs[0], node.get("output_padding") or 0
     sizes = node.get("output_shape", [])[2 - len(x.shape) :]
     operands = x, _weights(node), node.optional(2), node.get("group", 1)
-    return conv_transpose(*operands, output_padding=extra, output_size=sizes, **_sliding(node))
+    window = Transposed(output_padding=extra, output_size=sizes, **_sliding(node))
+    return convolution.conv_transpose(*operands, **window)
 
 
 @converts("DeformConv")
@@ -70,7 +73,7 @@ def _causal_conv(node: Node) -> Results:
     """ONNX's function body needs a fixed number of channels. This does not."""
     silu = choice(node, "activation", ("none", "silu", "swish"), "none") != "none"
     operands = node.inputs[0], node.inputs[1], node.optional(2), node.optional(3)
-    return causal_conv(*operands, dilation=node.get("dilation", 1), silu=silu)
+    return convolution.causal_conv(*operands, dilation=node.get("dilation", 1), silu=silu)
 
 
 @converts("MaxPool", "AveragePool")
@@ -89,14 +92,9 @@ def _pool(node: Node) -> Results:
     return pooling.max_pool_with_indices(x, kernel, column_major=column_major, **window)
 
 
-@converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> Value:
-    return pooling.global_pool(node.inputs[0], "max" if node.op_type == "GlobalMaxPool" else "mean")
-
-
-@converts("GlobalLpPool", since=2)
-def _global_lp_pool(node: Node) -> Value:
-    return pooling.global_lp_pool(node.inputs[0], node.get("p", 2))
+calls(1, GlobalAveragePool=partial(pooling.global_pool, "mean"))
+calls(1, GlobalMaxPool=partial(pooling.global_pool, "max"))
+calls(2, GlobalLpPool=pooling.global_lp_pool)
 
 
 @converts("MaxUnpool", since=9)

@@ -51,7 +51,7 @@ def test_a_zero_point_does_not_add_filters():
     model = compiled(inputs, 'y = ConvInteger(x, weights, "", zero)')
     x, zero = np.uint8([[[1, 2]]]), np.uint8([1, 2])
     assert model(x, np.full((2, 1, 1), 4, np.uint8), zero).tolist() == [[[3, 6], [2, 4]]]
-    with pytest.raises(anyshape.InputError, match="does not stretch"):
+    with pytest.raises(anyshape.InputError, match="does not broadcast"):
         model(x, np.full((1, 1, 1), 4, np.uint8), zero)
 
 

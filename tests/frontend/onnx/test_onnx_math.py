@@ -360,7 +360,7 @@ def test_parameters_are_checked_against_the_input():
     inputs = "float[n, m] x, float[k] w"
     x, w = np.ones((2, 3), "f"), np.ones(2, "f")
     for body in ("LayerNormalization(x, w)", "PRelu(x, w)", "QuantizeLinear(x, w)"):
-        with pytest.raises(anyshape.InputError, match="does not stretch"):
+        with pytest.raises(anyshape.InputError, match="does not broadcast"):
             run(inputs, f"y = {body}", x, w)
     with pytest.raises(anyshape.InputError, match="the scale has shape"):
         run(inputs, "y = BatchNormalization(x, w, w, w, w)", x, w)

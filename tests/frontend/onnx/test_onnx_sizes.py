@@ -313,7 +313,7 @@ def test_repeated_squaring_of_sizes_is_left_to_run_time():
             "y = Gemm<transB = 1>(a, a, c)",
             [(3, 1), (3, 3), (1, 1)],
             (1, 3),
-            "does not stretch",
+            "does not broadcast",
         ),
         ("float[n] x", "s = Shape(x) y = Div(#6, s)", [(1,), (4,)], (0,), "division by zero"),
         (
