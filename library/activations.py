@@ -113,10 +113,19 @@ def prelu(x: Value, slope: Value) -> Value:
     return build.compute("prelu", y)
 
 
-def glu(activation: Callable[..., Expr], gate: Value, x: Value, **parameters: object) -> Value:
-    """Multiplies `x` by the `activation` of a gate of the same shape."""
+def geglu(gate: Value, x: Value, approximate: str = "none") -> Value:
+    """Multiplies `x` by the GELU of a gate of the same shape."""
+    return _gated(lambda element: gelu(element, approximate), gate, x)
+
+
+def swiglu(gate: Value, x: Value, alpha: float = 1.0) -> Value:
+    """Multiplies `x` by the swish of a gate of the same shape."""
+    return _gated(lambda element: swish(element, alpha), gate, x)
+
+
+def _gated(activation: Callable[[Expr], Expr], gate: Value, x: Value) -> Value:
     require_shape("the gate", gate, x.shape)
-    return pointwise("glu", lambda *pair: activation(pair[0], **parameters) * pair[1], gate, x)
+    return pointwise("glu", lambda *pair: activation(pair[0]) * pair[1], gate, x)
 
 
 @unary

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects import dim
+from anyshape.dialects import dim, te
 from anyshape.dialects.dim import Dim, DimLike, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.library.builder import build
@@ -19,10 +19,13 @@ def full(shape: Sequence[DimLike], number: float, dtype: DType) -> Value:
     return build.expand(scalar(number, dtype), shape)
 
 
-def eye(rows: DimLike, columns: DimLike, k: DimLike = 0, dtype: DType = DType.f32) -> Value:
-    """Makes a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
-    row = build.reshape(build.iota(rows), [rows, 1])
-    return build.cast(build.elementwise("eq", build.iota(columns) - row, k), dtype)
+def eye(rows: Dim, columns: Dim, k: DimLike = 0, dtype: DType = DType.f32) -> Value:
+    """Gives a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
+
+    def element(row: Dim, column: Dim) -> te.Expr:
+        return te.cast(te.call("eq", te.Index(column - row), te.Index(Dim.of(k))), dtype)
+
+    return build.compute("eye", te.compute([rows, columns], element))
 
 
 def arange(start: Value, stop: Value, step: Value) -> Value:

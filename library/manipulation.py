@@ -88,7 +88,7 @@ def squeeze_all(x: Value, *, likely_rank: int | None = None) -> Value:
 def permute_dims(x: Value, axes: Sequence[int]) -> Value:
     """Puts the axes of `x` in the order of `axes`."""
     is_idle = list(axes) == list(range(len(x.shape)))
-    return x if is_idle else build.apply(relax.TransposeOp, x, axes=list(axes))
+    return x if is_idle and build.folds else build.apply(relax.TransposeOp, x, axes=list(axes))
 
 
 def moveaxis(x: Value, sources: Sequence[int], destinations: Sequence[int]) -> Value:
@@ -114,9 +114,8 @@ def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
 
 def flip(x: Value, axes: Sequence[int]) -> Value:
     """Reverses `x` along `axes`."""
-    for axis in axes:
-        x = build.slice(x, axis, x.shape[axis] - 1, -1, -1)
-    return x
+    ranges = {axis: (x.shape[axis] - 1, -1, -1) for axis in axes if x.shape[axis] != 0}
+    return build.slices(x, ranges) if ranges else x
 
 
 def roll(x: Value, shifts: Mapping[int, Dim]) -> Value:
@@ -176,9 +175,9 @@ def tile(x: Value, repetitions: Sequence[DimLike]) -> Value:
     counts = [*[1] * (rank - len(repetitions)), *repetitions]
     pairs = list(zip(counts, sizes, strict=True))
     shape = [n * count for count, n in pairs]
-    if shape == list(x.shape):
+    if shape == list(x.shape) and build.folds:
         return x
-    if x.is_opaque:
+    if x.is_opaque or not build.folds:
         own = enumerate(counts[rank - len(x.shape) :])
         shifts = {axis: Dim.of(0) for axis, count in own if count != 1}
         return build.compute("tile", _wrapped(x, shape, shifts))
@@ -195,7 +194,9 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     # A part of this type adds no elements, and leaving it out skips no check.
     empty = first.type.with_dims([*first.shape[:axis], 0, *first.shape[axis + 1 :]])
     rest = [x for x in parts[1:] if x.type != empty]
-    return build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest else first
+    return (
+        build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest or not build.folds else first
+    )
 
 
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:

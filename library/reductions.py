@@ -13,13 +13,14 @@ from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
 from anyshape.library.elementwise import as_float, isfinite, maximum, where
-from anyshape.library.value import Operand, Value, flag
+from anyshape.library.value import Operand, Value, flag, scalar
 
 
 def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Takes the "sum", "prod", "mean", "max", "min", "all" or "any" along `axes`."""
-    kind = relax.REDUCTIONS[reducer]
-    return build.apply(kind, x, axes=axes, keepdims=flag(keepdims)) if axes else x
+    if not axes and build.folds:
+        return x
+    return build.apply(relax.REDUCTIONS[reducer], x, axes=axes, keepdims=flag(keepdims))
 
 
 def variance(
@@ -31,7 +32,9 @@ def variance(
     mean = reduce("mean", build.cast(x, dtype.computed), axes, keepdims=True)
     squares = sum_of_squares(build.cast(x, dtype.computed) - mean, axes, keepdims)
     count = product(x.shape[axis] for axis in axes)
-    if isinstance(correction, float | Value):
+    if count.constant is not None and isinstance(correction, int | float):
+        divisor = scalar(max(count.constant - correction, 0), squares.dtype)
+    elif isinstance(correction, float | Value):
         divisor = maximum(build.cast(Value.of_sizes(count), DType.f64) - correction, 0)
     else:
         divisor = Value.of_sizes(dim.maximum(count - correction, 0))

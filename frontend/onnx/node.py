@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,6 +12,7 @@ import onnx
 import onnx.defs
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.frontend.onnx.tensors import UnsupportedError
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank
 from anyshape.library.value import Value, vector
@@ -129,8 +131,10 @@ def calls(since: int, **functions: Callable[..., Results]) -> None:
     """Converts ops whose inputs and attributes are just a function's arguments and keywords."""
 
     def convert(node: Node) -> Results:
-        keywords = {name: node.get(name) for name in node.attributes}
-        return functions[node.op_type](*node.given, **keywords)
+        function = functions[node.op_type]
+        if unknown := node.attributes.keys() - signature(function).parameters:
+            raise UnsupportedError(f"the attribute {min(unknown)} is not supported")
+        return function(*node.given, **{name: node.get(name) for name in node.attributes})
 
     converts(*functions, since=since)(convert)
 

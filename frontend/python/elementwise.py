@@ -200,6 +200,8 @@ def positive(x: Operand, /) -> Any:
 @operation
 def sign(x: Operand, /) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
+    if isinstance(x, int):
+        return (x > 0) - (x < 0)
     return apply(library.sign, astype(x, DType.i64) if dtype_of(x) is DType.i1 else x)
 
 

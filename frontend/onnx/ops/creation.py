@@ -7,7 +7,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import float_type, integer, named_type
-from anyshape.frontend.onnx.node import Node, calls, converts
+from anyshape.frontend.onnx.node import Node, converts
 from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
 from anyshape.library import random
 from anyshape.library.builder import build
@@ -55,7 +55,10 @@ def _eye_like(node: Node) -> Value:
     return eye(x.shape[0], x.shape[1], node.get("k", 0), named_type(node, "dtype", x.dtype))
 
 
-calls(11, Range=arange)
+@converts("Range", since=11)
+def _range(node: Node) -> Value:
+    """Its `stash_type` asks for no more than the f32 that 16-bit floats get anyway."""
+    return arange(*node.inputs)
 
 
 @converts("RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike")

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from xdsl.utils.exceptions import VerifyException
+
+from anyshape.dialects.dim import format_dims
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, Results, calls, converts
 from anyshape.library import convolution, pooling
@@ -25,6 +28,9 @@ def _sliding(node: Node, rank: int | None = None) -> Sliding:
 
 
 def _weights(node: Node, position: int = 1) -> Value:
+    x, w = node.inputs[0].shape, node.inputs[position].shape
+    if len(x) != len(w):
+        raise VerifyException(f"cannot convolve {format_dims(x)} with {format_dims(w)}")
     if kernel := node.get("kernel_shape"):
         require_shape("by kernel_shape, W", node.inputs[position], [None, None, *kernel])
     return node.inputs[position]

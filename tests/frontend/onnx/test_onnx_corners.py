@@ -1,11 +1,13 @@
 """Corners of ONNX's schemas that its node tests leave out."""
 
 import numpy as np
+import onnx
 import pytest
 from tests.helpers.differential import assert_agrees
 from tests.helpers.onnx_models import onnx_model
 
 import anyshape
+from anyshape.frontend.onnx.node import CONVERTERS, calls
 
 
 def compiled(inputs, body, opset=23):
@@ -127,3 +129,17 @@ def test_affine_grid_takes_its_rank_from_the_declared_result():
 def test_refusals(node, message):
     with pytest.raises(anyshape.CompileError, match=message):
         compiled("float[n] x, int8[n] byte, uint32[n] wide, float scale", f"y = {node}")
+
+
+def test_a_range_with_a_stash_type():
+    if onnx.defs.onnx_opset_version() < 27:
+        pytest.skip("this onnx is older than the attribute")
+    model = onnx_model("float a, float b, float c", "y = Range<stash_type = 1>(a, b, c)", opset=27)
+    assert anyshape.compile(model)(0.0, 3.0, 1.0).tolist() == [0, 1, 2]
+
+
+def test_an_attribute_that_a_function_lacks_is_refused_by_name(monkeypatch):
+    monkeypatch.setitem(CONVERTERS, ("", "Elu"), None)
+    calls(6, Elu=lambda x: x)
+    with pytest.raises(anyshape.CompileError, match="the attribute alpha is not supported"):
+        anyshape.compile(onnx_model("float[n] x", "y = Elu(x)"))

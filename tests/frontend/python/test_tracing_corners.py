@@ -205,3 +205,25 @@ def test_a_constant_with_masked_elements_is_refused(wrap):
     masked = np.ma.masked_equal(np.float32([1, -999]), -999)
     with pytest.raises(anyshape.CompileError, match="has masked elements"):
         anyshape.function("f32[2]")(lambda x: x + wrap(masked))
+
+
+def test_an_op_that_changes_nothing_is_a_tensor_of_its_own():
+    @anyshape.function("f32[n]")
+    def kept(x):
+        a = te.compute(x.shape, lambda i: x[i] + 1)
+        te.bind_new_buffer(copy := ops.tile(a, 1))
+        te.bind(b := te.compute(x.shape, lambda i: a[i] * 10), a)
+        same = [te.inline(y) for y in (x.T, ops.concat([x]), ops.sum(x, ()))]
+        te.bind_new_buffer(eye := ops.eye(x.shape[0]))
+        return te.compute(x.shape, lambda i: b[i] + copy[i] + eye[i, i] + sum(y[i] for y in same))
+
+    assert kept(np.float32([1, 2])).tolist() == [26, 40]
+
+
+def test_a_flip_reads_its_operand_and_the_sign_of_a_number_is_a_number():
+    with te.program() as program:
+        x = te.placeholder(("n", "m"))
+        flipped = ops.flip(x)
+        assert te.uses(flipped, x)
+        assert ops.sign(-2) == -1
+        program.returns(flipped)
