@@ -10,6 +10,7 @@ import onnx.defs
 import onnx.helper
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.frontend.onnx.contrib import SCHEMAS
 from anyshape.frontend.onnx.ordering import subgraphs
 from anyshape.frontend.onnx.tensors import numpy_type_code
 from anyshape.library.value import Value
@@ -27,7 +28,9 @@ def opset_of(imports: Iterable[onnx.OperatorSetIdProto], default: int = 0) -> in
 
 
 def schema_of(node: onnx.NodeProto, opset: int) -> onnx.defs.OpSchema | None:
-    return default_schema(node.op_type, opset) if node.domain in DEFAULT_DOMAINS else None
+    if node.domain not in DEFAULT_DOMAINS:
+        return SCHEMAS.get((node.domain, node.op_type))
+    return default_schema(node.op_type, opset) or SCHEMAS.get(("", node.op_type))
 
 
 def default_schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:

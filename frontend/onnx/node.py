@@ -63,7 +63,7 @@ class Subgraph:
 @dataclass(frozen=True)
 class Node:
     schema: onnx.defs.OpSchema | None
-    """An op of another domain has none."""
+    """An op of a user's own domain has none."""
     op_type: str
     opset: int
     given: list[Value | None]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 import onnx
 import onnx.checker
 import onnx.defs
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.frontend.onnx.contrib import check_contrib_node, is_contrib
 from anyshape.frontend.onnx.functions import default_schema, schema_of
 from anyshape.frontend.onnx.ordering import subgraphs
 from anyshape.library.value import Value
@@ -22,15 +22,18 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
     """Its attributes, and how many inputs and outputs it has."""
     if (schema := schema_of(node, opset)) is None:
         return
+    for attribute in node.attribute:
+        if attribute.ref_attr_name:
+            raise VerifyException(f"{attribute.name} refers to a function's attribute")
+    if is_contrib(schema):
+        check_contrib_node(node, schema)
+        return
     context = onnx.checker.C.CheckerContext()
     context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
     if schema.deprecated:
         # The checker refuses a withdrawn version, so its successor stands in, if there is one.
         opset = onnx.defs.onnx_opset_version()
     context.opset_imports = {"": opset, "ai.onnx": opset}
-    for attribute in node.attribute:
-        if attribute.ref_attr_name:
-            raise VerifyException(f"{attribute.name} refers to a function's attribute")
     if any(item.HasField("g") or item.t.external_data for item in node.attribute):
         # The checker would not know the names around a subgraph, or the folder of a tensor's file.
         node = onnx.NodeProto.FromString(node.SerializeToString())
@@ -45,35 +48,36 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
 
 
 def attributes_of(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]:
-    """The schema's float defaults, and then the node's own attributes."""
+    """The schema's float defaults, or all of a contrib op's, and then the node's own attributes."""
     if (schema := schema_of(node, opset)) is None:
         return list(node.attribute)
     # A default is an f32, as a given one is, which shows in an op on doubles.
     defaults = (item.default_value for item in schema.attributes.values())
-    floats = (item for item in defaults if item.type == item.FLOAT)
+    kept = (x for x in defaults if x.type == x.FLOAT or (x.type and is_contrib(schema)))
     # The checker lets any name pass that starts with two underscores.
-    return [*floats, *(item for item in node.attribute if item.name in schema.attributes)]
+    return [*kept, *(item for item in node.attribute if item.name in schema.attributes)]
 
 
 def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Value | None]) -> None:
     """Each must be there, and be of a kind that the op takes. Widths are not held against it."""
-    if schema_of(node, opset) is None:
+    if (schema := schema_of(node, opset)) is None:
         return
-    formals = _formals(node.op_type, opset)
+    formals = _formals(schema)
     for position, value in enumerate(given):
         name, is_optional, kinds = formals[min(position, len(formals) - 1)]
-        if value is None and not is_optional:
+        # A contrib op may leave out any of its variadic inputs, and those beyond its schema.
+        may_omit = is_contrib(schema) and position >= len(formals)
+        if value is None and not (is_optional or may_omit):
             raise VerifyException(f"the input {name} is missing")
         if value is not None and _KINDS[value.dtype.kind] not in kinds:
             taken = " or ".join(_WORDS[kind] for kind in sorted(kinds))
             raise VerifyException(f"for {name}, it takes {taken}, not {value.dtype}")
 
 
-@cache
-def _formals(op_type: str, opset: int) -> list[tuple[str, bool, set[str]]]:
+def _formals(schema: onnx.defs.OpSchema) -> list[tuple[str, bool, set[str]]]:
     """Exporters run ahead of their opset, so a kind that the newest one allows is allowed."""
-    schema, newest = (default_schema(op_type, v) for v in (opset, onnx.defs.onnx_opset_version()))
-    assert schema is not None
+    latest = onnx.defs.onnx_opset_version()
+    newest = schema if is_contrib(schema) else default_schema(schema.name, latest)
     assert newest is not None
 
     def kinds(name: str) -> set[str]:

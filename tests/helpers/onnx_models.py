@@ -13,7 +13,8 @@ import anyshape
 def onnx_model(inputs, body, opset=18):
     """`body` is in ONNX's text syntax. The values whose names start with `y` are the outputs.
 
-    As an operand, `[1, 2]` is an int64 vector and `#3` an int64 scalar.
+    As an operand, `[1, 2]` is an int64 vector and `#3` an int64 scalar. `ms.Gelu` is short for
+    `com.microsoft.Gelu`.
     """
     constants = []
 
@@ -29,7 +30,8 @@ def onnx_model(inputs, body, opset=18):
         return f"const{len(constants) - 1}"
 
     body = re.sub(r"(?P<attributes><[^<>]*>)|\[[^\[\]]*\]|#(?P<scalar>-?\d+)", named, body)
-    header = f'<ir_version: 9, opset_import: ["" : {opset}, "custom" : 1]>'
+    body = re.sub(r"\bms\.", "com.microsoft.", body)
+    header = f'<ir_version: 9, opset_import: ["" : {opset}, "custom" : 1, "com.microsoft" : 1]>'
     nodes = "\n".join([*constants, body])
     model = onnx.parser.parse_model(f"{header} g ({inputs}) => () {{ {nodes} }}")
     names = (name for node in model.graph.node for name in node.output)

@@ -5,5 +5,5 @@ import pkgutil
 
 
 def register_families() -> None:
-    for family in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{family.name}")
+    for family in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(family.name)

@@ -1,0 +1,1 @@
+"""ONNX Runtime's own ops, one file for each family. `contrib` declares each with its schema."""
