@@ -108,5 +108,6 @@ def check_contrib_node(node: onnx.NodeProto, schema: OpSchema) -> None:
     for name, declared in schema.attributes.items():
         if declared.required and name not in given:
             raise VerifyException(f"the attribute {name} is missing")
-        if name in given and given[name].type != declared.type.value:
-            raise VerifyException(f"the attribute {name} must have the type {declared.type.name}")
+        expected: Any = declared.type  # The type stubs do not say that it is an enum.
+        if name in given and given[name].type != expected.value:
+            raise VerifyException(f"the attribute {name} must have the type {expected.name}")
