@@ -36,6 +36,8 @@ def read_source(
             return read_bytes(read_file(path), format, path, given, dims, ops)
         except ParseError as error:
             raise CompileError(str(error).rstrip()) from None
+    if isinstance(source, bytes):
+        return read_bytes(source, "onnx", None, given, dims)
     kind = type(source).__name__  # pyright: ignore[reportUnknownArgumentType]
     if kind == "ModelProto":
         # onnx takes a second to import, so only ONNX models pay for it.
@@ -44,7 +46,7 @@ def read_source(
 
         return import_model(with_valid_strings(source), None, None, given, dims)
     raise CompileError(
-        f"cannot compile a {kind}; pass a path, an onnx.ModelProto, a ModuleOp or an"
+        f"cannot compile a {kind}; pass a path, an ONNX model or its bytes, a ModuleOp or an"
         " @anyshape.function"
     )
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
 from anyshape.runtime.fast_call import FastCall, decline
@@ -30,7 +31,7 @@ class Runner(Protocol):
         """What to save: it has no initializer, and its weights are arrays."""
         ...
 
-    def run(self, values: Sequence[Any]) -> list[Any]: ...
+    def run(self, values: Sequence[Any], cancellation: Cancellation | None) -> list[Any]: ...
 
 
 class Model:
@@ -77,15 +78,21 @@ class Model:
             results = self.run(None, self._by_name(args, kwargs) if args else kwargs)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        *,
+        cancellation: Cancellation | None = None,
+    ) -> list[Any]:
         """Gives the outputs called `output_names`, or all for None, as ONNX Runtime does."""
         is_dict = input_feed.__class__ is dict
         if not is_dict and not isinstance(input_feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             raise InputError("the inputs are a mapping from names to arrays")
         wanted = None if output_names is None else self._wanted(output_names)
-        is_plain = is_dict and len(input_feed) == len(self._names)
+        is_plain = is_dict and len(input_feed) == len(self._names) and cancellation is None
         if not is_plain or (results := self._fast(*map(input_feed.get, self._names))) is None:
-            results = self._run(input_feed)
+            results = self._run(input_feed, cancellation)
         return [results[position] for position in wanted] if wanted else results
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -125,7 +132,7 @@ class Model:
                 f"there is no output called {unknown}; the model gives {', '.join(offered)}"
             ) from None
 
-    def _run(self, feeds: Mapping[str, Any]) -> list[Any]:
+    def _run(self, feeds: Mapping[str, Any], cancellation: Cancellation | None) -> list[Any]:
         """Takes the slow path, which converts what it can and explains the rest."""
         extra = [name for name in feeds if name not in self._names]
         if unknown := [name for name in extra if name not in self._optional]:
@@ -133,13 +140,13 @@ class Model:
         if missing := [name for name in self._names if name not in feeds]:
             raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
         if not extra:
-            return self._function.run([feeds[name] for name in self._names])
+            return self._function.run([feeds[name] for name in self._names], cancellation)
         if self._variant is None:
             raise InputError(
                 f"{extra[0]} has an initializer and was compiled as a constant; compile the model"
                 " from its ONNX file to give it"
             )
-        return self._variant(frozenset(extra)).run(None, feeds)
+        return self._variant(frozenset(extra)).run(None, feeds, cancellation=cancellation)
 
     def _expected(self) -> str:
         names = ", ".join(self._names)

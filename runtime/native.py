@@ -24,6 +24,7 @@ from anyshape.runtime.arrays import (
     unflatten,
 )
 from anyshape.runtime.artifact import Artifact, Entry, Port, leaves
+from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.errors import CompileError, InputError, error_of
 from anyshape.runtime.externs import Externs, Sites, resolve
 from anyshape.runtime.fast_call import FastCall, call_library, callable_entry, decline
@@ -70,20 +71,24 @@ class NativeFunction:
             )
         weakref.finalize(self, _trim, library, self._idle).atexit = False
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
+    def run(self, values: Sequence[Any], cancellation: Cancellation | None) -> list[Any]:
         """Takes a Python value for each input, and gives one for each output."""
         entry = self.artifact.main
         pairs = zip(values, entry.inputs, strict=True)
-        results = iter(self([array for value, port in pairs for array in flatten(value, port)]))
+        arrays = [array for value, port in pairs for array in flatten(value, port)]
+        results = iter(self(arrays, cancellation))
         return [unflatten(results, port) for port in entry.outputs]
 
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(
+        self, arrays: Sequence[Array], cancellation: Cancellation | None = None
+    ) -> list[Array]:
         """Takes dense arrays of the right dtypes."""
-        if (results := self.fast(*arrays)) is not None:
+        if cancellation is None and (results := self.fast(*arrays)) is not None:
             return results
         call = self._take_call()
         try:
-            return self._run(call, arrays)
+            with cancellation.watching(call.context) if cancellation else nullcontext():
+                return self._run(call, arrays)
         finally:
             self._idle.append(call)
 

@@ -40,10 +40,9 @@ def read_whole_model(path: Path) -> onnx.ModelProto:
 
 
 def parse_model(data: bytes, format: str, path: Path | None) -> onnx.ModelProto:
+    name = name_of(path) if path else "the data"
     if data.startswith(b"version https://git-lfs"):
-        raise CompileError(
-            f"{name_of(path)} is a Git LFS pointer; fetch the model with git lfs pull"
-        )
+        raise CompileError(f"{name} is a Git LFS pointer; fetch the model with git lfs pull")
     if format == "onnxtxt":
         return _parse_text(decode(data, path), path)
     try:
@@ -51,7 +50,7 @@ def parse_model(data: bytes, format: str, path: Path | None) -> onnx.ModelProto:
     # Protobuf's parser in pure Python raises the second, for a string that is not UTF-8.
     except (DecodeError, UnicodeDecodeError):
         raise CompileError(
-            f"{name_of(path)} is not an ONNX model, or is cut short, or {_TOO_DEEP}"
+            f"{name} is not an ONNX model, or is cut short, or {_TOO_DEEP}"
         ) from None
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 from anyshape.runtime.abi import Context, DLTensor
 from anyshape.runtime.arrays import describe, flatten, set_dtype, unflatten, with_ports
 from anyshape.runtime.artifact import Artifact, Port, leaves
+from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.cuda.abi import DLPACK_CUDA
 from anyshape.runtime.cuda.arrays import Borrowed, DeviceArray, is_on_gpu, stream_of, upload
 from anyshape.runtime.cuda.driver import DEFAULT_STREAM, Memory, Stream, current_device
@@ -51,7 +53,7 @@ class DeviceFunction:
         weights = {slot: array.numpy() for slot, array in self._program.weights.items()}
         return replace(self._artifact, main=replace(self._artifact.main, weights=weights))
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
+    def run(self, values: Sequence[Any], cancellation: Cancellation | None) -> list[Any]:
         arguments = self._arguments(values)
         on_gpu = [argument for argument in arguments if argument.is_on_gpu]
         stream = (on_gpu[0].stream or DEFAULT_STREAM) if on_gpu else None
@@ -63,7 +65,8 @@ class DeviceFunction:
                 else self._upload(argument, tensor, call.stream, waits=not on_gpu)
                 for argument, tensor in zip(arguments, inputs, strict=True)
             ]
-            arrays = self._program.invoke(call, inputs)
+            with cancellation.watching(call.context) if cancellation else nullcontext():
+                arrays = self._program.invoke(call, inputs)
             if not all(argument.shares(call.stream) for argument in on_gpu):
                 # Such an input could be changed or freed under the kernels that read it.
                 self._device.wait(call.stream)

@@ -9,18 +9,21 @@ from anyshape.runtime.forks import delaying_forks
 
 if TYPE_CHECKING:
     from anyshape import ops, te
-    from anyshape.compiler import compile, lower
+    from anyshape.compiler import available_targets, compile, lower
     from anyshape.extension import Extension
+    from anyshape.runtime.cancellation import Cancellation
     from anyshape.runtime.model import Model, load
     from anyshape.tracing import Function, function
 
 __all__ = [
+    "Cancellation",
     "CompileError",
     "Error",
     "Extension",
     "Function",
     "InputError",
     "Model",
+    "available_targets",
     "compile",
     "function",
     "load",
@@ -31,6 +34,8 @@ __all__ = [
 
 # Imported on first use, so that running a model never loads the compiler.
 _HOMES = {
+    "available_targets": "anyshape.compiler",
+    "Cancellation": "anyshape.runtime.cancellation",
     "compile": "anyshape.compiler",
     "lower": "anyshape.compiler",
     "Extension": "anyshape.extension",
@@ -39,7 +44,7 @@ _HOMES = {
     "load": "anyshape.runtime.model",
     "Model": "anyshape.runtime.model",
 }
-_MODULES = ("onnx_backend", "ops", "te")
+_MODULES = ("onnx_backend", "onnxruntime", "ops", "te")
 
 
 def __getattr__(name: str) -> Any:

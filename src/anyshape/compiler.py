@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 @delaying_forks()
 @reporting_no_memory("compile the program")
 def compile(
-    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
@@ -53,9 +53,9 @@ def compile(
     """Compiles a program once, for every size of its symbols.
 
     Args:
-        source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model, an xDSL module, which is
-            left as it is, or a traced function, whose own `threads` and `externs` are the defaults.
-            A `.anyshape` file is loaded.
+        source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model or its bytes, an xDSL
+            module, which is left as it is, or a traced function, whose own `threads` and `externs`
+            are the defaults. A `.anyshape` file is loaded.
         target: "cpu", this machine's processor, or "cuda", an NVIDIA GPU.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
@@ -98,7 +98,7 @@ def compile(
 @delaying_forks()
 @reporting_no_memory("lower the program")
 def lower(
-    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
     *,
     stop_at: str = "kernel",
@@ -128,10 +128,24 @@ def lower(
     return module
 
 
+@delaying_forks()
+def available_targets() -> tuple[str, ...]:
+    """Gives the targets whose models can run here: "cpu", and "cuda" if there is a usable GPU."""
+    from anyshape.runtime.cuda.driver import current_device
+
+    try:
+        current_device()
+    except CompileError:
+        return ("cpu",)
+    return "cpu", "cuda"
+
+
 def _program_of(source: Any) -> object:
     """Gives a `Path` for every kind of path, and the module of a traced function."""
     if isinstance(source, str | os.PathLike):
         return Path(os.fsdecode(source))  # pyright: ignore[reportUnknownArgumentType]
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)  # pyright: ignore[reportUnknownArgumentType]
     return source.module if _is_traced(source) else source
 
 
@@ -215,4 +229,4 @@ def _is_onnx(source: object) -> bool:
     """Tells ONNX from a module made of it, whose optional inputs are constants for good."""
     if isinstance(source, Path):
         return source.suffix.lower() != ".mlir"
-    return type(source).__name__ == "ModelProto"
+    return isinstance(source, bytes) or type(source).__name__ == "ModelProto"

@@ -54,6 +54,8 @@ def _program(source: Any) -> object:
     if isinstance(source, Path):
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
         return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
+    if isinstance(source, bytes):
+        return xxhash.xxh3_128_hexdigest(source)
     if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
         try:
             return xxhash.xxh3_128_hexdigest(source.SerializeToString(deterministic=True))

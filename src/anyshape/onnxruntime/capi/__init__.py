@@ -1,0 +1,1 @@
+"""The paths under which ONNX Runtime's clients import its exceptions."""
