@@ -1,4 +1,4 @@
-"""Quantisation to 8- and 16-bit integers, and matrix products of such."""
+"""Quantisation to integers of 2 to 16 bits, and matrix products of such."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, ceil_div
+from anyshape.dialects.dim import Axis, Dim, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
@@ -21,18 +21,26 @@ from anyshape.library.broadcasting import (
 )
 from anyshape.library.builder import build
 from anyshape.library.checks import shaped
+from anyshape.library.packed import Packed, element_reader
 from anyshape.library.reductions import reduce
+from anyshape.library.scalars import between, clamp
 from anyshape.library.value import Value, scalar
 
 
-def _quantized(ratio: Expr, zero: Expr) -> Expr:
+def _quantized(ratio: Expr, zero: Expr, bits: int | None = None) -> Expr:
     """Rounds a value over its scale to even, adds the zero point, and saturates."""
     whole = call("round", te.widened(ratio))
-    return te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
+    result = te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
+    if bits is None:
+        return result
+    lowest = -(2 ** (bits - 1)) if zero.dtype.kind == "i" else 0
+    return clamp(result, lowest, lowest + 2**bits - 1)
 
 
 def _less_zero_point(value: Expr, zero: Expr) -> Expr:
-    """Subtracts the zero point from `value`, in i32."""
+    """Subtracts the zero point from `value`, in i32 unless the zero point is a float."""
+    if zero.dtype.is_float:
+        return te.cast(value, zero.dtype) - zero
     wide = te.cast(value, DType.i32)
     if isinstance(zero, te.Const):
         return wide - int(zero.value) if zero.value else wide
@@ -62,34 +70,82 @@ def _require_integers(*dtypes: DType) -> None:
 
 
 def quantize(
-    x: Value, scale: Value, zero_point: Value, axis: int | None, block: int, precision: DType
+    x: Value,
+    scale: Value,
+    zero_point: Value,
+    axis: int | None = None,
+    block: int = 0,
+    precision: DType = DType.f32,
+    bits: int | None = None,
 ) -> Value:
     """Rounds `x / scale`, divided in `precision`, and adds the zero point, whose type it takes.
 
     The scale and the zero point may vary along `axis`, with one for each `block` if that is not 0.
+    The result saturates at the limits of its type, or at those of fewer `bits`.
     """
     _require_integers(zero_point.dtype)
     step = _parameter(scale, x.shape, axis, block, "the scale")
     zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
 
     def element(*at: Dim) -> Expr:
-        return _quantized(te.cast(source[at], precision) / te.cast(step(at), precision), zero(at))
+        ratio = te.cast(source[at], precision) / te.cast(step(at), precision)
+        return _quantized(ratio, zero(at), bits)
 
     return build.compute("quantize", te.compute(source.shape, element))
 
 
+def _dequantized(
+    x: Value | Packed, scale: Value, zero_point: Value, axis: int | None, block: int, dtype: DType
+) -> Reader:
+    """The expression for a quantised element, which all formats of weights share."""
+    _require_integers(x.dtype)
+    if not zero_point.dtype.is_float:
+        _require_integers(zero_point.dtype)
+    step = _parameter(scale, x.shape, axis, block, "the scale")
+    zero, code = _parameter(zero_point, x.shape, axis, block, "the zero point"), element_reader(x)
+    return lambda at: (
+        te.cast(_less_zero_point(code(at), zero(at)), dtype) * te.cast(step(at), dtype)
+    )
+
+
 def dequantize(
-    x: Value, scale: Value, zero_point: Value, axis: int | None, block: int, dtype: DType
+    x: Value | Packed,
+    scale: Value,
+    zero_point: Value,
+    axis: int | None = None,
+    block: int = 0,
+    dtype: DType = DType.f32,
 ) -> Value:
     """Computes `(x - zero_point) * scale` in `dtype`, with the parameters of `quantize`."""
-    _require_integers(x.dtype, zero_point.dtype)
-    step = _parameter(scale, x.shape, axis, block, "the scale")
-    zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
+    element = _dequantized(x, scale, zero_point, axis, block, dtype)
+    return build.compute("dequantize", te.compute(resolved(x.shape), lambda *at: element(at)))
+
+
+def take_dequantized(
+    x: Value | Packed,
+    indices: Value,
+    along: int,
+    scale: Value,
+    zero_point: Value,
+    axis: int,
+    block: int,
+) -> Value:
+    """Dequantises only the slices at `indices`, `along` an axis. One out of range gives zeros."""
+    read = _dequantized(x, scale, zero_point, axis, block, scale.dtype)
+    shape, listed = resolved(x.shape), build.tensor(indices)
+    along = normalized_axis(along, len(shape))
+    size, end = shape[along], along + len(listed.shape)
 
     def element(*at: Dim) -> Expr:
-        return te.cast(_less_zero_point(source[at], zero(at)), dtype) * te.cast(step(at), dtype)
+        index = te.cast(listed[at[along:end]], DType.i64)
+        is_inside = between(index, te.Index(-size), te.Index(size - 1))
+        position = call("select", is_inside, index, 0)
+        row = Axis("row")
+        found = te.Lookup(row, size, True, position, read([*at[:along], row.dim, *at[end:]]))
+        return call("select", is_inside, found, 0)
 
-    return build.compute("dequantize", te.compute(source.shape, element))
+    result = te.compute([*shape[:along], *listed.shape, *shape[along + 1 :]], element)
+    return build.compute("take_dequantized", result)
 
 
 def quantize_dynamically(x: Value) -> list[Value]:
@@ -105,7 +161,13 @@ def quantize_dynamically(x: Value) -> list[Value]:
     low, high = (reduce(reducer, x, range(len(x.shape))) for reducer in ("min", "max"))
     scale = pointwise("scale", scale_of, low, high)
     zero = pointwise("zero_point", zero_of, low, scale)
-    return [quantize(x, scale, zero, None, 0, x.dtype), scale, zero]
+    return [quantize(x, scale, zero, precision=x.dtype), scale, zero]
+
+
+def round_dynamically(x: Value) -> Value:
+    """Gives the floats that the integers of `quantize_dynamically` stand for."""
+    codes, scale, zero = quantize_dynamically(x)
+    return dequantize(codes, scale, zero, dtype=x.dtype)
 
 
 def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reader:
@@ -133,6 +195,48 @@ def integer_matmul(
     left, right = operand(a, a_zero, -2), operand(b, b_zero, -1)
     sums = matrix_product(shape, resolved(a.shape), resolved(b.shape), left, right)
     return build.compute("integer_matmul", sums)
+
+
+def scaled_matmul(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    """Gives `integer_matmul` as floats, times the scales and plus a bias, which broadcast to it."""
+    sums = build.tensor(integer_matmul(a, b, a_zero, b_zero))
+    left, right = (broadcast_reader("a scale", scale, sums.shape) for scale in (a_scale, b_scale))
+    offset = bias and broadcast_reader("the bias", bias, sums.shape)
+
+    def element(*at: Dim) -> Expr:
+        scaled = te.cast(sums[at], a_scale.dtype) * (left(at) * right(at))
+        return scaled + offset(at) if offset else scaled
+
+    return build.compute("scaled_matmul", te.compute(sums.shape, element))
+
+
+def dynamic_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    """Quantises the floats of `a` by their range, for a `scaled_matmul`."""
+    a, a_scale, a_zero = quantize_dynamically(a)
+    return scaled_matmul(a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def rescale(sums: Value, scale: Value, bias: Value | None, zero_point: Value | None) -> Value:
+    """Adds an integer bias to integer sums and scales them. With a zero point, it quantises."""
+    total, step = build.tensor(sums), broadcast_reader("a scale", scale, sums.shape)
+    offset = bias and broadcast_reader("the bias", bias, sums.shape)
+    zero = zero_point and _parameter(zero_point, sums.shape, None, 0, "the zero point")
+
+    def element(*at: Dim) -> Expr:
+        scaled = te.cast(total[at] + offset(at) if offset else total[at], scale.dtype) * step(at)
+        return _quantized(scaled, zero(at)) if zero else scaled
+
+    return build.compute("rescale", te.compute(total.shape, element))
 
 
 def quantized_matmul(*operands: Value) -> Value:

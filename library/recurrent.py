@@ -30,6 +30,7 @@ Element: TypeAlias = Callable[[Dim, Dim], Expr]
 """A value for each item of the batch and each hidden unit."""
 Gates: TypeAlias = Callable[[int, Dim, Dim], Expr]
 """The same for each gate."""
+Rounding: TypeAlias = Callable[[Value], Value]
 
 
 class Step(NamedTuple):
@@ -42,6 +43,7 @@ class Step(NamedTuple):
     from_input: Gates
     time: Dim
     lengths: te.Tensor | None
+    rounded: Rounding | None
 
     def update(self, state: te.Tensor, new: Element) -> Value:
         """Computes the next value of a state, for the items whose sequences are still running."""
@@ -54,6 +56,8 @@ class Step(NamedTuple):
     def from_state(self, state: te.Tensor, gates: range) -> Gates:
         """Multiplies `state` by the recurrent weights of some gates, and adds their biases."""
         (batch, hidden), weights, biases = state.shape, self.weights, self.biases
+        if self.rounded:
+            state = build.tensor(self.rounded(build.compute("state", state)))
 
         def element(b: Dim, column: Dim) -> Expr:
             own, row = self.direction, gates.start * hidden + column
@@ -162,12 +166,14 @@ def recurrent(
     *,
     batch_first: bool = False,
     all_steps: bool = True,
+    rounded: Rounding | None = None,
 ) -> list[Value | None]:
     """Runs each of `cells` over `x`, which is `[steps, batch, features]` unless `batch_first`.
 
     The input weights `w`, the recurrent weights `r`, the biases of both and the states have an axis
     for the cells, and gates lie in the order of the cell's `step`. It gives the hidden state of
-    every step if `all_steps`, and then the final states.
+    every step if `all_steps`, and then the final states. In a quantised layer, `x` and each
+    state are `rounded` on their way into a product.
     """
     if len(x.shape) != 3 or len(r.shape) != 3:
         raise VerifyException("X and R must each have three axes")
@@ -187,6 +193,7 @@ def recurrent(
         fits = (lengths >= 0) & (build.cast(lengths, DType.i64) <= steps)
         build.require_true(fits, "sequence_lens must be from 0 to the number of steps in X")
     bias, peeps, ends = (value and build.tensor(value) for value in (biases, peepholes, lengths))
+    x = rounded(x) if rounded else x
 
     def run(direction: int, cell: Cell) -> tuple[list[Value], list[Value]]:
         projected = _project(build.tensor(x), build.tensor(w), bias, direction)
@@ -197,7 +204,7 @@ def recurrent(
             def from_input(gate: int, b: Dim, j: Dim) -> Expr:
                 return projected[*((b, time) if batch_first else (time, b)), gate * hidden + j]
 
-            step = Step(direction, build.tensor(r), bias, peeps, from_input, time, ends)
+            step = Step(direction, build.tensor(r), bias, peeps, from_input, time, ends, rounded)
             states = cell.step(step, *map(build.tensor, states))
             return states, states[:1] if all_steps else []
 

@@ -33,6 +33,7 @@ _ATTRIBUTE_TYPES: dict[Any, OpSchema.AttrType] = {
     str: OpSchema.AttrType.STRING,
     list[int]: OpSchema.AttrType.INTS,
     list[float]: OpSchema.AttrType.FLOATS,
+    list[str]: OpSchema.AttrType.STRINGS,
 }
 _OPTIONAL_TYPES = {kind | None: type for kind, type in _ATTRIBUTE_TYPES.items()}
 

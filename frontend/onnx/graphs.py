@@ -25,6 +25,7 @@ from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
 from anyshape.frontend.onnx.node import CONVERTERS, Node, Subgraph
 from anyshape.frontend.onnx.ordering import in_order, name_of
 from anyshape.frontend.onnx.schemas import attributes_of, check_inputs, check_node
+from anyshape.frontend.onnx.sub_byte import convert_sub_bytes
 from anyshape.frontend.onnx.support import (
     FunctionKey,
     call_key,
@@ -32,7 +33,7 @@ from anyshape.frontend.onnx.support import (
     has_converter,
     why_unsupported,
 )
-from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
+from anyshape.frontend.onnx.tensors import SubByte, UnsupportedError, sparse_tensor, stored_weight
 from anyshape.library.builder import build
 from anyshape.library.control import (
     MisfitError,
@@ -85,7 +86,7 @@ class Scope:
         for name in (name for name in (*tensors, *sparse) if name not in inputs):
             with _at(f"initializer {name}", CompileError):
                 value = (
-                    stored_tensor(tensors[name], self.shared.path, (stored or {}).get(name))
+                    stored_weight(tensors[name], self.shared.path, (stored or {}).get(name))
                     if name in tensors
                     else sparse_tensor(sparse[name], self.shared.path)
                 )
@@ -108,6 +109,9 @@ class Scope:
         results = [self._lookup(name, "the graph's outputs") for name in outputs]
         if None in results:
             raise CompileError(f"the output {outputs[results.index(None)]} is an absent input")
+        for name, result in zip(outputs, results, strict=True):
+            if isinstance(result, SubByte):
+                raise UnsupportedError(f"the type {result.name} at output {name}")
         return finish([result for result in results if result])
 
     def _go_on(
@@ -158,7 +162,7 @@ class Scope:
                 return self._inline(node, given)
             check_inputs(node, self.opset, given)
             if has_converter(node, self.opset):
-                _, convert = CONVERTERS[converter_key(node)]
+                convert = partial(convert_sub_bytes, CONVERTERS[converter_key(node)][1])
                 return convert_in_f32(convert, self._as_seen(node, given))
             results = self._inline(node, widened(given))
             return as_outputs_of(schema_of(node, self.opset), given, results)

@@ -11,14 +11,14 @@ from anyshape.frontend.onnx.functions import DEFAULT_DOMAINS, has_body, opset_of
 from anyshape.frontend.onnx.node import CONVERTERS
 from anyshape.frontend.onnx.ops import register_families
 from anyshape.frontend.onnx.ordering import name_of, subgraphs
-from anyshape.frontend.onnx.tensors import unsupported_type
+from anyshape.frontend.onnx.tensors import SUB_BYTE_TYPES, unsupported_type
 
 register_families()
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
 def call_key(node: onnx.NodeProto) -> FunctionKey:
@@ -71,7 +71,7 @@ class _Survey:
 
     def graph(self, graph: onnx.GraphProto, opset: int, prefix: str) -> Iterator[tuple[str, str]]:
         types = {f"input {item.name}": _kind_of(item.type) for item in graph.input}
-        types |= {f"initializer {t.name}": unsupported_type(t.data_type) for t in graph.initializer}
+        types |= {f"initializer {t.name}": _weight_type(t.data_type) for t in graph.initializer}
         for place, type in types.items():
             name = place.split(" ", 1)[1]
             if type is not None:
@@ -103,9 +103,15 @@ def _kind_of(type: onnx.TypeProto) -> str | None:
     return kind and kind.removesuffix("_type").replace("_", " ")
 
 
+def _weight_type(code: int) -> str | None:
+    return None if code in SUB_BYTE_TYPES else unsupported_type(code)
+
+
 def _made_type(attribute: onnx.AttributeProto) -> str | None:
     if attribute.HasField("t"):
-        return unsupported_type(attribute.t.data_type)
+        return _weight_type(attribute.t.data_type)
+    if attribute.name == "output_dtype":
+        return _weight_type(attribute.i)
     if attribute.name in _TYPE_ATTRIBUTES and attribute.i:
         return unsupported_type(attribute.i)
     return "string" if attribute.name in ("value_string", "value_strings") else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ import onnx.numpy_helper
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
+from anyshape.library.packed import Packed, per_byte
 from anyshape.library.value import MOST_EVALUATED, Array, Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
@@ -30,6 +33,34 @@ def numpy_type_code(dtype: np.dtype[Any]) -> int:
 
 _DTYPES = {numpy_type_code(dtype.numpy): dtype for dtype in DType}
 _MOST_DENSE_BYTES = 1 << 30
+
+SUB_BYTE_TYPES = {
+    code: (int(name[-1]), name.startswith("INT"))
+    for name, code in onnx.TensorProto.DataType.items()
+    if name in ("INT2", "UINT2", "INT4", "UINT4")
+}
+"""By their codes: the bits, and whether they are signed. Older releases of onnx lack some."""
+
+
+@dataclass(eq=False, kw_only=True)
+class SubByte(Value):
+    """Integers that are narrower than their `dtype`. `sub_byte.py` says which ops take them."""
+
+    elements: Value | Packed
+    bits: int
+
+    @staticmethod
+    def holding(elements: Value | Packed, bits: int) -> SubByte:
+        type = relax.TensorType.of(elements.shape, elements.dtype)
+        return SubByte(type, elements=elements, bits=bits)
+
+    @property
+    def name(self) -> str:
+        return f"int{self.bits}" if self.dtype.kind == "i" else f"uint{self.bits}"
+
+
+def type_name(x: Value) -> str:
+    return x.name if isinstance(x, SubByte) else str(x.dtype)
 
 
 class UnsupportedError(CompileError):
@@ -68,7 +99,7 @@ def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
 
 def embed(tensor: onnx.TensorProto, model: Path) -> None:
     """Moves a tensor's external data into the tensor."""
-    tensor.raw_data = _loaded(stored_tensor(tensor, model)).tobytes()
+    tensor.raw_data = _loaded(_stored(tensor, _storage_type(tensor), model, None)).tobytes()
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
 
@@ -86,23 +117,55 @@ def _read(raw: FileSlice, type: relax.TensorType) -> Array:
     return elements.reshape([size.offset for size in type.shape])
 
 
+def stored_weight(
+    tensor: onnx.TensorProto, model: Path | None, raw: FileSlice | None = None
+) -> Value:
+    """Is `stored_tensor` for an initializer or a Constant, which may be of a `SubByte` type."""
+    if tensor.data_type not in SUB_BYTE_TYPES:
+        return stored_tensor(tensor, model, raw)
+    bits, signed = SUB_BYTE_TYPES[tensor.data_type]
+    data = _stored(tensor, _storage_type(tensor), model, raw)
+    return SubByte.holding(Packed(data, tuple(map(Dim.of, tensor.dims)), bits, signed), bits)
+
+
 def stored_tensor(
     tensor: onnx.TensorProto, model: Path | None, raw: FileSlice | None = None
 ) -> Value:
     """`raw` is where the model's own file has the data. A large tensor stays a reference to it."""
+    element_type(tensor.data_type)
+    return _stored(tensor, _storage_type(tensor), model, raw)
+
+
+def _storage_type(tensor: onnx.TensorProto) -> relax.TensorType:
+    """The tensor's type, or that of its packed bytes, which keep its rows if those fill bytes."""
     if min(tensor.dims, default=0) < 0:
         raise VerifyException(f"its shape {list(tensor.dims)} has a negative size")
-    type = relax.TensorType.of(tensor.dims, element_type(tensor.data_type))
-    size = math.prod(tensor.dims) * type.dtype.size
+    if tensor.data_type not in SUB_BYTE_TYPES:
+        return relax.TensorType.of(tensor.dims, element_type(tensor.data_type))
+    count = per_byte(SUB_BYTE_TYPES[tensor.data_type][0])
+    if tensor.dims and tensor.dims[-1] % count == 0:
+        return relax.TensorType.of([*tensor.dims[:-1], tensor.dims[-1] // count], DType.ui8)
+    return relax.TensorType.of([-(-math.prod(tensor.dims) // count)], DType.ui8)
+
+
+def _stored(
+    tensor: onnx.TensorProto, type: relax.TensorType, model: Path | None, raw: FileSlice | None
+) -> Value:
+    shape = [size.offset for size in type.shape]
+    size = math.prod(shape) * type.dtype.size
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raw = _external_slice(tensor, model, size)
     if raw is not None and raw.length != size:
         raise VerifyException(f"it has {raw.length} bytes, but {type} takes {size}")
-    if raw is not None and math.prod(tensor.dims) > MOST_EVALUATED:
+    if raw is not None and math.prod(shape) > MOST_EVALUATED:
         return Value(type, constant=relax.FileAttr(raw))
     try:
-        array = onnx.numpy_helper.to_array(tensor) if raw is None else _read(raw, type)
-        return Value.of(array.view(type.dtype.numpy))
+        if raw is not None:
+            return Value.of(_read(raw, type))
+        if tensor.data_type in SUB_BYTE_TYPES:
+            data = tensor.raw_data or np.array(tensor.int32_data).astype(np.uint8).tobytes()
+            return Value.of(np.frombuffer(data, np.uint8).reshape(shape))
+        return Value.of(onnx.numpy_helper.to_array(tensor).view(type.dtype.numpy))
     except (ValueError, OSError) as error:
         raise VerifyException(f"its data does not fit {type}: {error}") from None
 

@@ -8,7 +8,12 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import float_type, integer, named_type
 from anyshape.frontend.onnx.node import Node, converts
-from anyshape.frontend.onnx.tensors import UnsupportedError, sparse_tensor, stored_tensor
+from anyshape.frontend.onnx.tensors import (
+    UnsupportedError,
+    sparse_tensor,
+    stored_tensor,
+    stored_weight,
+)
 from anyshape.library import random
 from anyshape.library.builder import build
 from anyshape.library.creation import arange, eye, full
@@ -26,7 +31,7 @@ _LITERALS = {
 def _constant(node: Node) -> Value:
     match list(node.attributes.items()):
         case [("value", tensor)]:
-            return stored_tensor(tensor, node.model)
+            return stored_weight(tensor, node.model)
         case [("sparse_value", tensor)]:
             return sparse_tensor(tensor, node.model)
         case [(name, numbers)] if name in _LITERALS:

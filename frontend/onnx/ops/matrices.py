@@ -1,4 +1,4 @@
-"""Matrix products, quantisation and Fourier transforms."""
+"""Matrix products and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.arguments import float_type, integer, named_type
+from anyshape.frontend.onnx.arguments import named_type
 from anyshape.frontend.onnx.node import Node, calls, converts
-from anyshape.library import fft, linalg, quantization
+from anyshape.library import fft, linalg
 from anyshape.library.builder import build
 from anyshape.library.checks import one_number
 from anyshape.library.einsum import einsum
-from anyshape.library.value import Value, scalar
+from anyshape.library.value import Value
 
 calls(1, MatMul=linalg.matmul)
-calls(10, MatMulInteger=quantization.integer_matmul, QLinearMatMul=quantization.quantized_matmul)
-calls(11, Det=linalg.det, DynamicQuantizeLinear=quantization.quantize_dynamically)
+calls(11, Det=linalg.det)
 
 
 @converts("Gemm", since=7)
@@ -35,31 +34,6 @@ def _gemm(node: Node) -> Value:
 @converts("Einsum", since=12)
 def _einsum(node: Node) -> Value:
     return einsum(node.get("equation"), *node.inputs)
-
-
-def _granularity(node: Node) -> tuple[int | None, int]:
-    """Reads the axis and the block size. The default axis is one that a vector does not have."""
-    axis, block = node.get("axis", 1), integer(node, "block_size", least=0)
-    return axis if block or axis != 1 or len(node.inputs[0].shape) > 1 else None, block
-
-
-@converts("QuantizeLinear", since=10)
-def _quantize(node: Node) -> Value:
-    x, scale = node.inputs[:2]
-    zero = node.optional(2) or scalar(0, named_type(node, "output_dtype", DType.ui8))
-    if named_type(node, "output_dtype", zero.dtype) is not zero.dtype:
-        raise VerifyException(f"output_dtype is not {zero.dtype}, the type of the zero point")
-    precision = float_type(node, "precision", scale.dtype if scale.dtype.is_float else DType.f64)
-    return quantization.quantize(x, scale, zero, *_granularity(node), precision)
-
-
-@converts("DequantizeLinear", since=10)
-def _dequantize(node: Node) -> Value:
-    x, scale = node.inputs[:2]
-    dtype = float_type(node, "output_dtype", scale.dtype)
-    scale, zero = scale.unrounded or scale, node.optional(2) or scalar(0, x.dtype)
-    y = quantization.dequantize(x, scale, zero, *_granularity(node), dtype.computed)
-    return build.narrowed(y, dtype)
 
 
 @converts("DFT", since=17)

@@ -13,7 +13,7 @@ from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, converts
 from anyshape.library import activations
 from anyshape.library.checks import require_shape
-from anyshape.library.recurrent import Cell, GruCell, LstmCell, recurrent
+from anyshape.library.recurrent import Cell, GruCell, LstmCell, Rounding, recurrent
 from anyshape.library.value import Value
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -35,7 +35,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], dict[str, float]]] = {
 
 
 @converts(*_DEFAULTS, since=7)
-def _recurrent(node: Node) -> list[Value | None]:
+def recurrent_layer(node: Node, rounded: Rounding | None = None) -> list[Value | None]:
     directions = _BACKWARDS[choice(node, "direction", _BACKWARDS, "forward")]
     make = {
         "RNN": Cell,
@@ -47,7 +47,7 @@ def _recurrent(node: Node) -> list[Value | None]:
     (x, w, r), (b, lengths, h, c, p) = node.inputs[:3], map(node.optional, range(3, 8))
     require_shape("R", r, [None, None, node.get("hidden_size")])
     options = {"batch_first": node.get("layout", False), "all_steps": node.wants(0)}
-    return recurrent(cells, x, w, r, b, lengths, (h, c), p, **options)
+    return recurrent(cells, x, w, r, b, lengths, (h, c), p, rounded=rounded, **options)
 
 
 def _activations(node: Node, directions: int) -> list[list[Callable[[Expr], Expr]]]:

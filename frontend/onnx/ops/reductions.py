@@ -56,7 +56,7 @@ def _arg_extreme(node: Node) -> Value:
 
 
 @converts(*_ALONG_ROWS)
-def _along_rows(node: Node) -> Value:
+def along_rows(node: Node) -> Value:
     (x,), function = node.inputs, _ALONG_ROWS[node.op_type]
     axis = normalized_axis(node.get("axis", -1 if node.opset >= 13 else 1), len(x.shape))
     if node.opset >= 13 or axis == len(x.shape) - 1:

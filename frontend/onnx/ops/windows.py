@@ -50,7 +50,7 @@ def _conv_integer(node: Node) -> Value:
 
 
 @converts("QLinearConv")
-def _qlinear_conv(node: Node) -> Value:
+def qlinear_conv(node: Node) -> Value:
     x, x_scale, x_zero, _, w_scale, w_zero, y_scale, y_zero = node.inputs[:8]
     x = convolution.less_zero_point(x, x_zero, axis=1)
     w = convolution.less_zero_point(_weights(node, 3), w_zero, axis=0)
@@ -84,7 +84,7 @@ def _causal_conv(node: Node) -> Results:
 
 @converts("MaxPool", "AveragePool")
 @converts("LpPool", since=2)
-def _pool(node: Node) -> Results:
+def pool(node: Node) -> Results:
     x, kernel = node.inputs[0], node.get("kernel_shape")
     window = pooling.Pooling(ceil_mode=bool(node.get("ceil_mode")), **_sliding(node))
     if node.op_type == "LpPool":
