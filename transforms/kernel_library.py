@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions
-from anyshape.dialects.names import NameTable, stem_of
+from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.routine import RoutineOutline
 from anyshape.dialects.types import tensor_type
-
-_STAGES_IN_A_NAME = 3
+from anyshape.transforms.kernel_names import kernel_name
 
 
 def arguments_of(tensors: Mapping[SSAValue, te.Tensor]) -> dict[te.Tensor, SSAValue]:
@@ -97,9 +96,10 @@ class KernelLibrary:
             self._module.body.block.erase_op(self.functions.pop(name))
 
     def _add(self, outline: te.Outline, stage_names: Sequence[str]) -> str:
-        stems = [stem for stem in dict.fromkeys(map(stem_of, stage_names)) if stem]
-        name = self.names.symbol("_".join(stems[:_STAGES_IN_A_NAME]) or "kernel")
-        return self._insert(outline.function(name, stage_names))
+        function = outline.function("unnamed", stage_names)
+        _, (output,) = function.tensors()
+        function.sym_name = StringAttr(self.names.symbol(kernel_name(output)))
+        return self._insert(function)
 
     def _insert(self, function: te.FuncOp) -> str:
         self._module.body.block.add_op(function)

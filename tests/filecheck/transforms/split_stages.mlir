@@ -14,8 +14,8 @@ te.func @chain(%x: !relax.tensor<[n, n], f32>) -> !relax.tensor<[n, n], f32> {
 }
 
 // CHECK: relax.func @main(
-// CHECK-NEXT: %[[SQUARE:[a-z]+0]] = relax.call_dps @square0(%x) :
-// CHECK-NEXT: %y0 = relax.call_dps @{{cube[0-9]+}}(%[[SQUARE]], %x) :
+// CHECK-NEXT: %[[SQUARE:[a-z]+0]] = relax.call_dps @matmul0(%x) :
+// CHECK-NEXT: %y0 = relax.call_dps @matmul1(%[[SQUARE]], %x) :
 // CHECK-NEXT: %z0 = relax.call_dps @chain0(%y0) :
 // CHECK-NEXT: relax.return %z0
 relax.func @main(%x: !relax.tensor<[n, n], f32>) -> !relax.tensor<[n, n], f32> {

@@ -4,7 +4,7 @@
 // CHECK: relax.func @narrow(
 // CHECK: %[[U:[a-z_0-9]+]] = relax.call_dps @winograd_kernel0({{.*}} -> !relax.tensor<[4, 4, 32, 48], f32>
 // CHECK-NEXT: %[[V:[a-z_0-9]+]] = relax.call_dps @winograd_input0({{.*}} -> !relax.tensor<[4, 4, n, (h + 1) floordiv 2, (w + 1) floordiv 2, 32], f32>
-// CHECK-NEXT: relax.call_dps @winograd0(%[[V]], %[[U]])
+// CHECK-NEXT: relax.call_dps @matmul0(%[[V]], %[[U]])
 // CHECK-NEXT: relax.call_dps @winograd_output0({{.*}} -> !relax.tensor<[n, (h + 1) floordiv 2, 2, (w + 1) floordiv 2, 2, 48], f32>
 // CHECK-NEXT: relax.call_dps @conv{{.*}} -> !relax.tensor<[n, h, w, 48], f32>
 // CHECK-NEXT: relax.call_dps @channels_first

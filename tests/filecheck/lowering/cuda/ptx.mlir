@@ -48,14 +48,14 @@ relax.func @main(%x: !relax.tensor<[n, 384], f32>) -> !relax.tensor<[n, 384], f3
   relax.return %y : !relax.tensor<[n, 384], f32>
 }
 
-// CHECK-LABEL:    .entry k0_max_exp_sum_held_wide0(
+// CHECK-LABEL:    .entry k0_softmax_held_wide0(
 // CHECK-COUNT-3:  ld.global.nc.{{(v4.b32|v2.b64)}}
 // CHECK-COUNT-10: shfl.sync.bfly
 // CHECK-NOT:      {{(ld.global|bar.sync|shfl)}}
 // CHECK-COUNT-3:  st.global.{{(v4.b32|v2.b64)}}
 
 // Without vectors it takes two warps, which meet in shared memory.
-// CHECK-LABEL:    .entry k1_max_exp_sum_held_narrow0(
+// CHECK-LABEL:    .entry k1_softmax_held_narrow0(
 // CHECK:          st.shared
 // CHECK:          bar.sync
 // CHECK:          ld.shared

@@ -12,7 +12,7 @@ relax.func @main(%x: !relax.tensor<[m, 8], f32>, %w: !relax.tensor<[8, 8], f32>,
 
 // CHECK-LABEL: relax.func @main
 // CHECK-NEXT:    %[[SUMS:.*]] = relax.call_dps @matmul{{[0-9]}}(%x, %w)
-// CHECK-NEXT:    relax.call_dps @add_max_exp0(%[[SUMS]], %b)
+// CHECK-NEXT:    relax.call_dps @softmax{{[0-9]}}(%[[SUMS]], %b)
 // CHECK-NEXT:    relax.return
 
 // -----
