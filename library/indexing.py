@@ -29,6 +29,16 @@ def take(x: Value, indices: Value, axis: int = 0) -> Value:
     return build.apply(relax.GatherOp, x, indices, axis=axis)
 
 
+def embedding(table: Value, ids: Value) -> Value:
+    """Gives the rows of a matrix at `ids`. Unlike in `take`, a negative one is out of range."""
+    rows, listed = shaped("the table", table, [None, None]), build.tensor(ids)
+
+    def element(*at: Dim) -> te.Expr:
+        return lookups.take(rows, [listed[at[:-1]], at[-1]])
+
+    return build.compute("embedding", te.compute([*listed.shape, rows.shape[1]], element))
+
+
 def take_along_axis(x: Value, indices: Value, axis: int = 0) -> Value:
     """Gives one element of `x` along `axis` for each of `indices`. No axis is broadcast."""
     return build.apply(relax.GatherAlongOp, x, indices, axis=axis)

@@ -13,6 +13,7 @@ from anyshape.dialects.relax.tensor_op import same_dtype
 from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import broadcast_reader
 from anyshape.library.builder import build
+from anyshape.library.checks import require_shape
 from anyshape.library.control import loop
 from anyshape.library.reductions import extreme_position
 from anyshape.library.scalars import gathered
@@ -43,9 +44,22 @@ def gemm(a: Value, b: Value, c: Value | None = None, alpha: float = 1, beta: flo
 
     result = scaled(matmul(a, b), alpha)
     if c is not None:
-        bias, x = broadcast_reader("C", scaled(c, beta), result.shape), build.tensor(result)
-        result = build.compute("gemm", te.compute(x.shape, lambda *at: x[at] + bias(at)))
+        result = add_broadcast(result, scaled(c, beta), "C", name="gemm")
     return build.cast(result, a.dtype)
+
+
+def add_broadcast(x: Value, term: Value, what: str, name: str = "add") -> Value:
+    """Adds a `term` that broadcasts to `x`, so that the sum has the shape of `x`."""
+    read, source = broadcast_reader(what, term, x.shape), build.tensor(x)
+    return build.compute(name, te.compute(source.shape, lambda *at: source[at] + read(at)))
+
+
+def add_bias(x: Value, bias: Value | None) -> Value:
+    """Adds a vector to each row, if there is one."""
+    if bias is None:
+        return x
+    require_shape("the bias", bias, x.shape[-1:])
+    return x + bias
 
 
 def _holds(dtype: DType, number: float) -> bool:

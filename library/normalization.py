@@ -110,11 +110,12 @@ def _flat(parameter: Value, shape: Sequence[Dim]) -> Value:
     return build.reshape(parameter, [product(shape)])
 
 
-def layer_statistics(x: Value, axis: int, epsilon: float) -> list[Value]:
+def layer_statistics(x: Value, axis: int, epsilon: float, centered: bool = True) -> list[Value]:
     """Gives the mean and the inverse standard deviation that `layer_norm` uses."""
     axis = normalized_axis(axis, len(x.shape))
-    moments = _Moments(_as_rows(x, axis), [axis])
-    statistics = moments.mean, _inverse_root(moments.variance, epsilon)
+    moments = _Moments(_as_rows(x, axis), [axis], centered)
+    mean = moments.mean if centered else te.full(moments.mean.type, 0)
+    statistics = mean, _inverse_root(moments.variance, epsilon)
     shape = [*x.shape[:axis], *[1] * len(x.shape[axis:])]
     return [build.reshape(build.compute(y.name, y), shape) for y in statistics]
 

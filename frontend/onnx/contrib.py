@@ -22,6 +22,7 @@ _ConverterT = TypeVar("_ConverterT", bound=Converter)
 
 _TYPES = {
     "T": ["tensor(float)"],
+    "V": ["tensor(float)"],
     "float": ["tensor(float)"],
     "int": ["tensor(int64)"],
     "any": ["tensor(float)", "tensor(int64)", "tensor(bool)"],
@@ -46,7 +47,8 @@ def contrib(
         @contrib("Op", "X bias? mask?:int", "Y mean?:float", heads=int, scale=float | None, axis=-1)
 
     An input or output is optional with `?`, and variadic with `*`. Its type follows a colon: `int`,
-    `float`, `any`, or by default `T`. An output is narrowed to 16 bits if an input of its type is.
+    `any`, or one of the floats `float`, `V` and by default `T`. An output is narrowed to 16 bits if
+    an input of its type is.
     An attribute is given by its default, by its type if it is required, or by `type | None`.
     """
     given, results = _formals(inputs), _formals(outputs)

@@ -34,6 +34,8 @@ _MOVEMENTS = {
     *("Gather", "GatherElements", "GatherND", "Compress", "ReverseSequence", "TensorScatter"),
 }
 """They round nothing, so weights and inputs can go through them in 16 bits."""
+_PRODUCTS = {"MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Attention"}
+"""They multiply their first two inputs."""
 
 
 def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
@@ -52,7 +54,7 @@ def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
         at_rank = error.at_rank
         error.at_rank = lambda rank: finish(at_rank(rank))
         raise
-    if node.op_type in ("MatMul", "Gemm") and (weights := {*stored} & {*node.inputs[:2]}):
+    if node.op_type in _PRODUCTS and (weights := {*stored} & {*node.inputs[:2]}):
         _allow_rounding(build.block, start, weights.pop().dtype)
     return finish(results)
 

@@ -90,6 +90,12 @@ class Node:
     def optional(self, position: int) -> Value | None:
         return self.given[position] if position < len(self.given) else None
 
+    def required(self, position: int) -> Value:
+        """An input that the schema requires, though optional ones come before it."""
+        value = self.given[position]
+        assert value is not None
+        return value
+
     def list_input(self, name: str, position: int) -> Value | None:
         """Reads a list that older opsets give as an attribute, and newer ones as an input."""
         if name in self.attributes and self.optional(position) is None:

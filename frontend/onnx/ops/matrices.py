@@ -19,7 +19,7 @@ calls(11, Det=linalg.det)
 
 
 @converts("Gemm", since=7)
-def _gemm(node: Node) -> Value:
+def gemm(node: Node) -> Value:
     a, b = node.inputs[:2]
     if len(a.shape) == 1 and node.opset < 29:
         # ONNX Runtime takes a vector as one row, which is what a Squeeze leaves of a batch of 1.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -11,6 +12,7 @@ from anyshape.dialects.dim import product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.frontend.onnx.arguments import float_type, integer
+from anyshape.frontend.onnx.contrib import contrib
 from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.library import normalization, reductions
 from anyshape.library.axes import reduce_over
@@ -34,6 +36,7 @@ _ALONG_ROWS = {
     "LogSoftmax": reductions.log_softmax,
     "Hardmax": reductions.hardmax,
 }
+_EARLY_NORM: dict[str, Any] = {"domain": "", "axis": -1, "epsilon": 1e-5, "stash_type": 1}
 
 
 @converts(*_REDUCTIONS)
@@ -72,13 +75,19 @@ def _stashed(node: Node) -> Value:
     return build.cast(x, DType.f64) if float_type(node, "stash_type", DType.f32) is DType.f64 else x
 
 
-@converts("LayerNormalization", "RMSNormalization")
+# ONNX Runtime has these two in the default domain at every opset.
+@contrib("LayerNormalization", "X:V Scale B?", "Y Mean?:float InvStdDev?:float", **_EARLY_NORM)
+@contrib("SimplifiedLayerNormalization", "X:V scale", "Y inv_std_var?:float", **_EARLY_NORM)
+@converts("RMSNormalization")
 def _layer_norm(node: Node) -> list[Value]:
     x, axis, epsilon = _stashed(node), node.get("axis", -1), node.get("epsilon")
     centered = node.op_type == "LayerNormalization"
     axes = range(normalized_axis(axis, len(x.shape)), len(x.shape))
     y = normalization.layer_norm(x, *node.inputs[1:], axes=axes, epsilon=epsilon, centered=centered)
-    statistics = normalization.layer_statistics(x, axis, epsilon) if any(node.wanted[1:]) else []
+    if not any(node.wanted[1:]):
+        return [y]
+    mean, factor = normalization.layer_statistics(x, axis, epsilon, centered)
+    statistics = [mean, factor] if centered else [factor]
     return [y, *(build.cast(s, float_type(node, "stash_type", DType.f32)) for s in statistics)]
 
 

@@ -37,7 +37,7 @@ def _weights(node: Node, position: int = 1) -> Value:
 
 
 @converts("Conv")
-def _conv(node: Node) -> Value:
+def conv(node: Node) -> Value:
     x, w = node.inputs[0], _weights(node)
     return convolution.conv(x, w, node.optional(2), node.get("group", 1), **_sliding(node))
 
