@@ -6,42 +6,22 @@ or of operand 3 in a kernel. Braces in the text itself are doubled.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from string import Formatter
-from typing import Self
 
-from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import IRDLOperation, prop_def
-from xdsl.parser import Parser
-from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Condition, ConditionsAttr
+from anyshape.dialects.dim import ConditionsAttr
 
 
 class SizeCheckOp(IRDLOperation):
-    """`n <= 512 and n mod 8 == 0, "message"`"""
+    """`n <= 512 and n mod 8 == 0`, followed by a message in the subclass's own form."""
 
     conditions = prop_def(ConditionsAttr)
-    message = prop_def(StringAttr)
-
-    def __init__(self, conditions: Sequence[Condition], message: str) -> None:
-        attribute = ConditionsAttr(tuple(conditions))
-        super().__init__(properties={"conditions": attribute, "message": StringAttr(message)})
 
     def verify_(self) -> None:
         if not self.conditions.data:
             raise VerifyException("there is nothing to check")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        conditions = ConditionsAttr.parse_infix(parser)
-        parser.parse_punctuation(",")
-        return cls(conditions.data, parser.parse_str_literal())
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {self.conditions.infix}, ")
-        printer.print_attribute(self.message)
 
 
 def escape(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
+from pathlib import PurePath
 
 from xdsl.dialects.builtin import (
     FileLineColLoc,
@@ -39,11 +40,15 @@ def source_location(location: Attribute) -> Attribute:
     return location
 
 
-def place(op: Operation) -> str:
-    """Where `op` came from: a position in a file, a node's name, or else its result or its kind."""
+def place(op: Operation, with_folder: bool = False) -> str:
+    """Where `op` came from: a position in a file, a node's name, or else its result or its kind.
+
+    The file's folder is left out by default, since such text travels with a compiled model.
+    """
     match source_location(op.location):
         case FileLineColLoc(filename=file, line=line, column=column):
-            return f"{file.data}:{line.data}:{column.data}"
+            path = file.data if with_folder else PurePath(file.data).name
+            return f"{path}:{line.data}:{column.data}"
         case NameLoc(desc=name):
             return name.data
         case _:
@@ -51,12 +56,12 @@ def place(op: Operation) -> str:
             return f"%{name}" if name else op.name
 
 
-def describe(op: Operation) -> str:
-    return op.name if place(op) == op.name else f"{op.name} at {place(op)}"
+def describe(op: Operation, with_folder: bool = False) -> str:
+    return op.name if place(op) == op.name else f"{op.name} at {place(op, with_folder)}"
 
 
 def error_at(op: Operation, message: str) -> CompileError:
-    return CompileError(f"{describe(op)}: {message}")
+    return CompileError(f"{describe(op, with_folder=True)}: {message}")
 
 
 @contextmanager

@@ -183,7 +183,7 @@ class NameTable:
 
     def commit(self) -> None:
         """Names the values made since the table was opened, and records the names now retired."""
-        live = {_MODULE_SCOPE: {name for _, name in self._symbols()}}
+        live = {_MODULE_SCOPE: {name for _, name in symbols_of(self._module)}}
         for key, values in self._values_by_scope().items():
             live[key] = self._scope(key).name_all(values)
         retired = {key: self._scope(key).retire_all_but(names) for key, names in live.items()}
@@ -196,17 +196,12 @@ class NameTable:
             self._scopes[key] = Scope(self._stored.get(key))
         return self._scopes[key]
 
-    def _symbols(self) -> Iterator[tuple[Operation, str]]:
-        for op in self._module.ops:
-            if isinstance(name := op.get_attr_or_prop("sym_name"), StringAttr):
-                yield op, name.data
-
     def _name_symbols(self) -> None:
         self._scope(_MODULE_SCOPE).given.update(
-            name for op, name in self._symbols() if _keeps_its_name(op, name)
+            name for op, name in symbols_of(self._module) if _keeps_its_name(op, name)
         )
         renamed: dict[Attribute, Attribute] = {}
-        for op, name in self._symbols():
+        for op, name in symbols_of(self._module):
             if not _keeps_its_name(op, name):
                 op.properties["sym_name"] = StringAttr(new := self.symbol(name))
                 renamed[SymbolRefAttr(name)] = SymbolRefAttr(new)
@@ -219,6 +214,12 @@ class NameTable:
         for top in self._module.ops:
             scopes.setdefault(_scope_key(top), []).extend(_values_of(top))
         return scopes
+
+
+def symbols_of(module: ModuleOp) -> Iterator[tuple[Operation, str]]:
+    for op in module.ops:
+        if isinstance(name := op.get_attr_or_prop("sym_name"), StringAttr):
+            yield op, name.data
 
 
 def _scope_key(top: Operation) -> str:

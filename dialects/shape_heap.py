@@ -1,15 +1,24 @@
 """Sizes at run time: an array of integers on the host function's stack, and code that fills it.
 
-Messages are templates (see `checks.py`). In `store_shape`, `{rank}` and `{shape}` also stand for
-those of the shape at hand.
+An op that can fail refers to a `shape_heap.message`, so that no text buries the arithmetic.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
-from xdsl.dialects.builtin import I64, ArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, i64
+from xdsl.dialects.builtin import (
+    I64,
+    ArrayAttr,
+    IntegerAttr,
+    ModuleOp,
+    StringAttr,
+    SymbolNameConstraint,
+    SymbolRefAttr,
+    i64,
+)
 from xdsl.ir import (
     Attribute,
     Block,
@@ -24,18 +33,21 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasParent
+from xdsl.traits import HasParent, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.checks import SizeCheckOp, template_fields
 from anyshape.dialects.diagnostics import OpError
 from anyshape.dialects.dim import (
+    Condition,
+    ConditionsAttr,
     Dim,
     DimParser,
     DimsAttr,
@@ -50,7 +62,6 @@ from anyshape.dialects.function import (
     blocks_of,
     functions,
     module_of,
-    strings,
     terminator,
 )
 from anyshape.dialects.types import ShapeType
@@ -65,6 +76,45 @@ Access: TypeAlias = tuple[list[int], list[int]]
 @irdl_attr_definition
 class HeapType(ParametrizedAttribute, TypeAttribute):
     name = "shape_heap.heap"
+
+
+@irdl_op_definition
+class MessageOp(IRDLOperation):
+    """The text of an error, in which `{3}` stands for the value of slot 3.
+
+    For `store_shape`, `{rank}` and `{shape}` also stand for those of the shape at hand.
+
+        shape_heap.message @too_large0 "the size n * 2 is too large: n is {0}"
+    """
+
+    name = "shape_heap.message"
+
+    sym_name = prop_def(SymbolNameConstraint())
+    template = prop_def(StringAttr)
+
+    traits = traits_def(SymbolOpInterface(), HasParent(ModuleOp))
+    assembly_format = "$sym_name $template attr-dict"
+
+    def __init__(self, name: str, template: str) -> None:
+        properties = {"sym_name": StringAttr(name), "template": StringAttr(template)}
+        super().__init__(properties=properties)
+
+    def verify_(self) -> None:
+        template_fields(self.template.data, "rank", "shape")
+
+
+class Messages:
+    """The templates of a module, by the references that ops have to them."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._ops = {op.sym_name: op for op in module.ops if isinstance(op, MessageOp)}
+
+    def __getitem__(self, reference: SymbolRefAttr | None) -> str:
+        if reference is None:
+            return ""
+        if reference.root_reference not in self._ops:
+            raise VerifyException(f"{reference} is not a message")
+        return self._ops[reference.root_reference].template.data
 
 
 @irdl_op_definition
@@ -90,36 +140,37 @@ class ReturnOp(TerminatorOp):
     traits = traits_def(HasParent(FuncOp))
 
 
-def _slots_read(expressions: Attribute, message: StringAttr) -> list[int]:
+def _slots_read(expressions: Attribute) -> list[int]:
     symbols = symbols_in(expressions)
     if stray := [symbol for symbol in symbols if not isinstance(symbol, Slot)]:
         raise VerifyException(f"a shape function reads slots, not the symbol {stray[0]}")
-    return [s.index for s in symbols if isinstance(s, Slot)] + template_fields(message.data)
+    return [s.index for s in symbols if isinstance(s, Slot)]
 
 
 @irdl_op_definition
 class SetOp(IRDLOperation):
-    """`shape_heap.set H[2] = H[1] * 2, "message"`. Fails on overflow or a negative result."""
+    """`shape_heap.set H[2] = H[1] * 2 else @message0`. Fails on overflow or a negative result."""
 
     name = "shape_heap.set"
 
     slot = prop_def(IntegerAttr[I64])
     value = prop_def(DimsAttr)
-    message = prop_def(StringAttr)
+    message = opt_prop_def(SymbolRefAttr)
 
     traits = traits_def(HasParent(FuncOp))
 
-    def __init__(self, slot: int, value: Dim, message: str) -> None:
+    def __init__(self, slot: int, value: Dim, message: SymbolRefAttr | None) -> None:
         properties = {"slot": IntegerAttr(slot, i64), "value": DimsAttr((value,))}
-        super().__init__(properties={**properties, "message": StringAttr(message)})
+        super().__init__(properties={**properties, "message": message})
 
-    def accesses(self) -> list[Access]:
-        return [(_slots_read(self.value, self.message), [self.slot.value.data])]
+    def accesses(self, messages: Messages) -> list[Access]:
+        reads = _slots_read(self.value) + template_fields(messages[self.message])
+        return [(reads, [self.slot.value.data])]
 
     def verify_(self) -> None:
         if len(self.value.data) != 1:
             raise VerifyException("a slot holds one value")
-        if self.slot.value.data in _slots_read(self.value, self.message):
+        if self.slot.value.data in _slots_read(self.value):
             raise VerifyException("a slot cannot be computed from itself")
 
     @classmethod
@@ -129,28 +180,44 @@ class SetOp(IRDLOperation):
             parser.raise_error("expected a slot, such as H[0]")
         parser.parse_punctuation("=")
         value = DimParser(parser).dim()
-        message = parser.parse_str_literal() if parser.parse_optional_punctuation(",") else ""
+        has_message = parser.parse_optional_keyword("else")
+        message = SymbolRefAttr(parser.parse_symbol_name()) if has_message else None
         return cls(slot.index, value, message)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {Slot(self.slot.value.data)} = {self.value.data[0]}")
-        printer.print_string(f", {self.message}" if self.message.data else "")
+        printer.print_string(f" else {self.message}" if self.message else "")
 
 
 @irdl_op_definition
 class CheckOp(SizeCheckOp):
-    """`shape_heap.check H[0] <= 512, "message"`"""
+    """`shape_heap.check H[0] <= 512 else @message0`"""
 
     name = "shape_heap.check"
 
+    message = prop_def(SymbolRefAttr)
+
     traits = traits_def(HasParent(FuncOp))
 
-    def accesses(self) -> list[Access]:
-        return [(_slots_read(self.conditions, self.message), [])]
+    def __init__(self, conditions: Sequence[Condition], message: SymbolRefAttr) -> None:
+        attribute = ConditionsAttr(tuple(conditions))
+        super().__init__(properties={"conditions": attribute, "message": message})
+
+    def accesses(self, messages: Messages) -> list[Access]:
+        return [(_slots_read(self.conditions) + template_fields(messages[self.message]), [])]
 
     def verify_(self) -> None:
         super().verify_()
-        self.accesses()
+        _slots_read(self.conditions)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        conditions = ConditionsAttr.parse_infix(parser)
+        parser.parse_keyword("else")
+        return cls(conditions.data, SymbolRefAttr(parser.parse_symbol_name()))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.conditions.infix} else {self.message}")
 
 
 @irdl_op_definition
@@ -172,32 +239,45 @@ class AllocOp(IRDLOperation):
         if not 0 <= self.size.value.data <= _MOST_SLOTS:
             raise VerifyException(f"a heap has from 0 to {_MOST_SLOTS} slots")
         if self.parent is not None:
-            self._verify_block(self.parent, set(), functions(module_of(self), FuncOp))
+            module = module_of(self)
+            verifier = _HeapVerifier(self, functions(module, FuncOp), Messages(module))
+            verifier.verify_block(self.parent, set())
 
-    def _verify_block(self, block: Block, written: set[int], callees: dict[str, FuncOp]) -> None:
+
+@dataclass
+class _HeapVerifier:
+    alloc: AllocOp
+    callees: dict[str, FuncOp]
+    messages: Messages
+
+    def verify_block(self, block: Block, written: set[int]) -> None:
         for op in block.ops:
             _verify_early(op)
-            if isinstance(op, StoreShapeOp | LoadShapeOp) and op.heap is self.heap:
+            if isinstance(op, StoreShapeOp | LoadShapeOp) and op.heap is self.alloc.heap:
                 self._verify_accesses(op, written)
-            elif isinstance(op, CallOp) and op.heap is self.heap:
-                if op.callee.string_value() not in callees:
+            elif isinstance(op, CallOp) and op.heap is self.alloc.heap:
+                if op.callee.string_value() not in self.callees:
                     raise OpError(op, f"{op.callee} is not a shape function")
-                for step in callees[op.callee.string_value()].block.ops:
+                for step in self.callees[op.callee.string_value()].block.ops:
                     _verify_early(step)
                     if isinstance(step, SetOp | CheckOp):
                         self._verify_accesses(step, written)
             for inner in blocks_of(op):
-                self._verify_block(inner, set(written), callees)
+                self.verify_block(inner, set(written))
 
     def _verify_accesses(
         self, op: StoreShapeOp | LoadShapeOp | SetOp | CheckOp, written: set[int]
     ) -> None:
-        for reads, writes in op.accesses():
+        try:
+            accesses = op.accesses(self.messages)
+        except VerifyException as error:
+            raise OpError(op, str(error)) from None
+        for reads, writes in accesses:
             for slot in reads:
                 if slot not in written:
                     raise OpError(op, f"slot {slot} is read before it is written")
             for slot in writes:
-                if not 0 <= slot < self.size.value.data:
+                if not 0 <= slot < self.alloc.size.value.data:
                     raise OpError(op, f"the heap has no slot {slot}")
                 written.add(slot)
 
@@ -217,7 +297,7 @@ class StoreShapeOp(IRDLOperation):
 
     There is one message for the rank, then one for each comparison.
 
-        shape_heap.store_shape %sh, %heap [0, 1] check axes [1] else ["rank", "size"] : S
+        shape_heap.store_shape %sh, %heap [0, 1] check axes [1] else [@rank0, @size0] : S
     """
 
     name = "shape_heap.store_shape"
@@ -227,7 +307,7 @@ class StoreShapeOp(IRDLOperation):
     slots = prop_def(IntsAttr)
     checked = prop_def(IntsAttr, default_value=IntsAttr(()))
     """The axes that are compared."""
-    messages = prop_def(ArrayAttr[StringAttr])
+    messages = prop_def(ArrayAttr[SymbolRefAttr])
 
     assembly_format = (
         "$shape `,` $heap $slots (`check` `axes` $checked^)? `else` $messages"
@@ -240,20 +320,20 @@ class StoreShapeOp(IRDLOperation):
         heap: SSAValue,
         slots: Sequence[int],
         checked: Sequence[int],
-        messages: Sequence[str],
+        messages: Sequence[SymbolRefAttr],
     ) -> None:
         lists = {"slots": IntsAttr(tuple(slots)), "checked": IntsAttr(tuple(checked))}
         super().__init__(
-            operands=[shape, heap], properties={**lists, "messages": strings(messages)}
+            operands=[shape, heap], properties={**lists, "messages": ArrayAttr(messages)}
         )
 
-    def accesses(self) -> list[Access]:
+    def accesses(self, messages: Messages) -> list[Access]:
         """First the rank's check, then each axis."""
-        messages = (message.data for message in self.messages)
-        steps = [(template_fields(next(messages), "rank"), list[int]())]
+        templates = (messages[reference] for reference in self.messages)
+        steps = [(template_fields(next(templates), "rank"), list[int]())]
         for axis, slot in enumerate(self.slots.data):
             if axis in self.checked.data:
-                steps.append(([slot, *template_fields(next(messages), "shape")], []))
+                steps.append(([slot, *template_fields(next(templates), "shape")], []))
             else:
                 steps.append(([], [slot]))
         return steps
@@ -266,7 +346,6 @@ class StoreShapeOp(IRDLOperation):
             )
         if len(self.messages) != 1 + len(checked):
             raise VerifyException("expected a message for the rank and one for each check")
-        self.accesses()
 
 
 @irdl_op_definition
@@ -286,7 +365,7 @@ class LoadShapeOp(IRDLOperation):
         properties = {"slots": IntsAttr(tuple(slots))}
         super().__init__(operands=[heap], properties=properties, result_types=[type])
 
-    def accesses(self) -> list[Access]:
+    def accesses(self, messages: Messages) -> list[Access]:
         return [(list(self.slots.data), [])]
 
     def verify_(self) -> None:
@@ -311,6 +390,6 @@ class CallOp(IRDLOperation):
 
 SHAPE_HEAP = Dialect(
     "shape_heap",
-    [FuncOp, ReturnOp, SetOp, CheckOp, AllocOp, StoreShapeOp, LoadShapeOp, CallOp],
+    [MessageOp, FuncOp, ReturnOp, SetOp, CheckOp, AllocOp, StoreShapeOp, LoadShapeOp, CallOp],
     [HeapType],
 )

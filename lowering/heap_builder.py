@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
@@ -60,12 +60,21 @@ class Heap:
     names: NameTable
     value: SSAValue
     slots: dict[Dim, int] = field(default_factory=dict[Dim, int])
+    messages: dict[str, SymbolRefAttr] = field(default_factory=dict[str, SymbolRefAttr])
 
     def slot(self, dim: Dim) -> int:
         return self.slots.setdefault(dim, len(self.slots))
 
     def read(self, dim: Dim) -> Dim:
         return Slot(self.slot(dim)).dim
+
+    def message(self, fault: str, template: str) -> SymbolRefAttr:
+        """Puts a text at the end of the module, once, under a name that says what went wrong."""
+        if template not in self.messages:
+            op = shape_heap.MessageOp(self.names.symbol(fault), template)
+            self.module.body.block.add_op(op)
+            self.messages[template] = SymbolRefAttr(op.sym_name)
+        return self.messages[template]
 
 
 @dataclass(frozen=True)
@@ -134,17 +143,19 @@ class HeapScope:
                 origin = f"axis {axis} of {item.subject}"
                 message = mismatch(solution.observed)
             value = (known - self._in_slots(solution.rest)) // solution.slope
-            self._emit(shape_heap.SetOp(self.heap.slot(solution.symbol.dim), value, message))
+            slot = self.heap.slot(solution.symbol.dim)
+            self._emit(shape_heap.SetOp(slot, value, self.heap.message("wrong_shape", message)))
             self.written[solution.symbol.dim] = None
             self.origins[solution.symbol] = origin
         for dim in unverified:
             fits = equal(self.heap.read(dim), self._in_slots(dim))
-            self._emit(shape_heap.CheckOp([fits], mismatch(dim)))
+            self._emit(shape_heap.CheckOp([fits], self.heap.message("wrong_shape", mismatch(dim))))
 
     def check(self, condition: Condition, message: str) -> None:
         if not Facts().proves(condition):
             text = self._explained(escape(f"{message}\n  expected {condition}"), condition.symbols)
-            self._emit(shape_heap.CheckOp([condition.map_dims(self._in_slots)], text))
+            in_slots = condition.map_dims(self._in_slots)
+            self._emit(shape_heap.CheckOp([in_slots], self.heap.message("unmet", text)))
 
     def compute(self, dims: Iterable[Dim], place: str, late: bool = False) -> None:
         """What is `late` stays at the end of the shape function, so that other errors go first."""
@@ -152,7 +163,8 @@ class HeapScope:
             if dim not in self.written:
                 fault = escape(f"{place}: the size {dim} is negative, undefined or too large")
                 is_safe = dim.constant is not None and 0 <= dim.constant < 2**63
-                message = "" if is_safe else self._explained(fault, dim.symbols)
+                text = self._explained(fault, dim.symbols)
+                message = None if is_safe else self.heap.message("bad_size", text)
                 op = shape_heap.SetOp(self.heap.slot(dim), self._in_slots(dim), message)
                 self._emit(op, late)
                 self.written[dim] = None
@@ -169,12 +181,14 @@ class HeapScope:
         self, item: Observed, prefix: str, unverified: dict[Dim, tuple[Observed, int]]
     ) -> shape_heap.StoreShapeOp:
         expected = escape(f"{len(item.dims)}: {format_dims(item.dims)}")
-        messages = [f"{escape(prefix + item.subject)} has rank {{rank}}, expected {expected}"]
+        text = f"{escape(prefix + item.subject)} has rank {{rank}}, expected {expected}"
+        messages = [self.heap.message("wrong_rank", text)]
         checked: list[int] = []
         for axis, dim in enumerate(item.dims):
             if dim in self.written:
                 checked.append(axis)
-                messages.append(self._disagreement(item, prefix, dim, unverified))
+                text = self._disagreement(item, prefix, dim, unverified)
+                messages.append(self.heap.message("wrong_shape", text))
             elif dim.symbol:
                 self.origins[dim.symbol] = f"axis {axis} of {item.subject}"
             else:

@@ -298,9 +298,9 @@ def _causes(condition: Condition, op: Operation, scope: _Scope) -> str:
     for earlier, source in () if facts.refutes(condition) else scope.history:
         facts.assume(earlier)
         if facts.refutes(condition):
-            return f"\n  {describe(source)} requires {earlier}"
+            return f"\n  {describe(source, with_folder=True)} requires {earlier}"
     return "".join(
-        f"\n  {describe(value.owner)} gives {value.type}"
+        f"\n  {describe(value.owner, with_folder=True)} gives {value.type}"
         for value in op.operands
         if isinstance(value.owner, Operation)
     )

@@ -13,6 +13,7 @@ from xdsl.irdl import (
     operand_def,
     opt_attr_def,
     opt_prop_def,
+    prop_def,
     region_def,
     result_def,
     traits_def,
@@ -217,6 +218,22 @@ class AssertOp(SizeCheckOp):
     """
 
     name = "relax.assert"
+
+    message = prop_def(StringAttr)
+
+    def __init__(self, conditions: Sequence[Condition], message: str) -> None:
+        attribute = ConditionsAttr(tuple(conditions))
+        super().__init__(properties={"conditions": attribute, "message": StringAttr(message)})
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        conditions = ConditionsAttr.parse_infix(parser)
+        parser.parse_punctuation(",")
+        return cls(conditions.data, parser.parse_str_literal())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.conditions.infix}, ")
+        printer.print_attribute(self.message)
 
 
 @irdl_op_definition

@@ -200,5 +200,5 @@ def _external_slice(tensor: onnx.TensorProto, model: Path | None, size: int) -> 
     found = FileSlice(str(path), int(offset), int(length) or size)
     # Unlike `Path.is_file`, this raises for no name, however long.
     if not os.path.isfile(path) or path.stat().st_size < found.offset + found.length:  # noqa: PTH113
-        raise VerifyException(f"its data is in {path}, which is missing or too short")
+        raise VerifyException(f"its data is in {location}, which is missing or too short")
     return found

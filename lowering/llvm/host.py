@@ -41,6 +41,7 @@ class Program:
     def __init__(self, source: ModuleOp, probe: Probe | None = None) -> None:
         self.module, self.probe = ir.Module("anyshape"), probe or Probe()
         self.kernels = kernels = functions(source, kernel.FuncOp)
+        self.messages = shape_heap.Messages(source)
         self.weights: dict[Weight, int] = {}
         self.extern_calls: list[ExternCall] = []
         self.allocator = Allocator()
@@ -128,7 +129,7 @@ class HostEmitter(Emitter[HostValue]):
 
     @emits(shape_heap.StoreShapeOp)
     def _store_shape(self, op: shape_heap.StoreShapeOp, shape: HostValue, heap: HostValue) -> None:
-        code, messages = self.code, (message.data for message in op.messages)
+        code, messages = self.code, (self.program.messages[name] for name in op.messages)
 
         def check(differs: Operand, named: dict[str, list[Operand]]) -> None:
             """Fails with the next message, whose fields are `named` or the numbers of slots."""

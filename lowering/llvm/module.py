@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
-from anyshape.dialects.diagnostics import error_at
+from anyshape.dialects.diagnostics import blame, error_at
 from anyshape.lowering.llvm.guard_pages import guard_pages
 from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
@@ -60,7 +60,10 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
         if isinstance(op, kernel.FuncOp):
             program.emit_kernel(op)
         elif isinstance(op, shape_heap.FuncOp):
-            emit_shape_function(program.module, op)
+            with blame(op):
+                emit_shape_function(program.module, op, program.messages)
+        elif isinstance(op, shape_heap.MessageOp):
+            continue
         elif not isinstance(op, relax.FuncOp):
             raise error_at(op, "a module holds only functions")
         elif op.initializer:

@@ -21,7 +21,9 @@ def shape_function(module: ir.Module, name: str) -> ir.Function:
     return declare(module, f"shape_heap.{name}", I32, [PTR, PTR])
 
 
-def emit_shape_function(module: ir.Module, op: shape_heap.FuncOp) -> None:
+def emit_shape_function(
+    module: ir.Module, op: shape_heap.FuncOp, messages: shape_heap.Messages
+) -> None:
     function = shape_function(module, op.symbol)
     function.attributes.add("alwaysinline")
     code = Code(function, "context", op.args[0].name_hint or "heap")
@@ -29,14 +31,14 @@ def emit_shape_function(module: ir.Module, op: shape_heap.FuncOp) -> None:
     for step in op.block.ops:
         if isinstance(step, shape_heap.SetOp):
             value = sizes.dim(step.value.data[0])
-            if step.message.data or step.value.data[0].constant is None:
+            if step.message or step.value.data[0].constant is None:
                 sizes.require(value >= 0)
-                sizes.report(step.message.data)
+                sizes.report(messages[step.message])
             sizes.set(step.slot.value.data, value)
         elif isinstance(step, shape_heap.CheckOp):
             for condition in step.conditions.data:
                 sizes.require(sizes.holds(condition))
-            sizes.report(step.message.data)
+            sizes.report(messages[step.message])
     code.ret(Status.OK)
 
 

@@ -268,8 +268,8 @@ class TestSources:
             (whole_numbers(1), [0, 0], f"from axis 0 of {odd}"),
             (whole_numbers(5), [0] * 5, f"the arguments of {odd} break"),
             (whole_numbers(3), [0] * 3, f"{odd}\n"),
-            (whole_numbers(1), [1], f"{path}:5:11: index 1"),
-            (whole_numbers(2), [0, 0], f"{path}:6:11: "),
+            (whole_numbers(1), [1], f"{path.name}:5:11: index 1"),
+            (whole_numbers(2), [0, 0], f"{path.name}:6:11: "),
         ]:
             with pytest.raises(InputError) as caught:
                 model(**{odd: x, "self": np.array(indices)})

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from pathlib import PurePath
 
-from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Operation
 
 from anyshape.analysis.indexed_graph import IndexedGraph
 from anyshape.dialects import relax
-from anyshape.dialects.diagnostics import place, source_location
+from anyshape.dialects.diagnostics import place
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Graph:
         parameters = dict(zip(function.args, function.parameter_names, strict=False))
         for node, users, parent in zip(graph.nodes, graph.users, graph.post_dominator, strict=True):
             if isinstance(node, Operation):
-                op, values, source = node.name, node.results, _source(node)
+                op, values, source = node.name, node.results, place(node)
             else:
                 op, values, source = "argument", (node,), parameters.get(node, "")
             kernel = node.kernel if isinstance(node, relax.CallDpsOp) else None
@@ -78,8 +76,3 @@ class Graph:
         kernels = {value.name_hint: op.kernel for op in calls for value in op.outputs}
         for group in self.groups:
             group.kernel = kernels.get(self.nodes[group.members[-1]].names[0]) or group.kernel
-
-
-def _source(op: Operation) -> str:
-    is_in_file = isinstance(source_location(op.location), FileLineColLoc)
-    return PurePath(place(op)).name if is_in_file else place(op)

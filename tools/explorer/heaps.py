@@ -32,6 +32,7 @@ class Heap:
 
 def heap_of(function: relax.FuncOp, formulas: Formulas) -> Heap:
     callees = functions(module_of(function), shape_heap.FuncOp)
+    messages = shape_heap.Messages(module_of(function))
     meanings: dict[Slot, Dim] = {}
     for op in function.walk():
         if isinstance(op, shape_heap.LoadShapeOp):
@@ -55,7 +56,7 @@ def heap_of(function: relax.FuncOp, formulas: Formulas) -> Heap:
                     if meanings.keys() >= {*value.symbols}:
                         meanings.setdefault(Slot(slot), value.substitute(meanings))
                 elif isinstance(step, shape_heap.CheckOp):
-                    checks.append((step.conditions.infix, _reason(step.message.data)))
+                    checks.append((step.conditions.infix, _reason(messages[step.message])))
     numbers = {slot.index: formulas.number(dim) for slot, dim in meanings.items()}
     slots = [HeapSlot(index, numbers.get(index), written[index]) for index in sorted(written)]
     return Heap(function.symbol, called, slots, checks)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
-from anyshape.dialects.function import FunctionOp, functions
+from anyshape.dialects.names import symbols_of
 
 KEPT, ADDED, REMOVED = range(3)
 _LONGEST_LINE = 2000
@@ -34,7 +35,7 @@ class History:
         self._last: dict[str, list[int]] | None = None
 
     def add(self, name: str, level: str, module: ModuleOp, seconds: float | None) -> None:
-        new = {symbol: self._numbered(op) for symbol, op in functions(module, FunctionOp).items()}
+        new = {symbol: self._numbered(op) for op, symbol in symbols_of(module)}
         old = new if self._last is None else self._last
         changes = [
             (symbol, list(_rows(old.get(symbol, []), new.get(symbol, []))))
@@ -43,7 +44,7 @@ class History:
         self.stages.append(Stage(name, level, seconds, None if new == self._last else changes))
         self._last = new
 
-    def _numbered(self, function: FunctionOp) -> list[int]:
+    def _numbered(self, function: Operation) -> list[int]:
         lines = (
             line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} …"
             for line in str(function).split("\n")

@@ -5,8 +5,9 @@
 // CHECK: relax.func @repeated(
 // CHECK-NEXT: shape_heap.alloc 2
 // CHECK: shape_heap.store_shape %sh0, %heap0 [0, 0] check axes [1]
-// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [1, 0] check axes [1] else [{{.*}}"b has shape {shape}, expected [m, n]\0A n is {0}, from axis 0 of a"]
+// CHECK-NEXT: shape_heap.store_shape %sh1, %heap0 [1, 0] check axes [1] else [@wrong_rank1, @wrong_shape1]
 // CHECK-NEXT: relax.return
+// CHECK: shape_heap.message @wrong_shape1 "b has shape {shape}, expected [m, n]\0A n is {0}, from axis 0 of a"
 relax.func @repeated(%a: !relax.tensor<[n, n], f32>, %b: !relax.tensor<[m, n], f32>) {
   relax.return
 }
@@ -15,10 +16,12 @@ relax.func @repeated(%a: !relax.tensor<[n, n], f32>, %b: !relax.tensor<[m, n], f
 
 // A symbol inside an expression is solved, and its remainder checked. Constraints come after.
 // CHECK: shape_heap.func @shape_func0(
-// CHECK-NEXT: shape_heap.set H[1] = {{\(H\[0\] - 1\) floordiv 2|\(H\[0\] \+ 1\) floordiv 2 - 1}},
-// CHECK-NEXT: shape_heap.check H[0] == H[1] * 2 + 1, "x has shape [{0}], expected [n * 2 + 1]"{{$}}
-// CHECK-NEXT: shape_heap.check H[1] <= 512,
+// CHECK-NEXT: shape_heap.set H[1] = {{\(H\[0\] - 1\) floordiv 2|\(H\[0\] \+ 1\) floordiv 2 - 1}} else @
+// CHECK-NEXT: shape_heap.check H[0] == H[1] * 2 + 1 else @wrong_shape0
+// CHECK-NEXT: shape_heap.check H[1] <= 512 else @unmet0
 // CHECK-NEXT: shape_heap.return
+// CHECK: shape_heap.message @wrong_shape0 "x has shape [{0}], expected [n * 2 + 1]"{{$}}
+// CHECK-NEXT: shape_heap.message @unmet0 "the arguments of odd break a constraint
 relax.func @odd(%x: !relax.tensor<[2 * n + 1], f32>) where n <= 512 {
   relax.return
 }
@@ -27,10 +30,10 @@ relax.func @odd(%x: !relax.tensor<[2 * n + 1], f32>) where n <= 512 {
 
 // One slot for each distinct expression, and one shape function for each binding point.
 // CHECK: shape_heap.func @shape_func0(
-// CHECK-NEXT: shape_heap.set H[1] = H[0] * 2,
+// CHECK-NEXT: shape_heap.set H[1] = H[0] * 2 else @
 // CHECK-NEXT: shape_heap.return
 // CHECK: shape_heap.func @shape_func1(
-// CHECK-NEXT: shape_heap.set H[3] = H[0] + H[2],
+// CHECK-NEXT: shape_heap.set H[3] = H[0] + H[2] else @
 // CHECK-NEXT: shape_heap.return
 // CHECK: relax.func @two_points(
 // CHECK-NEXT: shape_heap.alloc 4
@@ -52,7 +55,7 @@ relax.func @two_points(%a: !relax.shape<[n]>, %b: !relax.shape<*>) -> (!relax.sh
 
 // A shape function never leaves its branch, so n may be 0 on the other path.
 // CHECK: shape_heap.func @shape_func0(
-// CHECK-NEXT: shape_heap.set H[1] = H[0] - 1,
+// CHECK-NEXT: shape_heap.set H[1] = H[0] - 1 else @
 // CHECK-NEXT: shape_heap.return
 // CHECK: relax.func @branch(
 // CHECK: shape_heap.store_shape %a

@@ -37,14 +37,14 @@ relax.func @foo(%x: !relax.tensor<*, f32>) -> !relax.tensor<[?, ?], f32> {
 
 // After lower-allocs.
 // CHECK: shape_heap.func @shape_func0(%H: !shape_heap.heap) {
-// CHECK-NEXT: shape_heap.set H[2] = H[1] * 2,
-// CHECK-NEXT: shape_heap.set H[3] = H[0] * H[1] * 8,
+// CHECK-NEXT: shape_heap.set H[2] = H[1] * 2 else @
+// CHECK-NEXT: shape_heap.set H[3] = H[0] * H[1] * 8 else @
 // CHECK-NEXT: shape_heap.return
 // CHECK-NEXT: }
 // CHECK-NEXT: relax.func @foo(%x:
 // CHECK-NEXT: %heap0 = shape_heap.alloc 4
 // CHECK-NEXT: %sh0 = relax.call_packed "vm.builtin.shape_of"(%x)
-// CHECK-NEXT: shape_heap.store_shape %sh0, %heap0 [0, 1] else ["{{.*}}x has rank {rank}, expected 2: [n, m]"]
+// CHECK-NEXT: shape_heap.store_shape %sh0, %heap0 [0, 1] else [@wrong_rank0]
 // CHECK-NEXT: shape_heap.call @shape_func0(%heap0)
 // CHECK-NEXT: %sh1 = shape_heap.load_shape %heap0 [3]
 // CHECK-NEXT: %sh2 = shape_heap.load_shape %heap0 [0, 2]
@@ -53,7 +53,7 @@ relax.func @foo(%x: !relax.tensor<*, f32>) -> !relax.tensor<[?, ?], f32> {
 // CHECK-NEXT: relax.call_packed "test.vm.tile"(%x, %y0)
 // CHECK-NEXT: relax.return %y0
 // CHECK-NEXT: }
-// CHECK-NEXT: }
+// CHECK-NEXT: shape_heap.message @wrong_rank0 "relax.match_shape at tile_extern.mlir:9:5: x has rank {rank}, expected 2: [n, m]"
 
 // The extern is reached through the context, so the object code does not name it.
 // LLVM-NOT: declare {{.*}}test.vm.tile

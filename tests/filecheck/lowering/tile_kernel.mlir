@@ -17,8 +17,8 @@
 
 // CHECK-LABEL: IR after lower-shapes:
 // CHECK: shape_heap.func @shape_func0(
-// CHECK-NEXT: shape_heap.set H[2] = H[1] * 2,
-// CHECK-NEXT: shape_heap.set H[3] = H[0] * H[1] * 8,
+// CHECK-NEXT: shape_heap.set H[2] = H[1] * 2 else @
+// CHECK-NEXT: shape_heap.set H[3] = H[0] * H[1] * 8 else @
 // CHECK-NEXT: shape_heap.return
 // CHECK: relax.func @main(%x:
 // CHECK-NEXT: %heap0 = shape_heap.alloc 4

@@ -7,7 +7,7 @@
 // CHECK-NEXT: relax.match_shape %x : !relax.tensor<*, f32> -> !relax.tensor<[n, n], f32>
 // CHECK-NEXT: relax.assert n <= 512
 // CHECK-NEXT: relax.call_packed "effect"
-// LOW: shape_heap.check H[0] <= 512, "too long
+// LOW: shape_heap.check H[0] <= 512 else @unmet0
 // LOW: relax.func @unused(
 // LOW: shape_heap.store_shape {{.*}} [0, 0] check axes [1]
 // LOW-NEXT: shape_heap.call

@@ -51,7 +51,7 @@ shape_heap.func @f(%H: !shape_heap.heap) {
 
 // CHECK: a slot holds one value
 shape_heap.func @f(%H: !shape_heap.heap) {
-  "shape_heap.set"() <{slot = 0, value = #dim<list []>, message = ""}> : () -> ()
+  "shape_heap.set"() <{slot = 0, value = #dim<list []>}> : () -> ()
   shape_heap.return
 }
 
@@ -59,25 +59,41 @@ shape_heap.func @f(%H: !shape_heap.heap) {
 
 // CHECK: there is nothing to check
 shape_heap.func @f(%H: !shape_heap.heap) {
-  "shape_heap.check"() <{conditions = #dim<conditions []>, message = ""}> : () -> ()
+  "shape_heap.check"() <{conditions = #dim<conditions []>, message = @m}> : () -> ()
   shape_heap.return
 }
 
 // -----
 
 // CHECK: '{n}' is not a message template
-shape_heap.func @f(%H: !shape_heap.heap) {
-  shape_heap.check H[0] <= 4, "{n}"
-  shape_heap.return
-}
+shape_heap.message @m "{n}"
 
 // -----
 
 // CHECK: '{0:x}' is not a message template
+shape_heap.message @m "{0:x}"
+
+// -----
+
+// CHECK: shape_heap.set at {{.*}}: '{rank}' is not a message template
+// Only store_shape has a shape at hand.
 shape_heap.func @f(%H: !shape_heap.heap) {
-  shape_heap.check H[0] <= 4, "{0:x}"
+  shape_heap.set H[0] = 1 else @m
   shape_heap.return
 }
+shape_heap.message @m "{rank}"
+%heap = shape_heap.alloc 1
+shape_heap.call @f(%heap)
+
+// -----
+
+// CHECK: shape_heap.set at {{.*}}: @missing is not a message
+shape_heap.func @f(%H: !shape_heap.heap) {
+  shape_heap.set H[0] = 1 else @missing
+  shape_heap.return
+}
+%heap = shape_heap.alloc 1
+shape_heap.call @f(%heap)
 
 // -----
 
@@ -104,10 +120,11 @@ shape_heap.call @f(%heap)
 
 // CHECK: shape_heap.load_shape at {{.*}}: slot 2 is read before it is written
 // Only one path writes it.
+shape_heap.message @m ""
 relax.func @f(%c: !relax.tensor<[], i1>, %s: !relax.shape<*>) attributes {lowered} {
   %heap = shape_heap.alloc 3
   relax.if %c {
-    shape_heap.store_shape %s, %heap [2] else [""] : !relax.shape<*>
+    shape_heap.store_shape %s, %heap [2] else [@m] : !relax.shape<*>
     relax.yield
   } else {
     relax.yield
@@ -122,28 +139,30 @@ relax.func @f(%c: !relax.tensor<[], i1>, %s: !relax.shape<*>) attributes {lowere
 // A message reads the slots that it shows.
 %s = relax.shape : !relax.shape<[2]>
 %heap = shape_heap.alloc 4
-shape_heap.store_shape %s, %heap [0] else ["{3}"] : !relax.shape<[2]>
+shape_heap.store_shape %s, %heap [0] else [@m] : !relax.shape<[2]>
+shape_heap.message @m "{3}"
 
 // -----
 
 // CHECK: the heap has no slot 1
 %s = relax.shape : !relax.shape<[2]>
 %heap = shape_heap.alloc 1
-shape_heap.store_shape %s, %heap [1] else [""] : !relax.shape<[2]>
+shape_heap.store_shape %s, %heap [1] else [@m] : !relax.shape<[2]>
+shape_heap.message @m ""
 
 // -----
 
 // CHECK: expected a message for the rank and one for each check
 %s = relax.shape : !relax.shape<[2, 2]>
 %heap = shape_heap.alloc 1
-shape_heap.store_shape %s, %heap [0, 0] check axes [1] else [""] : !relax.shape<[2, 2]>
+shape_heap.store_shape %s, %heap [0, 0] check axes [1] else [@m] : !relax.shape<[2, 2]>
 
 // -----
 
 // CHECK: [5] are not axes of a rank of 1, in order
 %s = relax.shape : !relax.shape<[2]>
 %heap = shape_heap.alloc 1
-"shape_heap.store_shape"(%s, %heap) <{slots = #dim<ints [0]>, checked = #dim<ints [5]>, messages = ["", ""]}> : (!relax.shape<[2]>, !shape_heap.heap) -> ()
+"shape_heap.store_shape"(%s, %heap) <{slots = #dim<ints [0]>, checked = #dim<ints [5]>, messages = [@m, @m]}> : (!relax.shape<[2]>, !shape_heap.heap) -> ()
 
 // -----
 
