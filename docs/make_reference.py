@@ -14,6 +14,7 @@ from anyshape import pipeline
 from anyshape.dialects.registry import DIALECTS
 from anyshape.extension import LEVELS
 from anyshape.tools.universe import UNIVERSE
+from anyshape.transforms.base import Pass
 
 PAGE = Path(__file__).with_name("reference.md")
 COMMAND = "python docs/make_reference.py"
@@ -50,7 +51,7 @@ def _passes() -> Iterator[str]:
         if summary:
             yield summary[1].upper() + summary[2]
         yield from _documentation(item)
-        if item.needs:
+        if issubclass(item, Pass) and item.needs:
             yield f"Needs {_links(item.needs)}."
 
 

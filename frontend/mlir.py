@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-import math
 import re
 from bisect import bisect_right
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
-from xdsl.ir import AttributeInvT, Operation, SSAValue
+from xdsl.ir import AttributeInvT, BlockArgument, Operation, SSAValue
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Span
 
 from anyshape.dialects import relax
-from anyshape.dialects.lexer import TextParser
+from anyshape.dialects.function import strings
 from anyshape.dialects.registry import DIALECTS
 from anyshape.frontend.text import name_of
+from anyshape.frontend.upstream.literals import LiteralParser
+from anyshape.frontend.upstream.syntax import KEYWORD_ATTRIBUTES, op_classes
 from anyshape.runtime.errors import CompileError
 
-_MOST_REPEATS = 1_000_000
+_UPSTREAM = ("func", "tensor", "linalg", "arith", "math", "cf", "affine")
 _OUR_DIALECTS = {dialect.name for dialect in DIALECTS}
-_LOCATION_ALIAS = re.compile(r"^#loc\d* = loc\(", re.MULTILINE)
+_LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = loc\(")
 _OP_NAME = re.compile(r'^\s*(?:%[^=\n]*=\s*)?"?([A-Za-z_]\w*\.[\w.]+)', re.MULTILINE)
 
 
@@ -37,10 +39,17 @@ def parse_mlir(
     implicit_module: bool = True,
 ) -> ModuleOp:
     """Raises xDSL's `ParseError`. A constant's file is found relative to `path`."""
+    _register_upstream(context)
     parser = _LocatingParser(context, text, name_of(path), first_line)
     if parser.pos == len(text):
         parser.raise_error("the text holds no program")
-    module = parser.parse_module(implicit_module)
+    try:
+        module = parser.parse_module(implicit_module)
+    except ParseError as error:
+        # A type of another dialect often comes ahead of its first op.
+        if "not registered" in error.msg:
+            parser.refuse_unknown_ops()
+        raise
     if path is None:
         return module
     for op in module.walk():
@@ -50,7 +59,14 @@ def parse_mlir(
     return module
 
 
-class _LocatingParser(TextParser):
+def _register_upstream(context: Context) -> None:
+    for name in set(_UPSTREAM).difference(context.registered_dialect_names):
+        context.register_dialect(name, get_all_dialects()[name])
+    for attribute in set(KEYWORD_ATTRIBUTES).difference(context.loaded_attrs):
+        context.load_attr_or_type(attribute)
+
+
+class _LocatingParser(LiteralParser):
     def __init__(self, context: Context, text: str, name: str, first_line: int) -> None:
         super().__init__(context, text, name)
         self._text, self._file, self._first_line = text, StringAttr(name), first_line
@@ -59,6 +75,8 @@ class _LocatingParser(TextParser):
         """The names that dataflow blocks have defined, for a better error."""
         self._aliases_read: dict[int, int] = {}
         """From the start of each to its end."""
+        self._spellings: dict[SSAValue, str] = {}
+        """The names of block arguments such as `%x_1`, whose hints xDSL cuts short."""
 
     def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
         """mlir-opt defines the aliases of locations below their uses, so they are read first."""
@@ -101,14 +119,22 @@ class _LocatingParser(TextParser):
             self._in_dataflow |= {
                 v.name_hint or "" for inner in op.body.walk() for v in inner.results
             }
+        if op.name == "func.func":
+            self._keep_parameter_names(op)
         return op
 
-    def _parse_dense_literal_type(self) -> Any:
-        """xDSL goes on to write out every element, even if the text gives one for all."""
-        start, type = self.pos, super()._parse_dense_literal_type()
-        if math.prod(type.get_shape()) > max(len(self._text), _MOST_REPEATS):
-            self.raise_error(f"dense repeats a number at most {_MOST_REPEATS:,} times", start)
-        return type
+    def _register_ssa_definition(self, name: str, values: Sequence[SSAValue], span: Span) -> None:
+        super()._register_ssa_definition(name, values, span)
+        for value in values:
+            if isinstance(value, BlockArgument) and value.name_hint not in (None, name):
+                self._spellings[value] = name
+
+    def _keep_parameter_names(self, function: Operation) -> None:
+        entries = (region.first_block for region in function.regions)
+        parameters = [x for block in entries if block for x in block.args]
+        if not self._spellings.keys().isdisjoint(parameters):
+            names = (self._spellings.get(x) or x.name_hint or f"arg{x.index}" for x in parameters)
+            function.attributes.setdefault("anyshape.inputs", strings(names))
 
     def _ends_with_location(self) -> bool:
         return self._text[max(self.pos - 256, 0) : self.pos].rstrip().endswith("loc(unknown)")
@@ -130,13 +156,24 @@ class _LocatingParser(TextParser):
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         try:
-            return super()._get_op_by_name(name)
+            return op_classes().get(name) or super()._get_op_by_name(name)
         except ParseError:
-            unknown = {name: self.pos} | {
-                match[1]: match.start(1)
-                for match in reversed(list(_OP_NAME.finditer(self._text)))
-                if self.ctx.get_optional_op(match[1]) is None
-            }
-            places = sorted((bisect_right(self._line_starts, at), op) for op, at in unknown.items())
-            listed = ", ".join(f"{op} (line {line + self._first_line})" for line, op in places)
-            self.raise_error(f"unsupported ops: {listed}", unknown[name], unknown[name] + len(name))
+            self.refuse_unknown_ops({name: self.pos})
+            raise
+
+    def refuse_unknown_ops(self, found: dict[str, int] | None = None) -> None:
+        """Raises one error for all the ops in the text that cannot be compiled, if any."""
+        from anyshape.frontend.upstream.functions import is_supported
+
+        def is_known(name: str) -> bool:
+            if name.partition(".")[0] in _UPSTREAM:
+                return is_supported(name)
+            return self.ctx.get_optional_op(name) is not None
+
+        matches = reversed(list(_OP_NAME.finditer(self._text)))
+        unknown = (found or {}) | {m[1]: m.start(1) for m in matches if not is_known(m[1])}
+        places = sorted((at, name) for name, at in unknown.items())
+        lines = ((bisect_right(self._line_starts, at) + self._first_line, op) for at, op in places)
+        if listed := ", ".join(f"{op} (line {line})" for line, op in lines):
+            at, name = places[0]
+            self.raise_error(f"unsupported ops: {listed}", at, at + len(name))

@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import ParseError
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.text import decode, format_of, read_file
+from anyshape.frontend.upstream.conversion import convert_upstream
 from anyshape.runtime.errors import CompileError
 
 
@@ -28,12 +29,16 @@ def read_source(
     `given` and `dims` are for ONNX's importer. `ops` are those that text may use besides our own.
     """
     if isinstance(source, ModuleOp):
-        return source.clone()
+        return convert_upstream(source.clone())
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
         format = format_of(path)
         try:
-            return read_bytes(read_file(path), format, path, given, dims, ops)
+            if format != "mlir":
+                return read_bytes(read_file(path), format, path, given, dims, ops)
+            # The bytes are freed before the weights are parsed, and the text before they are used.
+            module = parse_mlir(new_context(ops), decode(read_file(path), path), path)
+            return convert_upstream(module)
         except ParseError as error:
             raise CompileError(str(error).rstrip()) from None
     if isinstance(source, bytes):

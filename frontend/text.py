@@ -1,6 +1,6 @@
 """From a path to a file's format, bytes and text."""
 
-from io import StringIO
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 from anyshape.runtime.errors import CompileError, reason
@@ -31,7 +31,7 @@ def decode(data: bytes, path: Path | None) -> str:
     try:
         # UTF-16 without its mark would pass for UTF-8 that is full of NULs.
         if (position := data.find(b"\0")) < 0:
-            return StringIO(data.decode("utf-8-sig"), newline=None).read()
+            return TextIOWrapper(BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         position = error.start
     line = data.count(b"\n", 0, position) + 1

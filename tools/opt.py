@@ -31,6 +31,7 @@ from anyshape.extension import LEVELS
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_bytes
 from anyshape.frontend.text import FORMATS, decode, format_of, read_file
+from anyshape.frontend.upstream.conversion import convert_upstream
 from anyshape.lowering.cuda.backend import CUDA
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
@@ -145,6 +146,8 @@ class AnyshapeOpt(xDSLOptMain):
             self._after(previous.name, module, time.perf_counter() - self._started, not is_output)
         elif not self.args.disable_verify:
             verify(module)
+        if following is not None and following.name in pipeline.ON_RELAX:
+            convert_upstream(module)
         self._started = time.perf_counter()
 
     def _after(self, name: str, module: ModuleOp, seconds: float, may_print: bool = True) -> None:

@@ -51,7 +51,7 @@ def is_equal(facts: Facts, a: Dim, b: Dim) -> Dim:
     return Dim.of(0) if facts.refutes(equal(a, b)) else maximum(minimum(a - b, b - a) + 1, 0)
 
 
-def _toward_zero(facts: Facts, a: Dim, positive: Dim) -> Dim:
+def toward_zero(facts: Facts, a: Dim, positive: Dim) -> Dim:
     if facts.proves(at_most(0, a)):
         return a // positive
     exact = a.divided_exactly(positive)
@@ -61,7 +61,7 @@ def _toward_zero(facts: Facts, a: Dim, positive: Dim) -> Dim:
 def _quotient(context: Context, a: Dim, b: Dim) -> Dim | None:
     facts = context.facts
     if facts.proves(at_most(b, -1)):
-        return -_toward_zero(facts, a, -b)
+        return -toward_zero(facts, a, -b)
     if not facts.proves(at_most(0, b)) or facts.refutes(at_most(1, b)):
         return None
     context.require(at_most(1, b), "integer division by zero")
@@ -72,7 +72,7 @@ def _quotient(context: Context, a: Dim, b: Dim) -> Dim | None:
         usual_facts = reduce(Facts.assuming, context.usual, facts)
         if usual_facts.proves(is_natural):
             context.require(is_natural, "the input is too small for the model's windows")
-    return _toward_zero(facts, a, b)
+    return toward_zero(facts, a, b)
 
 
 def _remainder(context: Context, a: Dim, b: Dim) -> Dim | None:
@@ -195,5 +195,5 @@ def cast(context: Context, element: Element, dtype: DType) -> Element | None:
     if dtype is DType.i1:
         dim = 1 - is_equal(facts, x.numerator, Dim.of(0))
     else:
-        dim = _toward_zero(facts, x.numerator, Dim.of(x.denominator))
+        dim = toward_zero(facts, x.numerator, Dim.of(x.denominator))
     return held(facts, Exact(dim, 1, x.provided), dtype)

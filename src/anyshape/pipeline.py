@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.extension import LEVELS, Extension
+from anyshape.frontend.upstream.conversion import ConvertLinalgToRelax, convert_upstream
 from anyshape.lowering.backend import Backend
 from anyshape.lowering.cpu.backend import CPU
 from anyshape.lowering.cuda.backend import CUDA
@@ -20,7 +21,9 @@ BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, CUDA)
 
 _IN_A_COMPILE = [item for backend in BACKENDS.values() for item in backend.pipeline]
 _FOR_TOOLS_ONLY = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex)
-PASSES = {item.name: item for item in (*_FOR_TOOLS_ONLY, *_IN_A_COMPILE)}
+PASSES = {item.name: item for item in (ConvertLinalgToRelax, *_FOR_TOOLS_ONLY, *_IN_A_COMPILE)}
+ON_RELAX = {item.name for item in (NumberUnknownDims, *_IN_A_COMPILE)}
+"""The passes for which upstream functions must first be converted."""
 
 
 def backend_of(module: ModuleOp) -> Backend:
@@ -40,7 +43,7 @@ def lower(
 
     `before` is told the name of each pass as it starts, and `after` also what it gave and took.
     """
-    manager = PassManager(module)
+    manager = PassManager(convert_upstream(module))
 
     @contextmanager
     def reported(name: str) -> Generator[None]:
