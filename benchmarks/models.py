@@ -9,7 +9,7 @@ An export needs `pip install torch transformers onnxscript`. The cache is `$ANYS
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ DOWNLOADS = {
     "minilm-int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
+    "kokoro-int8": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx"),
 }
 GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
 GPT2_CACHE = [f"{layer}.{part}" for layer in range(GPT2_LAYERS) for part in ("key", "value")]
@@ -158,20 +159,20 @@ def model_path(name: str) -> Path:
     return path
 
 
-def main() -> None:
+def main(description: str | None, known: Sequence[str], path_of: Callable[[str], Path]) -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    names = parser.parse_args().names or NAMES
-    if unknown := [name for name in names if name not in NAMES]:
-        parser.error(f"there is no model {unknown[0]}; choose from {', '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"there is no model {unknown[0]}; choose from {', '.join(known)}")
     for name in names:
         try:
-            print(model_path(name))
+            print(path_of(name))
         except ImportError as error:
             parser.exit(1, f"{name} needs the package {error.name}\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, NAMES, model_path)

@@ -19,7 +19,20 @@ import anyshape
 models = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/models.py")))
 
 
+def quantized_path(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        quantized = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/quantized.py")))
+    path_of(quantized.QUANTIZED[name][0])
+    try:
+        return quantized.quantized_path(name)
+    except ImportError as error:
+        pytest.skip(f"making {name} needs the package {error.name}")
+
+
 def path_of(name):
+    if name not in models.NAMES:
+        return quantized_path(name)
     if name in models.EXPORTS and not models.exported_path(name).exists():
         pytest.skip(f"{name} is not exported; run python benchmarks/models.py {name}")
     try:
@@ -65,16 +78,40 @@ def test_image_classifier(name):
         assert_close(model, oracle, models.image_feeds(*sizes), 1e-3)
 
 
-def test_quantized_encoder():
-    (model, oracle), exact = both("minilm-int8"), reference(path_of("minilm"))
+def assert_quantized_as_well(model, oracle, exact, feeds):
+    """Rounded activations amplify any difference, so each is held against the `exact` model."""
+    got, want, true = (runner.run(None, feeds)[0].ravel() for runner in (model, oracle, exact))
+    cosine = got @ want / (np.linalg.norm(got) * np.linalg.norm(want))
+    ratio = np.linalg.norm(got - true) / np.linalg.norm(want - true)
+    shape = next(iter(feeds.values())).shape
+    print(f"{shape}: cosine {cosine:.4f}, {ratio:.3f} times ONNX Runtime's error")
+    assert cosine > 0.97
+    assert ratio < 1.15
+
+
+@pytest.mark.parametrize(
+    "name", ["minilm-int8", pytest.param("minilm-int8-session", marks=pytest.mark.slow)]
+)
+def test_quantized_encoder(name):
+    (model, oracle), exact = both(name), reference(path_of("minilm"))
     for sizes in [(1, 16), (3, 40), (1, 128)]:
-        feeds = models.encoder_feeds(*sizes)
-        got, want, true = (runner.run(None, feeds)[0].ravel() for runner in (model, oracle, exact))
-        cosine = got @ want / (np.linalg.norm(got) * np.linalg.norm(want))
-        ratio = np.linalg.norm(got - true) / np.linalg.norm(want - true)
-        print(f"{sizes}: cosine {cosine:.4f}, {ratio:.3f} times ONNX Runtime's error")
-        assert cosine > 0.97
-        assert ratio < 1.15
+        assert_quantized_as_well(model, oracle, exact, models.encoder_feeds(*sizes))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["minilm-int4", "minilm-int4-qdq", "minilm-bnb4"])
+def test_encoder_of_four_bits(name):
+    model, oracle = both(name)
+    for sizes in [(1, 1), (3, 40), (1, 128)]:
+        assert_close(model, oracle, models.encoder_feeds(*sizes), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet50-int8", "resnet50-int8-qdq"])
+def test_quantized_image_classifier(name):
+    (model, oracle), exact = both(name), reference(path_of("resnet50-torchscript"))
+    for sizes in [(1, 224, 224), (2, 65, 97), (3, 128, 33)]:
+        assert_quantized_as_well(model, oracle, exact, models.image_feeds(*sizes))
 
 
 def test_speech(tmp_path):
@@ -102,8 +139,9 @@ def log_spectrum(samples):
 
 
 @pytest.mark.slow
-def test_speech_whose_phase_is_chaotic():
-    model, oracle = both("kokoro")
+@pytest.mark.parametrize("name", ["kokoro", "kokoro-int8"])
+def test_speech_whose_phase_is_chaotic(name):
+    model, oracle = both(name)
     for phonemes in (3, 12, 30):
         feeds = models.styled_speech_feeds(phonemes)
         (got,), (want,) = model.run(None, feeds), oracle.run(None, feeds)
