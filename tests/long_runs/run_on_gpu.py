@@ -19,7 +19,7 @@ EXECUTION = [
     *("onnx_math", "onnx_ops", "onnx_random", "onnx_recurrent", "onnx_sizes", "onnx_vision"),
     *("onnx_control", "onnx_run_time_inputs", "shape_errors", "vector_math", "calls"),
     *("control_flow", "dialects", "onnx_corners", "random_traces", "rewrites", "tracing_corners"),
-    *("onnx_old_opsets", "paths_not_taken"),
+    *("onnx_old_opsets", "onnx_quantized", "paths_not_taken"),
 ]
 CPU_ONLY = ["test_reshape_shares_and_reshape_copied_does_not"]
 """They look at addresses on the host."""
