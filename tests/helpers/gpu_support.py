@@ -94,13 +94,13 @@ class _Both:
 
     artifact = property(lambda self: self._on_gpu.artifact)
 
-    def run(self, values):
+    def run(self, values, cancellation):
         try:
-            expected = self._on_cpu.run(values)
+            expected = self._on_cpu.run(values, cancellation)
         except anyshape.InputError:
-            self._on_gpu.run(values)
+            self._on_gpu.run(values, cancellation)
             pytest.fail("only the CPU refuses this call")
-        assert_close(results := self._on_gpu.run(values), expected)
+        assert_close(results := self._on_gpu.run(values, cancellation), expected)
         return results
 
 

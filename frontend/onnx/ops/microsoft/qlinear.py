@@ -47,8 +47,7 @@ def _real(node: Node, position: int = 0) -> Value:
 
 def _quantized(node: Node, y: Value, position: int = 3) -> Value:
     """Quantises by the scale at `position`. With no zero point, the type is the first input's."""
-    scale, zero = node.optional(position), node.optional(position + 1)
-    assert scale is not None
+    scale, zero = node.required(position), node.optional(position + 1)
     return quantization.quantize(y, scale, zero or scalar(0, node.inputs[0].dtype))
 
 
