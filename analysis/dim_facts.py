@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from xdsl.ir import Block, Operation, SSAValue
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Condition, Facts, equal
+from anyshape.dialects.dim import Facts
 from anyshape.dialects.function import blocks_of
-from anyshape.dialects.relax.rules import paired_dims
-from anyshape.dialects.types import shaped_type
+from anyshape.dialects.relax.context import established_by
 
 
 def is_binding_point(op: Operation) -> bool:
@@ -19,7 +18,7 @@ def is_binding_point(op: Operation) -> bool:
 
 def is_plain_shape_of(op: Operation) -> bool:
     """Whether `op` gives a tensor's shape, and claims nothing new of it."""
-    return _is_shape_of(op) and shaped_type(op.results[0]).dims == shaped_type(op.operands[0]).dims
+    return isinstance(op, relax.CallPackedOp) and op.is_plain_shape_of
 
 
 def measured_value(value: SSAValue) -> SSAValue:
@@ -30,20 +29,6 @@ def measured_value(value: SSAValue) -> SSAValue:
 
 def _is_shape_of(op: Operation) -> bool:
     return isinstance(op, relax.CallPackedOp) and op.callee.data == relax.SHAPE_OF
-
-
-def established_by(op: Operation) -> list[Condition]:
-    """The conditions that `op` checks, which hold wherever it is sure to have run."""
-    match op:
-        case relax.FuncOp():
-            return list(op.constraints)
-        case relax.AssertOp():
-            return list(op.conditions.data)
-        case relax.MatchShapeOp():
-            pairs = paired_dims(op.result_types, op.operand_types, "operand")
-            return [equal(actual, declared) for declared, actual in pairs]
-        case _:
-            return []
 
 
 def walk_with_facts(function: relax.FuncOp) -> Iterator[tuple[Operation, Facts]]:

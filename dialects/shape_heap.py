@@ -40,7 +40,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import HasParent, SymbolOpInterface
+from xdsl.traits import HasParent, MemoryReadEffect, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.checks import SizeCheckOp, template_fields
@@ -359,6 +359,7 @@ class LoadShapeOp(IRDLOperation):
     slots = prop_def(IntsAttr)
     shape = result_def(ShapeType)
 
+    traits = traits_def(MemoryReadEffect())
     assembly_format = "$heap $slots attr-dict `:` type($shape)"
 
     def __init__(self, heap: SSAValue, slots: Sequence[int], type: ShapeType) -> None:

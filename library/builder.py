@@ -18,7 +18,7 @@ from anyshape.dialects.relax import TensorType
 from anyshape.dialects.types import tensor_type
 from anyshape.library.emitter import Emitter
 from anyshape.library.evaluation.exactness import as_size, is_natural
-from anyshape.library.evaluation.tensors import MOVEMENTS, elements_of, evaluate, small_shape
+from anyshape.library.evaluation.tensors import elements_of, evaluate, small_shape
 from anyshape.library.value import (
     ACTIVE,
     BEYOND_ANY_SIZE,
@@ -34,9 +34,6 @@ from anyshape.library.value import (
 )
 from anyshape.runtime.abi import MAX_RANK
 from anyshape.transforms.base import retype
-
-_CHECK_NOTHING = {*MOVEMENTS, *relax.ELEMENTWISE, "cast", "sizes"} - {"gather", "scatter"}
-_IDLE_AT_SAME_SHAPE = (relax.ReshapeOp, relax.ExpandOp)
 
 
 @dataclass(eq=False)
@@ -74,7 +71,7 @@ class Builder(Emitter):
             return self._counted(op, inputs, type)
         is_proved = len(self.rules.unproved) == required
         may_fold = self.folds and is_proved
-        if may_fold and kind in _IDLE_AT_SAME_SHAPE and self._same(inputs[0].type, type):
+        if may_fold and op.keeps_elements() and self._same(inputs[0].type, type):
             return inputs[0]
         is_small = all(small_shape(x.type) is not None for x in inputs)
         value = evaluate(self, op, inputs, type) if is_small else None
@@ -82,8 +79,8 @@ class Builder(Emitter):
             return value
         value = value or Value(type)
         value.ssa = self._add(op, inputs, type)
-        if is_proved and _checks_no_values(op):
-            self._harmless.append(op)
+        if is_proved:
+            self._proved.append(op)
         return value
 
     def elementwise(self, name: str, *operands: Operand) -> Value:
@@ -107,11 +104,8 @@ class Builder(Emitter):
         if isinstance(earlier, relax.CastOp) and tensor_type(earlier.inputs[0]).dtype.is_half:
             # No kernel fuses across some reshapes, so this leaves the cast next to its reader.
             return self.cast(self.reshape(self.value(earlier.inputs[0]), dims), x.dtype)
-        if isinstance(earlier, relax.ReshapeOp):
-            source = self.value(earlier.inputs[0])
-            # A -1 is best worked out from the sizes that the model has at hand.
-            if -1 not in dims or source.type.count == x.type.count:
-                x = source
+        if isinstance(earlier, relax.ReshapeOp) and earlier.is_idle_before(dims):
+            x = self.value(earlier.inputs[0])
         return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(dims))
 
     def expand(self, x: Value, shape: Iterable[DimLike]) -> Value:
@@ -193,6 +187,7 @@ class Builder(Emitter):
         op = self.kernels.call(values, replace(output, name=name))
         if checked:
             self.kernels.functions[op.kernel or ""].in_bounds = None
+        self._proved.append(op)
         return self.value(self.append(op).results[0])
 
     def run(self, routine: te.Routine) -> list[Value]:
@@ -263,7 +258,7 @@ class Builder(Emitter):
     def _same(self, a: TensorType, b: TensorType) -> bool:
         """Where `b` has a number, so must `a`: callers count on the sizes that they ask for."""
         resolve = self.facts.resolve
-        return a.rank == b.rank and all(
+        return (a.rank, a.dtype) == (b.rank, b.dtype) and all(
             x == y or (y.constant is None and resolve(x) == resolve(y))
             for x, y in zip(a.shape, b.shape, strict=True)
         )
@@ -297,8 +292,3 @@ class _Active:
 
 build = cast(Builder, _Active())
 """The builder that is active in this thread."""
-
-
-def _checks_no_values(op: relax.TensorOp) -> bool:
-    name = op.name.removeprefix("relax.")
-    return op.result.type.dtype.is_float if name in ("div", "rem") else name in _CHECK_NOTHING

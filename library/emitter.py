@@ -71,8 +71,8 @@ class Emitter:
     unknowns: int = 1
     """The highest number that an unknown size has so far."""
     estimates: Estimates = field(default_factory=Estimates)
-    _harmless: list[Operation] = field(default_factory=list[Operation])
-    """The ops that check nothing, and so can go if nothing comes to use them."""
+    _proved: list[relax.FunctionalOp] = field(default_factory=list[relax.FunctionalOp])
+    """The ops that check no size, and so can go if they are unused and check no value either."""
     _blocks: list[Block] = field(default_factory=list[Block])
     """All the nested ones. Those that no op has taken still count as uses of outer values."""
 
@@ -130,7 +130,7 @@ class Emitter:
             for op in first:
                 self.append(op)
             value.ssa = self.append(last, value.hint).results[0]
-            self._harmless += ops
+            self._proved += ops
             self.scope.emitted.append(value)
         return value.ssa
 
@@ -230,9 +230,12 @@ class Emitter:
         """Erases what was built on trial, and the unused ops that check nothing."""
         for block in self.loose_blocks():
             self.discard(block)
-        for op in reversed(self._harmless):
-            if op.parent is not None and not any(op.results[0].uses):
-                op.parent.erase_op(op)
+        top = self.block.get_toplevel_object()
+        for op in reversed(self._proved):
+            # An op in a discarded block has lost its operands, and can no longer be asked.
+            is_unused = not op.results[0].uses and op.get_toplevel_object() is top
+            if is_unused and op.is_repeatable() and not op.checks_values():
+                Rewriter.erase_op(op)
         self.kernels.drop_abandoned()
 
     def _assert(self, condition: Condition, reason: str) -> None:
@@ -240,13 +243,14 @@ class Emitter:
         op.message = StringAttr(f"{place(op)}: {reason}")
 
 
-def _ops_for(value: Value) -> list[Operation]:
+def _ops_for(value: Value) -> list[relax.FunctionalOp]:
     """The ops that make a constant or a tensor of sizes. The last one's result is the tensor."""
     if value.constant is not None:
         return [relax.ConstantOp(value.constant, value.type)]
     type = TensorType.of(value.shape, DType.i64)
     flat = type.with_dims([type.count] if type.rank else [])
-    ops: list[Operation] = [relax.SizesOp.of([], flat, values=DimsAttr.of(value.dims("a value")))]
+    sizes = DimsAttr.of(value.dims("a value"))
+    ops: list[relax.FunctionalOp] = [relax.SizesOp.of([], flat, values=sizes)]
     if flat != type:
         ops.append(relax.ReshapeOp.of(ops[-1].results, type, shape=DimsAttr(type.shape)))
     if type != value.type:

@@ -87,8 +87,7 @@ def squeeze_all(x: Value, *, likely_rank: int | None = None) -> Value:
 
 def permute_dims(x: Value, axes: Sequence[int]) -> Value:
     """Puts the axes of `x` in the order of `axes`."""
-    is_idle = list(axes) == list(range(len(x.shape)))
-    return x if is_idle and build.folds else build.apply(relax.TransposeOp, x, axes=list(axes))
+    return build.apply(relax.TransposeOp, x, axes=list(axes))
 
 
 def moveaxis(x: Value, sources: Sequence[int], destinations: Sequence[int]) -> Value:
@@ -194,9 +193,7 @@ def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     # A part of this type adds no elements, and leaving it out skips no check.
     empty = first.type.with_dims([*first.shape[:axis], 0, *first.shape[axis + 1 :]])
     rest = [x for x in parts[1:] if x.type != empty]
-    return (
-        build.apply(relax.ConcatOp, first, *rest, axis=axis) if rest or not build.folds else first
-    )
+    return build.apply(relax.ConcatOp, first, *rest, axis=axis)
 
 
 def stack(parts: Sequence[Value], axis: int = 0) -> Value:

@@ -18,8 +18,6 @@ from anyshape.library.value import Operand, Value, flag, scalar
 
 def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Takes the "sum", "prod", "mean", "max", "min", "all" or "any" along `axes`."""
-    if not axes and build.folds:
-        return x
     return build.apply(relax.REDUCTIONS[reducer], x, axes=axes, keepdims=flag(keepdims))
 
 

@@ -17,7 +17,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.analysis.call_graph import callees_first
-from anyshape.analysis.dim_facts import established_by
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe, place
 from anyshape.dialects.dim import UNKNOWN, Condition, Dim, Facts, Symbol, map_dims, symbols_in
@@ -25,6 +24,7 @@ from anyshape.dialects.function import FunctionOp, functions, terminator, values
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.relax.binding import matched_dims, solve
 from anyshape.dialects.relax.calls import require_allocatable
+from anyshape.dialects.relax.context import established_by
 from anyshape.dialects.relax.control import BOOLEAN, content_of
 from anyshape.dialects.relax.rules import ContradictionError, Requirements, filled_in, zip_types
 from anyshape.dialects.types import Shaped

@@ -7,23 +7,34 @@ from typing import ClassVar, Self
 
 import numpy as np
 from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, VectorType, i64
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
     prop_def,
     result_def,
+    traits_def,
     var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.utils.hints import isa
 
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType, parse_number
 from anyshape.dialects.function import parse_value
 from anyshape.dialects.kernel.types import dtype_and_lanes, require
 from anyshape.dialects.primitives import PRIMITIVES
+from anyshape.dialects.traits import Effects, Removable
+
+
+class _PureIfScalar(Removable):
+    """Vectors are not merged, since a `kernel.parallel` cannot be handed one from outside."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Effects:
+        return super().get_effects(op) if isa(op.result_types[0], VectorType) else frozenset()
 
 
 @irdl_op_definition
@@ -36,6 +47,8 @@ class ConstantOp(IRDLOperation):
     bits = prop_def(IntegerAttr[I64])
     """The number's bytes, which unlike a float attribute survive printing whatever they are."""
     result = result_def()
+
+    traits = traits_def(_PureIfScalar())
 
     @classmethod
     def of(cls, value: float, type: Attribute) -> Self:
@@ -67,6 +80,8 @@ class _PrimitiveOp(IRDLOperation):
     primitive = prop_def(StringAttr)
     args = var_operand_def()
     result = result_def()
+
+    traits = traits_def(_PureIfScalar())
 
     def result_dtype(self, operands: Sequence[DType]) -> DType:
         require(self.primitive.data in PRIMITIVES, f"{self.primitive} is not a primitive")
@@ -125,6 +140,8 @@ class _ConvertOp(IRDLOperation):
     value = operand_def()
     result = result_def()
 
+    # xDSL compares regions without their types, and would merge loops that differ in a cast.
+    traits = traits_def(Removable())
     assembly_format = "$value attr-dict `:` type($value) `->` type($result)"
 
     @property
@@ -169,6 +186,7 @@ class IotaOp(IRDLOperation):
 
     result = result_def(VectorType)
 
+    traits = traits_def(Removable())
     assembly_format = "attr-dict `:` type($result)"
 
 
@@ -183,6 +201,7 @@ class ShuffleOp(IRDLOperation):
     lanes = prop_def(IntsAttr)
     result = result_def(VectorType)
 
+    traits = traits_def(Removable())
     assembly_format = "$first `,` $second $lanes attr-dict `:` type(operands) `->` type($result)"
 
     def verify_(self) -> None:

@@ -26,6 +26,7 @@ from anyshape.dialects.kernel.types import (
     require,
     value_type,
 )
+from anyshape.dialects.traits import Removable
 
 _TYPED = "attr-dict `:` functional-type(operands, results)"
 
@@ -59,6 +60,7 @@ class ScratchOp(IRDLOperation):
     count = prop_def(IntegerAttr[I64])
     result = result_def(BufferType)
 
+    traits = traits_def(Removable())
     assembly_format = "$count attr-dict `:` type($result)"
 
     def verify_(self) -> None:
@@ -76,6 +78,7 @@ class AdvanceOp(IRDLOperation):
     offset = operand_def(i64)
     result = result_def(BufferType)
 
+    traits = traits_def(Removable())
     assembly_format = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($result)"
 
     def verify_(self) -> None:
@@ -103,6 +106,7 @@ class LoadOp(IRDLOperation):
     mask = opt_operand_def()
     result = result_def()
 
+    traits = traits_def(Removable())
     assembly_format = f"$buffer `[` $offset `]` (`mask` $mask^)? {_TYPED}"
 
     def verify_(self) -> None:

@@ -4,7 +4,7 @@ from xdsl.ir import Dialect
 
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.calls import SHAPE_OF, TENSOR_TO_SHAPE, CallDpsOp, CallOp, CallPackedOp
-from anyshape.dialects.relax.constants import BytesAttr, ConstantOp, FileAttr
+from anyshape.dialects.relax.constants import BytesAttr, ConstantMaterializer, ConstantOp, FileAttr
 from anyshape.dialects.relax.control import (
     IfOp,
     LoopOp,
@@ -16,6 +16,7 @@ from anyshape.dialects.relax.control import (
     YieldOp,
 )
 from anyshape.dialects.relax.convolution import ConvOp
+from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.elementwise import ELEMENTWISE, CastOp
 from anyshape.dialects.relax.indexing import GatherAlongOp, GatherOp, ScatterAlongOp, ScatterOp
 from anyshape.dialects.relax.movement import (
@@ -59,6 +60,7 @@ RELAX = Dialect(
         *(NonzeroOp, UniqueOp),
     ],
     [TensorType, ShapeType, TupleType, RefType, BytesAttr, FileAttr],
+    [ConstantMaterializer()],
 )
 
 __all__ = [
@@ -84,6 +86,7 @@ __all__ = [
     "ExpandOp",
     "FileAttr",
     "FuncOp",
+    "FunctionalOp",
     "GatherAlongOp",
     "GatherOp",
     "IfOp",

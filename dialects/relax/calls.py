@@ -24,7 +24,9 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import te
 from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, Symbol, dims_in, equal
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.function import functions, module_of
 from anyshape.dialects.relax.binding import ChecksResults
+from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.rules import (
     Requirements,
     bind_callee,
@@ -81,7 +83,7 @@ class CallOp(IRDLOperation):
 
 
 @irdl_op_definition
-class CallPackedOp(IRDLOperation):
+class CallPackedOp(FunctionalOp):
     """Calls a built-in, or a function that `externs` supplies. Its results are checked.
 
     %s = relax.call_packed "vm.builtin.shape_of"(%x) : (!relax.tensor<*, f32>) -> !relax.shape<*>
@@ -105,6 +107,16 @@ class CallPackedOp(IRDLOperation):
         properties = {"callee": StringAttr(callee)}
         super().__init__(operands=[args], properties=properties, result_types=[results])
 
+    @property
+    def is_plain_shape_of(self) -> bool:
+        """Whether it gives a tensor's shape, and claims nothing new of it."""
+        if self.callee.data != SHAPE_OF:
+            return False
+        return shaped_type(self.outputs[0]).dims == shaped_type(self.args[0]).dims
+
+    def is_repeatable(self) -> bool:
+        return self.is_plain_shape_of
+
     def infer(self) -> list[Attribute]:
         """What is known of the results before the call."""
         if self.callee.data not in (SHAPE_OF, TENSOR_TO_SHAPE):
@@ -126,7 +138,7 @@ class CallPackedOp(IRDLOperation):
 
 
 @irdl_op_definition
-class CallDpsOp(IRDLOperation):
+class CallDpsOp(FunctionalOp):
     """Allocates its results, and passes them after the arguments for the callee to fill.
 
     The callee is a `te.func` or a packed function. `sizes` are those that a `te.func` lists.
@@ -220,6 +232,25 @@ class CallDpsOp(IRDLOperation):
                 reason = f"@{callee.symbol} gives {computed}, not {results[i]}"
                 results[i] = rules.refine(results[i], computed, reason)
         return results
+
+    def is_repeatable(self) -> bool:
+        """An extern may do anything, and a result that has been given its memory is to be there."""
+        is_placed = self.is_bound or self.offsets is not None or bool(self.shapes)
+        return self.kernel is not None and not is_placed and super().is_repeatable()
+
+    def require_sizes(self, rules: Requirements) -> None:
+        if any(UNKNOWN in dims_in(type) for type in self.args.types):
+            raise VerifyException("the arguments' sizes are not inferred yet")
+        self.infer(self._te_function(), rules)
+
+    def checks_values(self) -> bool:
+        callee = self._te_function()
+        return callee.can_fail or not callee.in_bounds
+
+    def _te_function(self) -> te.FuncOp:
+        if (callee := functions(module_of(self), te.FuncOp).get(self.kernel or "")) is None:
+            raise VerifyException(f"{self.callee} is not a te.func")
+        return callee
 
     def verify_(self) -> None:
         if not self.outputs:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.dialects.builtin import IntAttr
+from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, Data
-from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, prop_def, result_def
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, result_def, traits_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.traits import ConstantLike
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import format_dims
 from anyshape.dialects.dtypes import DType, parse_number
+from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.types import TensorType
 from anyshape.runtime.artifact import FileSlice
 
@@ -68,7 +73,7 @@ class FileAttr(Data[FileSlice]):
 
 
 @irdl_op_definition
-class ConstantOp(IRDLOperation):
+class ConstantOp(FunctionalOp, HasFolderInterface):
     """A tensor of fixed shape, in one of four forms.
 
     relax.constant [1.0, -inf] : T                  the elements in a flat list; or one for all
@@ -82,6 +87,8 @@ class ConstantOp(IRDLOperation):
 
     value = prop_def(BytesAttr | FileAttr | IntAttr)
     result = result_def(TensorType)
+
+    traits = traits_def(ConstantLike())
 
     def __init__(self, value: BytesAttr | FileAttr | IntAttr, type: Attribute) -> None:
         super().__init__(properties={"value": value}, result_types=[type])
@@ -98,6 +105,9 @@ class ConstantOp(IRDLOperation):
         if not isinstance(self.value, BytesAttr):
             return None
         return np.frombuffer(self.value.data, self.result.type.dtype.numpy)
+
+    def fold(self) -> Sequence[Attribute]:
+        return [self.value]
 
     def verify_(self) -> None:
         size = _count(self.result.type) * self.result.type.dtype.size
@@ -158,6 +168,13 @@ class ConstantOp(IRDLOperation):
             printer.print_string(" " + self.value.name.removeprefix("relax."))
             self.value.print_parameter(printer)
         printer.print_string(f" : {type}")
+
+
+class ConstantMaterializer(ConstantMaterializationInterface):
+    """Makes the op for what a folder gives as an attribute."""
+
+    def materialize_constant(self, value: Attribute, type: Attribute) -> ConstantOp | None:
+        return ConstantOp(value, type) if isinstance(value, BytesAttr | FileAttr) else None
 
 
 def _count(type: TensorType) -> int:

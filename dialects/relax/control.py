@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import IntAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.interfaces import HasFolderInterface
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -36,8 +37,10 @@ from anyshape.dialects.function import (
     terminator,
 )
 from anyshape.dialects.relax.binding import ChecksResults
-from anyshape.dialects.relax.rules import verify_fit
+from anyshape.dialects.relax.effects import EffectsOfItsBlocks, FunctionalOp
+from anyshape.dialects.relax.rules import Requirements, verify_fit, with_distinct_unknowns
 from anyshape.dialects.relax.structure import verify_terminator
+from anyshape.dialects.traits import Effects
 from anyshape.dialects.types import RefType, Shaped, TensorType, TupleType
 
 BOOLEAN = TensorType.of([], DType.i1)
@@ -45,6 +48,13 @@ BOOLEAN = TensorType.of([], DType.i1)
 
 class NotInDataflow(OpTrait):
     """Control flow and references, which a dataflow block cannot hold."""
+
+
+class _EffectsOfBranches(EffectsOfItsBlocks):
+    @classmethod
+    def get_effects(cls, op: Operation) -> Effects:
+        is_scalar = op.operands[0].type == BOOLEAN
+        return super().get_effects(op) if is_scalar else None
 
 
 @irdl_op_definition
@@ -71,7 +81,7 @@ class IfOp(IRDLOperation):
     otherwise = region_def("single_block")
     outputs = var_result_def()
 
-    traits = traits_def(ChecksResults(), NotInDataflow())
+    traits = traits_def(ChecksResults(), NotInDataflow(), _EffectsOfBranches())
 
     def verify_(self) -> None:
         _verify_condition(self.condition)
@@ -158,7 +168,7 @@ class LoopOp(IRDLOperation):
 
 
 @irdl_op_definition
-class TupleOp(IRDLOperation):
+class TupleOp(FunctionalOp):
     """`%t = relax.tuple(%a, %b) : (A, B) -> !relax.tuple<A, B>`"""
 
     name = "relax.tuple"
@@ -171,12 +181,15 @@ class TupleOp(IRDLOperation):
     def infer(self) -> Attribute:
         return TupleType(tuple(self.fields.types))
 
+    def require_sizes(self, rules: Requirements) -> None:
+        _require_type(rules, self.result, self.infer())
+
     def verify_(self) -> None:
         verify_fit(self.result.type.data, self.fields.types, "field")
 
 
 @irdl_op_definition
-class TupleGetOp(IRDLOperation):
+class TupleGetOp(FunctionalOp, HasFolderInterface):
     """`%b = relax.tuple_get %t[1] : !relax.tuple<A, B> -> B`"""
 
     name = "relax.tuple_get"
@@ -192,6 +205,16 @@ class TupleGetOp(IRDLOperation):
         if not 0 <= self.index.data < len(fields):
             raise VerifyException(f"a tuple of {len(fields)} has no field {self.index.data}")
         return fields[self.index.data]
+
+    def require_sizes(self, rules: Requirements) -> None:
+        _require_type(rules, self.result, self.infer())
+
+    def fold(self) -> Sequence[SSAValue] | None:
+        """A field of a `relax.tuple` is the value that was put there."""
+        if not isinstance(made := self.value.owner, TupleOp):
+            return None
+        field = made.fields[self.index.data]
+        return [field] if field.type == self.infer() == self.result.type else None
 
     def verify_(self) -> None:
         verify_fit([self.result.type], [self.infer()], "field")
@@ -265,6 +288,11 @@ class RefWriteOp(IRDLOperation):
 def content_of(cell: SSAValue) -> Attribute:
     assert isinstance(cell.type, RefType)
     return cell.type.content
+
+
+def _require_type(rules: Requirements, result: SSAValue, known: Attribute) -> None:
+    (known,) = with_distinct_unknowns([known])
+    rules.refine(result.type, known, f"the result is {known}, not {result.type}")
 
 
 def _verify_plain(types: Sequence[Attribute], complaint: str) -> None:

@@ -90,5 +90,8 @@ class CastOp(TensorOp):
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         return TensorType.of(inputs[0].shape, self.result.type.dtype)
 
+    def keeps_elements(self) -> bool:
+        return True
+
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         return te.compute(result.shape, lambda *at: te.cast(inputs[0][at], result.dtype))

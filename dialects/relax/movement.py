@@ -6,11 +6,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import ClassVar
 
+import numpy as np
+from xdsl.interfaces import HasCanonicalizationPatternsInterface
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import (
+    UNKNOWN,
     Apply,
     Dim,
     DimsAttr,
@@ -25,6 +30,7 @@ from anyshape.dialects.dim import (
     total,
 )
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.constants import BytesAttr, ConstantOp, FileAttr
 from anyshape.dialects.relax.rules import Requirements, normalized_axes
 from anyshape.dialects.relax.tensor_op import (
     AxisOp,
@@ -33,7 +39,7 @@ from anyshape.dialects.relax.tensor_op import (
     same_dtype,
     syntax,
 )
-from anyshape.dialects.types import TensorType
+from anyshape.dialects.types import TensorType, tensor_type
 
 _LONGEST_STEP = 2**62
 _CONCAT_GROUP = 16
@@ -43,13 +49,17 @@ def _replaced(items: Sequence[Dim], position: int, new: Dim) -> tuple[Dim, ...]:
     return (*items[:position], new, *items[position + 1 :])
 
 
+def _is_fixed(type: TensorType) -> bool:
+    return type.dims is not None and all(dim.constant is not None for dim in type.dims)
+
+
 def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
     for dim in dims:
         rules.require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
 
 
 @irdl_op_definition
-class ReshapeOp(TensorOp):
+class ReshapeOp(TensorOp, HasCanonicalizationPatternsInterface):
     """The same elements in another shape: `%y = relax.reshape %x to [n, -1] : (A) -> B`.
 
     One size may be -1, for whatever is left. It shares its operand's memory, so it needs no `te`.
@@ -77,9 +87,49 @@ class ReshapeOp(TensorOp):
         rules.require(equal(x.count, product(target)), reason)
         return x.with_dims(target)
 
+    def checks_values(self) -> bool:
+        return False
+
+    def keeps_elements(self) -> bool:
+        return True
+
+    def fold(self) -> Sequence[SSAValue | Attribute] | None:
+        """A constant that nothing else reads takes the new shape itself."""
+        (x,), type = self.inputs, self.result.type
+        stored = x.owner.value if isinstance(x.owner, ConstantOp) and x.has_one_use() else None
+        if isinstance(stored, BytesAttr | FileAttr) and _is_fixed(type) and self.is_pure():
+            return [stored]
+        return super().fold()
+
+    def is_idle_before(self, shape: Sequence[Dim]) -> bool:
+        """Whether a further reshape to `shape` may as well read this one's operand."""
+        # A -1 is best worked out from the sizes that the program has at hand.
+        return -1 not in shape or tensor_type(self.inputs[0]).count == self.result.type.count
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (JoinReshapes(),)
+
+
+class JoinReshapes(RewritePattern):
+    """reshape(reshape(%x))   ->   reshape(%x), unless the inner one checks something."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ReshapeOp, rewriter: PatternRewriter) -> None:
+        inner = op.inputs[0].owner
+        if not (isinstance(inner, ReshapeOp) and inner.is_pure()):
+            return
+        if not inner.is_idle_before(op.shape.data):
+            dims = op.result.type.dims
+            if dims is None or UNKNOWN in dims or not op.is_pure():
+                return
+            op.shape = DimsAttr(dims)
+        op.operands = inner.inputs
+        rewriter.notify_op_modified(op)
+
 
 @irdl_op_definition
-class TransposeOp(TensorOp):
+class TransposeOp(TensorOp, HasCanonicalizationPatternsInterface):
     """`%y = relax.transpose %x axes [1, 0] : (A) -> B`"""
 
     name = "relax.transpose"
@@ -95,9 +145,33 @@ class TransposeOp(TensorOp):
         return x.with_dims(x.shape[axis] for axis in normalized_axes(self.axes.data, x.rank))
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        order = normalized_axes(self.axes.data, result.rank)
-        inverse = [order.index(axis) for axis in range(result.rank)]
+        inverse = [self.order.index(axis) for axis in range(result.rank)]
         return te.compute(result.shape, lambda *at: inputs[0][[at[i] for i in inverse]])
+
+    @property
+    def order(self) -> list[int]:
+        return normalized_axes(self.axes.data, len(self.axes.data))
+
+    def keeps_elements(self) -> bool:
+        return self.order == sorted(self.order)
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return (JoinTransposes(),)
+
+
+class JoinTransposes(RewritePattern):
+    """transpose(transpose(%x))   ->   transpose(%x), if nothing else reads the inner one."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: TransposeOp, rewriter: PatternRewriter) -> None:
+        inner = op.inputs[0].owner
+        if not (isinstance(inner, TransposeOp) and inner.result.has_one_use()):
+            return
+        if inner.may_be_bypassed():
+            op.axes = IntsAttr(tuple(inner.order[axis] for axis in op.order))
+            op.operands = inner.inputs
+            rewriter.notify_op_modified(op)
 
 
 @irdl_op_definition
@@ -113,6 +187,9 @@ class ExpandOp(TensorOp):
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
         _require_sizes(rules, self.shape.data)
         return inputs[0].with_dims(rules.broadcast(inputs[0].shape, self.shape.data))
+
+    def keeps_elements(self) -> bool:
+        return True
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         (x,) = inputs
@@ -158,6 +235,9 @@ class SliceOp(TensorOp):
         ranges = self.ranges(inputs[0].shape)
         return inputs[0].with_dims(rules.facts.simplify(length) for _, _, length in ranges)
 
+    def keeps_elements(self) -> bool:
+        return all(step > 0 for step in self.steps.data)
+
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         (x,), ranges = inputs, self.ranges(inputs[0].shape)
         return te.compute(
@@ -190,6 +270,9 @@ class ConcatOp(AxisOp):
         length = _rejoined(total(item.shape[axis] for item in inputs), rules)
         return TensorType.of(_replaced(first.shape, axis, length), same_dtype(*inputs))
 
+    def keeps_elements(self) -> bool:
+        return True
+
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         axis = self.axis_of(result)
         # Groups keep each kernel small, and groups that are alike share one.
@@ -220,6 +303,14 @@ class SizesOp(TensorOp):
         values = [te.Index(value) for value in self.values.data]
         starts = [Dim.of(position) for position in range(len(values))]
         return te.compute(result.shape, lambda *at: _piecewise(total(at), starts, values))
+
+    def fold(self) -> Sequence[SSAValue | Attribute] | None:
+        """Sizes that are numbers, as after `dims` has fixed their symbols, are a constant."""
+        numbers = [value.constant for value in self.values.data]
+        if not all(number is not None and -(2**63) <= number < 2**63 for number in numbers):
+            return None
+        is_exact = self.result.type == self.infer(Requirements())
+        return [BytesAttr(np.array(numbers, DType.i64.numpy).tobytes())] if is_exact else None
 
 
 @irdl_op_definition

@@ -67,6 +67,9 @@ class ReduceOp(TensorOp):
         axes = normalized_axes(self.axes.data, x.rank)
         return x.with_dims(_reduced_shape(x.shape, axes, self.keepdims is not None))
 
+    def keeps_elements(self) -> bool:
+        return not self.axes.data
+
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         (x,) = inputs
         axes = normalized_axes(self.axes.data, len(x.shape))

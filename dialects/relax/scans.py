@@ -37,6 +37,9 @@ class CumulativeOp(SteppedOp, AxisOp):
         self.axis_of(x)
         return x
 
+    def checks_values(self) -> bool:
+        return False
+
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         (x,), axis = inputs, self.axis_of(result)
         length, inner = x.shape[axis], x.shape[axis + 1 :]

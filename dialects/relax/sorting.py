@@ -46,6 +46,9 @@ class ArgsortOp(SteppedOp, AxisOp):
             shape[axis] = count
         return TensorType.of(shape, DType.i64)
 
+    def checks_values(self) -> bool:
+        return False
+
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         (x,), axis = inputs, self.axis_of(result)
         size, count = x.shape[axis], result.shape[axis]

@@ -26,7 +26,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.checks import SizeCheckOp
 from anyshape.dialects.diagnostics import OpError
-from anyshape.dialects.dim import UNKNOWN, Condition, ConditionsAttr, map_dims
+from anyshape.dialects.dim import UNKNOWN, Condition, ConditionsAttr, at_most, map_dims, not_zero
 from anyshape.dialects.function import (
     FunctionOp,
     TerminatorOp,
@@ -38,7 +38,8 @@ from anyshape.dialects.function import (
 )
 from anyshape.dialects.names import survives_parsing
 from anyshape.dialects.relax.binding import ChecksResults
-from anyshape.dialects.relax.rules import verify_fit
+from anyshape.dialects.relax.effects import EffectsOfItsBlocks, FunctionalOp
+from anyshape.dialects.relax.rules import Requirements, verify_fit
 from anyshape.dialects.types import RefType, Shaped, ShapeType, TupleType, leaves, shaped_type
 
 PRIVATE = StringAttr("private")
@@ -162,6 +163,8 @@ class DataflowOp(IRDLOperation):
     body = region_def("single_block")
     outputs = var_result_def()
 
+    traits = traits_def(EffectsOfItsBlocks())
+
     def verify_(self) -> None:
         output = terminator(self.body.block, OutputOp)
         if self.body.block.args:
@@ -237,7 +240,7 @@ class AssertOp(SizeCheckOp):
 
 
 @irdl_op_definition
-class ShapeOp(IRDLOperation):
+class ShapeOp(FunctionalOp):
     """The shape that its type spells out: `%s = relax.shape : !relax.shape<[n, m + 1]>`."""
 
     name = "relax.shape"
@@ -246,6 +249,12 @@ class ShapeOp(IRDLOperation):
     result = result_def(ShapeType)
 
     assembly_format = "attr-dict `:` type($result)"
+
+    def require_sizes(self, rules: Requirements) -> None:
+        for dim in self.result.type.shape:
+            for divisor in dim.divisors:
+                rules.require(not_zero(divisor), f"{dim} divides by zero")
+            rules.require(at_most(0, dim), f"the size {dim} is negative")
 
     def verify_(self) -> None:
         if UNKNOWN in self.result.type.shape:

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, result_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, prop_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, IntsAttr, dims_in, maximum, minimum, not_zero
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax.constants import ConstantOp
+from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.rules import Requirements, normalized_axis, with_distinct_unknowns
 from anyshape.dialects.types import Dims, TensorType, tensor_type
 
@@ -22,7 +25,7 @@ def syntax(properties: str = "") -> str:
     return f"$inputs {properties} attr-dict `:` functional-type($inputs, $result)"
 
 
-class TensorOp(IRDLOperation):
+class TensorOp(FunctionalOp, HasFolderInterface):
     ARITY: ClassVar[int | None] = 1
     """How many operands it takes, or None for any number from one."""
 
@@ -36,6 +39,10 @@ class TensorOp(IRDLOperation):
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         """What the op computes. It may rely on all that its shape rule requires."""
         raise NotImplementedError
+
+    def keeps_elements(self) -> bool:
+        """Whether its result is its first operand, if the two have the same type."""
+        return False
 
     @classmethod
     def variant(cls, name: str, **constants: object) -> type[Self]:
@@ -66,12 +73,43 @@ class TensorOp(IRDLOperation):
                 rules.require(not_zero(divisor), f"{dim} divides by zero")
         return self.shape_rule(rules, *with_distinct_unknowns(map(tensor_type, self.inputs)))
 
-    def verify_(self) -> None:
-        rules = Requirements()
+    def require_sizes(self, rules: Requirements) -> None:
         inferred = self.infer(rules)
         rules.refine(
             self.result.type, inferred, f"the result is {inferred}, not {self.result.type}"
         )
+
+    def stages(self) -> list[te.Tensor] | None:
+        """The stages of its definition, for a look at their structure. None without a `define`."""
+        if type(self).define is TensorOp.define:
+            return None
+        rules = Requirements()
+        types = self.infer(rules), *with_distinct_unknowns(map(tensor_type, self.inputs))
+        result, *given = (item.with_dims(map(rules.facts.resolve, item.shape)) for item in types)
+        return te.stages_of([self.define(result, *map(te_operand, self.inputs, given))])
+
+    def checks_values(self) -> bool:
+        stages = self.stages()
+        return stages is None or any(node.can_fail for stage in stages for node in stage.nodes)
+
+    def fold(self) -> Sequence[SSAValue | Attribute] | None:
+        if not (self.keeps_elements() and self.inputs[0].type == self.result.type):
+            return None
+        (operand,) = with_distinct_unknowns([self.result.type])
+        # Two plain `?`s need not be the same size.
+        if operand != self.result.type and operand != self.infer(Requirements()):
+            return None
+        return self.inputs[:1] if self.may_be_bypassed() else None
+
+    def may_be_bypassed(self) -> bool:
+        """Whether its readers may read its first operand instead, and it may then go."""
+        # Here, because the context of an op is made of the dialect's other ops.
+        from anyshape.dialects.relax.context import may_be_overwritten
+
+        return self.is_pure() and not may_be_overwritten(self.inputs[0])
+
+    def verify_(self) -> None:
+        self.require_sizes(Requirements())
 
 
 class AxisOp(TensorOp):
@@ -81,6 +119,14 @@ class AxisOp(TensorOp):
 
     def axis_of(self, type: TensorType) -> int:
         return normalized_axis(self.axis.value.data, type.rank)
+
+
+def te_operand(value: SSAValue, type: TensorType) -> te.Tensor:
+    """A placeholder for `value`, or a literal if it is a constant of one element."""
+    elements = value.owner.elements if isinstance(value.owner, ConstantOp) else None
+    if elements is not None and elements.size == 1:
+        return te.full(type, elements.item())
+    return te.placeholder(type)
 
 
 def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:

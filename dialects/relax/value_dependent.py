@@ -25,6 +25,10 @@ class ValueDependentOp(SteppedOp):
     traits = traits_def(ChecksResults())
     assembly_format = syntax()
 
+    def is_repeatable(self) -> bool:
+        """Its result binds a size."""
+        return False
+
 
 def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
     """Where the vector `mask` is true. `size` is bound to how often that is."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from xdsl.dialects.builtin import UnitAttr
-from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute, SSAValue
+from xdsl.ir import Attribute, Data, Dialect, Operation, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -51,6 +51,7 @@ from anyshape.dialects.te.operands import (
 )
 from anyshape.dialects.te.serial import ProgramAttr, SerialOp
 from anyshape.dialects.te.syntax import ExprParser, ExprPrinter, axes_named_like_sizes
+from anyshape.dialects.traits import Effects, Removable
 from anyshape.dialects.types import TensorType, tensor_type
 
 
@@ -216,6 +217,19 @@ def _verify_serial(op: SerialOp, returned: TerminatorOp) -> None:
         raise OpError(op, "the function returns each variable once, and may leave out only scalars")
 
 
+class _RemovableUnlessItChecks(Removable):
+    """Equal stages stay apart, since one stage with two readers may not fit in the kernel."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> Effects:
+        function = op.parent_op()
+        assert isinstance(op, ComputeOp)
+        if not (isinstance(function, FuncOp) and function.in_bounds):
+            return None
+        can_fail = any(node.can_fail for node in op.body.data.expr.walk())
+        return None if can_fail else super().get_effects(op)
+
+
 @irdl_op_definition
 class ComputeOp(IRDLOperation):
     """One stage: `%y = te.compute (i, j) -> %x[j, i] * 2.0 : !relax.tensor<[m, n], f32>`."""
@@ -226,7 +240,7 @@ class ComputeOp(IRDLOperation):
     body = prop_def(BodyAttr)
     result = result_def(TensorType)
 
-    traits = traits_def(HasParent(FuncOp))
+    traits = traits_def(HasParent(FuncOp), _RemovableUnlessItChecks())
 
     def __init__(self, inputs: Sequence[SSAValue], body: Body, type: Attribute) -> None:
         super().__init__(
