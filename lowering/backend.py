@@ -21,10 +21,11 @@ from anyshape.transforms.insert_frees import InsertFrees
 from anyshape.transforms.merge_siblings import MergeSiblings
 from anyshape.transforms.order_buffers import OrderBuffers
 from anyshape.transforms.plan_memory import PlanMemory
+from anyshape.transforms.simplify import Simplify
 from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.update_in_place import UpdateInPlace
 
-INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds)
+INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds, Simplify)
 FUSION: Passes = (SplitStages, MergeSiblings, FoldReshapes, FuseOps, FuseAttention)
 PLANNING: Passes = (UpdateInPlace, OrderBuffers, PlanMemory, LowerShapes)
 ALLOCATION: Passes = (LowerAllocs, InsertFrees)

@@ -12,6 +12,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe
 from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, Facts
 from anyshape.dialects.names import NameTable, role_of
+from anyshape.dialects.relax.tensor_op import te_operand
 from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.base import Pass, Passes, Rewriter, relax_functions, retype
 from anyshape.transforms.infer_shapes import InferShapes
@@ -62,6 +63,10 @@ class _Definition:
         else:
             named = replace(output, name=role_of(op))
             self.rewriter.replace(op, self.library.call(self.values, named, op.result.type))
+        for value in tensors:
+            # A constant that has become a literal may have lost its last reader.
+            if isinstance(value.owner, relax.ConstantOp) and not value.uses:
+                self.rewriter.erase(value.owner)
         return output.type == result and UNKNOWN not in result.shape
 
     def flattened(self, x: te.Tensor) -> te.Tensor:
@@ -85,13 +90,7 @@ class _Definition:
         return tensor_type(value).with_dims(map(self.facts.resolve, tensor_type(value).shape))
 
     def _tensor(self, value: SSAValue) -> te.Tensor:
-        """Makes a placeholder for `value`, or a literal if it is a constant of one element."""
-        type = self._resolved(value)
-        elements = value.owner.elements if isinstance(value.owner, relax.ConstantOp) else None
-        if elements is not None and elements.size == 1:
-            tensor = te.full(type, elements.item())
-        else:
-            tensor = te.placeholder(type)
+        tensor = te_operand(value, self._resolved(value))
         self.values[tensor] = value
         return tensor
 

@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.rewriter import Rewriter as PlainRewriter
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame, verify
@@ -48,6 +49,7 @@ class KernelPass(Pass):
         library = KernelLibrary(module, names)
         for function in relax_functions(module):
             self.rewrite(function, library)
+            erase_dead_ops(function)
         library.drop_abandoned()
 
     @abstractmethod
@@ -121,10 +123,7 @@ class Rewriter(PatternRewriter):
 
 
 def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> bool:
-    """Applies the first pattern that fits to each op, in order. Returns whether any did.
-
-    xDSL's greedy driver would also erase ops that look unused, and a check is such an op.
-    """
+    """Applies the first pattern that fits to each op, in order. Returns whether any did."""
     changed = False
     for op in list(ops):
         if op.parent is None:
@@ -137,6 +136,15 @@ def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> bool:
                     changed = True
                     break
     return changed
+
+
+def erase_dead_ops(function: Operation) -> None:
+    """Erases the ops whose results are unused and that have no effect, in one walk."""
+    for op in list(function.walk(reverse=True)):
+        if op.parent is not None and op.results and not any(result.uses for result in op.results):
+            with blame(op):
+                if is_trivially_dead(op):
+                    op.parent.erase_op(op)
 
 
 def retype(value: SSAValue, type: Attribute) -> SSAValue:

@@ -18,6 +18,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Apply, Axis, Dim, DimsAttr, product, total
 from anyshape.dialects.types import Dims, tensor_type
 from anyshape.transforms.base import KernelPass, Rewriter, apply_patterns
+from anyshape.transforms.folding import Canonicalize
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 
@@ -58,19 +59,6 @@ class _Pattern(RewritePattern):
         """The result of a call, if `value` is a reshape of one."""
         source = value.owner.inputs[0] if isinstance(value.owner, relax.ReshapeOp) else None
         return source if source and self.free_call(source) else None
-
-
-class JoinReshapes(_Pattern):
-    """reshape(reshape(%x))   ->   reshape(%x), or %x itself."""
-
-    @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: relax.ReshapeOp, rewriter: PatternRewriter) -> None:
-        source = op.inputs[0]
-        if self.pinned.isdisjoint((source, op.result)) and (
-            isinstance(source.owner, relax.ReshapeOp) or source.type == op.result.type
-        ):
-            rewriter.replace(op, [], [_reshape(source, op.result.type.shape, rewriter)])
-            _erase_if_unused([source])
 
 
 class FoldIntoMove(_Pattern):
@@ -193,7 +181,7 @@ class FoldReshapes(KernelPass):
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
         pinned = overwritten_values(function)
-        views = (JoinReshapes(library, pinned), FoldIntoMove(library, pinned))
+        views = (Canonicalize(relax.ReshapeOp), FoldIntoMove(library, pinned))
         sink = SinkPastElementwise(library, pinned)
         readers = (ReadThroughUnitAxes(library, pinned, sink), sink)
         apply_patterns(function.walk(), *views, *readers)

@@ -16,7 +16,7 @@ from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import MAX_DEPTH, Stage, analysed_stages, plan_kernel
 from anyshape.analysis.indexed_graph import NONE, IndexedGraph
 from anyshape.dialects import relax, te
-from anyshape.transforms.base import KernelPass, Rewriter
+from anyshape.transforms.base import KernelPass, Rewriter, erase_dead_ops
 from anyshape.transforms.kernel_library import KernelLibrary
 
 
@@ -30,16 +30,9 @@ class FuseOps(KernelPass):
     name = "fuse-ops"
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
-        _erase_unused_calls(function, library)
+        # An unused call would keep its operands from fusing.
+        erase_dead_ops(function)
         _Fusion(function, library).run()
-
-
-def _erase_unused_calls(function: relax.FuncOp, library: KernelLibrary) -> None:
-    """Erases the unused calls that check nothing, which would keep their operands from fusing."""
-    for op in list(function.walk(reverse=True)):
-        callee = library.callee(op) if isinstance(op, relax.CallDpsOp) else None
-        if callee and not callee.can_fail and not any(result.uses for result in op.results):
-            Rewriter(op).erase(op)
 
 
 @dataclass(frozen=True)

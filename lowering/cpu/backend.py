@@ -12,6 +12,7 @@ from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.simplify import MergeRepeats
 from anyshape.transforms.split_reductions import SplitReductions
 
 _LAYOUT = (ChannelsLast, Winograd, PackWeights, NarrowWeights)
@@ -22,7 +23,7 @@ class CpuBackend(Backend):
     passes = {
         "relax": INFERENCE,
         "te": (LegalizeOps,),
-        "fused": (*FUSION, *_LAYOUT, LiftConstants, SplitReductions),
+        "fused": (*FUSION, *_LAYOUT, LiftConstants, SplitReductions, MergeRepeats),
         "shape_heap": PLANNING,
         "memory": ALLOCATION,
         "kernel": (ScheduleCpu,),

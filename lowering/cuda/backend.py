@@ -16,6 +16,7 @@ from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.runtime.artifact import Artifact, DeviceCode
 from anyshape.transforms.lift_constants import LiftConstants
+from anyshape.transforms.simplify import MergeRepeats
 from anyshape.transforms.split_reductions import SplitReductions
 
 
@@ -25,7 +26,7 @@ class CudaBackend(Backend):
     passes = {
         "relax": (*INFERENCE, RoundOperands),
         "te": (LegalizeOps,),
-        "fused": (*FUSION, RegroupCuda, LiftConstants, SplitReductions),
+        "fused": (*FUSION, RegroupCuda, LiftConstants, SplitReductions, MergeRepeats),
         "shape_heap": PLANNING,
         "memory": ALLOCATION,
         "kernel": (ScheduleCuda,),
