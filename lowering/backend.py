@@ -53,5 +53,9 @@ class Backend(ABC):
         """Emits the code that runs on the host, for a module at the last level."""
 
     @abstractmethod
+    def assembly(self, module: ModuleOp) -> str:
+        """Emits the assembly of the processor that runs the kernels, likewise."""
+
+    @abstractmethod
     def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
         """Emits all the code of a module at the last level, ready to load or to save."""

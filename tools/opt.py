@@ -37,7 +37,7 @@ from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.outputs import check_not_read, check_writable
 from anyshape.tools.reporting import exit_status
-from anyshape.tools.universe import UNIVERSE, LlvmIr, Ptx
+from anyshape.tools.universe import UNIVERSE, Asm, LlvmIr, Ptx
 
 _EXAMPLE = "example: anyshape-opt examples/tile.mlir -p unique-names,lower-shapes,lower-allocs"
 
@@ -135,7 +135,7 @@ class AnyshapeOpt(xDSLOptMain):
     def _runs_the_pipeline(self) -> bool:
         """Whether to lower here. A target would, but unseen by the flags that print and time."""
         is_watched = self.args.time_passes or self.args.print_between_passes
-        is_code = self._target in (LlvmIr.name, Ptx.name)
+        is_code = self._target in (LlvmIr.name, Asm.name, Ptx.name)
         return bool(self.args.pipeline or self.args.stop_at or (is_code and is_watched))
 
     def _between(

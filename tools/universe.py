@@ -25,6 +25,17 @@ class LlvmIr(Target):
 
 
 @dataclass(frozen=True)
+class Asm(Target):
+    """Finishes the pipeline, and gives assembly: the CPU's, or PTX if the module is for a GPU."""
+
+    name = "asm"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        pipeline.lower(module)
+        output.write(pipeline.backend_of(module).assembly(module))
+
+
+@dataclass(frozen=True)
 class Ptx(Target):
     """Finishes the pipeline for a GPU, which need not be there, and gives the device's code."""
 
@@ -33,11 +44,11 @@ class Ptx(Target):
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         CUDA.mark(module)
         pipeline.lower(module)
-        output.write(CUDA.ptx(module))
+        output.write(CUDA.assembly(module))
 
 
 UNIVERSE = Universe(
     all_dialects={item.name: lambda item=item: item for item in DIALECTS},
     all_passes={name: lambda item=item: item for name, item in pipeline.PASSES.items()},
-    all_targets={LlvmIr.name: lambda: LlvmIr, Ptx.name: lambda: Ptx},
+    all_targets={LlvmIr.name: lambda: LlvmIr, Asm.name: lambda: Asm, Ptx.name: lambda: Ptx},
 )

@@ -9,7 +9,7 @@ from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.legalize_ops import LegalizeOps
-from anyshape.lowering.llvm.module import emit_module
+from anyshape.lowering.llvm.module import assembly, emit_module
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.simplify import MergeRepeats
@@ -31,6 +31,10 @@ class CpuBackend(Backend):
 
     def llvm_ir(self, module: ModuleOp) -> str:
         return emit_module(module).llvm_ir
+
+    def assembly(self, module: ModuleOp) -> str:
+        emitted = emit_module(module)
+        return assembly(emitted.llvm_ir, emitted.target)
 
     def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
         return emit_module(module).artifact()

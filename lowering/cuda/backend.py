@@ -35,7 +35,7 @@ class CudaBackend(Backend):
     def llvm_ir(self, module: ModuleOp) -> str:
         return emit_module(module, CudaProgram(module)).llvm_ir
 
-    def ptx(self, module: ModuleOp) -> str:
+    def assembly(self, module: ModuleOp) -> str:
         program = CudaProgram(module)
         emit_module(module, program)
         return ptx_of(str(program.device.module))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -84,7 +86,19 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
 
 
 def object_code(llvm_ir: str, target: Target) -> bytes:
-    """Compiles with a few passes. Kernels come vectorised and hoisted, so -O3 would add nothing."""
+    with _optimized(llvm_ir, target) as module:
+        return _machine(target).emit_object(module)
+
+
+def assembly(llvm_ir: str, target: Target) -> str:
+    """The text of the code that `object_code` gives."""
+    with _optimized(llvm_ir, target) as module:
+        return _machine(target).emit_assembly(module)
+
+
+@contextmanager
+def _optimized(llvm_ir: str, target: Target) -> Generator[Any]:
+    """Runs a few passes. Kernels come vectorised and hoisted, so -O3 would add nothing."""
     machine = _machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(llvm_ir, context) as module:
         module.data_layout = str(machine.target_data)
@@ -96,7 +110,7 @@ def object_code(llvm_ir: str, target: Target) -> bytes:
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         passes.close()
-        return machine.emit_object(module)
+        yield module
 
 
 @cache

@@ -9,7 +9,7 @@ from anyshape.runtime.forks import delaying_forks
 
 if TYPE_CHECKING:
     from anyshape import ops, te
-    from anyshape.compiler import available_targets, compile, lower
+    from anyshape.compiler import assembly, available_targets, compile, llvm_ir, lower
     from anyshape.extension import Extension
     from anyshape.runtime.cancellation import Cancellation
     from anyshape.runtime.model import Model, load
@@ -23,9 +23,11 @@ __all__ = [
     "Function",
     "InputError",
     "Model",
+    "assembly",
     "available_targets",
     "compile",
     "function",
+    "llvm_ir",
     "load",
     "lower",
     "ops",
@@ -38,6 +40,8 @@ _HOMES = {
     "Cancellation": "anyshape.runtime.cancellation",
     "compile": "anyshape.compiler",
     "lower": "anyshape.compiler",
+    "llvm_ir": "anyshape.compiler",
+    "assembly": "anyshape.compiler",
     "Extension": "anyshape.extension",
     "function": "anyshape.tracing",
     "Function": "anyshape.tracing",

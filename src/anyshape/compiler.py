@@ -1,4 +1,4 @@
-"""`anyshape.compile`, and `anyshape.lower`, which stops short of code."""
+"""`anyshape.compile`, and the functions that stop short of it to show a module or its code."""
 
 from __future__ import annotations
 
@@ -138,6 +138,44 @@ def available_targets() -> tuple[str, ...]:
     except CompileError:
         return ("cpu",)
     return "cpu", "cuda"
+
+
+def llvm_ir(
+    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    target: str = "cpu",
+    *,
+    dims: Mapping[str, int] | None = None,
+    cpu: str | None = None,
+    extensions: Iterable[Extension] = (),
+) -> str:
+    """The LLVM IR that a compile hands to LLVM. For "cuda", that of the host, which launches.
+
+    The arguments are as for `lower`.
+    """
+    from anyshape import pipeline
+
+    module = lower(source, target, dims=dims, cpu=cpu, extensions=extensions)
+    with delaying_forks(), pipeline.limited_nesting():
+        return pipeline.backend_of(module).llvm_ir(module)
+
+
+def assembly(
+    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    target: str = "cpu",
+    *,
+    dims: Mapping[str, int] | None = None,
+    cpu: str | None = None,
+    extensions: Iterable[Extension] = (),
+) -> str:
+    """The assembly of the code that a compile makes. For "cuda", the PTX of its kernels.
+
+    The arguments are as for `lower`.
+    """
+    from anyshape import pipeline
+
+    module = lower(source, target, dims=dims, cpu=cpu, extensions=extensions)
+    with delaying_forks(), pipeline.limited_nesting():
+        return pipeline.backend_of(module).assembly(module)
 
 
 def _program_of(source: Any) -> object:

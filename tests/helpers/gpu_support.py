@@ -45,7 +45,7 @@ def ptx_for(source):
     module = read_source(getattr(source, "module", source))
     CUDA.mark(module)
     pipeline.lower(module)
-    return CUDA.ptx(module)
+    return CUDA.assembly(module)
 
 
 def find_ptxas():

@@ -190,6 +190,7 @@ def test_flags_that_contradict_are_refused(flags, capsys):
     [
         ("-p legalize-ops,fuse-ops", "relax.call_dps @tile0"),
         ("-t llvm-ir", '@"anyshape_main"'),
+        ("-t asm", "anyshape_main:"),
         ("-t ptx", ".entry"),
     ],
 )
