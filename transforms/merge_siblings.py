@@ -22,6 +22,7 @@ from anyshape.analysis.fusibility import Stage
 from anyshape.analysis.lifetimes import Segment, segments
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, total
+from anyshape.dialects.names import stem_of
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
@@ -195,7 +196,7 @@ class _Merger:
             return value
         copy = op.clone({operand: self._ahead_of(anchor, operand) for operand in op.operands})
         for result in Rewriter(anchor).insert(copy).results:
-            result.name_hint = None
+            result.name_hint = stem_of(result.name_hint) or None
         return copy.results[op.results.index(value)]  # pyright: ignore[reportArgumentType]
 
     def _joined(self, parts: Sequence[SSAValue], axis: int, rewriter: Rewriter) -> SSAValue:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import ChainMap
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,6 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
-from anyshape.dialects.names import stem_of
 from anyshape.frontend.onnx.forks import MOST_FORKS, Continuation, Finish, Forks, same_ranks
 from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
 from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
@@ -34,6 +32,7 @@ from anyshape.frontend.onnx.support import (
     why_unsupported,
 )
 from anyshape.frontend.onnx.tensors import SubByte, UnsupportedError, sparse_tensor, stored_weight
+from anyshape.frontend.onnx.value_names import hint_for, name_operands
 from anyshape.library.builder import build
 from anyshape.library.control import (
     MisfitError,
@@ -90,7 +89,7 @@ class Scope:
                     if name in tensors
                     else sparse_tensor(sparse[name], self.shared.path)
                 )
-            values[name], value.hint = value, _short_name(name)
+            values[name], value.hint = value, hint_for(name, value)
         nodes = in_order(graph.node, values)
         ranks = _declared_ranks(nodes, [*graph.value_info, *graph.output], {})
         inner = replace(self, values=self.values.new_child(values), ranks=ranks)
@@ -156,6 +155,7 @@ class Scope:
                     raise UnsupportedError(f"{reason} is not supported")
                 check_node(node, self.opset, self.shared.ir_version)
         given = self._given(node)
+        name_operands(node.op_type, given)
         build.location = named_location(self.prefix + name_of(node))
         with _at(place):
             if is_local:
@@ -233,7 +233,7 @@ class Scope:
                 raise CompileError(f"{self._place(node)}: the output {name} is not supported")
             self.values[name] = result
             for value in filter(None, (result, result.unrounded)):
-                value.hint = value.hint or _short_name(name)
+                value.hint = value.hint or hint_for(name, value)
                 if value.ssa is not None and value.ssa.name_hint is None:
                     value.ssa.name_hint = value.hint or None
 
@@ -284,9 +284,3 @@ def _at(place: str, kind: type[CompileError] = MisfitError) -> Generator[None]:
         raise UnsupportedError(f"{place}: {error}") from None
     except VerifyException as error:
         raise kind(f"{place}: {error}") from None
-
-
-def _short_name(name: str) -> str:
-    """`add` for `/encoder/layer.0/Add_output_0`, and `bias` for `encoder.dense.bias`."""
-    pieces = map(stem_of, re.split(r"[/.:]", re.sub(r"_output_\d+$", "", str(name))))
-    return next((piece for piece in reversed(list(pieces)) if piece), "").lower()
