@@ -1,4 +1,4 @@
-"""Compiles two programs once each, runs them at several shapes and checks them against NumPy."""
+"""Compiles three programs once each, runs them at several shapes and checks them against NumPy."""
 
 import time
 from collections.abc import Callable
@@ -22,9 +22,11 @@ def attention(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
     return weights / weights.sum(-1, keepdims=True) @ v
 
 
-def compile_once(name: str) -> anyshape.Model:
+def compile_once(
+    name: str, externs: dict[str, Callable[..., None]] | None = None
+) -> anyshape.Model:
     start = time.perf_counter()
-    model = anyshape.compile(HERE / name)
+    model = anyshape.compile(HERE / name, externs=externs)
     print(f"{name}, compiled once in {time.perf_counter() - start:.2f} s")
     for direction, ports in (("in ", model.inputs), ("out", model.outputs)):
         for port in ports:
@@ -48,6 +50,11 @@ def run(model: anyshape.Model, oracle: Callable[..., np.ndarray], *shapes: tuple
 def main() -> None:
     model = compile_once("tile.mlir")
     for shape in [(2, 3), (1, 1), (0, 4), (257, 1031)]:
+        run(model, tile, shape)
+
+    print()
+    model = compile_once("tile_extern.mlir", {"test.vm.tile": lambda x, y: np.copyto(y, tile(x))})
+    for shape in [(2, 3), (0, 4)]:
         run(model, tile, shape)
 
     print()

@@ -13,7 +13,7 @@ import anyshape
 def test_the_demo(capsys):
     runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
     output = capsys.readouterr().out
-    assert output.count("off NumPy by") == 8
+    assert output.count("off NumPy by") == 10
     assert "[257, 1031] -> [257, 2062]" in output
     assert "InputError: v has shape [2, 6, 8], expected [batch, keys, d]" in output
     assert "keys is 5, from axis 1 of k" in output

@@ -11,12 +11,12 @@ import pytest
 from numpy.testing import assert_array_equal
 from tests.helpers.differential import ramp
 from tests.helpers.memory_use import MEGABYTE, allocated, growth, needs_mallinfo
-from tests.helpers.support import EXAMPLES, ROOT, compile_text
+from tests.helpers.support import EXAMPLES, compile_text
 
 import anyshape
 from anyshape.runtime.abi import DLTensor, Extern
 
-TILE = ROOT / "tests" / "programs" / "tile.mlir"
+TILE = EXAMPLES / "tile_extern.mlir"
 
 
 def tile(x, y):
