@@ -92,7 +92,9 @@ def _step(node: te.Expr, reader: Reader) -> tuple[_Word | None, Sequence[te.Expr
                 if idiom := find(node, reader):
                     return _Word(idiom.name, _Rank.MAIN), idiom.inputs
             if idiom := find_activation(node, reader):
-                return _Word(idiom.name, _Rank.ACTIVATION), idiom.inputs
+                # On integers it is more likely the clamp of an index, and no landmark.
+                rank = _Rank.ACTIVATION if node.dtype.is_float else _Rank.STEP
+                return _Word(idiom.name, rank), idiom.inputs
             is_detail = primitive in _ARITHMETIC and any(map(reader.is_parameter, args))
             return _Word(primitive, _Rank.DETAIL if is_detail else _Rank.STEP), args
         case te.Lookup(axis=axis, position=position, element=element):

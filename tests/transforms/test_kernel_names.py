@@ -85,6 +85,7 @@ TRACED = [
     ("mul_sigmoid", lambda x, w, g: x * ops.sigmoid(1.702 * x)),
     ("relu_minimum", lambda x, w, g: ops.minimum(ops.maximum(x, 0), 1000)),
     ("mul_sum", lambda x, w, g: total(x * x)),
+    ("cast_maximum", lambda x, w, g: ops.maximum(ops.astype(x, ops.int64), 0)),
     ("mul_exp", misnamed),
 ]
 
