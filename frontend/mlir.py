@@ -22,6 +22,7 @@ from anyshape.dialects.function import strings
 from anyshape.dialects.registry import DIALECTS
 from anyshape.frontend.text import name_of
 from anyshape.frontend.upstream.literals import LiteralParser
+from anyshape.frontend.upstream.scf_syntax import SCF_SYNTAX
 from anyshape.frontend.upstream.syntax import KEYWORD_ATTRIBUTES, op_classes
 from anyshape.runtime.errors import CompileError
 
@@ -155,6 +156,8 @@ class _LocatingParser(LiteralParser):
         return super().resolve_operand(operand, type)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
+        if name in SCF_SYNTAX and "func" in self._parser_state.dialect_stack:
+            return SCF_SYNTAX[name]
         try:
             return op_classes().get(name) or super()._get_op_by_name(name)
         except ParseError:

@@ -142,10 +142,11 @@ class Body:
             return
         if (statements := self.statements) is not None:
             if message not in statements.failures:
-                flag = statements.routine.array("failed", TensorType.of([], DType.i1))
+                # Each iteration of a parallel loop would have its own copy of a scalar.
+                flag = statements.routine.array("failed", TensorType.of([1], DType.i1))
                 statements.failures[message] = flag
             with statements.routine.only_if(negation(truth)):
-                statements.failures[message][()] = True
+                statements.failures[message][0] = True
         elif not self.path and (condition := as_condition(truth)) is not None:
             build.require(condition, message)
         else:
@@ -199,7 +200,7 @@ class Body:
             again, *after = code(self.inside(before[0]), before)
             # An assertion may be all that ends the loop.
             for flag in self.statements.failures.values():
-                again = call("and", again, negation(flag[()]))
+                again = call("and", again, negation(flag[0]))
             self._assign(state, [again, *after])
         return before
 

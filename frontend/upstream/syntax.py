@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Self
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     DenseArrayBase,
+    DictionaryAttr,
     IndexType,
     IntegerAttr,
     TensorType,
@@ -110,7 +111,7 @@ def _index(parser: Parser) -> SSAValue:
     return parser.parse_operand(IndexType())
 
 
-def _results(parser: Parser) -> list[Attribute]:
+def parse_results(parser: Parser) -> list[Attribute]:
     if not parser.parse_optional_punctuation("->"):
         return []
     listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
@@ -157,6 +158,11 @@ def _elementwise(cls: type[_Op], parser: Parser) -> Operation:
 def _structured(cls: type[_Op], parser: Parser) -> Operation:
     """`settings ins(...) outs(...) settings region -> results`"""
     properties: dict[str, Attribute] = {}
+    if cls.name == "linalg.generic":
+        # Its dictionary is often an alias.
+        if not isinstance(traits := parser.parse_attribute(), DictionaryAttr):
+            parser.raise_error("expected a dictionary with the indexing maps")
+        properties |= traits.data
     _settings(parser, properties)
     inputs, outputs = _clause(parser, "ins"), _clause(parser, "outs")
     if parser.parse_optional_keyword("attrs"):
@@ -165,7 +171,7 @@ def _structured(cls: type[_Op], parser: Parser) -> Operation:
     regions = [parser.parse_region()] if cls.name == "linalg.generic" else []
     _settings(parser, properties)
     properties["operandSegmentSizes"] = DenseArrayBase.from_list(i32, [len(inputs), len(outputs)])
-    results = _results(parser) or [y.type for y in outputs if isa(y.type, TensorType)]
+    results = parse_results(parser) or [y.type for y in outputs if isa(y.type, TensorType)]
     return cls.create(
         operands=[*inputs, *outputs], result_types=results, properties=properties, regions=regions
     )
