@@ -10,7 +10,6 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, equal, format_dims
-from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import call
 from anyshape.frontend.onnx.arguments import integer, supported
 from anyshape.frontend.onnx.contrib import contrib
@@ -228,15 +227,14 @@ def _kept_keys(mask: Value, batch: Dim, queries: Dim, keys: Dim) -> Value:
 
 def _between_bounds(mask: Value, batch: Dim, keys: Dim) -> Value:
     """The mask lists each item's end. If it is twice as long as the batch, their starts follow."""
-    bounds = build.tensor(build.cast(mask, DType.i64))
-    batch, (count,) = build.facts.resolve(batch), bounds.shape
+    listed = build.tensor(mask)
+    batch, (count,) = build.facts.resolve(batch), listed.shape
     fits = equal((count - batch) * (count - 2 * batch) * (count - 3 * batch - 2), 0)
     build.require(fits, f"a mask of {count} positions does not go with a batch of {batch}")
 
     def element(item: Dim, key: Dim) -> te.Expr:
-        start = te.When(equal(count, 2 * batch), bounds[batch + item], te.const(0, DType.i64))
-        return call(
-            "and", call("le", start, te.Index(key)), call("lt", te.Index(key), bounds[item])
-        )
+        start = te.When(equal(count, 2 * batch), listed[batch + item], te.const(0, mask.dtype))
+        j = te.cast(te.Index(key), mask.dtype)
+        return call("and", call("le", start, j), call("lt", j, listed[item]))
 
     return build.compute("mask", te.compute([batch, build.facts.resolve(keys)], element))

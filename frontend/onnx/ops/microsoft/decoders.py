@@ -149,13 +149,13 @@ def _by_heads(node: Node) -> list[Value]:
     """Gives the query, the key and the value, the first two normalised if they have weights."""
     heads, shared = (integer(node, name, least=1) for name in ("num_heads", "kv_num_heads"))
     query, key, value = node.inputs[0], node.optional(1), node.optional(2)
-    if key and value:
-        parts = [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
-    elif key or value:
+    if key is None and value is None:
+        require_shape("the packed query", query, [None] * 3)
+        size = query.shape[2] // (heads + 2 * shared)
+        query, key, value = split(query, [heads * size, shared * size, shared * size], axis=2)
+    if key is None or value is None:
         raise VerifyException("key and value must be given together")
-    else:
-        counts = [Dim.of(count) for count in (heads, shared, shared)]
-        parts = split(split_heads(query, heads + 2 * shared), counts, axis=1)
+    parts = [split_heads(query, heads), split_heads(key, shared), split_heads(value, shared)]
     batch, _, count, size = parts[0].shape
     require_shape("by heads, the key", parts[1], [batch, shared, None, size])
     require_shape("by heads, the value", parts[2], parts[1].shape)
