@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from xdsl.ir import Operation, SSAValue, Use
+from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 
 from anyshape.dialects import kernel, memory, relax
 from anyshape.dialects.dim import Dim
@@ -62,7 +62,18 @@ def overwritten_values(function: Operation) -> set[SSAValue]:
     """Finds the values whose buffer a later call may overwrite, so that their reads cannot move."""
     calls = (op for op in function.walk() if isinstance(op, relax.CallDpsOp))
     shared = same_buffer(op.into for op in calls if op.into is not None)
+    for value in list(filter(is_carried, shared)):
+        # Any loop around it may have had the same buffer, earlier in the iteration.
+        op = value.owner.parent_op()
+        while op is not None:
+            shared.update(op.body.block.args if isinstance(op, relax.LoopOp) else ())
+            op = op.parent_op()
     return {holder for value in shared for holder in may_hold(value)}
+
+
+def is_carried(value: SSAValue) -> bool:
+    """Whether a loop or a branch hands it over, so that its buffer is known only at run time."""
+    return isinstance(value, BlockArgument) or isinstance(value.owner, relax.IfOp | relax.LoopOp)
 
 
 def is_destination(use: Use) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
-from xdsl.ir import BlockArgument, SSAValue, Use
+from xdsl.ir import Block, Operation, SSAValue, Use
 
 from anyshape.analysis.aliases import is_destination
 from anyshape.dialects import relax, te
@@ -13,21 +15,107 @@ from anyshape.dialects.te.operands import Operand
 from anyshape.dialects.te.statements import Statement, as_fill, expressions
 from anyshape.dialects.types import tensor_type
 
+Kernels: TypeAlias = Mapping[str, te.FuncOp]
 
-def updated_argument(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> BlockArgument | None:
-    """The carried tensor that `op` copies and changes, if its result then takes its place."""
-    loop, callee = op.parent_op(), kernels.get(op.kernel or "")
-    if not isinstance(loop, relax.LoopOp) or callee is None or len(op.outputs) != 1:
-        return None
-    position, (result,) = _copied_operand(callee), op.outputs
-    old = None if position is None else op.args[position]
-    if not isinstance(old, BlockArgument) or old.block is not op.parent or old.type != result.type:
-        return None
-    if any(use.operation is not op for use in old.uses) or tuple(op.args).count(old) != 1:
-        return None
-    kept = [(use.operation, use.index) for use in result.uses if not _is_read_by_kernel(use)]
+
+@dataclass
+class Path:
+    """How a tensor gets from the start of a block to its end, with one owner all the way.
+
+    Kernels may read each version of the tensor until a step takes it over. A step is a call that
+    copies and changes it, or a branch or an inner loop that has such a path.
+    """
+
+    end: int | None = None
+    """Its position among the terminator's operands. None if the block drops it."""
+    updates: list[relax.CallDpsOp] = field(default_factory=list[relax.CallDpsOp])
+    """The calls that copy and change it."""
+    replacements: list[relax.CallDpsOp] = field(default_factory=list[relax.CallDpsOp])
+    """The calls whose results a branch gives in its place, such as a larger buffer."""
+
+    def extend(self, other: Path) -> None:
+        self.updates += other.updates
+        self.replacements += other.replacements
+
+
+def path_around(loop: relax.LoopOp, position: int, kernels: Kernels) -> Path | None:
+    """Follows a carried tensor through an iteration, if it comes back to its own position."""
+    block = loop.body.block
+    path = _path(block.args[position], block, kernels)
     # The terminator's first operand says whether to go on.
-    return old if kept == [(terminator(old.block), old.index + 1)] else None
+    return path if path and path.end == position + 1 else None
+
+
+def _path(value: SSAValue, block: Block, kernels: Kernels) -> Path | None:
+    path = Path()
+    while True:
+        uses = [use for use in value.uses if block.is_ancestor(use.operation)]
+        users = {use: block.find_ancestor_op_in_block(use.operation) for use in uses}
+        last = max(filter(None, set(users.values())), key=block.get_operation_index, default=None)
+        if not all(_is_read_by_kernel(use) for use in uses if users[use] is not last):
+            return None
+        taking = [use for use in uses if users[use] is last]
+        if last is terminator(block):
+            path.end = taking[0].index
+            return path if len(taking) == 1 else None
+        step = last and _step(value, last, taking, kernels)
+        if step is None:
+            return path if all(map(_is_read_by_kernel, taking)) else None
+        value = step[0]
+        path.extend(step[1])
+
+
+def _step(
+    value: SSAValue, op: Operation, uses: list[Use], kernels: Kernels
+) -> tuple[SSAValue, Path] | None:
+    """Finds the result of `op` that takes over from `value`, and what happens to it inside."""
+    if isinstance(op, relax.CallDpsOp) and updated_operand(op, kernels) is value:
+        return op.outputs[0], Path(updates=[op])
+    if isinstance(op, relax.LoopOp) and len(uses) == 1 and uses[0].operation is op:
+        position = uses[0].index - 1
+        path = path_around(op, position, kernels) if position >= 0 else None
+        return path and (op.outputs[position], path)
+    if isinstance(op, relax.IfOp) and value is not op.condition:
+        return _through_branches(value, op, kernels)
+    return None
+
+
+def _through_branches(
+    value: SSAValue, op: relax.IfOp, kernels: Kernels
+) -> tuple[SSAValue, Path] | None:
+    paths = [path for region in op.regions if (path := _path(value, region.block, kernels))]
+    ends = {path.end for path in paths if path.end is not None}
+    if len(paths) < len(op.regions) or len(ends) != 1:
+        return None
+    end, whole = ends.pop(), Path()
+    for region, path in zip(op.regions, paths, strict=True):
+        whole.extend(path)
+        if path.end is None:
+            given = terminator(region.block).values[end]
+            maker = given.owner
+            if not (isinstance(maker, relax.CallDpsOp) and maker.parent is region.block):
+                return None
+            if not (given.has_one_use() and has_own_result(maker)):
+                return None
+            whole.replacements.append(maker)
+    return op.outputs[end], whole
+
+
+def has_own_result(op: relax.CallDpsOp) -> bool:
+    """Whether it is a kernel with one result, which overwrites nothing."""
+    return op.kernel is not None and op.into is None and len(op.outputs) == 1
+
+
+def updated_operand(op: relax.CallDpsOp, kernels: Kernels) -> SSAValue | None:
+    """The tensor that `op` copies and changes, if it could as well do so where that lies."""
+    callee = kernels.get(op.kernel or "")
+    position = _copied_operand(callee) if callee and len(op.outputs) == 1 else None
+    if position is None:
+        return None
+    old = op.args[position]
+    is_free = not op.is_bound or op.into is old
+    is_alone = tuple(op.args).count(old) == 1
+    return old if is_free and is_alone and old.type == op.outputs[0].type else None
 
 
 def owns_initial_value(loop: relax.LoopOp, position: int) -> bool:
@@ -42,12 +130,17 @@ def owns_initial_value(loop: relax.LoopOp, position: int) -> bool:
     )
 
 
-def overwrites_carried(op: relax.CallDpsOp, kernels: Mapping[str, te.FuncOp]) -> bool:
-    """Whether `op` goes `into` a carried tensor, and may."""
-    old, loop = updated_argument(op, kernels), op.parent_op()
-    if old is None or op.into is not old or not isinstance(loop, relax.LoopOp):
-        return False
-    return owns_initial_value(loop, old.index)
+def allowed_overwrites(function: relax.FuncOp, kernels: Kernels) -> set[relax.CallDpsOp]:
+    """Finds the calls that may go `into` a carried tensor, since their loop owns it."""
+    allowed: set[relax.CallDpsOp] = set()
+    for loop in (op for op in function.walk() if isinstance(op, relax.LoopOp)):
+        for position in range(len(loop.initial)):
+            path = (
+                path_around(loop, position, kernels) if owns_initial_value(loop, position) else None
+            )
+            if path and all(op.space is not None for op in path.replacements):
+                allowed.update(path.updates)
+    return allowed
 
 
 def _is_read_by_kernel(use: Use) -> bool:

@@ -27,7 +27,7 @@ from anyshape.transforms.update_in_place import UpdateInPlace
 
 INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds, Simplify)
 FUSION: Passes = (SplitStages, MergeSiblings, FoldReshapes, FuseOps, FuseAttention)
-PLANNING: Passes = (UpdateInPlace, OrderBuffers, PlanMemory, LowerShapes)
+PLANNING: Passes = (OrderBuffers, UpdateInPlace, PlanMemory, LowerShapes)
 ALLOCATION: Passes = (LowerAllocs, InsertFrees)
 
 

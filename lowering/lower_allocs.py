@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, StringAttr, i64
-from xdsl.ir import Block, BlockArgument, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.analysis.aliases import buffer_of
+from anyshape.analysis.aliases import buffer_of, is_carried
 from anyshape.dialects import kernel, memory, relax
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, apply_patterns
@@ -39,7 +39,7 @@ class AllocateDestinations(RewritePattern):
             arena.storage.name_hint = "arena"
         tensors: list[SSAValue] = []
         for position, type in enumerate(op.result_types):
-            if isinstance(op.into, BlockArgument):  # A carried tensor is updated where it lies.
+            if op.into is not None and is_carried(op.into):  # It is updated where it lies.
                 tensors.append(op.into)
                 continue
             size, shape = op.shapes[2 * position : 2 * position + 2]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Mapping
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
-from anyshape.analysis.aliases import buffer_of, is_destination, may_hold
-from anyshape.analysis.carried import overwrites_carried
+from anyshape.analysis.aliases import buffer_of, is_carried, is_destination, may_hold
+from anyshape.analysis.carried import allowed_overwrites
 from anyshape.analysis.in_place import elementwise_inputs
 from anyshape.analysis.write_sets import written_tensors
 from anyshape.dialects import relax, te
@@ -40,18 +41,21 @@ class OrderBuffers(Pass):
                 blocks.setdefault(writers[0].parent, []).append(writers)
             for block, buffers in blocks.items():
                 _reorder(block, buffers, kernels)
+            if blocks:
+                # This refuses an order in which a carried tensor is read after its update.
+                writers_by_buffer(function)
 
 
 def writers_by_buffer(function: relax.FuncOp) -> dict[SSAValue, list[relax.CallDpsOp]]:
     """Lists the calls that fill each shared buffer, in program order."""
     buffers: dict[SSAValue, list[relax.CallDpsOp]] = {}
+    allowed = cache(lambda: allowed_overwrites(function, functions(module_of(function), te.FuncOp)))
     for op in function.walk():
         if not isinstance(op, relax.CallDpsOp) or op.into is None:
             continue
-        is_carried = isinstance(op.into, BlockArgument)
-        if is_carried and overwrites_carried(op, functions(module_of(op), te.FuncOp)):
-            continue
         first = buffer_of(op.into)
+        if is_carried(first) and op in allowed():
+            continue
         if not isinstance(first.owner, relax.CallDpsOp) or first.owner.parent is not op.parent:
             raise error_at(op, f"cannot overwrite %{first.name_hint}: {_why_not(op, function)}")
         buffers.setdefault(first, [first.owner]).append(op)

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 
-from anyshape.analysis.carried import owns_initial_value, updated_argument
+from anyshape.analysis.carried import (
+    Path,
+    has_own_result,
+    owns_initial_value,
+    path_around,
+    updated_operand,
+)
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import UNKNOWN
 from anyshape.dialects.names import NameTable, stem_of
@@ -12,6 +20,7 @@ from anyshape.dialects.te.builder import copy_of
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.order_buffers import OrderBuffers
 
 _OWN_BUFFER = StringAttr("global")
 
@@ -23,31 +32,43 @@ class UpdateInPlace(Pass):
           %next = call_dps @scatter(%rows)    ->     relax.loop %go (%rows = %own) {
           relax.yield %again, %next                    %next = call_dps @scatter(%rows) into(%rows)
 
+    The scatter may lie in a branch or an inner loop, and kernels may read the tensor before it.
     A schedule leaves out the copy of a function that is only ever called so.
     """
 
     name = "update-in-place"
+    needs = (OrderBuffers,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         library = KernelLibrary(module, names)
-        twins: dict[str, str] = {}
-        for op in [op for function in relax_functions(module) for op in function.walk()]:
-            if not isinstance(op, relax.CallDpsOp) or op.is_bound or op.kernel is None:
-                continue
-            old, loop = updated_argument(op, library.functions), op.parent_op()
-            if old and isinstance(loop, relax.LoopOp) and _take_initial(loop, old.index, library):
-                if op.kernel not in twins:
-                    twin = library.functions[op.kernel].clone()
-                    twin.sym_name = StringAttr(names.symbol(f"{stem_of(op.kernel)}_in_place"))
-                    module.body.block.add_op(twin)
-                    twins[op.kernel] = twin.symbol
-                op.callee = SymbolRefAttr(twins[op.kernel])
-                op.bind(None, old)
+
+        @cache
+        def twin_of(kernel: str) -> SymbolRefAttr:
+            twin = library.functions[kernel].clone()
+            twin.sym_name = StringAttr(names.symbol(f"{stem_of(kernel)}_in_place"))
+            module.body.block.add_op(twin)
+            library.functions[twin.symbol] = twin
+            return SymbolRefAttr(twin.symbol)
+
+        ops = (op for function in relax_functions(module) for op in function.walk())
+        # An outer loop comes first, so that its inner ones need no copy of their own.
+        for loop in [op for op in ops if isinstance(op, relax.LoopOp)]:
+            for position in range(len(loop.initial)):
+                path = path_around(loop, position, library.functions) or Path()
+                updates = [op for op in path.updates if not op.is_bound]
+                if not updates or not _take_initial(loop, position, library):
+                    continue
+                for op in updates:
+                    old = updated_operand(op, library.functions)
+                    op.callee = twin_of(op.kernel or "")
+                    op.bind(None, old)
+                for op in (op for op in path.replacements if not op.is_bound):
+                    op.bind(_OWN_BUFFER, None)
         library.drop_abandoned()
 
 
 def _can_be_bound(op: relax.CallDpsOp) -> bool:
-    return op.kernel is not None and not op.is_bound and len(op.outputs) == 1
+    return has_own_result(op) and not op.is_bound
 
 
 def _take_initial(loop: relax.LoopOp, position: int, library: KernelLibrary) -> bool:

@@ -25,3 +25,43 @@ relax.func @rereads(%go: !relax.tensor<[], i1>, %x: !relax.tensor<[n, m], f32>, 
   }
   relax.return %y : !relax.tensor<[n, m], f32>
 }
+
+// An earlier read, a branch that may give a new buffer, and an inner loop all leave one owner.
+// CHECK-LABEL: relax.func @grows
+// CHECK: relax.call_dps @neg0(%{{.*}}) in "global"
+// CHECK-NOT: @copy
+// CHECK: relax.call_dps @scatter_in_place0(%[[INNER:[a-z0-9]+]], %at, %row) into(%[[INNER]] :
+!rows = !relax.tensor<[n, m], f32>
+relax.func @grows(%go: !relax.tensor<[], i1>, %x: !rows, %at: !relax.tensor<[1], i64>, %row: !relax.tensor<[m], f32>) -> (!rows, !rows) {
+  %y, %z = relax.loop %go (%rows: !rows = %x, %old: !rows = %x) -> (!rows, !rows) {
+    %read = relax.abs %rows : (!rows) -> !rows
+    %room = relax.if %go -> !rows {
+      %new = relax.neg %rows : (!rows) -> !rows
+      relax.yield %new : !rows
+    } else {
+      relax.yield %rows : !rows
+    }
+    %filled = relax.loop %go (%inner: !rows = %room) -> !rows {
+      %next = relax.scatter %inner, %at, %row : (!rows, !relax.tensor<[1], i64>, !relax.tensor<[m], f32>) -> !rows
+      relax.yield %go, %next : !relax.tensor<[], i1>, !rows
+    }
+    relax.yield %go, %filled, %read : !relax.tensor<[], i1>, !rows, !rows
+  }
+  relax.return %y, %z : !rows, !rows
+}
+
+// One branch gives the caller's tensor, which must not be written.
+// CHECK-LABEL: relax.func @borrows
+// CHECK-NOT: into(
+relax.func @borrows(%go: !relax.tensor<[], i1>, %x: !rows, %at: !relax.tensor<[1], i64>, %row: !relax.tensor<[m], f32>) -> !rows {
+  %y = relax.loop %go (%rows: !rows = %x) -> !rows {
+    %either = relax.if %go -> !rows {
+      relax.yield %x : !rows
+    } else {
+      relax.yield %rows : !rows
+    }
+    %next = relax.scatter %either, %at, %row : (!rows, !relax.tensor<[1], i64>, !relax.tensor<[m], f32>) -> !rows
+    relax.yield %go, %next : !relax.tensor<[], i1>, !rows
+  }
+  relax.return %y : !rows
+}
