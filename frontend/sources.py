@@ -23,10 +23,11 @@ def read_source(
     given: Collection[str] = (),
     dims: Mapping[str, int] | None = None,
     ops: Collection[type[Operation]] = (),
+    ranks: Mapping[str, int] | None = None,
 ) -> ModuleOp:
     """A module of our own, which passes may change.
 
-    `given` and `dims` are for ONNX's importer. `ops` are those that text may use besides our own.
+    `given`, `dims` and `ranks` are for ONNX's importer. Text may use `ops` besides our own.
     """
     if isinstance(source, ModuleOp):
         return convert_upstream(source.clone())
@@ -35,21 +36,21 @@ def read_source(
         format = format_of(path)
         try:
             if format != "mlir":
-                return read_bytes(read_file(path), format, path, given, dims, ops)
+                return read_bytes(read_file(path), format, path, given, dims, ops, ranks)
             # The bytes are freed before the weights are parsed, and the text before they are used.
             module = parse_mlir(new_context(ops), decode(read_file(path), path), path)
             return convert_upstream(module)
         except ParseError as error:
             raise CompileError(str(error).rstrip()) from None
     if isinstance(source, bytes):
-        return read_bytes(source, "onnx", None, given, dims)
+        return read_bytes(source, "onnx", None, given, dims, ops, ranks)
     kind = type(source).__name__  # pyright: ignore[reportUnknownArgumentType]
     if kind == "ModelProto":
         # onnx takes a second to import, so only ONNX models pay for it.
         from anyshape.frontend.onnx import import_model
         from anyshape.frontend.onnx.messages import with_valid_strings
 
-        return import_model(with_valid_strings(source), None, None, given, dims)
+        return import_model(with_valid_strings(source), None, None, given, dims, ranks)
     raise CompileError(
         f"cannot compile a {kind}; pass a path, an ONNX model or its bytes, a ModuleOp or an"
         " @anyshape.function"
@@ -63,10 +64,11 @@ def read_bytes(
     given: Collection[str] = (),
     dims: Mapping[str, int] | None = None,
     ops: Collection[type[Operation]] = (),
+    ranks: Mapping[str, int] | None = None,
 ) -> ModuleOp:
     """`path` is where `data` came from, unless that was a pipe."""
     if format == "mlir":
         return parse_mlir(new_context(ops), decode(data, path), path)
     from anyshape.frontend.onnx import import_bytes
 
-    return import_bytes(data, format, path, given, dims)
+    return import_bytes(data, format, path, given, dims, ranks)

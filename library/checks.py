@@ -67,6 +67,7 @@ def known_rank(rank: int | None) -> int:
     """The rank that the caller gives for a result whose operands do not tell it."""
     if rank is None:
         raise VerifyException(
-            "the result's rank depends on the call, and the model does not declare it"
+            "the result's rank depends on the call, and the model does not declare it; declare"
+            " the result's shape, or give the list of sizes or axes a fixed length"
         )
     return rank

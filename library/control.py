@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
@@ -45,7 +45,7 @@ class OpenRankError(Exception):
     rank: Dim
     candidates: Sequence[int]
     """The likeliest comes first."""
-    at_rank: Callable[[int], Sequence[Value | None]]
+    at_rank: Callable[[int], Sequence[Any]]
     """Builds the node's results."""
 
 

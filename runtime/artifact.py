@@ -6,7 +6,7 @@ is never renamed or removed, and a new one has a default that suits the files wh
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -44,6 +44,18 @@ class Port:
         return f"{self.name}: {self.dtype if self.kind == 'tensor' else 'shape'}[{sizes}]"
 
 
+def presence_flag(name: str) -> str:
+    """Names the boolean input that says whether the input `name`, of an optional type, is given."""
+    return f"{name}.is_given"
+
+
+def flagged_inputs(inputs: Iterable[Port], optional: Collection[str]) -> dict[str, Port]:
+    """Finds the inputs of an optional type, by the names of their flags."""
+    ports = {port.name: port for port in inputs}
+    flags = {presence_flag(name): ports[name] for name in optional if name in ports}
+    return {flag: port for flag, port in flags.items() if flag in ports}
+
+
 def leaves(ports: Iterable[Port]) -> list[Port]:
     """Gives `ports` with each tuple replaced by its fields."""
     nested = (leaves(port.fields) if port.kind == "tuple" else [port] for port in ports)
@@ -70,7 +82,8 @@ class Entry:
     weights: Mapping[int, Weight | NDArray[Any]]
     """The slots of the weight table that it reads. A loaded artifact has an array in each."""
     optional: tuple[str, ...] = ()
-    """Inputs that the source allows, and that are constants unless they are among `inputs`."""
+    """Inputs that a call may leave out. One that is not among `inputs` is a constant. One that is
+    there with its `presence_flag` is of an optional type."""
     is_light: bool = False
     """Whether small inputs mean little work: a few kernels, and no size or loop set by values."""
 

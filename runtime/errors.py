@@ -4,6 +4,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from anyshape.runtime.abi import Status
+from anyshape.runtime.artifact import Entry
 
 
 class Error(Exception):
@@ -16,6 +17,13 @@ class CompileError(Error):
     """The program, or the file that holds it, is wrong or not supported."""
 
     __module__ = "anyshape"
+
+
+class UnknownRankError(CompileError):
+    """There is no code for the program until a call shows the ranks of its inputs."""
+
+    signature: Entry
+    """What the program declares. The inputs in question have no shape."""
 
 
 class InputError(Error, ValueError):

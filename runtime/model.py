@@ -10,8 +10,10 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, Protocol
 
+import numpy as np
+
 from anyshape.runtime import model_file, native
-from anyshape.runtime.artifact import Artifact, Port
+from anyshape.runtime.artifact import Artifact, Entry, Port, flagged_inputs
 from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
@@ -50,18 +52,26 @@ class Model:
     ) -> None:
         """`variant` gives the same model with some of its optional inputs as real ones."""
         self._options, self._variant = (threads, externs, seed), variant
-        self._optional = artifact.main.optional
-        self._inputs, self._outputs = artifact.main.inputs, artifact.main.outputs
+        self._describe(artifact.main)
         seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         if artifact.device is None:
             self._function: Runner = native.load(artifact, threads or usable_cores(), externs, seed)
         else:
             cuda = import_module("anyshape.runtime.cuda.function")
             self._function = cuda.load(artifact, externs, seed)
-        self._names = [port.name for port in self._inputs]
-        self._positions = {port.name: position for position, port in enumerate(self._outputs)}
         is_flat = all(port.kind == "tensor" for port in (*self._inputs, *self._outputs))
         self._fast = self._function.fast if is_flat else decline
+
+    def _describe(self, entry: Entry) -> None:
+        self._optional, self._flagged = entry.optional, flagged_inputs(entry.inputs, entry.optional)
+        self._parameters = [port.name for port in entry.inputs]
+        self._inputs = tuple(port for port in entry.inputs if port.name not in self._flagged)
+        self._outputs = entry.outputs
+        self._names = [port.name for port in self._inputs]
+        self._positions = {port.name: position for position, port in enumerate(self._outputs)}
+
+    def _artifact(self) -> Artifact:
+        return self._function.artifact
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -101,13 +111,13 @@ class Model:
         A file that is already there stays whole until the new one is.
         """
         try:
-            model_file.save(self._function.artifact, path)
+            model_file.save(self._artifact(), path)
         except (OSError, TypeError, ValueError) as error:
             raise CompileError(f"cannot write {path}: {reason(error)}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
-        model_file.write(self._function.artifact, file)
+        model_file.write(self._artifact(), file)
         return _unpickle, (file.getvalue(), *self._options, self._variant)
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -134,19 +144,37 @@ class Model:
 
     def _run(self, feeds: Mapping[str, Any], cancellation: Cancellation | None) -> list[Any]:
         """Takes the slow path, which converts what it can and explains the rest."""
+        self._check_names(feeds)
         extra = [name for name in feeds if name not in self._names]
-        if unknown := [name for name in extra if name not in self._optional]:
-            raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")
-        if missing := [name for name in self._names if name not in feeds]:
-            raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
         if not extra:
-            return self._function.run([feeds[name] for name in self._names], cancellation)
+            values = self._values(feeds)
+            results = self._fast(*values) if self._flagged and cancellation is None else None
+            return results or self._function.run(values, cancellation)
         if self._variant is None:
             raise InputError(
                 f"{extra[0]} has an initializer and was compiled as a constant; compile the model"
                 " from its ONNX file to give it"
             )
         return self._variant(frozenset(extra)).run(None, feeds, cancellation=cancellation)
+
+    def _check_names(self, feeds: Mapping[str, Any]) -> None:
+        extra = (name for name in feeds if name not in self._names)
+        if unknown := [name for name in extra if name not in self._optional]:
+            raise InputError(f"there is no input called {unknown[0]}; {self._expected()}")
+        required = (name for name in self._names if name not in self._optional)
+        if missing := [name for name in required if name not in feeds]:
+            raise InputError(f"missing {', '.join(missing)}; {self._expected()}")
+
+    def _values(self, feeds: Mapping[str, Any]) -> list[Any]:
+        """Gives the entry's arguments. For an absent input it takes a stand-in, and reads none."""
+        values = dict(feeds)
+        for flag, port in self._flagged.items():
+            is_given = values.get(port.name) is not None
+            values[flag] = np.array(is_given)
+            if not is_given:
+                shape = [size if isinstance(size, int) else 0 for size in port.shape or ()]
+                values[port.name] = np.zeros(shape, port.dtype)
+        return [values[name] for name in self._parameters]
 
     def _expected(self) -> str:
         names = ", ".join(self._names)
@@ -210,4 +238,8 @@ def checked_integer(name: str, value: Any, least: int, most: int) -> int:
 
 
 def artifact_of(model: Model) -> Artifact:
-    return model._function.artifact  # pyright: ignore[reportPrivateUsage]
+    return model._artifact()  # pyright: ignore[reportPrivateUsage]
+
+
+def optional_inputs_of(model: Model) -> tuple[str, ...]:
+    return model._optional  # pyright: ignore[reportPrivateUsage]

@@ -17,7 +17,7 @@ import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import Error, InputError
-from anyshape.runtime.model import artifact_of
+from anyshape.runtime.model import optional_inputs_of
 from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
 from anyshape.tools.made_up import complete_feeds
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     model = anyshape.compile(args.model, threads=threads)
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
-    feeds = complete_feeds(model.inputs, arrays, dims, artifact_of(model).main.optional)
+    feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
     sides: list[Callable[[], object]] = [partial(model.run, None, feeds)]
     results = model.run(None, feeds)
     if args.against:

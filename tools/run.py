@@ -13,7 +13,7 @@ import numpy as np
 import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array, with_ports
-from anyshape.runtime.model import artifact_of
+from anyshape.runtime.model import optional_inputs_of
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.arguments import (
     add_input_options,
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
         check_writable(args.output)
         check_not_read(args.output, args.model, given_files(args).values())
     model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
-    feeds = complete_feeds(model.inputs, arrays, dims, artifact_of(model).main.optional)
+    feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
 
     start = time.perf_counter()
     results = model.run(None, feeds)

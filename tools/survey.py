@@ -18,9 +18,10 @@ from anyshape.lowering.signature import (
     declared_symbols,
     entry_function,
     input_ports,
+    optional_inputs,
     output_ports,
 )
-from anyshape.runtime.artifact import Port
+from anyshape.runtime.artifact import Port, flagged_inputs
 
 _LARGEST_TRIED = 4096
 
@@ -51,8 +52,9 @@ class Survey:
         early = [(c, reason) for c, reason in checks if set(c.symbols) <= set(symbols)]
         plain = {part: reason for whole, reason in reversed(early) for part in _plainly(whole)}
         constraints = _without_implied(dict(reversed(plain.items())))
+        flags = flagged_inputs(input_ports(entry), optional_inputs(entry))
         return Survey(
-            input_ports(entry),
+            tuple(port for port in input_ports(entry) if port.name not in flags),
             output_ports(entry),
             declared_symbols(entry),
             declared_sizes(entry),

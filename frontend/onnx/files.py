@@ -71,13 +71,14 @@ def import_bytes(
     path: Path | None,
     given: Collection[str] = (),
     dims: Mapping[str, int] | None = None,
+    ranks: Mapping[str, int] | None = None,
 ) -> ModuleOp:
     model = parse_model(data, format, path)
     slices: dict[str, FileSlice] = {}
     if format == "onnx" and path is not None and path.is_file():
         pairs = zip(model.graph.initializer, _initializer_slices(data, path), strict=False)
         slices = {tensor.name: raw for tensor, raw in pairs if raw}
-    return import_model(model, path, slices, given, dims)
+    return import_model(model, path, slices, given, dims, ranks)
 
 
 def external_files(path: Path) -> set[str]:

@@ -13,16 +13,18 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import Dim, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.library.builder import build
-from anyshape.library.control import OpenRankError, choose
+from anyshape.library.containers.control import choose
+from anyshape.library.containers.optionals import Item
+from anyshape.library.control import OpenRankError
 from anyshape.library.evaluation.elements import is_equal
 from anyshape.library.value import Value
 
 MOST_FORKS = 32
 _MOST_UNUSUAL_FORKS = 6
 
-Finish: TypeAlias = Callable[[list[Value]], list[Value]]
+Finish: TypeAlias = Callable[[list[Item]], list[Item]]
 """What is left to build once a graph has its outputs."""
-Continuation: TypeAlias = Callable[[Sequence[Value | None]], list[Value]]
+Continuation: TypeAlias = Callable[[Sequence[Item | None]], list[Item]]
 """What is left to build once a node has its results."""
 
 
@@ -44,7 +46,7 @@ class Forks:
         self.counts[is_unusual] += 1
         return self.counts[is_unusual] <= (_MOST_UNUSUAL_FORKS if is_unusual else MOST_FORKS)
 
-    def by_rank(self, error: OpenRankError, go_on: Continuation) -> list[Value]:
+    def by_rank(self, error: OpenRankError, go_on: Continuation) -> list[Item]:
         """Builds a branch for each rank, with the node's results and all that follows."""
         nominal = build.nominal(error.rank)
         key = nominal - nominal.offset
@@ -52,7 +54,7 @@ class Forks:
         if key in self._chosen:
             usual = self._chosen[key] + nominal.offset
 
-        def at(rank: int) -> list[Value]:
+        def at(rank: int) -> list[Item]:
             outer = self._chosen, self._is_unusual
             self._chosen = {key: rank - nominal.offset} | self._chosen
             self._is_unusual |= usual not in (None, rank)
@@ -61,7 +63,7 @@ class Forks:
             finally:
                 self._chosen, self._is_unusual = outer
 
-        def among(first: int, *others: int) -> list[Value]:
+        def among(first: int, *others: int) -> list[Item]:
             if not others:
                 return at(first)
             if not self.allows_another(is_unusual=usual is not None):
@@ -76,11 +78,13 @@ class Forks:
 
 def same_ranks() -> Finish:
     """Finishes a loop's body, for which only the ranks that its first fork gives can work."""
-    first: list[Value] = []
+    first: list[Item] = []
 
-    def finish(results: list[Value]) -> list[Value]:
+    def finish(results: list[Item]) -> list[Item]:
         first[:] = first or results
         for usual, result in zip(first, results, strict=True):
+            if not (isinstance(usual, Value) and isinstance(result, Value)):
+                continue
             if len(result.shape) != len(usual.shape):
                 raise VerifyException(f"a loop's body gives {result.type}, not {usual.type}")
         return results

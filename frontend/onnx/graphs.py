@@ -18,9 +18,15 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
 from anyshape.frontend.onnx.forks import MOST_FORKS, Continuation, Finish, Forks, same_ranks
-from anyshape.frontend.onnx.functions import bound_nodes, opset_of, schema_function, schema_of
+from anyshape.frontend.onnx.functions import (
+    DEFAULT_DOMAINS,
+    bound_nodes,
+    opset_of,
+    schema_function,
+    schema_of,
+)
 from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
-from anyshape.frontend.onnx.node import CONVERTERS, Node, Subgraph
+from anyshape.frontend.onnx.node import CONVERTERS, TAKE_CONTAINERS, Node, Subgraph, as_tensor
 from anyshape.frontend.onnx.ordering import in_order, name_of
 from anyshape.frontend.onnx.schemas import attributes_of, check_inputs, check_node
 from anyshape.frontend.onnx.sub_byte import convert_sub_bytes
@@ -31,14 +37,21 @@ from anyshape.frontend.onnx.support import (
     has_converter,
     why_unsupported,
 )
-from anyshape.frontend.onnx.tensors import SubByte, UnsupportedError, sparse_tensor, stored_weight
+from anyshape.frontend.onnx.tensors import (
+    SubByte,
+    UnsupportedError,
+    in_onnx_terms,
+    sparse_tensor,
+    stored_weight,
+)
 from anyshape.frontend.onnx.value_names import hint_for, name_operands
 from anyshape.library.builder import build
+from anyshape.library.containers.control import choose
+from anyshape.library.containers.optionals import Item
 from anyshape.library.control import (
     MisfitError,
     OpenRankError,
     RanksDifferError,
-    choose,
     with_ranks,
 )
 from anyshape.library.value import Value
@@ -64,7 +77,7 @@ class Scope:
 
     shared: Import
     opset: int
-    values: ChainMap[str, Value | None] = field(default_factory=ChainMap[str, Value | None])
+    values: ChainMap[str, Item | None] = field(default_factory=ChainMap[str, Item | None])
     """None is an optional input that a function's caller has left out."""
     ranks: Mapping[str, int] = field(default_factory=dict[str, int])
     """As the model declares them. They are asked for only where nothing else tells, and checked."""
@@ -74,12 +87,12 @@ class Scope:
     def graph(
         self,
         graph: onnx.GraphProto,
-        inputs: Mapping[str, Value],
+        inputs: Mapping[str, Item],
         stored: Mapping[str, FileSlice] | None = None,
         finish: Finish = list,
-    ) -> list[Value]:
+    ) -> list[Item]:
         """Builds `graph` inside this scope. `stored` says where the file has its initializers."""
-        values: dict[str, Value | None] = dict(inputs)
+        values: dict[str, Item | None] = dict(inputs)
         tensors = {tensor.name: tensor for tensor in graph.initializer}
         sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         for name in (name for name in (*tensors, *sparse) if name not in inputs):
@@ -95,7 +108,7 @@ class Scope:
         inner = replace(self, values=self.values.new_child(values), ranks=ranks)
         return inner._walk(nodes, [output.name for output in graph.output], finish)
 
-    def _walk(self, nodes: list[onnx.NodeProto], outputs: list[str], finish: Finish) -> list[Value]:
+    def _walk(self, nodes: list[onnx.NodeProto], outputs: list[str], finish: Finish) -> list[Item]:
         for position, node in enumerate(nodes):
             try:
                 self._define(node, self._convert(node))
@@ -119,14 +132,14 @@ class Scope:
         rest: list[onnx.NodeProto],
         outputs: list[str],
         finish: Finish,
-        results: Sequence[Value | None],
-    ) -> list[Value]:
+        results: Sequence[Item | None],
+    ) -> list[Item]:
         """Builds the `rest` of a graph for one of the `results` that `node` may have."""
         scope = replace(self, values=self.values.new_child())
         scope._define(node, results)
         return scope._walk(rest, outputs, finish)
 
-    def _fork(self, node: onnx.NodeProto, go_on: Continuation) -> list[Value]:
+    def _fork(self, node: onnx.NodeProto, go_on: Continuation) -> list[Item]:
         """An If whose branches differ in rank takes all that follows it into each of them.
 
         So does a function that ends in a fork.
@@ -139,14 +152,13 @@ class Scope:
             scope, nodes, outputs = self._enter(node, function, given)
             return scope._walk(nodes, outputs, lambda results: go_on(_as_outputs(node, results)))
 
-        def branch(name: str) -> Callable[[], list[Value]]:
+        def branch(name: str) -> Callable[[], list[Item]]:
             return lambda: self.graph(graphs[name], {}, finish=go_on)
 
-        assert given[0] is not None
         branches = branch("then_branch"), branch("else_branch")
-        return choose(given[0], *branches, any_ranks=True)
+        return choose(as_tensor(given[0], "the condition"), *branches, any_ranks=True)
 
-    def _convert(self, node: onnx.NodeProto) -> Sequence[Value | None]:
+    def _convert(self, node: onnx.NodeProto) -> Sequence[Item | None]:
         place = self._place(node)
         is_local = call_key(node) in self.shared.functions
         if not is_local:
@@ -155,61 +167,68 @@ class Scope:
                     raise UnsupportedError(f"{reason} is not supported")
                 check_node(node, self.opset, self.shared.ir_version)
         given = self._given(node)
-        name_operands(node.op_type, given)
+        name_operands(node.op_type, _tensors(given))
         build.location = named_location(self.prefix + name_of(node))
         with _at(place):
             if is_local:
                 return self._inline(node, given)
+            if node.domain not in DEFAULT_DOMAINS or node.op_type not in TAKE_CONTAINERS:
+                given = [
+                    x and as_tensor(x, name) for x, name in zip(given, node.input, strict=True)
+                ]
             check_inputs(node, self.opset, given)
             if has_converter(node, self.opset):
                 convert = partial(convert_sub_bytes, CONVERTERS[converter_key(node)][1])
                 return convert_in_f32(convert, self._as_seen(node, given))
-            results = self._inline(node, widened(given))
-            return as_outputs_of(schema_of(node, self.opset), given, results)
+            results = self._inline(node, widened(_tensors(given)))
+            return as_outputs_of(schema_of(node, self.opset), _tensors(given), results)
 
-    def _inline(self, node: onnx.NodeProto, given: Sequence[Value | None]) -> list[Value | None]:
+    def _inline(self, node: onnx.NodeProto, given: Sequence[Item | None]) -> list[Item | None]:
         function = self._function(node, given)
         assert function is not None
         start = build.block.last_op
         scope, nodes, outputs = self._enter(node, function, given)
-        return _as_outputs(node, with_ranks(scope._walk(nodes, outputs, list), start))
+        results = scope._walk(nodes, outputs, list)
+        with_ranks([x for x in results if isinstance(x, Value)], start)
+        return _as_outputs(node, results)
 
-    def _given(self, node: onnx.NodeProto) -> list[Value | None]:
+    def _given(self, node: onnx.NodeProto) -> list[Item | None]:
         return [self._lookup(name, self._place(node)) if name else None for name in node.input]
 
     def _function(
-        self, node: onnx.NodeProto, given: Sequence[Value | None]
+        self, node: onnx.NodeProto, given: Sequence[Item | None]
     ) -> onnx.FunctionProto | None:
         """The model's or ONNX's own definition of `node`, unless it has a converter."""
         if (local := self.shared.functions.get(call_key(node))) is not None:
             return local
         if has_converter(node, self.opset):
             return None
-        return schema_function(node, schema_of(node, self.opset), self.opset, given)
+        return schema_function(node, schema_of(node, self.opset), self.opset, _tensors(given))
 
-    def _as_seen(self, node: onnx.NodeProto, given: list[Value | None]) -> Node:
+    def _as_seen(self, node: onnx.NodeProto, given: Sequence[Item | None]) -> Node:
         return Node(
             schema=schema_of(node, self.opset),
             op_type=node.op_type,
             opset=self.opset,
-            given=given,
+            given=_tensors(given),
             attributes={
                 item.name: self._attribute(item) for item in attributes_of(node, self.opset)
             },
             model=self.shared.path,
             wanted=tuple(map(bool, node.output)),
             declared_rank=self.ranks.get(node.output[0]) if node.output else None,
+            containers={i: x for i, x in enumerate(given) if x and not isinstance(x, Value)},
         )
 
     def _enter(
-        self, call: onnx.NodeProto, function: onnx.FunctionProto, given: Sequence[Value | None]
+        self, call: onnx.NodeProto, function: onnx.FunctionProto, given: Sequence[Item | None]
     ) -> tuple[Scope, list[onnx.NodeProto], list[str]]:
         """The scope of an inlined function, its nodes, and the outputs that the call names."""
         if call_key(call) in self.callers:
             raise CompileError(f"{self._place(call)}: the function calls itself")
         if len(given) > len(function.input) or len(call.output) > len(function.output):
             raise VerifyException("it has more inputs or outputs than its function")
-        values: dict[str, Value | None] = dict(zip_longest(function.input, given))
+        values: dict[str, Item | None] = dict(zip_longest(function.input, given))
         pairs = zip(function.output, call.output, strict=False)
         named = [(inner, outer) for inner, outer in pairs if outer]
         outputs = [inner for inner, _ in named]
@@ -225,19 +244,21 @@ class Scope:
         )
         return scope, nodes, outputs
 
-    def _define(self, node: onnx.NodeProto, results: Sequence[Value | None]) -> None:
+    def _define(self, node: onnx.NodeProto, results: Sequence[Item | None]) -> None:
         for name, result in zip_longest(node.output, results):
             if not name:
                 continue
             if result is None:
                 raise CompileError(f"{self._place(node)}: the output {name} is not supported")
             self.values[name] = result
+            if not isinstance(result, Value):
+                continue
             for value in filter(None, (result, result.unrounded)):
                 value.hint = value.hint or hint_for(name, value)
                 if value.ssa is not None and value.ssa.name_hint is None:
                     value.ssa.name_hint = value.hint or None
 
-    def _lookup(self, name: str, place: str) -> Value | None:
+    def _lookup(self, name: str, place: str) -> Item | None:
         if name not in self.values:
             raise CompileError(f"{place}: nothing defines {name}")
         return self.values[name]
@@ -246,7 +267,7 @@ class Scope:
         if attribute.type != attribute.GRAPH:
             return onnx.helper.get_attribute_value(attribute)
 
-        def emit(names: Sequence[str], inputs: Sequence[Value]) -> list[Value]:
+        def emit(names: Sequence[str], inputs: Sequence[Item]) -> list[Item]:
             finish = same_ranks() if attribute.name == "body" else list
             return self.graph(attribute.g, dict(zip(names, inputs, strict=True)), finish=finish)
 
@@ -256,7 +277,11 @@ class Scope:
         return f"{node.op_type} at {self.prefix}{name_of(node)}"
 
 
-def _as_outputs(call: onnx.NodeProto, results: Sequence[Value]) -> list[Value | None]:
+def _tensors(given: Sequence[Item | None]) -> list[Value | None]:
+    return [x if isinstance(x, Value) else None for x in given]
+
+
+def _as_outputs(call: onnx.NodeProto, results: Sequence[Item]) -> list[Item | None]:
     """With None for each output that the call leaves out."""
     remaining = iter(results)
     return [next(remaining) if name else None for name in call.output]
@@ -283,4 +308,4 @@ def _at(place: str, kind: type[CompileError] = MisfitError) -> Generator[None]:
     except UnsupportedError as error:
         raise UnsupportedError(f"{place}: {error}") from None
     except VerifyException as error:
-        raise kind(f"{place}: {error}") from None
+        raise kind(f"{place}: {in_onnx_terms(str(error))}") from None

@@ -19,6 +19,7 @@ from anyshape.dialects import relax
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.node import Converter, Node, Subgraph, outputs_of
 from anyshape.library.builder import build
+from anyshape.library.containers.optionals import Item
 from anyshape.library.control import OpenRankError
 from anyshape.library.value import Value
 
@@ -26,6 +27,7 @@ _OWN_TYPES = {
     *("Cast", "CastLike", "BitCast", "Shape", "Size", "EyeLike"),
     *("RandomUniformLike", "RandomNormalLike", "Bernoulli"),
     *("QuantizeLinear", "DequantizeLinear"),
+    *("SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence", "Optional"),
 }
 """Their meaning depends on an operand's type, so their converters widen what they may."""
 _MOVEMENTS = {
@@ -38,7 +40,7 @@ _PRODUCTS = {"MatMul", "Gemm", "FusedMatMul", "FusedGemm", "Attention"}
 """They multiply their first two inputs."""
 
 
-def convert_in_f32(convert: Converter, node: Node) -> Sequence[Value | None]:
+def convert_in_f32(convert: Converter, node: Node) -> Sequence[Item | None]:
     halves = [x for x in node.inputs if x.dtype.is_half]
     if node.op_type in ("If", "Loop", "Scan"):
         return _control_flow(convert, node)
@@ -73,8 +75,8 @@ def widened(values: Sequence[Value | None]) -> list[Value | None]:
 def as_outputs_of(
     schema: onnx.defs.OpSchema | None,
     given: Sequence[Value | None],
-    results: Sequence[Value | None],
-) -> list[Value | None]:
+    results: Sequence[Item | None],
+) -> list[Item | None]:
     """Narrows each result that has the type of a 16-bit input: by the schema, or else the first."""
     first = next((x.dtype for x in given if x and x.dtype.is_float), None)
     if schema is None:
@@ -90,20 +92,22 @@ def as_outputs_of(
     return _narrowed(results, (bound.get(formal.type_str) for formal in formals))
 
 
-def _narrowed(values: Sequence[Value | None], dtypes: Iterable[DType | None]) -> list[Value | None]:
-    pairs = zip(values, dtypes, strict=False)
-    return [build.narrowed(x, dtype) if x and dtype else x for x, dtype in pairs]
+def _narrowed(items: Sequence[Item | None], dtypes: Iterable[DType | None]) -> list[Item | None]:
+    return [x and _narrowed_item(x, dtype) for x, dtype in zip(items, dtypes, strict=False)]
 
 
-def _control_flow(convert: Converter, node: Node) -> Sequence[Value | None]:
+def _narrowed_item(x: Item, dtype: DType | None) -> Item:
+    return build.narrowed(x, dtype) if dtype and isinstance(x, Value) else x
+
+
+def _control_flow(convert: Converter, node: Node) -> Sequence[Item | None]:
     """A body's last inputs are the node's, and so are its last outputs."""
-    input_types, output_types = [x and x.dtype for x in node.given], list[DType]()
+    input_types, output_types = [x and x.dtype for x in node.given], list[DType | None]()
 
-    def emit_in_f32(body: Subgraph, _: Sequence[str], inputs: Sequence[Value]) -> list[Value]:
-        pairs = zip(inputs, _last(input_types, len(inputs)), strict=True)
-        results = body(*(build.narrowed(x, dtype or x.dtype) for x, dtype in pairs))
-        output_types[:] = [x.dtype for x in results]
-        return [build.widened(x) for x in results]
+    def emit_in_f32(body: Subgraph, _: Sequence[str], inputs: Sequence[Item]) -> list[Item]:
+        results = body(*map(_narrowed_item, inputs, _last(input_types, len(inputs))))
+        output_types[:] = [x.dtype if isinstance(x, Value) else None for x in results]
+        return [build.widened(x) if isinstance(x, Value) else x for x in results]
 
     bodies = {
         name: replace(body, emit=partial(emit_in_f32, body))

@@ -10,6 +10,7 @@ import onnx.defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
@@ -19,13 +20,17 @@ from anyshape.dialects.names import NameTable, stem_of, survives_parsing
 from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.functions import opset_of
 from anyshape.frontend.onnx.graphs import Import, Scope
-from anyshape.frontend.onnx.inputs import input_types
+from anyshape.frontend.onnx.inputs import input_types, is_optional, unknown_rank_error, with_ranks
 from anyshape.frontend.onnx.limits import check_limits
-from anyshape.frontend.onnx.support import local_functions, unsupported
+from anyshape.frontend.onnx.node import as_tensor
+from anyshape.frontend.onnx.support import ADVICE, local_functions, unsupported
 from anyshape.frontend.onnx.tensors import UnsupportedError
 from anyshape.library.builder import Builder
+from anyshape.library.containers.optionals import Item, OptionalValue, wrapped
+from anyshape.library.containers.sequences import TensorSequence
+from anyshape.library.control import MisfitError
 from anyshape.library.value import Value
-from anyshape.runtime.artifact import FileSlice
+from anyshape.runtime.artifact import FileSlice, presence_flag
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.substitute_dims import substitute_dims
@@ -37,11 +42,13 @@ def import_model(
     stored: Mapping[str, FileSlice] | None = None,
     given: Collection[str] = (),
     dims: Mapping[str, int] | None = None,
+    ranks: Mapping[str, int] | None = None,
 ) -> ModuleOp:
     """`stored` says where in the file at `path` the initializers' data is.
 
     An input that has an initializer is a constant, unless it is `given`. The sizes in `dims` decide
-    branches and ranks here, but the parameters keep their symbols.
+    branches and ranks here, but the parameters keep their symbols. `ranks` are for the inputs that
+    declare no shape.
     """
     if not model.graph.output:
         raise CompileError(f"{path or 'the model'} is not an ONNX model with a graph and outputs")
@@ -50,7 +57,7 @@ def import_model(
         raise CompileError(f"opset {opset} is newer than the installed onnx package knows")
     check_limits(model)
     try:
-        return _module(model, path, stored, given, dims or {})
+        return _module(model, path, stored, given, dims or {}, ranks or {})
     except UnsupportedError as first:
         # Only now, since what lies in a branch that is never taken does no harm.
         lines = "".join(f"\n  {line}" for line in unsupported(model) or [first])
@@ -63,13 +70,19 @@ def _module(
     stored: Mapping[str, FileSlice] | None,
     given: Collection[str],
     dims: Mapping[str, int],
+    ranks: Mapping[str, int],
 ) -> ModuleOp:
     graph, module = model.graph, ModuleOp([])
     defaults = {tensor.name for tensor in graph.initializer}
     defaults.update(tensor.values.name for tensor in graph.sparse_initializer)
-    optional = [item for item in graph.input if item.name in defaults]
-    required = [item for item in graph.input if item.name not in defaults]
-    types, names = input_types([*required, *(x for x in optional if x.name in given)], dims)
+    optional = [str(x.name) for x in graph.input if x.name in defaults or is_optional(x)]
+    parameters = [item for item in graph.input if item.name not in defaults]
+    parameters += [item for item in graph.input if item.name in defaults and item.name in given]
+    types, names = input_types(with_ranks(parameters, graph, ranks), dims)
+    if any(type.dims is None for type in types.values()):
+        if lines := unsupported(model, in_subgraphs=False):
+            raise UnsupportedError(lines[0])
+        raise unknown_rank_error(types, names, graph.output, optional)
 
     at = InsertPoint.at_end(Block(arg_types=types.values()))
     build = Builder(at, KernelLibrary(module, NameTable(module)), names.by_name)
@@ -84,17 +97,40 @@ def _module(
 
     shared = Import(path, model.ir_version, local_functions(model))
     with build.active():
-        results = Scope(shared, opset_of(model.opset_import)).graph(graph, inputs, stored)
+        items: dict[str, Item] = {item.name: inputs[item.name] for item in parameters}
+        for name in (item.name for item in parameters if is_optional(item)):
+            items[name] = wrapped(inputs[name], inputs[presence_flag(name)])
+        scope = Scope(shared, opset_of(model.opset_import))
+        outputs = scope.graph(graph, items, stored, lambda x: list(map(_output, x, graph.output)))
+        results = [as_tensor(output, "an output") for output in outputs]
     build.block.add_op(returned := relax.ReturnOp([build.ssa(result) for result in results]))
     function = relax.FuncOp.of("main", build.block, returned.operand_types)
     function.input_names = strings(types)
     function.output_names = strings(str(output.name) for output in graph.output)
     if optional:
-        function.attributes["optional"] = strings(str(item.name) for item in optional)
+        function.attributes["optional"] = strings(optional)
     Rewriter.insert_op(function, InsertPoint.at_start(module.body.block))
     build.drop_unused()
     _settle_sizes(function, names, build.facts)
     return module
+
+
+def _output(item: Item, declared: onnx.ValueInfoProto) -> Item:
+    """A model gives only tensors, and an optional that is sure to hold one."""
+    name = declared.name
+    if isinstance(item, TensorSequence) or (
+        isinstance(item, OptionalValue) and item.holds_sequence
+    ):
+        raise UnsupportedError(f"the type sequence at output {name}: {ADVICE['sequence output']}")
+    if isinstance(item, OptionalValue) and is_optional(declared) and item.is_present.array != 1:
+        raise UnsupportedError(
+            f"an optional that may be empty at output {name}: give the result of"
+            " OptionalHasElement, and a tensor that an If makes of either case"
+        )
+    try:
+        return as_tensor(item, name)
+    except VerifyException as error:
+        raise MisfitError(f"output {name}: {error}") from None
 
 
 def _settle_sizes(function: relax.FuncOp, names: DimNames, facts: Facts) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from inspect import signature
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -15,7 +15,33 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.frontend.onnx.tensors import UnsupportedError
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank
+from anyshape.library.containers.optionals import Container, Item, unwrapped
+from anyshape.library.containers.sequences import TensorSequence
 from anyshape.library.value import Value, vector
+
+TAKE_CONTAINERS = {
+    *("Identity", "Loop", "Optional", "OptionalHasElement", "OptionalGetElement"),
+    *("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength", "SequenceMap"),
+    "ConcatFromSequence",
+}
+"""The ops whose inputs may be sequences or optionals. Their converters read `Node.items`."""
+
+
+def as_tensor(item: Item | None, what: str) -> Value:
+    """An optional stands for what it holds, since a loop may start with one and end without."""
+    content = item and unwrapped(item)
+    if not isinstance(content, Value):
+        raise VerifyException(
+            f"{what} is a sequence, not a tensor; SequenceAt and ConcatFromSequence give tensors"
+        )
+    return content
+
+
+def as_sequence(item: Item | None, what: str) -> TensorSequence:
+    content = item and unwrapped(item)
+    if not isinstance(content, TensorSequence):
+        raise VerifyException(f"{what} is a tensor, not a sequence")
+    return content
 
 
 @dataclass(frozen=True)
@@ -23,7 +49,7 @@ class Subgraph:
     """A graph attribute. Calling it builds the graph, which can read the names around the node."""
 
     graph: onnx.GraphProto
-    emit: Callable[[Sequence[str], Sequence[Value]], list[Value]]
+    emit: Callable[[Sequence[str], Sequence[Item]], list[Item]]
     """Builds the graph, from the names of its inputs and their values."""
 
     @property
@@ -36,7 +62,7 @@ class Subgraph:
         stored = {tensor.name for tensor in self.graph.initializer}
         return [item for item in self.graph.input if item.name not in stored]
 
-    def __call__(self, *inputs: Value) -> list[Value]:
+    def __call__(self, *inputs: Item) -> list[Item]:
         names = [item.name for item in self.inputs]
         if len(names) != len(inputs):
             raise VerifyException(f"its graph takes {len(names)} inputs, not {len(inputs)}")
@@ -44,6 +70,10 @@ class Subgraph:
         results = self.emit(names, inputs)
         build.location = location
         return results
+
+    def tensors(self, *inputs: Value) -> list[Value]:
+        """Builds a graph that may give only tensors."""
+        return list(map(as_tensor, self(*inputs), self.outputs))
 
     def takes_vector(self, position: int) -> bool:
         """Whether the graph declares that input with one axis."""
@@ -74,6 +104,12 @@ class Node:
     """For each output, whether the model names it."""
     declared_rank: int | None
     """The rank that the model declares for the first output, if any."""
+    containers: Mapping[int, Container] = field(default_factory=dict[int, Container])
+    """The inputs that are sequences or optionals, by position. In `given` they are None."""
+
+    @property
+    def items(self) -> list[Item | None]:
+        return [self.containers.get(position, x) for position, x in enumerate(self.given)]
 
     def wants(self, position: int) -> bool:
         return position < len(self.wanted) and self.wanted[position]
@@ -112,7 +148,7 @@ class Node:
         return build.match(shape, [known_rank(self.declared_rank) if length is None else length])
 
 
-Results: TypeAlias = Value | Sequence[Value | None]
+Results: TypeAlias = Item | Sequence[Item | None]
 """One output, or several with None for those that are not wanted."""
 Converter: TypeAlias = Callable[[Node], Results]
 _ConverterT = TypeVar("_ConverterT", bound=Converter)
@@ -145,5 +181,5 @@ def calls(since: int, **functions: Callable[..., Results]) -> None:
     converts(*functions, since=since)(convert)
 
 
-def outputs_of(results: Results) -> Sequence[Value | None]:
-    return [results] if isinstance(results, Value) else results
+def outputs_of(results: Results) -> Sequence[Item | None]:
+    return [results] if isinstance(results, Item) else results

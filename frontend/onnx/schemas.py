@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.frontend.onnx.contrib import check_contrib_node, is_contrib
 from anyshape.frontend.onnx.functions import default_schema, schema_of
 from anyshape.frontend.onnx.ordering import subgraphs
+from anyshape.library.containers.optionals import Item
 from anyshape.library.value import Value
 
 _KINDS = {"b": "bool", "i": "int", "u": "int", "f": "float"}
@@ -58,7 +59,7 @@ def attributes_of(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]
     return [*kept, *(item for item in node.attribute if item.name in schema.attributes)]
 
 
-def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Value | None]) -> None:
+def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) -> None:
     """Each must be there, and be of a kind that the op takes. Widths are not held against it."""
     if (schema := schema_of(node, opset)) is None:
         return
@@ -69,7 +70,7 @@ def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Value | None]
         may_omit = is_contrib(schema) and position >= len(formals)
         if value is None and not (is_optional or may_omit):
             raise VerifyException(f"the input {name} is missing")
-        if value is not None and _KINDS[value.dtype.kind] not in kinds:
+        if isinstance(value, Value) and _KINDS[value.dtype.kind] not in kinds:
             taken = " or ".join(_WORDS[kind] for kind in sorted(kinds))
             raise VerifyException(f"for {name}, it takes {taken}, not {value.dtype}")
 

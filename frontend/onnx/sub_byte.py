@@ -41,4 +41,4 @@ def convert_sub_bytes(convert: Converter, node: Node) -> Results:
     results = convert(replace(node, given=[unpack(elements(x)), *node.given[1:]]))
     if op_type in _CONSUMERS:
         return results
-    return [y and SubByte.holding(y, x.bits) for y in outputs_of(results)]
+    return [SubByte.holding(y, x.bits) for y in outputs_of(results) if isinstance(y, Value)]

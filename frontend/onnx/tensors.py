@@ -82,6 +82,13 @@ def element_type(code: int) -> DType:
     return _DTYPES[code]
 
 
+def in_onnx_terms(message: str) -> str:
+    """Writes the IR's tensor types as ONNX's text does, as in `float[n, 3]`."""
+    names = {str(dtype): onnx.TensorProto.DataType.Name(code) for code, dtype in _DTYPES.items()}
+    pattern = rf"!relax\.tensor<(\[.*?\]), ({'|'.join(names)})>"
+    return re.sub(pattern, lambda match: names[match[2]].lower() + match[1], message)
+
+
 def sparse_tensor(tensor: onnx.SparseTensorProto, model: Path | None) -> Value:
     values, indices = (
         _loaded(stored_tensor(part, model)) for part in (tensor.values, tensor.indices)

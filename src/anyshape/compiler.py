@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.driver.cache import CacheEntry
 from anyshape.driver.options import Options
-from anyshape.driver.variants import Given, Variants
+from anyshape.driver.variants import Given, Variants, describe
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
-from anyshape.runtime.errors import CompileError, reporting_no_memory
+from anyshape.runtime.errors import CompileError, InputError, UnknownRankError, reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import (
     Model,
@@ -25,6 +25,7 @@ from anyshape.runtime.model import (
     checked_threads,
     load,
 )
+from anyshape.runtime.model_by_rank import ModelByRank, Ranks
 from anyshape.runtime.model_file import SUFFIX
 
 if TYPE_CHECKING:
@@ -232,6 +233,13 @@ class _Compile:
     seed: int | None
 
     def model(self) -> Model:
+        try:
+            return self._compiled()
+        except UnknownRankError as error:
+            versions = Variants.of(self.source, replace(self, source=None).at_ranks)
+            return ModelByRank(error.signature, versions)
+
+    def _compiled(self) -> Model:
         entry = CacheEntry(self.source, self.options) if self.uses_cache else None
         if entry is not None and (artifact := entry.read()) is not None:
             return self._loaded(artifact)
@@ -261,6 +269,16 @@ class _Compile:
     def variant(self, source: Any, given: Given) -> Model:
         options = replace(self.options, given=tuple(sorted(given)))
         return replace(self, source=source, options=options).model()
+
+    @reporting_no_memory("compile the program")
+    def at_ranks(self, source: Any, ranks: Ranks) -> Model:
+        from anyshape.library.control import MisfitError
+
+        options = replace(self.options, ranks=(*self.options.ranks, *ranks))
+        try:
+            return replace(self, source=source, options=options).model()
+        except MisfitError as error:
+            raise InputError(f"the model cannot take {describe(ranks)}: {error}") from None
 
 
 def _is_onnx(source: object) -> bool:

@@ -8,21 +8,25 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
-from anyshape.frontend.onnx.node import Node, Subgraph, converts
+from anyshape.frontend.onnx.node import Node, Subgraph, as_tensor, converts
 from anyshape.library.builder import build
-from anyshape.library.control import choose, loop, truth_of
+from anyshape.library.containers.control import choose, loop
+from anyshape.library.containers.optionals import Item
+from anyshape.library.control import truth_of
 from anyshape.library.scans import Orders, over_batch, scan
 from anyshape.library.value import BEYOND_ANY_SIZE, Value, scalar
 
 
 @converts("If")
-def _if(node: Node) -> list[Value]:
+def _if(node: Node) -> list[Item]:
     return choose(node.inputs[0], node.get("then_branch"), node.get("else_branch"))
 
 
 @converts("Loop")
-def _loop(node: Node) -> list[Value]:
-    initial, true = node.given[2:], scalar(1, DType.i1)
+def _loop(node: Node) -> list[Item]:
+    if node.containers.keys() & {0, 1}:
+        raise VerifyException("the trip count and the condition must be tensors")
+    initial, true = node.items[2:], scalar(1, DType.i1)
     body: Subgraph = node.attributes["body"]
     states = [x for x in initial if x is not None]
     if len(states) < len(initial) or len(body.outputs) <= len(states):
@@ -32,15 +36,16 @@ def _loop(node: Node) -> list[Value]:
     is_counted = trips is not None and start.array == 1 and body.passes_on(1, 0)
     flags = [] if is_counted else [start]
 
-    def iterate(index: Dim, carried: list[Value]) -> tuple[list[Value], list[Value]]:
+    def iterate(index: Dim, carried: list[Item]) -> tuple[list[Item], list[Value]]:
         # Some bodies take these two as vectors of one element.
         scalars = (
             build.reshape(x, [1]) if body.takes_vector(position) else x
             for position, x in enumerate((Value.of_sizes(index), true))
         )
         again, *results = body(*scalars, *carried[len(flags) :])
-        going = [truth_of(again) for _ in flags]
-        return [*going, *results[: len(states)]], results[len(states) :]
+        going = [truth_of(as_tensor(again, "the condition")) for _ in flags]
+        rows = [as_tensor(row, "a scan output") for row in results[len(states) :]]
+        return [*going, *results[: len(states)]], rows
 
     has_rows = len(body.outputs) > 1 + len(states)
     finals, stacks = loop(trips, [*flags, *states], iterate, not is_counted, has_rows)
@@ -71,5 +76,6 @@ def _scan(node: Node) -> list[Value]:
         return list(zip(axes, directions, strict=True))
 
     reads = orders("input", scanned, node.get("directions"))
-    run = partial(scan, body, reads=reads, writes=orders("output", len(body.outputs) - states))
+    writes = orders("output", len(body.outputs) - states)
+    run = partial(scan, body.tensors, reads=reads, writes=writes)
     return over_batch(run, operands, states, lengths) if is_batched else run(operands)

@@ -7,7 +7,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import Dim, equal
 from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import choice
-from anyshape.frontend.onnx.node import Node, calls, converts
+from anyshape.frontend.onnx.node import Node, Results, calls, converts
 from anyshape.library import manipulation, padding, reshaping, slicing
 from anyshape.library.builder import build
 from anyshape.library.value import Value, scalar, vector
@@ -17,8 +17,8 @@ calls(14, Trilu=padding.triangle)
 
 
 @converts("Identity")
-def _identity(node: Node) -> Value:
-    return node.inputs[0]
+def _identity(node: Node) -> Results:
+    return node.items
 
 
 @converts("Size")

@@ -46,7 +46,7 @@ def build(source: object, options: Options, progress: Callable[[str], None]) -> 
 def read_module(source: object, options: Options) -> ModuleOp:
     """Reads and verifies the program, and adds the options that travel in a module."""
     ops = [op for extension in options.extensions for op in extension.ops]
-    module = read_source(source, options.given, dict(options.dims), ops)
+    module = read_source(source, options.given, dict(options.dims), ops, dict(options.ranks))
     verify(module)
     _fix_dims(module, dict(options.dims))
     if options.cpu is not None:

@@ -19,5 +19,7 @@ class Options:
     dims: tuple[tuple[str, int], ...] = ()
     given: tuple[str, ...] = ()
     """The optional inputs that are real ones."""
+    ranks: tuple[tuple[str, int], ...] = ()
+    """Those of the inputs that declare none."""
     extensions: tuple[Extension, ...] = ()
     """Their code may depend on anything, so a compile that has any does without the cache."""

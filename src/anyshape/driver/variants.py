@@ -1,4 +1,4 @@
-"""The versions of an ONNX model in which some of its optional inputs are real ones."""
+"""The versions of an ONNX model for the optional inputs and the ranks that calls give."""
 
 from __future__ import annotations
 
@@ -16,22 +16,24 @@ from anyshape.driver.fingerprints import has_changed
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
+from anyshape.runtime.model_by_rank import Ranks
 
 Given: TypeAlias = frozenset[str]
 """The names of the optional inputs that a call gives."""
-Compile: TypeAlias = Callable[[Any, Given], Model]
-"""Compiles a path or an ONNX model with the options of the first compile."""
+Key: TypeAlias = Given | Ranks
+Compile: TypeAlias = Callable[[Any, Any], Model]
+"""Compiles a path or an ONNX model for a key, with the options of the first compile."""
 
 
 class Variants:
-    """Compiles the program again, once for each set of optional inputs that calls give.
+    """Compiles the program again, once for each key that a call asks for.
 
     Its pickle holds the program, so a copy can do the same on a machine that lacks the files.
     """
 
-    def __init__(self, compile_with: Callable[[Given], Model]) -> None:
+    def __init__(self, compile_with: Callable[[Key], Model]) -> None:
         self._compile_with = compile_with
-        self._lock, self._models = threading.Lock(), dict[Given, Model]()
+        self._lock, self._models = threading.Lock(), dict[Key, Model]()
 
     @classmethod
     def of(cls, source: Any, compile: Compile) -> Variants:
@@ -40,12 +42,12 @@ class Variants:
             return cls(_FromFile(source.absolute(), time.time_ns(), compile))
         return cls(partial(compile, copy.deepcopy(source)))
 
-    def __call__(self, given: Given) -> Model:
-        if given not in self._models:
+    def __call__(self, key: Key) -> Model:
+        if key not in self._models:
             with delaying_forks(), self._lock:
-                if given not in self._models:
-                    self._models[given] = self._compile_with(given)
-        return self._models[given]
+                if key not in self._models:
+                    self._models[key] = self._compile_with(key)
+        return self._models[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Succeeds even if the program does not pickle, since most calls never need that."""
@@ -64,10 +66,10 @@ class _FromFile:
     compiled_at: int
     compile: Compile
 
-    def __call__(self, given: Given) -> Model:
-        model = self.compile(self.path, given)
+    def __call__(self, key: Key) -> Model:
+        model = self.compile(self.path, key)
         if changed := self._changed_file():
-            _refuse(f"{changed} has changed since the first", given)
+            _refuse(f"{changed} has changed since the first", key)
         return model
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,9 +93,15 @@ class _FromPickle:
 
     data: bytes
 
-    def __call__(self, given: Given) -> Model:
-        return pickle.loads(self.data)(given)
+    def __call__(self, key: Key) -> Model:
+        return pickle.loads(self.data)(key)
 
 
-def _refuse(reason: str, given: Given) -> NoReturn:
-    raise CompileError(f"giving {min(given)} needs another compile, but {reason}")
+def describe(key: Key) -> str:
+    if isinstance(key, frozenset):
+        return min(key)
+    return " and ".join(f"{name} at rank {rank}" for name, rank in key)
+
+
+def _refuse(reason: str, key: Key) -> NoReturn:
+    raise CompileError(f"giving {describe(key)} needs another compile, but {reason}")

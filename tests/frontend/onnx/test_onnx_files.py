@@ -227,9 +227,9 @@ def test_bad_files(tmp_path, name, data, message):
 
 
 def test_all_unsupported_ops_and_types_are_listed_at_once():
-    body = """a = custom.Thing(x) b = SequenceConstruct(a) d = custom.Thing(s) e = Cast<to = 17>(x)
+    body = """a = custom.Thing(x) b = ai.onnx.ml.Scaler(a) d = custom.Thing(s) e = Cast<to = 17>(x)
     f = custom.Local(x) y = If(c) <
-        then_branch = t () => (float[] o) { o = Optional(x) },
+        then_branch = t () => (float[] o) { o = com.microsoft.nchwc.Conv(x) },
         else_branch = e () => (float[] k) { k = Constant<value_string = "k">() }
     >"""
     model = onnx.parser.parse_model(
@@ -241,12 +241,15 @@ def test_all_unsupported_ops_and_types_are_listed_at_once():
     with pytest.raises(CompileError) as caught:
         anyshape.compile(model)
     assert str(caught.value).splitlines()[1:] == [
-        "  the type string at input s, read by Thing at d",
+        "  the type string at input s, read by Thing at d: handle text outside the model, and pass"
+        " it numbers such as token ids",
         "  custom.Thing at a and 1 more",
-        "  SequenceConstruct at b",
+        "  ai.onnx.ml.Scaler at b: export the model with tensor ops, or cut the graph ahead of this"
+        " node",
         "  the type float8e4m3fn of Cast at e",
         "  StringNormalizer at f/q",
-        "  Optional at o",
+        "  com.microsoft.nchwc.Conv at o: these ops are laid out for one processor; compile the"
+        " model as it was before ONNX Runtime optimized it",
         "  the type string of Constant at k",
     ]
 
@@ -344,9 +347,8 @@ def test_wrong_nodes_are_named(body, message):
     ("inputs", "opset", "message"),
     [
         ("string[n] x", 18, "the type string at input x, read by Softmax at y"),
-        ("seq(float[n]) x", 18, "the type sequence at input x"),
+        ("seq(float[n]) x", 18, "the type sequence at input x, .*: pass its elements"),
         ("float[n] x, float[n] x", 18, "input x: there are two"),
-        ("float[] x", 18, "rank"),
         ("float[n] x", 999, "opset 999"),
     ],
 )

@@ -63,7 +63,7 @@ def _in_channels_first(node: Node, convert: Callable[[Node], Value]) -> Value:
 
 def _pooled(node: Node, op_type: str, x: Value) -> Value:
     y = outputs_of(pool(replace(node, op_type=op_type, given=[x])))[0]
-    assert y is not None
+    assert isinstance(y, Value)
     return y
 
 
