@@ -43,7 +43,7 @@ def _split(node: Node) -> Item:
     if sizes is not None and sizes.shape:
         return sequences.split(x, sizes, axis)
     size = one_number("the size of a part", sizes or scalar(1, DType.i64))
-    if node.get("keepdims", 1):
+    if node.get("keepdims", 1) or size.constant not in (1, None):
         return sequences.split_evenly(x, size, axis)
     # ONNX says that a `split` overrules keepdims, but torch exports unbind with a split of 1.
     build.require(equal(size, 1), "without keepdims, the size of a part must be 1")

@@ -107,6 +107,14 @@ def test_splits_of_nothing():
     check_onnx(model_of("float[n, m] x", body), sizes((0, 2), (3, 0), (1, 1), (70, 2)))
 
 
+def test_a_split_other_than_1_overrules_keepdims():
+    """ONNX says so, whereas ONNX Runtime fails."""
+    model = model_of(
+        "float[n] x", "a = SplitToSequence<keepdims = 0>(x, two) y = SequenceAt(a, last)"
+    )
+    assert_agrees(anyshape.compile(model)(floats(4)), floats(4)[2:])
+
+
 def test_positions_that_arrive_at_run_time():
     body = """w = Concat<axis = 1>(x, x) v = Neg(x) a = SequenceConstruct(x, w, v)
     y0 = SequenceAt(a, j) u = Concat<axis = 1>(v, w) b = SequenceInsert(a, u, i)
