@@ -45,15 +45,19 @@ def place(op: Operation, with_folder: bool = False) -> str:
 
     The file's folder is left out by default, since such text travels with a compiled model.
     """
-    match source_location(op.location):
+    name = op.results[0].name_hint if op.results else None
+    return place_of(op.location, with_folder) or (f"%{name}" if name else op.name)
+
+
+def place_of(location: Attribute, with_folder: bool) -> str | None:
+    match source_location(location):
         case FileLineColLoc(filename=file, line=line, column=column):
             path = file.data if with_folder else PurePath(file.data).name
             return f"{path}:{line.data}:{column.data}"
         case NameLoc(desc=name):
             return name.data
         case _:
-            name = op.results[0].name_hint if op.results else None
-            return f"%{name}" if name else op.name
+            return None
 
 
 def describe(op: Operation, with_folder: bool = False) -> str:
@@ -79,6 +83,10 @@ def verify(module: ModuleOp) -> None:
     for op in (op for op in module.ops if isinstance(op, IRDLOperation)):
         with blame(op):
             op.get_irdl_definition().verify(op)
-    for op in module.walk(region_first=True):
+    verify_nested(module)
+
+
+def verify_nested(outermost: Operation) -> None:
+    for op in outermost.walk(region_first=True):
         with blame(op):
             op.verify(verify_nested_ops=False)

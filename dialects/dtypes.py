@@ -6,17 +6,22 @@ f16 and bf16 are storage types: an operation on them is done in f32, and rounded
 from __future__ import annotations
 
 import math
+import re
 import struct
 from enum import Enum
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
+
+DTypeSpec: TypeAlias = "DType | Attribute | DTypeLike"
+"""An element type as users may write it: xDSL's `f32`, "f32", or `np.float32`."""
 
 _FLOATS = {"float16": f16, "bfloat16": bf16, "float32": f32, "float64": f64}
 
@@ -51,10 +56,19 @@ class DType(Enum):
             self.attribute = IntegerType(1 if self.kind == "b" else self.size * 8, sign)
 
     @staticmethod
-    def of(attribute: Attribute) -> DType:
-        if attribute not in _BY_ATTRIBUTE:
-            raise VerifyException(_unsupported(attribute))
-        return _BY_ATTRIBUTE[attribute]
+    def of(spec: DTypeSpec) -> DType:
+        """A short name is the IR's, so "i8" is one byte, whereas NumPy would make it eight."""
+        if isinstance(spec, DType):
+            return spec
+        if isinstance(spec, Attribute):
+            found = _BY_ATTRIBUTE.get(spec)
+        elif isinstance(spec, str) and re.fullmatch(r"(?:[a-z]|ui|bf)\d+", spec):
+            found = DType.__members__.get(spec)
+        else:
+            found = _from_numpy(spec)
+        if found is None:
+            raise VerifyException(_unsupported(spec))
+        return found
 
     @staticmethod
     def parse(parser: AttrParser) -> DType:
@@ -115,6 +129,16 @@ class DType(Enum):
 
 _BY_ATTRIBUTE = {dtype.attribute: dtype for dtype in DType}
 
+
+def _from_numpy(spec: Any) -> DType | None:
+    if isinstance(spec, str) and spec == "bfloat16":
+        return DType.bf16  # NumPy knows it only once ml_dtypes is imported.
+    try:
+        return None if spec is None else DType(np.dtype(spec).name)
+    except (TypeError, ValueError, SyntaxError):  # NumPy evaluates a leading count.
+        return None
+
+
 _WORDS: dict[str, float] = {"true": True, "false": False, "inf": np.inf, "nan": np.nan}
 
 
@@ -140,5 +164,5 @@ def parse_number(parser: AttrParser) -> float:
     return -value if is_negative else value
 
 
-def _unsupported(attribute: Attribute) -> str:
-    return f"the element type {attribute} is not supported; use one of {', '.join(map(str, DType))}"
+def _unsupported(spec: object) -> str:
+    return f"the element type {spec} is not supported; use one of {', '.join(map(str, DType))}"

@@ -30,3 +30,8 @@ def new_context(ops: Iterable[type[Operation]] = ()) -> Context:
         elif known is not op:
             raise CompileError(f"there is already an op called {op.name}")
     return context
+
+
+def foreign_ops(module: Operation) -> set[type[Operation]]:
+    """The classes of the module's ops that other packages define."""
+    return {type(op) for op in module.walk()} - set(new_context().loaded_ops)

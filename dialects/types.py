@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
-from xdsl.ir import Attribute, Data, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Data, Operation, OpResult, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Dim, DimLike, DimParser, HasDims, format_dims, map_dims, product
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dim import Dim, DimParser, DimSpec, HasDims, format_dims, map_dims, product
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.runtime.abi import MAX_RANK
 
 Dims: TypeAlias = tuple[Dim, ...]
@@ -36,8 +36,14 @@ def _format(dims: Dims | None) -> str:
     return "*" if dims is None else format_dims(dims)
 
 
-def _as_dims(dims: Iterable[DimLike | str] | None) -> Dims | None:
-    return None if dims is None else tuple(map(Dim.of, dims))
+def as_shape(dims: Iterable[DimSpec]) -> Dims:
+    if isinstance(dims, str | int | Dim):
+        raise VerifyException(f'a shape is a list of sizes, such as ["n", 4], not {dims!r}')
+    return tuple(map(Dim.of, dims))
+
+
+def _as_dims(dims: Iterable[DimSpec] | None) -> Dims | None:
+    return None if dims is None else as_shape(dims)
 
 
 class Shaped(TypeAttribute, HasDims):
@@ -47,7 +53,7 @@ class Shaped(TypeAttribute, HasDims):
     def dims(self) -> Dims | None:
         raise NotImplementedError
 
-    def with_dims(self, dims: Iterable[DimLike] | None) -> Shaped:
+    def with_dims(self, dims: Iterable[DimSpec] | None) -> Shaped:
         raise NotImplementedError
 
     @property
@@ -79,8 +85,9 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     name = "relax.tensor"
 
     @staticmethod
-    def of(dims: Iterable[DimLike | str] | None, dtype: DType) -> TensorType:
-        return TensorType((_as_dims(dims), dtype))
+    def of(dims: Iterable[DimSpec] | None, dtype: DTypeSpec) -> TensorType:
+        """As in `TensorType.of(["n * 2", 4], "f32")`. None is an unknown rank."""
+        return TensorType((_as_dims(dims), DType.of(dtype)))
 
     @property
     def dims(self) -> Dims | None:
@@ -98,7 +105,7 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     def nbytes(self) -> Dim:
         return self.count * self.dtype.size
 
-    def with_dims(self, dims: Iterable[DimLike] | None) -> TensorType:
+    def with_dims(self, dims: Iterable[DimSpec] | None) -> TensorType:
         return TensorType.of(dims, self.dtype)
 
     @classmethod
@@ -123,14 +130,14 @@ class ShapeType(Data[Dims | None], Shaped):
     name = "relax.shape"
 
     @staticmethod
-    def of(dims: Iterable[DimLike | str] | None) -> ShapeType:
+    def of(dims: Iterable[DimSpec] | None) -> ShapeType:
         return ShapeType(_as_dims(dims))
 
     @property
     def dims(self) -> Dims | None:
         return self.data
 
-    def with_dims(self, dims: Iterable[DimLike] | None) -> ShapeType:
+    def with_dims(self, dims: Iterable[DimSpec] | None) -> ShapeType:
         return ShapeType.of(dims)
 
     @classmethod
@@ -199,6 +206,17 @@ def leaves(types: Sequence[Attribute]) -> list[Attribute]:
         else:
             flat += leaves(item.data) if isinstance(item, TupleType) else [item]
     return flat
+
+
+def awaits_rank(op: Operation) -> bool:
+    """Whether `op` reads another op's `*` result. `infer-shapes` fills that in, and checks `op`."""
+    results = (value.type for value in op.operands if isinstance(value, OpResult))
+    if not any(isinstance(type, Shaped) and type.dims is None for type in results):
+        return False
+    holder = op.parent_op()
+    while holder is not None and "lowered" not in holder.attributes:
+        holder = holder.parent_op()
+    return holder is None
 
 
 def tensor_type(value: SSAValue) -> TensorType:

@@ -12,10 +12,14 @@ from xdsl.ir import Operation
 from xdsl.utils.exceptions import ParseError
 
 from anyshape.dialects.registry import new_context
+from anyshape.frontend.installed import load_installed
 from anyshape.frontend.mlir import parse_mlir
-from anyshape.frontend.text import decode, format_of, read_file
+from anyshape.frontend.text import decode, format_of, is_mlir_text, read_file
 from anyshape.frontend.upstream.conversion import convert_upstream
 from anyshape.runtime.errors import CompileError
+
+_IN_A_STRING = Path("<string>")
+"""What messages call such a program. Its constants' files are in the working directory."""
 
 
 def read_source(
@@ -31,17 +35,15 @@ def read_source(
     """
     if isinstance(source, ModuleOp):
         return convert_upstream(source.clone())
+    if is_mlir_text(source):
+        text = decode(source.encode(errors="surrogatepass"), _IN_A_STRING)
+        return convert_upstream(_parsed(text, _IN_A_STRING, ops))
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        format = format_of(path)
-        try:
-            if format != "mlir":
-                return read_bytes(read_file(path), format, path, given, dims, ops, ranks)
-            # The bytes are freed before the weights are parsed, and the text before they are used.
-            module = parse_mlir(new_context(ops), decode(read_file(path), path), path)
-            return convert_upstream(module)
-        except ParseError as error:
-            raise CompileError(str(error).rstrip()) from None
+        if (format := format_of(path)) != "mlir":
+            return read_bytes(read_file(path), format, path, given, dims, ops, ranks)
+        # The bytes are freed before the weights are parsed, and the text before they are used.
+        return convert_upstream(_parsed(decode(read_file(path), path), path, ops))
     if isinstance(source, bytes):
         return read_bytes(source, "onnx", None, given, dims, ops, ranks)
     kind = type(source).__name__  # pyright: ignore[reportUnknownArgumentType]
@@ -52,8 +54,8 @@ def read_source(
 
         return import_model(with_valid_strings(source), None, None, given, dims, ranks)
     raise CompileError(
-        f"cannot compile a {kind}; pass a path, an ONNX model or its bytes, a ModuleOp or an"
-        " @anyshape.function"
+        f"cannot compile a {kind}; pass a path, MLIR text, an ONNX model or its bytes, a ModuleOp"
+        " or an @anyshape.function"
     )
 
 
@@ -68,7 +70,14 @@ def read_bytes(
 ) -> ModuleOp:
     """`path` is where `data` came from, unless that was a pipe."""
     if format == "mlir":
-        return parse_mlir(new_context(ops), decode(data, path), path)
+        return _parsed(decode(data, path), path, ops)
     from anyshape.frontend.onnx import import_bytes
 
     return import_bytes(data, format, path, given, dims, ranks)
+
+
+def _parsed(text: str, path: Path | None, ops: Collection[type[Operation]]) -> ModuleOp:
+    try:
+        return parse_mlir(load_installed(new_context(ops)), text, path)
+    except ParseError as error:
+        raise CompileError(str(error).rstrip()) from None

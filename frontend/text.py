@@ -1,11 +1,23 @@
 """From a path to a file's format, bytes and text."""
 
+import re
 from io import BytesIO, TextIOWrapper
 from pathlib import Path
+from typing import TypeGuard
 
 from anyshape.runtime.errors import CompileError, reason
 
 FORMATS = ("mlir", "onnx", "onnxtxt")
+
+
+def is_mlir_text(source: object) -> TypeGuard[str]:
+    """Whether it is a string that holds a program. A mistyped path must not pass for one."""
+    if not isinstance(source, str):
+        return False
+    if "\n" in source.strip():
+        return True
+    has_suffix = re.search(r"\.\w+\s*$", source) is not None
+    return "{" in source and " " in source and not has_suffix
 
 
 def format_of(path: Path) -> str:

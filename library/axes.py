@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from anyshape.dialects.dim import Dim, DimLike, at_most, equal, minimum, total
+from anyshape.dialects.dim import Dim, DimSpec, at_most, equal, minimum, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.library.builder import build
@@ -18,7 +18,7 @@ from anyshape.library.elementwise import where
 from anyshape.library.reductions import reduce
 from anyshape.library.value import Value, fixed, vector
 
-Integers: TypeAlias = Value | Sequence[DimLike]
+Integers: TypeAlias = Value | Sequence[DimSpec]
 """A list of axes or sizes, which is a tensor if it may arrive at run time."""
 
 

@@ -12,10 +12,11 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import UNKNOWN, Dim, DimLike, DimsAttr, at_most, equal
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, DimSpec, at_most, equal
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.relax import TensorType
-from anyshape.dialects.types import tensor_type
+from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.types import as_shape, tensor_type
 from anyshape.library.emitter import Emitter
 from anyshape.library.evaluation.exactness import as_size, is_natural
 from anyshape.library.evaluation.tensors import elements_of, evaluate, small_shape
@@ -27,6 +28,7 @@ from anyshape.library.value import (
     Exact,
     Operand,
     Value,
+    active_builder,
     dims_array,
     fixed,
     scalar,
@@ -95,9 +97,9 @@ class Builder(Emitter):
 
         return self.apply(relax.ELEMENTWISE[name], *map(as_value, operands))
 
-    def reshape(self, x: Value, shape: Iterable[DimLike]) -> Value:
+    def reshape(self, x: Value, shape: Iterable[DimSpec]) -> Value:
         """Reshapes in a row become one, or none."""
-        dims = [Dim.of(size) for size in shape]
+        dims = list(as_shape(shape))
         if not self.folds and tuple(dims) == x.shape:
             return x
         earlier = x.ssa.owner if self.folds and x.ssa and x.is_opaque else None
@@ -108,10 +110,11 @@ class Builder(Emitter):
             x = self.value(earlier.inputs[0])
         return self.apply(relax.ReshapeOp, x, shape=DimsAttr.of(dims))
 
-    def expand(self, x: Value, shape: Iterable[DimLike]) -> Value:
-        return self.apply(relax.ExpandOp, x, shape=DimsAttr.of(shape))
+    def expand(self, x: Value, shape: Iterable[DimSpec]) -> Value:
+        return self.apply(relax.ExpandOp, x, shape=DimsAttr(as_shape(shape)))
 
-    def cast(self, x: Value, dtype: DType) -> Value:
+    def cast(self, x: Value, dtype: DTypeSpec) -> Value:
+        dtype = DType.of(dtype)
         if x.dtype is dtype:
             return x
         y = self.apply(relax.CastOp, x, declared=TensorType.of(None, dtype))
@@ -142,16 +145,16 @@ class Builder(Emitter):
         result.unrounded = x
         return result
 
-    def iota(self, length: DimLike) -> Value:
+    def iota(self, length: DimSpec) -> Value:
         return self.apply(relax.IotaOp, length=DimsAttr.of([length]))
 
-    def slice(self, x: Value, axis: int, start: DimLike, stop: DimLike, step: int = 1) -> Value:
+    def slice(self, x: Value, axis: int, start: DimSpec, stop: DimSpec, step: int = 1) -> Value:
         """The bounds are clamped, and a negative one does not count from the end."""
-        if (start, stop, step) == (0, x.shape[axis], 1):
+        if (start, stop, step) == (0, x.shape[normalized_axis(axis, len(x.shape))], 1):
             return x
         return self.slices(x, {axis: (start, stop, step)})
 
-    def slices(self, x: Value, ranges: Mapping[int, tuple[DimLike, DimLike, int]]) -> Value:
+    def slices(self, x: Value, ranges: Mapping[int, tuple[DimSpec, DimSpec, int]]) -> Value:
         """Takes a start, a stop and a step on each of several axes, in one op."""
         starts, stops, steps = zip(*ranges.values(), strict=True)
         starts, stops = DimsAttr.of(starts), DimsAttr.of(stops)
@@ -206,7 +209,7 @@ class Builder(Emitter):
             truth = self.apply(relax.REDUCTIONS["all"], truth, axes=range(len(truth.shape)))
         self.require(equal(truth.dims(reason)[0], 1), reason)
 
-    def match(self, x: Value, dims: Iterable[DimLike]) -> Value:
+    def match(self, x: Value, dims: Iterable[DimSpec]) -> Value:
         op = relax.MatchShapeOp(self.ssa(x), x.type.with_dims(dims))
         return self.value(self.append(op).results[0])
 
@@ -284,10 +287,10 @@ class Builder(Emitter):
 
 class _Active:
     def __getattr__(self, name: str) -> Any:
-        return getattr(ACTIVE.get(), name)
+        return getattr(active_builder(), name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(ACTIVE.get(), name, value)
+        setattr(active_builder(), name, value)
 
 
 build = cast(Builder, _Active())

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import dim, te
-from anyshape.dialects.dim import Dim, DimLike, ceil_div
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dim import Dim, DimSpec, ceil_div
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.library.builder import build
 from anyshape.library.elementwise import maximum, where
 from anyshape.library.value import Value, scalar
 
 
-def full(shape: Sequence[DimLike], number: float, dtype: DType) -> Value:
+def full(shape: Sequence[DimSpec], number: float, dtype: DTypeSpec) -> Value:
     """Makes a tensor whose every element is `number`."""
     return build.expand(scalar(number, dtype), shape)
 
 
-def eye(rows: Dim, columns: Dim, k: DimLike = 0, dtype: DType = DType.f32) -> Value:
+def eye(rows: DimSpec, columns: DimSpec, k: DimSpec = 0, dtype: DTypeSpec = DType.f32) -> Value:
     """Gives a matrix with ones on its `k`-th diagonal and zeros elsewhere."""
 
     def element(row: Dim, column: Dim) -> te.Expr:

@@ -19,7 +19,7 @@ from anyshape.dialects.relax.elementwise import shifted
 from anyshape.dialects.te import Expr, call
 from anyshape.library.broadcasting import broadcast_readers, pointwise
 from anyshape.library.builder import build
-from anyshape.library.value import Operand, Value
+from anyshape.library.value import Operand, Value, scalar
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -121,8 +121,9 @@ def isinf(x: Expr, positive: bool = True, negative: bool = True) -> Expr:
     return reduce(partial(call, "or"), tests, te.const(False, DType.i1))
 
 
-def remainder(x: Elements, divisor: Elements) -> Elements:
+def remainder(x: Elements, divisor: Elements | float) -> Elements:
     """Gives Python's `x % divisor`, which has the divisor's sign."""
+    divisor = _like(x, divisor)
     if _needs_kernel(x, divisor):
         return _each("remainder", remainder, x, divisor)
     rest = primitive("rem", x, divisor)
@@ -136,8 +137,9 @@ def remainder(x: Elements, divisor: Elements) -> Elements:
     return primitive("select", primitive("lt", divisor, 0), -magnitude, magnitude)
 
 
-def floor_divide(x: Elements, divisor: Elements) -> Elements:
+def floor_divide(x: Elements, divisor: Elements | float) -> Elements:
     """Gives Python's `x // divisor`, which is rounded down."""
+    divisor = _like(x, divisor)
     if x.dtype.is_float:
         return _each("floor_divide", _floor_divide_floats, x, divisor)
     if _needs_kernel(x, divisor):
@@ -146,6 +148,14 @@ def floor_divide(x: Elements, divisor: Elements) -> Elements:
     if x.dtype.kind == "u":
         return quotient
     return primitive("select", _opposes(x - quotient * divisor, divisor), quotient - 1, quotient)
+
+
+def _like(x: Elements, operand: Elements | float) -> Elements:
+    """A number takes the form and the element type of `x`."""
+    if not isinstance(operand, int | float):
+        return operand
+    number = x.dtype.exactly(operand)
+    return scalar(number, x.dtype) if isinstance(x, Value) else te.const(number, x.dtype)
 
 
 def _floor_divide_floats(dividend: Expr, by: Expr) -> Expr:
@@ -191,8 +201,9 @@ def bitcast(x: Value, dtype: DType) -> Value:
     return pointwise("bitcast", lambda *x: call("bitcast", *x, te.const(0, dtype)), x)
 
 
-def power(base: Value, exponent: Value) -> Value:
+def power(base: Value, exponent: Value | float) -> Value:
     """Raises `base` to an exponent of any type. The result has the type of `base`."""
+    exponent = _like(base, exponent)
     if base.dtype is exponent.dtype and base.dtype.is_float:
         return build.elementwise("pow", base, exponent)
     if base.dtype.is_float or exponent.dtype.is_float:

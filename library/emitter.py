@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import contextmanager
 from dataclasses import InitVar, dataclass, field
+from functools import cached_property
 from typing import TypeVar
 
-from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -25,8 +26,9 @@ from anyshape.dialects.dim import (
     symbols_in,
 )
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.function import values_defined_by
 from anyshape.dialects.relax import TensorType
-from anyshape.dialects.relax.rules import are_one_together
+from anyshape.dialects.relax.rules import are_one_together, in_callers_terms
 from anyshape.dialects.types import tensor_type
 from anyshape.library.evaluation.exactness import Estimates
 from anyshape.library.value import Element, Value
@@ -68,8 +70,6 @@ class Emitter:
     by_name: Callable[[Dim], Dim] = lambda dim: dim
     """Merges the sizes that the source calls by one name, but may not mean to be equal."""
     location: LocationAttr = UNKNOWN_LOC
-    unknowns: int = 1
-    """The highest number that an unknown size has so far."""
     estimates: Estimates = field(default_factory=Estimates)
     _proved: list[relax.FunctionalOp] = field(default_factory=list[relax.FunctionalOp])
     """The ops that check no size, and so can go if they are unused and check no value either."""
@@ -77,13 +77,18 @@ class Emitter:
     """All the nested ones. Those that no op has taken still count as uses of outer values."""
 
     def __post_init__(self, at: InsertPoint) -> None:
-        parameters = map(self.numbered, at.block.arg_types)
-        for op in at.block.get_toplevel_object().walk():
-            arguments = (arg for region in op.regions for b in region.blocks for arg in b.args)
-            for value in (*op.results, *arguments):
-                self.numbered(value.type)  # A fresh unknown must differ from those in the IR.
-        self.scopes = [Scope(at, self.new_rules(), set(symbols_in(*parameters)))]
+        self.scopes = [Scope(at, self.new_rules(), set(symbols_in(*at.block.arg_types)))]
         """Those that are open, from the outermost."""
+
+    @cached_property
+    def unknowns(self) -> int:
+        """The highest number that an unknown size has so far. Few rewrites need this walk."""
+        block = self.scopes[0].block
+        types = set(block.arg_types)
+        for op in block.get_toplevel_object().walk():
+            types.update(value.type for value in values_defined_by(op))
+            types.update(op.properties.values() if isinstance(op, relax.FuncOp) else ())
+        return max([1, *(symbol.unknown_number or 0 for symbol in symbols_in(*types))])
 
     @property
     def scope(self) -> Scope:
@@ -133,6 +138,19 @@ class Emitter:
             self._proved += ops
             self.scope.emitted.append(value)
         return value.ssa
+
+    def new_call(self, callee: relax.FuncOp, arguments: Sequence[SSAValue]) -> relax.CallOp:
+        """A call with its result types inferred, for the caller to append."""
+
+        def call(results: Sequence[Attribute]) -> relax.CallOp:
+            named = {"callee": SymbolRefAttr(callee.symbol)}
+            return relax.CallOp.create(operands=arguments, properties=named, result_types=results)
+
+        draft = call([in_callers_terms(type, {}) for type in callee.outputs])
+        try:
+            return call([self.numbered(type) for type in draft.infer(callee, self.rules)])
+        finally:
+            draft.erase()
 
     def new_rules(self, facts: Facts | None = None) -> relax.Requirements:
         return _RulesWithNames(self, facts or Facts())
@@ -227,6 +245,11 @@ class Emitter:
         return [block for block in self._blocks if block.parent is None]
 
     def drop_unused(self) -> None:
+        """Also erases the kernels that nothing calls any more, and so comes once, at the end."""
+        self.drop_unused_ops()
+        self.kernels.drop_abandoned()
+
+    def drop_unused_ops(self) -> None:
         """Erases what was built on trial, and the unused ops that check nothing."""
         for block in self.loose_blocks():
             self.discard(block)
@@ -236,7 +259,6 @@ class Emitter:
             is_unused = not op.results[0].uses and op.get_toplevel_object() is top
             if is_unused and op.is_repeatable() and not op.checks_values():
                 Rewriter.erase_op(op)
-        self.kernels.drop_abandoned()
 
     def _assert(self, condition: Condition, reason: str) -> None:
         op = self.append(relax.AssertOp([condition], reason))

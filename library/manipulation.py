@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimLike, equal, format_dims, product, total
+from anyshape.dialects.dim import Dim, DimSpec, equal, format_dims, product, total
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.types import check_rank
 from anyshape.library.axes import Integers, as_vector, roles, with_ones, without
@@ -100,7 +100,7 @@ def moveaxis(x: Value, sources: Sequence[int], destinations: Sequence[int]) -> V
     return permute_dims(x, order)
 
 
-def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+def broadcast_to(x: Value, shape: Sequence[DimSpec]) -> Value:
     """Broadcasts `x` to exactly `shape`, whereas `expand` would also broadcast a 1 in `shape`."""
     reason = f"cannot broadcast {format_dims(x.shape)} to {format_dims(shape)}"
     if len(x.shape) > len(shape):
@@ -167,11 +167,11 @@ def _image_shape(x: Value, block: int) -> tuple[Dim, ...]:
     return x.shape
 
 
-def tile(x: Value, repetitions: Sequence[DimLike]) -> Value:
+def tile(x: Value, repetitions: Sequence[DimSpec]) -> Value:
     """Repeats `x` along each axis. As in NumPy, the shorter of the two gets leading 1s."""
     rank = max(len(x.shape), len(repetitions))
     sizes = [*[Dim.of(1)] * (rank - len(x.shape)), *x.shape]
-    counts = [*[1] * (rank - len(repetitions)), *repetitions]
+    counts = [*[1] * (rank - len(repetitions)), *map(Dim.of, repetitions)]
     pairs = list(zip(counts, sizes, strict=True))
     shape = [n * count for count, n in pairs]
     if shape == list(x.shape) and build.folds:

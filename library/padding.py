@@ -7,7 +7,16 @@ from collections.abc import Callable, Sequence
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, DimLike, at_most, format_dims, maximum, minimum, total
+from anyshape.dialects.dim import (
+    Dim,
+    DimLike,
+    DimSpec,
+    at_most,
+    format_dims,
+    maximum,
+    minimum,
+    total,
+)
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import call
@@ -117,14 +126,12 @@ def center_crop_pad(x: Value, sizes: Sequence[DimLike], axes: Sequence[int]) -> 
     return pad(x, before, [a - b for a, b in zip(growths, before, strict=True)], axes)
 
 
-def triangle(x: Value, k: Value | DimLike | None = None, *, upper: bool = True) -> Value:
+def triangle(x: Value, k: Value | DimSpec | None = None, *, upper: bool = True) -> Value:
     """Keeps the upper or lower triangle of each matrix, from diagonal `k`, and zeroes the rest."""
     source = build.tensor(x)
     if len(x.shape) < 2:
         raise VerifyException(f"{format_dims(x.shape)} is not a matrix, or a batch of them")
-    limit = (
-        build.element(k, "k") if isinstance(k, Value) else real(0 if k is None else k, DType.i64)
-    )
+    limit = build.element(k, "k") if isinstance(k, Value) else real(Dim.of(k or 0), DType.i64)
 
     def element(*at: Dim) -> te.Expr:
         sides = te.cast(limit, DType.i64), te.Index(at[-1] - at[-2])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from xdsl.utils.exceptions import VerifyException
+
 from anyshape.dialects import dim, relax, te
 from anyshape.dialects.dim import Dim, at_most, minimum, product
 from anyshape.dialects.dtypes import DType
@@ -18,7 +20,9 @@ from anyshape.library.value import Operand, Value, flag, scalar
 
 def reduce(reducer: str, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
     """Takes the "sum", "prod", "mean", "max", "min", "all" or "any" along `axes`."""
-    return build.apply(relax.REDUCTIONS[reducer], x, axes=axes, keepdims=flag(keepdims))
+    if reducer not in relax.REDUCTIONS:
+        raise VerifyException(f"the reducer is one of {', '.join(relax.REDUCTIONS)}, not {reducer}")
+    return build.apply(relax.REDUCTIONS[reducer], x, axes=[*axes], keepdims=flag(keepdims))
 
 
 def variance(

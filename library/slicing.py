@@ -8,7 +8,7 @@ from itertools import accumulate
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import dim, relax, te
-from anyshape.dialects.dim import Dim, DimLike, at_most, ceil_div, equal, total
+from anyshape.dialects.dim import Dim, DimLike, DimSpec, at_most, ceil_div, equal, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.library.axes import Integers, as_vector, spread
@@ -27,11 +27,11 @@ def row(x: Value, axis: int, index: DimLike) -> Value:
     return build.reshape(part, [*x.shape[:axis], *x.shape[axis + 1 :]])
 
 
-def split(x: Value, parts: int | Sequence[Dim], axis: int = 0) -> list[Value]:
+def split(x: Value, parts: int | Sequence[DimSpec], axis: int = 0) -> list[Value]:
     """Cuts `x` along an axis, into a number of equal parts or into parts of the listed lengths."""
     axis = normalized_axis(axis, len(x.shape))
     size = x.shape[axis]
-    lengths = [size // parts] * parts if isinstance(parts, int) else parts
+    lengths = [size // parts] * parts if isinstance(parts, int) else list(map(Dim.of, parts))
     reason = f"cannot split {size} elements into these {len(lengths)} parts"
     fits = equal(size % parts, 0) if isinstance(parts, int) else equal(total(lengths), size)
     build.require(fits, reason)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimLike, DimsAttr, product
+from anyshape.dialects.dim import Dim, DimsAttr, DimSpec, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import call
@@ -18,7 +18,7 @@ from anyshape.library.value import Value, flag
 
 
 def argsort(
-    x: Value, axis: int = -1, *, descending: bool = False, k: DimLike | None = None
+    x: Value, axis: int = -1, *, descending: bool = False, k: DimSpec | None = None
 ) -> Value:
     """Gives the positions that sort `x` stably along an axis, or only the first `k` of them."""
     first = None if k is None else DimsAttr.of([k])

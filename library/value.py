@@ -19,9 +19,10 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Condition, Dim, DimLike
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dim import Condition, Dim, DimSpec
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.relax import TensorType
+from anyshape.runtime.errors import CompileError
 
 Array: TypeAlias = NDArray[Any]
 
@@ -64,18 +65,27 @@ class _Emitter(Protocol):
 
     def elementwise(self, name: str, *operands: Operand) -> Value: ...
 
+    def apply(self, kind: type[relax.TensorOp], *inputs: Value) -> Value: ...
+
     def read(self, x: Value, what: str, signed: bool) -> list[Dim]: ...
 
 
 ACTIVE: ContextVar[_Emitter] = ContextVar("builder")
 
 
+def active_builder() -> _Emitter:
+    builder = ACTIVE.get(None)
+    if builder is None:
+        raise CompileError("no builder is active; do this inside the `with` block of one")
+    return builder
+
+
 def _binary(name: str) -> Callable[[Value, Operand], Value]:
-    return lambda self, other: ACTIVE.get().elementwise(name, self, other)
+    return lambda self, other: active_builder().elementwise(name, self, other)
 
 
 def _reflected(name: str) -> Callable[[Value, Operand], Value]:
-    return lambda self, other: ACTIVE.get().elementwise(name, other, self)
+    return lambda self, other: active_builder().elementwise(name, other, self)
 
 
 @dataclass(eq=False)
@@ -100,8 +110,22 @@ class Value:
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
 
+    # NumPy would otherwise apply `array * value` to each element.
+    __array_ufunc__ = None
+
+    def __matmul__(self, other: Value) -> Value:
+        if not isinstance(other, Value):  # pyright: ignore[reportUnnecessaryIsInstance]
+            return NotImplemented
+        return active_builder().apply(relax.MatmulOp, self, other)
+
+    def __invert__(self) -> Value:
+        return active_builder().elementwise("not", self)
+
+    def __repr__(self) -> str:
+        return f"<Value of {self.type}>"
+
     def __neg__(self) -> Value:
-        return ACTIVE.get().elementwise("neg", self)
+        return active_builder().elementwise("neg", self)
 
     @staticmethod
     def of(array: Array) -> Value:
@@ -168,7 +192,7 @@ class Value:
             return [Dim.of(n) for n in array.ravel().tolist()]
         if self.type.count.constant is None:
             raise VerifyException(f"{what} must have a fixed number of elements")
-        return ACTIVE.get().read(self, what, signed)
+        return active_builder().read(self, what, signed)
 
     def integers(self, what: str) -> list[int]:
         if not self.is_fixed:
@@ -180,11 +204,11 @@ def fixed(dims: Sequence[Dim]) -> list[int] | None:
     return None if any(dim.constant is None for dim in dims) else [dim.offset for dim in dims]
 
 
-def dims_array(dims: Iterable[DimLike]) -> Array:
+def dims_array(dims: Iterable[DimSpec]) -> Array:
     return np.fromiter(map(Dim.of, dims), object)
 
 
-def vector(dims: Iterable[DimLike]) -> Value:
+def vector(dims: Iterable[DimSpec]) -> Value:
     return Value.of_sizes(dims_array(dims))
 
 
@@ -192,5 +216,5 @@ def flag(is_set: object) -> Attribute | None:
     return UnitAttr() if is_set else None
 
 
-def scalar(number: float, dtype: DType) -> Value:
-    return Value.of(np.array(number, dtype.numpy))
+def scalar(number: float, dtype: DTypeSpec) -> Value:
+    return Value.of(np.array(number, DType.of(dtype).numpy))

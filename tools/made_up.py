@@ -35,8 +35,9 @@ class Sizes:
         names = {*dims, *(symbol.name for symbol in known)}
 
         def as_dim(size: int | str) -> Dim:
-            is_plain = isinstance(size, int) or size in names
-            return Dim.of(size) if is_plain else dim_from_text(str(size)) or Dim.of(size)
+            if isinstance(size, int):
+                return Dim.of(size)
+            return Symbol(size).dim if size in names else dim_from_text(size) or Symbol(size).dim
 
         self._shapes = {
             port.name: list(map(as_dim, port.shape)) for port in ports if port.shape is not None

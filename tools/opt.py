@@ -28,6 +28,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from anyshape import pipeline
 from anyshape.dialects.diagnostics import verify
 from anyshape.extension import LEVELS
+from anyshape.frontend.installed import load_installed
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_bytes
 from anyshape.frontend.text import FORMATS, decode, format_of, read_file
@@ -57,6 +58,7 @@ class AnyshapeOpt(xDSLOptMain):
         # Where the package is not installed, xDSL has not met its entry point.
         for name in UNIVERSE.all_dialects.keys() - self.ctx.registered_dialect_names:
             self.ctx.register_dialect(name, UNIVERSE.all_dialects[name])
+        load_installed(self.ctx)
 
     def register_all_passes(self) -> None:
         super().register_all_passes()

@@ -94,8 +94,10 @@ def relax_functions(module: ModuleOp, lowered: bool = False) -> list[relax.FuncO
 class Rewriter(PatternRewriter):
     """New ops take the location of the matched one. Its names go only to its new results."""
 
-    def __init__(self, matched: Operation) -> None:
+    def __init__(self, matched: Operation, kernels: KernelLibrary | None = None) -> None:
         super().__init__(matched)
+        self.kernels = kernels
+        """The module's, if the pass has them open, for a pattern's builder to share."""
         self.location = matched.location
 
     def insert(self, op: InsertOpInvT, insertion_point: InsertPoint | None = None) -> InsertOpInvT:
@@ -122,13 +124,15 @@ class Rewriter(PatternRewriter):
         self.erase(op, safe_erase)
 
 
-def apply_patterns(ops: Iterable[Operation], *patterns: RewritePattern) -> bool:
+def apply_patterns(
+    ops: Iterable[Operation], *patterns: RewritePattern, kernels: KernelLibrary | None = None
+) -> bool:
     """Applies the first pattern that fits to each op, in order. Returns whether any did."""
     changed = False
     for op in list(ops):
         if op.parent is None:
             continue
-        rewriter = Rewriter(op)
+        rewriter = Rewriter(op, kernels)
         with blame(op):
             for pattern in patterns:
                 pattern.match_and_rewrite(op, rewriter)

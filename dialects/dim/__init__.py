@@ -21,6 +21,7 @@ from anyshape.dialects.dim.expr import (
     Axis,
     Dim,
     DimLike,
+    DimSpec,
     Slot,
     Symbol,
     broadcast,

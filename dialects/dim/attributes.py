@@ -13,7 +13,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from anyshape.dialects.dim.conditions import Condition
-from anyshape.dialects.dim.expr import Dim, DimLike, Symbol
+from anyshape.dialects.dim.expr import Dim, DimSpec, Symbol
 from anyshape.dialects.dim.syntax import DimParser, condition_in_words
 
 _AttributeT = TypeVar("_AttributeT", bound=Attribute)
@@ -58,7 +58,7 @@ class DimsAttr(Data[tuple[Dim, ...]], SpacedOpaqueSyntaxAttribute, HasDims):
     name = "dim.list"
 
     @staticmethod
-    def of(dims: Iterable[DimLike]) -> DimsAttr:
+    def of(dims: Iterable[DimSpec]) -> DimsAttr:
         return DimsAttr(tuple(map(Dim.of, dims)))
 
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from anyshape.dialects.dim.expr import Dim, DimLike, Symbol, maximum
+from anyshape.dialects.dim.expr import Dim, DimSpec, Symbol, maximum
 
 Relation: TypeAlias = Literal["==", "<=", "broadcasts"]
 
@@ -33,11 +33,11 @@ class Condition:
         return f"{self.lhs} {self.relation} {self.rhs}"
 
 
-def equal(lhs: DimLike, rhs: DimLike) -> Condition:
+def equal(lhs: DimSpec, rhs: DimSpec) -> Condition:
     return Condition(Dim.of(lhs), "==", Dim.of(rhs))
 
 
-def at_most(lhs: DimLike, rhs: DimLike) -> Condition:
+def at_most(lhs: DimSpec, rhs: DimSpec) -> Condition:
     return Condition(Dim.of(lhs), "<=", Dim.of(rhs))
 
 

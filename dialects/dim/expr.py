@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache, reduce
 from typing import Any, ClassVar, TypeAlias
 
+from xdsl.utils.exceptions import VerifyException
+
 from anyshape.runtime.errors import CompileError
 
 MAX_TERMS = 4096
@@ -131,6 +133,8 @@ class Apply(Atom):
 
 Monomial: TypeAlias = tuple[Atom, ...]
 DimLike: TypeAlias = "Dim | int"
+DimSpec: TypeAlias = "Dim | int | str"
+"""A size as users may write it. A string is an expression, such as "n * 2"."""
 Interval: TypeAlias = tuple[float, float]
 
 
@@ -152,11 +156,15 @@ class Dim:
         self._hash = hash(tuple(self.terms.items()) if self.constant is None else self.constant)
 
     @staticmethod
-    def of(value: DimLike | str) -> Dim:
-        """An integer as a constant, a string as the symbol of that name."""
+    def of(value: DimSpec) -> Dim:
+        """An integer as a constant, and a string as the expression that it spells."""
         if isinstance(value, Dim):
             return value
-        return _named(value) if isinstance(value, str) else _constant(int(value))
+        if isinstance(value, str):
+            return _spelled(value)
+        if not hasattr(value, "__int__") or value % 1 != 0:
+            raise VerifyException(f'a size is an integer or text such as "n * 2", not {value!r}')
+        return _constant(int(value))
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Dim):
@@ -222,9 +230,13 @@ class Dim:
         return [atom.args[1] for atom in atoms if isinstance(atom, Apply) and atom.is_infix]
 
     def __add__(self, other: DimLike) -> Dim:
+        if _defers_to(other):
+            return NotImplemented
         return total((self, other))
 
     def __mul__(self, other: DimLike) -> Dim:
+        if _defers_to(other):
+            return NotImplemented
         if (factor := other if isinstance(other, int) else Dim.of(other).constant) is not None:
             return self if factor == 1 else Dim({m: c * factor for m, c in self.terms.items()})
         if self.constant == 1:
@@ -247,6 +259,8 @@ class Dim:
         return Dim({monomial: -c for monomial, c in self.terms.items()})
 
     def __sub__(self, other: DimLike) -> Dim:
+        if _defers_to(other):
+            return NotImplemented
         terms = dict(self.terms)
         for monomial, c in Dim.of(other).terms.items():
             terms[monomial] = terms.get(monomial, 0) - c
@@ -353,9 +367,19 @@ class Dim:
     __repr__ = __str__
 
 
+def _defers_to(other: object) -> bool:
+    """By NumPy's convention, this is how a tensor asks to compute `size * tensor` itself."""
+    return getattr(other, "__array_ufunc__", False) is None
+
+
 @lru_cache(_REMEMBERED)
-def _named(name: str) -> Dim:
-    return Symbol(name).dim
+def _spelled(text: str) -> Dim:
+    if text.isidentifier():
+        return Symbol(text).dim
+    # Here, because the parser is made of this module's functions.
+    from anyshape.dialects.dim.syntax import DimParser, parse_text
+
+    return parse_text(text, lambda parser: DimParser(parser).dim(allow_unknown=True))
 
 
 @lru_cache(_REMEMBERED)
@@ -364,7 +388,7 @@ def _constant(number: int) -> Dim:
 
 
 ZERO = Dim({})
-UNKNOWN = Dim.of("?")
+UNKNOWN = Symbol("?").dim
 """A size about which nothing is said. Only a type may hold it, and two of them are unrelated."""
 
 

@@ -1,10 +1,12 @@
 """Reads dimensions and conditions. Their `str` is the same syntax."""
 
+import re
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from xdsl.context import Context
-from xdsl.parser import AttrParser
-from xdsl.utils.exceptions import ParseError
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import ParseError, VerifyException
 
 from anyshape.dialects.dim.conditions import Condition, at_most, equal
 from anyshape.dialects.dim.expr import (
@@ -20,6 +22,9 @@ from anyshape.dialects.dim.expr import (
 from anyshape.dialects.lexer import TextParser
 from anyshape.runtime.errors import CompileError
 
+_T = TypeVar("_T")
+_PYTHONS_OPERATORS = {"//": " floordiv ", "%": " mod "}
+_STRING_OR_OPERATOR = re.compile(r'"[^"]*"|//|%')
 _INT64_MAX = 2**63 - 1
 # Other tools skip an unknown attribute by matching its angle brackets, so inside one the relations
 # are words.
@@ -36,6 +41,19 @@ _RELATIONS: dict[str, Callable[[Dim, Dim], Condition]] = {
 
 def condition_in_words(condition: Condition) -> str:
     return f"{condition.lhs} {_WORDS[condition.relation]} {condition.rhs}"
+
+
+def parse_text(text: str, parse: Callable[[Parser], _T]) -> _T:
+    """Reads the whole of a user's string, in which Python's `//` and `%` work too."""
+    source = _STRING_OR_OPERATOR.sub(lambda m: _PYTHONS_OPERATORS.get(m[0], m[0]), text).strip()
+    try:
+        parser = TextParser(Context(), source)
+        result = parse(parser)
+        if parser.pos < len(source):
+            parser.raise_error(f"unexpected {source[parser.pos :]!r}")
+    except ParseError as problem:
+        raise VerifyException(f"cannot read {text!r}: {problem.msg}") from None
+    return result
 
 
 def dim_from_text(text: str) -> Dim | None:

@@ -26,7 +26,14 @@ from anyshape.dialects.relax.constants import ConstantOp
 from anyshape.dialects.relax.control import NotInDataflow
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.structure import DataflowOp, FuncOp, MatchShapeOp, verify_terminator
-from anyshape.dialects.types import RefType, Shaped, TupleType, shaped_type, tensor_type
+from anyshape.dialects.types import (
+    RefType,
+    Shaped,
+    TupleType,
+    awaits_rank,
+    shaped_type,
+    tensor_type,
+)
 
 
 def verify_function(function: FuncOp) -> None:
@@ -148,7 +155,8 @@ class _Verifier:
             callee = self.callees.get(op.kernel)
             if not isinstance(callee, te.FuncOp):
                 raise VerifyException(f"{op.callee} is not a te.func")
-            op.infer(callee, Requirements())
+            if not awaits_rank(op):
+                op.infer(callee, Requirements())
 
     def _launch(self, op: kernel.CallOp) -> None:
         if not self.function.lowered:

@@ -17,7 +17,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.constants import ConstantOp
 from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.rules import Requirements, normalized_axis, with_distinct_unknowns
-from anyshape.dialects.types import Dims, TensorType, tensor_type
+from anyshape.dialects.types import Dims, TensorType, awaits_rank, tensor_type
 
 
 def syntax(properties: str = "") -> str:
@@ -109,7 +109,8 @@ class TensorOp(FunctionalOp, HasFolderInterface):
         return self.is_pure() and not may_be_overwritten(self.inputs[0])
 
     def verify_(self) -> None:
-        self.require_sizes(Requirements())
+        if not awaits_rank(self):
+            self.require_sizes(Requirements())
 
 
 class AxisOp(TensorOp):

@@ -28,11 +28,30 @@ from anyshape.dialects.te.expr import (
     reduction,
     widened,
 )
+from anyshape.dialects.te.inline import definition
 from anyshape.dialects.te.ops import TE, Body, ComputeOp, FuncOp, ReturnOp
 from anyshape.dialects.te.outline import Outline, outline
 from anyshape.dialects.te.packing import Format, Packed
 from anyshape.dialects.te.routine import Routine
 from anyshape.dialects.te.serial import SerialOp
 
-__all__ = ["Expr", "Tensor", "call", "cast", "compute", "const", "reduce"]
+__all__ = [
+    "Call",
+    "Cast",
+    "ComputeOp",
+    "Const",
+    "Expr",
+    "Index",
+    "Load",
+    "Lookup",
+    "Reduce",
+    "Tensor",
+    "When",
+    "call",
+    "cast",
+    "compute",
+    "const",
+    "definition",
+    "reduce",
+]
 """The stable names, which extensions may rely on."""

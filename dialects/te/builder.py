@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 
-from anyshape.dialects.dim import Axis, Dim, DimLike
+from anyshape.dialects.dim import Axis, Dim, DimSpec
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.graphs import post_order
 from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
-from anyshape.dialects.types import TensorType
+from anyshape.dialects.types import TensorType, as_shape
 
 _OPEN_REDUCED_AXES = ContextVar("open_reduced_axes", default=0)
 """How many axes the calls of `reduce` in progress have, so that one inside them takes others."""
@@ -34,10 +36,10 @@ class Tensor:
     def dtype(self) -> DType:
         return self.type.dtype
 
-    def __getitem__(self, indices: DimLike | Iterable[DimLike]) -> Expr:
+    def __getitem__(self, indices: DimSpec | Iterable[DimSpec]) -> Expr:
         if isinstance(self.body, Const):
             return self.body
-        many = (indices,) if isinstance(indices, Dim | int) else indices
+        many = (indices,) if isinstance(indices, Dim | int | str) else indices
         return Load(self, tuple(map(Dim.of, many)))
 
     @cached_property
@@ -66,9 +68,9 @@ def placeholder(type: TensorType, name: str = "in") -> Tensor:
     return Tensor(type, name)
 
 
-def compute(shape: Iterable[DimLike], element: Callable[..., Expr], name: str = "") -> Tensor:
+def compute(shape: Iterable[DimSpec], element: Callable[..., Expr], name: str = "") -> Tensor:
     """The tensor whose element at `[i0, i1, ...]` is `element(i0, i1, ...)`."""
-    dims = tuple(shape)
+    dims = as_shape(shape)
     axes = tuple(Axis(f"i{position}") for position in range(len(dims)))
     body = element(*(axis.dim for axis in axes))
     return Tensor(TensorType.of(dims, body.dtype), name, axes, body)
@@ -83,16 +85,24 @@ def full(type: TensorType, value: float) -> Tensor:
     return compute(type.shape, lambda *_: const(value, type.dtype), "full")
 
 
-def reduce(reducer: str, extents: Sequence[Dim], element: Callable[..., Expr]) -> Expr:
+@contextmanager
+def reductions_avoiding(axes: Iterable[Axis]) -> Generator[None]:
+    """Meanwhile `reduce` takes none of `axes` for its own, which would capture their uses."""
+    numbers = [int(axis.name[1:]) for axis in axes if re.fullmatch("k[0-9]+", axis.name)]
+    outside = _OPEN_REDUCED_AXES.set(max([_OPEN_REDUCED_AXES.get(), *(n + 1 for n in numbers)]))
+    try:
+        yield
+    finally:
+        _OPEN_REDUCED_AXES.reset(outside)
+
+
+def reduce(reducer: str, extents: Sequence[DimSpec], element: Callable[..., Expr]) -> Expr:
     """Combines `element(k0, k1, ...)` over all of `extents`."""
     first = _OPEN_REDUCED_AXES.get()
     axes = [Axis(f"k{first + position}") for position in range(len(extents))]
-    outside = _OPEN_REDUCED_AXES.set(first + len(axes))
-    try:
+    with reductions_avoiding(axes):
         body = element(*(axis.dim for axis in axes))
-    finally:
-        _OPEN_REDUCED_AXES.reset(outside)
-    for axis, extent in reversed(list(zip(axes, extents, strict=True))):
+    for axis, extent in reversed(list(zip(axes, as_shape(extents), strict=True))):
         body = reduction(axis, extent, reducer, body)
     return body
 

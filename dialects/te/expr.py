@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Axis, Condition, Dim
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.primitives import PRIMITIVES, verify_reducer
 
 ExprLike: TypeAlias = "Expr | float"
@@ -313,11 +313,13 @@ class Lookup(Binder):
         return True
 
 
-def const(value: float, dtype: DType) -> Const:
+def const(value: float, dtype: DTypeSpec) -> Const:
+    dtype = DType.of(dtype)
     return Const(dtype.rounded(value), dtype)
 
 
-def cast(value: Expr, dtype: DType) -> Expr:
+def cast(value: Expr, dtype: DTypeSpec) -> Expr:
+    dtype = DType.of(dtype)
     return value if value.dtype is dtype else Cast(value, dtype)
 
 

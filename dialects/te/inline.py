@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.te.builder import Tensor, source_of
-from anyshape.dialects.te.expr import Binder, Expr, Load, Reduce
+from anyshape.dialects.te.expr import Binder, Expr, Index, Load, Reduce
 from anyshape.dialects.te.fresh import fresh_axis
 from anyshape.dialects.types import Dims
 
@@ -79,6 +79,26 @@ def inlined(expr: Expr, around: Tensor) -> Expr:
     assert around.body is not None
     inliner = _Unhidden(around.body, set(around.axes))
     return inliner.expand(expr, {axis: axis.dim for axis in expr.axes}, {})
+
+
+def definition(expr: Expr) -> Expr:
+    """If `expr` reads a stage, that stage's element there. Anything else is given as it is."""
+    if not isinstance(expr, Load) or (stage := source_of(expr)).body is None:
+        return expr
+    return Inliner(stand_ins=_as_loads(stage)).element(stage, expr.indices)
+
+
+def with_distinct_axes(stage: Tensor) -> Tensor:
+    """The same stage, in which no axis hides another."""
+    assert stage.body is not None
+    inliner = _Unhidden(Index(Dim.of(0)), set(stage.axes))
+    inliner.stand_ins = _as_loads(stage)
+    body = inliner.expand(stage.body, {axis: axis.dim for axis in stage.axes}, {})
+    return replace(stage, body=body)
+
+
+def _as_loads(stage: Tensor) -> dict[Tensor, Callable[[Dims], Expr]]:
+    return {source: source.__getitem__ for source in stage.sources}
 
 
 class _Unhidden(Inliner):

@@ -18,8 +18,8 @@ from itertools import count
 
 from xdsl.ir import Block
 
-from anyshape.dialects.dim import Axis, Dim, DimLike
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dim import Axis, Dim, DimSpec
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.te.builder import Tensor
 from anyshape.dialects.te.expr import Expr, ExprLike, Load, Source, call, const
 from anyshape.dialects.te.lookups import Position, as_value, take
@@ -57,18 +57,18 @@ class Routine:
             array[at] = x[at]
         return array
 
-    def scalar(self, name: str, value: ExprLike = 0, dtype: DType = DType.i64) -> Scalar:
+    def scalar(self, name: str, value: ExprLike = 0, dtype: DTypeSpec = DType.i64) -> Scalar:
         """A local, set here to `value`. `dtype` is what a bare number stands for."""
         value = value if isinstance(value, Expr) else const(value, dtype)
         self._scalars.append(variable := self._declare(name, TensorType.of([], value.dtype)))
         self.add(variable.store(value))
         return Scalar(self, variable)
 
-    def loop(self, *extents: DimLike) -> AbstractContextManager[tuple[Dim, ...]]:
+    def loop(self, *extents: DimSpec) -> AbstractContextManager[tuple[Dim, ...]]:
         """One loop for each extent, outermost first."""
         return self._loops(For, extents)
 
-    def parallel(self, *extents: DimLike) -> AbstractContextManager[tuple[Dim, ...]]:
+    def parallel(self, *extents: DimSpec) -> AbstractContextManager[tuple[Dim, ...]]:
         """Loops whose iterations are independent: none touches an element that another stores."""
         return self._loops(Parallel, extents)
 
@@ -118,7 +118,7 @@ class Routine:
         return Variable(next(free for free in candidates if free not in taken), type)
 
     @contextmanager
-    def _loops(self, kind: type[For], extents: Sequence[DimLike]) -> Generator[tuple[Dim, ...]]:
+    def _loops(self, kind: type[For], extents: Sequence[DimSpec]) -> Generator[tuple[Dim, ...]]:
         axes = [Axis(f"i{self._open_loops + depth}") for depth in range(len(extents))]
         self._open_loops += len(axes)
         self._blocks.append([])

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from anyshape_geometry import EXTENSION
 
 import anyshape
 
-model = anyshape.compile(Path(__file__).with_name("nearest.mlir"), extensions=[EXTENSION])
+model = anyshape.compile(Path(__file__).with_name("nearest.mlir"))
 print(model(np.float32([[0, 1], [4, 4], [9, 9]]), np.float32([[0, 0], [5, 5]])))

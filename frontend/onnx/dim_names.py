@@ -54,11 +54,11 @@ class DimNames:
         is_real = not (_PLACEHOLDER.fullmatch(name) or _OPERATOR.search(name))
         if name in self.fixed or (is_real and name not in self._seen):
             self._seen.add(name)
-            return Dim.of(name)
+            return Symbol(name).dim
         symbol = _Occurrence(unknown(), name)
-        self._declared[symbol] = self._formula(name) or Dim.of(name)
+        self._declared[symbol] = self._formula(name) or Symbol(name).dim
         if is_real:
-            self._repeats[symbol] = Dim.of(name)
+            self._repeats[symbol] = Symbol(name).dim
         return symbol.dim
 
     def by_name(self, dim: Dim) -> Dim:
@@ -74,10 +74,10 @@ class DimNames:
 
         def new_symbol(symbol: Symbol) -> Dim:
             if symbol not in self._repeats:
-                return Dim.of(symbol.name)
+                return Symbol(symbol.name).dim
             stem = self._repeats[symbol].symbols[0].name
             numbers[stem] = next(n for n in count(numbers[stem] + 1) if f"{stem}_{n}" not in taken)
-            return Dim.of(f"{stem}_{numbers[stem]}")
+            return Symbol(f"{stem}_{numbers[stem]}").dim
 
         numbers.update(self._seen)
         groups: dict[tuple[Dim, Dim], Dim] = {}

@@ -1,4 +1,4 @@
-"""Calls of other traced functions, and of packed functions outside the module."""
+"""Calls of extensions' ops, of other traced functions, and of packed functions."""
 
 from __future__ import annotations
 
@@ -11,19 +11,52 @@ from xdsl.ir import Attribute, SSAValue
 from anyshape.dialects import relax
 from anyshape.dialects.dim import UNKNOWN, equal, map_dims
 from anyshape.dialects.function import FunctionOp, functions
-from anyshape.dialects.relax.rules import bind_callee, in_callers_terms
+from anyshape.dialects.relax.rules import bind_callee
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import checked_name, fields_of, one_or_many
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.matching import matched
-from anyshape.frontend.python.operands import as_tensor, common_dtype, is_weak
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_tensor,
+    as_value,
+    common_dtype,
+    is_weak,
+    settled_dtype,
+)
 from anyshape.frontend.python.program import Program
-from anyshape.frontend.python.sizes import allocatable_dims, borrow, foreign_size, size_of
+from anyshape.frontend.python.sizes import (
+    allocatable_dims,
+    borrow,
+    foreign_size,
+    known_dim,
+    size_of,
+)
 from anyshape.frontend.python.specs import parse_type
 from anyshape.frontend.python.structures import packed, unpacked
-from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.symbolic import Symbolic, operation
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
+from anyshape.library.properties import properties_for, tensor_op
+
+
+@operation
+def apply(op: type[relax.TensorOp] | str, /, *args: Operand, **properties: Any) -> Tensor:
+    """Applies a `TensorOp`, such as an extension's, as in `apply(DistancesOp, a, b, squared=True)`.
+
+    A property is an attribute or a plain value: a flag, a number, a string, a size or a list.
+    """
+    kind = tensor_op(op)
+    plain = {name: _without_sizes(value) for name, value in properties.items()}
+    # A number or a size takes the element type of the tensors beside it.
+    values = [as_value(x, settled_dtype(*args) if is_weak(x) else None) for x in args]
+    return Tensor.of(current().apply(kind, *values, **properties_for(kind, plain)))
+
+
+def _without_sizes(value: Any) -> Any:
+    if (fields := fields_of(value)) is not None:
+        return list(map(_without_sizes, fields))
+    return known_dim(value) if isinstance(value, Symbolic) else value
 
 
 @operation
@@ -88,18 +121,9 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
     given = [*args, *(kwargs[name] for name in names[len(args) :])]
     pairs = zip(given, callee.block.arg_types, strict=True)
     values = [packed(_adapted(arg, type)) for arg, type in pairs]
-
-    def call(results: Sequence[Attribute]) -> relax.CallOp:
-        properties = {"callee": SymbolRefAttr(callee.symbol)}
-        return relax.CallOp.create(operands=values, properties=properties, result_types=results)
-
-    draft = call([in_callers_terms(type, {}) for type in callee.outputs])
-    try:
-        types = [trace.numbered(type) for type in draft.infer(callee, trace.rules)]
-    finally:
-        draft.erase()
+    call = trace.new_call(callee, values)
     _require_borrowed_sizes(program, callee, values)
-    results = tuple(map(unpacked, trace.append(call(types), symbol).outputs))
+    results = tuple(map(unpacked, trace.append(call, symbol).outputs))
     return results if program.trace.returns_tuple else results[0]
 
 

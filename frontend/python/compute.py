@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.primitives import REDUCERS
 from anyshape.frontend.python.arguments import (
     checked_name,
@@ -66,7 +66,7 @@ def reduce_axis(extent: SizeLike, name: str = "k") -> ReduceAxis:
     return ReduceAxis(axis, trace.extents[axis])
 
 
-def constant(values: ArrayLike, dtype: DTypeLike | None = None, name: str = "const") -> Tensor:
+def constant(values: ArrayLike, dtype: DTypeSpec | None = None, name: str = "const") -> Tensor:
     """A tensor that knows its elements, as `.array`. A read at constant indices is a literal.
 
     An array keeps its type. Python's floats become f32, and its integers i64.

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numpy.typing import DTypeLike
-
 from anyshape.dialects.dim import Dim
+from anyshape.dialects.dtypes import DTypeSpec
 from anyshape.frontend.python.arguments import fields_of, integer, leaves_of
 from anyshape.frontend.python.compute import compute, constant
 from anyshape.frontend.python.elementwise import astype
@@ -28,7 +27,7 @@ from anyshape.library.value import Value
 
 
 @operation
-def asarray(obj: Any, /, dtype: DTypeLike | None = None) -> Tensor:
+def asarray(obj: Any, /, dtype: DTypeSpec | None = None) -> Tensor:
     """A tensor from an array, a number, a size, or nested lists of those."""
     leaves = leaves_of(obj)
     if not any(isinstance(leaf, Symbolic) for leaf in leaves):
@@ -46,7 +45,7 @@ def arange(
     stop: SizeLike | None = None,
     step: int = 1,
     *,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeSpec | None = None,
 ) -> Tensor:
     """The integers from `start` up to `stop`, or from 0 up to `start`."""
     first, last = known_dims([0, start] if stop is None else [start, stop])
@@ -57,7 +56,7 @@ def arange(
 
 
 @operation
-def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeSpec | None = None) -> Tensor:
     """A tensor whose every element is `fill_value`."""
     return compute(
         shape, lambda *_: fill_value if dtype is None else astype(fill_value, dtype), "full"
@@ -65,13 +64,13 @@ def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None) 
 
 
 @operation
-def zeros(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeSpec | None = None) -> Tensor:
     """A tensor of zeros, by default of f32."""
     return full(shape, 0.0, dtype)
 
 
 @operation
-def ones(shape: ShapeLike, dtype: DTypeLike | None = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeSpec | None = None) -> Tensor:
     """A tensor of ones, by default of f32."""
     return full(shape, 1.0, dtype)
 
@@ -83,7 +82,7 @@ def eye(
     /,
     *,
     k: SizeLike = 0,
-    dtype: DTypeLike | None = None,
+    dtype: DTypeSpec | None = None,
 ) -> Tensor:
     """A matrix with ones on its `k`-th diagonal and zeros elsewhere, by default of f32."""
     rows, columns = allocatable_dims([n_rows, n_rows if n_cols is None else n_cols])
@@ -92,19 +91,19 @@ def eye(
 
 
 @operation
-def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeLike | None = None) -> Tensor:
+def full_like(x: Operand, /, fill_value: Operand, dtype: DTypeSpec | None = None) -> Tensor:
     """`full`, with the shape and by default the type of `x`."""
     x = as_tensor(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
 @operation
-def zeros_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
+def zeros_like(x: Operand, /, dtype: DTypeSpec | None = None) -> Tensor:
     """`zeros`, with the shape and by default the type of `x`."""
     return full_like(x, 0, dtype)
 
 
 @operation
-def ones_like(x: Operand, /, dtype: DTypeLike | None = None) -> Tensor:
+def ones_like(x: Operand, /, dtype: DTypeSpec | None = None) -> Tensor:
     """`ones`, with the shape and by default the type of `x`."""
     return full_like(x, 1, dtype)

@@ -10,11 +10,9 @@ from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from numpy.typing import DTypeLike
-
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, not_zero
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.primitives import FLOATS, PRIMITIVES
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import (
@@ -275,7 +273,7 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
 
 
 @operation
-def astype(x: Operand, dtype: DTypeLike | DType, /) -> Any:
+def astype(x: Operand, dtype: DTypeSpec | DType, /) -> Any:
     """`x` in another element type. Floats go to integers toward zero and saturate."""
     target = as_dtype(dtype)
     if isinstance(x, Size):

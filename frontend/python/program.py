@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import symbols_in
+from anyshape.dialects.dtypes import DTypeSpec
 from anyshape.dialects.function import strings
 from anyshape.frontend.python.arguments import checked_name, fields_of, kind_of, parameter_names
 from anyshape.frontend.python.errors import at_users_line, error
@@ -100,7 +100,7 @@ def trace_function(program: Program, fn: Callable[..., Any], specs: Sequence[Spe
         program.trace.returns_tuple = fields is not None
 
 
-def placeholder(shape: ShapeLike, dtype: DTypeLike = np.float32, name: str | None = None) -> Tensor:
+def placeholder(shape: ShapeLike, dtype: DTypeSpec = np.float32, name: str | None = None) -> Tensor:
     """The next parameter of a `te.program`. A string in `shape` is a symbol, as in `("n", 4)`."""
     trace = current()
     if not trace.takes_placeholders or len(trace.scopes) > 1:

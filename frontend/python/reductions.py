@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Protocol, TypeAlias
 
-from numpy.typing import DTypeLike
-
 from anyshape.dialects.dim import at_most
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.frontend.python.arguments import integer
 from anyshape.frontend.python.compute import accumulator
 from anyshape.frontend.python.elementwise import sqrt
@@ -28,7 +26,7 @@ from anyshape.library import linalg, scans, sorting
 from anyshape.library import reductions as library
 from anyshape.library.builder import build
 
-_DType: TypeAlias = DTypeLike | None
+_DType: TypeAlias = "DTypeSpec | None"
 
 
 class Reduction(Protocol):

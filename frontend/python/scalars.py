@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Condition, at_most, equal
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.te.syntax import MAX_DEPTH, ExprPrinter
 from anyshape.frontend.python.sizes import readable
 from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
@@ -31,7 +30,7 @@ class Scalar(Symbolic):
     def dtype(self) -> np.dtype[Any]:
         return self.expr.dtype.numpy
 
-    def astype(self, dtype: DTypeLike) -> Scalar:
+    def astype(self, dtype: DTypeSpec) -> Scalar:
         return OPERATIONS["astype"](self, dtype)
 
     def __bool__(self) -> bool:

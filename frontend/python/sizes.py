@@ -16,7 +16,7 @@ from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.trace import Trace, active_trace, current
 from anyshape.runtime.errors import CompileError
 
-SizeLike: TypeAlias = "Size | int | str"
+SizeLike: TypeAlias = "Size | Dim | int | str"
 ShapeLike: TypeAlias = "SizeLike | Sequence[SizeLike]"
 
 
@@ -54,6 +54,8 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
     if isinstance(value, Size):
         borrow(value.trace, [value.dim])
         return value.dim
+    if isinstance(value, Dim):
+        return value
     if isinstance(value, str):
         return parse_dim(value)
     if isinstance(value, Symbolic) and (held := value.sizes(0)):

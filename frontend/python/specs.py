@@ -7,24 +7,21 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
-from xdsl.context import Context
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import ParseError
 
 from anyshape.dialects.dim import ConditionsAttr, Dim, DimParser
-from anyshape.dialects.dtypes import DType
-from anyshape.dialects.lexer import TextParser
+from anyshape.dialects.dim.syntax import parse_text
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import at_users_line, error
 
-Spec: TypeAlias = "str | tuple[Spec, ...]"
+Spec: TypeAlias = "str | TensorType | tuple[Spec, ...]"
 
 _T = TypeVar("_T")
 _TENSOR = re.compile(r"\s*(\w+)\s*(\[.*\])\s*", re.DOTALL)
 
 
-def as_dtype(dtype: DTypeLike | DType) -> DType:
+def as_dtype(dtype: DTypeSpec) -> DType:
     """Takes NumPy's spellings and the IR's, but none on which the two disagree."""
     if isinstance(dtype, DType):
         return dtype
@@ -34,19 +31,13 @@ def as_dtype(dtype: DTypeLike | DType) -> DType:
             f'"{dtype}" is {ours} in a type such as "{dtype}[n]", but {numpys} to NumPy; write'
             f' np.{ours} or "{ours}", or else "{numpys}"'
         )
-    if isinstance(dtype, str) and dtype in DType.__members__:
-        return DType[dtype]
-    # NumPy would read "u8" as eight bytes too.
-    if not (isinstance(dtype, str) and re.fullmatch(r"[a-z]\d+", dtype)):
-        try:
-            return DType(np.dtype(dtype).name)
-        except (TypeError, ValueError, SyntaxError):  # NumPy evaluates a leading count.
-            pass
-    names = ", ".join(map(str, DType))
-    raise error(f"the element type {dtype} is not supported; use one of {names}")
+    with at_users_line():
+        return DType.of(dtype)
 
 
 def parse_type(spec: Any) -> TensorType:
+    if isinstance(spec, TensorType):
+        return spec
     match = _TENSOR.fullmatch(spec) if isinstance(spec, str) else None
     if match is None:
         raise error(f'{spec!r} is not a tensor type; write one like "f32[n, 4]", or "f32[]"')
@@ -69,12 +60,5 @@ def parse_conditions(text: Any) -> ConditionsAttr:
 
 
 def _parse(text: str, parse: Callable[[Parser], _T]) -> _T:
-    source = text.replace("//", " floordiv ").replace("%", " mod ").strip()
-    try:
-        parser = TextParser(Context(), source)
-        result = parse(parser)
-        if parser.pos < len(source):
-            parser.raise_error(f"unexpected {source[parser.pos :]!r}")
-    except ParseError as problem:
-        raise error(f"cannot read {text!r}: {problem.msg}") from None
-    return result
+    with at_users_line():
+        return parse_text(text, parse)

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 from xdsl.ir import Block, SSAValue
 
 from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, format_dims, product
-from anyshape.dialects.dtypes import DType
+from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.relax.calls import SPACES
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import fields_of
@@ -97,14 +97,14 @@ class Tensor(Symbolic):
         """The last two axes exchanged."""
         return OPERATIONS["matrix_transpose"](self)
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeSpec) -> Tensor:
         return OPERATIONS["astype"](self, dtype)
 
     def reshape(self, *shape: Any) -> Tensor:
         return OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def sum(
-        self, axis: Axes | None = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+        self, axis: Axes | None = None, *, dtype: DTypeSpec | None = None, keepdims: bool = False
     ) -> Tensor:
         return OPERATIONS["sum"](self, axis, dtype=dtype, keepdims=keepdims)
 

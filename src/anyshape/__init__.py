@@ -8,7 +8,7 @@ from anyshape.runtime.errors import CompileError, Error, InputError
 from anyshape.runtime.forks import delaying_forks
 
 if TYPE_CHECKING:
-    from anyshape import ops, te
+    from anyshape import ir, ops, te
     from anyshape.compiler import assembly, available_targets, compile, llvm_ir, lower
     from anyshape.extension import Extension
     from anyshape.runtime.cancellation import Cancellation
@@ -27,6 +27,7 @@ __all__ = [
     "available_targets",
     "compile",
     "function",
+    "ir",
     "llvm_ir",
     "load",
     "lower",
@@ -48,7 +49,7 @@ _HOMES = {
     "load": "anyshape.runtime.model",
     "Model": "anyshape.runtime.model",
 }
-_MODULES = ("onnx_backend", "onnxruntime", "ops", "te")
+_MODULES = ("ir", "onnx_backend", "onnxruntime", "ops", "te")
 
 
 def __getattr__(name: str) -> Any:

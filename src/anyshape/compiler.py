@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from anyshape.driver.cache import CacheEntry
 from anyshape.driver.options import Options
 from anyshape.driver.variants import Given, Variants, describe
+from anyshape.frontend.text import is_mlir_text
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused
 from anyshape.runtime.errors import CompileError, InputError, UnknownRankError, reporting_no_memory
@@ -54,9 +55,9 @@ def compile(
     """Compiles a program once, for every size of its symbols.
 
     Args:
-        source: a `.mlir`, `.onnx` or `.onnxtxt` file, an ONNX model or its bytes, an xDSL
-            module, which is left as it is, or a traced function, whose own `threads` and `externs`
-            are the defaults. A `.anyshape` file is loaded.
+        source: a `.mlir`, `.onnx` or `.onnxtxt` file, MLIR text, an ONNX model or its bytes, an
+            xDSL module, which is left as it is, or a traced function, whose own `threads` and
+            `externs` are the defaults. A `.anyshape` file is loaded.
         target: "cpu", this machine's processor, or "cuda", an NVIDIA GPU.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
@@ -66,6 +67,7 @@ def compile(
         seed: of the random ops; by default, a different one for each model.
         tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
         extensions: ops and passes of other packages. A compile with any does without the cache.
+            An installed one is added by itself if the program has one of its ops.
 
     Raises:
         CompileError: the program or its file is wrong or is not supported, or memory ran out.
@@ -181,7 +183,7 @@ def assembly(
 
 def _program_of(source: Any) -> object:
     """Gives a `Path` for every kind of path, and the module of a traced function."""
-    if isinstance(source, str | os.PathLike):
+    if not is_mlir_text(source) and isinstance(source, str | os.PathLike):
         return Path(os.fsdecode(source))  # pyright: ignore[reportUnknownArgumentType]
     if isinstance(source, bytearray | memoryview):
         return bytes(source)  # pyright: ignore[reportUnknownArgumentType]

@@ -21,7 +21,11 @@ from numpy import (
     uint64 as uint64,
 )
 
-from anyshape.frontend.python.calls import call_dps as call_dps, call_packed as call_packed
+from anyshape.frontend.python.calls import (
+    apply as apply,
+    call_dps as call_dps,
+    call_packed as call_packed,
+)
 from anyshape.frontend.python.control import (
     cond as cond,
     fori_loop as fori_loop,

@@ -6,14 +6,16 @@ from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
 
-from anyshape.extension import LEVELS, Extension
+from anyshape.extension import LEVELS, Extension, with_installed
 from anyshape.frontend.upstream.conversion import ConvertLinalgToRelax, convert_upstream
 from anyshape.lowering.backend import Backend
 from anyshape.lowering.cpu.backend import CPU
 from anyshape.lowering.cuda.backend import CUDA
+from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.base import PassManager
 from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
+from anyshape.transforms.check_bounds import CheckBounds
 from anyshape.transforms.infer_shapes import NumberUnknownDims
 from anyshape.transforms.unique_names import UniqueNames
 
@@ -24,6 +26,13 @@ _FOR_TOOLS_ONLY = (UniqueNames, NumberUnknownDims, CapturePostDfsIndex)
 PASSES = {item.name: item for item in (ConvertLinalgToRelax, *_FOR_TOOLS_ONLY, *_IN_A_COMPILE)}
 ON_RELAX = {item.name for item in (NumberUnknownDims, *_IN_A_COMPILE)}
 """The passes for which upstream functions must first be converted."""
+
+_CATCHING_UP = {
+    "relax": (CheckBounds,),
+    "te": (LegalizeOps, CheckBounds),
+    "fused": (LegalizeOps, CheckBounds),
+}
+"""What brings to each level the tensor ops and the kernels that an extension's pass has built."""
 
 
 def backend_of(module: ModuleOp) -> Backend:
@@ -44,6 +53,7 @@ def lower(
     `before` is told the name of each pass as it starts, and `after` also what it gave and took.
     """
     manager = PassManager(convert_upstream(module))
+    extensions = with_installed(module, extensions)
 
     @contextmanager
     def reported(name: str) -> Generator[None]:
@@ -60,6 +70,8 @@ def lower(
         for added in (item for each in extensions for item in each.passes.get(level, ())):
             with reported(added.name):
                 manager.run_untrusted(added)
+                for item in _CATCHING_UP.get(level, ()):
+                    manager.run(item())
         if level == stop_at:
             return
 

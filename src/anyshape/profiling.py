@@ -25,7 +25,7 @@ from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
 from anyshape.driver.building import read_module
 from anyshape.driver.options import Options
-from anyshape.frontend.text import format_of
+from anyshape.frontend.text import format_of, is_mlir_text
 from anyshape.lowering.llvm.host import Program
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.lowering.llvm.timers import Timers
@@ -131,7 +131,7 @@ def _work_in_slots(function: te.FuncOp) -> Work:
 
 def _onnx_types(source: Any) -> dict[str, str]:
     """Finds the operator of each node, by the name that its location has."""
-    if isinstance(source, ModuleOp):
+    if isinstance(source, ModuleOp) or is_mlir_text(source):
         return {}
     if isinstance(source, str | os.PathLike):
         if format_of(path := Path(source)) == "mlir":  # pyright: ignore[reportUnknownArgumentType]

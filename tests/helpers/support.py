@@ -97,3 +97,12 @@ def signal_soon(handler):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
+
+
+def install(folder, monkeypatch, **entry_points):
+    """Leaves in `folder` what pip would, for each package to be found through `xdsl.universe`."""
+    for name, target in entry_points.items():
+        (info := folder / f"{name}-0.1.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0.1\n")
+        (info / "entry_points.txt").write_text(f"[xdsl.universe]\n{name} = {target}\n")
+    monkeypatch.syspath_prepend(folder)

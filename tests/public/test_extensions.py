@@ -59,6 +59,8 @@ def test_the_example_package_installs_and_runs_outside_the_tree(tmp_path):
     run("-m", "pip", "install", *offline, "--target", "site", "./plugin")
     shutil.rmtree(tmp_path / "plugin" / "anyshape_geometry")
     assert run("plugin/nearest.py") == "[ 1.  2. 32.]\n"
+    command = "import sys; from anyshape.tools.cli import main; sys.exit(main())"
+    assert "output0: float32[5]" in run("-c", command, "run", "plugin/nearest.mlir", "--dim", "n=5")
     text = run("-m", "anyshape.tools.opt", "plugin/nearest.mlir", "-p", "skip-roots")
     assert "geometry.distances %points, %centres squared" in text
     assert "relax.mul" not in text

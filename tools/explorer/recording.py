@@ -31,7 +31,7 @@ class Recording:
         self.graphs: list[Graph] = []
         self.plans: list[Plan] = []
         self.heaps: list[Heap] = []
-        self._module = module
+        self._module, self._level = module, LEVELS[0]
         levels = pipeline.backend_of(module).passes
         self._levels = {item.name: level for level in levels for item in levels[level]}
         # Or else the first pass would seem to change each line that has a name.
@@ -44,7 +44,9 @@ class Recording:
             self.graphs = list(map(Graph.of, relax_functions(self._module)))
 
     def _after(self, name: str, module: ModuleOp, seconds: float) -> None:
-        self.history.add(name, self._levels[name], module, seconds)
+        # An extension's pass is at the level of the one before it.
+        self._level = self._levels.get(name, self._level)
+        self.history.add(name, self._level, module, seconds)
         hosts = functions(module, relax.FuncOp)
         if name in (FuseOps.name, FuseAttention.name, RegroupCuda.name):
             for graph in self.graphs:

@@ -14,6 +14,7 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.registry import foreign_ops
 from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
@@ -28,14 +29,16 @@ class Built(NamedTuple):
     artifact: Artifact
     constant_files: set[Path]
     is_repeatable: bool
-    """False if the program has its own initializer, which may call externs or random ops."""
+    """False if the program has its own initializer, which may call externs or random ops, or has
+    another package's op, whose source may be edited."""
 
 
 def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
     with pipeline.limited_nesting():
         module = read_module(source, options)
         files, target = constant_files(module), Target.of(module)
-        is_repeatable = not any(op.initializer for op in functions(module, relax.FuncOp).values())
+        has_initializer = any(op.initializer for op in functions(module, relax.FuncOp).values())
+        is_repeatable = not (has_initializer or foreign_ops(module))
         _require_runnable(target)
         pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")

@@ -54,6 +54,8 @@ def _program(source: Any) -> object:
     if isinstance(source, Path):
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
         return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
+    if isinstance(source, str):
+        return xxhash.xxh3_128_hexdigest(source.encode(errors="surrogatepass")), str(Path.cwd())
     if isinstance(source, bytes):
         return xxhash.xxh3_128_hexdigest(source)
     if type(source).__name__ == "ModelProto":  # pyright: ignore[reportUnknownArgumentType]
@@ -63,10 +65,10 @@ def _program(source: Any) -> object:
             return None
     if type(source).__name__ == "ModuleOp":  # pyright: ignore[reportUnknownArgumentType]
         from anyshape.dialects.digest import module_digest
-        from anyshape.dialects.registry import new_context
+        from anyshape.dialects.registry import foreign_ops
 
         # What another package's op computes is in that package's source, which may be edited.
-        if {op.__class__ for op in source.walk()} <= set(new_context().loaded_ops):
+        if not foreign_ops(source):
             return module_digest(source), str(Path.cwd())
     return None
 
