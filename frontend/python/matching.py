@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from anyshape.analysis.dim_facts import established_by
 from anyshape.dialects import relax
 from anyshape.dialects.dim import format_dims
+from anyshape.dialects.relax.context import established_by
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.operands import Operand, as_tensor, as_value
