@@ -66,8 +66,10 @@ def find_products(body: te.Expr) -> Products | None:
             return None
 
 
-def find_contraction(body: te.Expr, axes: Sequence[tuple[Axis, Dim]]) -> Contraction | None:
-    """`axes` are the output's, with their extents."""
+def find_contraction(
+    body: te.Expr, axes: Sequence[tuple[Axis, Dim]], *, or_dots: bool = False
+) -> Contraction | None:
+    """`axes` are the output's, with their extents. `or_dots` admits a matrix times a vector."""
     varying = [axis for axis, extent in axes if extent != 1]
     found = find_products(body) if varying else None
     if found is None:
@@ -78,7 +80,7 @@ def find_contraction(body: te.Expr, axes: Sequence[tuple[Axis, Dim]]) -> Contrac
     if columns in left.axes or columns not in right.axes:
         return None
     rows = tuple(axis for axis in varying if axis in left.axes and axis not in right.axes)
-    if not rows and runs_along(right, found.depth[-1][0]):
+    if not (rows or or_dots) and runs_along(right, found.depth[-1][0]):
         # A matrix times a vector is a dot product for each row, and needs no register tile.
         return None
     return Contraction(found.sum, found.depth, left, right, rows, columns)

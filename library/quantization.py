@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from xdsl.utils.exceptions import VerifyException
 
@@ -12,6 +13,11 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.reductions import matrix_product, product_shape
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
+from anyshape.dialects.te.quantization import (
+    activation_codes,
+    activation_scales,
+    dequantized_activation,
+)
 from anyshape.library.broadcasting import (
     Reader,
     broadcast_reader,
@@ -195,6 +201,21 @@ def integer_matmul(
     left, right = operand(a, a_zero, -2), operand(b, b_zero, -1)
     sums = matrix_product(shape, resolved(a.shape), resolved(b.shape), left, right)
     return build.compute("integer_matmul", sums)
+
+
+def byte_matmul(a: Value, b: Value) -> Value:
+    """Multiplies f32 matrices, with `a` rounded to 8 bits in blocks along its rows.
+
+    If `b` is a quantised constant, that makes the product one of integers.
+    """
+    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+    x, right = build.tensor(a), build.tensor(b).__getitem__
+    scales = build.tensor(build.compute("scale", activation_scales(x.__getitem__, x.shape)))
+    codes = build.tensor(
+        build.compute("quantize", activation_codes(x.__getitem__, x.shape, scales))
+    )
+    left = partial(dequantized_activation, codes, scales)
+    return build.compute("matmul", matrix_product(shape, x.shape, resolved(b.shape), left, right))
 
 
 def scaled_matmul(

@@ -141,7 +141,11 @@ class KernelBuilder:
         return self._pure(kernel.CastOp, [value], _value_type(dtype, value.lanes))
 
     def bitcast(self, value: Value, dtype: DType) -> Value:
-        return self._pure(kernel.BitcastOp, [value], _value_type(dtype, value.lanes))
+        lanes = value.lanes * value.dtype.size // dtype.size
+        return self._pure(kernel.BitcastOp, [value], _value_type(dtype, lanes))
+
+    def dot(self, total: Value, left: Value, right: Value) -> Value:
+        return self._result(kernel.DotOp, [total, left, right], total.ssa.type)
 
     def fold(self, primitive: str, value: Value, lanes: int = 1) -> Value:
         if value.lanes == lanes:

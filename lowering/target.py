@@ -83,6 +83,20 @@ class Target:
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and "avx512f" not in self.features else 32
 
+    @property
+    def byte_dot(self) -> DType | None:
+        """The type of the bytes that one instruction multiplies by i8 and sums in fours, if any."""
+        if "dotprod" in self.features:
+            return DType.i8
+        vnni = "avx512vnni" if self.vector_bytes == 64 else "avxvnni"
+        return DType.ui8 if vnni in self.features else None
+
+    @property
+    def fast_byte_bits(self) -> int:
+        """How many bits of a weight's byte multiply at full speed. Older x86 sums pairs of products
+        in 16 bits, which 8 bits times 8 could overflow."""
+        return 7 if self.is_x86 and self.byte_dot is None else 8
+
     def widens_quickly(self, half: DType) -> bool:
         """Whether converting `half` to f32 is cheap. Without F16C, x86 takes a dozen steps."""
         return half is DType.bf16 or not self.is_x86 or "f16c" in self.features

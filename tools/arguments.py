@@ -28,6 +28,13 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 def add_target_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", default="cpu", help="cpu, which is the default, or cuda")
     parser.add_argument("--tf32", action="store_true", help="let cuBLAS use TF32 for f32")
+    add_quantize_option(parser)
+
+
+def add_quantize_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--quantize", choices=["int8", "int4"], help="round the weights of matrix products"
+    )
 
 
 def given_files(args: argparse.Namespace) -> dict[str, Path]:

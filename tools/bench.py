@@ -19,7 +19,12 @@ from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import Error, InputError
 from anyshape.runtime.model import optional_inputs_of
 from anyshape.runtime.model_file import SUFFIX
-from anyshape.tools.arguments import add_input_options, given_arrays, given_dims
+from anyshape.tools.arguments import (
+    add_input_options,
+    add_quantize_option,
+    given_arrays,
+    given_dims,
+)
 from anyshape.tools.made_up import complete_feeds
 from anyshape.tools.timing import Method
 
@@ -36,6 +41,7 @@ _MOST_PROFILED_CALLS = 200
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
     add_input_options(parser)
+    add_quantize_option(parser)
     parser.add_argument("--against", choices=["onnxruntime"], help="time it too, interleaved")
     parser.add_argument("--profile", action="store_true", help="time each kernel call")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
@@ -57,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--profile compiles timers in, so it needs the source of a saved model")
     threads = usable_cores() if args.threads is None else args.threads
     start = time.perf_counter()
-    model = anyshape.compile(args.model, threads=threads)
+    model = anyshape.compile(args.model, threads=threads, quantize=args.quantize)
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
     feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
@@ -70,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     report["seconds"], *theirs = Method(args.rounds).medians(sides)
     if theirs:
         report["against"] |= {"seconds": theirs[0], "speed": theirs[0] / report["seconds"]}
-    kernels = _profile(args.model, threads, feeds, report["seconds"]) if args.profile else []
+    kernels = _profile(args, threads, feeds, report["seconds"]) if args.profile else []
 
     if args.json:
         if args.profile:
@@ -98,11 +104,13 @@ def _beside_onnx_runtime(
     return call, worst if worst < float("inf") else None
 
 
-def _profile(path: str, threads: int, feeds: Mapping[str, Any], seconds: float) -> list[KernelTime]:
+def _profile(
+    args: argparse.Namespace, threads: int, feeds: Mapping[str, Any], seconds: float
+) -> list[KernelTime]:
     from anyshape.profiling import Profiler
 
     repeats = min(max(round(_PROFILE_SECONDS / seconds), 3), _MOST_PROFILED_CALLS)
-    return Profiler(path, threads).measure(feeds, repeats)
+    return Profiler(args.model, threads, quantize=args.quantize).measure(feeds, repeats)
 
 
 def _as_json(kernel: KernelTime) -> dict[str, Any]:

@@ -76,6 +76,7 @@ def run(args: argparse.Namespace) -> None:
         cache=not args.no_cache,
         cpu=args.cpu,
         tf32=args.tf32,
+        quantize=args.quantize,
     )
     if output.suffix == SUFFIX:
         model.save(output)

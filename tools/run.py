@@ -46,7 +46,9 @@ def run(args: argparse.Namespace) -> None:
     if args.output is not None:
         check_writable(args.output)
         check_not_read(args.output, args.model, given_files(args).values())
-    model = anyshape.compile(args.model, args.target, args.threads, tf32=args.tf32)
+    model = anyshape.compile(
+        args.model, args.target, args.threads, tf32=args.tf32, quantize=args.quantize
+    )
     feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
 
     start = time.perf_counter()

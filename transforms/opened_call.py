@@ -9,9 +9,9 @@ from typing import TypeAlias
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.analysis.constants import constant_values
-from anyshape.analysis.contraction import Products, find_products
+from anyshape.analysis.contraction import Loops, Products, find_products
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Axis
+from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
@@ -45,6 +45,15 @@ class OpenedCall:
         value.name_hint = hint or tensor.name
         return self.placeholder(value)
 
+    def store(self, expr: te.Expr, loops: Loops, name: str, hint: str = "") -> te.Expr:
+        """Computes `expr` over `loops` in a call of its own, and gives the load that reads it."""
+
+        def element(*at: Dim) -> te.Expr:
+            return expr.substitute(dict(zip(dict(loops), at, strict=True)))
+
+        tensor = te.compute([extent for _, extent in loops], element, name)
+        return self.emit(tensor, hint)[[axis.dim for axis, _ in loops]]
+
     def replace(self, output: te.Tensor) -> SSAValue:
         call = self._library.call(self.values, output, self.op.outputs[0].type)
         Rewriter(self.op).replace(self.op, call)
@@ -59,6 +68,14 @@ class OpenedCall:
                 changed[stage] = new.rewritten(changed, lambda dim: dim)
         if changed:
             self.replace(changed[self.output])
+
+
+def varying_part(stage: te.Tensor) -> tuple[te.Expr, Loops]:
+    """Gives the body and the axes of a stage, without the axes whose extent is 1."""
+    assert stage.body is not None
+    axes = tuple((axis, n) for axis, n in zip(stage.axes, stage.shape, strict=True) if n != 1)
+    ones = {axis: Dim.of(0) for axis in stage.axes if axis not in dict(axes)}
+    return stage.body.substitute(ones), axes
 
 
 Wanted: TypeAlias = Callable[[relax.CallDpsOp, te.FuncOp], bool]

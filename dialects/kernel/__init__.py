@@ -9,6 +9,7 @@ from anyshape.dialects.kernel.arithmetic import (
     BitcastOp,
     CastOp,
     ConstantOp,
+    DotOp,
     FoldOp,
     IotaOp,
     ShuffleOp,
@@ -38,7 +39,7 @@ KERNEL = Dialect(
     "kernel",
     [
         *(FuncOp, CallOp, InvokeOp, ParallelOp, RepeatOp, StopUnlessOp, CheckpointOp, FaultOp),
-        *(ConstantOp, ApplyOp, FoldOp, CastOp, BitcastOp, SplatOp, IotaOp, ShuffleOp),
+        *(ConstantOp, ApplyOp, FoldOp, DotOp, CastOp, BitcastOp, SplatOp, IotaOp, ShuffleOp),
         *(ScratchOp, WorkspaceOp, AdvanceOp, LoadOp, StoreOp, PrefetchOp),
     ],
     [BufferType],

@@ -136,6 +136,32 @@ class FoldOp(_PrimitiveOp):
         require(halves, "it folds a power of two of lanes into a smaller one")
 
 
+@irdl_op_definition
+class DotOp(IRDLOperation):
+    """Adds to each lane of `total` the products of as many narrow integers as fill that lane.
+
+    %t = kernel.dot %total, %a, %b : vector<8xi32>, vector<32xui8>, vector<32xi8> -> vector<8xi32>
+
+    The products for one lane must have a sum that fits it. Adding that to the total wraps around.
+    """
+
+    name = "kernel.dot"
+
+    total = operand_def(VectorType)
+    left = operand_def(VectorType)
+    right = operand_def(VectorType)
+    result = result_def(VectorType)
+
+    assembly_format = "$total `,` $left `,` $right attr-dict `:` type(operands) `->` type($result)"
+
+    def verify_(self) -> None:
+        (wide, lanes), *factors = map(dtype_and_lanes, self.operand_types)
+        require(self.result.type == self.total.type, "the result type is wrong")
+        fill = all(x.size * n == wide.size * lanes and n == factors[0][1] for x, n in factors)
+        are_integers = wide.kind == "i" and all(x.kind in "iu" for x, _ in factors)
+        require(fill and are_integers and factors[0][1] > lanes, "narrower integers fill the total")
+
+
 class _ConvertOp(IRDLOperation):
     value = operand_def()
     result = result_def()
@@ -161,12 +187,14 @@ class CastOp(_ConvertOp):
 
 @irdl_op_definition
 class BitcastOp(_ConvertOp):
+    """Reads the same bits as another type, which may have other lanes. The first is the lowest."""
+
     name = "kernel.bitcast"
 
     def verify_(self) -> None:
         source, before, target, after = self.ends
-        same_bits = source.size == target.size and DType.i1 not in (source, target)
-        require(same_bits and before == after, "the sizes differ")
+        same_bits = source.size * before == target.size * after
+        require(same_bits and DType.i1 not in (source, target), "the sizes differ")
 
 
 @irdl_op_definition

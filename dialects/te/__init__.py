@@ -26,6 +26,7 @@ from anyshape.dialects.te.expr import (
     cast,
     const,
     reduction,
+    unwidened,
     widened,
 )
 from anyshape.dialects.te.inline import definition

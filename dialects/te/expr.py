@@ -341,6 +341,12 @@ def widened(value: Expr) -> Expr:
     return cast(value, value.dtype.computed)
 
 
+def unwidened(value: Expr) -> Expr:
+    """Undoes `widened`, where that has cast a 16-bit float."""
+    is_widened = isinstance(value, Cast) and value.value.dtype.is_half and value.type is DType.f32
+    return value.children[0] if is_widened else value
+
+
 def reduction(axis: Axis, extent: Dim, reducer: str, element: Expr) -> Expr:
     """16-bit floats are combined in f32, where a product or an inner reduction stays unrounded."""
     dtype = element.dtype

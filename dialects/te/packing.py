@@ -10,10 +10,13 @@ schedule reads the format from the first, and every other pass sees the second.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from anyshape.dialects.dim import Dim
+from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Cast, Expr, Load, Source
+from anyshape.dialects.te.builder import Tensor, compute
+from anyshape.dialects.te.expr import Cast, Expr, Load, Source, When, const
 from anyshape.dialects.types import Dims
+
+_Loop = tuple[Axis, Dim]
 
 
 @dataclass(frozen=True)
@@ -57,3 +60,23 @@ class Packed(Expr):
             return new
         packed = Packed(replace(self.format, storage=load.dtype), tuple(map(on_dim, self.at)), load)
         return packed if new is load else Cast(packed, new.dtype)
+
+
+def zero_from(end: Dim, index: Dim, value: Expr) -> Expr:
+    """Pads: gives `value` while `index` is below `end`."""
+    return When(at_most(index + 1, end), value, const(0, value.dtype))
+
+
+def panels_of(
+    format: Format, element: Expr, batch: Sequence[_Loop], depth: Sequence[_Loop], columns: _Loop
+) -> Tensor:
+    """Gives the tensor that holds the matrices of `element`. Zeros fill the last panel up."""
+    (column, n), axes = columns, dict((*batch, *depth, columns))
+    padded = element if n % format.width == 0 else zero_from(n, column.dim, element)
+
+    def stored(*at: Dim) -> Expr:
+        indices = *at[: len(batch)], *format.position(at[len(batch) :])
+        return padded.substitute(dict(zip(axes, indices, strict=True)))
+
+    panel = format.panel_shape([extent for _, extent in depth])
+    return compute([*dict(batch).values(), ceil_div(n, format.width), *panel], stored, "pack")

@@ -6,6 +6,7 @@ from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, B
 from anyshape.lowering.cpu.channels_last import ChannelsLast
 from anyshape.lowering.cpu.narrow_weights import NarrowWeights
 from anyshape.lowering.cpu.pack_weights import PackWeights
+from anyshape.lowering.cpu.quantize_weights import QuantizeWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.legalize_ops import LegalizeOps
@@ -15,7 +16,7 @@ from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.simplify import MergeRepeats
 from anyshape.transforms.split_reductions import SplitReductions
 
-_LAYOUT = (ChannelsLast, Winograd, PackWeights, NarrowWeights)
+_LAYOUT = (QuantizeWeights, ChannelsLast, Winograd, PackWeights, NarrowWeights)
 
 
 class CpuBackend(Backend):

@@ -39,15 +39,38 @@ class _Block:
     sizes: Blocks
 
 
-class MatmulSchedule:
-    def __init__(
-        self, evaluator: Evaluator, contraction: Contraction, strip_function: Callable[[Tile], str]
-    ) -> None:
+class ProductLoops:
+    """The batch, M, N and K of a contraction, which any schedule for one starts from."""
+
+    def __init__(self, evaluator: Evaluator, contraction: Contraction) -> None:
         self.evaluator, self.builder, self.contraction = evaluator, evaluator.builder, contraction
         self.batch = dict(evaluator.nest.axes)
         self.rows = tuple((axis, self.batch.pop(axis)) for axis in contraction.rows)
         self.m, self.n = product(n for _, n in self.rows), self.batch.pop(contraction.columns)
         self.k = product(n if n.interval()[0] >= 0 else maximum(n, 0) for _, n in contraction.depth)
+
+    def epilogue(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
+        """Writes the output's elements for a block of finished sums."""
+        builder, evaluator, axis = self.builder, self.evaluator, self.contraction.columns
+        # The sum is a load now. Standing for it, a leaf keeps its operands out of the way.
+        finished = te.Load(te.placeholder(TensorType.of([self.n], sums.c.dtype)), (axis.dim,))
+        body = evaluator.nest.body.replaced(self.contraction.sum, finished)
+        with builder.loop("row", 0, rows.length) as row:
+
+            def write(at: Point) -> None:
+                place = row.index * sums.row_stride - columns.start + at.values[axis]
+                at.known[finished] = builder.load(sums.c, place, at.lanes)
+                evaluator.write(body, at)
+
+            run = Run(axis, columns.start, columns.stop, self.n)
+            evaluator.sweep(body, run, unravel(rows.start + row.index, self.rows, point), write)
+
+
+class MatmulSchedule(ProductLoops):
+    def __init__(
+        self, evaluator: Evaluator, contraction: Contraction, strip_function: Callable[[Tile], str]
+    ) -> None:
+        super().__init__(evaluator, contraction)
         self.packed = packed_operand(contraction, evaluator.target)
         storage = self.packed.format.storage if self.packed else None
         self.tile = Tile.of(evaluator.target, contraction.sum.dtype, storage)
@@ -126,7 +149,7 @@ class MatmulSchedule:
             multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums)
             self.left.with_strip(point, rows, depth, pieces, multiply)
             with builder.only_if(depth.stop.equals(point.index(self.k))):
-                self._epilogue(point, rows, columns, sums)
+                self.epilogue(point, rows, columns, sums)
 
     def _multiply(self, streamed: Panels | None, panels: Panels, sums: Sums, strip: Strip) -> None:
         builder = self.builder
@@ -134,18 +157,3 @@ class MatmulSchedule:
             builder.invoke(self.strip_function, *strip, *streamed, *sums)
             sums = sums._replace(c=builder.advance(sums.c, streamed.panel_count * self.tile.width))
         builder.invoke(self.strip_function, *strip, *panels, *sums)
-
-    def _epilogue(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
-        builder, evaluator, axis = self.builder, self.evaluator, self.contraction.columns
-        # The sum is a load now. Standing for it, a leaf keeps its operands out of the way.
-        finished = te.Load(te.placeholder(TensorType.of([self.n], self.tile.sums)), (axis.dim,))
-        body = evaluator.nest.body.replaced(self.contraction.sum, finished)
-        with builder.loop("row", 0, rows.length) as row:
-
-            def write(at: Point) -> None:
-                place = row.index * sums.row_stride - columns.start + at.values[axis]
-                at.known[finished] = builder.load(sums.c, place, at.lanes)
-                evaluator.write(body, at)
-
-            run = Run(axis, columns.start, columns.stop, self.n)
-            evaluator.sweep(body, run, unravel(rows.start + row.index, self.rows, point), write)

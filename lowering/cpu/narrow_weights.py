@@ -14,11 +14,9 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import KernelPass, Rewriter
+from anyshape.transforms.constant_elements import LEAST_WEIGHTS
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall
-
-_LEAST_ELEMENTS = 4096
-"""A smaller constant, such as a bias, stays in the cache and is not worth converting each time."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class _Narrowing:
         """Narrowing does not pay if a reader that cannot change keeps the wide copy as well."""
         if value not in self.halves or not self.target.widens_quickly(self.halves[value]):
             return False
-        is_large = tensor_type(value).count.offset >= _LEAST_ELEMENTS
+        is_large = tensor_type(value).count.offset >= LEAST_WEIGHTS
         return is_large and all(self._can_open(use.operation) for use in value.uses)
 
     def _find_type(self, call: OpenedCall) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from anyshape.analysis.contraction import Contraction, Loops
+from anyshape.analysis.value_ranges import fits
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, product
 from anyshape.dialects.dtypes import DType
@@ -33,21 +34,7 @@ def narrowed(operand: te.Expr, dtype: DType) -> te.Expr:
 
 def fits_16_bits(operand: te.Expr) -> bool:
     """Whether `operand` is an i32 that always fits 16 bits, such as the difference of two bytes."""
-
-    def magnitude(expr: te.Expr) -> float:
-        match expr:
-            case te.Const(value=value):
-                return max(value, -value - 1)
-            case te.Cast(value=value) if value.dtype.kind in "iu":
-                return value.dtype.limits[1]
-            case te.Call(primitive="add" | "sub", args=args):
-                return sum(magnitude(arg) + 1 for arg in args)
-            case te.When():
-                return max(map(magnitude, expr.children))
-            case _:
-                return expr.dtype.limits[1]
-
-    return operand.dtype is DType.i32 and magnitude(operand) <= DType.i16.limits[1]
+    return operand.dtype is DType.i32 and fits(operand, *DType.i16.limits)
 
 
 def packed_operand(contraction: Contraction, target: Target) -> te.Packed | None:
@@ -131,6 +118,10 @@ class RightOperand:
 
         def pack(first: Value, k: Value, mask: Value | None = None) -> None:
             at = unravel(depth.start + k, self.depth, point).across(self.column, first, width, mask)
+            for packed in self._in_panels:
+                source = self.evaluator.buffers[te.source_of(packed.load)]
+                offset = at.index(offset_of(packed.load), first_lane=True)
+                at.known[packed] = builder.load(source, offset, width)
             place = (first - columns.start) * depth.length + k * width
             builder.store(self.evaluator.lanes_of(self.element, at), memory, place)
 
@@ -148,6 +139,21 @@ class RightOperand:
             with builder.only_if(whole < columns.stop), builder.loop(*down) as k:
                 pack(whole, k.index, point.first_lanes(columns.stop - whole, width))
         return depth.length
+
+    @cached_property
+    def _in_panels(self) -> list[te.Packed]:
+        """The matrices of which a row of our panel is a row of theirs, such as codes and scales."""
+        nodes = list(self.element.walk())
+        if any(isinstance(node, te.When | te.Binder) for node in nodes):
+            return []
+        return [
+            node
+            for node in nodes
+            if isinstance(node, te.Packed)
+            and (node.format.width, node.format.group) == (self.tile.width, 1)
+            and node.at[-1] == self.column.dim
+            and all(self.column not in index.axes for index in (*node.batch, *node.at[:-1]))
+        ]
 
     def _copy_squares(self, point: Point, columns: Span, depth: Span, memory: Value) -> Value:
         """Packs by transposing squares in registers, and gives the number of rows in a panel."""

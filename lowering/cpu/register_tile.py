@@ -26,6 +26,8 @@ NARROW_FORMATS = {
     (DType.f16, DType.f32): (DType.f32, 1),
     (DType.bf16, DType.f32): (DType.f32, 1),
     (DType.i16, DType.i32): (DType.i16, 2),
+    (DType.i8, DType.i32): (DType.i16, 2),
+    (DType.ui8, DType.i32): (DType.i16, 2),
 }
 
 

@@ -15,6 +15,9 @@ from anyshape.analysis.fusibility import analysed_stages, plan_kernel
 from anyshape.dialects import kernel, te
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cpu.attention import AttentionSchedule
+from anyshape.lowering.cpu.blocked_format import BlockedProduct, find_blocked_product
+from anyshape.lowering.cpu.blocked_matmul import BlockedSchedule
+from anyshape.lowering.cpu.blocked_tile import BlockedTile, blocked_strip_function
 from anyshape.lowering.cpu.builder import CpuBuilder
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
@@ -31,7 +34,7 @@ from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 
-_Strips: TypeAlias = Callable[[Tile], str]
+_Strips: TypeAlias = Callable[[Tile | BlockedTile], str]
 """Names the function, shared by a module's kernels, that computes a strip of such tiles."""
 
 
@@ -47,10 +50,13 @@ class ScheduleCpu(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         @cache
-        def strip_name(tile: Tile) -> str:
-            name = names.symbol("matmul_strip")
-            module.body.block.add_op(strip_function(name, tile))
-            return name
+        def strip_name(tile: Tile | BlockedTile) -> str:
+            if isinstance(tile, Tile):
+                function = strip_function(names.symbol("matmul_strip"), tile)
+            else:
+                function = blocked_strip_function(names.symbol("quantized_strip"), tile)
+            module.body.block.add_op(function)
+            return function.symbol
 
         schedule_functions(module, partial(_schedule, Target.of(module), strip_name))
 
@@ -104,8 +110,15 @@ def _emit_matmul(out: _Output, contraction: Contraction) -> None:
     MatmulSchedule(out.evaluator(out.nest), contraction, out.strips).emit(out.point)
 
 
+def _emit_blocked(out: _Output, found: BlockedProduct) -> None:
+    BlockedSchedule(out.evaluator(out.nest), found, out.strips).emit(out.point)
+
+
 SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(lambda out: find_attention(out.tensor), _emit_attention),
+    Schedule(
+        lambda out: find_blocked_product(out.nest.body, out.nest.axes, out.target), _emit_blocked
+    ),
     Schedule(
         lambda out: find_table_axes(out.nest),
         lambda out, axes: schedule_unrolled(out.evaluator(out.nest), axes, out.point),

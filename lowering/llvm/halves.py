@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.llvm.code import Code
+from anyshape.lowering.llvm.features import has_feature
 from anyshape.lowering.llvm.types import I32, constant, like
 from anyshape.lowering.llvm.values import Int
 
@@ -91,11 +92,7 @@ def rounded_to_odd(code: Code, double: ir.Value) -> ir.Value:
 
 
 def _has_f16_instructions(code: Code) -> bool:
-    """Tells whether the target converts f16. x86 needs F16C, which `declare_f16c` records."""
-    return "f16c" in code.module.namedmetadata or code.module.triple.startswith(
+    """Tells whether the target converts f16. x86 needs F16C."""
+    return has_feature(code.module, "f16c") or code.module.triple.startswith(
         ("aarch64", "arm64", "nvptx")
     )
-
-
-def declare_f16c(module: ir.Module) -> None:
-    module.add_named_metadata("f16c")

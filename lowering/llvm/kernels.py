@@ -17,6 +17,7 @@ from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
 from anyshape.lowering.llvm.cancellation import Progress, run_in_slices
 from anyshape.lowering.llvm.code import Code, declare, native, printf_format
+from anyshape.lowering.llvm.dots import dot
 from anyshape.lowering.llvm.emitter import Emitter, emits
 from anyshape.lowering.llvm.types import I1, I32, I64, PTR, VOID, constant, lanes_of
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints
@@ -137,6 +138,10 @@ class KernelEmitter(Emitter[ir.Value]):
             halves = (arithmetic.shuffle(code, vector, range(i, i + half)) for i in (0, half))
             vector = self._primitive(op.primitive.data, dtype, *halves)
         return vector
+
+    @emits(kernel.DotOp)
+    def _dot(self, op: kernel.DotOp, *args: ir.Value) -> ir.Value:
+        return dot(self.code, tuple(dtype_and_lanes(type)[0] for type in op.operand_types), *args)
 
     @emits(kernel.ShuffleOp)
     def _shuffle(self, op: kernel.ShuffleOp, first: ir.Value, second: ir.Value) -> ir.Value:

@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.lowering.llvm.features import declare_features
 from anyshape.lowering.llvm.guard_pages import guard_pages
-from anyshape.lowering.llvm.halves import declare_f16c
 from anyshape.lowering.llvm.host import Program, emit_host_function
 from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
@@ -54,8 +54,7 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
     """Writes the module's functions into `program`, which by default is one for the CPU."""
     program, target = program or Program(module, guard_pages()), Target.of(module)
     program.module.triple = target.triple
-    if "f16c" in target.features:
-        declare_f16c(program.module)
+    declare_features(program.module, target.features)
     main, initializer = entry_function(module), None
     weights: dict[int, Weight] = {}
     for op in module.ops:

@@ -50,6 +50,7 @@ def compile(
     cpu: str | None = None,
     seed: int | None = None,
     tf32: bool = False,
+    quantize: str | None = None,
     extensions: Iterable[Extension] = (),
 ) -> Model:
     """Compiles a program once, for every size of its symbols.
@@ -66,13 +67,15 @@ def compile(
         cpu: a baseline such as "x86-64-v3", for a model that is saved and run on other machines.
         seed: of the random ops; by default, a different one for each model.
         tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
+        quantize: "int8" or "int4", to round the constant matrices of products to that, and their
+            other operands to 8 bits. By default no weight is changed.
         extensions: ops and passes of other packages. A compile with any does without the cache.
             An installed one is added by itself if the program has one of its ops.
 
     Raises:
         CompileError: the program or its file is wrong or is not supported, or memory ran out.
     """
-    options = _options(target, dims, cpu, tf32, extensions)
+    options = _options(target, dims, cpu, tf32, quantize, extensions)
     threads, seed = checked_threads(threads), checked_seed(seed)
     externs = {} if externs is None else externs
     if not isinstance(externs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -84,7 +87,8 @@ def compile(
     if isinstance(program, Path) and program.suffix.lower() == SUFFIX:
         if options != Options(target):
             raise CompileError(
-                f"{program} is already compiled, so it takes no extensions, dims, cpu or tf32"
+                f"{program} is already compiled, so it takes no extensions, dims, cpu, tf32"
+                " or quantize"
             )
         model = load(program, threads, externs, seed=seed)
         if target == "cuda" and artifact_of(model).device is None:
@@ -108,6 +112,7 @@ def lower(
     after_pass: Callable[[str, ModuleOp, float], object] | None = None,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    quantize: str | None = None,
     extensions: Iterable[Extension] = (),
 ) -> ModuleOp:
     """Runs the passes of a compile, and gives the module, which `compile` can take from there.
@@ -122,7 +127,8 @@ def lower(
     from anyshape.driver.building import read_module
     from anyshape.extension import checked_level
 
-    options, level = _options(target, dims, cpu, False, extensions), checked_level(stop_at)
+    options = _options(target, dims, cpu, False, quantize, extensions)
+    level = checked_level(stop_at)
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
     with pipeline.limited_nesting():
@@ -144,11 +150,12 @@ def available_targets() -> tuple[str, ...]:
 
 
 def llvm_ir(
-    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
     *,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    quantize: str | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
     """The LLVM IR that a compile hands to LLVM. For "cuda", that of the host, which launches.
@@ -157,17 +164,18 @@ def llvm_ir(
     """
     from anyshape import pipeline
 
-    module = lower(source, target, dims=dims, cpu=cpu, extensions=extensions)
+    module = lower(source, target, dims=dims, cpu=cpu, quantize=quantize, extensions=extensions)
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).llvm_ir(module)
 
 
 def assembly(
-    source: str | os.PathLike[str] | onnx.ModelProto | ModuleOp | Program,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
     *,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    quantize: str | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
     """The assembly of the code that a compile makes. For "cuda", the PTX of its kernels.
@@ -176,7 +184,7 @@ def assembly(
     """
     from anyshape import pipeline
 
-    module = lower(source, target, dims=dims, cpu=cpu, extensions=extensions)
+    module = lower(source, target, dims=dims, cpu=cpu, quantize=quantize, extensions=extensions)
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).assembly(module)
 
@@ -201,12 +209,17 @@ def _options(
     dims: Mapping[str, int] | None,
     cpu: str | None,
     tf32: bool,
+    quantize: str | None,
     extensions: Iterable[Extension],
 ) -> Options:
     if target not in ("cpu", "cuda"):
         raise CompileError(f"there is no target {target!r}; there are 'cpu' and 'cuda'")
     if tf32 and target != "cuda":
         raise CompileError("tf32 is an option of the target 'cuda'")
+    if quantize not in (None, "int8", "int4"):
+        raise CompileError(f'quantize is "int8", "int4" or None, not {quantize!r}')
+    if quantize and target != "cpu":
+        raise CompileError("quantize is an option of the target 'cpu'")
     if not isinstance(dims, Mapping | None):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise CompileError("dims is a mapping from symbols to sizes")
     if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -214,7 +227,7 @@ def _options(
     sizes = [
         (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
     ]
-    options = Options(target, cpu, bool(tf32), dims=tuple(sizes))
+    options = Options(target, cpu, bool(tf32), dims=tuple(sizes), quantize=quantize)
     if not extensions:
         return options
     # This imports xDSL, which a hit in the cache does without.

@@ -68,10 +68,12 @@ class Profiler:
         source: object,
         threads: int | None = None,
         externs: Mapping[str, Callable[..., Any]] | None = None,
+        *,
+        quantize: str | None = None,
     ) -> None:
         threads = checked_threads(threads)
         with pipeline.limited_nesting():
-            module = read_module(source, Options())
+            module = read_module(source, Options(quantize=quantize))
             origins = Origins(module)
             # The `te` functions, which tell the work, are gone once they are scheduled.
             pipeline.lower(module, stop_at="memory")

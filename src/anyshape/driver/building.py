@@ -18,6 +18,7 @@ from anyshape.dialects.registry import foreign_ops
 from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
+from anyshape.lowering.cpu.quantize_weights import QUANTIZE
 from anyshape.lowering.signature import declared_symbols, entry_function
 from anyshape.lowering.target import CPU, Target
 from anyshape.runtime.artifact import Artifact
@@ -54,6 +55,8 @@ def read_module(source: object, options: Options) -> ModuleOp:
     _fix_dims(module, dict(options.dims))
     if options.cpu is not None:
         module.attributes[CPU] = StringAttr(options.cpu)
+    if options.quantize is not None:
+        module.attributes[QUANTIZE] = StringAttr(options.quantize)
     pipeline.BACKENDS[options.target].mark(module)
     if (bound := pipeline.backend_of(module).name) != options.target:
         raise CompileError(f"this module is for a GPU; compile it with the target {bound!r}")

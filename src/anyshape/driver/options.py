@@ -17,6 +17,7 @@ class Options:
     cpu: str | None = None
     tf32: bool = False
     dims: tuple[tuple[str, int], ...] = ()
+    quantize: str | None = None
     given: tuple[str, ...] = ()
     """The optional inputs that are real ones."""
     ranks: tuple[tuple[str, int], ...] = ()

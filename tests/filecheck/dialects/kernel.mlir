@@ -27,6 +27,8 @@ builtin.module {
         %row = kernel.load %x[%i] mask %mask : (!kernel.buffer<f32, readonly>, i64, vector<4xi1>) -> vector<4xf32>
         %gathered = kernel.load %x[%lanes] : (!kernel.buffer<f32, readonly>, vector<4xi64>) -> vector<4xf32>
         %bits = kernel.bitcast %gathered : vector<4xf32> -> vector<4xi32>
+        %bytes = kernel.bitcast %bits : vector<4xi32> -> vector<16xi8>
+        %dot = kernel.dot %bits, %bytes, %bytes : vector<4xi32>, vector<16xi8>, vector<16xi8> -> vector<4xi32>
         %cast = kernel.cast %bits : vector<4xi32> -> vector<4xf32>
         %sum = kernel.fold add(%cast) : f32
         kernel.prefetch %x[%end] : !kernel.buffer<f32, readonly>

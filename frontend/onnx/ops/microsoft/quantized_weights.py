@@ -1,4 +1,4 @@
-"""Products and gathers whose weights are quantised in blocks. Activations stay floats."""
+"""Products and gathers whose weights are quantised in blocks."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from anyshape.library.indexing import take
 from anyshape.library.packed import Packed, per_byte, unpack
 from anyshape.library.value import Value, scalar
 
+_BYTE_ACCURACY = 4
 _CODEBOOKS = {0: codebooks.FP4, 1: codebooks.NF4}
 
 
@@ -45,7 +46,7 @@ def _midpoint(bits: int) -> Value:
     weight_prepacked=0,
 )
 def _matmul_n_bits(node: Node) -> Value:
-    """`accuracy_level` is the least precision that will do, and f32 is the most."""
+    """`accuracy_level` is the least precision that will do. Only bytes are faster than f32."""
     if node.get("weight_prepacked"):
         raise UnsupportedError("the attribute weight_prepacked is not supported")
     a, bias = node.inputs[0], node.optional(5)
@@ -53,7 +54,11 @@ def _matmul_n_bits(node: Node) -> Value:
     if node.inputs[1].type.count == 0:  # A projection that is left out, as of an absent adapter.
         y = full([*a.shape[:-1], rows], 0, a.dtype)
     else:
-        y = linalg.matmul(a, linalg.matrix_transpose(_weights(node, rows, depth)))
+        zeros = node.optional(3)
+        are_integers = not (node.optional(4) or (zeros and zeros.dtype.is_float))
+        in_bytes = node.get("accuracy_level") == _BYTE_ACCURACY and are_integers
+        multiply = quantization.byte_matmul if in_bytes else linalg.matmul
+        y = multiply(a, linalg.matrix_transpose(_weights(node, rows, depth)))
     if bias:
         require_shape("bias", bias, [rows])
     return y + bias if bias else y

@@ -74,6 +74,13 @@ kernel.func @f(%x: f32) {
 
 // -----
 
+// CHECK: narrower integers fill the total
+kernel.func @f(%t: vector<4xi32>, %x: vector<8xi8>) {
+  %y = kernel.dot %t, %x, %x : vector<4xi32>, vector<8xi8>, vector<8xi8> -> vector<4xi32>
+}
+
+// -----
+
 // CHECK: it makes a vector of one scalar
 kernel.func @f(%x: f32) {
   %y = kernel.splat %x : f32 -> vector<4xf64>
