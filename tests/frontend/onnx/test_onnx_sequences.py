@@ -171,6 +171,7 @@ def test_repeat_interleave_as_torch_exports_it():
     assert agrees_or_both_refuse(model, [*feeds, {"x": floats(2, 2, 2), "repeats": [1]}]) == 4
 
 
+@pytest.mark.slow
 def test_elements_of_different_ranks():
     branches = "R = SequenceConstruct(x, s)", "R = SequenceConstruct(s, s, x)"
     body = f"""s = ReduceSum<keepdims = 0>(x) {choice("a", "c", *branches)}
@@ -266,6 +267,7 @@ def test_errors(body, message):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_tests_that_come_with_onnx():
     from onnx.backend.test.loader import load_model_tests
 
