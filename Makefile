@@ -7,8 +7,11 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest --numprocesses auto 
 PYTHON_T ?= python3.14t
 MINIMUMS := build/minimums
 FREE_THREADED := build/free-threaded
+MLIR := build/mlir
+# Where `make mlir-opt` puts that one program, apart from the rest of LLVM's.
+export PATH := $(PATH):$(CURDIR)/$(MLIR)/tools
 
-.PHONY: demo test slow test-minimums test-free-threaded lint bench
+.PHONY: demo test slow test-minimums test-free-threaded lint bench mlir-opt
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -44,6 +47,13 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/table.py
+
+mlir-opt: $(MLIR)/tools/mlir-opt
+
+$(MLIR)/tools/mlir-opt:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(MLIR) --channel conda-forge mlir=21.1.8
+	mkdir -p $(@D)
+	ln -s ../bin/mlir-opt $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

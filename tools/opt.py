@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import shutil
 import sys
+import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Sequence
-from io import BytesIO, StringIO
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
@@ -23,6 +25,7 @@ from xdsl.utils.exceptions import (
     ParseError,
     ShrinkException,
 )
+from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from anyshape import pipeline
@@ -38,7 +41,7 @@ from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.outputs import check_not_read, check_writable
 from anyshape.tools.reporting import exit_status
-from anyshape.tools.universe import UNIVERSE, Asm, LlvmIr, Ptx
+from anyshape.tools.universe import UNIVERSE, Asm, Linalg, LlvmIr, Ptx
 
 _EXAMPLE = "example: anyshape-opt examples/tile.mlir -p unique-names,lower-shapes,lower-allocs"
 
@@ -117,10 +120,12 @@ class AnyshapeOpt(xDSLOptMain):
         # The base class would meet a wrong option of the target only after all the work.
         target = parse_spec(self.args.target)
         factory: Callable[..., Any] = self.available_targets[target.name]
-        factory().from_spec(target)
+        self._emitter: Target = factory().from_spec(target)
         self._target = target.name
         if self.args.stop_at and target.name != MLIRTarget.name:
-            raise CompileError(f"-t {target.name} runs every pass, so it cannot go with --stop-at")
+            raise CompileError(f"-t {target.name} picks its passes, so it cannot go with --stop-at")
+        if self.args.pipeline and target.name == Linalg.name:
+            raise CompileError("-t linalg picks its passes, so it cannot go with --pipeline")
 
     def apply_passes(self, prog: ModuleOp) -> None:
         super().apply_passes(prog)
@@ -169,14 +174,24 @@ class AnyshapeOpt(xDSLOptMain):
         if self._path and self._output and (format, self._target) != ("mlir", MLIRTarget.name):
             # Only a module's own text may be rewritten in place.
             check_not_read(self._output, self._path)
-        output = sys.stdout if self._output is None else StringIO()
+        if self._output is None:
+            self._process(chunks, format, sys.stdout)
+            return
+        # The text of a model's weights is too large to hold in memory.
+        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as text:
+            if self._process(chunks, format, text):
+                text.seek(0)
+                _write(self._output, text)
+
+    def _process(self, chunks: Sequence[tuple[IO[Any], int]], format: str, output: IO[str]) -> bool:
+        """Prints the result for each part of the input. Returns whether it got to the end."""
         for number, (chunk, first_line) in enumerate(chunks):
             output.write("// -----\n" if number else "")
             try:
                 with pipeline.limited_nesting():
                     module = self.parse_chunk(chunk, format, first_line)
                     self.apply_passes(module)
-                    output.write(self.output_resulting_program(module))
+                    self._print(module, output)
             except ParseError as error:
                 error.span = dataclasses.replace(error.span, line_offset=first_line)
                 _report(error, expected=self.args.parsing_diagnostics)
@@ -184,21 +199,32 @@ class AnyshapeOpt(xDSLOptMain):
                 _report(error, expected=self.args.verify_diagnostics)
             except ShrinkException:
                 # A pass has met what a test-case reducer is looking for, which success tells it.
-                return
+                return False
         if self.args.shrink:
             raise CompileError("no pass asked to shrink this input")
-        if self._output is not None and isinstance(output, StringIO):
-            _write(self._output, output.getvalue())
+        return True
+
+    def _print(self, module: ModuleOp, output: IO[str]) -> None:
+        if self._target == MLIRTarget.name:
+            # The base class applies the flags that say how to print.
+            output.write(self.output_resulting_program(module))
+        else:
+            self._emitter.emit(self.ctx, module, output)
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, text: IO[str]) -> None:
     """Replaces a file in one step, or writes to a pipe or a device."""
     if path.is_fifo() or path.is_char_device():
-        path.write_text(text, encoding="utf-8")
+        _copy(text, path)
         return
     check_writable(path)
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        _copy(text, draft)
+
+
+def _copy(text: IO[str], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        shutil.copyfileobj(text, file)
 
 
 def _report(error: Exception, expected: bool) -> None:

@@ -11,6 +11,7 @@ from xdsl.utils.target import Target
 from anyshape import pipeline
 from anyshape.dialects.registry import DIALECTS
 from anyshape.lowering.cuda.backend import CUDA
+from anyshape.lowering.linalg.module import write_linalg
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,24 @@ class Ptx(Target):
         output.write(CUDA.assembly(module))
 
 
+@dataclass(frozen=True)
+class Linalg(Target):
+    """Lowers to `te`, and gives the program in upstream MLIR's dialects, with its weights."""
+
+    name = "linalg"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        pipeline.lower(module, stop_at="te")
+        write_linalg(module, output)
+
+
 UNIVERSE = Universe(
     all_dialects={item.name: lambda item=item: item for item in DIALECTS},
     all_passes={name: lambda item=item: item for name, item in pipeline.PASSES.items()},
-    all_targets={LlvmIr.name: lambda: LlvmIr, Asm.name: lambda: Asm, Ptx.name: lambda: Ptx},
+    all_targets={
+        LlvmIr.name: lambda: LlvmIr,
+        Asm.name: lambda: Asm,
+        Ptx.name: lambda: Ptx,
+        Linalg.name: lambda: Linalg,
+    },
 )

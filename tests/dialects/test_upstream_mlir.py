@@ -1,6 +1,5 @@
 """Upstream's mlir-opt takes the generic form of every level, and what it prints still runs."""
 
-import shutil
 import subprocess
 from io import StringIO
 
@@ -10,6 +9,7 @@ import pytest
 from tests.helpers.gpu_support import gpu_of
 from tests.helpers.support import EXAMPLES, parse
 from tests.helpers.text_programs import PROGRAMS
+from tests.helpers.upstream import MLIR_OPT, needs_mlir_opt
 from xdsl.printer import Printer
 
 import anyshape
@@ -19,8 +19,7 @@ from anyshape.extension import LEVELS
 from anyshape.frontend.mlir import parse_mlir
 from anyshape.tools.made_up import complete_feeds
 
-MLIR_OPT = shutil.which("mlir-opt")
-pytestmark = pytest.mark.skipif(MLIR_OPT is None, reason="mlir-opt is not installed")
+pytestmark = needs_mlir_opt
 
 WITH_LOCATIONS = "-mlir-print-op-generic", "-mlir-print-debuginfo"
 LAYERS = """<ir_version: 9, opset_import: ["" : 18]>

@@ -1,0 +1,1 @@
+"""Writes a program in upstream MLIR's dialects, for other compilers."""
