@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from tests.helpers.differential import grid
-from tests.helpers.onnx_models import check_onnx, feeds_for, network, onnx_model
+from tests.helpers.onnx_models import check_onnx, feeds_for, network, noise, onnx_model
 from tests.helpers.support import kernel_calls
 
 import anyshape
@@ -105,18 +105,34 @@ def embeddings():
     return network(inputs, body, w=(9, 12), p=(6, 12), u=(3, 12), g=(12,), e=(12,))
 
 
-def test_embed_layer_norm():
-    def ids(random, shape, dtype):
-        return random.integers(0, 3, shape, dtype)
+def ids(random, shape, dtype):
+    return random.integers(0, 3, shape, dtype)
 
+
+def test_embed_layer_norm():
     model = embeddings()
     compiled = check_onnx(model, grid(b=[0, 1, 3], s=[0, 1, 6]), ids)
     with pytest.raises(anyshape.InputError, match="position_embedding has 6 rows"):
         compiled.run(None, feeds_for(model, {"b": 1, "s": 7}, ids))
     for wrong in (-1, 9):
         feeds = feeds_for(model, {"b": 1, "s": 1}, ids) | {"i": np.array([[wrong]], np.int32)}
-        with pytest.raises(anyshape.InputError, match=f"EmbedLayerNormalization|y1.*{wrong}"):
+        with pytest.raises(anyshape.InputError, match=f"y1.* {wrong} "):
             compiled.run(None, feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, pytest.param(np.int8, marks=pytest.mark.slow)])
+def test_quantized_embed_layer_norm(dtype):
+    body = """
+        y1, ycount = ms.QEmbedLayerNormalization<epsilon = 0.01>(
+            i, t, w, p, u, g, e, m, sw, sp, su, sg, se, zw, zp, zu, zg, ze)
+        y2, ynone = ms.QEmbedLayerNormalization(
+            i, "", w, p, "", g, e, "", sw, sp, "", sg, se, zw, zp, "", zg, ze)"""
+    random, weights = np.random.default_rng(0), {}
+    for name, shape in {"w": (9, 12), "p": (6, 12), "u": (3, 12), "g": 12, "e": 12}.items():
+        weights[name], weights[f"z{name}"] = noise(random, shape, dtype), noise(random, (), dtype)
+        weights[f"s{name}"] = np.float32(random.uniform(0.001, 0.01))
+    model = network("int32[b, s] i, int32[b, s] t, int32[b, s] m", body, **weights)
+    check_onnx(model, grid(b=[0, 1, 3], s=[0, 1, 6]), ids)
 
 
 def test_a_bias_and_a_gelu_join_the_product_before_them():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim, at_most
@@ -15,6 +17,7 @@ from anyshape.library.creation import full
 from anyshape.library.indexing import embedding
 from anyshape.library.linalg import add_bias, add_broadcast
 from anyshape.library.normalization import layer_norm, layer_statistics
+from anyshape.library.quantization import dequantize
 from anyshape.library.reductions import reduce
 from anyshape.library.value import Value
 
@@ -57,10 +60,37 @@ def _skip_layer_norm(node: Node) -> Results:
 )
 def _embed_layer_norm(node: Node) -> Results:
     supported(node, "mask_index_type", 0, 1)
-    ids, words, positions, gamma, beta = map(node.required, (0, 2, 3, 5, 6))
-    segment_ids, segments, mask, position_ids = map(node.optional, (1, 4, 7, 8))
+    return _embedded(node, node.optional(8), lambda _, x: x)
+
+
+@contrib(
+    "QEmbedLayerNormalization",
+    "input_ids:int segment_ids?:int word_embedding_quant:int position_embedding_quant:int"
+    " segment_embedding?:int gamma_quant:int beta_quant:int mask?:int word_embedding_scale"
+    " position_embedding_scale segment_embedding_scale? gamma_scale beta_scale"
+    " word_embedding_zero_point:int position_embedding_zero_point:int"
+    " segment_embedding_zero_point?:int gamma_zero_point:int beta_zero_point:int",
+    "layernorm_out mask_index_out?:int",
+    epsilon=1e-12,
+)
+def _quantized_embed_layer_norm(node: Node) -> Results:
+    def as_floats(position: int, x: Value) -> Value:
+        scale, zero = node.optional(position + 6), node.optional(position + 11)
+        if scale is None or zero is None:
+            raise VerifyException("segment_embedding needs a scale and a zero point")
+        return dequantize(x, scale, zero)
+
+    return _embedded(node, None, as_floats)[:2]
+
+
+def _embedded(
+    node: Node, position_ids: Value | None, as_floats: Callable[[int, Value], Value]
+) -> list[Value]:
+    """`as_floats` takes the position of an input, and the part of it that is read."""
+    ids, words, positions = map(node.required, (0, 2, 3))
+    segment_ids, segments, mask = map(node.optional, (1, 4, 7))
     require_shape("input_ids", ids, [None, None])
-    length, total = ids.shape[1], embedding(words, ids)
+    length, total = ids.shape[1], as_floats(2, embedding(words, ids))
     require_shape("position_embedding", positions, [None, total.shape[2]])
     if position_ids is None:
         reason = f"position_embedding has {positions.shape[0]} rows, for {length} tokens"
@@ -69,13 +99,14 @@ def _embed_layer_norm(node: Node) -> Results:
     else:
         require_shape("position_ids", position_ids, [None, length])
         placed = embedding(positions, position_ids)
-    total = add_broadcast(total, placed, "position_ids")
+    total = add_broadcast(total, as_floats(3, placed), "position_ids")
     if segment_ids and segments:
         require_shape("segment_ids", segment_ids, ids.shape)
         require_shape("segment_embedding", segments, [None, total.shape[2]])
-        total = total + embedding(segments, segment_ids)
+        total = total + as_floats(4, embedding(segments, segment_ids))
     elif segment_ids or segments:
         raise VerifyException("segment_ids and segment_embedding must be given together")
+    gamma, beta = (as_floats(position, node.required(position)) for position in (5, 6))
     return [_normalized(node, total, gamma, beta), _token_counts(ids, mask), total]
 
 
