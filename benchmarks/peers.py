@@ -14,7 +14,7 @@ from models import Feeds
 
 Runner = Callable[[Feeds], list[np.ndarray]]
 PACKAGES = {"onnxruntime": "onnxruntime", "tvm": "apache-tvm", "iree": "iree-base-compiler"}
-_IREE_SECONDS = 120
+_IREE_SECONDS = 600
 
 
 def versions() -> dict[str, str]:
@@ -50,41 +50,71 @@ def _tvm_machine(path: Path) -> tuple[Any, list[str]]:
 
 
 def load_iree(path: Path, threads: int) -> Runner:
-    """Loads a model in IREE, which takes all the cores if given more than one thread."""
     import onnx
+
+    function = iree_function(path, threads)
+    names = [item.name for item in onnx.load(path, load_external_data=False).graph.input]
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        return list(function(*(feeds[name] for name in names)))
+
+    return run
+
+
+def iree_function(path: Path, threads: int) -> Callable[..., tuple[np.ndarray, ...]]:
+    """Loads an ONNX or MLIR file in IREE, which takes all the cores if given more than one."""
     from iree import runtime
 
-    model = onnx.load(path, load_external_data=False)
     driver = "local-sync" if threads == 1 else "local-task"
     module = runtime.load_vm_flatbuffer(compile_with_iree(path), driver=driver)
     entry = next(
         name for name in module.vm_module.function_names if name[0] != "_" and "$" not in name
     )
-    function, names = module[entry], [item.name for item in model.graph.input]
+    function = module[entry]
 
-    def run(feeds: Feeds) -> list[np.ndarray]:
-        results = function(*(feeds[name] for name in names))
-        return [item.to_host() for item in (results if isinstance(results, tuple) else [results])]
+    def call(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        results = function(*arrays)
+        return tuple(x.to_host() for x in (results if isinstance(results, tuple) else [results]))
 
-    return run
+    return call
 
 
 @cache
 def compile_with_iree(path: Path) -> bytes:
-    tools = Path(sys.executable).parent
+    target = [
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        "--iree-llvmcpu-target-cpu=host",
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        imported, compiled = Path(folder, "model.mlir"), Path(folder, "model.vmfb")
-        target = [
-            "--iree-hal-target-device=local",
-            "--iree-hal-local-target-device-backends=llvm-cpu",
-            "--iree-llvmcpu-target-cpu=host",
-        ]
-        for command in (
-            [tools / "iree-import-onnx", path, "--opset-version", _opset(path), "-o", imported],
-            [tools / "iree-compile", imported, *target, "-o", compiled],
-        ):
-            subprocess.run(command, check=True, capture_output=True, timeout=_IREE_SECONDS)
+        source = path if path.suffix == ".mlir" else _imported(path, Path(folder))
+        _run_iree_tool(
+            "iree-compile", source, *target, "-o", compiled := Path(folder, "model.vmfb")
+        )
         return compiled.read_bytes()
+
+
+def lower_to_linalg(path: Path, output: Path) -> None:
+    """Takes an ONNX model through torch-mlir's pipelines, which come with IREE."""
+    pipelines = (
+        "torch-onnx-to-torch-backend-pipeline,torch-backend-to-linalg-on-tensors-backend-pipeline"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        source = _imported(path, Path(folder))
+        _run_iree_tool(
+            "iree-opt", source, f"--pass-pipeline=builtin.module({pipelines})", "-o", output
+        )
+
+
+def _imported(path: Path, folder: Path) -> Path:
+    imported = folder / "model.mlir"
+    _run_iree_tool("iree-import-onnx", path, "--opset-version", _opset(path), "-o", imported)
+    return imported
+
+
+def _run_iree_tool(name: str, *arguments: str | Path) -> None:
+    command = [Path(sys.executable).parent / name, *arguments]
+    subprocess.run(command, check=True, capture_output=True, timeout=_IREE_SECONDS)
 
 
 def _opset(path: Path) -> str:
