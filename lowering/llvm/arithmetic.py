@@ -11,6 +11,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.lowering.llvm import halves
 from anyshape.lowering.llvm.code import Code
 from anyshape.lowering.llvm.types import I1, I32, constant, lanes_of, number_in
+from anyshape.lowering.llvm.values import Value
 
 _ON_FLOATS = {name: f"f{name}" for name in ("add", "sub", "mul", "div", "rem", "neg")}
 _ON_INTEGERS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_", "xor": "xor"}
@@ -43,7 +44,13 @@ def suffix(type: ir.Type) -> str:
 def shuffle(code: Code, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
     if len(lanes) == 1:
         return code.b.extract_element(vector, I32(lanes[0]))
-    return code.b.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(list(lanes)))
+    return shuffle_two(code, vector, vector, lanes)
+
+
+def shuffle_two(code: Code, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    # llvmlite tests the second with `!=`, which for a typed value would emit a comparison.
+    second = second.raw if isinstance(second, Value) else second
+    return code.b.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
 def splat(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:

@@ -145,8 +145,7 @@ class KernelEmitter(Emitter[ir.Value]):
 
     @emits(kernel.ShuffleOp)
     def _shuffle(self, op: kernel.ShuffleOp, first: ir.Value, second: ir.Value) -> ir.Value:
-        lanes = ir.VectorType(I32, len(op.lanes.data))(list(op.lanes.data))
-        return self.code.b.shuffle_vector(first, second, lanes)
+        return arithmetic.shuffle_two(self.code, first, second, op.lanes.data)
 
     @emits(kernel.WorkspaceOp)
     def _workspace(self, op: kernel.WorkspaceOp, count: ir.Value) -> None:
