@@ -74,8 +74,10 @@ def name_of(x: Expr) -> str:
             return x.reducer
         case te.Call():
             return x.primitive
+        case te.Lookup():
+            return "gather"
         case _:
-            return {te.Cast: "cast", te.Lookup: "gather"}.get(type(x), "copy")
+            return "cast" if isinstance(x, te.Cast) else "copy"
 
 
 def _combined(so_far: Expr, updated: Expr) -> Accumulation | None:

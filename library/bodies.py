@@ -104,10 +104,7 @@ class Body:
         for is_doubtful, miss in zip(sides, (-extremes[0], extremes[1] + 1 - size), strict=True):
             if is_doubtful and not scope.facts.proves(at_most(miss, 0)):
                 # Nothing is read in a loop that is empty.
-                condition = at_most(minimum(miss, *scope.counts), 0)
-                if build.facts.refutes(condition) and self.path and not self.indices:
-                    return te.Index(dim)
-                build.require(condition, reason)
+                build.require(at_most(minimum(miss, *scope.counts), 0), reason)
         return dim
 
     def positions(self, at: Sequence[Expr], shape: Dims) -> list[Position]:

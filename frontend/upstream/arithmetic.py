@@ -39,6 +39,7 @@ from anyshape.library.builder import build
 from anyshape.library.index_arithmetic import FALSE, TRUE, as_condition, as_size, negation
 from anyshape.library.loop_nests import Indexed, loop_index, loop_nest
 from anyshape.library.scalar_math import as_unsigned, reinterpreted, unsigned
+from anyshape.library.scalars import clamp
 from anyshape.library.value import MOST_EVALUATED, Value
 from anyshape.library.views import View
 
@@ -51,6 +52,10 @@ def _primitive(name: str) -> Function:
 
 def _ceil_divide(a: Expr, b: Expr) -> Expr:
     return elementwise.floor_divide(a, b) + te.cast(call("ne", call("rem", a, b), 0), a.dtype)
+
+
+def _is_nan(x: Expr) -> Expr:
+    return call("ne", x, x)
 
 
 def _is_normal(x: Expr) -> Expr:
@@ -82,8 +87,8 @@ ON_FLOATS: dict[str, Function] = {
     "math.atan2": scalar_math.atan2,
     "math.copysign": scalar_math.copysign,
     "math.fpowi": scalar_math.whole_power,
-    "math.clampf": lambda x, low, high: call("maximum", call("minimum", x, high), low),
-    "math.isnan": lambda x: call("ne", x, x),
+    "math.clampf": clamp,
+    "math.isnan": _is_nan,
     "math.isinf": elementwise.isinf,
     "math.isfinite": elementwise.isfinite,
     "math.isnormal": _is_normal,
@@ -173,7 +178,7 @@ def converted(body: Body, x: Expr, dtype: DType, is_unsigned: bool = False) -> E
         x = te.cast(x, as_unsigned(te.const(0, dtype)).dtype)
     elif is_unsigned and not x.dtype.is_float:
         x = as_unsigned(x)
-    if isinstance(x, te.Const) and not x.dtype.is_float:
+    if isinstance(x, te.Const) and (dtype.is_float or not x.dtype.is_float):
         with np.errstate(over="ignore"):
             return te.const(np.array(x.value, x.dtype.numpy).astype(dtype.numpy).item(), dtype)
     return te.cast(x, dtype)

@@ -60,11 +60,16 @@ _CONVOLUTIONS = {
     "depthwise_conv_3d_ndhwc_dhwc": "ndhwc,dhwc->ndhwc",
     "depthwise_conv_3d_ndhwc_dhwcm": "ndhwc,dhwcm->ndhwcm",
 }
-_POOLED = {
-    f"pooling_{layout}_{reducer}": NamedOp(reducer, f"{layout},{window}->{layout}", slides=True)
-    for window in ("w", "hw", "dhw")
-    for layout in (f"nc{window}", f"n{window}c")
-    for reducer in ("sum", "max", "min", "max_unsigned", "min_unsigned")
+_QUANTISED = (
+    *("conv_2d_nchw_fchw", "conv_2d_nhwc_hwcf", "conv_2d_nhwc_fhwc", "conv_2d_ngchw_gfchw"),
+    *("conv_2d_nhwgc_gfhwc", "conv_3d_ndhwc_dhwcf"),
+    *("depthwise_conv_2d_nhwc_hwc", "depthwise_conv_2d_nhwc_hwcm"),
+)
+"""These have a form that ends in `_q`, and also takes two zero points."""
+_POOLINGS = {
+    **dict.fromkeys(("ncw", "nchw"), ("sum", "max")),
+    **dict.fromkeys(("nwc", "nhwc"), ("sum", "max", "min", "max_unsigned", "min_unsigned")),
+    "ndhwc": ("sum", "max", "min"),
 }
 _ELEMENTWISE = (
     *("fill", "copy", "select", "add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf"),
@@ -75,11 +80,16 @@ _ELEMENTWISE = (
 NAMED_OPS: dict[str, NamedOp] = {
     **{name: NamedOp("contract", maps) for name, maps in _CONTRACTIONS.items()},
     **{name: NamedOp("contract", maps, slides=True) for name, maps in _CONVOLUTIONS.items()},
-    # A quantised form also takes two zero points.
     **{
-        f"{name}_q": NamedOp("contract", maps.replace("->", ",,->"), slides=True)
-        for name, maps in _CONVOLUTIONS.items()
+        f"{name}_q": NamedOp("contract", _CONVOLUTIONS[name].replace("->", ",,->"), slides=True)
+        for name in _QUANTISED
     },
-    **_POOLED,
+    **{
+        f"pooling_{layout}_{reducer}": NamedOp(
+            reducer, f"{layout},{layout.strip('nc')}->{layout}", slides=True
+        )
+        for layout, reducers in _POOLINGS.items()
+        for reducer in reducers
+    },
     **{name: NamedOp(name) for name in _ELEMENTWISE},
 }

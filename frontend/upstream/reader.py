@@ -242,7 +242,8 @@ class Reader:
 
 def fitted(item: Item, type: Attribute) -> Item:
     """`item`, once it is sure to have an upstream type."""
-    wanted, is_view = relax_type(type), isinstance(item, View)
+    wanted = relax_type(type)
+    is_view = isinstance(item, View)
     shape = item.shape if is_view else ()
     found = f"{item.dtype}{format_dims(shape)}" if is_view else item.dtype
     reason = f"{found} does not have the type {type}"

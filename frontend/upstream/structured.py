@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Data, Operation
+from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
@@ -178,8 +177,9 @@ def _named(reader: Reader, op: Operation) -> Sequence[Item]:
 
 
 def _keyword(op: Operation, name: str) -> str | None:
-    found: Any = optional(op, name, Data)
-    return found and str(found.data)
+    """The word in an attribute such as `#linalg.type_fn<cast_signed>`."""
+    found = optional(op, name, Attribute)
+    return None if found is None else str(getattr(found, "data", found))
 
 
 def _usual_maps(op: Operation, kind: NamedOp) -> list[Dims]:
