@@ -169,7 +169,7 @@ class _LocatingParser(LiteralParser):
         from anyshape.frontend.upstream.functions import is_supported
 
         def is_known(name: str) -> bool:
-            if name.partition(".")[0] in _UPSTREAM:
+            if name.partition(".")[0] in _UPSTREAM or name in op_classes():
                 return is_supported(name)
             return self.ctx.get_optional_op(name) is not None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from xdsl.dialects import builtin
-from xdsl.ir import Attribute, Operation, Region
+from xdsl.ir import Attribute, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
@@ -21,19 +21,23 @@ from anyshape.frontend.upstream.literals import dtype_of
 from anyshape.frontend.upstream.reader import (
     Item,
     Reader,
+    blamed,
     converts,
     integers,
     is_tensor,
     relax_type,
     setting,
 )
+from anyshape.frontend.upstream.tensors import with_slice
 from anyshape.library import bodies, control
 from anyshape.library.bodies import Body
 from anyshape.library.builder import build
 from anyshape.library.index_arithmetic import FALSE, TRUE, as_condition, negation, of_size
 from anyshape.library.value import Value
+from anyshape.library.views import View
 
 _STEP = "the step must be positive"
+_FORALL_BOUNDS = ("LowerBound", "UpperBound", "Step")
 
 
 def _callee(reader: Reader, op: Operation) -> Operation:
@@ -141,21 +145,61 @@ def _for(reader: Reader, op: Operation) -> Sequence[Item]:
     if reader.in_kernel or _is_scalar(reader, op):
         return _in_kernel(reader, in_kernel)
     first, end = (reader.size(x, "a bound", signed=True) for x in (start, stop))
-    stride = reader.size(step, "the step")
-    build.require(at_most(1, stride), _STEP)
 
-    def on_tensors(number: Dim, state: list[Value]) -> tuple[list[Value], list[Value]]:
-        build.require(at_most(first + number * stride + 1, end), "the loop has run too long")
-        index = of_size(first + number * stride, dtype)
-        return list(
-            map(reader.value, reader.run(region, [index, *reader.items(state, carried)]))
-        ), []
+    def on_tensors(index: Dim, state: list[Value]) -> list[Value]:
+        results = reader.run(region, [of_size(index, dtype), *reader.items(state, carried)])
+        return list(map(reader.value, results))
 
-    trips = build.facts.simplify(ceil_div(maximum(end - first, 0), stride))
     initial = [reader.value(reader.item(x)) for x in carried]
-    if not build.facts.proves(at_most(trips, 0)):
-        initial, _ = control.loop(trips, initial, on_tensors, has_rows=False)
-    return reader.items(initial, op.results)
+    state = _counted(first, end, reader.size(step, "the step"), initial, on_tensors)
+    return reader.items(state, op.results)
+
+
+def _counted(
+    start: Dim,
+    stop: Dim,
+    step: Dim,
+    initial: list[Value],
+    body: Callable[[Dim, list[Value]], list[Value]],
+) -> list[Value]:
+    def iteration(number: Dim, state: list[Value]) -> tuple[list[Value], list[Value]]:
+        # It always holds. Saying so proves the body's indices to be in range.
+        build.require(at_most(start + number * step + 1, stop), "the loop has run too long")
+        return body(start + number * step, state), []
+
+    build.require(at_most(1, step), _STEP)
+    trips = build.facts.simplify(ceil_div(maximum(stop - start, 0), step))
+    if build.facts.proves(at_most(trips, 0)):
+        return initial
+    return control.loop(trips, initial, iteration, has_rows=False)[0]
+
+
+@converts("scf.forall")
+def _forall(reader: Reader, op: Operation) -> Sequence[Item]:
+    """The iterations run in order. None may read another's slices, so all read the first values."""
+    given, region = iter(op.operands), op.regions[0]
+    listed = (integers(setting(op, f"static{name}", Attribute)) for name in _FORALL_BOUNDS)
+    bounds = [reader.sizes(numbers, given, "a bound", signed=True) for numbers in listed]
+    loops, shared = list(zip(*bounds, strict=True)), list(map(reader.tensor, given))
+    ending = region.block.last_op
+    if reader.in_kernel or ending is None:
+        raise VerifyException("it must stand outside any linalg op, and end in in_parallel")
+
+    def from_loop(indices: list[Dim], state: list[Value]) -> list[Value]:
+        if len(indices) < len(loops):
+            start, stop, step = loops[len(indices)]
+            return _counted(start, stop, step, state, lambda i, x: from_loop([*indices, i], x))
+        reader.run(region, [*map(of_size, indices), *shared])
+        outputs = dict[SSAValue, Value](zip(region.block.args[len(loops) :], state, strict=True))
+        for insert in ending.regions[0].ops:
+            with blamed(insert):
+                if (target := insert.operands[1]) not in outputs:
+                    raise VerifyException("it must insert into one of shared_outs")
+                updated = with_slice(reader, insert, View.of(outputs[target]), in_place=True)
+                outputs[target] = updated.value()
+        return list(outputs.values())
+
+    return reader.items(from_loop([], [x.value() for x in shared]), op.results)
 
 
 @converts("scf.while")

@@ -39,6 +39,8 @@ _STRUCTURE = (
     "tensor.yield",
     "scf.yield",
     "scf.condition",
+    "scf.forall.in_parallel",
+    "tensor.parallel_insert_slice",
 )
 _INTERFACE = ("inputs", "outputs")
 

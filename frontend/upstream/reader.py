@@ -25,7 +25,6 @@ from anyshape.dialects.relax.rules import ContradictionError
 from anyshape.dialects.te import Expr
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.upstream.literals import dtype_of, elements_of
-from anyshape.frontend.upstream.syntax import DYNAMIC
 from anyshape.library.accumulation import name_of
 from anyshape.library.bodies import DEEPEST, Body, Code
 from anyshape.library.builder import build
@@ -164,7 +163,7 @@ class Reader:
         """Fills in the dynamic entries of a list from the next `operands`."""
         given, sizes = iter(operands), list[Dim]()
         for number in listed:
-            if number != DYNAMIC:
+            if number != builtin.DYNAMIC_INDEX:
                 sizes.append(self.size(te.const(number, DType.i64), what, signed))
             elif (operand := next(given, None)) is None:
                 raise VerifyException(f"no operand gives {what}")
@@ -221,6 +220,8 @@ class Reader:
             makes_tensors = any(map(is_tensor, op.results)) and op.name != "arith.constant"
             if self.in_kernel and makes_tensors:
                 raise VerifyException("it cannot make a tensor inside the body of another op")
+            if op.name not in CONVERTERS:
+                raise VerifyException("it cannot stand here")
             converted = CONVERTERS[op.name](self, op)
             results = [converted] if isinstance(converted, View | Expr) else converted
             for result, item in zip(op.results, results, strict=True):

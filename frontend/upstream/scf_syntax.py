@@ -6,31 +6,20 @@ xDSL's parsers want parentheses around one result type and around no arguments, 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType, UnitAttr, i1
 from xdsl.dialects.utils import parse_assignment
-from xdsl.ir import Attribute, Operation, Region, SSAValue
-from xdsl.parser import Parser, UnresolvedOperand
+from xdsl.ir import Operation, Region
+from xdsl.parser import Parser
 
-from anyshape.frontend.upstream.syntax import parse_results
-
-
-def _carried(parser: Parser) -> list[tuple[Parser.UnresolvedArgument, UnresolvedOperand]]:
-    """`(%a = %x, %b = %y)`, or nothing."""
-    paren = parser.Delimiter.PAREN
-    return parser.parse_optional_comma_separated_list(paren, lambda: parse_assignment(parser)) or []
-
-
-def _resolved(
-    parser: Parser,
-    carried: Sequence[tuple[Parser.UnresolvedArgument, UnresolvedOperand]],
-    types: Sequence[Attribute],
-) -> tuple[list[Parser.Argument], Sequence[SSAValue]]:
-    operands = parser.resolve_operands([operand for _, operand in carried], types, parser.pos)
-    return [name.resolve(type) for (name, _), type in zip(carried, types, strict=True)], operands
+from anyshape.frontend.upstream.directives import (
+    parse_carried,
+    parse_results,
+    resolve_carried,
+)
 
 
 def _for(parser: Parser) -> Operation:
@@ -40,8 +29,8 @@ def _for(parser: Parser) -> Operation:
     for keyword in ("to", "step"):
         parser.parse_keyword(keyword)
         bounds.append(parser.parse_unresolved_operand())
-    carried = _carried(parser) if parser.parse_optional_keyword("iter_args") else []
-    arguments, initial = _resolved(parser, carried, parse_results(parser))
+    carried = parse_carried(parser) if parser.parse_optional_keyword("iter_args") else []
+    arguments, initial = resolve_carried(parser, carried, parse_results(parser))
     type = parser.parse_type() if parser.parse_optional_punctuation(":") else IndexType()
     operands = [*parser.resolve_operands(bounds, [type] * len(bounds), start), *initial]
     body = parser.parse_region([index.resolve(type), *arguments])
@@ -63,10 +52,10 @@ def _if(parser: Parser) -> Operation:
 
 
 def _while(parser: Parser) -> Operation:
-    carried = _carried(parser)
+    carried = parse_carried(parser)
     parser.parse_punctuation(":")
     type = parser.parse_function_type()
-    arguments, initial = _resolved(parser, carried, type.inputs.data)
+    arguments, initial = resolve_carried(parser, carried, type.inputs.data)
     test = parser.parse_region(arguments)
     parser.parse_keyword("do")
     op = scf.WhileOp(initial, type.outputs.data, test, parser.parse_region())

@@ -6,7 +6,7 @@ converter checks it, as it does an op of xDSL's own class in a module that was b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -21,18 +21,27 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.dialects.utils import parse_dynamic_index_list_without_types
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import irdl_attr_definition, traits_def
-from xdsl.parser import AttrParser, Parser, UnresolvedOperand
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator
+from xdsl.traits import IsTerminator, NoTerminator
 from xdsl.utils.hints import isa
 
+from anyshape.frontend.upstream.directives import (
+    parse_carried,
+    parse_clause,
+    parse_indices,
+    parse_last_type,
+    parse_operands,
+    parse_results,
+    parse_sizes,
+    parse_typed_operands,
+    parse_types,
+    resolve_carried,
+)
 from anyshape.frontend.upstream.named_ops import NAMED_OPS
 
-DYNAMIC = -(2**63)
-"""Marks the entry of a list of sizes that an operand gives."""
 PREDICATES = {
     "arith.cmpi": arith.CMPI_COMPARISON_OPERATIONS,
     "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS,
@@ -48,7 +57,7 @@ _MODES = (
     "to_nearest_away",
 )
 _TESTS = ("math.isnan", "math.isinf", "math.isfinite", "math.isnormal")
-_LISTS = ("permutation", "dimensions")
+_LISTS = ("permutation", "dimensions", "outer_dims_perm", "inner_dims_pos")
 
 
 class _Op(Operation):
@@ -77,47 +86,6 @@ KEYWORD_ATTRIBUTES: list[type[Attribute]] = [
 ]
 
 
-def _operands(parser: Parser) -> list[UnresolvedOperand]:
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_unresolved_operand)
-
-
-def _types(parser: Parser) -> list[Attribute]:
-    return parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
-
-
-def _typed_operands(parser: Parser) -> Sequence[SSAValue]:
-    """`%a, %b : A, B`, or nothing."""
-    start = parser.pos
-    if (first := parser.parse_optional_unresolved_operand()) is None:
-        return []
-    operands = [first, *(_operands(parser) if parser.parse_optional_punctuation(",") else ())]
-    parser.parse_optional_attr_dict()
-    parser.parse_punctuation(":")
-    return parser.resolve_operands(operands, _types(parser), start)
-
-
-def _clause(parser: Parser, keyword: str) -> Sequence[SSAValue]:
-    if not parser.parse_optional_keyword(keyword):
-        return []
-    with parser.in_parens():
-        return _typed_operands(parser)
-
-
-def _indices(parser: Parser, delimiter: Parser.Delimiter) -> list[SSAValue]:
-    return parser.parse_optional_comma_separated_list(delimiter, lambda: _index(parser)) or []
-
-
-def _index(parser: Parser) -> SSAValue:
-    return parser.parse_operand(IndexType())
-
-
-def parse_results(parser: Parser) -> list[Attribute]:
-    if not parser.parse_optional_punctuation("->"):
-        return []
-    listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
-    return _types(parser) if listed is None else [*listed]
-
-
 def _of_booleans(type: Attribute) -> Attribute:
     return TensorType(i1, type.get_shape()) if isa(type, TensorType) else i1
 
@@ -131,7 +99,7 @@ def _elementwise(cls: type[_Op], parser: Parser) -> Operation:
             parser.raise_error(f"expected one of {', '.join(PREDICATES[cls.name])}", start)
         properties["predicate"] = IntegerAttr(PREDICATES[cls.name].index(word), i64)
         parser.parse_punctuation(",")
-    start, operands = parser.pos, _operands(parser)
+    start, operands = parser.pos, parse_operands(parser)
     if parser.parse_optional_keyword("to"):
         operands += parser.parse_comma_separated_list(
             parser.Delimiter.SQUARE, parser.parse_unresolved_operand
@@ -143,7 +111,7 @@ def _elementwise(cls: type[_Op], parser: Parser) -> Operation:
             properties["roundingmode"] = IntegerAttr(_MODES[2:].index(word), i32)
     attributes = parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")
-    *leading, last = _types(parser)
+    *leading, last = parse_types(parser)
     leading = leading or ([i1] if cls.name == "arith.select" else [])
     types = [*leading, *[last] * (len(operands) - len(leading))]
     result = parser.parse_type() if parser.parse_optional_keyword("to") else last
@@ -164,7 +132,7 @@ def _structured(cls: type[_Op], parser: Parser) -> Operation:
             parser.raise_error("expected a dictionary with the indexing maps")
         properties |= traits.data
     _settings(parser, properties)
-    inputs, outputs = _clause(parser, "ins"), _clause(parser, "outs")
+    inputs, outputs = parse_clause(parser, "ins"), parse_clause(parser, "outs")
     if parser.parse_optional_keyword("attrs"):
         parser.parse_punctuation("=")
         properties |= parser.parse_optional_attr_dict()
@@ -230,31 +198,27 @@ def _element(type: Attribute) -> Attribute:
 
 def _yield(cls: type[_Op], parser: Parser) -> Operation:
     parser.parse_optional_attr_dict()
-    return cls.create(operands=_typed_operands(parser))
+    return cls.create(operands=parse_typed_operands(parser))
 
 
 def _loop_index(cls: type[_Op], parser: Parser) -> Operation:
     properties = {"dim": IntegerAttr(parser.parse_integer(), i64)}
-    return cls.create(result_types=[_last_type(parser)], properties=properties)
-
-
-def _last_type(parser: Parser) -> Attribute:
-    parser.parse_optional_attr_dict()
-    parser.parse_punctuation(":")
-    return parser.parse_type()
+    return cls.create(result_types=[parse_last_type(parser)], properties=properties)
 
 
 def _affine(cls: type[_Op], parser: Parser) -> Operation:
     """`#map(%dims)[%symbols]`"""
     properties = {"map": parser.parse_attribute()}
-    operands = _indices(parser, parser.Delimiter.PAREN) + _indices(parser, parser.Delimiter.SQUARE)
+    operands = parse_indices(parser, parser.Delimiter.PAREN) + parse_indices(
+        parser, parser.Delimiter.SQUARE
+    )
     parser.parse_optional_attr_dict()
     return cls.create(operands=operands, result_types=[IndexType()], properties=properties)
 
 
 def _empty(cls: type[_Op], parser: Parser) -> Operation:
-    sizes = _indices(parser, parser.Delimiter.PAREN)
-    return cls.create(operands=sizes, result_types=[_last_type(parser)])
+    sizes = parse_indices(parser, parser.Delimiter.PAREN)
+    return cls.create(operands=sizes, result_types=[parse_last_type(parser)])
 
 
 def _generate(cls: type[_Op], parser: Parser) -> Operation:
@@ -263,11 +227,11 @@ def _generate(cls: type[_Op], parser: Parser) -> Operation:
         sizes.append(size)
         parser.parse_optional_punctuation(",")
     regions = [parser.parse_region()]
-    return cls.create(operands=sizes, regions=regions, result_types=[_last_type(parser)])
+    return cls.create(operands=sizes, regions=regions, result_types=[parse_last_type(parser)])
 
 
 def _rank(cls: type[_Op], parser: Parser) -> Operation:
-    return cls.create(operands=_typed_operands(parser), result_types=[IndexType()])
+    return cls.create(operands=parse_typed_operands(parser), result_types=[IndexType()])
 
 
 def _reshape(cls: type[_Op], parser: Parser) -> Operation:
@@ -280,19 +244,12 @@ def _reshape(cls: type[_Op], parser: Parser) -> Operation:
     return cls.create(operands=values, result_types=type.outputs.data)
 
 
-def _sizes(parser: Parser, operands: list[SSAValue]) -> Attribute:
-    """`[%n, 4]`, whose values join `operands`."""
-    values, numbers = parse_dynamic_index_list_without_types(parser, DYNAMIC)
-    operands += (parser.resolve_operand(value, IndexType()) for value in values)
-    return DenseArrayBase.from_list(i64, numbers)
-
-
 def _expand_shape(cls: type[_Op], parser: Parser) -> Operation:
     source, sizes = parser.parse_unresolved_operand(), list[SSAValue]()
     properties = {"reassociation": parser.parse_attribute()}
     if parser.parse_optional_keyword("output_shape"):
-        properties["static_output_shape"] = _sizes(parser, sizes)
-    operands = [parser.resolve_operand(source, _last_type(parser)), *sizes]
+        properties["static_output_shape"] = parse_sizes(parser, sizes)
+    operands = [parser.resolve_operand(source, parse_last_type(parser)), *sizes]
     parser.parse_keyword("into")
     return cls.create(operands=operands, result_types=[parser.parse_type()], properties=properties)
 
@@ -301,15 +258,74 @@ def _pad(cls: type[_Op], parser: Parser) -> Operation:
     source, sizes = parser.parse_unresolved_operand(), list[SSAValue]()
     parser.parse_optional_keyword("nofold")
     properties = {
-        f"static_{parser.parse_keyword(side)}": _sizes(parser, sizes) for side in ("low", "high")
+        f"static_{parser.parse_keyword(side)}": parse_sizes(parser, sizes)
+        for side in ("low", "high")
     }
     regions = [parser.parse_region()]
-    operands = [parser.resolve_operand(source, _last_type(parser)), *sizes]
+    operands = [parser.resolve_operand(source, parse_last_type(parser)), *sizes]
     parser.parse_keyword("to")
     results = [parser.parse_type()]
     return cls.create(
         operands=operands, result_types=results, properties=properties, regions=regions
     )
+
+
+def _pack(cls: type[_Op], parser: Parser) -> Operation:
+    """`%x padding_value(%v : E) settings inner_tiles = [4, %n] into %y : X -> Y`"""
+    source, tiles = parser.parse_unresolved_operand(), list[SSAValue]()
+    padding, properties = parse_clause(parser, "padding_value"), dict[str, Attribute]()
+    _settings(parser, properties)
+    parser.parse_keyword("inner_tiles")
+    parser.parse_punctuation("=")
+    properties["static_inner_tiles"] = parse_sizes(parser, tiles)
+    parser.parse_keyword("into")
+    destination = parser.parse_unresolved_operand()
+    first = parser.resolve_operand(source, parse_last_type(parser))
+    parser.parse_punctuation("->")
+    second = parser.resolve_operand(destination, parser.parse_type())
+    operands = [first, second, *padding, *tiles]
+    return cls.create(operands=operands, result_types=[second.type], properties=properties)
+
+
+def _forall(cls: type[_Op], parser: Parser) -> Operation:
+    """`(%i) in (%n) shared_outs(%o = %x) -> (T) {`, or with `(%i) = (0) to (%n) step (2)`."""
+    paren, bounds = parser.Delimiter.PAREN, list[SSAValue]()
+    indices = parser.parse_comma_separated_list(
+        paren, lambda: parser.parse_argument(expect_type=False)
+    )
+    properties: dict[str, Attribute] = {
+        "staticLowerBound": DenseArrayBase.from_list(i64, [0] * len(indices)),
+        "staticStep": DenseArrayBase.from_list(i64, [1] * len(indices)),
+    }
+    clauses = {"in": "UpperBound", "=": "LowerBound", "to": "UpperBound", "step": "Step"}
+    for word, name in clauses.items():
+        if parser.parse_optional_characters(word):
+            properties[f"static{name}"] = parse_sizes(parser, bounds, paren)
+    carried = parse_carried(parser) if parser.parse_optional_keyword("shared_outs") else []
+    arguments, initial = resolve_carried(parser, carried, parse_results(parser))
+    body = parser.parse_region([*(index.resolve(IndexType()) for index in indices), *arguments])
+    parser.parse_optional_attr_dict()
+    types = [value.type for value in initial]
+    return cls.create(
+        operands=[*bounds, *initial], result_types=types, properties=properties, regions=[body]
+    )
+
+
+def _in_parallel(cls: type[_Op], parser: Parser) -> Operation:
+    return cls.create(regions=[parser.parse_region([])])
+
+
+def _parallel_insert_slice(cls: type[_Op], parser: Parser) -> Operation:
+    source, sizes = parser.parse_unresolved_operand(), list[SSAValue]()
+    parser.parse_keyword("into")
+    destination = parser.parse_unresolved_operand()
+    properties = {
+        f"static_{name}": parse_sizes(parser, sizes) for name in ("offsets", "sizes", "strides")
+    }
+    first = parser.resolve_operand(source, parse_last_type(parser))
+    parser.parse_keyword("into")
+    second = parser.resolve_operand(destination, parser.parse_type())
+    return cls.create(operands=[first, second, *sizes], properties=properties)
 
 
 _ARITH = (
@@ -332,13 +348,19 @@ _SYNTAX: dict[str, Callable[[type[_Op], Parser], Operation]] = {
     "tensor.reshape": _reshape,
     "tensor.expand_shape": _expand_shape,
     "tensor.pad": _pad,
+    **dict.fromkeys(("linalg.pack", "linalg.unpack", "tensor.pack", "tensor.unpack"), _pack),
+    "scf.forall": _forall,
+    "scf.forall.in_parallel": _in_parallel,
+    "tensor.parallel_insert_slice": _parallel_insert_slice,
 }
+
+_TRAITS = {_yield: [IsTerminator()], _in_parallel: [IsTerminator(), NoTerminator()]}
 
 
 @cache
 def op_classes() -> dict[str, type[Operation]]:
     def op_class(name: str) -> type[Operation]:
-        traits = traits_def(IsTerminator()) if _SYNTAX[name] is _yield else traits_def()
+        traits = traits_def(*_TRAITS.get(_SYNTAX[name], ()))
         return type(
             name, (_Op,), {"name": name, "syntax": staticmethod(_SYNTAX[name]), "traits": traits}
         )

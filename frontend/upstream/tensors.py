@@ -24,13 +24,13 @@ from anyshape.frontend.upstream.reader import (
     relax_type,
     setting,
 )
-from anyshape.frontend.upstream.syntax import DYNAMIC
 from anyshape.library import manipulation, subtensors
 from anyshape.library.bodies import Body
 from anyshape.library.builder import build
 from anyshape.library.index_arithmetic import as_size, of_size
 from anyshape.library.loop_nests import Indexed, loop_index, loop_nest
 from anyshape.library.subtensors import Range
+from anyshape.library.tiling import Tiling
 from anyshape.library.value import Value, dims_array, fixed, vector
 from anyshape.library.views import View
 
@@ -42,7 +42,7 @@ def _listed(op: Operation, name: str) -> list[int]:
 def _result_shape(reader: Reader, op: Operation, operands: Sequence[SSAValue]) -> Dims:
     declared = relax_type(op.results[0].type).shape
     return reader.sizes(
-        [DYNAMIC if n == UNKNOWN else n.offset for n in declared], operands, "a size"
+        [builtin.DYNAMIC_INDEX if n == UNKNOWN else n.offset for n in declared], operands, "a size"
     )
 
 
@@ -199,14 +199,33 @@ def _extract_slice(reader: Reader, op: Operation) -> Item:
 
 @converts("tensor.insert_slice")
 def _insert_slice(reader: Reader, op: Operation) -> Item:
-    new, x = map(reader.tensor, op.operands[:2])
-    box = _box(reader, op, iter(op.operands[2:]))
+    loop = op.operands[1].owner.parent_op()
+    is_carried = loop is not None and loop.name in ("scf.for", "scf.while")
+    return with_slice(reader, op, reader.tensor(op.operands[1]), in_place=is_carried)
+
+
+def with_slice(reader: Reader, op: Operation, x: View, in_place: bool) -> View:
+    """`x`, with the slice that `op` inserts."""
+    new, box = reader.tensor(op.operands[0]), _box(reader, op, iter(op.operands[2:]))
     shape = [part.count for part in box]
     for size, wanted in zip(
         new.shape, _without_dropped(op, shape, op.operands[0].type), strict=True
     ):
         reason = f"{format_dims(new.shape)} does not fill a slice of {format_dims(shape)}"
         build.require(equal(size, wanted), reason)
-    loop = op.operands[1].owner.parent_op()
-    is_carried = loop is not None and loop.name in ("scf.for", "scf.while")
-    return subtensors.insert_box(x, box, new.reshaped(shape), in_place=is_carried)
+    return subtensors.insert_box(x, box, new.reshaped(shape), in_place)
+
+
+@converts("linalg.pack", "linalg.unpack", "tensor.pack", "tensor.unpack")
+def _pack(reader: Reader, op: Operation) -> Item:
+    """These two have moved from this dialect to linalg."""
+    source, destination = map(reader.tensor, op.operands[:2])
+    listed, axes = _listed(op, "static_inner_tiles"), _listed(op, "inner_dims_pos")
+    first_tile = len(op.operands) - listed.count(builtin.DYNAMIC_INDEX)
+    tiles = reader.sizes(listed, op.operands[first_tile:], "a tile's size")
+    order = optional(op, "outer_dims_perm", Attribute)
+    tiling = Tiling(dict(zip(axes, tiles, strict=True)), [] if order is None else integers(order))
+    if op.name.endswith("unpack"):
+        return View.of(tiling.untiled(source, destination.shape))
+    padding = map(reader.scalar, op.operands[2:first_tile])
+    return View.of(tiling.tiled(source, destination.shape, *padding))

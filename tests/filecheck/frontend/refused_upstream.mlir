@@ -11,10 +11,10 @@ func.func @f() {
 
 // -----
 
-// CHECK: unsupported ops: torch.aten.tanh (line {{[0-9]+}}), linalg.pack (line
+// CHECK: unsupported ops: torch.aten.tanh (line {{[0-9]+}}), linalg.fill_rng_2d (line
 func.func @f(%x: !torch.vtensor<[2],f32>) {
   %y = torch.aten.tanh %x : !torch.vtensor<[2],f32> -> !torch.vtensor<[2],f32>
-  %z = linalg.pack %y
+  %z = linalg.fill_rng_2d %y
   return
 }
 

@@ -135,6 +135,39 @@ def test_control_flow_over_tensors(compiled):
     refused(model, counting(2, 0), seed, 0, saying="out of range")
 
 
+def test_tiles(compiled):
+    model = compiled("""
+    !m = tensor<?x?xf32>
+    !tiles = tensor<?x?x4x2xf32>
+    #left = affine_map<(i)[n] -> (n - i, 3)>
+    func.func @main(%x: !m, %room: !tiles) -> (!tiles, !m, !m) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %filler = arith.constant -1.0 : f32
+      %tiles = linalg.pack %x padding_value(%filler : f32) outer_dims_perm = [1, 0]
+          inner_dims_pos = [1, 0] inner_tiles = [4, 2] into %room : !m -> !tiles
+      %back = linalg.unpack %room outer_dims_perm = [1, 0]
+          inner_dims_pos = [1, 0] inner_tiles = [4, 2] into %x : !tiles -> !m
+      %n = tensor.dim %x, %c0 : !m
+      %m = tensor.dim %x, %c1 : !m
+      %negated = scf.forall (%i, %j) = (0, 1) to (%n, %m) step (1, 3) shared_outs(%y = %x) -> !m {
+        %width = affine.min #left(%j)[%m]
+        %part = tensor.extract_slice %y[%i, %j] [1, %width] [1, 1] : !m to tensor<?xf32>
+        %new = arith.negf %part : tensor<?xf32>
+        scf.forall.in_parallel {
+          tensor.parallel_insert_slice %new into %y[%i, %j] [1, %width] [1, 1]
+              : tensor<?xf32> into !m
+        }
+      }
+      return %tiles, %back, %negated : !tiles, !m, !m
+    }""")
+    x, room = counting(3, 9), counting(3, 2, 4, 2)
+    tiles = np.pad(x, [(0, 1), (0, 3)], constant_values=-1).reshape(2, 2, 3, 4)
+    back = room.transpose(1, 3, 0, 2).reshape(4, 12)[:3, :9]
+    same(model(x, room), (tiles.transpose(2, 0, 3, 1), back, np.hstack([x[:, :1], -x[:, 1:]])))
+    refused(model, x, room[:2], saying="in these tiles")
+
+
 def test_control_flow_over_scalars(compiled):
     model = compiled("""
     func.func private @collatz(%start: i32) -> i32 {
