@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 from tests.helpers.onnx_models import reference
 from tests.helpers.support import EXAMPLES, ROOT
@@ -23,7 +24,8 @@ def quantized_path(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "benchmarks")
         quantized = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/quantized.py")))
-    path_of(quantized.QUANTIZED[name][0])
+    if name in quantized.QUANTIZED:
+        path_of(quantized.QUANTIZED[name][0])
     try:
         return quantized.quantized_path(name)
     except ImportError as error:
@@ -107,6 +109,25 @@ def test_encoder_of_four_bits(name):
 
 
 @pytest.mark.slow
+def test_decoder_of_four_bits():
+    """The file lets products round their activations to 8 bits. Ours do not, nor may the oracle."""
+    exact = onnx.load(path := path_of("smollm2-int4"))
+    for attribute in (item for node in exact.graph.node for item in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    model, oracle = anyshape.compile(path, threads=2), reference(exact)
+    random = np.random.default_rng(0)
+    for batch, length, past in [(1, 7, 0), (1, 1, 33), (3, 5, 0), (2, 1, 9)]:
+        feeds = {
+            "input_ids": random.integers(100, 9000, (batch, length)),
+            "attention_mask": np.ones((batch, past + length), np.int64),
+        }
+        for item in oracle.get_inputs()[2:]:
+            feeds[item.name] = random.standard_normal((batch, 3, past, 64), np.float32)
+        assert_close(model, oracle, feeds, 1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet50-int8", "resnet50-int8-qdq"])
 def test_quantized_image_classifier(name):
     (model, oracle), exact = both(name), reference(path_of("resnet50-torchscript"))
@@ -153,7 +174,6 @@ def test_speech_whose_phase_is_chaotic(name):
 
 @pytest.mark.slow
 def test_decoder_in_float16(tmp_path):
-    import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     converted = convert_float_to_float16(onnx.load(path_of("distilgpt2-torchscript")))
