@@ -3,29 +3,17 @@
     python benchmarks/quantized.py                    # all of them
     python benchmarks/quantized.py minilm-int4        # prints the file's path
 
-It needs `pip install onnxruntime onnx-ir sympy`. ResNet-50 needs what its export does, and SmolLM2
-`onnxruntime-genai torch transformers`.
+It needs `pip install onnxruntime onnx-ir sympy`, and for ResNet-50 what its export needs.
 """
 
-import subprocess
-import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import onnx
 import onnx.version_converter
 from models import CACHE, Feeds, exported_path, image_feeds, main, model_path
-
-
-def _save_by_session(source: Path, path: Path) -> None:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(path)
-    onnxruntime.InferenceSession(source, options)
+from optimized import save_by_session
 
 
 def _to_four_bits(source: Path, path: Path, format: str) -> None:
@@ -71,7 +59,7 @@ def _calibrate(source: Path, path: Path, format: str) -> None:
 
 
 QUANTIZED: dict[str, tuple[str, Callable[[Path, Path], None]]] = {
-    "minilm-int8-session": ("minilm-int8", _save_by_session),
+    "minilm-int8-session": ("minilm-int8", save_by_session),
     "minilm-int4": ("minilm", partial(_to_four_bits, format="QOperator")),
     "minilm-int4-qdq": ("minilm", partial(_to_four_bits, format="QDQ")),
     "minilm-bnb4": ("minilm", _to_normal_floats),
@@ -79,28 +67,10 @@ QUANTIZED: dict[str, tuple[str, Callable[[Path, Path], None]]] = {
     "resnet50-int8-qdq": ("resnet50-torchscript", partial(_calibrate, format="QDQ")),
 }
 """By name: the model that it is made from, and the tool."""
-DECODERS = {"smollm2-int4": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-"""The checkpoints of which GenAI's builder makes a folder."""
-
-
-def _decoder_path(name: str) -> Path:
-    if not (folder := CACHE / name).exists():
-        from huggingface_hub import snapshot_download
-
-        import_module("onnxruntime_genai")
-        checkpoint = snapshot_download(DECODERS[name], allow_patterns=["*.json", "*.safetensors"])
-        unfinished = folder.with_suffix(".partial")
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
-        options = ["-i", checkpoint, "-o", unfinished, "-c", unfinished / "cache"]
-        subprocess.run([*builder, *options, "-p", "int4", "-e", "cpu"], check=True, stdout=2)
-        unfinished.replace(folder)
-    return folder / "model.onnx"
 
 
 def quantized_path(name: str) -> Path:
     """Gives the model's file, which is made if it is not at hand."""
-    if name in DECODERS:
-        return _decoder_path(name)
     if not (path := exported_path(name)).exists():
         source, make = QUANTIZED[name]
         CACHE.mkdir(parents=True, exist_ok=True)
@@ -110,4 +80,4 @@ def quantized_path(name: str) -> Path:
 
 
 if __name__ == "__main__":
-    main(__doc__, [*QUANTIZED, *DECODERS], quantized_path)
+    main(__doc__, list(QUANTIZED), quantized_path)

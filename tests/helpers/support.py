@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import anyshape
+from anyshape.analysis.attention import find_attention
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions
 from anyshape.dialects.registry import new_context
@@ -48,6 +49,12 @@ def kernel_calls(source):
     kernels = functions(module, te.FuncOp)
     calls = (op for op in entry_function(module).walk() if isinstance(op, relax.CallDpsOp))
     return [kernels[call.kernel] for call in calls]
+
+
+def fused_attentions(source):
+    """Counts the calls of kernels that hold both products of an attention and its softmax."""
+    outputs = (kernel.tensors()[1][0] for kernel in kernel_calls(source))
+    return sum(find_attention(output) is not None for output in outputs)
 
 
 def without_passes(names, target="cpu"):

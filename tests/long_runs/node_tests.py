@@ -2,6 +2,7 @@
 
     python -m tests.long_runs.node_tests --op MaxPool -v
     python -m tests.long_runs.node_tests --jobs 4 --write-docs
+    python -m tests.long_runs.node_tests --write-contrib
 
 The status is 1 if a test that can be passed crashes or gives a wrong value.
 """
@@ -29,6 +30,9 @@ from tests.helpers.node_cases import (
     plain_cases,
     run_case,
 )
+
+from anyshape.frontend.onnx.contrib import SCHEMAS
+from anyshape.frontend.onnx.ops import register_families
 
 SECONDS_PER_TEST = 300
 SAVE_EVERY = 20
@@ -132,13 +136,38 @@ Those that fail are counted as wrong values.
 
 {_table(unpassable)}
 
-## By operator
+{contrib_section()}## By operator
 
 An expanded test holds an op's function body, and is counted under that op. The tests that do not
 pass end in a `CompileError`, but for the wrong values and crashes counted above.
 
 {_table(rows)}
 """
+
+
+def contrib_section():
+    """Lists the ops that only ONNX Runtime defines. No node test has them, so it needs no run."""
+    register_families()
+    rows = [["Domain", "Operators"], ["---"] * 2]
+    for domain in sorted({domain for domain, _ in SCHEMAS}, reverse=True):
+        names = sorted(name for its_domain, name in SCHEMAS if its_domain == domain)
+        rows.append([f"`{domain}`" if domain else "The default, at any opset", ", ".join(names)])
+    return f"""\
+## ONNX Runtime's operators
+
+These have no node tests, and are tested against ONNX Runtime.
+[Fused models](onnx.md#fused-models) and [Quantised models](onnx.md#quantised-models) say more.
+
+{_table(rows)}
+
+"""
+
+
+def write_contrib_section():
+    page = TABLE.read_text(encoding="utf-8")
+    old = r"(## ONNX Runtime's operators\n.*?)?(?=## By operator\n)"
+    page = re.sub(old, lambda _: contrib_section(), page, count=1, flags=re.DOTALL)
+    TABLE.write_text(page, encoding="utf-8")
 
 
 def _table(rows):
@@ -162,6 +191,9 @@ def _arguments(arguments):
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print reasons in full")
     parser.add_argument("--write-docs", action="store_true", help="write docs/operators.md")
+    parser.add_argument(
+        "--write-contrib", action="store_true", help="only update its list of ONNX Runtime's ops"
+    )
     args = parser.parse_args(arguments)
     if args.jobs < 1:
         parser.error("--jobs must be at least 1")
@@ -169,7 +201,11 @@ def _arguments(arguments):
 
 
 def main(arguments=None):
-    args, cases = _arguments(arguments), plain_cases()
+    args = _arguments(arguments)
+    if args.write_contrib:
+        write_contrib_section()
+        return 0
+    cases = plain_cases()
     ops = {op for item in args.op for op in item.split(",")}
     names = [
         name

@@ -20,6 +20,7 @@ EXECUTION = [
     *("onnx_control", "onnx_run_time_inputs", "shape_errors", "vector_math", "calls"),
     *("control_flow", "dialects", "onnx_corners", "random_traces", "rewrites", "tracing_corners"),
     *("onnx_old_opsets", "onnx_quantized", "paths_not_taken"),
+    *("onnx_fused", "onnx_fused_attention"),
 ]
 CPU_ONLY = ["test_reshape_shares_and_reshape_copied_does_not"]
 """They look at addresses on the host."""

@@ -13,28 +13,34 @@ import numpy as np
 import onnx
 import pytest
 from tests.helpers.onnx_models import reference
-from tests.helpers.support import EXAMPLES, ROOT
+from tests.helpers.support import EXAMPLES, ROOT, fused_attentions
 
 import anyshape
 
-models = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/models.py")))
 
-
-def quantized_path(name):
+def benchmark_module(name):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "benchmarks")
-        quantized = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/quantized.py")))
-    if name in quantized.QUANTIZED:
-        path_of(quantized.QUANTIZED[name][0])
+        return SimpleNamespace(**runpy.run_path(str(ROOT / f"benchmarks/{name}.py")))
+
+
+models, optimized, quantized = map(benchmark_module, ("models", "optimized", "quantized"))
+
+
+def made_by(make, name):
     try:
-        return quantized.quantized_path(name)
+        return make(name)
     except ImportError as error:
         pytest.skip(f"making {name} needs the package {error.name}")
 
 
 def path_of(name):
-    if name not in models.NAMES:
-        return quantized_path(name)
+    if name in quantized.QUANTIZED:
+        path_of(quantized.QUANTIZED[name][0])
+        return made_by(quantized.quantized_path, name)
+    if name in optimized.OPTIMIZED:
+        path_of("minilm")  # This skips where nothing can be downloaded.
+        return made_by(optimized.optimized_path, name)
     if name in models.EXPORTS and not models.exported_path(name).exists():
         pytest.skip(f"{name} is not exported; run python benchmarks/models.py {name}")
     try:
@@ -92,7 +98,12 @@ def assert_quantized_as_well(model, oracle, exact, feeds):
 
 
 @pytest.mark.parametrize(
-    "name", ["minilm-int8", pytest.param("minilm-int8-session", marks=pytest.mark.slow)]
+    "name",
+    [
+        "minilm-int8",
+        pytest.param("minilm-int8-session", marks=pytest.mark.slow),
+        pytest.param("minilm-fused-int8", marks=pytest.mark.slow),
+    ],
 )
 def test_quantized_encoder(name):
     (model, oracle), exact = both(name), reference(path_of("minilm"))
@@ -109,6 +120,30 @@ def test_encoder_of_four_bits(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["minilm-fused", "minilm-session"])
+def test_fused_encoder(name):
+    model, oracle = both(name)
+    for sizes in [(1, 1), (3, 40), (1, 200)]:
+        feeds = models.encoder_feeds(*sizes)
+        feeds["attention_mask"][-1, 25:] = 0
+        assert_close(model, oracle, feeds, 1e-4)
+    assert fused_attentions(path_of(name)) == 6
+
+
+GENAI_SIZES = [(1, 7, 0), (1, 1, 33), (3, 5, 0), (2, 1, 9), (1, 4, 6)]
+
+
+@pytest.mark.slow
+def test_decoder_from_genai():
+    model, oracle = both("smollm2-fp32")
+    for sizes in GENAI_SIZES:
+        assert_close(model, oracle, optimized.genai_feeds(*sizes), 1e-3)
+    padded = optimized.genai_feeds(2, 6, 0)
+    padded["attention_mask"][1, 3:] = 0
+    assert_close(model, oracle, padded, 1e-3)
+
+
+@pytest.mark.slow
 def test_decoder_of_four_bits():
     """The file lets products round their activations to 8 bits. Ours do not, nor may the oracle."""
     exact = onnx.load(path := path_of("smollm2-int4"))
@@ -116,15 +151,8 @@ def test_decoder_of_four_bits():
         if attribute.name == "accuracy_level":
             attribute.i = 1
     model, oracle = anyshape.compile(path, threads=2), reference(exact)
-    random = np.random.default_rng(0)
-    for batch, length, past in [(1, 7, 0), (1, 1, 33), (3, 5, 0), (2, 1, 9)]:
-        feeds = {
-            "input_ids": random.integers(100, 9000, (batch, length)),
-            "attention_mask": np.ones((batch, past + length), np.int64),
-        }
-        for item in oracle.get_inputs()[2:]:
-            feeds[item.name] = random.standard_normal((batch, 3, past, 64), np.float32)
-        assert_close(model, oracle, feeds, 1e-3)
+    for sizes in GENAI_SIZES:
+        assert_close(model, oracle, optimized.genai_feeds(*sizes), 1e-3)
 
 
 @pytest.mark.slow

@@ -40,6 +40,11 @@ def incomplete_ops():
     return {case.subject for case in plain_cases().values()} - complete
 
 
+def test_the_page_lists_the_contrib_ops():
+    """If this fails, run `python -m tests.long_runs.node_tests --write-contrib`."""
+    assert node_tests.contrib_section() in node_tests.TABLE.read_text(encoding="utf-8")
+
+
 def test_verdicts():
     case = plain_cases()["test_add"]
     ((inputs, (expected,)),) = case.data_sets

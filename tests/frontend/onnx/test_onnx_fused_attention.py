@@ -8,10 +8,9 @@ import onnx
 import pytest
 from tests.helpers.differential import assert_agrees, ordinary
 from tests.helpers.onnx_models import compare_onnx, feeds_for, network, onnx_model, reference
-from tests.helpers.support import kernel_calls
+from tests.helpers.support import fused_attentions
 
 import anyshape
-from anyshape.analysis.attention import find_attention
 
 slow = pytest.mark.slow
 
@@ -34,11 +33,6 @@ def check(model, runs, special=lambda **sizes: {}, like=None, tolerance=2e-5):
 
     all_feeds = list(map(feeds, runs))
     return compare_onnx(model, all_feeds, tolerance, lambda _: reference(like or model))
-
-
-def fused_attentions(model):
-    outputs = (kernel.tensors()[1][0] for kernel in kernel_calls(model))
-    return sum(find_attention(output) is not None for output in outputs)
 
 
 # Attention
