@@ -14,12 +14,12 @@ from xdsl.ir import OpResult, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.analysis.dim_facts import established_by
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import place_of
 from anyshape.dialects.dim import UNKNOWN, Dim, DimSpec, at_most
 from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.names import stem_of
+from anyshape.dialects.relax.context import established_by
 from anyshape.dialects.types import as_shape
 from anyshape.library import blocks, control
 from anyshape.library.builder import Builder, build

@@ -10,10 +10,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, i1
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.analysis.dim_facts import established_by, is_plain_shape_of
+from anyshape.analysis.dim_facts import is_plain_shape_of
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, describe
 from anyshape.dialects.function import FunctionOp, strings, terminator
+from anyshape.dialects.relax.context import established_by
 from anyshape.dialects.types import RefType, TensorType, tensor_type
 from anyshape.lowering.linalg.bindings import Claim, extent, held_as, match, shape_value
 from anyshape.lowering.linalg.builder import Builder, common_type, type_of
