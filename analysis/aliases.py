@@ -61,7 +61,7 @@ def may_hold(value: SSAValue, entered: frozenset[Operation] = frozenset()) -> se
 def overwritten_values(function: Operation) -> set[SSAValue]:
     """Finds the values whose buffer a later call may overwrite, so that their reads cannot move."""
     calls = (op for op in function.walk() if isinstance(op, relax.CallDpsOp))
-    shared = same_buffer(op.into for op in calls if op.into is not None)
+    shared = same_buffer(op.into for op in calls if op.into is not None and not op.appends)
     for value in list(filter(is_carried, shared)):
         # Any loop around it may have had the same buffer, earlier in the iteration.
         op = value.owner.parent_op()

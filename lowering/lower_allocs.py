@@ -39,7 +39,8 @@ class AllocateDestinations(RewritePattern):
             arena.storage.name_hint = "arena"
         tensors: list[SSAValue] = []
         for position, type in enumerate(op.result_types):
-            if op.into is not None and is_carried(op.into):  # It is updated where it lies.
+            # A state or a carried tensor is updated where it lies.
+            if op.into is not None and (op.appends or is_carried(op.into)):
                 tensors.append(op.into)
                 continue
             size, shape = op.shapes[2 * position : 2 * position + 2]

@@ -211,7 +211,7 @@ class LowerCallDps(_Lowering):
                 shapes.append(scope.load(sizes[first : first + MAX_RANK], place, rewriter))
         lowered = relax.CallDpsOp(op.callee, op.args, op.result_types, (), shapes)
         lowered.bind(op.space, op.into)
-        lowered.arena, lowered.offsets = op.arena, op.offsets
+        lowered.arena, lowered.offsets, lowered.appends = op.arena, op.offsets, op.appends
         rewriter.replace(op, lowered)
 
 

@@ -39,6 +39,8 @@ class Status(IntEnum):
     BAD_INPUT = 1
     EXTERN_FAILED = 2
     CANCELLED = 3
+    NO_ROOM = 4
+    """The message is the number of a state, and the rows that its buffer must hold."""
 
 
 def _marked(kind: Any, **marks: object) -> Any:

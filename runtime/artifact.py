@@ -74,6 +74,16 @@ class ExternCall:
 
 
 @dataclass(frozen=True)
+class StateSlot:
+    """A tensor of state: where it is among an entry's flattened inputs and outputs."""
+
+    input: int
+    output: int
+    axis: int | None
+    """Along which the entry appends in place. None if it gives the whole next value."""
+
+
+@dataclass(frozen=True)
 class Entry:
     """A function that the object code exports."""
 
@@ -86,6 +96,7 @@ class Entry:
     there with its `presence_flag` is of an optional type."""
     is_light: bool = False
     """Whether small inputs mean little work: a few kernels, and no size or loop set by values."""
+    states: tuple[StateSlot, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -32,8 +32,18 @@ class InputError(Error, ValueError):
     __module__ = "anyshape"
 
 
+class NoRoomError(Error):
+    """The buffer of a state must hold more rows. The runtime then grows it, and calls again."""
+
+    def __init__(self, slot: int, rows: int) -> None:
+        super().__init__(f"state {slot} needs room for {rows} rows")
+        self.slot, self.rows = slot, rows
+
+
 def error_of(status: int, message: bytes) -> Error:
     """Makes the error of an entry that has failed with `status` and left `message`."""
+    if status == Status.NO_ROOM:
+        return NoRoomError(*map(int, message.split()))
     kind = InputError if status == Status.BAD_INPUT else Error
     return kind(message.decode(errors="replace"))
 

@@ -13,12 +13,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from anyshape.runtime import model_file, native
-from anyshape.runtime.artifact import Artifact, Entry, Port, flagged_inputs
+from anyshape.runtime.artifact import Artifact, Entry, Port, flagged_inputs, leaves
 from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
 from anyshape.runtime.fast_call import FastCall, decline
 from anyshape.runtime.forks import delaying_forks
+from anyshape.runtime.stateful import StatefulFunction, without_state_results
 
 MAX_THREADS = 1024
 
@@ -26,7 +27,8 @@ MAX_THREADS = 1024
 class Runner(Protocol):
     """An artifact, loaded on the processor or on a GPU."""
 
-    fast: FastCall
+    @property
+    def fast(self) -> FastCall: ...
 
     @property
     def artifact(self) -> Artifact:
@@ -39,7 +41,8 @@ class Runner(Protocol):
 class Model:
     """Native code that runs at any shape. `anyshape.compile` and `anyshape.load` make one.
 
-    It never writes its inputs, its results are fresh arrays, and many threads may call it at once.
+    It writes no input but a `State`, its results are fresh arrays, and many threads may call it at
+    once.
     """
 
     def __init__(
@@ -55,7 +58,8 @@ class Model:
         self._describe(artifact.main)
         seed = int.from_bytes(os.urandom(8)) if seed is None else seed
         if artifact.device is None:
-            self._function: Runner = native.load(artifact, threads or usable_cores(), externs, seed)
+            function = native.load(artifact, threads or usable_cores(), externs, seed)
+            self._function: Runner = StatefulFunction(function) if self._states else function
         else:
             cuda = import_module("anyshape.runtime.cuda.function")
             self._function = cuda.load(artifact, externs, seed)
@@ -63,6 +67,9 @@ class Model:
         self._fast = self._function.fast if is_flat else decline
 
     def _describe(self, entry: Entry) -> None:
+        ports = leaves(entry.inputs)
+        self._states = tuple(ports[slot.input] for slot in entry.states)
+        entry = without_state_results(entry)
         self._optional, self._flagged = entry.optional, flagged_inputs(entry.inputs, entry.optional)
         self._parameters = [port.name for port in entry.inputs]
         self._inputs = tuple(port for port in entry.inputs if port.name not in self._flagged)
@@ -81,6 +88,11 @@ class Model:
     @property
     def outputs(self) -> tuple[Port, ...]:
         return self._outputs
+
+    @property
+    def states(self) -> tuple[Port, ...]:
+        """The inputs, or the fields of them, that each take an `anyshape.State`."""
+        return self._states
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes the inputs by position or by name. Gives the output, or a tuple of them."""
@@ -149,7 +161,7 @@ class Model:
         if not extra:
             values = self._values(feeds)
             results = self._fast(*values) if self._flagged and cancellation is None else None
-            return results or self._function.run(values, cancellation)
+            return self._function.run(values, cancellation) if results is None else results
         if self._variant is None:
             raise InputError(
                 f"{extra[0]} has an initializer and was compiled as a constant; compile the model"

@@ -51,7 +51,7 @@ def writers_by_buffer(function: relax.FuncOp) -> dict[SSAValue, list[relax.CallD
     buffers: dict[SSAValue, list[relax.CallDpsOp]] = {}
     allowed = cache(lambda: allowed_overwrites(function, functions(module_of(function), te.FuncOp)))
     for op in function.walk():
-        if not isinstance(op, relax.CallDpsOp) or op.into is None:
+        if not isinstance(op, relax.CallDpsOp) or op.into is None or op.appends:
             continue
         first = buffer_of(op.into)
         if is_carried(first) and op in allowed():

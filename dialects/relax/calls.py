@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, DenseArrayBase, IntegerAttr, StringAttr, SymbolRefAttr, i32
+from xdsl.dialects.builtin import (
+    I64,
+    DenseArrayBase,
+    IntegerAttr,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+    i32,
+)
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
@@ -45,6 +53,8 @@ TENSOR_TO_SHAPE = "vm.builtin.tensor_to_shape"
 RANDOM_STATE = "vm.builtin.random_state"
 """Fills its destination with the model's seed, and a count that it never gives twice."""
 RANDOM_STATE_TYPE = TensorType.of([2], DType.ui64)
+REQUIRE_ROOM = "vm.builtin.require_room"
+"""Takes a shape of a state's number, its next length and its capacity, and asks for more room."""
 SPACES = ("global", "shared", "local")
 """Where a buffer may be. On a CPU all three are main memory."""
 
@@ -147,6 +157,7 @@ class CallDpsOp(FunctionalOp):
 
     `in "global"`, `"shared"` or `"local"` gives a result a buffer of its own, so that it is never
     fused away. `into(%t : T)` puts it in the buffer of an earlier result, which it overwrites.
+    If it also `appends`, it fills only rows of a state's buffer that nothing has read.
 
     `plan-memory` adds `at [...]`, each result's offset in the arena, and where the arena is asked
     for anew, `arena [bytes]`.
@@ -161,6 +172,7 @@ class CallDpsOp(FunctionalOp):
     callee = prop_def(SymbolRefAttr | StringAttr)
     sizes = opt_prop_def(DimsAttr)
     space = opt_prop_def(StringAttr)
+    appends = opt_prop_def(UnitAttr)
     arena = opt_prop_def(DimsAttr)
     offsets = opt_prop_def(DimsAttr)
     args = var_operand_def()
@@ -172,7 +184,8 @@ class CallDpsOp(FunctionalOp):
     assembly_format = (
         "$callee `(` $args `)` (`sizes` $sizes^)? (`in` $space^)?"
         " (`arena` $arena^)? (`at` $offsets^)?"
-        " (`into` `(` $into^ `:` type($into) `)`)? (`with` `(` $shapes^ `:` type($shapes) `)`)?"
+        " (`into` `(` $into^ `:` type($into) `)`)? (`appends` $appends^)?"
+        " (`with` `(` $shapes^ `:` type($shapes) `)`)?"
         " attr-dict `:` functional-type($args, $outputs)"
     )
 
@@ -263,6 +276,8 @@ class CallDpsOp(FunctionalOp):
             raise VerifyException(
                 f"a new buffer is in one of {', '.join(SPACES)}, and not into another"
             )
+        if self.appends and (self.kernel is None or self.into not in self.args):
+            raise VerifyException("only a te.func appends, and into one of its arguments")
         if self.offsets and (self.is_bound or self.kernel is None):
             raise VerifyException("only a te.func's results with no buffer named lie in the arena")
         if self.offsets and len(self.offsets.data) != len(self.outputs):

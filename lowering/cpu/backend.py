@@ -2,6 +2,7 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
+from anyshape.lowering.append_in_place import AppendInPlace
 from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend
 from anyshape.lowering.cpu.channels_last import ChannelsLast
 from anyshape.lowering.cpu.narrow_weights import NarrowWeights
@@ -24,7 +25,7 @@ class CpuBackend(Backend):
     passes = {
         "relax": INFERENCE,
         "te": (LegalizeOps,),
-        "fused": (*FUSION, *_LAYOUT, LiftConstants, SplitReductions, MergeRepeats),
+        "fused": (AppendInPlace, *FUSION, *_LAYOUT, LiftConstants, SplitReductions, MergeRepeats),
         "shape_heap": PLANNING,
         "memory": ALLOCATION,
         "kernel": (ScheduleCpu,),

@@ -46,6 +46,8 @@ def export_library(artifact: Artifact, path: Path, prefix: str) -> Path:
     check_export(path, prefix)
     if artifact.device is not None:
         raise CompileError("a model for a GPU cannot be a C library; use a .anyshape file")
+    if artifact.main.states:
+        raise CompileError("a model with state cannot be a C library; use a .anyshape file")
     if artifact.extern_calls:
         raise CompileError(
             f"the program calls {artifact.extern_calls[0].name!r}, and a C library has no externs;"

@@ -14,7 +14,7 @@ from xdsl.ir import Block, SSAValue
 from anyshape.dialects import kernel, memory, relax, shape_heap
 from anyshape.dialects.diagnostics import describe, error_at, place
 from anyshape.dialects.function import functions, terminator
-from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE
+from anyshape.dialects.relax.calls import RANDOM_STATE, RANDOM_STATE_TYPE, REQUIRE_ROOM
 from anyshape.dialects.types import shaped_type
 from anyshape.lowering.llvm import boundary
 from anyshape.lowering.llvm.allocator import Allocator, retain
@@ -282,7 +282,16 @@ class HostEmitter(Emitter[HostValue]):
             return [boundary.tensor_to_shape(self.code, args[0], f"the shape at {place(op)}")]
         if op.callee.data == RANDOM_STATE:
             return self._random_state(op, args)
+        if op.callee.data == REQUIRE_ROOM:
+            return self._require_room(op)
         return self._extern(op, args)
+
+    def _require_room(self, op: relax.CallPackedOp) -> list[HostValue]:
+        if op.results or [len(self._loaded.get(value, ())) for value in op.args] != [3]:
+            raise error_at(op, f"{REQUIRE_ROOM} takes a relax.shape of three sizes")
+        slot, rows, capacity = self._loaded[op.args[0]]
+        self.code.fail_if(rows > capacity, "%lld %lld", slot, rows, status=Status.NO_ROOM)
+        return []
 
     def _random_state(self, op: relax.CallPackedOp, args: Sequence[HostValue]) -> list[HostValue]:
         if op.operand_types != (RANDOM_STATE_TYPE,) or op.results or not op.destinations:

@@ -22,6 +22,7 @@ from anyshape.lowering.llvm.python_call import call_module
 from anyshape.lowering.llvm.shape_functions import emit_shape_function
 from anyshape.lowering.llvm.thread_pool import Pool, pool_module
 from anyshape.lowering.signature import entry_function, input_ports, optional_inputs, output_ports
+from anyshape.lowering.state_signature import state_slots
 from anyshape.lowering.target import Target
 from anyshape.runtime import python_abi
 from anyshape.runtime.abi import ENTRY, INITIALIZER, Context
@@ -80,6 +81,7 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
         weights,
         optional_inputs(main),
         is_light(module, main),
+        state_slots(main),
     )
     return Emitted(str(program.module), target, entry, initializer, tuple(program.extern_calls))
 

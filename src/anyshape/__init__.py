@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from anyshape.extension import Extension
     from anyshape.runtime.cancellation import Cancellation
     from anyshape.runtime.model import Model, load
+    from anyshape.runtime.state import State
     from anyshape.tracing import Function, function
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Function",
     "InputError",
     "Model",
+    "State",
     "assembly",
     "available_targets",
     "compile",
@@ -48,6 +50,7 @@ _HOMES = {
     "Function": "anyshape.tracing",
     "load": "anyshape.runtime.model",
     "Model": "anyshape.runtime.model",
+    "State": "anyshape.runtime.state",
 }
 _MODULES = ("ir", "onnx_backend", "onnxruntime", "ops", "te")
 

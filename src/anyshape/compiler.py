@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.driver.cache import CacheEntry
-from anyshape.driver.options import Options
+from anyshape.driver.options import Options, state_pairs
 from anyshape.driver.variants import Given, Variants, describe
 from anyshape.frontend.text import is_mlir_text
 from anyshape.runtime.artifact import Artifact
@@ -51,6 +51,7 @@ def compile(
     seed: int | None = None,
     tf32: bool = False,
     quantize: str | None = None,
+    state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> Model:
     """Compiles a program once, for every size of its symbols.
@@ -69,13 +70,15 @@ def compile(
         tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
         quantize: "int8" or "int4", to round the constant matrices of products to that, and their
             other operands to 8 bits. By default no weight is changed.
+        state: the inputs that take an `anyshape.State`, each with the name or the position of the
+            output that is its next value, as in `{"past_key_values.*": "present.*"}`.
         extensions: ops and passes of other packages. A compile with any does without the cache.
             An installed one is added by itself if the program has one of its ops.
 
     Raises:
         CompileError: the program or its file is wrong or is not supported, or memory ran out.
     """
-    options = _options(target, dims, cpu, tf32, quantize, extensions)
+    options = _options(target, dims, cpu, tf32, quantize, state, extensions)
     threads, seed = checked_threads(threads), checked_seed(seed)
     externs = {} if externs is None else externs
     if not isinstance(externs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -87,8 +90,8 @@ def compile(
     if isinstance(program, Path) and program.suffix.lower() == SUFFIX:
         if options != Options(target):
             raise CompileError(
-                f"{program} is already compiled, so it takes no extensions, dims, cpu, tf32"
-                " or quantize"
+                f"{program} is already compiled, so it takes no extensions, dims, cpu, tf32,"
+                " quantize or state"
             )
         model = load(program, threads, externs, seed=seed)
         if target == "cuda" and artifact_of(model).device is None:
@@ -113,6 +116,7 @@ def lower(
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> ModuleOp:
     """Runs the passes of a compile, and gives the module, which `compile` can take from there.
@@ -127,7 +131,7 @@ def lower(
     from anyshape.driver.building import read_module
     from anyshape.extension import checked_level
 
-    options = _options(target, dims, cpu, False, quantize, extensions)
+    options = _options(target, dims, cpu, False, quantize, state, extensions)
     level = checked_level(stop_at)
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
@@ -156,6 +160,7 @@ def llvm_ir(
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
     """The LLVM IR that a compile hands to LLVM. For "cuda", that of the host, which launches.
@@ -164,7 +169,9 @@ def llvm_ir(
     """
     from anyshape import pipeline
 
-    module = lower(source, target, dims=dims, cpu=cpu, quantize=quantize, extensions=extensions)
+    module = lower(
+        source, target, dims=dims, cpu=cpu, quantize=quantize, state=state, extensions=extensions
+    )
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).llvm_ir(module)
 
@@ -176,6 +183,7 @@ def assembly(
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
     quantize: str | None = None,
+    state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
     """The assembly of the code that a compile makes. For "cuda", the PTX of its kernels.
@@ -184,7 +192,9 @@ def assembly(
     """
     from anyshape import pipeline
 
-    module = lower(source, target, dims=dims, cpu=cpu, quantize=quantize, extensions=extensions)
+    module = lower(
+        source, target, dims=dims, cpu=cpu, quantize=quantize, state=state, extensions=extensions
+    )
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).assembly(module)
 
@@ -210,6 +220,7 @@ def _options(
     cpu: str | None,
     tf32: bool,
     quantize: str | None,
+    state: Mapping[str, str | int] | None,
     extensions: Iterable[Extension],
 ) -> Options:
     if target not in ("cpu", "cuda"):
@@ -227,7 +238,7 @@ def _options(
     sizes = [
         (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
     ]
-    options = Options(target, cpu, bool(tf32), dims=tuple(sizes), quantize=quantize)
+    options = Options(target, cpu, bool(tf32), tuple(sizes), quantize, state_pairs(state))
     if not extensions:
         return options
     # This imports xDSL, which a hit in the cache does without.
@@ -251,6 +262,8 @@ class _Compile:
         try:
             return self._compiled()
         except UnknownRankError as error:
+            if self.options.state:
+                raise CompileError(f"a model with state needs all its ranks: {error}") from None
             versions = Variants.of(self.source, replace(self, source=None).at_ranks)
             return ModelByRank(error.signature, versions)
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from anyshape.compiler import compile
+from anyshape.driver.options import state_pairs
 
 # These define what a tensor's operators and methods call.
 from anyshape.frontend.python import elementwise, indexing, manipulation, reductions  # noqa: F401  # pyright: ignore[reportUnusedImport]
@@ -18,6 +19,7 @@ from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
 from anyshape.frontend.python.trace import active_trace
+from anyshape.lowering.state_signature import declare_state
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
 
@@ -31,9 +33,9 @@ class Function(Program):
         """Runs it on arrays. While another function is being traced, that one calls it instead."""
         if active_trace() is not None:
             return call_program(self, args, kwargs)
-        results = self._compiled()(*args, **kwargs)
+        results = (model := self._compiled())(*args, **kwargs)
         is_tuple_of_one = self.trace.returns_tuple and len(self.trace.function.outputs) == 1
-        return (results,) if is_tuple_of_one else results
+        return (results,) if is_tuple_of_one and model.outputs else results
 
     def _compiled(self) -> Model:
         if self._model is None:
@@ -54,6 +56,7 @@ def function(
     where: str | None = None,
     threads: int | None = None,
     externs: Mapping[str, Callable[..., Any]] | None = None,
+    state: Mapping[str, int] | None = None,
 ) -> Callable[[Callable[..., Any]], Function]:
     """Traces the decorated function at once. It is compiled at its first call, for every size.
 
@@ -63,6 +66,8 @@ def function(
         where: what the sizes must satisfy, as in "n <= 512 and m % 8 == 0". Each call checks it.
         threads: as for `anyshape.compile`.
         externs: a function for each name given to `ops.call_packed` and `ops.call_dps`.
+        state: the parameters that take an `anyshape.State`, each with the position of the result
+            that is its next value, as in `{"keys": 1}`. A call gives only the other results.
 
     Raises:
         CompileError: the function is wrong. The message names the line.
@@ -75,6 +80,7 @@ def function(
         traced = Function(name if name.isidentifier() else "main", where, threads, externs)
         with delaying_forks():
             trace_function(traced, fn, specs)
+            declare_state(traced.trace.function, state_pairs(state))
         functools.update_wrapper(traced, fn, updated=())
         return traced
 

@@ -20,6 +20,7 @@ from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
 from anyshape.lowering.cpu.quantize_weights import QUANTIZE
 from anyshape.lowering.signature import declared_symbols, entry_function
+from anyshape.lowering.state_signature import declare_state, state_slots
 from anyshape.lowering.target import CPU, Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
@@ -53,6 +54,9 @@ def read_module(source: object, options: Options) -> ModuleOp:
     module = read_source(source, options.given, dict(options.dims), ops, dict(options.ranks))
     verify(module)
     _fix_dims(module, dict(options.dims))
+    declare_state(entry := entry_function(module), options.state)
+    if state_slots(entry) and options.target != "cpu":
+        raise CompileError("state is for the target 'cpu'; on a GPU, pass each next value back in")
     if options.cpu is not None:
         module.attributes[CPU] = StringAttr(options.cpu)
     if options.quantize is not None:
