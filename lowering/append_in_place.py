@@ -27,7 +27,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from anyshape.analysis.appends import Append, Appends, History, with_size
 from anyshape.analysis.dim_facts import is_plain_shape_of
 from anyshape.dialects import relax, te
-from anyshape.dialects.diagnostics import describe
+from anyshape.dialects.diagnostics import place
 from anyshape.dialects.dim import Dim, Symbol, equal, symbols_in
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import (
@@ -131,8 +131,8 @@ class _Module:
             if history is None or history.parameter != slot.input or history.axis is None:
                 continue
             total = tensor_type(terminator(entry.block).values[slot.output]).shape[history.axis]
-            if (place := self._where_known(total, entry, history)) is not None:
-                yield slot.output, (history.axis, place)
+            if (start := self._where_known(total, entry, history)) is not None:
+                yield slot.output, (history.axis, start)
 
     def _where_known(self, size: Dim, entry: relax.FuncOp, history: History) -> Operation | None:
         """Finds the first op at which `size` is bound, if the call could start again from there."""
@@ -302,7 +302,7 @@ class _Function:
         types = [relax.ShapeType.of([number])]
         rewriter.insert(relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [counted], types))
         reason = "state only grows at its end, so each item's past must be as long as the state"
-        rewriter.insert(relax.AssertOp([equal(number, 0)], f"{describe(op)}: {reason}"))
+        rewriter.insert(relax.AssertOp([equal(number, 0)], f"{place(op)}: {reason}"))
 
     def _match(self, op: relax.MatchShapeOp, rewriter: Rewriter) -> None:
         held, claim = self.held[op.value], tensor_type(op.result)

@@ -48,7 +48,7 @@ relax.func @layers(%x: !relax.tensor<[1], f32>, %a: !relax.tensor<[p], f32>, %b:
 // CHECK-LABEL: relax.func @copies(
 // CHECK-SAME: appended = {}
 // CHECK-NOT: appends
-// CHECK: relax.return %c, %d
+// CHECK: relax.return %c0, %d0
 relax.func @copies(%x: !relax.tensor<[m], f32>, %a: !relax.tensor<[n], f32>, %b: !relax.tensor<[n], f32>) -> (!relax.tensor<[n + m], f32>, !relax.tensor<[n + m], f32>) attributes {state = {a = 0, b = 1}} {
   %c = relax.concat %x, %a axis 0 : (!relax.tensor<[m], f32>, !relax.tensor<[n], f32>) -> !relax.tensor<[n + m], f32>
   %d = relax.concat %a, %x axis 0 : (!relax.tensor<[n], f32>, !relax.tensor<[m], f32>) -> !relax.tensor<[n + m], f32>
