@@ -188,9 +188,8 @@ def log_spectrum(samples):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["kokoro", "kokoro-int8"])
-def test_speech_whose_phase_is_chaotic(name):
-    model, oracle = both(name)
+def test_speech_whose_phase_is_chaotic():
+    model, oracle = both("kokoro")
     for phonemes in (3, 12, 30):
         feeds = models.styled_speech_feeds(phonemes)
         (got,), (want,) = model.run(None, feeds), oracle.run(None, feeds)
@@ -198,6 +197,28 @@ def test_speech_whose_phase_is_chaotic(name):
         correlation = np.corrcoef(log_spectrum(got), log_spectrum(want))[0, 1]
         print(f"{phonemes} phonemes, {got.size} samples: correlation {correlation:.3f}")
         assert correlation > 0.95
+
+
+@pytest.mark.slow
+def test_quantized_speech():
+    """One activation that rounds the other way changes how long the phonemes last."""
+    (model, oracle), exact = both("kokoro-int8"), reference(path_of("kokoro"))
+    errors = []
+    for phonemes in (3, 12, 30):
+        feeds = models.styled_speech_feeds(phonemes)
+        (got,), (want,) = model.run(None, feeds), oracle.run(None, feeds)
+        means = (log_spectrum(x).reshape(-1, 513).mean(axis=0) for x in (got, want))
+        correlation = np.corrcoef(*means)[0, 1]
+        print(f"{got.size} and {want.size} samples: correlation {correlation:.3f}")
+        assert got.size == pytest.approx(want.size, rel=0.2)
+        assert correlation > 0.95
+        # At this speed each phoneme lasts one frame, so that the spectra line up.
+        feeds["speed"] *= 100
+        got, want, true = (log_spectrum(x.run(None, feeds)[0]) for x in (model, oracle, exact))
+        errors.append([got - true, want - true])
+    ours, theirs = np.linalg.norm(np.concatenate(errors, axis=1), axis=1)
+    print(f"{ours / theirs:.3f} times ONNX Runtime's error")
+    assert ours < 1.15 * theirs
 
 
 @pytest.mark.slow

@@ -266,11 +266,12 @@ def test_qgemm():
     [
         ("", 1, '"", "", "", "", ""', ()),
         (', direction = "bidirectional", clip = 2.0', 2, 'b, "", h, c, p', (12,)),
-        (
+        pytest.param(
             ', direction = "reverse", activations = ["Tanh", "Relu", "Tanh"]',
             1,
             'b, "", h, c, ""',
             (),
+            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -295,6 +296,7 @@ def test_dynamic_quantize_lstm(attributes, directions, optional, columns):
         assert y.shape == (steps, directions, batch, 3)
 
 
+@pytest.mark.slow
 def test_dynamic_quantize_lstm_of_ragged_sequences():
     """What lies in the padding counts toward the range of a step, so the rounding differs."""
     body = """y, y_h = ms.DynamicQuantizeLSTM<hidden_size = 3, direction = "bidirectional">(
@@ -310,7 +312,7 @@ def qlinear_parameters(dtype):
     return {"s": F32(0.0213), "t": F32(0.0371), "unit": F32(1 / 256), **zeros}
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("int8", marks=pytest.mark.slow)])
 def test_qlinear_elementwise(dtype):
     body = """
         y0 = ms.QLinearAdd(a, s, z, b, t, tz, t, z) y1 = ms.QLinearAdd(b, s, nil, a, t, nil, t, nil)
