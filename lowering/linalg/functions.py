@@ -30,16 +30,20 @@ class FunctionWriter:
     """A cell is held as its content. Whatever writes to one gives its new content as a result."""
 
     def __init__(
-        self, function: relax.FuncOp, symbols: Mapping[str, FunctionOp], weights: Weights
+        self,
+        function: relax.FuncOp,
+        entry: relax.FuncOp,
+        symbols: Mapping[str, FunctionOp],
+        weights: Weights,
     ) -> None:
-        self.function, self.symbols, self.weights = function, symbols, weights
+        self.function, self.entry, self.symbols, self.weights = function, entry, symbols, weights
         self.builder = Builder(Block())
         self.values: dict[SSAValue, SSAValue] = {}
         self._named: set[SSAValue] = set()
 
-    def write(self, is_entry: bool) -> func.FuncOp:
-        function, b = self.function, self.builder
-        block, signature = b.block, _with_sign if is_entry else held_as
+    def write(self) -> func.FuncOp:
+        function, b, is_entry = self.function, self.builder, self.function is self.entry
+        block, signature = b.block, partial(self._outer_type, function)
         claims: list[Claim] = []
         for old, name in zip(function.args, leaf_names(input_ports(function)), strict=True):
             new = block.insert_arg(signature(old.type), old.index)
@@ -62,6 +66,13 @@ class FunctionWriter:
             if function.output_names is not None:
                 made.attributes["anyshape.outputs"] = function.output_names
         return made
+
+    def _outer_type(self, function: FunctionOp, type: Attribute) -> builtin.TensorType[Attribute]:
+        """A type in a signature. Only the entry's marks integers as unsigned."""
+        held = held_as(type)
+        if function is self.entry and isinstance(type, TensorType):
+            return builtin.TensorType(type.dtype.attribute, held.get_shape())
+        return held
 
     def _bitcast(self, value: SSAValue, type: Attribute) -> SSAValue:
         if value.type == type:
@@ -119,9 +130,9 @@ class FunctionWriter:
             case relax.MatchShapeOp() | relax.RefReadOp():
                 return self._matched(op, operands)
             case relax.RefCreateOp():
-                return [b.retyped(operands[0], held_as(op.cell.type))]
+                return [self._content(op, operands[0], op.cell)]
             case relax.RefWriteOp():
-                self.values[op.cell] = b.retyped(operands[1], held_as(op.cell.type))
+                self.values[op.cell] = self._content(op, operands[1], op.cell)
                 return []
             case relax.DataflowOp():
                 outputs = zip(self._block(op.body.block), op.result_types, strict=True)
@@ -173,13 +184,19 @@ class FunctionWriter:
         pairs = zip(self._get(op.args), callee.args, strict=True)
         arguments = [self._checked_as(value, held_as(arg.type), message) for value, arg in pairs]
         types = [*callee.outputs, *(cell.type for cell in _cells_in(callee.args))]
-        call = b.insert(func.CallOp(callee.symbol, arguments, [*map(held_as, types)]))
-        return self._finished(op, call.results, cells)
+        signature = partial(self._outer_type, callee)
+        arguments = [*map(self._bitcast, arguments, map(signature, callee.block.arg_types))]
+        call = b.insert(func.CallOp(callee.symbol, arguments, [*map(signature, types)]))
+        return self._finished(op, [*map(self._bitcast, call.results, map(held_as, types))], cells)
+
+    def _content(self, op: Operation, value: SSAValue, cell: SSAValue) -> SSAValue:
+        message = f"{describe(op)}: the value does not fit {cell.type}"
+        return self._checked_as(value, held_as(cell.type), message)
 
     def _checked_as(
         self, value: SSAValue, type: builtin.TensorType[Attribute], message: str
     ) -> SSAValue:
-        """A callee checks its own arguments, but must trust the sizes that its types fix."""
+        """Casts to a type, whose fixed sizes all later code will trust, once those are checked."""
         b = self.builder
         for axis, fixed in enumerate(type.get_shape()):
             if fixed not in (DYNAMIC_INDEX, type_of(value).get_shape()[axis]):
@@ -233,15 +250,8 @@ class FunctionWriter:
     ) -> list[SSAValue]:
         """Takes an op's results, and after those the new contents of `cells`."""
         for cell, content in zip(cells, values[len(op.results) :], strict=True):
-            self.values[cell] = self.builder.retyped(content, held_as(cell.type))
+            self.values[cell] = self._content(op, content, cell)
         return self._matched(op, values[: len(op.results)])
-
-
-def _with_sign(type: Attribute) -> builtin.TensorType[Attribute]:
-    """The type as the entry's callers see it: only there are unsigned integers marked."""
-    held = held_as(type)
-    element = type.dtype.attribute if isinstance(type, TensorType) else held.element_type
-    return builtin.TensorType(element, held.get_shape())
 
 
 def _cells_in(values: Sequence[SSAValue]) -> list[SSAValue]:

@@ -40,7 +40,7 @@ def write_linalg(module: ModuleOp, output: IO[str]) -> None:
     written: list[func.FuncOp] = []
     for function in post_order([entry], callees):
         with blame(function):
-            written.append(FunctionWriter(function, symbols, weights).write(function is entry))
+            written.append(FunctionWriter(function, entry, symbols, weights).write())
         _drop_unused(written[-1].body.block)
     upstream = ModuleOp(list[Operation](written))
     NameTable(upstream)

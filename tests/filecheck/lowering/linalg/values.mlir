@@ -65,3 +65,18 @@ relax.func @serial(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
   %y = relax.cumulative %x "sum" axis 0 : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], f32>
   relax.return %y : !relax.tensor<[n], f32>
 }
+
+// -----
+
+// CHECK-LABEL: func.func @recursive
+// CHECK:      func.call @recursive(%{{.*}}) : (tensor<?xui8>, tensor<i1>) -> tensor<?xui8>
+relax.func @recursive(%x: !relax.tensor<[n], ui8>, %again: !relax.tensor<[], i1>) -> !relax.tensor<[n], ui8> {
+  %y = relax.if %again -> !relax.tensor<[n], ui8> {
+    %stop = relax.not %again : (!relax.tensor<[], i1>) -> !relax.tensor<[], i1>
+    %inner = relax.call @recursive(%x, %stop) : (!relax.tensor<[n], ui8>, !relax.tensor<[], i1>) -> !relax.tensor<[n], ui8>
+    relax.yield %inner : !relax.tensor<[n], ui8>
+  } else {
+    relax.yield %x : !relax.tensor<[n], ui8>
+  }
+  relax.return %y : !relax.tensor<[n], ui8>
+}
