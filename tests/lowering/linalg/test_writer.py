@@ -9,7 +9,14 @@ from tests.helpers.differential import assert_agrees, floats
 from tests.helpers.onnx_models import onnx_model
 from tests.helpers.support import EXAMPLES, expand_types, parse
 from tests.helpers.text_programs import PROGRAMS
-from tests.helpers.upstream import RUNNERS, linalg_text, needs_mlir_opt, verify_upstream
+from tests.helpers.upstream import (
+    RUNNERS,
+    Iree,
+    ReadBack,
+    linalg_text,
+    needs_mlir_opt,
+    verify_upstream,
+)
 
 import anyshape
 from anyshape import ops, te
@@ -162,6 +169,7 @@ def test_branches_loops_calls_and_cells(runner):
     check(runner, parse(PROGRAMS["control_flow"]), runs, 1e-6)
 
 
+@pytest.mark.slow
 @under_each
 def test_windows(runner):
     model = onnx_model(
@@ -177,6 +185,7 @@ def test_windows(runner):
     check(runner, model, shaped([(2, 4, 7, 6), *filters], [(1, 4, 1, 2), *filters]), 1e-5)
 
 
+@pytest.mark.slow
 @under_each
 def test_serial_programs(runner):
     model = onnx_model(
@@ -190,7 +199,7 @@ def test_serial_programs(runner):
     check(runner, model, shaped([(2, 3), (4,)]), 1e-6)
 
 
-@under_each
+@pytest.mark.parametrize("runner", [pytest.param(Iree, marks=pytest.mark.slow), ReadBack])
 def test_constants_keep_their_bits(runner):
     random = np.random.default_rng(0)
     arrays = [
