@@ -1,6 +1,6 @@
 """Which tensors are the same on every call."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,19 +17,27 @@ _GROWTH = 16
 _OPERATIONS_PER_BYTE = 1000
 
 
-def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) -> set[SSAValue]:
-    """Constants, and what kernels compute from constants alone.
+def stored_values(function: relax.FuncOp) -> list[SSAValue]:
+    """The constants that the function does not compute: its own, and its constant parameters."""
+    own = (op.result for op in function.walk() if isinstance(op, relax.ConstantOp))
+    return [*function.constant_parameters, *own]
+
+
+def constant_values(
+    function: relax.FuncOp, kernels: Mapping[str, te.FuncOp], pure: Collection[str] = ()
+) -> set[SSAValue]:
+    """Constants, and what kernels and the functions named in `pure` compute from constants alone.
 
     A kernel that can fail is left out, since its error belongs to the call that reaches it. So is a
     result in a buffer that the program manages, and one so large or slow that a small model would
     hold up its compile.
     """
-    constants: set[SSAValue] = set()
+    constants = set[SSAValue](function.constant_parameters)
     overwritten = overwritten_values(function)
-    stored = sum(_bytes(op) for op in function.walk() if isinstance(op, relax.ConstantOp))
+    stored = _bytes(stored_values(function))
 
     def is_affordable(call: relax.CallDpsOp, kernel: te.FuncOp) -> bool:
-        if _bytes(call) > MAX_UNSTORED_BYTES + _GROWTH * stored:
+        if _bytes(call.results) > MAX_UNSTORED_BYTES + _GROWTH * stored:
             return False
         if not kernel.reduces:
             return True
@@ -47,6 +55,8 @@ def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) ->
             is_managed = op.is_bound or not overwritten.isdisjoint(op.results)
             kernel = kernels[op.kernel]
             return not (kernel.can_fail or is_managed) and is_affordable(op, kernel)
+        if isinstance(op, relax.CallOp):
+            return op.callee.string_value() in pure
         return isinstance(op, relax.ReshapeOp)
 
     for op in function.walk():
@@ -55,6 +65,6 @@ def constant_values(function: relax.FuncOp, kernels: Mapping[str, te.FuncOp]) ->
     return constants
 
 
-def _bytes(op: Operation) -> int:
-    """Of results whose sizes are fixed."""
-    return sum(tensor_type(result).nbytes.offset for result in op.results)
+def _bytes(values: Iterable[SSAValue]) -> int:
+    """Of tensors whose sizes are fixed."""
+    return sum(tensor_type(value).nbytes.offset for value in values)

@@ -12,6 +12,7 @@ from anyshape.lowering.lower_shapes import LowerShapes
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.base import Passes
 from anyshape.transforms.check_bounds import CheckBounds
+from anyshape.transforms.find_constant_parameters import FindConstantParameters
 from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.fold_reshapes import FoldReshapes
 from anyshape.transforms.fuse_attention import FuseAttention
@@ -26,7 +27,14 @@ from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.update_in_place import UpdateInPlace
 
 INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds, Simplify)
-FUSION: Passes = (SplitStages, MergeSiblings, FoldReshapes, FuseOps, FuseAttention)
+FUSION: Passes = (
+    FindConstantParameters,
+    SplitStages,
+    MergeSiblings,
+    FoldReshapes,
+    FuseOps,
+    FuseAttention,
+)
 PLANNING: Passes = (OrderBuffers, UpdateInPlace, PlanMemory, LowerShapes)
 ALLOCATION: Passes = (LowerAllocs, InsertFrees)
 

@@ -139,4 +139,4 @@ class Artifact:
     extern_calls: tuple[ExternCall, ...] = ()
     device: DeviceCode | None = None
     weight_files: tuple[tuple[str, str], ...] = ()
-    """In the cache, the path and the hash of each file of weights that it was made from."""
+    """In the cache, the path and the fingerprint of each file of weights that it was made from."""

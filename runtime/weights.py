@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -41,6 +42,15 @@ def _read(weight: FileSlice) -> Array:
         return array
     except (OSError, ValueError) as error:
         raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
+
+
+def file_stamp(path: str | os.PathLike[str]) -> str:
+    """Gives a text that changes whenever the file does. It is empty if there is no file."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def weight_table(addresses: Mapping[int, int]) -> ctypes.Array[ctypes.c_void_p]:

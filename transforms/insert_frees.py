@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
 from anyshape.analysis.aliases import buffer_of
+from anyshape.analysis.call_graph import initializing_functions, is_internal
 from anyshape.analysis.liveness import holds_memory, home, last_uses
 from anyshape.dialects import memory, relax
 from anyshape.dialects.function import TerminatorOp
@@ -22,14 +23,16 @@ class InsertFrees(Pass):
     name = "insert-frees"
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
+        initializing = initializing_functions(module)
         for function in relax_functions(module, lowered=True):
             # Storage that is not allocated yet cannot be freed, and none is freed twice.
             waits_or_done = relax.CallDpsOp | memory.FreeOp | memory.RetainOp
             if not any(isinstance(op, waits_or_done) for op in function.walk()):
-                _insert_frees(function)
+                # A result that stays in the module is kept for reuse, like any other storage.
+                _insert_frees(function, function in initializing or not is_internal(function))
 
 
-def _insert_frees(function: relax.FuncOp) -> None:
+def _insert_frees(function: relax.FuncOp, results_escape: bool) -> None:
     unspent = last_uses(function)
     for op in list(function.walk()):
         handed_on: tuple[SSAValue, ...] = ()
@@ -41,7 +44,8 @@ def _insert_frees(function: relax.FuncOp) -> None:
                 del unspent[base]
             else:
                 Rewriter(op).insert(memory.RetainOp(value))
-            if isinstance(op, relax.ReturnOp) and isinstance(base.owner, memory.AllocStorageOp):
+            escapes = results_escape and isinstance(op, relax.ReturnOp)
+            if escapes and isinstance(base.owner, memory.AllocStorageOp):
                 base.owner.escapes = UnitAttr()
     for value, last_use in reversed(unspent.items()):
         point = InsertPoint.after(last_use) if last_use else InsertPoint.at_start(home(value))

@@ -7,11 +7,13 @@ from collections.abc import Hashable
 from xdsl.dialects.builtin import IntAttr, ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation, SSAValue
 
+from anyshape.analysis.call_graph import call_sites, callees_first, is_internal
 from anyshape.analysis.constants import constant_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
+from anyshape.transforms.hoist_to_callers import hoist_to_callers
 
 
 class LiftConstants(Pass):
@@ -21,6 +23,11 @@ class LiftConstants(Pass):
 
     %w = relax.constant file<...>
     %p = relax.call_dps @pack0(%w)    ->   %p = relax.constant initialized 0
+
+    What a function computes from its constant parameters first moves out to its calls:
+
+    %y = relax.call @layer0(%x, %w)   ->   %p = relax.call @prepare_w0(%w)
+                                           %y = relax.call @layer0(%x, %p)
     """
 
     name = "lift-constants"
@@ -30,8 +37,15 @@ class LiftConstants(Pass):
         if any(function.initializer for function in everything):
             return
         block = Block([relax.ReturnOp()])
-        for function in relax_functions(module):
-            _lift(function, constant_values(function, functions(module, te.FuncOp)), block)
+        kernels, sites = functions(module, te.FuncOp), call_sites(everything)
+        outlined: set[str] = set()
+        for function in callees_first(relax_functions(module)):
+            if function.constants and is_internal(function):
+                lifted = _worth_lifting(function, constant_values(function, kernels, outlined))
+                made = hoist_to_callers(function, lifted, sites[function.symbol], names)
+                outlined.update(each.symbol for each in made)
+            function.constants = None
+            _lift(function, constant_values(function, kernels, outlined), block)
         if results := terminator(block).operand_types:
             init = relax.FuncOp.of(
                 names.symbol("init"), block, results, sym_visibility=relax.PRIVATE
@@ -40,29 +54,38 @@ class LiftConstants(Pass):
             module.body.block.add_op(init)
 
 
-def _lift(function: relax.FuncOp, constants: set[SSAValue], init: Block) -> None:
-    def is_constant(op: Operation) -> bool:
-        return bool(op.results) and op.results[0] in constants
+def _constant_ops(function: relax.FuncOp, constants: set[SSAValue]) -> list[Operation]:
+    return [op for op in function.walk() if op.results and op.results[0] in constants]
 
-    ops = list(filter(is_constant, function.walk()))
+
+def _is_call(op: Operation) -> bool:
+    return isinstance(op, relax.CallDpsOp | relax.CallOp)
+
+
+def _worth_lifting(function: relax.FuncOp, constants: set[SSAValue]) -> list[Operation]:
+    """Gives the constant calls whose results are used, and what those need, in program order."""
+    ops = _constant_ops(function, constants)
     # A reshape costs nothing, so it moves only for the sake of a call that needs it.
     lifted: set[Operation] = set()
     for op in reversed(ops):
         users = {use.operation for result in op.results for use in result.uses}
-        if users & lifted or (isinstance(op, relax.CallDpsOp) and users):
+        if users & lifted or (_is_call(op) and users):
             lifted.add(op)
+    return [op for op in ops if op in lifted]
 
+
+def _lift(function: relax.FuncOp, constants: set[SSAValue], init: Block) -> None:
     returned, copies = terminator(init), dict[SSAValue, SSAValue]()
     made: dict[Hashable, Operation] = {}
-    for op in (op for op in ops if op in lifted):
+    for op in _worth_lifting(function, constants):
         key = op.name, *op.properties.items(), *op.result_types, *map(copies.get, op.operands)
         if key not in made:
             init.insert_op_before(made.setdefault(key, op.clone(copies)), returned)
         copies.update(zip(op.results, made[key].results, strict=True))
     positions: dict[SSAValue, int] = {}
-    for op in reversed(ops):
+    for op in reversed(_constant_ops(function, constants)):
         rewriter = Rewriter(op)
-        for result in op.results if isinstance(op, relax.CallDpsOp) else ():
+        for result in op.results if _is_call(op) else ():
             if result.uses:
                 if (value := copies[result]) not in positions:
                     positions[value] = len(returned.operands)

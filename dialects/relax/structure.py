@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import ArrayAttr, FunctionType, StringAttr, UnitAttr
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import I32, ArrayAttr, DenseArrayBase, FunctionType, StringAttr, UnitAttr
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -40,7 +40,15 @@ from anyshape.dialects.names import survives_parsing
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.effects import EffectsOfItsBlocks, FunctionalOp
 from anyshape.dialects.relax.rules import Requirements, verify_fit
-from anyshape.dialects.types import RefType, Shaped, ShapeType, TupleType, leaves, shaped_type
+from anyshape.dialects.types import (
+    RefType,
+    Shaped,
+    ShapeType,
+    TensorType,
+    TupleType,
+    leaves,
+    shaped_type,
+)
 
 PRIVATE = StringAttr("private")
 
@@ -67,12 +75,19 @@ class FuncOp(FunctionOp):
     """The parameters' types as their source names the sizes, which callers see but may ignore."""
     initializer = opt_attr_def(UnitAttr)
     """Marks the function that runs once, to compute the `initialized` constants."""
+    constants = opt_attr_def(DenseArrayBase[I32])
+    """The positions of the parameters to which every call gives a constant."""
     lowered = opt_attr_def(UnitAttr)
     """Sizes are on the shape heap, and those in the types are only for the reader."""
 
     @property
     def constraints(self) -> tuple[Condition, ...]:
         return self.where.data if self.where else ()
+
+    @property
+    def constant_parameters(self) -> list[BlockArgument]:
+        positions = self.constants.get_values() if self.constants else ()
+        return [parameter for parameter in self.args if parameter.index in positions]
 
     @property
     def parameter_names(self) -> list[str]:
@@ -94,6 +109,9 @@ class FuncOp(FunctionOp):
             raise VerifyException(f"a function is public or private, not {self.sym_visibility}")
         if self.initializer and self.args:
             raise VerifyException("an initializer has no parameters")
+        for parameter in self.constant_parameters:
+            if self.sym_visibility != PRIVATE or not _is_fixed_tensor(parameter.type):
+                raise VerifyException("only a private function's fixed tensors can be constants")
         seen = self.signature or self.function_type
         if _leaf_kinds(seen) != _leaf_kinds(self.function_type):
             raise VerifyException("the signature does not flatten to the function's type")
@@ -259,6 +277,11 @@ class ShapeOp(FunctionalOp):
     def verify_(self) -> None:
         if UNKNOWN in self.result.type.shape:
             raise VerifyException("every size of the shape must be given")
+
+
+def _is_fixed_tensor(type: Attribute) -> bool:
+    dims = type.dims if isinstance(type, TensorType) else None
+    return dims is not None and all(dim.constant is not None for dim in dims)
 
 
 def _leaf_kinds(type: FunctionType) -> list[list[Attribute]]:

@@ -163,6 +163,7 @@ def _copied_in(program: Program) -> relax.FuncOp:
             function.detach()
             trace.module.body.block.add_op(function)
         trace.callees[program.trace] = entry
+        trace.files |= program.trace.files
         for name, extern in program.trace.externs.items():
             if trace.externs.setdefault(name, extern) != extern:
                 raise error(f"two different externs are called {name!r}; rename one")

@@ -22,6 +22,7 @@ from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, par
 from anyshape.frontend.python.structures import packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import Trace, current
+from anyshape.runtime.weights import file_stamp
 
 
 class Program:
@@ -50,6 +51,9 @@ class Program:
         if not self.trace.is_whole:
             name = self.trace.function.symbol
             raise error(f"{name} cannot be used before its `with` block has run to its end")
+        for path, stamp in self.trace.files:
+            if file_stamp(path) != stamp:
+                raise error(f"{path} has changed since it was opened; open and trace it again")
         return self.trace.module
 
     def returns(self, *results: Any) -> None:

@@ -24,6 +24,7 @@ from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
 from anyshape.frontend.python.trace import Trace, current
 from anyshape.library.value import Value
 from anyshape.runtime.arrays import has_masked_elements
+from anyshape.runtime.artifact import FileSlice
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -240,3 +241,13 @@ def constant_tensor(array: NDArray[Any], name: str = "") -> Tensor:
         value = Value.of(np.array(array, as_dtype(array.dtype).numpy, order="C"))
     value.hint = name
     return Tensor.of(value)
+
+
+def file_tensor(
+    data: FileSlice, stamp: str, shape: Sequence[int], dtype: DTypeSpec, name: str
+) -> Tensor:
+    """A constant that stays in its file, which must keep its `stamp` until it is compiled."""
+    current().files.add((data.path, stamp))
+    with at_users_line():
+        type = TensorType.of(shape, as_dtype(dtype))
+        return Tensor.of(Value(type, constant=relax.FileAttr(data), hint=name))

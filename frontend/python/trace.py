@@ -49,6 +49,8 @@ class Trace(Builder):
         self.borrowed: dict[tuple[Symbol, Trace], None] = {}
         """The sizes of enclosing functions that this one uses, each with its function."""
         self.externs: dict[str, Callable[..., Any]] = {}
+        self.files: set[tuple[str, str]] = set()
+        """The path of each file that a constant lies in, and its stamp when it was opened."""
         self.open_computes = 0
         """How many calls of `te.compute` are running their functions."""
         self.extents: dict[Symbol, Dim] = {}

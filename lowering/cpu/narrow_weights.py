@@ -8,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from anyshape.analysis.attention import find_attention
-from anyshape.analysis.constants import constant_values
+from anyshape.analysis.constants import constant_values, stored_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import tensor_type
@@ -37,8 +37,7 @@ class NarrowWeights(KernelPass):
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
         target = Target.of(function)
-        stored = (op for op in function.walk() if isinstance(op, relax.ConstantOp))
-        if any(op.result.type.dtype.is_half for op in stored):
+        if any(tensor_type(value).dtype.is_half for value in stored_values(function)):
             _Narrowing(function, library, target).run()
 
 

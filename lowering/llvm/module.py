@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from xdsl.dialects.builtin import ModuleOp
 
+from anyshape.analysis.call_graph import reached_from
 from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import blame, error_at
@@ -57,7 +58,12 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
     program.module.triple = target.triple
     declare_features(program.module, target.features)
     main, initializer = entry_function(module), None
-    weights: dict[int, Weight] = {}
+    read_by: dict[relax.FuncOp, dict[int, Weight]] = {}
+
+    def weights_of(root: relax.FuncOp) -> dict[int, Weight]:
+        reached = reached_from([root], read_by)
+        return {slot: weight for each in reached for slot, weight in read_by[each].items()}
+
     for op in module.ops:
         if isinstance(op, kernel.FuncOp):
             program.emit_kernel(op)
@@ -68,17 +74,17 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
             continue
         elif not isinstance(op, relax.FuncOp):
             raise error_at(op, "a module holds only functions")
-        elif op.initializer:
-            initializer = Entry((), output_ports(op), emit_host_function(program, op))
-            program.boundary.export(program.module, INITIALIZER, op)
         else:
-            weights |= emit_host_function(program, op)
+            read_by[op] = emit_host_function(program, op)
+    for op in (op for op in read_by if op.initializer):
+        initializer = Entry((), output_ports(op), weights_of(op))
+        program.boundary.export(program.module, INITIALIZER, op)
     program.boundary.export(program.module, ENTRY, main)
     program.allocator.trim.emit(program.module)
     entry = Entry(
         input_ports(main),
         output_ports(main),
-        weights,
+        weights_of(main),
         optional_inputs(main),
         is_light(module, main),
         state_slots(main),

@@ -9,7 +9,9 @@ from anyshape.runtime.forks import delaying_forks
 
 if TYPE_CHECKING:
     from anyshape import ir, ops, te
+    from anyshape.checkpoint import Checkpoint
     from anyshape.compiler import assembly, available_targets, compile, llvm_ir, lower
+    from anyshape.driver.deferred import Deferred
     from anyshape.extension import Extension
     from anyshape.runtime.cancellation import Cancellation
     from anyshape.runtime.model import Model, load
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Cancellation",
+    "Checkpoint",
     "CompileError",
+    "Deferred",
     "Error",
     "Extension",
     "Function",
@@ -41,6 +45,8 @@ __all__ = [
 _HOMES = {
     "available_targets": "anyshape.compiler",
     "Cancellation": "anyshape.runtime.cancellation",
+    "Checkpoint": "anyshape.checkpoint",
+    "Deferred": "anyshape.driver.deferred",
     "compile": "anyshape.compiler",
     "lower": "anyshape.compiler",
     "llvm_ir": "anyshape.compiler",

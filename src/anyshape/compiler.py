@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.driver.cache import CacheEntry
+from anyshape.driver.deferred import Deferred
 from anyshape.driver.options import Options, state_pairs
 from anyshape.driver.variants import Given, Variants, describe
 from anyshape.frontend.text import is_mlir_text
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
 @delaying_forks()
 @reporting_no_memory("compile the program")
 def compile(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program | Deferred,
     target: str = "cpu",
     threads: int | None = None,
     dims: Mapping[str, int] | None = None,
@@ -59,7 +60,8 @@ def compile(
     Args:
         source: a `.mlir`, `.onnx` or `.onnxtxt` file, MLIR text, an ONNX model or its bytes, an
             xDSL module, which is left as it is, or a traced function, whose own `threads` and
-            `externs` are the defaults. A `.anyshape` file is loaded.
+            `externs` are the defaults. A `.anyshape` file is loaded. A `Deferred` is traced only
+            if the cache does not have its model.
         target: "cpu", this machine's processor, or "cuda", an NVIDIA GPU.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
@@ -136,7 +138,7 @@ def lower(
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
     with pipeline.limited_nesting():
-        module = read_module(_program_of(source), options)
+        module = read_module(_made(_program_of(source)), options)
         pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
     return module
 
@@ -208,6 +210,17 @@ def _program_of(source: Any) -> object:
     return source.module if _is_traced(source) else source
 
 
+def _made(source: object) -> object:
+    """Gives the module of a `Deferred`, and any other source as it is."""
+    if not isinstance(source, Deferred):
+        return source
+    module = _program_of(made := source.make())
+    if type(module).__name__ != "ModuleOp":
+        kind = type(made).__name__
+        raise CompileError(f"a Deferred makes a traced function or a module, not a {kind}")
+    return module
+
+
 def _is_traced(source: object) -> TypeGuard[Program]:
     """Tells without importing the tracer: if nothing has, there are no traced functions."""
     tracer = sys.modules.get("anyshape.frontend.python.program")
@@ -277,7 +290,7 @@ class _Compile:
             progress("reading the program")
             from anyshape.driver.building import build, weight_files
 
-            built = build(self.source, self.options, progress)
+            built = build(_made(self.source), self.options, progress)
             progress("computing the constants")
             model = self._loaded(built.artifact)
             if entry is not None and entry.is_usable and built.is_repeatable:

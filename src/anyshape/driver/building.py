@@ -15,6 +15,7 @@ from anyshape.dialects.dim import Dim, Symbol, symbols_in
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.registry import foreign_ops
+from anyshape.driver.deferred import Deferred
 from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
@@ -74,6 +75,8 @@ def constant_files(module: ModuleOp) -> set[Path]:
 
 def weight_files(source: object, constants: set[Path]) -> set[Path]:
     """Finds the other files that a program is read from, given its `constant_files`."""
+    if isinstance(source, Deferred):
+        return constants | set(source.files)
     if not isinstance(source, Path):
         return constants
     if format_of(source) != "mlir":

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from anyshape.driver.fingerprints import compile_key, file_digest, has_changed
+from anyshape.driver.fingerprints import compile_key, file_fingerprint, has_changed, is_unchanged
 from anyshape.driver.options import Options
 from anyshape.runtime import model_file
 from anyshape.runtime.artifact import Artifact
@@ -46,7 +46,7 @@ class CacheEntry:
             if self._path is None or self._path.stat().st_uid not in (0, os.geteuid()):
                 return None
             artifact = model_file.read(self._path)
-            if all(file_digest(path) == digest for path, digest in artifact.weight_files):
+            if all(is_unchanged(*file) for file in artifact.weight_files):
                 with suppress(OSError):
                     os.utime(self._path)
                 return replace(artifact, weight_files=())
@@ -61,7 +61,7 @@ class CacheEntry:
         if self._path is None or self._locate() != self._path:
             return
         with suppress(OSError, ValueError):
-            digests = tuple((str(path), file_digest(path)) for path in sorted(weight_files))
+            digests = tuple((str(path), file_fingerprint(path)) for path in sorted(weight_files))
             if any(has_changed(path, self._started) for path in weight_files):
                 return
             artifact = replace(artifact, weight_files=digests)

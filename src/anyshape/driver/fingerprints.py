@@ -13,14 +13,17 @@ import llvmlite.binding as llvm
 import xxhash
 
 from anyshape.driver import IMPORTED_AT_NS
+from anyshape.driver.deferred import Deferred
 from anyshape.driver.options import Options
 from anyshape.runtime.jit import this_processor
 from anyshape.runtime.model_file import digest
+from anyshape.runtime.weights import file_stamp
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = "xdsl", "onnx", "llvmlite"
 _SWITCH = re.compile("ANYSHAPE_(?!CACHE)")
 """The environment variables that may change the code."""
+_COARSEST_CLOCK_NS = 2 * 10**9
 
 
 def compile_key(source: object, options: Options) -> str | None:
@@ -39,6 +42,18 @@ def file_digest(path: str | os.PathLike[str]) -> str:
         return digest(file).hex()
 
 
+def file_fingerprint(path: Path) -> str:
+    """Gives a file's hash, and its stamp too if any later change is sure to alter that."""
+    is_settled = path.stat().st_ctime_ns < time.time_ns() - _COARSEST_CLOCK_NS
+    return f"{file_digest(path)} {file_stamp(path) if is_settled else 'recent'}"
+
+
+def is_unchanged(path: str, fingerprint: str) -> bool:
+    """Reads the file only if its stamp cannot tell, as when it was copied."""
+    hashed, _, stamp = fingerprint.partition(" ")
+    return file_stamp(path) == stamp or file_digest(path) == hashed
+
+
 def has_changed(path: str | os.PathLike[str], since_ns: int) -> bool:
     """Tells whether a file, or the link to it, has changed since that time.
 
@@ -54,6 +69,8 @@ def _program(source: Any) -> object:
     if isinstance(source, Path):
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
         return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
+    if isinstance(source, Deferred):
+        return source.key, list(map(str, source.files))
     if isinstance(source, str):
         return xxhash.xxh3_128_hexdigest(source.encode(errors="surrogatepass")), str(Path.cwd())
     if isinstance(source, bytes):

@@ -40,3 +40,36 @@ relax.func @main(%go: !relax.tensor<[], i1>) -> !relax.tensor<[8], f32> {
   }
   relax.return %y : !relax.tensor<[8], f32>
 }
+
+// -----
+
+// The work on each constant parameter is outlined, and done once for each weight.
+// CHECK:      relax.func private @prepare_w0(%w: {{.*}} {
+// CHECK-NEXT:   relax.call_dps @exp0(%w)
+// CHECK:      relax.func private @prepare_table0(%table: {{.*}} {
+// CHECK:      relax.func private @layer0(%x: {{[^%]*}}%e0: {{[^%]*}}%f0: {{[^%]*}} {
+// CHECK-NEXT:   relax.call_dps @add0(%x, %e0)
+// CHECK-NEXT:   relax.call_dps @add0(%y0, %f0)
+// CHECK:      relax.func @main(
+// CHECK-NOT:    @prepare
+// CHECK:      relax.func private @init0() -> (!relax.tensor<[2], f32>, !relax.tensor<[2], f32>, !relax.tensor<[2], f32>) attributes
+// CHECK:        relax.call @prepare_w0
+// CHECK-NEXT:   relax.call @prepare_table0
+// CHECK-NEXT:   relax.call @prepare_w0
+// CHECK-NEXT:   relax.return
+!T = !relax.tensor<[2], f32>
+relax.func private @layer(%x: !T, %w: !T, %table: !T) -> !T attributes {constants = array<i32: 1, 2>} {
+  %e = relax.exp %w : (!T) -> !T
+  %f = relax.exp %table : (!T) -> !T
+  %y = relax.add %x, %e : (!T, !T) -> !T
+  %z = relax.add %y, %f : (!T, !T) -> !T
+  relax.return %z : !T
+}
+relax.func @main(%x: !T) -> !T {
+  %v = relax.constant [1.0, 2.0] : !T
+  %w = relax.constant [3.0, 4.0] : !T
+  %table = relax.constant [5.0, 6.0] : !T
+  %y = relax.call @layer(%x, %v, %table) : (!T, !T, !T) -> !T
+  %z = relax.call @layer(%y, %w, %table) : (!T, !T, !T) -> !T
+  relax.return %z : !T
+}

@@ -333,3 +333,10 @@ relax.func @f(%r: !relax.ref<!relax.tensor<[2], f32>>, %x: !relax.tensor<[3], f3
   relax.ref_write %r, %x : !relax.ref<!relax.tensor<[2], f32>>, !relax.tensor<[3], f32>
   relax.return
 }
+
+// -----
+
+// CHECK: only a private function's fixed tensors can be constants
+relax.func @f(%x: !relax.tensor<[2], f32>) attributes {constants = array<i32: 0>} {
+  relax.return
+}
