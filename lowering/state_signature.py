@@ -65,7 +65,8 @@ def state_slots(function: relax.FuncOp) -> tuple[StateSlot, ...]:
         for offset, (old, new) in enumerate(zip(olds, news, strict=True)):
             axis = axes.get(old.name)
             axis = axis.value.data if isinstance(axis, IntegerAttr) else None
-            if not _fits(old, new, axis):
+            # Until the function is lowered, the rank of a result may be waiting for inference.
+            if not _fits(old, new, axis) or (function.lowered and new.shape is None):
                 raise mismatch
             slot = StateSlot(first_input[before] + offset, first_output[after] + offset, axis)
             if any(other.output == slot.output for other in slots):
@@ -79,7 +80,6 @@ def _fits(old: Port, new: Port, axis: int | None) -> bool:
         return False
     if axis is not None:
         return new.kind == "shape" and 0 <= axis < len(old.shape)
-    # The rank of a result may still be waiting for inference.
     has_rank = new.shape is None or len(new.shape) == len(old.shape)
     return new.kind == "tensor" and new.dtype == old.dtype and has_rank
 

@@ -20,6 +20,8 @@ from anyshape.runtime.errors import InputError
 _T = TypeVar("_T")
 _LEAST_MAPPED = 64 << 10
 """From this many bytes on, a buffer is mapped, so that its spare room takes no memory."""
+_at_once = deque[None](maxlen=0).extend
+"""Exhausts a `map` of a builtin from a loop in C, in which no signal handler runs."""
 
 
 class Contents(NamedTuple):
@@ -140,6 +142,7 @@ _users_of: Callable[[State], set[object]] = operator.attrgetter("_users")
 def exclusively(states: Sequence[State], names: Sequence[str], work: Callable[[], _T]) -> _T:
     """Runs `work` as the only user of `states`, or raises if one of them has another."""
     users, token = list(map(_users_of, states)), object()
+    releases = map(set[object].discard, users, repeat(token))
     try:
         _at_once(map(set[object].add, users, repeat(token)))
         if sum(map(len, users)) != len(users):
@@ -147,17 +150,12 @@ def exclusively(states: Sequence[State], names: Sequence[str], work: Callable[[]
             raise InputError(f"{next(busy, names[0])} is in use by another call")
         return work()
     finally:
-        _at_once(map(set[object].discard, users, repeat(token)))
+        _at_once(releases)
 
 
 def commit(states: Sequence[State], contents: Sequence[Contents]) -> None:
     """Gives the states their contents: all of them, even if Ctrl-C is pressed meanwhile."""
     _at_once(map(setattr, states, repeat("_contents"), contents))
-
-
-def _at_once(calls: map[None]) -> None:
-    """Makes calls of builtins from a loop in C, in which no signal handler runs."""
-    deque(calls, maxlen=0)
 
 
 def _allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:

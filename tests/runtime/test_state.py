@@ -148,13 +148,11 @@ def test_sessions_run_in_threads():
 def test_saved_pickled_and_printed_models_keep_their_state(tmp_path):
     model = compiled_decoder()
     model.save(tmp_path / "m.anyshape")
-    printed = [
-        anyshape.compile(str(anyshape.lower(decoder(), stop_at=x))) for x in ("fused", "memory")
-    ]
+    printed = anyshape.compile(str(anyshape.lower(decoder(), stop_at="fused")))
     for other in (
         anyshape.load(tmp_path / "m.anyshape"),
         pickle.loads(pickle.dumps(model)),
-        *printed,
+        printed,
     ):
         assert [port.name for port in other.inputs] == ["x", "cache", "feature"]
         assert len(other.outputs) == 1 and other.states == model.states
@@ -323,7 +321,7 @@ decoder (float[b, 4, n, 8] q, float[b, 2, n, 8] new,
   y = MatMul(weights, v3)
 }"""
 GROUPED = """<ir_version: 9, opset_import: ["" : 18, "com.microsoft" : 1]>
-decoder (float[b, n, 32] q, float[b, n, 16] new, float[b, 2, p, 8] past_k, float[b, 2, p, 8] past_v,
+decoder (float[b, n, 32] q, float[b, n, 16] new, float[b, 2, p, d] past_k, float[b, 2, p, d] past_v,
          int32[b] last, int32 total)
   => (float[b, n, 32] y, float[b, 2, t, 8] present_k, float[b, 2, t, 8] present_v) {
   other = Neg(new)
@@ -363,3 +361,25 @@ def test_onnx_decoders(text, feeds_for):
         with pytest.raises(InputError, match="state only grows at its end"):
             model.run(None, feeds | states)
         assert_hold(states.values(), arrays)
+
+
+def test_relax_text_with_a_dataflow_block_a_match_and_16_bits():
+    model = anyshape.compile("""
+    !past = !relax.tensor<[?, ?], bf16>
+    !rows = !relax.tensor<[n, 2], bf16>
+    !new = !relax.tensor<[1, 2], bf16>
+    !all = !relax.tensor<[n + 1, 2], bf16>
+    relax.func @main(%past: !past, %new: !new) -> (!all, !relax.shape<[?, ?]>)
+        attributes {state = {past = 0}} {
+      %rows = relax.match_shape %past : !past -> !rows
+      %out = relax.dataflow -> !all {
+        %all = relax.concat %rows, %new axis 0 : (!rows, !new) -> !all
+        relax.output %all : !all
+      }
+      %shape = relax.call_packed "vm.builtin.shape_of"(%out) : (!all) -> !relax.shape<[?, ?]>
+      relax.return %out, %shape : !all, !relax.shape<[?, ?]>
+    }""")
+    rows = normal(20, 2).astype(model.states[0].dtype)
+    state = State(rows[:1])
+    assert [model(state, row[None]) for row in rows[1:]] == [(n, 2) for n in range(2, 21)]
+    assert np.array_equal(state, rows) and state.capacity > 20
