@@ -146,7 +146,8 @@ class _LocatingParser(LiteralParser):
         name, dialects = operand.operand_name, self._parser_state.dialect_stack
         # scf counts as ours inside our ops, whose loops and branches it writes.
         writers = dialects if dialects[-1] == "scf" else dialects[-1:]
-        if name not in self.ssa_values and not _OUR_DIALECTS.isdisjoint(writers):
+        is_ordered = "func" in dialects or not _OUR_DIALECTS.isdisjoint(writers)
+        if name not in self.ssa_values and is_ordered:
             if name in self._in_dataflow:
                 self.raise_error(
                     f"%{name} is used outside its dataflow block, which only outputs leave",

@@ -16,6 +16,7 @@ from anyshape.dialects.te.lookups import take
 from anyshape.library import sampling
 from anyshape.library.builder import build
 from anyshape.library.checks import one_of, shaped
+from anyshape.library.scalar_math import round_away
 from anyshape.library.scalars import between, clamp, gathered, real
 from anyshape.library.value import Value
 from anyshape.library.windows import for_each_axis
@@ -119,7 +120,7 @@ def roi_pool(x: Value, rois: Value, output_size: Sequence[int], spatial_scale: f
 
     def first_and_count(box: Dim, axis: int, bin: Dim) -> tuple[Expr, Expr]:
         """A box is `[image, x1, y1, x2, y2]`, and axis 0 is y."""
-        start, end = (_round_away(boxes[box, corner - axis] * spatial_scale) for corner in (2, 4))
+        start, end = (round_away(boxes[box, corner - axis] * spatial_scale) for corner in (2, 4))
         step = call("maximum", end - start + 1, 1) / bins[axis]
         low, high = (real(edge, x.dtype) * step for edge in (bin, bin + 1))
         first = sampling.nearest_inside(start + call("floor", low), source.shape[2 + axis] + 1)
@@ -140,8 +141,3 @@ def roi_pool(x: Value, rois: Value, output_size: Sequence[int], spatial_scale: f
         return gathered("image", image, source.shape[0], lambda index: pooled(index, box, *at))
 
     return build.compute("roi_pool", te.compute([boxes.shape[0], source.shape[1], *bins], element))
-
-
-def _round_away(x: Expr) -> Expr:
-    """Rounds to the nearest integer, and away from zero in a tie."""
-    return call("select", call("lt", x, 0), call("ceil", x - 0.5), call("floor", x + 0.5))

@@ -60,7 +60,6 @@ def convert_functions(module: ModuleOp) -> None:
     for function, stub in stubs.items():
         Rewriter.insert_op(stub, InsertPoint.before(function))
         function.detach()
-    kernels = KernelLibrary(module, NameTable(module))
 
     def call(function: Operation) -> str:
         if function not in wanted:
@@ -70,7 +69,7 @@ def convert_functions(module: ModuleOp) -> None:
     for function in wanted:
         reader, at = Reader(functions, call, [function]), InsertPoint.before(stubs[function])
         with blame(function), blamed(function):
-            _convert(function, reader, kernels, at)
+            _convert(function, reader, KernelLibrary(module, NameTable(module)), at)
     for stub in stubs.values():
         Rewriter.erase_op(stub)
     NameTable(module)

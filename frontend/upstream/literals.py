@@ -51,8 +51,8 @@ _SPACE = re.compile(r"(?:\s|//[^\n]*)*+")
 _NUMBERS = re.compile(r"(?:[^>/]++|//[^\n]*+)*+")
 _NUMBER = re.compile(r"[^\s,\[\]]+")
 _FLOAT = re.compile(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?|-?inf|nan")
-_BLOB = re.compile(r'\s*(?:([\w$.-]+)|"([^"]*)")\s*:\s*"')
-_SKIPPED = re.compile(r'(?:[^"#]++|"[^"]*+"|#(?!-\}))*+#-\}')
+_BLOB = re.compile(_SPACE.pattern + r'(?:([\w$.-]+)|"([^"]*)")\s*:\s*"')
+_SKIPPED = re.compile(r'(?:[^"#/]++|"[^"]*+"|//[^\n]*+|#(?!-\}))*+#-\}')
 _KINDS = {
     "*": AffineBinaryOpKind.Mul,
     "floordiv": AffineBinaryOpKind.FloorDiv,

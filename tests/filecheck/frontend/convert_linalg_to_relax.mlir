@@ -138,3 +138,19 @@ func.func private @plus(%a: i32, %b: i32) -> i32 {
   %sum = arith.addi %a, %b : i32
   return %sum : i32
 }
+
+// -----
+
+// Every public function is converted, and no kernel takes the name of one.
+// CHECK-LABEL: relax.func @exp0(
+// CHECK-NEXT: relax.call_dps @exp1(%x)
+// CHECK: relax.func @main(
+// CHECK-NEXT: relax.call_dps @exp1(%x)
+func.func @exp0(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = math.exp %x : tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  %y = call @exp0(%x) : (tensor<?xf32>) -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}

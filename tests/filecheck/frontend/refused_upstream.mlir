@@ -94,3 +94,11 @@ func.func @f(%x: f32) {
 
 // CHECK: the file does not hold the resource __elided__
 %x = arith.constant dense_resource<__elided__> : tensor<3xf32>
+
+// -----
+
+// CHECK: %y is used before it is defined
+func.func @f(%x: f32) {
+  %y = arith.addf %x, %y : f32
+  return
+}

@@ -10,6 +10,7 @@ RESOURCES = """{-#
   dialect_resources: {
     builtin: {
       other: "0x0400000001000000",
+      // A comment may hold a " too.
       "a weight": "0x04000000%s"
     }
   },
