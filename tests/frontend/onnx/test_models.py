@@ -145,14 +145,15 @@ def test_decoder_from_genai():
 
 @pytest.mark.slow
 def test_decoder_of_four_bits():
-    """The file lets products round their activations to 8 bits. Ours do not, nor may the oracle."""
-    exact = onnx.load(path := path_of("smollm2-int4"))
-    for attribute in (item for node in exact.graph.node for item in node.attribute):
-        if attribute.name == "accuracy_level":
-            attribute.i = 1
-    model, oracle = anyshape.compile(path, threads=2), reference(exact)
-    for sizes in GENAI_SIZES:
-        assert_close(model, oracle, optimized.genai_feeds(*sizes), 1e-3)
+    """The file's `accuracy_level` lets products round their activations to 8 bits."""
+    (model, oracle), exact = both("smollm2-int4"), reference(path_of("smollm2-fp32"))
+    for batch, length, past in GENAI_SIZES:
+        feeds = optimized.genai_feeds(batch, length, past)
+        if past:  # A cache of noise would amplify each rounding, so a prompt fills it.
+            names, prompt = optimized.SMOLLM_CACHE, optimized.genai_feeds(batch, past, 0)
+            cache = exact.run([f"present.{name}" for name in names], prompt)
+            feeds.update(zip([f"past_key_values.{name}" for name in names], cache, strict=True))
+        assert_quantized_as_well(model, oracle, exact, feeds)
 
 
 @pytest.mark.slow
