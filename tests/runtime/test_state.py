@@ -1,6 +1,9 @@
 """State that calls update: its rows against NumPy's, and what a failure or a second user leaves."""
 
+import ctypes
+import mmap
 import pickle
+import sys
 import threading
 from functools import cache
 
@@ -13,6 +16,7 @@ import anyshape
 from anyshape import CompileError, InputError, State, ops
 from anyshape.lowering.export.library import export_library
 from anyshape.runtime.model import artifact_of
+from anyshape.runtime.state import contents_of
 
 CACHE = "f32[b, 2, past, 8]"
 RNG = np.random.default_rng(0)
@@ -128,6 +132,18 @@ def test_capacity_grows_geometrically():
         compiled_decoder()(x, states, 0)
         capacities.add(states[3].capacity)
     assert states[3].length == 500 and len(capacities) <= 6 and max(capacities) <= 1000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks Linux which pages are resident")
+def test_spare_room_takes_no_memory():
+    states = [State(np.ones((1, 2, 50_000, 8), "f"), axis=2) for _ in range(4)]
+    for _ in range(2):
+        compiled_decoder()(normal(1, 2, 1, 8), states, 0)
+    buffer = contents_of(states[0]).buffer
+    pages = np.zeros(-(-buffer.nbytes // mmap.PAGESIZE), np.uint8)
+    arguments = map(ctypes.c_void_p, (buffer.ctypes.data, buffer.nbytes, pages.ctypes.data))
+    assert ctypes.CDLL(None).mincore(*arguments) == 0
+    assert states[0].capacity > 100_000 and 0.49 < np.mean(pages & 1) < 0.55
 
 
 def test_sessions_run_in_threads():
