@@ -29,7 +29,14 @@ def last_uses(function: relax.FuncOp) -> dict[SSAValue, Operation | None]:
 
 def _outlives_call(op: Operation) -> bool:
     is_arena = isinstance(op, memory.AllocStorageOp) and op.arena is not None
-    return is_arena or isinstance(op, relax.ConstantOp)
+    return is_arena or (isinstance(op, relax.ConstantOp) and not is_streamed(op))
+
+
+def is_streamed(op: relax.ConstantOp) -> bool:
+    """Whether it is a weight that the initializer owns, from reading it to its last use."""
+    function = op.parent_op()
+    is_initializing = isinstance(function, relax.FuncOp) and function.initializer is not None
+    return is_initializing and isinstance(op.value, relax.FileAttr)
 
 
 def home(value: SSAValue) -> Block:

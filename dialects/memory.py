@@ -36,8 +36,9 @@ class StorageType(ParametrizedAttribute, TypeAttribute):
 class AllocStorageOp(IRDLOperation):
     """`%storage = memory.alloc_storage %bytes in "host" : !relax.shape<[n * 4]>`
 
-    Storage that `escapes` to the caller is not taken from the blocks that calls reuse. There is
-    only one `arena`, which nobody owns or frees: asking for it ends the tensors that lay in it.
+    Storage that `escapes` is not one of the blocks that calls reuse: it goes to the model's
+    caller, or it is the initializer's. There is only one `arena`, which nobody owns or frees:
+    asking for it ends the tensors that lay in it.
     """
 
     name = "memory.alloc_storage"

@@ -41,7 +41,9 @@ def read_source(
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
         if (format := format_of(path)) != "mlir":
-            return read_bytes(read_file(path), format, path, given, dims, ops, ranks)
+            from anyshape.frontend.onnx import import_file
+
+            return import_file(path, format, given, dims, ranks)
         # The bytes are freed before the weights are parsed, and the text before they are used.
         return convert_upstream(_parsed(decode(read_file(path), path), path, ops))
     if isinstance(source, bytes):

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.analysis.dim_facts import is_binding_point, measured_value
 from anyshape.dialects import memory, relax, shape_heap, te
 from anyshape.dialects.diagnostics import describe
-from anyshape.dialects.dim import Dim, maximum
+from anyshape.dialects.dim import Dim, dims_in, maximum
 from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.types import Dims, Shaped, shaped_type, tensor_type
@@ -77,6 +77,7 @@ class _State:
         rewriter = _rewriter_at_start(function, function.block)
         self.alloc = rewriter.insert(shape_heap.AllocOp(0))
         self.heap = Heap(module, function, names, self.alloc.heap)
+        self.callees = functions(module, relax.FuncOp)
         self.subjects = dict[SSAValue, str](
             zip(function.args, leaf_names(input_ports(function)), strict=True)
         )
@@ -230,4 +231,13 @@ class CheckResults(_Lowering):
             inner = _rewriter_at_start(op, block)
             state.scopes[block].bind(state.observe(block.args, inner), inner, prefix)
         rewriter.insertion_point = InsertPoint.after(op)
-        state.scope(op).bind(state.observe(op.results, rewriter), rewriter, prefix)
+        unsure = [result for result in op.results if not self._is_promised(op, result.index)]
+        state.scope(op).bind(state.observe(unsure, rewriter), rewriter, prefix)
+
+    def _is_promised(self, op: Operation, position: int) -> bool:
+        """Whether the result has a fixed type, which its callee declares and so has checked."""
+        if not isinstance(op, relax.CallOp):
+            return False
+        type, callee = op.result_types[position], self.state.callees[op.callee.string_value()]
+        is_fixed = all(dim.constant is not None for dim in dims_in(type))
+        return is_fixed and type == callee.outputs[position]

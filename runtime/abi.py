@@ -97,6 +97,12 @@ class Box(ctypes.Structure):
     ]
 
 
+class FilePlace(ctypes.Structure):
+    """Where a weight is that the initializer reads itself. The path follows, as a C string."""
+
+    _fields_ = [("start", c_int64)]
+
+
 class Context(ctypes.Structure):
     """Everything that a call needs besides its arguments. One call uses it at a time.
 

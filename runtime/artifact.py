@@ -21,7 +21,14 @@ class FileSlice:
     length: int
 
 
-Weight: TypeAlias = bytes | FileSlice | int
+@dataclass(frozen=True)
+class Streamed:
+    """A weight that the initializer reads when it needs it, and frees afterwards."""
+
+    place: FileSlice
+
+
+Weight: TypeAlias = bytes | FileSlice | Streamed | int
 """A constant's bytes, where they are, or which result of the initializer it is."""
 
 

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Generator
 from contextlib import contextmanager
 
+from anyshape.runtime.jit import LIBC
+
 
 @contextmanager
 def collector_paused() -> Generator[None]:
@@ -16,3 +18,10 @@ def collector_paused() -> Generator[None]:
         yield
     finally:
         gc.enable()
+
+
+def return_memory() -> None:
+    """Collects what was made while the collector was paused, and gives free pages to the system."""
+    gc.collect(0)
+    if hasattr(LIBC, "malloc_trim"):
+        LIBC.malloc_trim(0)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 
+from anyshape.runtime.abi import FilePlace
 from anyshape.runtime.arrays import Array, aligned_bytes
-from anyshape.runtime.artifact import FileSlice, Weight
+from anyshape.runtime.artifact import FileSlice, Streamed, Weight
 from anyshape.runtime.errors import CompileError
 
 
@@ -20,6 +23,8 @@ def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
         return weight
     if isinstance(weight, FileSlice):
         return _read(weight)
+    if isinstance(weight, Streamed):
+        return load_weight(_file_place(weight.place), ())
     if isinstance(weight, int):
         if weight >= len(initialized):
             raise CompileError(f"the initializer has no result {weight}")
@@ -31,15 +36,27 @@ def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
 
 def _read(weight: FileSlice) -> Array:
     """Copies a weight from its file, so that the model survives a change to that."""
+    with _opened(weight) as file:
+        array = aligned_bytes(weight.length)
+        if file.readinto(array.data) != weight.length:
+            raise OSError("it changed while it was read")
+    return array
+
+
+def _file_place(weight: FileSlice) -> bytes:
+    """Opens the file too, since native code cannot say why that fails."""
+    with _opened(weight):
+        return bytes(FilePlace(weight.offset)) + os.fsencode(weight.path) + b"\0"
+
+
+@contextmanager
+def _opened(weight: FileSlice) -> Generator[BufferedReader]:
     try:
         if Path(weight.path).stat().st_size < weight.offset + weight.length:
             raise CompileError(f"{weight.path} ends before byte {weight.offset + weight.length}")
-        array = aligned_bytes(weight.length)
         with Path(weight.path).open("rb") as file:
             file.seek(weight.offset)
-            if file.readinto(array.data) != weight.length:
-                raise OSError("it changed while it was read")
-        return array
+            yield file
     except (OSError, ValueError) as error:
         raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
 

@@ -26,7 +26,7 @@ from anyshape.dialects.dim import Axis, Dim, Facts, flat_index, unflattened
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.inline import Inliner
 from anyshape.dialects.te.quantization import BLOCK, Reader
-from anyshape.dialects.types import tensor_type
+from anyshape.dialects.types import TensorType, tensor_type
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls
 
@@ -67,6 +67,21 @@ class ConstantElements:
             result = expr
         self._make_known(call, result)
         return result
+
+    def converted(self, value: SSAValue, dtype: DType) -> relax.CallDpsOp:
+        """Makes a call that gives a constant in another type, and stores nothing on the way."""
+        tensor = self._tensor(value)
+        facts, stage = Facts(), te.compute(tensor.shape, lambda *at: Inliner().element(tensor, at))
+        for axis, extent in zip(stage.axes, stage.shape, strict=True):
+            facts = facts.inside(axis, extent)
+        assert stage.body is not None
+        body = stage.body.rewrite(facts.simplify)
+        if body.depth > MAX_DEPTH // 2:
+            self._values[source := te.placeholder(tensor.type)] = value
+            body = source[[axis.dim for axis in stage.axes]]
+        type = TensorType.of(stage.shape, dtype)
+        narrow = replace(stage, name="narrow", type=type, body=te.cast(body, dtype))
+        return self._library.call(self._values, narrow)
 
     def _make_known(self, call: OpenedCall, expr: te.Expr) -> None:
         sources = {te.source_of(load) for load in expr.loads}

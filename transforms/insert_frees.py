@@ -8,7 +8,7 @@ from anyshape.analysis.aliases import buffer_of
 from anyshape.analysis.call_graph import initializing_functions, is_internal
 from anyshape.analysis.liveness import holds_memory, home, last_uses
 from anyshape.dialects import memory, relax
-from anyshape.dialects.function import TerminatorOp
+from anyshape.dialects.function import TerminatorOp, terminator
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 
@@ -28,11 +28,20 @@ class InsertFrees(Pass):
             # Storage that is not allocated yet cannot be freed, and none is freed twice.
             waits_or_done = relax.CallDpsOp | memory.FreeOp | memory.RetainOp
             if not any(isinstance(op, waits_or_done) for op in function.walk()):
-                # A result that stays in the module is kept for reuse, like any other storage.
-                _insert_frees(function, function in initializing or not is_internal(function))
+                _insert_frees(function)
+                _mark_escapes(function, function in initializing)
 
 
-def _insert_frees(function: relax.FuncOp, results_escape: bool) -> None:
+def _mark_escapes(function: relax.FuncOp, runs_once: bool) -> None:
+    """Marks the storage that is not worth keeping for reuse: no later call would get it back."""
+    returned = () if is_internal(function) else terminator(function.block).values
+    owners = function.walk() if runs_once else (buffer_of(value).owner for value in returned)
+    for op in owners:
+        if isinstance(op, memory.AllocStorageOp) and not op.arena:
+            op.escapes = UnitAttr()
+
+
+def _insert_frees(function: relax.FuncOp) -> None:
     unspent = last_uses(function)
     for op in list(function.walk()):
         handed_on: tuple[SSAValue, ...] = ()
@@ -44,9 +53,6 @@ def _insert_frees(function: relax.FuncOp, results_escape: bool) -> None:
                 del unspent[base]
             else:
                 Rewriter(op).insert(memory.RetainOp(value))
-            escapes = results_escape and isinstance(op, relax.ReturnOp)
-            if escapes and isinstance(base.owner, memory.AllocStorageOp):
-                base.owner.escapes = UnitAttr()
     for value, last_use in reversed(unspent.items()):
         point = InsertPoint.after(last_use) if last_use else InsertPoint.at_start(home(value))
         Rewriter(last_use or function).insert(memory.FreeOp(value), point)

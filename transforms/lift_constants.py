@@ -11,6 +11,7 @@ from anyshape.analysis.call_graph import call_sites, callees_first, is_internal
 from anyshape.analysis.constants import constant_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions, terminator
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.names import NameTable
 from anyshape.transforms.base import Pass, Rewriter, relax_functions
 from anyshape.transforms.hoist_to_callers import hoist_to_callers
@@ -46,12 +47,27 @@ class LiftConstants(Pass):
                 outlined.update(each.symbol for each in made)
             function.constants = None
             _lift(function, constant_values(function, kernels, outlined), block)
+        _sink_stored(block)
         if results := terminator(block).operand_types:
             init = relax.FuncOp.of(
                 names.symbol("init"), block, results, sym_visibility=relax.PRIVATE
             )
             init.initializer = UnitAttr()
             module.body.block.add_op(init)
+
+
+def _sink_stored(init: Block) -> None:
+    """Moves each stored constant, and each view, down to its first use, where it is then read."""
+    placed: set[Operation] = set()
+
+    def unplaced_producers(op: Operation) -> list[Operation]:
+        owners = (value.owner for value in op.operands)
+        return [owner for owner in owners if isinstance(owner, Operation) and owner not in placed]
+
+    for user in [op for op in init.ops if _is_call(op)]:
+        *producers, _ = post_order([user], unplaced_producers)
+        init.insert_ops_before([init.detach_op(op) for op in producers], user)
+        placed.update(producers, [user])
 
 
 def _constant_ops(function: relax.FuncOp, constants: set[SSAValue]) -> list[Operation]:

@@ -20,6 +20,7 @@ from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp
 
+from anyshape.analysis.call_graph import initializing_functions
 from anyshape.analysis.in_place import overwritable_inputs
 from anyshape.analysis.lifetimes import Segment, Temporary, segments
 from anyshape.dialects import relax, te
@@ -52,8 +53,10 @@ class PlanMemory(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         planner = _Planner(functions(module, te.FuncOp))
+        # An arena would hold the largest weight's temporaries while all the results pile up.
+        unplanned = initializing_functions(module)
         for function in relax_functions(module):
-            for segment in segments(function):
+            for segment in () if function in unplanned else segments(function):
                 planner.plan(segment)
 
 

@@ -4,7 +4,7 @@
 reads the node's attributes, and calls a function of `anyshape.library`.
 """
 
-from anyshape.frontend.onnx.files import external_files, import_bytes, read_model
+from anyshape.frontend.onnx.files import external_files, import_bytes, import_file, read_model
 from anyshape.frontend.onnx.importer import import_model
 
-__all__ = ["external_files", "import_bytes", "import_model", "read_model"]
+__all__ = ["external_files", "import_bytes", "import_file", "import_model", "read_model"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,13 +14,12 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.importer import import_model
 from anyshape.frontend.onnx.messages import messages_in, with_valid_strings
+from anyshape.frontend.onnx.raw_data import without_raw_data
 from anyshape.frontend.onnx.tensors import embed, external_path
 from anyshape.frontend.text import decode, format_of, name_of, read_file
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
-_VARINT, _LENGTH_DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 _TOO_DEEP = "it nests deeper than protobuf reads"
 
 
@@ -73,12 +72,38 @@ def import_bytes(
     dims: Mapping[str, int] | None = None,
     ranks: Mapping[str, int] | None = None,
 ) -> ModuleOp:
-    model = parse_model(data, format, path)
-    slices: dict[str, FileSlice] = {}
+    """`path` is where `data` came from. If that is a file, the weights are references to it."""
     if format == "onnx" and path is not None and path.is_file():
-        pairs = zip(model.graph.initializer, _initializer_slices(data, path), strict=False)
-        slices = {tensor.name: raw for tensor, raw in pairs if raw}
+        return import_file(path, format, given, dims, ranks)
+    return import_model(parse_model(data, format, path), path, None, given, dims, ranks)
+
+
+def import_file(
+    path: Path,
+    format: str,
+    given: Collection[str] = (),
+    dims: Mapping[str, int] | None = None,
+    ranks: Mapping[str, int] | None = None,
+) -> ModuleOp:
+    data, places = _read_without_weights(path, format)
+    model = parse_model(data, format, path)
+    slices = {
+        tensor.name: FileSlice(str(path.absolute()), place.start, len(place))
+        for tensor, place in zip(model.graph.initializer, places, strict=False)
+        if place is not None
+    }
     return import_model(model, path, slices, given, dims, ranks)
+
+
+def _read_without_weights(path: Path, format: str) -> tuple[bytes, list[range | None]]:
+    """A pipe is read whole, since it cannot be read again."""
+    if format == "onnx":
+        # `read_file` says what is wrong with a file that cannot be read.
+        with suppress(OSError, ValueError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    return without_raw_data(file)
+    return read_file(path), []
 
 
 def external_files(path: Path) -> set[str]:
@@ -86,7 +111,7 @@ def external_files(path: Path) -> set[str]:
 
     The importer's module does not show them all: it reads the small tensors at once.
     """
-    data = read_file(path)
+    data, _ = _read_without_weights(path, format_of(path))
     if b"location" not in data:
         return set()
     tensors = _external_tensors(parse_model(data, format_of(path), path))
@@ -100,33 +125,3 @@ def external_files(path: Path) -> set[str]:
 def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     tensors = (message for message in messages_in(model) if isinstance(message, onnx.TensorProto))
     return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
-
-
-def _initializer_slices(data: bytes, path: Path) -> Iterator[FileSlice | None]:
-    """Where each initializer's raw data is. Protobuf's own reader does not say."""
-    for graph in _fields(data, range(len(data)), onnx.ModelProto.GRAPH_FIELD_NUMBER):
-        for tensor in _fields(data, graph, onnx.GraphProto.INITIALIZER_FIELD_NUMBER):
-            raw = list(_fields(data, tensor, onnx.TensorProto.RAW_DATA_FIELD_NUMBER))
-            yield FileSlice(str(path.absolute()), raw[-1].start, len(raw[-1])) if raw else None
-
-
-def _fields(data: bytes, message: range, number: int) -> Iterator[range]:
-    """Where the fields of that number are, in a message that protobuf has already accepted."""
-    position = message.start
-    while position < message.stop:
-        tag, position = _varint(data, position)
-        if tag & 7 in (_VARINT, _LENGTH_DELIMITED):
-            value, position = _varint(data, position)
-            if tag & 7 == _LENGTH_DELIMITED:
-                if tag >> 3 == number:
-                    yield range(position, position + value)
-                position += value
-        else:
-            position += _FIXED_SIZES.get(tag & 7, 0)
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value, shift = 0, 0
-    while data[position] & 0x80:
-        value, shift, position = value | (data[position] & 0x7F) << shift, shift + 7, position + 1
-    return value | data[position] << shift, position + 1

@@ -8,13 +8,13 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from anyshape.analysis.attention import find_attention
-from anyshape.analysis.constants import constant_values, stored_values
+from anyshape.analysis.constants import stored_values
 from anyshape.dialects import relax, te
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.target import Target
 from anyshape.transforms.base import KernelPass, Rewriter
-from anyshape.transforms.constant_elements import LEAST_WEIGHTS
+from anyshape.transforms.constant_elements import LEAST_WEIGHTS, ConstantElements
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall
 
@@ -26,10 +26,9 @@ class NarrowWeights(KernelPass):
         %p = te.compute (p, k, l, g) -> f32(%w[k, p * 16 + l])
         sum(k in 384, %x[i, k] * packed<f32, 16, 1>(%p[][k, j]))
 
-    becomes, with the first two lines calls that `lift-constants` will move,
+    becomes, with the first line a call that `lift-constants` will move,
 
-        %p = te.compute (p, k, l, g) -> f32(%w[k, p * 16 + l])
-        %h = te.compute (p, k, l, g) -> f16(%p[p, k, l, g])
+        %h = te.compute (p, k, l, g) -> f16(f32(%w[k, p * 16 + l]))
         sum(k in 384, %x[i, k] * f32(packed<f16, 16, 1>(%h[][k, j])))
     """
 
@@ -44,7 +43,8 @@ class NarrowWeights(KernelPass):
 class _Narrowing:
     def __init__(self, function: relax.FuncOp, library: KernelLibrary, target: Target) -> None:
         self.function, self.library, self.target = function, library, target
-        self.constants = constant_values(function, library.functions)
+        self.elements = ConstantElements(function, library)
+        self.constants = self.elements.constants
         self.halves: dict[SSAValue, DType] = {}
         """The 16-bit type that holds each f32 constant exactly, if one does."""
         self.narrowed: dict[SSAValue, SSAValue] = {}
@@ -112,9 +112,7 @@ class _Narrowing:
     def _narrowed(self, value: SSAValue) -> SSAValue:
         """Makes the 16-bit copy right after `value`, where all the readers of that can see it."""
         if value not in self.narrowed:
-            x, dtype = te.placeholder(tensor_type(value)), self.halves[value]
-            cast = te.compute(x.shape, lambda *at: te.cast(x[at], dtype), "narrow")
-            call = self.library.call({x: value}, cast)
+            call = self.elements.converted(value, self.halves[value])
             assert isinstance(value.owner, Operation)
             Rewriter(value.owner).insert(call, InsertPoint.after(value.owner))
             call.outputs[0].name_hint = value.name_hint

@@ -62,6 +62,8 @@ class CudaProgram(Program):
 class _HostEmitter(HostEmitter):
     """Wherever the host would touch a tensor's elements, this copies them."""
 
+    streams_weights = False
+
     def __init__(self, code: Code, program: CudaProgram) -> None:
         super().__init__(code, program)
         self.boundary, self.checking = program.device_boundary, program.checking

@@ -61,10 +61,21 @@ def host_function(module: ir.Module, name: str) -> ir.Function:
 
 def write_view(code: Code, value: HostValue, type: Attribute, tensor: Pointer[DLTensor]) -> None:
     """Makes `tensor` a view of `value`."""
-    value, dtype = _as_tensor(code, value, type), _dtype(type)
+    dtype = _dtype(type)
+    _describe(_as_tensor(code, value, type), dlpack_code(dtype.numpy), dtype.size, tensor)
+
+
+def _describe(
+    value: HostValue, kind: Int | int, size: Int | int, tensor: Pointer[DLTensor]
+) -> None:
     tensor.set(data=value.data, shape=value.dims, strides=NULL, byte_offset=0)
     tensor.set(device_type=DLPACK_CPU, device_id=0, ndim=value.rank)
-    tensor.set(code=dlpack_code(dtype.numpy), bits=8 * dtype.size, lanes=1)
+    tensor.set(code=kind, bits=8 * size, lanes=1)
+
+
+def _table(code: Code, role: str, numbers: Sequence[int]) -> Ints:
+    table = ir.ArrayType(I64, len(numbers))(numbers)
+    return code.constant(table, f"{code.function.name}.{role}").cast(c_int64)
 
 
 def borrow(code: Code, source: Pointer[DLTensor], type: Attribute, name: str) -> HostValue:
@@ -162,17 +173,7 @@ class Boundary:
             returned = code.local(Box, "returned", len(function.outputs))
             callee = host_function(module, function.symbol)
             code.propagate(code.call(callee, context, boxed(code, arguments), returned))
-            # All are made ready before any is given away, so that a failure on the way leaks none.
-            results = [
-                self.own(code, _as_tensor(code, unbox(code, returned[position]), type), type)
-                for position, type in enumerate(function.outputs)
-            ]
-            for position, (result, type) in enumerate(zip(results, function.outputs, strict=True)):
-                output = outputs[position]
-                tensor = HostValue(result.data, NULL, result.rank, output.shape)
-                code.copy(tensor.dims, result.dims, result.rank * 8)
-                self.hand_over(code, result.owner)
-                write_view(code, tensor, relax.TensorType.of(None, _dtype(type)), output)
+            self._give(code, returned, function.outputs, outputs)
             return Status.OK
 
         @native(name, exported=True)
@@ -185,6 +186,30 @@ class Boundary:
             return status
 
         entry.emit(module)
+
+    def _give(
+        self, code: Code, returned: Pointer[Box], types: Sequence[Attribute], outputs: Tensors
+    ) -> None:
+        """Hands over the results in loops, since an initializer may have thousands."""
+        for position, type in enumerate(types):
+            if isinstance(type, relax.ShapeType):
+                box(
+                    code,
+                    _as_tensor(code, unbox(code, returned[position]), type),
+                    returned[position],
+                )
+        dtypes = [_dtype(type) for type in types]
+        sizes = _table(code, "sizes", [dtype.size for dtype in dtypes])
+        kinds = _table(code, "kinds", [dlpack_code(dtype.numpy) for dtype in dtypes])
+        # All are made ready before any is given away, so that a failure on the way leaks none.
+        with code.count(len(types)) as at:
+            code.propagate(self._own(code, code.context, returned[at], sizes[at]))
+        with code.count(len(types)) as at:
+            result, output = returned[at], outputs[at]
+            tensor = HostValue(result.data, NULL, result.rank, output.shape)
+            code.copy(tensor.dims, result.dims, result.rank * 8)
+            self.hand_over(code, result.owner)
+            _describe(tensor, kinds[at], sizes[at], output)
 
     def own(self, code: Code, value: HostValue, type: Attribute) -> HostValue:
         """Gives `value` in a block that nothing else uses. It is copied unless it already is."""

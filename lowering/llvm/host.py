@@ -11,6 +11,7 @@ from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
+from anyshape.analysis.liveness import is_streamed
 from anyshape.dialects import kernel, memory, relax, shape_heap
 from anyshape.dialects.diagnostics import describe, error_at, place
 from anyshape.dialects.function import functions, terminator
@@ -28,9 +29,11 @@ from anyshape.lowering.llvm.shape_functions import shape_function
 from anyshape.lowering.llvm.stack import PLAIN_FRAMES, guard_large_frame, require_stack
 from anyshape.lowering.llvm.types import I32, I64, Operand
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Pointer
+from anyshape.lowering.llvm.weight_reader import read_weight
 from anyshape.lowering.signature import port
+from anyshape.runtime import abi
 from anyshape.runtime.abi import Box, DLTensor, Status
-from anyshape.runtime.artifact import ExternCall, Weight
+from anyshape.runtime.artifact import ExternCall, FileSlice, Streamed, Weight
 
 _FAULT_TEXT = 160
 
@@ -78,6 +81,9 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
 
 
 class HostEmitter(Emitter[HostValue]):
+    streams_weights = True
+    """Whether tensors are in host memory, so that the initializer can read files into them."""
+
     def __init__(self, code: Code, program: Program) -> None:
         super().__init__(code)
         self.program, self.context = program, code.context
@@ -100,13 +106,27 @@ class HostEmitter(Emitter[HostValue]):
     @emits(relax.ConstantOp)
     def _constant(self, op: relax.ConstantOp) -> HostValue:
         sizes = [dim.offset for dim in op.result.type.shape]
-        slot = self.program.weights.setdefault(op.value.data, len(self.program.weights))
-        self.weights[slot] = op.value.data
-        data = self.context.weights[slot]
+        if self.streams_weights and isinstance(op.value, relax.FileAttr) and is_streamed(op):
+            owner = self._read(op.value.data)
+            data = self.program.allocator.data(owner)
+        else:
+            owner, data = NULL, self._weight(op.value.data)
         data.name = op.result.name_hint or ""
         name = "shape." + "x".join(map(str, sizes))
         dims = self.code.constant(ir.ArrayType(I64, len(sizes))(sizes), name)
-        return HostValue(data, NULL, len(sizes), dims.cast(c_int64))
+        return HostValue(data, owner, len(sizes), dims.cast(c_int64))
+
+    def _weight(self, weight: Weight) -> Bytes:
+        slot = self.program.weights.setdefault(weight, len(self.program.weights))
+        self.weights[slot] = weight
+        return self.context.weights[slot]
+
+    def _read(self, source: FileSlice) -> Pointer[abi.Block]:
+        code, place = self.code, self._weight(Streamed(source))
+        block = self.program.allocator.allocate(code, code.typed(I64(source.length)), False)
+        data = self.program.allocator.data(block)
+        code.propagate(read_weight(code, self.context, place, data, source.length))
+        return block
 
     def _size(self, shape: SSAValue, axis: int) -> Int:
         if shape in self._loaded:

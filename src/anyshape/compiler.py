@@ -16,7 +16,7 @@ from anyshape.driver.options import Options, state_pairs
 from anyshape.driver.variants import Given, Variants, describe
 from anyshape.frontend.text import is_mlir_text
 from anyshape.runtime.artifact import Artifact
-from anyshape.runtime.collector import collector_paused
+from anyshape.runtime.collector import collector_paused, return_memory
 from anyshape.runtime.errors import CompileError, InputError, UnknownRankError, reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import (
@@ -292,7 +292,12 @@ class _Compile:
 
             built = build(_made(self.source), self.options, progress)
             progress("computing the constants")
+            # The weights can then take the room of the compiler's garbage.
+            if built.has_large_weights:
+                return_memory()
             model = self._loaded(built.artifact)
+            if built.has_large_weights:
+                return_memory()
             if entry is not None and entry.is_usable and built.is_repeatable:
                 progress("writing to the cache")
                 # The source may have been removed or rewritten since it was read.

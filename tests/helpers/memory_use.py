@@ -1,7 +1,9 @@
-"""How much memory this process holds, for tests that look for leaks."""
+"""How much memory this process holds, for tests that look for leaks and peaks."""
 
 import ctypes
 import gc
+import re
+from pathlib import Path
 
 import pytest
 
@@ -33,3 +35,16 @@ def growth(action, times=20):
         action()
     gc.collect()
     return allocated() - before
+
+
+def peak_growth(action):
+    """Runs `action`, and gives its result and how far it raised the resident memory at its peak."""
+    gc.collect()
+    _LIBC.malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _resident("VmRSS")
+    return action(), _resident("VmHWM") - before
+
+
+def _resident(field):
+    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10

@@ -27,6 +27,8 @@ from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.substitute_dims import substitute_dims
 
+_LARGE_WEIGHTS = 16 << 20
+
 
 class Built(NamedTuple):
     artifact: Artifact
@@ -34,6 +36,7 @@ class Built(NamedTuple):
     is_repeatable: bool
     """False if the program has its own initializer, which may call externs or random ops, or has
     another package's op, whose source may be edited."""
+    has_large_weights: bool
 
 
 def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
@@ -42,11 +45,13 @@ def build(source: object, options: Options, progress: Callable[[str], None]) -> 
         files, target = constant_files(module), Target.of(module)
         has_initializer = any(op.initializer for op in functions(module, relax.FuncOp).values())
         is_repeatable = not (has_initializer or foreign_ops(module))
+        constants = (op for op in module.walk() if isinstance(op, relax.ConstantOp))
+        weights = sum(op.result.type.nbytes.offset for op in constants)
         _require_runnable(target)
         pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")
         artifact = pipeline.backend_of(module).build(module, tf32=options.tf32)
-        return Built(artifact, files, is_repeatable)
+        return Built(artifact, files, is_repeatable, weights >= _LARGE_WEIGHTS)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:

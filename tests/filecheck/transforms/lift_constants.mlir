@@ -54,7 +54,9 @@ relax.func @main(%go: !relax.tensor<[], i1>) -> !relax.tensor<[8], f32> {
 // CHECK-NOT:    @prepare
 // CHECK:      relax.func private @init0() -> (!relax.tensor<[2], f32>, !relax.tensor<[2], f32>, !relax.tensor<[2], f32>) attributes
 // CHECK:        relax.call @prepare_w0
+// CHECK-NEXT:   %table0 = relax.constant
 // CHECK-NEXT:   relax.call @prepare_table0
+// CHECK-NEXT:   %w0 = relax.constant
 // CHECK-NEXT:   relax.call @prepare_w0
 // CHECK-NEXT:   relax.return
 !T = !relax.tensor<[2], f32>
