@@ -22,6 +22,7 @@ from anyshape.transforms.insert_frees import InsertFrees
 from anyshape.transforms.merge_siblings import MergeSiblings
 from anyshape.transforms.order_buffers import OrderBuffers
 from anyshape.transforms.plan_memory import PlanMemory
+from anyshape.transforms.recompute_masks import RecomputeMasks
 from anyshape.transforms.simplify import Simplify
 from anyshape.transforms.split_stages import SplitStages
 from anyshape.transforms.update_in_place import UpdateInPlace
@@ -34,6 +35,7 @@ FUSION: Passes = (
     FoldReshapes,
     FuseOps,
     FuseAttention,
+    RecomputeMasks,
 )
 PLANNING: Passes = (OrderBuffers, UpdateInPlace, PlanMemory, LowerShapes)
 ALLOCATION: Passes = (LowerAllocs, InsertFrees)

@@ -14,7 +14,7 @@ from anyshape.analysis.contraction import Contraction, find_contraction, split_g
 from anyshape.analysis.fusibility import analysed_stages, plan_kernel
 from anyshape.dialects import kernel, te
 from anyshape.dialects.names import NameTable
-from anyshape.lowering.cpu.attention import AttentionSchedule
+from anyshape.lowering.cpu.attention import schedule_attention
 from anyshape.lowering.cpu.blocked_format import BlockedProduct, find_blocked_product
 from anyshape.lowering.cpu.blocked_matmul import BlockedSchedule
 from anyshape.lowering.cpu.blocked_tile import BlockedTile, blocked_strip_function
@@ -103,7 +103,7 @@ class _Output:
 
 def _emit_attention(out: _Output, attention: Attention) -> None:
     evaluator = out.evaluator(Nest(attention.axes, attention.output))
-    AttentionSchedule(evaluator, attention).emit(out.point)
+    schedule_attention(evaluator, attention, out.point)
 
 
 def _emit_matmul(out: _Output, contraction: Contraction) -> None:

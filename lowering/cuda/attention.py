@@ -17,6 +17,7 @@ from functools import reduce
 from math import inf
 
 from anyshape.analysis.attention import DEPTH, KEY, Attention
+from anyshape.analysis.attention_structure import find_softmax
 from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
@@ -38,15 +39,10 @@ def has_plain_softmax(found: Attention) -> bool:
 
     They may be rounded to 16 bits. The kernel divides last, and so leaves that rounding out.
     """
-    score = found.score_row[KEY.dim]
-    if score.dtype is not DType.f32:
-        return False
-    power = te.call("exp", score - te.Reduce(KEY, found.keys, "max", score))
-    total = te.Reduce(KEY, found.keys, "sum", power)
     weights = found.weights
     while isinstance(weights, te.Cast) and weights.dtype.is_float:
         weights = weights.value
-    return weights in (power / total, power * (1 / total))
+    return found.score_row.dtype is DType.f32 and weights is find_softmax(found)
 
 
 def schedule_attention(launcher: Launcher, found: Attention, output: te.Tensor) -> None:

@@ -21,6 +21,7 @@ from anyshape.transforms.base import relax_functions
 from anyshape.transforms.fuse_attention import FuseAttention
 from anyshape.transforms.fuse_ops import FuseOps
 from anyshape.transforms.plan_memory import PlanMemory
+from anyshape.transforms.recompute_masks import RecomputeMasks
 
 
 class Recording:
@@ -48,7 +49,7 @@ class Recording:
         self._level = self._levels.get(name, self._level)
         self.history.add(name, self._level, module, seconds)
         hosts = functions(module, relax.FuncOp)
-        if name in (FuseOps.name, FuseAttention.name, RegroupCuda.name):
+        if name in (FuseOps.name, FuseAttention.name, RecomputeMasks.name, RegroupCuda.name):
             for graph in self.graphs:
                 graph.find_groups(hosts[graph.function])
         elif name == PlanMemory.name:

@@ -19,8 +19,8 @@ from tests.helpers.support import without_passes
 import anyshape
 from anyshape.lowering.target import Target
 
-_OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention channels-last winograd
-    pack-weights split-reductions update-in-place plan-memory"""
+_OPTIMIZATIONS = """merge-siblings fold-reshapes fuse-ops fuse-attention recompute-masks
+    channels-last winograd pack-weights split-reductions update-in-place plan-memory"""
 _MOST_SECONDS = 120
 
 
