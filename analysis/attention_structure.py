@@ -76,13 +76,15 @@ def find_softmax(found: Attention) -> te.Expr | None:
         match weights:
             case te.Cast(inner) if weights.dtype.is_float:
                 weights = inner
-            case te.Call("select", (test, te.Const(0), inner)) if test is te.call(
-                "ne", inner, inner
-            ):
+            case te.Call("select", (test, te.Const(0), inner)) if test is _is_nan(inner):
                 weights = inner
             case _:
                 return None
     return weights
+
+
+def _is_nan(expr: te.Expr) -> te.Expr:
+    return te.call("ne", expr, expr)
 
 
 def may_hide_keys(found: Attention) -> bool:

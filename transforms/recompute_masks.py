@@ -69,8 +69,12 @@ class _Masks:
         outputs = [_inlined(tensors[mask], *self.library.inline(op, tensors)) for op in readers]
         if not all(find_attention(x) or plan_kernel(analysed_stages(x)) for x in outputs):
             return False
-        for reader, output in zip(readers, outputs, strict=True):
-            call = self.library.call(arguments_of(tensors), output, reader.outputs[0].type)
+        # One reader may read another, so all calls are made before any is replaced.
+        calls = {
+            reader: self.library.call(arguments_of(tensors), output, reader.outputs[0].type)
+            for reader, output in zip(readers, outputs, strict=True)
+        }
+        for reader, call in calls.items():
             call.location = reader.location
             Rewriter(reader).replace(reader, call)
         Rewriter(producer).erase(producer)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from onnx import helper
 from tests.helpers.gpu_support import assert_close
-from tests.helpers.support import kernel_calls, run_python
+from tests.helpers.onnx_models import check_onnx, noise, onnx_model
+from tests.helpers.support import fused_attentions, kernel_calls, run_python
 
 import anyshape
 from anyshape import ops, te
@@ -124,6 +125,19 @@ def test_skipping_what_an_added_mask_hides_changes_no_result():
                 arguments = [q, k.copy(), v.copy(), mask]
                 arguments[position][-2, 0] = odd
                 check(*arguments)
+
+
+def test_layers_that_share_a_mask_of_positions_and_padding():
+    model = onnx_model(
+        "float[b, n, 8] q, float[b, 8, n] k, float[b, n, 8] v, float[b, 1, n] padding",
+        """shape = Shape(q)  square = Gather(shape, [1, 1])  low = Constant<value_float = -3e38>()
+        full = Expand(low, square)  future = Trilu(full, #1)  mask = Add(future, padding)
+        first = Slice(mask, [0, 0], square, [1, 2])
+        p = MatMul(q, k)  s = Add(p, first)  w = Softmax(s)  o = MatMul(w, v)
+        p2 = MatMul(o, k)  s2 = Add(p2, mask)  w2 = Softmax(s2)  y = MatMul(w2, v)""",
+    )
+    assert len(kernel_calls(model)) == fused_attentions(model) == 2
+    check_onnx(model, [{"b": 2, "n": 50}, {"b": 1, "n": 1}], noise)
 
 
 def onnx_attention():
