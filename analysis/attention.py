@@ -145,10 +145,24 @@ def _last_before_rows_combine(product: te.Tensor, weights: te.Tensor) -> te.Tens
     for stage in te.stages_of([weights], product.sources):
         if found and Stage(stage).reduces:
             break
-        is_like_weights = stage.type == weights.type and stage.shape == product.shape
+        fits = stage.shape == weights.shape or _is_read_as_shaped_like(stage, weights)
+        is_like_weights = fits and stage.dtype is weights.dtype and weights.shape == product.shape
         if is_like_weights and product in te.stages_of([stage]):
             found = found if product in te.stages_of([weights], [stage]) else stage
     return found
+
+
+def _is_read_as_shaped_like(stage: te.Tensor, weights: te.Tensor) -> bool:
+    """Its sizes may be spelt otherwise, as after a mask that is sliced from a constant."""
+    for reader in te.stages_of([weights], [stage]):
+        extents = {axis.dim: n for axis, n in zip(reader.axes, reader.shape, strict=True)}
+        extents |= {x.axis.dim: x.extent for x in reader.nodes if isinstance(x, te.Reduce)}
+        loads = [x for x in reader.nodes if isinstance(x, te.Load) and x.source is stage]
+        if loads and any(isinstance(node, te.When) for node in reader.nodes):
+            return False
+        if any(tuple(extents.get(i, Dim.of(1)) for i in x.indices) != weights.shape for x in loads):
+            return False
+    return True
 
 
 def _is_softmax(stages: Sequence[te.Tensor]) -> bool:
@@ -157,8 +171,14 @@ def _is_softmax(stages: Sequence[te.Tensor]) -> bool:
     return has_exp and any(isinstance(node, te.Reduce) for node in nodes)
 
 
+def widens_an_input(stage: te.Tensor) -> bool:
+    """That is part of loading a 16-bit float, and so costs nothing to repeat."""
+    load = stage.body and te.unwidened(stage.body)
+    return isinstance(load, te.Load) and load is not stage.body and not te.source_of(load).body
+
+
 def _is_elementwise(tensors: Sequence[te.Tensor]) -> bool:
-    stages = [Stage(tensor) for tensor in tensors]
+    stages = [Stage(tensor) for tensor in tensors if not widens_an_input(tensor)]
     return not stages or (not any(s.reduces for s in stages) and plan_kernel(stages) is not None)
 
 

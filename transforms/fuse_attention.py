@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from anyshape.analysis.aliases import overwritten_values
-from anyshape.analysis.attention import find_attention
+from anyshape.analysis.attention import find_attention, widens_an_input
 from anyshape.analysis.constants import constant_values
 from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
@@ -45,7 +45,8 @@ class JoinAroundSoftmax(RewritePattern):
                 continue
             feeding = [c for c in (*self._feeding(core[0]), *self._feeding(op)) if c not in core]
             cheap = [c for c in feeding if c.outputs[0] in matrices and self._is_cheap(c)]
-            if self._join([*cheap, *core], rewriter) or self._join(core, rewriter):
+            casts = [c for call in cheap for c in self._feeding(call) if self._widens(c)]
+            if self._join([*casts, *cheap, *core], rewriter) or self._join(core, rewriter):
                 return
 
     def _cores(self, calls: list[relax.CallDpsOp]) -> Iterator[list[relax.CallDpsOp]]:
@@ -86,6 +87,9 @@ class JoinAroundSoftmax(RewritePattern):
     def _is_cheap(self, op: relax.CallDpsOp) -> bool:
         stages = map(Stage, te.stages_of(self.library.inline(op, {})))
         return not any(stage.is_expensive or stage.can_fail for stage in stages)
+
+    def _widens(self, op: relax.CallDpsOp) -> bool:
+        return widens_an_input(*self.library.inline(op, {}))
 
     def _join(self, calls: list[relax.CallDpsOp], rewriter: PatternRewriter) -> bool:
         tensors: dict[SSAValue, te.Tensor] = {}

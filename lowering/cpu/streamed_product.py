@@ -19,8 +19,8 @@ from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 MOST_ROWS = 4
-_ROWS_AHEAD = 6
-"""How many of the operand's rows ahead of the arithmetic they are fetched."""
+_ROWS_AHEAD = 4
+"""How far ahead the operand's rows are fetched. Four times as far measured a sixth slower."""
 _ROWS_IN_A_BLOCK = 8
 """All columns of so many are read before the next, so that memory is read nearly in order."""
 _BYTES_IN_A_LINE = 64

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from onnx import helper
 from tests.helpers.gpu_support import assert_close
-from tests.helpers.onnx_models import check_onnx, noise, onnx_model
+from tests.helpers.onnx_models import check_onnx, network, noise, onnx_model
 from tests.helpers.support import fused_attentions, kernel_calls, run_python
 
 import anyshape
 from anyshape import ops, te
 from anyshape.analysis.attention import find_attention
 from anyshape.analysis.attention_structure import find_softmax, may_hide_keys, with_grouped_heads
+from anyshape.dialects.dtypes import DType
 
 LOWEST = np.finfo(np.float32).min
 
@@ -138,6 +139,36 @@ def test_layers_that_share_a_mask_of_positions_and_padding():
     )
     assert len(kernel_calls(model)) == fused_attentions(model) == 2
     check_onnx(model, [{"b": 2, "n": 50}, {"b": 1, "n": 1}], noise)
+
+
+def test_a_mask_that_is_sliced_from_a_constant():
+    model = network(
+        "float[b, n, 8] q, float[b, 8, n] k, float[b, n, 8] v",
+        """shape = Shape(q)  square = Gather(shape, [1, 1])  low = Constant<value_float = -3e38>()
+        seen = Slice(triangle, [0, 0], square)  p = MatMul(q, k)  s = Where(seen, p, low)
+        w = Softmax(s)  y = MatMul(w, v)""",
+        triangle=np.tri(64, dtype=bool),
+    )
+    assert len(kernel_calls(model)) == 1 and may_hide_keys(only_attention(model))
+    check_onnx(model, [{"b": 2, "n": 50}, {"b": 1, "n": 2}], noise)
+
+
+def test_a_bf16_cache_that_is_widened_and_repeated_for_groups_of_any_size():
+    @anyshape.function("f32[h, g, n, 24]", "bf16[h, m, 24]", "bf16[h, m, 24]")
+    def attend(q, k, v):
+        (h, g, n, d), m = q.shape, k.shape[1]
+        k, v = (ops.broadcast_to(ops.astype(x, "f32")[:, None], (h, g, m, d)) for x in (k, v))
+        s = ops.reshape(q, (h * g, n, d)) @ ops.reshape(k, (h * g, m, d)).mT
+        s = ops.where(ops.arange(n)[:, None] + (m - n) >= ops.arange(m), s, -np.inf)
+        return ops.softmax(s) @ ops.reshape(v, (h * g, m, d))
+
+    assert len(kernel_calls(attend.module)) == 1
+    model = anyshape.compile(attend)
+    for h, g, n, m in [(2, 0, 1, 3), (2, 1, 1, 1), (2, 5, 2, 70), (1, 40, 1, 33), (2, 7, 35, 40)]:
+        (q,), cache = normal((h, g, n, 24)), normal((h, m, 24), (h, m, 24), dtype=DType.bf16.numpy)
+        k, v = (x.astype(np.float64)[:, None] for x in cache)
+        want = softmax(np.where(np.tri(n, m, m - n, dtype=bool), q @ k.mT, -np.inf)) @ v
+        np.testing.assert_allclose(model(q, *cache), want.reshape(h * g, n, 24), atol=1e-5)
 
 
 def onnx_attention():
