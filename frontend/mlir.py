@@ -21,9 +21,8 @@ from anyshape.dialects import relax
 from anyshape.dialects.function import strings
 from anyshape.dialects.registry import DIALECTS
 from anyshape.frontend.text import name_of
-from anyshape.frontend.upstream.literals import LiteralParser
+from anyshape.frontend.upstream.literals import KEYWORD_ATTRIBUTES, LiteralParser
 from anyshape.frontend.upstream.scf_syntax import SCF_SYNTAX
-from anyshape.frontend.upstream.syntax import KEYWORD_ATTRIBUTES, op_classes
 from anyshape.runtime.errors import CompileError
 
 _UPSTREAM = ("func", "tensor", "linalg", "arith", "math", "cf", "affine")
@@ -65,6 +64,15 @@ def _register_upstream(context: Context) -> None:
         context.register_dialect(name, get_all_dialects()[name])
     for attribute in set(KEYWORD_ATTRIBUTES).difference(context.loaded_attrs):
         context.load_attr_or_type(attribute)
+
+
+def _upstream_op(name: str) -> type[Operation] | None:
+    """Our own definition of an upstream op. Other text does not pay for importing these."""
+    if name.partition(".")[0] not in (*_UPSTREAM, "scf"):
+        return None
+    from anyshape.frontend.upstream.syntax import op_classes
+
+    return op_classes().get(name)
 
 
 class _LocatingParser(LiteralParser):
@@ -160,7 +168,7 @@ class _LocatingParser(LiteralParser):
         if name in SCF_SYNTAX and "func" in self._parser_state.dialect_stack:
             return SCF_SYNTAX[name]
         try:
-            return op_classes().get(name) or super()._get_op_by_name(name)
+            return _upstream_op(name) or super()._get_op_by_name(name)
         except ParseError:
             self.refuse_unknown_ops({name: self.pos})
             raise
@@ -170,7 +178,7 @@ class _LocatingParser(LiteralParser):
         from anyshape.frontend.upstream.functions import is_supported
 
         def is_known(name: str) -> bool:
-            if name.partition(".")[0] in _UPSTREAM or name in op_classes():
+            if name.partition(".")[0] in _UPSTREAM or _upstream_op(name):
                 return is_supported(name)
             return self.ctx.get_optional_op(name) is not None
 

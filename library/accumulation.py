@@ -85,6 +85,8 @@ def _combined(so_far: Expr, updated: Expr) -> Accumulation | None:
     match updated:
         case te.Call("sub", (left, right)):
             return _combined(so_far, left + -right)
+        case te.Call("fma", (left, right, addend)):
+            return _combined(so_far, addend + left * right)
         case te.Call(name, (left, right)) if name in _REDUCER_OF:
             inner, term = (left, right) if so_far in left.loads else (right, left)
             if inner is so_far:

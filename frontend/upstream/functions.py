@@ -12,10 +12,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame, place
-from anyshape.dialects.dim import UNKNOWN, Dim, Facts, Symbol, map_dims, symbols_in
+from anyshape.dialects.dim import UNKNOWN, Symbol, map_dims
 from anyshape.dialects.function import strings
 from anyshape.dialects.names import NameTable, stem_of, survives_parsing
 from anyshape.frontend.upstream import arithmetic, control_flow, structured, tensors
+from anyshape.frontend.upstream.merging import merge_sizes
 from anyshape.frontend.upstream.reader import (
     CONVERTERS,
     Reader,
@@ -28,7 +29,6 @@ from anyshape.frontend.upstream.reader import (
 from anyshape.library.builder import Builder
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.kernel_library import KernelLibrary
-from anyshape.transforms.substitute_dims import substitute_dims
 
 _DIALECTS = (arithmetic, control_flow, structured, tensors)
 """Importing these fills the table of converters."""
@@ -122,29 +122,4 @@ def _convert(source: Operation, reader: Reader, kernels: KernelLibrary, at: Inse
         function.attributes[name] = source.attributes[f"anyshape.{name}"]
     Rewriter.insert_op(function, at)
     build.drop_unused()
-    _merge_sizes(function, reader.stated)
-
-
-def _merge_sizes(function: relax.FuncOp, stated: set[Operation]) -> None:
-    """Parameters' sizes that must be equal become one, which the entry then checks."""
-    parameters, facts = symbols_in(*function.block.arg_types), Facts()
-
-    def is_plain(size: Dim) -> bool:
-        return size.symbol in parameters or (size.constant or 0) > 0
-
-    for op in function.block.ops:
-        if isinstance(op, relax.AssertOp) and op not in stated:
-            for condition in op.conditions.data:
-                if (
-                    condition.relation == "=="
-                    and is_plain(condition.lhs)
-                    and is_plain(condition.rhs)
-                ):
-                    facts.assume(condition)
-    merged: dict[Symbol, Dim] = {s: facts.resolve(s.dim) for s in parameters}
-    substitute_dims(
-        function, {symbol: size for symbol, size in merged.items() if size != symbol.dim}
-    )
-    for op in list(function.walk()):
-        if isinstance(op, relax.AssertOp) and all(c.lhs == c.rhs for c in op.conditions.data):
-            Rewriter.erase_op(op)
+    merge_sizes(function, reader.stated)

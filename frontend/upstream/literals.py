@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import (
     TensorType,
     VectorType,
 )
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Data
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
@@ -33,7 +33,10 @@ from xdsl.ir.affine import (
     AffineMap,
     AffineSymExpr,
 )
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
 from xdsl.parser.affine_parser import AffineParser
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 from xdsl.utils.mlir_lexer import MLIRToken
@@ -59,6 +62,24 @@ _KINDS = {
     "ceildiv": AffineBinaryOpKind.CeilDiv,
     "mod": AffineBinaryOpKind.Mod,
 }
+
+
+class _Keyword(Data[str]):
+    """`#linalg.type_fn<cast_signed>`"""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        with parser.in_angle_brackets():
+            return parser.parse_identifier()
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+KEYWORD_ATTRIBUTES: list[type[Attribute]] = [
+    irdl_attr_definition(type(name, (_Keyword,), {"name": f"linalg.{name}"}))
+    for name in ("type_fn", "unary_fn", "binary_fn", "elementwise_kind")
+]
 
 
 def dtype_of(type: Attribute) -> DType:

@@ -21,11 +21,10 @@ from xdsl.dialects.builtin import (
     i32,
     i64,
 )
-from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
-from xdsl.irdl import irdl_attr_definition, traits_def
-from xdsl.parser import AttrParser, Parser
-from xdsl.printer import Printer
-from xdsl.traits import IsTerminator, NoTerminator
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.parser import Parser
+from xdsl.traits import IsTerminator, NoTerminator, OpTrait
 from xdsl.utils.hints import isa
 
 from anyshape.frontend.upstream.directives import (
@@ -66,24 +65,6 @@ class _Op(Operation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         return cls.syntax(cls, parser)
-
-
-class _Keyword(Data[str]):
-    """`#linalg.type_fn<cast_signed>`"""
-
-    @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> str:
-        with parser.in_angle_brackets():
-            return parser.parse_identifier()
-
-    def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{self.data}>")
-
-
-KEYWORD_ATTRIBUTES: list[type[Attribute]] = [
-    irdl_attr_definition(type(name, (_Keyword,), {"name": f"linalg.{name}"}))
-    for name in ("type_fn", "unary_fn", "binary_fn", "elementwise_kind")
-]
 
 
 def _of_booleans(type: Attribute) -> Attribute:
@@ -354,13 +335,17 @@ _SYNTAX: dict[str, Callable[[type[_Op], Parser], Operation]] = {
     "tensor.parallel_insert_slice": _parallel_insert_slice,
 }
 
-_TRAITS = {_yield: [IsTerminator()], _in_parallel: [IsTerminator(), NoTerminator()]}
+_TRAITS: dict[str, list[OpTrait]] = {
+    "linalg.yield": [IsTerminator()],
+    "tensor.yield": [IsTerminator()],
+    "scf.forall.in_parallel": [IsTerminator(), NoTerminator()],
+}
 
 
 @cache
 def op_classes() -> dict[str, type[Operation]]:
     def op_class(name: str) -> type[Operation]:
-        traits = traits_def(*_TRAITS.get(_SYNTAX[name], ()))
+        traits = traits_def(*_TRAITS.get(name, ()))
         return type(
             name, (_Op,), {"name": name, "syntax": staticmethod(_SYNTAX[name]), "traits": traits}
         )

@@ -43,9 +43,8 @@ func.func @convolution(%x: tensor<4x?xf32>, %w: tensor<8x4x3xf32>, %bias: tensor
     iterator_types = ["parallel", "parallel", "reduction", "reduction"]
   } ins(%padded, %w : tensor<4x?xf32>, tensor<8x4x3xf32>) outs(%start : tensor<8x?xf32>) {
   ^bb0(%a: f32, %b: f32, %so_far: f32):
-    %0 = arith.mulf %a, %b : f32
-    %1 = arith.addf %so_far, %0 : f32
-    linalg.yield %1 : f32
+    %0 = math.fma %a, %b, %so_far : f32
+    linalg.yield %0 : f32
   } -> tensor<8x?xf32>
   return %y : tensor<8x?xf32>
 }
@@ -153,4 +152,22 @@ func.func @exp0(%x: tensor<?xf32>) -> tensor<?xf32> {
 func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
   %y = call @exp0(%x) : (tensor<?xf32>) -> tensor<?xf32>
   return %y : tensor<?xf32>
+}
+
+// -----
+
+// Sizes that an assertion equates stay apart in the signature, so that its message is the error.
+// The body has one of them, even ahead of the assertion.
+// CHECK-LABEL: relax.func @asserted(%x: !relax.tensor<[?2], f32>, %y: !relax.tensor<[?3], f32>)
+// CHECK-NEXT: relax.assert ?2 == ?3, "{{.*}}they differ"
+// CHECK-NEXT: relax.call_dps @exp0(%y) : (!relax.tensor<[?3], f32>) -> !relax.tensor<[?2], f32>
+func.func @asserted(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+  %c0 = arith.constant 0 : index
+  %e = math.exp %y : tensor<?xf32>
+  %n = tensor.dim %x, %c0 : tensor<?xf32>
+  %m = tensor.dim %e, %c0 : tensor<?xf32>
+  %agree = arith.cmpi eq, %n, %m : index
+  cf.assert %agree, "they differ"
+  %sum = arith.addf %x, %e : tensor<?xf32>
+  return %sum : tensor<?xf32>
 }
