@@ -51,6 +51,10 @@ class Softmax:
 
     def weigh(self, group: Point, strip: Span, keys: Span, matrix: Matrix, peaks: Value) -> None:
         """Replaces scores by weights. Each row's sum takes the place of its peak on the way."""
+        self._exponentiate(strip, keys, matrix, peaks)
+        self._normalise(group, strip, keys, matrix, peaks)
+
+    def _exponentiate(self, strip: Span, keys: Span, matrix: Matrix, peaks: Value) -> None:
         rows, builder = self.rows, self.rows.builder
         # With more, the constants of `exp` would not stay in registers.
         lanes = rows.evaluator.target.lanes(rows.dtype)
@@ -62,11 +66,15 @@ class Softmax:
                 builder.store(power, memory, key.index)
                 key.carried = [key.carried[0] + power]
             builder.store(builder.fold("add", key.carried[0]), peaks, row.index)
+
+    def _normalise(
+        self, group: Point, strip: Span, keys: Span, matrix: Matrix, totals: Value
+    ) -> None:
+        rows, builder, lanes = self.rows, self.rows.builder, self.lanes
+        divides = isinstance(self.expr, te.Call) and self.expr.primitive == "div"
         with builder.loop("row", 0, strip.length) as row:
             query, memory = rows.at(group, strip.start + row.index), matrix[row.index]
-            total = builder.load(peaks, row.index)
-            lanes = self.lanes
-            divides = isinstance(self.expr, te.Call) and self.expr.primitive == "div"
+            total = builder.load(totals, row.index)
             with builder.loop("key", keys.start, keys.stop, lanes) as key:
                 at = replace(query, known={}).across(KEY, key.index, lanes)
                 power = builder.load(memory, key.index, lanes)

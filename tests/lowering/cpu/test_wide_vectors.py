@@ -17,9 +17,10 @@ def attend_and_transpose(q, k, other):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "full_width"), [("x86-64-v4", r"vfmadd\w+ps.*zmm"), ("armv8-a", r"fmla.*\.4s")]
+    ("cpu", "multiplies", "adds"),
+    [("x86-64-v4", r"vfmadd\w+ps.*zmm", r"vaddps.*zmm"), ("armv8-a", r"fmla.*\.4s", r"fadd.*\.4s")],
 )
-def test_rows_tiles_and_attention(cpu, full_width):
+def test_rows_tiles_and_attention(cpu, multiplies, adds):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = Target.named(cpu)
@@ -29,5 +30,7 @@ def test_rows_tiles_and_attention(cpu, full_width):
     )
     assembly = machine.emit_assembly(llvm.parse_assembly(emitted.llvm_ir))
     loops = re.findall(r"^kernel\.\w+\.range[.\d]*:.*?^\.Lfunc_end", assembly, re.M | re.S)
-    # Attention has one for a few queries and one for many.
-    assert [bool(re.search(full_width, loop)) for loop in loops] == [True] * 4
+    # Attention has four for a few queries and one for many. The last of the four only adds.
+    assert len(loops) == 7
+    (other,) = [loop for loop in loops if not re.search(multiplies, loop)]
+    assert re.search(adds, other)
