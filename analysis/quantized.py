@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from anyshape.analysis.value_ranges import value_range
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim, Facts, ceil_div
+from anyshape.dialects.dim import Apply, Axis, Dim, Facts, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.fresh import fresh_axis
 
@@ -33,12 +33,29 @@ class Quantized:
         """Gives a number of steps along `axis` that share a scale and a zero point."""
         if axis not in self.scale.axes | self.zero.axes:
             return extent
-        number = fresh_axis("block", self.scale, self.zero, taken=[axis])
         for block in BLOCKS:
-            parts = (in_blocks(x, axis, extent, number, block) for x in (self.scale, self.zero))
-            if all(axis not in part.axes for part in parts):
+            if all(_is_shared(x, axis, extent, block) for x in (self.scale, self.zero)):
                 return block
         return None
+
+
+def _is_shared(expr: te.Expr, axis: Axis, extent: int, block: int) -> bool:
+    """Whether `expr` is the same for each `block` steps along `axis`."""
+    number, facts = fresh_axis("block", expr, taken=[axis]), Facts().inside(axis, Dim.of(block))
+
+    def in_whole_blocks(dim: Dim) -> Dim:
+        """With blocks of 32, `(32 * n + i) floordiv 64` becomes `n floordiv 2`."""
+        quotients: dict[Apply, Dim] = {}
+        for atom in dim.walk():
+            match atom:
+                case Apply(kind="floordiv", args=(whole, by)) if by.constant and by % block == 0:
+                    blocks = facts.simplify(in_whole_blocks(whole) // block)
+                    quotients[atom] = blocks // (by // block)
+                case _:
+                    pass
+        return dim.substitute(quotients)
+
+    return axis not in in_blocks(expr, axis, extent, number, block).rewrite(in_whole_blocks).axes
 
 
 def in_blocks(expr: te.Expr, axis: Axis, extent: int, number: Axis, block: int) -> te.Expr:

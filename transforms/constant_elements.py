@@ -46,6 +46,7 @@ class ConstantElements:
         self._values: dict[te.Tensor, SSAValue] = {}
         """The value behind each placeholder that an expression of this class may read."""
         self._copies: dict[Hashable, Reader] = {}
+        self._originals: dict[Hashable, te.Tensor] = {}
 
     @cached_property
     def has_bytes(self) -> bool:
@@ -128,9 +129,17 @@ class ConstantElements:
         expr = in_blocks(expr, _DEPTH, depth[1].offset, _BLOCK, BLOCKS[0])
 
         def flattened(load: te.Load) -> te.Expr:
-            return te.Load(load.source, (flat_index(load.indices, te.source_of(load).shape),))
+            source = te.source_of(load)
+            return te.Load(self._original(source), (flat_index(load.indices, source.shape),))
 
         return expr.rewrite(on_load=flattened), depth[1], column[1]
+
+    def _original(self, tensor: te.Tensor) -> te.Tensor:
+        """Gives one placeholder for equal constants, since each region may have its own op."""
+        value = self._values.get(tensor)
+        if value is None or not isinstance(value.owner, relax.ConstantOp):
+            return tensor
+        return self._originals.setdefault((value.owner.value, value.type), tensor)
 
     @cached_property
     def _gathered(self) -> bool:

@@ -73,8 +73,17 @@ def check_formats(depth, formats):
 @pytest.mark.parametrize("accuracy", [0, 4])
 def test_blocks_stay_as_narrow_as_they_came(accuracy, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "end")
-    model, stored = check_formats(256, [(144, 4, 128, accuracy, int), (80, 8, 32, accuracy)])
+    # Four blocks, so that their zero points take more than one byte.
+    model, stored = check_formats(256, [(144, 4, 64, accuracy, int), (80, 8, 32, accuracy)])
     assert weight_bytes(model) < 1.02 * stored
+
+
+@pytest.mark.parametrize("accuracy", [0, 4])
+def test_blocks_that_are_no_power_of_two_stay_narrow(accuracy, monkeypatch):
+    """They are held as blocks of 8 and of 16, each with a copy of the scale and the zero point."""
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    model, stored = check_formats(120, [(64, 8, 24, accuracy), (64, 4, 48, accuracy, int)])
+    assert weight_bytes(model) < 1.4 * stored
 
 
 @pytest.mark.parametrize("accuracy", [0, 4])
@@ -171,6 +180,22 @@ def test_a_tied_embedding_is_held_once(dtype):
     assert weight_bytes(model) == table.nbytes
     with pytest.raises(anyshape.InputError, match="index 160 is out of range"):
         model(np.array([160]), x)
+
+
+@pytest.mark.parametrize("quantize", [None, "int8"])
+def test_a_tie_reaches_into_a_loop(quantize):
+    body = """
+      y0 = Loop(steps, "", x) <body = step (int64 n, bool go, h) => (bool on, next) {
+        on = Identity(go)  next = MatMul(h, w)
+      }>
+      y1 = Gather(w, i)
+    """
+    source = network("float[m, 64] x, int64[k] i, int64 steps", body, w=(64, 64))
+    model, x = anyshape.compile(source, quantize=quantize), byte_rows(3, 64)
+    product, table = model(x, np.arange(64), np.array(1))
+    assert_agrees(table, onnx.numpy_helper.to_array(source.graph.initializer[0]), 0.02)
+    assert_agrees(product, x @ table, 1e-5)
+    assert weight_bytes(model) < 64 * 64 * (1.1 if quantize else 4.1)
 
 
 def test_a_tied_embedding_of_genai_is_held_once():
