@@ -48,6 +48,8 @@ def assert_same(ours, theirs):
 
 def test_a_session_describes_its_model(sessions):
     ours, theirs = sessions
+    for session in sessions:
+        session.get_inputs()[0].shape[0] = 1  # This changes only a copy.
     for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         assert described(getattr(ours, method)()) == described(getattr(theirs, method)())
     for name, value in vars(ours.get_modelmeta()).items():
@@ -179,6 +181,7 @@ def test_providers_choose_the_target(monkeypatch):
     monkeypatch.setattr(anyshape, "available_targets", lambda: ("cpu", "cuda"))
     session.set_providers([(wanted[0], {"use_tf32": 1, "cudnn_conv_algo_search": "HEURISTIC"})])
     assert session.get_providers() == ort.get_available_providers() == wanted
+    assert session.get_provider_options()[wanted[0]]["device_id"] == "0"
     assert calls == [(2, {}), (2, {"target": "cuda", "tf32": True})]
     with pytest.raises(errors.NotImplemented, match="device_id=1"):
         session.set_providers(wanted, [{"device_id": 1}, {}])

@@ -19,8 +19,18 @@ Size: TypeAlias = int | str | None
 class NodeArg:
     name: str
     type: str
-    shape: list[Size]
-    """A number, a name or None for each axis. It is empty if the rank is unknown."""
+    _shape: tuple[Size, ...]
+
+    @property
+    def shape(self) -> list[Size]:
+        """A number, a name or None for each axis. It is empty if the rank is unknown.
+
+        The list is a new one, since clients write their own sizes into it.
+        """
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 @dataclass(frozen=True)
@@ -69,12 +79,12 @@ class Description:
             if port is not None and port.dtype is not None and item.type == _UNDEFINED:
                 item = replace(item, type=tensor_type_name(port.dtype))
             if port is not None and port.shape is not None:
-                item = replace(item, shape=_merged(item.shape, port.shape, names))
+                item = replace(item, _shape=tuple(_merged(item.shape, port.shape, names)))
             outputs.append(item)
         return outputs
 
     def _argument(self, item: onnx.ValueInfoProto) -> NodeArg:
-        shape = [self._size(dim) for dim in _tensor_type(item.type).shape.dim]
+        shape = tuple(map(self._size, _tensor_type(item.type).shape.dim))
         return NodeArg(item.name, _type_name(item.type), shape)
 
     def _size(self, dim: onnx.TensorShapeProto.Dimension) -> Size:

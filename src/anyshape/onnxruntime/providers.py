@@ -42,7 +42,8 @@ def chosen_providers(
         if name == CPU:
             return {CPU: options}
         if name in get_available_providers():
-            return {name: options, CPU: {}}
+            # Clients read the GPU's number back, whether or not they gave one.
+            return {name: {"device_id": "0"} | options, CPU: {}}
         warnings.warn(
             f"the provider {name!r} is not in the available provider names, and is passed over",
             stacklevel=3,
@@ -54,7 +55,7 @@ def target_options(providers: Mapping[str, Mapping[str, str]]) -> dict[str, Any]
     """Gives the keywords of `anyshape.compile`."""
     if (options := providers.get(CUDA)) is None:
         return {}
-    if (number := options.get("device_id", "0")) != "0":
+    if (number := options["device_id"]) != "0":
         refuse(f"device_id={number}", "choose the GPU with CUDA_VISIBLE_DEVICES")
     if options.get("user_compute_stream", "0") != "0":
         refuse("user_compute_stream", "a model of anyshape.compile uses its tensors' stream")
