@@ -340,7 +340,8 @@ def test_rotary_embedding():
         y2 = ms.RotaryEmbedding<interleaved = 1, scale = 1.0>(h, first, cos, sin)
         y3 = ms.RotaryEmbedding<num_heads = 3, rotary_embedding_dim = 4>(x, first, c, s)
         y4 = ms.RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 4, interleaved = 1,
-            is_packed_batching = 1>(h, ids, c, s)"""
+            is_packed_batching = 1>(h, ids, c, s)
+        y5 = ms.RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 4>(x, first, cos, sin)"""
     model = network(
         inputs, body, cos=(9, 6), c=(9, 2), s=np.ones((9, 2), "f"), sin=np.eye(9, 6, 0, "f")
     )

@@ -51,7 +51,7 @@ def _rotary_embedding(node: Node) -> Value:
     heads, rotated = (integer(node, n, least=0) for n in ("num_heads", "rotary_embedding_dim"))
     if rotated % 2:
         raise VerifyException(f"rotary_embedding_dim must be even, but is {rotated}")
-    require_shape("cos_cache", cos, [None, rotated // 2 or None])
+    require_shape("cos_cache", cos, [None, None])
     if len(given.shape) == 4:
         x = given
     elif heads or not rotated:
@@ -59,10 +59,12 @@ def _rotary_embedding(node: Node) -> Value:
         x = split_heads(given, heads or given.shape[2] // dim.maximum(2 * cos.shape[1], 1))
     else:
         raise VerifyException("rotary_embedding_dim needs num_heads")
-    if not rotated:
-        build.require(
-            equal(2 * cos.shape[1], x.shape[3]), "cos_cache must be half as wide as a head"
-        )
+    if not rotated or cos.shape[1].constant not in (rotated // 2, None):
+        reason = "cos_cache must be half as wide as a head, or as rotary_embedding_dim"
+        build.require(equal(2 * cos.shape[1], x.shape[3]), reason)
+    if rotated:
+        require_shape("sin_cache", sin, cos.shape)
+        cos, sin = (_with_rows_of(rotated // 2, table) for table in (cos, sin))
     if len(positions.shape) < 2:
         positions = _counted_from(build.reshape(positions, [1]), x.shape[2])
     else:
@@ -70,6 +72,16 @@ def _rotary_embedding(node: Node) -> Value:
     interleaved = bool(supported(node, "interleaved", 0, 1))
     y = rotary_embedding(x, *_angles(cos, sin, positions), interleaved=interleaved)
     return y if x is given else build.reshape(merge_heads(y), given.shape)
+
+
+def _with_rows_of(width: int, table: Value) -> Value:
+    """ONNX Runtime steps through a wider table's memory by `width`, and not by its rows."""
+    rows, given = table.shape
+    if given == width:
+        return table
+    build.require(at_most(width, given), "cos_cache is narrower than half of rotary_embedding_dim")
+    used = build.window(build.reshape(table, [rows * given]), 0, Dim.of(0), rows * width)
+    return build.reshape(used, [rows, width])
 
 
 def _counted_from(starts: Value, length: Dim) -> Value:
