@@ -32,6 +32,7 @@ from tests.helpers.node_cases import (
 )
 
 from anyshape.frontend.onnx.contrib import SCHEMAS
+from anyshape.frontend.onnx.node import CONVERTERS
 from anyshape.frontend.onnx.ops import register_families
 
 SECONDS_PER_TEST = 300
@@ -146,8 +147,10 @@ pass end in a `CompileError`, but for the wrong values and crashes counted above
 
 
 def contrib_section():
-    """Lists the ops that only ONNX Runtime defines. No node test has them, so it needs no run."""
+    """Lists the ops that no plain node test is about, so it needs no run."""
     register_families()
+    tested = {("", case.subject) for case in plain_cases().values()}
+    others = sorted(name for _, name in CONVERTERS.keys() - SCHEMAS.keys() - tested)
     rows = [["Domain", "Operators"], ["---"] * 2]
     for domain in sorted({domain for domain, _ in SCHEMAS}, reverse=True):
         names = sorted(name for its_domain, name in SCHEMAS if its_domain == domain)
@@ -159,6 +162,13 @@ These have no node tests, and are tested against ONNX Runtime.
 [Fused models](onnx.md#fused-models) and [Quantised models](onnx.md#quantised-models) say more.
 
 {_table(rows)}
+
+## ONNX's operators without a plain test
+
+These work too, the ones on [sequences and optionals](onnx.md#sequences-and-optionals) inside a
+graph.
+
+{", ".join(others)}
 
 """
 
@@ -192,7 +202,7 @@ def _arguments(arguments):
     parser.add_argument("-v", "--verbose", action="store_true", help="print reasons in full")
     parser.add_argument("--write-docs", action="store_true", help="write docs/operators.md")
     parser.add_argument(
-        "--write-contrib", action="store_true", help="only update its list of ONNX Runtime's ops"
+        "--write-contrib", action="store_true", help="only update its lists of ops without a test"
     )
     args = parser.parse_args(arguments)
     if args.jobs < 1:
