@@ -110,6 +110,10 @@ class HeapScope:
             self.heap, block, None, _Table(self.written), _Table(self.origins), _Table(self.loaded)
         )
 
+    def restart_after(self, op: Operation) -> None:
+        """Makes whatever is computed or checked from now on wait for `op`."""
+        self.anchor, self._current = op, None
+
     def bind(
         self,
         observed: Sequence[Observed],
@@ -121,8 +125,7 @@ class HeapScope:
         solutions = solve([d for item in observed for d in item.dims], self.origins, constraints)
         unverified: dict[Dim, tuple[Observed, int]] = {}
         for item in observed:
-            self.anchor = rewriter.insert(self._store(item, prefix, unverified))
-            self._current = None
+            self.restart_after(rewriter.insert(self._store(item, prefix, unverified)))
 
         def mismatch(dim: Dim) -> str:
             item, _ = unverified[dim]

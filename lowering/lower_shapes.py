@@ -14,9 +14,10 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.analysis.dim_facts import is_binding_point, measured_value
 from anyshape.dialects import memory, relax, shape_heap, te
 from anyshape.dialects.diagnostics import describe
-from anyshape.dialects.dim import Dim, dims_in, maximum
+from anyshape.dialects.dim import UNKNOWN, Dim, dims_in, maximum
 from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.relax.rules import bind_callee, in_callers_terms
 from anyshape.dialects.types import Dims, Shaped, shaped_type, tensor_type
 from anyshape.lowering.heap_builder import Heap, HeapScope, Observed
 from anyshape.lowering.signature import input_ports, leaf_names
@@ -70,6 +71,20 @@ def _shared_sizes(function: relax.FuncOp) -> dict[tuple[Operation, int], Dim]:
     return sizes
 
 
+def _promised_results(function: relax.FuncOp, callees: dict[str, relax.FuncOp]) -> set[SSAValue]:
+    """The results of calls whose types follow from what the callee declares, and so has checked."""
+    promised: set[SSAValue] = set()
+    for op in function.walk():
+        if isinstance(op, relax.CallOp):
+            callee = callees[op.callee.string_value()]
+            sizes = bind_callee(callee.function_type.inputs.data, op.operand_types, "argument")
+            for result, declared in zip(op.results, callee.outputs, strict=True):
+                type = in_callers_terms(declared, sizes)
+                if result.type == type and UNKNOWN not in dims_in(type):
+                    promised.add(result)
+    return promised
+
+
 class _State:
     """The heap of the function being lowered, and each block's view of it."""
 
@@ -77,7 +92,7 @@ class _State:
         rewriter = _rewriter_at_start(function, function.block)
         self.alloc = rewriter.insert(shape_heap.AllocOp(0))
         self.heap = Heap(module, function, names, self.alloc.heap)
-        self.callees = functions(module, relax.FuncOp)
+        self.promised = _promised_results(function, functions(module, relax.FuncOp))
         self.subjects = dict[SSAValue, str](
             zip(function.args, leaf_names(input_ports(function)), strict=True)
         )
@@ -217,7 +232,10 @@ class LowerCallDps(_Lowering):
 
 
 class CheckResults(_Lowering):
-    """Matches the results of calls, branches, loops and cell reads against their types."""
+    """Matches the results of calls, branches, loops and cell reads against their types.
+
+    A call's result is left out if its callee has already checked that type.
+    """
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not is_binding_point(op):
@@ -231,13 +249,8 @@ class CheckResults(_Lowering):
             inner = _rewriter_at_start(op, block)
             state.scopes[block].bind(state.observe(block.args, inner), inner, prefix)
         rewriter.insertion_point = InsertPoint.after(op)
-        unsure = [result for result in op.results if not self._is_promised(op, result.index)]
+        unsure = [result for result in op.results if result not in state.promised]
+        if len(unsure) < len(op.results):
+            # The callee's own checks still come before those of what follows.
+            state.scope(op).restart_after(op)
         state.scope(op).bind(state.observe(unsure, rewriter), rewriter, prefix)
-
-    def _is_promised(self, op: Operation, position: int) -> bool:
-        """Whether the result has a fixed type, which its callee declares and so has checked."""
-        if not isinstance(op, relax.CallOp):
-            return False
-        type, callee = op.result_types[position], self.state.callees[op.callee.string_value()]
-        is_fixed = all(dim.constant is not None for dim in dims_in(type))
-        return is_fixed and type == callee.outputs[position]

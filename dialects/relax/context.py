@@ -12,6 +12,7 @@ from anyshape.dialects.relax.movement import ReshapeOp
 from anyshape.dialects.relax.rules import paired_dims
 from anyshape.dialects.relax.structure import AssertOp, DataflowOp, FuncOp, MatchShapeOp
 from anyshape.dialects.relax.tensor_op import TensorOp
+from anyshape.dialects.types import ShapeType
 
 
 def established_by(op: Operation) -> list[Condition]:
@@ -46,6 +47,8 @@ def _run_before(op: Operation) -> Iterator[Operation]:
 
 def may_be_overwritten(value: SSAValue) -> bool:
     """Whether it may lie in a buffer that calls share by `into`. Its reads then cannot move."""
+    if isinstance(value.type, ShapeType):
+        return False
     return any(map(_is_in_shared_buffer, post_order([value], _may_share_memory_with)))
 
 

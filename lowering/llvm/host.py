@@ -23,17 +23,17 @@ from anyshape.lowering.llvm.boundary import Boundary, HostValue, box, boxed, hos
 from anyshape.lowering.llvm.cancellation import leave_if_cancelled
 from anyshape.lowering.llvm.code import Code, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
+from anyshape.lowering.llvm.host_calls import call_host, in_boxes
 from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function, scratch_bytes
 from anyshape.lowering.llvm.probe import Launch, Probe
 from anyshape.lowering.llvm.shape_functions import shape_function
 from anyshape.lowering.llvm.stack import PLAIN_FRAMES, guard_large_frame, require_stack
 from anyshape.lowering.llvm.types import I32, I64, Operand
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Pointer
-from anyshape.lowering.llvm.weight_reader import read_weight
+from anyshape.lowering.llvm.weight_reader import WeightReader
 from anyshape.lowering.signature import port
-from anyshape.runtime import abi
 from anyshape.runtime.abi import Box, DLTensor, Status
-from anyshape.runtime.artifact import ExternCall, FileSlice, Streamed, Weight
+from anyshape.runtime.artifact import ExternCall, Streamed, Weight
 
 _FAULT_TEXT = 160
 
@@ -48,7 +48,7 @@ class Program:
         self.weights: dict[Weight, int] = {}
         self.extern_calls: list[ExternCall] = []
         self.allocator = Allocator()
-        self.boundary = Boundary(self.allocator)
+        self.boundary, self.reader = Boundary(self.allocator), WeightReader(self.allocator)
         self.scratch = {name: _scratch_bytes(function) for name, function in kernels.items()}
         self.faulting = {
             name
@@ -73,7 +73,8 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
     function = host_function(program.module, op.symbol)
     code = Code(function, "context", "arguments", "results")
     emitter = program.host_emitter(code)
-    emitter.run(op.block, code.typed(function.args[1], Box), code.typed(function.args[2], Box))
+    arguments = in_boxes(code.typed(function.args[1], Box), len(op.args))
+    emitter.run(op.block, arguments, code.typed(function.args[2], Box))
     leave_if_cancelled(code)
     code.ret(Status.OK)
     guard_large_frame(code, f"@{op.symbol}")
@@ -93,9 +94,9 @@ class HostEmitter(Emitter[HostValue]):
         self._stack_checked: dict[Block | None, int] = {}
         """The most scratch memory for which each block has found room so far."""
 
-    def run(self, block: Block, arguments: Pointer[Box], results: Pointer[Box]) -> None:
-        """Emits a block that takes its arguments from boxes and leaves its results in boxes."""
-        self.values |= zip(block.args, self._unbox(arguments, block.args), strict=True)
+    def run(self, block: Block, arguments: Sequence[HostValue], results: Pointer[Box]) -> None:
+        """Emits a block that leaves its results in boxes."""
+        self.values |= zip(block.args, arguments, strict=True)
         self.block(block)
         for position, value in enumerate(terminator(block).values):
             box(self.code, self.values[value], results[position])
@@ -107,26 +108,22 @@ class HostEmitter(Emitter[HostValue]):
     def _constant(self, op: relax.ConstantOp) -> HostValue:
         sizes = [dim.offset for dim in op.result.type.shape]
         if self.streams_weights and isinstance(op.value, relax.FileAttr) and is_streamed(op):
-            owner = self._read(op.value.data)
-            data = self.program.allocator.data(owner)
+            slot, length = self._slot(Streamed(op.value.data)), op.value.data.length
+            read = self.code.local(Box, "read")
+            status = self.program.reader.read(self.code, self.context, slot, length, read)
+            self.code.propagate(status)
+            data, owner = read.data, read.owner
         else:
-            owner, data = NULL, self._weight(op.value.data)
+            data, owner = self.context.weights[self._slot(op.value.data)], NULL
         data.name = op.result.name_hint or ""
         name = "shape." + "x".join(map(str, sizes))
         dims = self.code.constant(ir.ArrayType(I64, len(sizes))(sizes), name)
         return HostValue(data, owner, len(sizes), dims.cast(c_int64))
 
-    def _weight(self, weight: Weight) -> Bytes:
+    def _slot(self, weight: Weight) -> int:
         slot = self.program.weights.setdefault(weight, len(self.program.weights))
         self.weights[slot] = weight
-        return self.context.weights[slot]
-
-    def _read(self, source: FileSlice) -> Pointer[abi.Block]:
-        code, place = self.code, self._weight(Streamed(source))
-        block = self.program.allocator.allocate(code, code.typed(I64(source.length)), False)
-        data = self.program.allocator.data(block)
-        code.propagate(read_weight(code, self.context, place, data, source.length))
-        return block
+        return slot
 
     def _size(self, shape: SSAValue, axis: int) -> Int:
         if shape in self._loaded:
@@ -235,7 +232,7 @@ class HostEmitter(Emitter[HostValue]):
         with self.code.if_else(self._is_true(condition.data)) as sides:
             for side, region in zip(sides, op.regions, strict=True):
                 with side:
-                    self.run(region.block, NULL, results)
+                    self.run(region.block, (), results)
         return self._unbox(results, op.results)
 
     @emits(relax.LoopOp)
@@ -249,19 +246,12 @@ class HostEmitter(Emitter[HostValue]):
             goes_on = self._is_true(state.data)
             self._release(state.owner)
             break_if(~goes_on)
-            self.run(op.body.block, carried, state)
+            self.run(op.body.block, self._unbox(carried, op.body.block.args), state)
         return self._unbox(carried, op.results)
 
     @emits(relax.CallOp)
     def _call(self, op: relax.CallOp, *args: HostValue) -> list[HostValue]:
-        code = self.code
-        leave_if_cancelled(code, polls=True)
-        results = code.local(Box, "results", len(op.results))
-        too_deep = results < self.context.stack_limit
-        code.fail_if(too_deep, "%s: the recursion is too deep", describe(op))
-        callee = host_function(code.module, op.callee.string_value())
-        code.propagate(code.call(callee, self.context, boxed(code, args), results))
-        return self._unbox(results, op.results)
+        return call_host(self.code, op.callee.string_value(), args, len(op.results), describe(op))
 
     @emits(kernel.CallOp)
     def _launch(self, op: kernel.CallOp, *operands: HostValue) -> None:
