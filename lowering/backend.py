@@ -17,6 +17,7 @@ from anyshape.transforms.flatten_tuples import FlattenTuples
 from anyshape.transforms.fold_reshapes import FoldReshapes
 from anyshape.transforms.fuse_attention import FuseAttention
 from anyshape.transforms.fuse_ops import FuseOps
+from anyshape.transforms.hoist_slices import HoistSlices
 from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.insert_frees import InsertFrees
 from anyshape.transforms.merge_siblings import MergeSiblings
@@ -31,6 +32,7 @@ INFERENCE: Passes = (InferShapes, FlattenTuples, CheckBounds, Simplify)
 FUSION: Passes = (
     FindConstantParameters,
     SplitStages,
+    HoistSlices,
     MergeSiblings,
     FoldReshapes,
     FuseOps,
