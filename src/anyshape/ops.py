@@ -97,6 +97,12 @@ from anyshape.frontend.python.elementwise import (
     trunc as trunc,
     where as where,
 )
+from anyshape.frontend.python.layers import (
+    attention as attention,
+    rms_norm as rms_norm,
+    rotary_embedding as rotary_embedding,
+    silu as silu,
+)
 from anyshape.frontend.python.manipulation import (
     broadcast_to as broadcast_to,
     concat as concat,
