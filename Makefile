@@ -7,11 +7,12 @@ PYTEST = PYTHONDONTWRITEBYTECODE= $(1)/bin/python -m pytest --numprocesses auto 
 PYTHON_T ?= python3.14t
 MINIMUMS := build/minimums
 FREE_THREADED := build/free-threaded
+TORCH := build/torch
 MLIR := build/mlir
 # Where `make mlir-opt` puts that one program, apart from the rest of LLVM's.
 export PATH := $(PATH):$(CURDIR)/$(MLIR)/tools
 
-.PHONY: demo test slow test-minimums test-free-threaded lint bench mlir-opt
+.PHONY: demo test slow test-minimums test-free-threaded test-torch lint bench mlir-opt
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -38,6 +39,10 @@ test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
 	  tests/runtime/test_externs.py tests/runtime/test_forks.py tests/runtime/test_released_files.py
 	FREE_THREADED_PYTHON=$(FREE_THREADED)/bin/python $(call PYTEST,$(VENV)) \
 	  tests/runtime/test_free_threading.py
+
+# It has its own environment, since transformers holds tokenizers below the examples' version.
+test-torch: $(TORCH)/installed
+	$(call PYTEST,$(TORCH)) tests/public/llm
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -76,4 +81,9 @@ $(MINIMUMS)/installed: pyproject.toml
 $(FREE_THREADED)/installed: pyproject.toml
 	$(PYTHON_T) -m venv --clear $(FREE_THREADED)
 	$(FREE_THREADED)/bin/pip install --quiet --editable . pytest-xdist
+	touch $@
+
+$(TORCH)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(TORCH)
+	$(TORCH)/bin/pip install --quiet --editable ".[llm]" torch==2.13.0 transformers pytest-xdist
 	touch $@

@@ -29,6 +29,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from tests.helpers.language_models import write_llama
 from tests.helpers.support import EXAMPLES, ROOT
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -176,6 +177,9 @@ def run_page(page):
 def folder(tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     onnx.save(onnx.parser.parse_model(ENCODER), tmp_path / "model.onnx")
+    # A folder comes before the hub's model of its name.
+    (smollm := tmp_path / "HuggingFaceTB" / "SmolLM2-135M-Instruct").mkdir(parents=True)
+    write_llama(smollm)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 

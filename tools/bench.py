@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "time a model, beside ONNX Runtime or kernel by kernel"
 DETAILS = "Times are medians of warm calls. Inputs that are not given are made up, as for run."
-EXAMPLE = "--dim batch_size=1 --dim sequence_length=128 --against onnxruntime --profile"
+EXAMPLE = "model.onnx --dim batch_size=1 --dim sequence_length=128 --against onnxruntime --profile"
 _PROFILE_SECONDS = 1.0
 _MOST_PROFILED_CALLS = 200
 

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from anyshape.tools.reporting import exit_status
 
-COMMANDS = "run", "compile", "inspect", "verify", "bench", "explore"
+COMMANDS = "run", "compile", "inspect", "verify", "bench", "explore", "chat"
 """Each is a module here, with `SUMMARY`, `DETAILS`, `EXAMPLE`, `add_arguments`, `run`."""
 
 
@@ -36,7 +36,7 @@ def _run(arguments: Sequence[str] | None) -> None:
             name,
             help=command.SUMMARY,
             description=textwrap.fill(description, 78),
-            epilog=f"example: anyshape {name} model.onnx {command.EXAMPLE}".rstrip(),
+            epilog=f"example: anyshape {name} {command.EXAMPLE}",
             # argparse would wrap the example too, and break it at a hyphen.
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )

@@ -17,7 +17,7 @@ from anyshape.tools.outputs import check_writable
 
 SUMMARY = "compile a model to a file that anyshape.load opens, or to a C library"
 DETAILS = ""
-EXAMPLE = "--cpu x86-64-v3 -o model.anyshape"
+EXAMPLE = "model.onnx --cpu x86-64-v3 -o model.anyshape"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ DETAILS = (
     "It has the IR after each pass, the graph and its fusion, the shape heap, the memory plan and"
     " the time of each kernel. It is one file, and needs no network."
 )
-EXAMPLE = "--dim batch_size=2 -o report.html"
+EXAMPLE = "model.onnx --dim batch_size=2 -o report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from anyshape.runtime.errors import CompileError
 
 SUMMARY = "show a model's inputs, outputs and constraints, and what is not supported"
 DETAILS = "The status is 1 if it cannot be compiled."
-EXAMPLE = ""
+EXAMPLE = "model.onnx"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

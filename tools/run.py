@@ -27,7 +27,7 @@ from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "compile a model and run it once"
 DETAILS = "Inputs that are not given are made up from a fixed seed."
-EXAMPLE = "-i input_ids=ids.npy --dim batch_size=2 -o out.npz"
+EXAMPLE = "model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

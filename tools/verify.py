@@ -13,7 +13,7 @@ DETAILS = (
     "It names the first node that differs. Without ONNX Runtime, onnx.reference is used."
     " Inputs that are not given are made up from a fixed seed."
 )
-EXAMPLE = "--dim batch_size=2 --shapes 5"
+EXAMPLE = "model.onnx --dim batch_size=2 --shapes 5"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

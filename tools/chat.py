@@ -1,0 +1,87 @@
+"""`anyshape chat`."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+
+from anyshape.runtime.errors import InputError
+from anyshape.tools.arguments import add_quantize_option, add_threads_option
+
+SUMMARY = "talk to a language model"
+DETAILS = (
+    "Each line of input is a message. Ctrl-C stops a reply, and Ctrl-D ends the conversation."
+    " Sampling options that are left out are as the model's own files say."
+)
+EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct --quantize int4"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a folder, or a name on Hugging Face's hub")
+    add_quantize_option(parser)
+    add_threads_option(parser)
+    parser.add_argument("--system", metavar="TEXT", help="a system message to start with")
+    parser.add_argument("--max-new-tokens", type=int, metavar="N", help="the most in one reply")
+    parser.add_argument(
+        "--temperature", type=float, metavar="T", help="0 takes the likeliest token"
+    )
+    parser.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    parser.add_argument(
+        "--top-p", type=float, metavar="P", help="draw from the fewest whose probability is P"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="makes the draws repeatable")
+
+
+def run(args: argparse.Namespace) -> None:
+    from anyshape import llm
+
+    names = "max_new_tokens", "temperature", "top_k", "top_p", "seed"
+    options = {name: getattr(args, name) for name in names}
+    messages = [] if args.system is None else [{"role": "system", "content": args.system}]
+    model = llm.load(args.model, args.quantize, args.threads)
+    # This computes nothing, but finds a bad option or template before anything has been typed.
+    model.chat([*messages, {"role": "user", "content": ""}], **options)
+    is_interactive, refused = sys.stdin.isatty(), 0
+    for line in _typed_lines() if is_interactive else _piped_lines():
+        if not line.strip():
+            continue
+        asked = [*messages, {"role": "user", "content": line}]
+        try:
+            reply = _show(model.chat(asked, **options))
+        except InputError as error:
+            print(f"error: {error}", file=sys.stderr)
+            refused += 1
+        else:
+            messages = [*asked, {"role": "assistant", "content": reply}]
+    if refused and not is_interactive:
+        raise InputError(f"{refused} of the messages got no reply")
+
+
+def _show(pieces: Iterator[str]) -> str:
+    """Prints a reply as it comes, and gives as much of it as came before any Ctrl-C."""
+    reply = ""
+    with suppress(KeyboardInterrupt):
+        for piece in pieces:
+            reply += piece
+            print(piece, end="", flush=True)
+    print(flush=True)
+    return reply
+
+
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):
+        import_module("readline")  # It gives `input` line editing and a history.
+    with suppress(EOFError):
+        while True:
+            yield input("> ")
+    print()
+
+
+def _piped_lines() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")  # pyright: ignore[reportUnknownMemberType]
+    return (line.rstrip("\r\n") for line in sys.stdin)
