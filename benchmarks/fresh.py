@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 
@@ -17,7 +18,7 @@ class Cost:
 
 
 def in_fresh_process(job: str, path: Path, threads: int, cache: Path | None = None) -> Cost:
-    """Measures one of `JOBS`. Without a folder for it, there is no compile cache."""
+    """Measures one of `JOBS` or of the `ENGINES`. Without a folder, there is no compile cache."""
     environment = os.environ | {"ANYSHAPE_CACHE": str(cache or "off")}
     command = [sys.executable, __file__, job, path, str(threads), repr(time.time())]
     finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -63,6 +64,19 @@ def _compile(path: str, threads: int, _: float) -> float:
     return time.perf_counter() - start
 
 
+def _language_model(engine: str, path: str, threads: int, start: float) -> float:
+    """Times the process from its start to the first token. A reply of 200 tokens follows."""
+    from engines import ENGINES
+
+    _, load = ENGINES[engine]
+    model = load(Path(path), threads)
+    logits = model.start(list(range(1000, 1040)))
+    seconds = time.time() - start
+    for _ in range(200):
+        logits = model.feed(int(logits.argmax()))
+    return seconds
+
+
 def _peak_bytes() -> int:
     # On Linux, getrusage starts from the parent's peak.
     if (status := Path("/proc/self/status")).exists():
@@ -74,4 +88,5 @@ JOBS = {"anyshape": _encoder, "onnxruntime": _onnx_runtime, "compile": _compile}
 
 if __name__ == "__main__":
     job, path, threads, start = sys.argv[1:]
-    print(json.dumps([JOBS[job](path, int(threads), float(start)), _peak_bytes()]))
+    measure = JOBS.get(job, partial(_language_model, job))
+    print(json.dumps([measure(path, int(threads), float(start)), _peak_bytes()]))

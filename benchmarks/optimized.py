@@ -18,7 +18,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from models import CACHE, Feeds, main, model_path
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM_LAYERS, SMOLLM_KEY_HEADS, SMOLLM_HEAD_SIZE = 30, 3, 64
 SMOLLM_CACHE = [f"{layer}.{part}" for layer in range(SMOLLM_LAYERS) for part in ("key", "value")]
 
@@ -62,11 +61,17 @@ def _quantize_fused_encoder(path: Path) -> None:
     quantize_dynamic(optimized_path("minilm-fused"), path, reduce_range=True, extra_options=types)
 
 
-def _build_for_genai(path: Path, precision: str) -> None:
-    import_module("onnxruntime_genai")  # Without it, this fails before the download.
+def smollm_folder(size: str) -> Path:
+    """Gives the checkpoint of SmolLM2 at a size such as "135M"."""
     from huggingface_hub import snapshot_download
 
-    snapshot = snapshot_download(SMOLLM, allow_patterns=["*.json", "*.safetensors", "merges.txt"])
+    files = ["*.json", "*.safetensors", "merges.txt"]
+    return Path(snapshot_download(f"HuggingFaceTB/SmolLM2-{size}-Instruct", allow_patterns=files))
+
+
+def _build_for_genai(path: Path, size: str, precision: str) -> None:
+    import_module("onnxruntime_genai")  # Without it, this fails before the download.
+    snapshot = smollm_folder(size)
     builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
     with TemporaryDirectory() as scratch:
         options = ["-i", snapshot, "-o", path.parent, "-c", scratch, "-p", precision, "-e", "cpu"]
@@ -77,8 +82,9 @@ OPTIMIZED: dict[str, Callable[[Path], None]] = {
     "minilm-fused": _fuse_encoder,
     "minilm-fused-int8": _quantize_fused_encoder,
     "minilm-session": _save_encoder,
-    "smollm2-fp32": partial(_build_for_genai, precision="fp32"),
-    "smollm2-int4": partial(_build_for_genai, precision="int4"),
+    "smollm2-135M-fp32": partial(_build_for_genai, size="135M", precision="fp32"),
+    "smollm2-135M-int4": partial(_build_for_genai, size="135M", precision="int4"),
+    "smollm2-360M-int4": partial(_build_for_genai, size="360M", precision="int4"),
 }
 
 

@@ -135,7 +135,7 @@ GENAI_SIZES = [(1, 7, 0), (1, 1, 33), (3, 5, 0), (2, 1, 9), (1, 4, 6)]
 
 @pytest.mark.slow
 def test_decoder_from_genai():
-    model, oracle = both("smollm2-fp32")
+    model, oracle = both("smollm2-135M-fp32")
     for sizes in GENAI_SIZES:
         assert_close(model, oracle, optimized.genai_feeds(*sizes), 1e-3)
     padded = optimized.genai_feeds(2, 6, 0)
@@ -146,7 +146,7 @@ def test_decoder_from_genai():
 @pytest.mark.slow
 def test_decoder_of_four_bits():
     """The file's `accuracy_level` lets products round their activations to 8 bits."""
-    (model, oracle), exact = both("smollm2-int4"), reference(path_of("smollm2-fp32"))
+    (model, oracle), exact = both("smollm2-135M-int4"), reference(path_of("smollm2-135M-fp32"))
     for batch, length, past in GENAI_SIZES:
         feeds = optimized.genai_feeds(batch, length, past)
         if past:  # A cache of noise would amplify each rounding, so a prompt fills it.
