@@ -20,6 +20,7 @@ from anyshape.library.value import Value, fixed, vector
 
 Integers: TypeAlias = Value | Sequence[DimSpec]
 """A list of axes or sizes, which is a tensor if it may arrive at run time."""
+_ONE_EACH = "each axis needs one number"
 
 
 def as_vector(numbers: Integers) -> Value:
@@ -51,6 +52,7 @@ def per_axis(rank: int, axes: Value, numbers: Value) -> list[Dim]:
     """`numbers`, which are as many as `axes`, in the places of those, and 0 elsewhere."""
     if not axes.is_fixed:
         return spread(axes, numbers, vector([0] * rank)).dims("the numbers")
+    build.require(equal(axes.type.count, numbers.type.count), _ONE_EACH)
     listed = normalized_axes(axes.integers("the axes"), rank)
     given = dict(zip(listed, numbers.dims("the numbers"), strict=True))
     return [given.get(axis, Dim.of(0)) for axis in range(rank)]
@@ -59,7 +61,7 @@ def per_axis(rank: int, axes: Value, numbers: Value) -> list[Dim]:
 def spread(axes: Value, numbers: Value, defaults: Value) -> Value:
     """`defaults`, which has one i64 for every axis, with `numbers` in the places of `axes`."""
     rank = defaults.shape[0].offset
-    build.require(equal(axes.type.count, numbers.type.count), "each axis needs one number")
+    build.require(equal(axes.type.count, numbers.type.count), _ONE_EACH)
     is_listed = build.cast(vector(roles(axes, rank)), DType.i1)
     row = build.reshape(build.cast(numbers, DType.i64), [axes.type.count])
     return where(is_listed, reduce("sum", _matches(axes, rank) * row, [1]), defaults)

@@ -8,6 +8,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, DimLike, at_most, equal, format_dims
+from anyshape.dialects.dtypes import DType
 from anyshape.library.builder import build
 from anyshape.library.value import Value
 
@@ -71,3 +72,8 @@ def known_rank(rank: int | None) -> int:
             " the result's shape, or give the list of sizes or axes a fixed length"
         )
     return rank
+
+
+def must_hold(dtype: DType, number: float) -> None:
+    """Only a float type may round a number. An integer type takes a float that is whole."""
+    dtype.exactly(int(number) if number % 1 == 0 else number)

@@ -10,12 +10,14 @@ from anyshape.dialects import dim, te
 from anyshape.dialects.dim import Dim, DimSpec, ceil_div
 from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.library.builder import build
+from anyshape.library.checks import must_hold
 from anyshape.library.elementwise import maximum, where
 from anyshape.library.value import Value, scalar
 
 
 def full(shape: Sequence[DimSpec], number: float, dtype: DTypeSpec) -> Value:
     """Makes a tensor whose every element is `number`."""
+    must_hold(DType.of(dtype), number)
     return build.expand(scalar(number, dtype), shape)
 
 

@@ -9,7 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Dim, DimSpec, equal, format_dims, product, total
-from anyshape.dialects.relax.rules import normalized_axis
+from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.types import check_rank
 from anyshape.library.axes import Integers, as_vector, roles, with_ones, without
 from anyshape.library.broadcasting import resolved
@@ -113,6 +113,7 @@ def broadcast_to(x: Value, shape: Sequence[DimSpec]) -> Value:
 
 def flip(x: Value, axes: Sequence[int]) -> Value:
     """Reverses `x` along `axes`."""
+    axes = normalized_axes(axes, len(x.shape))
     ranges = {axis: (x.shape[axis] - 1, -1, -1) for axis in axes if x.shape[axis] != 0}
     return build.slices(x, ranges) if ranges else x
 
@@ -189,6 +190,8 @@ def tile(x: Value, repetitions: Sequence[DimSpec]) -> Value:
 
 def concat(parts: Sequence[Value], axis: int = 0) -> Value:
     """Joins tensors along an axis."""
+    if not parts:
+        raise VerifyException("there are no tensors to join")
     first, axis = parts[0], normalized_axis(axis, len(parts[0].shape))
     # A part of this type adds no elements, and leaving it out skips no check.
     empty = first.type.with_dims([*first.shape[:axis], 0, *first.shape[axis + 1 :]])

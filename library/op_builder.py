@@ -22,7 +22,9 @@ from anyshape.dialects.names import stem_of
 from anyshape.dialects.relax.context import established_by
 from anyshape.dialects.types import as_shape
 from anyshape.library import blocks, control
+from anyshape.library.arguments import checked
 from anyshape.library.builder import Builder, build
+from anyshape.library.checks import must_hold
 from anyshape.library.emitter import Scope
 from anyshape.library.properties import properties_for, tensor_op
 from anyshape.library.value import ACTIVE, Operand, Value
@@ -63,6 +65,9 @@ class OpBuilder(Builder):
             message = f"{where}: {error}" if where else str(error)
             raise CompileError(message).with_traceback(traceback) from None
 
+    cast, reshape = checked(Builder.cast), checked(Builder.reshape)
+    slice, require = checked(Builder.slice), checked(Builder.require)
+
     def locate(self, file: str, line: int, column: int = 1) -> None:
         """Sets the location of the ops that follow, which errors name, at run time too."""
         self.location = FileLineColLoc(StringAttr(str(file)), IntAttr(line), IntAttr(column))
@@ -85,15 +90,20 @@ class OpBuilder(Builder):
         return super().tensor(self.value(value))
 
     def elementwise(self, name: str, *operands: Operand | SSAValue | str) -> Value:
-        """Builds `relax.name`. A number or a size takes the element type of the tensors."""
+        """Builds `relax.name`. A number or a size takes the element type of the tensors.
+
+        Without a tensor, they are f32 if one is a float, and otherwise i64.
+        """
         if name not in relax.ELEMENTWISE:
             known = ", ".join(sorted(relax.ELEMENTWISE))
             raise VerifyException(f"there is no elementwise op {name!r}; there are {known}")
         given = [self._operand(x) for x in operands]
         tensors = [x for x in given[name == "select" :] if isinstance(x, Value)]
+        if not tensors and any(isinstance(x, float) for x in given):
+            return self.elementwise(name, *(constant(x) if type(x) is float else x for x in given))
         dtype = tensors[-1].dtype if tensors else DType.i64
         for number in (x for x in given if isinstance(x, int | float)):
-            dtype.exactly(int(number) if number % 1 == 0 else number)
+            must_hold(dtype, number)
         return super().elementwise(name, *given)
 
     def value(self, ssa: SSAValue | Value) -> Value:
@@ -106,6 +116,7 @@ class OpBuilder(Builder):
         # Two `?` are unrelated, so they get numbers before any shape rule sees them.
         return self.match(value, value.shape) if UNKNOWN in (value.type.dims or ()) else value
 
+    @checked
     def match(self, x: Value, dims: Iterable[DimSpec]) -> Value:
         """`x` with the shape `dims`. New symbols are bound, and the rest is checked."""
         type = self.numbered(x.type.with_dims(dims))
@@ -115,6 +126,7 @@ class OpBuilder(Builder):
             self.rules.require(condition, f"{x.type} does not match {type}")
         return self.value(op.result)
 
+    @checked
     def hint(self, value: Value, name: str) -> Value:
         """Suggests a name for `value` in the printed IR, unless it has one. Gives `value`."""
         if value.ssa is None:
@@ -123,13 +135,15 @@ class OpBuilder(Builder):
             self.name(value.ssa, stem_of(name))
         return value
 
+    @checked
     def call(self, callee: relax.FuncOp, *arguments: Value) -> list[Value]:
         """Calls a finished function of the same module."""
         if not isinstance(callee.block.last_op, relax.ReturnOp):
             raise VerifyException(f"@{callee.symbol} has no results yet, so it cannot be called")
-        operands = [self.ssa(self.value(x)) for x in arguments]
+        operands = [self.ssa(x) for x in arguments]
         return self._listed(self.append(self.new_call(callee, operands)).outputs)
 
+    @checked
     def if_else(
         self, condition: Value, then: Callable[[], Values], otherwise: Callable[[], Values]
     ) -> list[Value]:
@@ -146,6 +160,7 @@ class OpBuilder(Builder):
             raise VerifyException("the branches give different numbers or types of results")
         return [self.value(result) for result in blocks.if_else(truth, *branches)]
 
+    @checked
     def for_loop(self, count: DimSpec, body: Callable[..., Values], *state: Value) -> list[Value]:
         """Replaces `state` by `body(index, *state)`, `count` times. The index is a `Dim`."""
 
@@ -154,13 +169,15 @@ class OpBuilder(Builder):
 
         return control.loop(Dim.of(count), self._listed(state), iterate, has_rows=False)[0]
 
+    @checked
     def while_loop(
         self, condition: Callable[..., Value], body: Callable[..., Values], *state: Value
     ) -> list[Value]:
         """Replaces `state` by `body(*state)` as long as `condition(*state)` is true."""
 
         def tested(state: Sequence[Value]) -> list[SSAValue]:
-            return [self.ssa(x) for x in (control.truth_of(condition(*state)), *state)]
+            truth = control.truth_of(self.value(condition(*state)))
+            return [self.ssa(x) for x in (truth, *state)]
 
         def iterate(arguments: Sequence[SSAValue]) -> list[SSAValue]:
             before = self._listed(arguments)
@@ -191,7 +208,10 @@ class OpBuilder(Builder):
 
 def constant(elements: ArrayLike, dtype: DTypeSpec | None = None) -> Value:
     """A copy of `elements` as a tensor. Python's floats become f32 unless `dtype` is given."""
-    array = np.asarray(elements)
+    try:
+        array = np.asarray(elements)
+    except ValueError:
+        raise VerifyException("the rows of a constant must have one length") from None
     is_default = array.dtype == np.float64 and not isinstance(elements, np.ndarray | np.generic)
     if dtype is None:
         dtype = DType.f32 if is_default else array.dtype
@@ -211,4 +231,12 @@ def compute(shape: Iterable[DimSpec], element: Callable[..., te.Expr], name: str
     dims = as_shape(shape)
     for size in dims:
         build.require(at_most(0, size), f"the size {size} is negative")
-    return build.compute(name or "compute", te.compute(dims, element), checked=True)
+
+    def expression(*at: Dim) -> te.Expr:
+        if not isinstance(x := element(*at), te.Expr):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise VerifyException(
+                f"an element is a te expression, not {x!r}; make one with te.const or te.Index"
+            )
+        return x
+
+    return build.compute(name or "compute", te.compute(dims, expression), checked=True)

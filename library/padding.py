@@ -22,7 +22,7 @@ from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.dialects.te import call
 from anyshape.library.axes import Integers, as_vector, per_axis
 from anyshape.library.builder import build
-from anyshape.library.checks import shaped
+from anyshape.library.checks import one_of, shaped
 from anyshape.library.scalars import real
 from anyshape.library.value import Value, fixed, scalar
 
@@ -46,6 +46,7 @@ def pad(
 
     A negative width crops.
     """
+    one_of("the mode", mode, ("constant", *_MODES))
     rank, before, after = len(x.shape), as_vector(before), as_vector(after)
     axes = as_vector(range(rank) if axes is None else axes)
     befores, afters = per_axis(rank, axes, before), per_axis(rank, axes, after)

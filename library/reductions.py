@@ -14,6 +14,7 @@ from anyshape.dialects.relax.reductions import converted, reduced, row_of
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
+from anyshape.library.checks import one_of
 from anyshape.library.elementwise import as_float, isfinite, maximum, where
 from anyshape.library.value import Operand, Value, flag, scalar
 
@@ -77,6 +78,7 @@ def arg_extreme(
     reducer: str, x: Value, axis: int, keepdims: bool = False, last: bool = False
 ) -> Value:
     """Finds the first or the last position of the "max" or "min". A NaN beats every number."""
+    one_of("the reducer", reducer, ("max", "min"))
     source, axis = build.tensor(x), normalized_axis(axis, len(x.shape))
     lines = product(size for other, size in enumerate(source.shape) if other != axis)
     build.require(at_most(minimum(lines, 1), source.shape[axis]), f"axis {axis} is empty")

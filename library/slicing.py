@@ -30,12 +30,15 @@ def row(x: Value, axis: int, index: DimLike) -> Value:
 def split(x: Value, parts: int | Sequence[DimSpec], axis: int = 0) -> list[Value]:
     """Cuts `x` along an axis, into a number of equal parts or into parts of the listed lengths."""
     axis = normalized_axis(axis, len(x.shape))
+    if (parts if isinstance(parts, int) else len(parts)) < 1:
+        raise VerifyException("a split has at least one part")
     size = x.shape[axis]
     lengths = [size // parts] * parts if isinstance(parts, int) else list(map(Dim.of, parts))
     reason = f"cannot split {size} elements into these {len(lengths)} parts"
     fits = equal(size % parts, 0) if isinstance(parts, int) else equal(total(lengths), size)
     build.require(fits, reason)
-    build.require(at_most(0, lengths[-1]), reason)
+    for length in lengths:
+        build.require(at_most(0, length), reason)
     starts = accumulate(lengths, initial=Dim.of(0))
     return [build.window(x, axis, *part) for part in zip(starts, lengths, strict=False)]
 

@@ -5,10 +5,13 @@ The tensor functions take and give `Value`s, inside the `with` block of a builde
 
 # `a as a` tells type checkers that the name is exported.
 # isort: skip_file
+import inspect as _inspect
+
 from anyshape.dialects import relax as relax, te as te
 from anyshape.dialects.dim import Dim as Dim, at_most as at_most, equal as equal
 from anyshape.dialects.dtypes import DType as DType
 from anyshape.dialects.types import TensorType as TensorType
+from anyshape.library import arguments as _arguments
 from anyshape.library.function_builder import FunctionBuilder as FunctionBuilder
 from anyshape.library.op_builder import (
     OpBuilder as OpBuilder,
@@ -64,3 +67,10 @@ from anyshape.library.reductions import (
 from anyshape.library.scans import cumulative as cumulative
 from anyshape.library.slicing import split as split, strided_slice as strided_slice
 from anyshape.library.sorting import argsort as argsort, nonzero as nonzero, sort as sort
+
+# The library trusts its own callers. These three already check what they are given.
+globals().update(
+    (name, _arguments.checked(function))
+    for name, function in list(globals().items())
+    if _inspect.isfunction(function) and function not in (at_most, equal, constant)
+)

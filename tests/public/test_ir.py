@@ -70,6 +70,14 @@ def test_the_page_lists_every_public_name():
     assert [name for name in functions if f"{name}`" not in page and f"{name}(" not in page] == []
 
 
+def test_every_tensor_function_refuses_what_it_cannot_use():
+    for function in (item for item in vars(ir).values() if hasattr(item, "__wrapped__")):
+        parameters = inspect.signature(function).parameters.values()
+        needed = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
+        with pytest.raises(anyshape.CompileError, match=f" of {function.__name__}: expected "):
+            built(lambda b: function(*[None] * len(needed)))  # noqa: B023
+
+
 def test_ops_and_tensor_functions_take_plain_sizes_and_types():
     def body(b, x):
         left, right = ir.split(x, ["n", "n"])
@@ -168,6 +176,28 @@ def test_checks_name_the_front_ends_location():
         (lambda b, x: ir.take(x, [0]), r"expected a tensor, not \[0\]"),
         (lambda b, x: np.ones(3) + x, "expected a tensor, not array"),
         (lambda b, x: x + ir.constant(1.0), "cannot mix"),
+        (lambda b, x: ir.softmax(b.tensor(x)), "x of softmax: expected a tensor, not"),
+        (lambda b, x: ir.gelu(3.0), "x of gelu: expected a tensor, not 3.0; make one with"),
+        (lambda b, x: ir.pad(x, [1], [1], value=1), "value of pad: expected a tensor, not 1"),
+        (lambda b, x: ir.reduce("sum", x, 0), "axes of reduce: expected a list with an integer"),
+        (lambda b, x: ir.concat([x, 1]), "parts of concat: expected a list with a tensor"),
+        (lambda b, x: ir.einsum("i,i", x, None), "inputs of einsum: expected a tensor"),
+        (lambda b, x: ir.conv(x, x, strides=2), "conv has no keyword strides; it has stride,"),
+        (lambda b, x: ir.max_pool(x, [2], stride=1.5), "stride of max_pool: expected an integer"),
+        (lambda b, x: ir.arg_extreme("sum", x, 0), "the reducer is 'sum', not one of max, min"),
+        (lambda b, x: ir.full(["n"], 1.5, "i32"), "1.5 is not a value of i32"),
+        (lambda b, x: ir.flip(x, [4]), "axis 4 is out of range"),
+        (lambda b, x: ir.stack([]), "no tensors to join"),
+        (lambda b, x: ir.split(x, 0), "at least one part"),
+        (lambda b, x: ir.pad(x, [1, 1], [1]), "each axis needs one number"),
+        (lambda b, x: ir.pad(x, [1], [1], mode="mirror"), "the mode is 'mirror'"),
+        (lambda b, x: ir.constant([[1], [1, 2]]), "must have one length"),
+        (lambda b, x: ir.compute(["n"], lambda i: i), "an element is a te expression"),
+        (lambda b, x: b.cast(3, "f32"), "x of cast: expected a tensor"),
+        (lambda b, x: b.require(True, "no"), "expected a condition from ir.at_most"),
+        (lambda b, x: b.if_else(True, lambda: x, lambda: x), "condition of if_else: expected a"),
+        (lambda b, x: b.while_loop(lambda v: True, lambda v: v, x), "expected a tensor, not True"),
+        (lambda b, x: b.call(b, x), "callee of call: expected a FuncOp"),
         (lambda b, x: b.elementwise("expp", x), "no elementwise op 'expp'"),
         (lambda b, x: b.create("relax.softmaxx", x), 'relax has no op "relax.softmaxx"'),
         (lambda b, x: b.create("relax.cast", x), "use cast"),
@@ -189,6 +219,30 @@ def test_a_mistake_is_an_error_that_leaves_no_function(body, message):
         ir.gelu(b.cast(x, "f32"))
         b.returns(body(b, x))
     assert not list(module.ops)
+
+
+def test_tensor_functions_take_ssa_values_and_numbers_alone():
+    def body(b, x):
+        ssa = b.ssa(x)
+        return [
+            ir.where(x > 0, 1.5, 0),
+            ir.where(x > 0, 1.0, 0.0),
+            ir.concat([ssa, ir.flip(ssa, np.array([0]))], np.int64(0)),
+            b.cast(ssa, "i8"),
+        ]
+
+    x = np.float32([-1, 2])
+    expected = np.float32([0, 1.5]), np.float32([0, 1]), np.float32([-1, 2, 2, -1]), np.int8(x)
+    actual = anyshape.compile(built(body, x=("f32", "n")))(x)
+    for one, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(one, wanted, strict=True)
+
+
+def test_every_length_of_a_split_is_checked():
+    model = anyshape.compile(built(lambda b, x: ir.split(x, ["n - 2", 2])[1], x=("i8", "n")))
+    assert model(np.int8([1, 2, 3])).tolist() == [2, 3]
+    with pytest.raises(anyshape.InputError, match="cannot split"):
+        model(np.int8([1]))
 
 
 def test_a_builder_must_be_active_and_must_return():
