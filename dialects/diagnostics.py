@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from pathlib import PurePath
 
 from xdsl.dialects.builtin import (
+    ArrayAttr,
+    CallSiteLoc,
     FileLineColLoc,
+    FusedLoc,
     ModuleOp,
     NameLoc,
     NoneAttr,
@@ -14,6 +17,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import IRDLOperation
 from xdsl.utils.exceptions import DiagnosticException, VerifyException
+from xdsl.utils.hints import isa
 
 from anyshape.runtime.errors import CompileError
 
@@ -54,8 +58,13 @@ def place_of(location: Attribute, with_folder: bool) -> str | None:
         case FileLineColLoc(filename=file, line=line, column=column):
             path = file.data if with_folder else PurePath(file.data).name
             return f"{path}:{line.data}:{column.data}"
-        case NameLoc(desc=name):
-            return name.data
+        case NameLoc(desc=name, location=inner):
+            where = place_of(inner, with_folder)
+            return f"{where} ({name.data})" if where else name.data
+        case CallSiteLoc(callee=callee, caller=caller):
+            return place_of(callee, with_folder) or place_of(caller, with_folder)
+        case FusedLoc(locations=parts) if isa(parts, ArrayAttr):
+            return next(filter(None, (place_of(part, with_folder) for part in parts)), None)
         case _:
             return None
 

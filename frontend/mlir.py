@@ -11,7 +11,16 @@ from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import (
+    FileLineColLoc,
+    FusedLoc,
+    IntAttr,
+    LocationAttr,
+    ModuleOp,
+    NoneAttr,
+    StringAttr,
+    UnknownLoc,
+)
 from xdsl.ir import AttributeInvT, BlockArgument, Operation, SSAValue
 from xdsl.parser import UnresolvedOperand
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -27,7 +36,7 @@ from anyshape.runtime.errors import CompileError
 
 _UPSTREAM = ("func", "tensor", "linalg", "arith", "math", "cf", "affine")
 _OUR_DIALECTS = {dialect.name for dialect in DIALECTS}
-_LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = loc\(")
+_LOCATION_ALIAS = re.compile(r"#[\w$.-]+[ \t]*=[ \t]*loc\(")
 _OP_NAME = re.compile(r'^\s*(?:%[^=\n]*=\s*)?"?([A-Za-z_]\w*\.[\w.]+)', re.MULTILINE)
 
 
@@ -91,9 +100,12 @@ class _LocatingParser(LiteralParser):
         """mlir-opt defines the aliases of locations below their uses, so they are read first."""
         start = self.pos
         for match in _LOCATION_ALIAS.finditer(self._text):
-            self._resume_from(match.start())
-            self._parse_alias_def()
-            self._aliases_read[match.start()] = self.pos
+            at = match.start()
+            line_start = self._line_starts[bisect_right(self._line_starts, at) - 1]
+            if not self._text[line_start:at].strip():
+                self._resume_from(at)
+                self._parse_alias_def()
+                self._aliases_read[at] = self.pos
         self._resume_from(start)
         return super().parse_module(allow_implicit_module)
 
@@ -103,6 +115,27 @@ class _LocatingParser(LiteralParser):
         else:
             with self._located():
                 super()._parse_alias_def()
+
+    def _parse_location(self) -> LocationAttr:
+        """Also reads what xDSL does not: a range, of which the start is kept, and `fused<...>`."""
+        start = self.pos
+        if self.parse_optional_keyword("fused"):
+            if self.parse_optional_punctuation("<"):
+                self.parse_attribute()
+                self.parse_punctuation(">")
+            parts = self.parse_comma_separated_list(self.Delimiter.SQUARE, self._parse_location)
+            return FusedLoc(tuple(parts), NoneAttr())
+        file = self.parse_optional_str_literal()
+        if file is None or not self.parse_optional_punctuation(":"):
+            self._resume_from(start)
+            return super()._parse_location()
+        line = self.parse_integer(False, False)
+        column = self.parse_integer(False, False) if self.parse_optional_punctuation(":") else 0
+        if self.parse_optional_keyword("to"):
+            self.parse_optional_integer(False, False)
+            self.parse_punctuation(":")
+            self.parse_integer(False, False)
+        return FileLineColLoc(StringAttr(file), IntAttr(line), IntAttr(column))
 
     @contextmanager
     def _located(self) -> Generator[None]:

@@ -25,7 +25,7 @@ def entry_function(module: ModuleOp) -> relax.FuncOp:
     if entry is None:
         names = ", ".join(f"@{op.symbol}" for op in public) or "none"
         raise CompileError(
-            "no entry: a module needs exactly one public relax.func, or one called @main"
+            "no entry: a module needs exactly one public function, or one called @main"
             f" (public: {names})"
         )
     if any(isinstance(type, relax.RefType) for type in entry.block.arg_types):

@@ -64,6 +64,28 @@ def test_the_cache_and_saved_models_take_such_files_too(tmp_path, monkeypatch):
     assert anyshape.compile(path)(2.0) == anyshape.compile(saved)(2.0) == -2
 
 
+@pytest.mark.parametrize(
+    "location",
+    [
+        '"m.py":3:4 to :9',
+        '"f"("m.py":3:4 to 5:6)',
+        '"m.py":3',
+        'callsite("m.py":3:4 at "n.py":1:1)',
+        'fused<"cse">["m.py":3:4, "g"]',
+    ],
+)
+@pytest.mark.parametrize("alias", ["#loc1 = ", "  #place="])
+def test_locations_as_mlir_writes_them(location, alias):
+    text = f"""func.func @main(%x: tensor<2xf32>) -> tensor<3xf32> {{
+      // #old = loc(
+      %y = tensor.cast %x : tensor<2xf32> to tensor<?xf32> loc({location})
+      %z = tensor.cast %y : tensor<?xf32> to tensor<3xf32> loc({alias.strip(" =")})
+      return %z : tensor<3xf32>
+    }}\n{alias}loc({location})"""
+    with pytest.raises(anyshape.CompileError, match=r"m\.py:3"):
+        anyshape.compile(text)
+
+
 def test_specs():
     assert parse_type("\tf32[n,\r\n\t2 * m]\r\n") == parse_type("f32[n, 2 * m]")
     assert parse_conditions("n <= 8\r\n\tand\tm > 1\n") == parse_conditions("n <= 8 and m > 1")
