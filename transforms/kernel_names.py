@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 
 from anyshape.analysis.attention import find_attention
@@ -107,6 +107,9 @@ def _step(node: te.Expr, reader: Reader) -> tuple[_Word | None, Sequence[te.Expr
 def _summary(stage: te.Tensor, steps: list[_Word], has_main_step: bool) -> list[_Word]:
     """Uses the steps where they say it all. The stage's own name sums up any other mixture."""
     stem, ranks = stem_of(stage.name), {step.rank for step in steps}
+    if stem == "conv":
+        # With a window of one element, only the name tells it from a matrix product.
+        steps = [replace(step, text=stem) if step.text == "matmul" else step for step in steps]
     is_one_operation = len(steps) == 1 and steps[0].text in _ARITHMETIC
     if (
         _Rank.MAIN in ranks

@@ -105,6 +105,7 @@ ONNX = [
     ("group_norm", "n, 8, m", "y = InstanceNormalization(x, g, g)"),
     ("matmul_gelu", "n, 8", 'h = Gemm<transB = 1>(x, w, g) y = Gelu<approximate = "tanh">(h)'),
     ("conv_relu", "n, 8, m", "h = Conv<pads = [1, 1]>(x, k, g) y = Relu(h)"),
+    ("conv_relu", "n, 8, m", "h = Conv(x, point) y = Relu(h)"),
     ("conv_hard_swish", "n, 8, m", "h = Conv<strides = [2]>(x, k) y = HardSwish(h)"),
     ("matmul_hard_sigmoid", "n, 8", "h = MatMul(x, w) y = HardSigmoid(h)"),
     ("matmul_softplus", "n, 8", "h = MatMul(x, w) y = Softplus(h)"),
@@ -116,7 +117,8 @@ ONNX = [
 def test_an_onnx_kernel(name, shape, nodes, dtype):
     model = onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["" : 23]>
-        model ({dtype}[{shape}] x, {dtype}[8] g, {dtype}[8, 8] w, {dtype}[8, 8, 3] k) => (y) {{
+        model ({dtype}[{shape}] x, {dtype}[8] g, {dtype}[8, 8] w, {dtype}[8, 8, 3] k,
+               {dtype}[8, 8, 1] point) => (y) {{
           {nodes}
         }}"""
     )
