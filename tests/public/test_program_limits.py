@@ -63,7 +63,6 @@ def saved(folder, suffix, text):
 
 ALIASES = "".join(f"!t{i + 1} = !relax.tuple<!t{i}, !t{i}>\n" for i in range(40))
 WIDE = "*".join(["(n + m + k + l + 1)"] * 7)
-DENSE = "dense<1.0> : tensor<1000000000xf32>"
 PAST_A_LIMIT = {
     "over 1,000,000 nodes": ("onnxtxt", functions(30, "t = {0}(x) y = {0}(t)")),
     "functions nest more than 32": ("onnxtxt", functions(500, "y = {0}(x)")),
@@ -90,7 +89,6 @@ PAST_A_LIMIT = {
     "10,000 fields": ("mlir", f"!t0 = f32[n]\n{ALIASES}{taking('!t40')}"),
     "regions or expressions too deeply": ("mlir", taking(nested(2000, "!relax.tuple<{}>", "i1[]"))),
     "at most 256 MiB": ("mlir", "%c = relax.constant 1.0 : f32[1000000000]"),
-    "at most 1,000,000 times": ("mlir", f"relax.func @f() attributes {{a = {DENSE}}} {{}}"),
 }
 
 
@@ -108,6 +106,15 @@ def test_at_the_limits(tmp_path):
     for _ in range(MAX_NESTING):
         dim = Dim.of("k") * (dim // Dim.of("m")) - 1
     assert dim_from_text(str(dim)) == dim
+
+
+def test_a_huge_splat_is_stored_once():
+    model = anyshape.compile("""func.func @main(%i: index) -> f32 {
+      %all = arith.constant dense<1.5> : tensor<1000000000000xf32>
+      %one = tensor.extract %all[%i] : tensor<1000000000000xf32>
+      return %one : f32
+    }""")
+    assert model(10**12 - 1) == 1.5
 
 
 def test_a_size_that_doubles_in_length_is_refused():
