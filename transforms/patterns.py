@@ -19,6 +19,7 @@ from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.builder import reductions_avoiding
 from anyshape.dialects.te.inline import with_distinct_axes
 from anyshape.dialects.types import tensor_type
+from anyshape.runtime.errors import CompileError
 from anyshape.transforms.base import Pass, apply_patterns, erase_dead_ops, relax_functions
 from anyshape.transforms.infer_shapes import InferShapes
 from anyshape.transforms.kernel_library import KernelLibrary
@@ -32,6 +33,11 @@ class PatternPass(Pass):
     needs = (InferShapes,)
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
+        for pattern in self.patterns:
+            if not isinstance(pattern, RewritePattern):  # pyright: ignore[reportUnnecessaryIsInstance]
+                raise CompileError(
+                    f"the patterns of {self.name} are instances of RewritePattern, not {pattern!r}"
+                )
         kernels = KernelLibrary(module, names)
         for function in relax_functions(module):
             apply_patterns(function.walk(), *self.patterns, kernels=kernels)

@@ -379,3 +379,13 @@ def test_a_rewritten_node_keeps_its_type():
       relax.return %y : f32[n] }""")
     with pytest.raises(anyshape.CompileError, match="Rule must give an expression of f32, not f64"):
         anyshape.lower(text, extensions=at_level("te", Rule(lambda expr: te.cast(expr, "f64"))))
+
+
+def test_a_pattern_is_an_instance():
+    class Careless(ir.PatternPass):
+        name = "careless"
+        patterns = (ir.ExprPattern,)
+
+    extension = anyshape.Extension(passes={"relax": [Careless()]})
+    with pytest.raises(anyshape.CompileError, match="patterns of careless are instances"):
+        anyshape.lower(built(lambda b, x: -x, x=("f32", "n")), extensions=[extension])
