@@ -80,6 +80,9 @@ class DeviceAllocator(Allocator):
         call(code, "cuMemFreeAsync", self.data(block), code.context.stream)
         code.call_c("free", VOID, block)
 
+    def discard(self, code: Code, block: Pointer[Block]) -> None:
+        """Does nothing, since the data is not in the host's pages."""
+
     def data(self, block: Pointer[Block]) -> Bytes:
         return block.offset(BLOCK_HEADER).cast(c_void_p).value
 

@@ -40,7 +40,7 @@ def retain(code: Code, block: Pointer[Block]) -> None:
 
 
 class Allocator:
-    """A subclass puts the data elsewhere, by overriding the first three methods."""
+    """A subclass puts the data elsewhere, by overriding the first four methods."""
 
     def obtain(self, code: Code, size: Int) -> Pointer[Block]:
         """Gives a fresh block that knows its capacity, or null."""
@@ -56,6 +56,14 @@ class Allocator:
 
     def give_back(self, code: Code, block: Pointer[Block]) -> None:
         platform_of(code).free_aligned(block)
+
+    def discard(self, code: Code, block: Pointer[Block]) -> None:
+        """Is told that a block will be given back, and that no call will ask for its like.
+
+        An aligned request does not fit the hole that one of its own size left. So each source
+        weight would stay resident in malloc's heap, between the prepared ones.
+        """
+        platform_of(code).discard_pages(self.data(block), block.capacity)
 
     def data(self, block: Pointer[Block]) -> Bytes:
         return block.offset(BLOCK_HEADER)
@@ -153,6 +161,7 @@ class Allocator:
             with keep:
                 _push(code, block, context.field("spare"))
             with drop:
+                self.discard(code, block)
                 self.give_back(code, block)
 
     @native(TRIM, exported=True)

@@ -24,7 +24,8 @@ Lock = Condition = c_int64 * 16
 HUGE_PAGE = 2**21
 
 _ATTRIBUTES_SIZE = 128
-_MADV_HUGEPAGE, _MAP_FAILED = 14, -1
+_LARGEST_PAGE = 2**16
+_MADV_DONTNEED, _MADV_HUGEPAGE, _MAP_FAILED = 4, 14, -1
 _LINUX_MONOTONIC, _LINUX_MONOTONIC_COARSE, _MACOS_MONOTONIC = 1, 6, 6
 _CPU_SET_WORDS = 16
 _TWO_NUMBERS_SIZE = 48
@@ -60,6 +61,14 @@ class Posix:
             rest = size - skipped
             with self.code.only_if(rest >= HUGE_PAGE):
                 self._call("madvise", memory + skipped, rest, I32(_MADV_HUGEPAGE))
+
+    def discard_pages(self, memory: Bytes, size: Int) -> None:
+        """Lets the system have the whole pages in this range, whose contents are lost."""
+        if self.is_linux:
+            skipped = -memory.address & (_LARGEST_PAGE - 1)
+            whole = (size - skipped) & -_LARGEST_PAGE
+            with self.code.only_if(whole > 0):
+                self._call("madvise", memory + skipped, whole, I32(_MADV_DONTNEED))
 
     def reserve_pages(self, size: Int) -> Bytes:
         """Gives pages that cannot be touched yet, or null."""
