@@ -5,6 +5,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from anyshape.analysis.aliases import buffer_of
 from anyshape.dialects import memory, relax
 
+_LEAST_STREAMED = 1 << 20
+"""From this many bytes on, a weight in the module gets its aligned copy only while it is used."""
+
 
 def holds_memory(value: SSAValue) -> bool:
     return isinstance(value.type, memory.StorageType | relax.TensorType | relax.RefType)
@@ -36,7 +39,8 @@ def is_streamed(op: relax.ConstantOp) -> bool:
     """Whether it is a weight that the initializer owns, from reading it to its last use."""
     function = op.parent_op()
     is_initializing = isinstance(function, relax.FuncOp) and function.initializer is not None
-    return is_initializing and isinstance(op.value, relax.FileAttr)
+    is_large = isinstance(op.value, relax.BytesAttr) and len(op.value.data) >= _LEAST_STREAMED
+    return is_initializing and (is_large or isinstance(op.value, relax.FileAttr))
 
 
 def home(value: SSAValue) -> Block:

@@ -97,10 +97,13 @@ class Box(ctypes.Structure):
     ]
 
 
-class FilePlace(ctypes.Structure):
-    """Where a weight is that the initializer reads itself. The path follows, as a C string."""
+class WeightPlace(ctypes.Structure):
+    """Where a weight is that the initializer reads itself. The path follows, as a C string.
 
-    _fields_ = [("start", c_int64)]
+    A weight that is in memory has its address in `data` instead.
+    """
+
+    _fields_ = [("start", c_int64), ("data", c_void_p)]
 
 
 class Context(ctypes.Structure):

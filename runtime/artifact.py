@@ -25,7 +25,7 @@ class FileSlice:
 class Streamed:
     """A weight that the initializer reads when it needs it, and frees afterwards."""
 
-    place: FileSlice
+    place: FileSlice | bytes
 
 
 Weight: TypeAlias = bytes | FileSlice | Streamed | int

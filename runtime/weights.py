@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from anyshape.runtime.abi import FilePlace
+from anyshape.runtime.abi import WeightPlace
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import FileSlice, Streamed, Weight
 from anyshape.runtime.errors import CompileError
@@ -24,7 +24,7 @@ def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
     if isinstance(weight, FileSlice):
         return _read(weight)
     if isinstance(weight, Streamed):
-        return load_weight(_file_place(weight.place), ())
+        return load_weight(_place(weight.place), ())
     if isinstance(weight, int):
         if weight >= len(initialized):
             raise CompileError(f"the initializer has no result {weight}")
@@ -43,10 +43,13 @@ def _read(weight: FileSlice) -> Array:
     return array
 
 
-def _file_place(weight: FileSlice) -> bytes:
-    """Opens the file too, since native code cannot say why that fails."""
+def _place(weight: FileSlice | bytes) -> bytes:
+    """Gives a `WeightPlace`. The artifact keeps the bytes alive while the initializer runs."""
+    if isinstance(weight, bytes):
+        return bytes(WeightPlace(data=np.frombuffer(weight, np.uint8).ctypes.data))
+    # The file is opened here too, since native code cannot say why that fails.
     with _opened(weight):
-        return bytes(FilePlace(weight.offset)) + os.fsencode(weight.path) + b"\0"
+        return bytes(WeightPlace(weight.offset)) + os.fsencode(weight.path) + b"\0"
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.frontend.onnx.importer import import_model
 from anyshape.frontend.onnx.messages import messages_in, with_valid_strings
-from anyshape.frontend.onnx.raw_data import without_raw_data
 from anyshape.frontend.onnx.tensors import embed, external_path
+from anyshape.frontend.onnx_raw_data import without_raw_data
 from anyshape.frontend.text import decode, format_of, name_of, read_file
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError

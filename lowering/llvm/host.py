@@ -107,8 +107,8 @@ class HostEmitter(Emitter[HostValue]):
     @emits(relax.ConstantOp)
     def _constant(self, op: relax.ConstantOp) -> HostValue:
         sizes = [dim.offset for dim in op.result.type.shape]
-        if self.streams_weights and isinstance(op.value, relax.FileAttr) and is_streamed(op):
-            slot, length = self._slot(Streamed(op.value.data)), op.value.data.length
+        if self.streams_weights and not isinstance(op.value.data, int) and is_streamed(op):
+            slot, length = self._slot(Streamed(op.value.data)), op.result.type.nbytes.offset
             read = self.code.local(Box, "read")
             status = self.program.reader.read(self.code, self.context, slot, length, read)
             self.code.propagate(status)

@@ -1,4 +1,4 @@
-"""Reads a weight from its file, at the moment when the initializer needs it."""
+"""Reads a weight from its file or its bytes, at the moment when the initializer needs it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from anyshape.lowering.llvm.allocator import Allocator
 from anyshape.lowering.llvm.code import Code, native
 from anyshape.lowering.llvm.types import I32, I64, PTR
 from anyshape.lowering.llvm.values import NULL, Int, Pointer
-from anyshape.runtime.abi import Box, Context, FilePlace, Status
+from anyshape.runtime.abi import Box, Context, Status, WeightPlace
 
 _UNREADABLE = "cannot read %lld bytes from %s"
 
@@ -21,10 +21,13 @@ class WeightReader:
     def read(
         self, code: Code, context: Pointer[Context], slot: Int, size: Int, result: Pointer[Box]
     ) -> Status:
-        """Reads from the `FilePlace` in a slot of the weight table, into a block of its own."""
+        """Reads from the `WeightPlace` in a slot of the weight table, into a block of its own."""
         block = self._allocator.allocate(code, size, reusable=False)
         result.set(data=(data := self._allocator.data(block)), owner=block)
-        place = context.weights[slot].cast(FilePlace)
+        place = context.weights[slot].cast(WeightPlace)
+        with code.only_if(place.data != NULL):
+            code.copy(data, place.data, size)
+            code.ret(Status.OK)
         path = place[1]
         file = code.call_c("fopen", PTR, path, "rb")
         code.fail_if(file == NULL, _UNREADABLE, size, path)

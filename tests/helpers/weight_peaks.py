@@ -17,6 +17,7 @@ from safetensors.numpy import save_file
 from tests.helpers.memory_use import peak_growth
 
 import anyshape
+import anyshape.onnxruntime as ort
 
 
 def onnx_file(path, weights, external):
@@ -55,13 +56,15 @@ def measure(folder, layers, width):
     def step(name, source_size, action):
         model, peak = peak_growth(action)
         peaks[name] = round(peak / source_size, 2)
-        if model is not None:
+        if isinstance(model, anyshape.Model):
             np.testing.assert_allclose(model(x), wanted, atol=0.2)
         return model
 
     os.environ["ANYSHAPE_CACHE"] = str(folder / "cache")
     # The compiler's own code takes its memory now.
     anyshape.compile(onnx_file(folder / "small.onnx", {"w0": np.eye(64, dtype="f")}, False))
+    # After freeing so large an array, glibc takes the weights from its heap, where holes stay.
+    np.ones(30 << 20, np.uint8)
     inline = partial(anyshape.compile, onnx_file(folder / "inline.onnx", weights, False))
     step("inline", size, inline)
     model = step("hit", size, inline)
@@ -72,6 +75,8 @@ def measure(folder, layers, width):
     chain = traced(folder / "model.safetensors", weights)
     step("bf16", size / 2, partial(anyshape.compile, chain))
     step("int4", size / 2, partial(anyshape.compile, chain, quantize="int4"))
+    step("session", size, partial(ort.InferenceSession, folder / "inline.onnx"))
+    step("bytes", size, partial(anyshape.compile, (folder / "inline.onnx").read_bytes()))
     return peaks
 
 

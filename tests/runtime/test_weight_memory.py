@@ -16,11 +16,13 @@ import anyshape
 @needs_mallinfo
 def test_peaks(tmp_path):
     pytest.importorskip("safetensors")
-    command = [sys.executable, "-m", "tests.helpers.weight_peaks", tmp_path, "32", "1024"]
+    command = [sys.executable, "-m", "tests.helpers.weight_peaks", tmp_path, "32", "1000"]
     peaks = json.loads(subprocess.check_output(command, cwd=ROOT))
     shutil.rmtree(tmp_path)
     assert peaks.pop("save") < 0.1
     assert peaks.pop("int4") < 0.75
+    # The module holds a copy of the weights that are in no file.
+    assert peaks.pop("bytes") < 2.35
     assert min(peaks.values()) > 0.7, peaks
     assert max(peaks.values()) < 1.35, peaks
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import IO, Any, cast
 
 import numpy as np
 import onnx
@@ -13,6 +15,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 import anyshape
+from anyshape.frontend.onnx_raw_data import without_raw_data
 from anyshape.onnxruntime import errors
 from anyshape.onnxruntime.description import Description, ModelMetadata, NodeArg
 from anyshape.onnxruntime.options import RunOptions, SessionOptions, refuse
@@ -162,17 +165,23 @@ class InferenceSession:
 
 
 def _read(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Generator[IO[bytes]]:
     try:
-        return path.read_bytes()
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+            yield file
     except OSError as error:
-        raise errors.Fail(f"cannot read {path}: {error.strerror}") from None
+        raise errors.Fail(f"cannot read {source}: {error.strerror}") from None
 
 
 def _parsed(source: Path | bytes, name: str) -> onnx.ModelProto:
-    try:
-        return onnx.ModelProto.FromString(source if isinstance(source, bytes) else _read(source))
-    except (DecodeError, UnicodeDecodeError):
-        pass
+    """Gives the model without the data of its weights."""
+    with suppress(DecodeError, UnicodeDecodeError), _opened(source) as file:
+        return onnx.ModelProto.FromString(without_raw_data(file)[0])
     # The compiler's own reader knows why, as for a Git LFS pointer.
     try:
         anyshape.lower(source, stop_at="relax")

@@ -1,6 +1,7 @@
 """Reads an ONNX file without its initializers' raw data, and notes where that lies.
 
-Protobuf's own reader would hold all of it twice, and does not say where a field was.
+Protobuf's own reader would hold all of it twice, and does not say where a field was. This
+lies outside `onnx/` so that a session from the cache can use it without the importer and xDSL.
 """
 
 from __future__ import annotations
