@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,14 @@ from anyshape.runtime.state import Contents, State, commit, contents_of, exclusi
 
 _GROWTH = 2
 _LEAST_CAPACITY = 16
+
+
+class _Size(NamedTuple):
+    """A symbol's value, and where it was found."""
+
+    value: int
+    axis: int
+    input: str
 
 
 def without_state_results(entry: Entry) -> Entry:
@@ -98,6 +106,9 @@ class StatefulFunction:
                 break
             except NoRoomError as error:
                 self._make_room(states, contents, error.slot, error.rows)
+            except InputError:
+                self._explain_misfit(contents, arguments)
+                raise
         updated = [
             Contents.of(outputs[slot.output], axis)
             if slot.axis is None
@@ -126,6 +137,34 @@ class StatefulFunction:
             arrays.append(length)
         return arrays
 
+    def _explain_misfit(self, contents: Sequence[Contents], arguments: Sequence[Any]) -> None:
+        """Raises if a state has the wrong shape. The entry would speak of its whole buffer."""
+        for position in self._plain_inputs:
+            port = self._ports[position]
+            # An input of the wrong rank is the fault, and its sizes mean nothing.
+            if port.kind == "tensor" and port.shape and len(port.shape) != arguments[position].ndim:
+                return
+        known = self._sizes(arguments)
+        for slot, held in zip(self._slots, contents, strict=True):
+            port, shape = self._ports[slot.input], held.rows().shape
+            declared = port.shape or ()
+            expected = f"[{', '.join(map(str, declared))}]"
+            misfit = f"{port.name} has shape {list(shape)}, expected {expected}"
+            if len(shape) != len(declared):
+                ranks = f"has rank {len(shape)}, expected {len(declared)}"
+                raise InputError(f"{port.name} {ranks}: {expected}") from None
+            for axis, (wanted, size) in enumerate(zip(declared, shape, strict=True)):
+                if isinstance(wanted, int):
+                    if size != wanted:
+                        raise InputError(misfit) from None
+                elif wanted != "?":
+                    first = known.setdefault(wanted, _Size(size, axis, port.name))
+                    if size != first.value:
+                        origin = f"from axis {first.axis} of {first.input}"
+                        raise InputError(
+                            f"{misfit}\n  {wanted} is {first.value}, {origin}"
+                        ) from None
+
     def _make_room(
         self, states: Sequence[State], contents: list[Contents], full: int, rows: int
     ) -> None:
@@ -140,7 +179,8 @@ class StatefulFunction:
 
     def _empty(self, slot: StateSlot, arguments: Sequence[Any]) -> Contents:
         """Gives an empty state no rows, and its other sizes from its type and the other inputs."""
-        port, known = self._ports[slot.input], self._sizes(arguments)
+        port = self._ports[slot.input]
+        known = {symbol: size.value for symbol, size in self._sizes(arguments).items()}
         sizes = [known.get(size) if isinstance(size, str) else size for size in port.shape or ()]
         open_axes = [axis for axis, size in enumerate(sizes) if size is None]
         axis = min(open_axes, default=0) if slot.axis is None else slot.axis
@@ -153,12 +193,13 @@ class StatefulFunction:
             sizes[axis] = 0
         return Contents.of(np.zeros([size or 0 for size in sizes], port.dtype), axis)
 
-    def _sizes(self, arguments: Sequence[Any]) -> dict[str, int]:
+    def _sizes(self, arguments: Sequence[Any]) -> dict[str, _Size]:
         """Finds the sizes that the inputs other than state give their symbols."""
-        known: dict[str, int] = {}
+        known: dict[str, _Size] = {}
         for position in self._plain_inputs:
             port, array = self._ports[position], arguments[position]
             sizes = array.shape if port.kind == "tensor" else array.tolist()
-            pairs = zip(port.shape or (), sizes, strict=False)
-            known |= {name: size for name, size in pairs if isinstance(name, str) and name != "?"}
+            for axis, (name, size) in enumerate(zip(port.shape or (), sizes, strict=False)):
+                if isinstance(name, str) and name != "?":
+                    known.setdefault(name, _Size(size, axis, port.name))
         return known

@@ -118,6 +118,24 @@ def test_kernels_stay_in_the_buffer(end, monkeypatch):
     assert [state.capacity for state in states] == [5] * 4
 
 
+@pytest.mark.parametrize(
+    ("shape", "last", "message"),
+    [
+        ((3, 2, 1, 8), (2, 2, 5, 8), r"\[2, 2, 3, 8\], expected \[b, 2, past, 8\]\n  b is 3, .* x"),
+        ((2, 2, 1, 8), (2, 2, 2, 8), r"\[2, 2, 2, 8\], .*\n  past is 3, from axis 2 of cache"),
+        ((2, 2, 1, 8), (2, 2, 5, 7), r"\[2, 2, 3, 7\], expected \[b, 2, past, 8\]$"),
+        ((2, 2, 1, 8), (2, 2, 5), r"rank 3, expected 4: \[b, 2, past, 8\]$"),
+        ((3, 1, 8), (2, 2, 5, 8), "x has rank 3"),
+    ],
+)
+def test_a_misfit_is_told_by_the_rows_and_not_the_buffer(shape, last, message):
+    states = [State(normal(*each), axis=2) for each in [(2, 2, 5, 8)] * 3 + [last]]
+    for state in states:
+        state.truncate(min(3, state.length))
+    with pytest.raises(InputError, match=message):
+        compiled_decoder()(normal(*shape), states, 0)
+
+
 def test_no_step_copies_the_cache():
     module = anyshape.lower(decoder(), stop_at="fused")
     calls = [op for op in module.walk() if op.name == "relax.call_dps"]
@@ -203,8 +221,8 @@ def test_copies_go_their_own_way():
         (lambda _: State(np.zeros((1, 2, 3, 8)), 2), "has dtype float64"),
         (lambda _: State(normal(1, 2, 3, 7), 2), r"cache\[3\] has shape"),
         (lambda _: State(normal(1, 2, 3), 2), r"cache\[3\] has rank 3"),
-        (lambda _: State(normal(1, 2, 4, 8), 2), r"cache\[3\].length"),
-        (lambda _: State(), r"cache\[3\].length"),
+        (lambda _: State(normal(1, 2, 4, 8), 2), r"cache\[3\] has shape .*\n  past is 3"),
+        (lambda _: State(), r"cache\[3\] has shape .*\n  past is 3"),
     ],
 )
 def test_a_wrong_state_is_refused(last, message):
