@@ -41,18 +41,18 @@ class Stored(NamedTuple):
     data: FileSlice
 
 
-def checkpoint_files(path: Path) -> tuple[Path | None, list[Path]]:
-    """Gives the index of a checkpoint, if it is sharded, and the files that hold its tensors."""
+def checkpoint_files(path: Path) -> tuple[Path, dict[str, Path] | None]:
+    """Gives a checkpoint's main file and, if that is an index, the shard of each tensor."""
     with _reading(path):
         if path.is_dir():
             path = _main_file(path)
     if path.suffix != ".json":
-        return None, [path]
+        return path, None
     with _reading(path, "the index of a safetensors checkpoint"):
-        shards = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
-        if outside := [name for name in shards if Path(name).name != name]:
+        shards = json.loads(path.read_bytes())["weight_map"]
+        if outside := [name for name in shards.values() if Path(name).name != name]:
             raise CompileError(f"{path} names {outside[0]}, which is not a file beside it")
-    return path, [path.parent / name for name in shards]
+    return path, {tensor: path.parent / name for tensor, name in shards.items()}
 
 
 def _main_file(folder: Path) -> Path:

@@ -31,14 +31,21 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path).absolute()
-        index, shards = checkpoint_files(self._path)
-        self.files = tuple(shards if index is None else [index, *shards])
+        try:
+            self._path = Path(path).absolute()
+        except TypeError:
+            raise CompileError(f"a Checkpoint takes a path, not {type(path).__name__}") from None
+        main, index = checkpoint_files(self._path)
+        shards = [main] if index is None else sorted(set(index.values()))
+        self.files = tuple(shards if index is None else [main, *shards])
         """The index, if there is one, and the files that hold the tensors."""
         self._stamps = {str(shard): file_stamp(shard) for shard in shards}
         self._tensors: dict[str, Stored] = {}
         for shard in shards:
-            self._tensors |= stored_tensors(shard)
+            for name, stored in stored_tensors(shard).items():
+                # If two shards have a tensor, the index says which one counts.
+                if index is None or index.get(name, shard) == shard:
+                    self._tensors[name] = stored
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -72,7 +79,7 @@ class Checkpoint:
         return f"{as_dtype(self.dtype(name))}{list(self.shape(name))}"
 
     def _find(self, name: str) -> Stored:
-        if name not in self._tensors:
+        if not isinstance(name, str) or name not in self._tensors:  # pyright: ignore[reportUnnecessaryIsInstance]
             similar = difflib.get_close_matches(str(name), self._tensors, 1)
             hint = f"; the closest name is {similar[0]}" if similar else ""
             raise CompileError(f"{self._path} has no tensor called {name}{hint}")

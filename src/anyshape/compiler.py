@@ -29,6 +29,7 @@ from anyshape.runtime.model import (
 )
 from anyshape.runtime.model_by_rank import ModelByRank, Ranks
 from anyshape.runtime.model_file import SUFFIX
+from anyshape.runtime.weights import file_stamp
 
 if TYPE_CHECKING:
     import onnx
@@ -104,7 +105,9 @@ def compile(
 
         # If there is no GPU, that is said before the compile and not after it.
         current_device()
-    return _Compile(program, options, cache, threads, externs, seed).model()
+    return _Compile(
+        source if _is_traced(source) else program, options, cache, threads, externs, seed
+    ).model()
 
 
 @delaying_forks()
@@ -138,7 +141,7 @@ def lower(
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
     with pipeline.limited_nesting():
-        module = read_module(_made(_program_of(source)), options)
+        module = read_module(_program_of(_made(source)), options)
         pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
     return module
 
@@ -211,14 +214,27 @@ def _program_of(source: Any) -> object:
 
 
 def _made(source: object) -> object:
-    """Gives the module of a `Deferred`, and any other source as it is."""
+    """Gives what a `Deferred` makes, and any other source as it is."""
     if not isinstance(source, Deferred):
         return source
-    module = _program_of(made := source.make())
-    if type(module).__name__ != "ModuleOp":
-        kind = type(made).__name__
+    made = source.make()
+    if not _is_traced(made) and (kind := type(made).__name__) != "ModuleOp":
         raise CompileError(f"a Deferred makes a traced function or a module, not a {kind}")
-    return module
+    return made
+
+
+def _stamps_when_opened(source: object) -> dict[Path, str]:
+    """Gives the stamps of the files whose headers say where the weights of `source` lie."""
+    if _is_traced(source):
+        return {Path(path): stamp for path, stamp in source.trace.files}
+    return {source.absolute(): file_stamp(source)} if isinstance(source, Path) else {}
+
+
+def _require_unchanged(stamps: Mapping[Path, str], earlier: Mapping[Path, str]) -> None:
+    """Refuses weights that may have been read from another file than their places were."""
+    for path, stamp in stamps.items():
+        if file_stamp(path) != earlier.get(path, stamp):
+            raise CompileError(f"{path} has changed during the compile")
 
 
 def _is_traced(source: object) -> TypeGuard[Program]:
@@ -281,7 +297,7 @@ class _Compile:
             return ModelByRank(error.signature, versions)
 
     def _compiled(self) -> Model:
-        entry = CacheEntry(self.source, self.options) if self.uses_cache else None
+        entry = CacheEntry(_program_of(self.source), self.options) if self.uses_cache else None
         if entry is not None and (artifact := entry.read()) is not None:
             return self._loaded(artifact)
         from anyshape.driver.progress import Progress
@@ -290,19 +306,21 @@ class _Compile:
             progress("reading the program")
             from anyshape.driver.building import build, weight_files
 
-            built = build(_made(self.source), self.options, progress)
+            opened = _stamps_when_opened(source := _made(self.source))
+            built = build(_program_of(source), self.options, progress)
             progress("computing the constants")
             # The weights can then take the room of the compiler's garbage.
             if built.has_large_weights:
                 return_memory()
             model = self._loaded(built.artifact)
+            _require_unchanged(built.stamps, opened)
             if built.has_large_weights:
                 return_memory()
             if entry is not None and entry.is_usable and built.is_repeatable:
                 progress("writing to the cache")
                 # The source may have been removed or rewritten since it was read.
                 with suppress(OSError, ValueError, CompileError, MemoryError):
-                    entry.write(artifact_of(model), weight_files(self.source, built.constant_files))
+                    entry.write(artifact_of(model), weight_files(self.source, set(built.stamps)))
         return model
 
     def _loaded(self, artifact: Artifact) -> Model:

@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
 import pytest
+from tests.helpers.weight_peaks import onnx_file
 
 import anyshape
+from anyshape import pipeline
 
 save_file = pytest.importorskip("safetensors.numpy").save_file
 
@@ -88,6 +91,71 @@ def test_a_file_that_changes_between_the_trace_and_the_compile(tmp_path):
     save_file({"a": matrix(), "w": matrix()}, path)
     with pytest.raises(anyshape.CompileError, match="has changed since it was opened"):
         traced(X)
+
+
+@pytest.mark.parametrize("kind", ["traced", "deferred", "inline", "external"])
+def test_a_file_that_changes_during_the_compile(tmp_path, monkeypatch, kind):
+    def write():
+        path = tmp_path / "model"
+        if kind in ("inline", "external"):
+            square = {"w0": np.eye(80, dtype=np.float32)}
+            return onnx_file(path.with_suffix(".onnx"), square, kind == "external")
+        save_file({"w": matrix()}, path)
+        traced = product_with(anyshape.Checkpoint(path))
+        return traced if kind == "traced" else anyshape.Deferred(lambda: traced, "product")
+
+    def lower(*arguments, lower=pipeline.lower, **options):
+        time.sleep(0.02)  # A file's times are coarser than the clock.
+        write()
+        lower(*arguments, **options)
+
+    monkeypatch.setattr(pipeline, "lower", lower)
+    with pytest.raises(anyshape.CompileError, match=r"model\S* has changed during the compile"):
+        anyshape.compile(write(), cache=False)
+
+
+def test_the_index_chooses_between_two_shards_with_one_tensor(tmp_path):
+    save_file({"w": (w := matrix())}, tmp_path / "a.safetensors")
+    save_file({"w": matrix(), "v": matrix()}, tmp_path / "b.safetensors")
+    index = {"weight_map": {"w": "a.safetensors", "v": "b.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    np.testing.assert_allclose(product_with(anyshape.Checkpoint(tmp_path))(X), X @ w.T, atol=1e-4)
+
+
+def test_a_saved_model_is_as_small_as_its_checkpoint_and_outlives_it(tmp_path):
+    w = RANDOM.standard_normal((8000, 80)).astype(ml_dtypes.bfloat16)
+    save_file({"w": w}, path := tmp_path / "model.safetensors")
+    anyshape.compile(product_with(anyshape.Checkpoint(path))).save(saved := tmp_path / "saved")
+    assert saved.stat().st_size < 1.1 * path.stat().st_size
+    path.unlink()
+    np.testing.assert_allclose(anyshape.load(saved)(X), X @ w.astype(np.float32).T, atol=1e-4)
+
+
+def test_what_is_no_path_or_name(tmp_path):
+    with pytest.raises(anyshape.CompileError, match="takes a path, not NoneType"):
+        anyshape.Checkpoint(None)
+    with pytest.raises(anyshape.CompileError, match="a list of paths, not None"):
+        anyshape.Deferred(print, "key", None)
+    save_file({"w": matrix()}, tmp_path / "model.safetensors")
+    with pytest.raises(anyshape.CompileError, match="has no tensor called"):
+        anyshape.Checkpoint(tmp_path).shape(["w"])
+
+
+def test_a_deferred_program_depends_on_a_folder_and_a_missing_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "model").mkdir()
+    optional, traces = tmp_path / "optional", []
+
+    def make():
+        traces.append(anyshape.function("f32[n]")(lambda x: x))
+        return traces[-1]
+
+    source = anyshape.Deferred(make, "identity", [folder, optional])
+    for count, path in enumerate([folder / "a", folder / "a", folder / "b", optional], start=1):
+        path.write_text("x" * count)
+        anyshape.compile(source)
+        anyshape.compile(source)
+        assert len(traces) == count
 
 
 _HIT = """

@@ -25,6 +25,7 @@ from anyshape.lowering.state_signature import declare_state, state_slots
 from anyshape.lowering.target import CPU, Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.weights import file_stamp
 from anyshape.transforms.substitute_dims import substitute_dims
 
 _LARGE_WEIGHTS = 16 << 20
@@ -32,7 +33,8 @@ _LARGE_WEIGHTS = 16 << 20
 
 class Built(NamedTuple):
     artifact: Artifact
-    constant_files: set[Path]
+    stamps: dict[Path, str]
+    """The files that its constants lie in, each with its stamp when the program had been read."""
     is_repeatable: bool
     """False if the program has its own initializer, which may call externs or random ops, or has
     another package's op, whose source may be edited."""
@@ -42,7 +44,8 @@ class Built(NamedTuple):
 def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
     with pipeline.limited_nesting():
         module = read_module(source, options)
-        files, target = constant_files(module), Target.of(module)
+        stamps = {path: file_stamp(path) for path in constant_files(module)}
+        target = Target.of(module)
         has_initializer = any(op.initializer for op in functions(module, relax.FuncOp).values())
         is_repeatable = not (has_initializer or foreign_ops(module))
         constants = (op for op in module.walk() if isinstance(op, relax.ConstantOp))
@@ -51,7 +54,7 @@ def build(source: object, options: Options, progress: Callable[[str], None]) -> 
         pipeline.lower(module, extensions=options.extensions, before=progress)
         progress("generating code")
         artifact = pipeline.backend_of(module).build(module, tf32=options.tf32)
-        return Built(artifact, files, is_repeatable, weights >= _LARGE_WEIGHTS)
+        return Built(artifact, stamps, is_repeatable, weights >= _LARGE_WEIGHTS)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
@@ -81,7 +84,7 @@ def constant_files(module: ModuleOp) -> set[Path]:
 def weight_files(source: object, constants: set[Path]) -> set[Path]:
     """Finds the other files that a program is read from, given its `constant_files`."""
     if isinstance(source, Deferred):
-        return constants | set(source.files)
+        return constants | set(source.present_files())
     if not isinstance(source, Path):
         return constants
     if format_of(source) != "mlir":

@@ -16,7 +16,8 @@ class Deferred:
         make: gives a traced function or a module. Its `threads` and `externs` are not used, since
             a hit would not know them; give them to `compile`.
         key: names everything that `make` depends on, except for anyshape itself and `files`.
-        files: those that `make` reads. A change to one of them is a miss.
+        files: those that `make` reads. A change to one of them is a miss. A folder stands for all
+            the files under it, and a file may be missing.
     """
 
     def __init__(
@@ -27,4 +28,12 @@ class Deferred:
         if isinstance(files, str | os.PathLike):
             raise CompileError(f"the files are a list, as in [{files!r}]")
         self.make, self.key = make, key
-        self.files = tuple(Path(file).absolute() for file in files)
+        try:
+            self.files = tuple(Path(file).absolute() for file in files)
+        except TypeError:
+            raise CompileError(f"the files are a list of paths, not {files!r}") from None
+
+    def present_files(self) -> list[Path]:
+        """Lists the files that are there now, with those of each folder."""
+        paths = (path for file in self.files for path in (file, *sorted(file.rglob("*"))))
+        return [path for path in paths if path.exists() and not path.is_dir()]

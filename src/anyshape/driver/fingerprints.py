@@ -70,7 +70,7 @@ def _program(source: Any) -> object:
         # Messages name the file, and its weights are found beside it. A pipe can be read only once.
         return source.is_file() and (str(source), str(source.absolute()), file_digest(source))
     if isinstance(source, Deferred):
-        return source.key, list(map(str, source.files))
+        return source.key, list(map(str, source.files)), list(map(str, source.present_files()))
     if isinstance(source, str):
         return xxhash.xxh3_128_hexdigest(source.encode(errors="surrogatepass")), str(Path.cwd())
     if isinstance(source, bytes):
