@@ -82,6 +82,5 @@ def _typed_lines() -> Iterator[str]:
 
 
 def _piped_lines() -> Iterator[str]:
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="replace")  # pyright: ignore[reportUnknownMemberType]
-    return (line.rstrip("\r\n") for line in sys.stdin)
+    lines = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
+    return (line.rstrip("\n") for line in lines)

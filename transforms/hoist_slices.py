@@ -122,7 +122,7 @@ class _Hoister:
     def _narrowed(
         self, value: SSAValue, window: _Window, at: relax.CallDpsOp, emptied: list[relax.CallDpsOp]
     ) -> SSAValue:
-        """Computes the window of `value` ahead of `at`. The calls that lose their use are listed."""
+        """Computes the window of `value` ahead of `at`. It lists the calls that lose their use."""
         producer = self._producer(value, window, at)
         if not (producer and self._leads_to_product(value, window, at, _LONGEST_EPILOGUE)):
             whole = te.placeholder(tensor_type(value))

@@ -69,7 +69,7 @@ class OnnxDecoder:
 
 
 def _no_rows(port: Any, decoder: Settings) -> np.ndarray[Any, Any]:
-    """Gives the empty cache for an input. GenAI's builder leaves the head's size to its settings."""
+    """Gives an input's empty cache. GenAI's builder leaves the head's size to its settings."""
     match port.shape:
         case (_, int(heads), _, size):
             size = size if isinstance(size, int) else decoder.integer("head_size")

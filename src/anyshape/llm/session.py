@@ -42,7 +42,7 @@ class Session:
             return self._feed(checked_tokens(self.decoder, tokens, len(self._tokens)))
 
     def replace(self, tokens: Iterable[int]) -> Logits:
-        """As `feed`, but these become the whole sequence. A prefix that it has already is reused."""
+        """As `feed`, but these become the whole sequence. Any prefix that it has is reused."""
         with self._exclusively():
             wanted = checked_tokens(self.decoder, tokens)
             # The last token is always fed, since its logits are not kept.

@@ -91,7 +91,7 @@ def _checked_messages(messages: Any) -> list[dict[str, Any]]:
         raise InputError(f"a conversation is a list of one or more messages, {example}")
     checked: list[dict[str, Any]] = []
     for position, message in enumerate(given):
-        fields = cast(Message, message) if isinstance(message, Mapping) else {}
+        fields = cast(Message, message if isinstance(message, Mapping) else {})
         checked.append({key: value for key, value in fields.items() if value is not None})
         if "role" not in checked[-1] or not checked[-1].keys() & {"content", "tool_calls"}:
             raise InputError(f"message {position} needs a role and a content, {example}")
