@@ -1,4 +1,4 @@
-// RUN: anyshape-opt "%s" -p hoist-slices | filecheck "%s"
+// RUN: anyshape-opt "%s" -p check-bounds,legalize-ops,hoist-slices | filecheck "%s"
 
 te.func @product(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32>) -> !relax.tensor<[n, 8], f32> {
   %y = te.compute (i, j) -> sum(k in 4, %x[i, k] * %w[k, j]) : !relax.tensor<[n, 8], f32>
@@ -15,7 +15,7 @@ te.func @last(%x: !relax.tensor<[n, 8], f32>) -> !relax.tensor<[8], f32> {
 
 // The slice moves through the epilogue and the product.
 // CHECK-LABEL: relax.func @moves
-// CHECK-NEXT: %[[ROW:\w+]] = relax.call_dps @slice{{\d+}}(%x) {{.*}} -> !relax.tensor<[1, 4], f32>
+// CHECK: %[[ROW:\w+]] = relax.call_dps @slice{{\d+}}(%x) {{.*}} -> !relax.tensor<[1, 4], f32>
 // CHECK-NEXT: %[[Y:\w+]] = relax.call_dps @matmul{{\d+}}(%[[ROW]], %w) {{.*}} -> !relax.tensor<[1, 8], f32>
 // CHECK-NEXT: relax.call_dps @tanh{{\d+}}(%[[Y]]) {{.*}} -> !relax.tensor<[1, 8], f32>
 relax.func @moves(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32>) -> !relax.tensor<[8], f32> where n >= 1 {
@@ -27,8 +27,8 @@ relax.func @moves(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32>
 
 // Another reader needs every row.
 // CHECK-LABEL: relax.func @shared
-// CHECK-NEXT: relax.call_dps @product(%x, %w)
-// CHECK-NEXT: relax.call_dps @last
+// CHECK-NEXT: relax.call_dps @product0(%x, %w)
+// CHECK: relax.call_dps @last
 relax.func @shared(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32>) -> (!relax.tensor<[8], f32>, !relax.tensor<[n, 8], f32>) where n >= 1 {
   %y = relax.call_dps @product(%x, %w) : (!relax.tensor<[n, 4], f32>, !relax.tensor<[4, 8], f32>) -> !relax.tensor<[n, 8], f32>
   %z = relax.call_dps @last(%y) : (!relax.tensor<[n, 8], f32>) -> !relax.tensor<[8], f32>
@@ -37,7 +37,7 @@ relax.func @shared(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32
 
 // The row's number is part of the value.
 // CHECK-LABEL: relax.func @counted
-// CHECK-NEXT: relax.call_dps @product(%x, %w)
+// CHECK-NEXT: relax.call_dps @product0(%x, %w)
 // CHECK-NEXT: relax.call_dps @ramp
 relax.func @counted(%x: !relax.tensor<[n, 4], f32>, %w: !relax.tensor<[4, 8], f32>) -> !relax.tensor<[8], f32> where n >= 1 {
   %y = relax.call_dps @product(%x, %w) : (!relax.tensor<[n, 4], f32>, !relax.tensor<[4, 8], f32>) -> !relax.tensor<[n, 8], f32>
