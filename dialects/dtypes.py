@@ -10,7 +10,6 @@ import re
 import struct
 from enum import Enum
 from functools import cached_property
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +18,8 @@ from xdsl.dialects.builtin import IntegerType, Signedness, bf16, f16, f32, f64
 from xdsl.ir import Attribute
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
+
+from anyshape.runtime.artifact import numpy_dtype
 
 DTypeSpec: TypeAlias = "DType | Attribute | DTypeLike"
 """An element type as users may write it: xDSL's `f32`, "f32", or `np.float32`."""
@@ -78,8 +79,7 @@ class DType(Enum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        # ml_dtypes is slow to import, and few programs need it.
-        return np.dtype(import_module("ml_dtypes").bfloat16 if self is DType.bf16 else self.value)
+        return numpy_dtype("bfloat16" if self is DType.bf16 else self.value)
 
     @property
     def computed(self) -> DType:

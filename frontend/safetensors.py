@@ -14,9 +14,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ml_dtypes
-import numpy as np
-
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError, reason
 
@@ -25,13 +22,14 @@ _LONGEST_HEADER = 100_000_000
 """The format's own limit."""
 _INDEX = ".safetensors.index.json"
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "BOOL": np.dtype(np.bool_),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+DTYPES: dict[str, tuple[str, int]] = {
+    "BOOL": ("bool", 1),
+    "BF16": ("bfloat16", 2),
+    **{f"F{bits}": (f"float{bits}", bits // 8) for bits in (16, 32, 64)},
+    **{f"I{bits}": (f"int{bits}", bits // 8) for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": (f"uint{bits}", bits // 8) for bits in (8, 16, 32, 64)},
 }
+"""Each type's name in NumPy, and its size."""
 
 
 class Stored(NamedTuple):
@@ -83,7 +81,7 @@ def stored_tensors(path: Path) -> dict[str, Stored]:
     for name, (dtype, shape, data) in tensors.items():
         if data.offset + data.length > size:
             raise CompileError(f"{path} is cut short: it ends before the tensor {name} does")
-        if dtype in DTYPES and data.length != math.prod(shape) * DTYPES[dtype].itemsize:
+        if dtype in DTYPES and data.length != math.prod(shape) * DTYPES[dtype][1]:
             raise CompileError(
                 f"{path}: {name} has {data.length} bytes, which do not fit {dtype}{list(shape)}"
             )

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -147,3 +148,8 @@ class Artifact:
     device: DeviceCode | None = None
     weight_files: tuple[tuple[str, str], ...] = ()
     """In the cache, the path and the fingerprint of each file of weights that it was made from."""
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """Imports ml_dtypes only for a bfloat16, since that takes most of a second."""
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anyshape.runtime.abi import DLPACK_CODES, DLTensor
+from anyshape.runtime.artifact import numpy_dtype
 
 REFUSALS = AssertionError, BufferError, RuntimeError, TypeError, ValueError
 """What libraries raise for a tensor that they cannot export."""
@@ -49,7 +49,7 @@ def from_dlpack(producer: Any) -> NDArray[Any]:
         return array
     # The producer may hand out the same description again.
     source.bfloat.code = DLPACK_CODES["V"]
-    return array.view(import_module("ml_dtypes").bfloat16)
+    return array.view(numpy_dtype("bfloat16"))
 
 
 class _Relabelled:

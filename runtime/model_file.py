@@ -12,7 +12,6 @@ import stat
 import struct
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -21,7 +20,7 @@ import xxhash
 
 from anyshape.runtime import artifact as classes
 from anyshape.runtime.arrays import Array, aligned_bytes
-from anyshape.runtime.artifact import Artifact
+from anyshape.runtime.artifact import Artifact, numpy_dtype
 from anyshape.runtime.errors import CompileError, reason
 
 SUFFIX = ".anyshape"
@@ -217,7 +216,7 @@ def _decoded(value: Any, data: Array) -> Any:
             part = data[body[0] : body[0] + body[1]]
             return part.tobytes() if kind == "bytes" else part
         case "dtype":
-            return np.dtype(import_module("ml_dtypes").bfloat16 if body == "bfloat16" else body)
+            return numpy_dtype(body)
         case "map":
             return dict(_decoded(body, data))
         case _:

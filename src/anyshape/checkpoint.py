@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anyshape.frontend.safetensors import DTYPES, Stored, checkpoint_files, stored_tensors
+from anyshape.runtime.artifact import numpy_dtype
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.weights import file_stamp
 
@@ -70,7 +71,7 @@ class Checkpoint:
     def dtype(self, name: str) -> np.dtype[Any]:
         if (dtype := self._find(name).dtype) not in DTYPES:
             raise CompileError(f"{self._path}: {name} is of type {dtype}, which is not supported")
-        return DTYPES[dtype]
+        return numpy_dtype(DTYPES[dtype][0])
 
     def spec(self, name: str) -> str:
         """Gives the type of a parameter that takes this tensor, such as "bf16[576, 1536]"."""

@@ -161,7 +161,7 @@ def test_a_deferred_program_depends_on_a_folder_and_a_missing_file(tmp_path, mon
 _HIT = """
 import sys, anyshape
 anyshape.compile(anyshape.Deferred(sys.exit, "product", anyshape.Checkpoint(sys.argv[1]).files))
-print("xdsl" in sys.modules)
+print("xdsl" in sys.modules or "ml_dtypes" in sys.modules)
 """
 
 
