@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -116,7 +116,7 @@ class ConstantElements:
 
     def note_copy(self, call: OpenedCall, old: te.Expr, loops: Sequence[Loop], new: Reader) -> None:
         """Records that gathers may read `new` for the matrix `old`, over a depth and a column."""
-        if self._gathered:
+        if self._gathered_tables:
             self._copies[self._identity(te.unwidened(self.expanded(call, old, loops)), *loops)] = (
                 new
             )
@@ -141,14 +141,22 @@ class ConstantElements:
             return tensor
         return self._originals.setdefault((value.owner.value, value.type), tensor)
 
+    def is_gathered(self, expr: te.Expr) -> bool:
+        """Whether a gather reads the weights that an expanded `expr` does."""
+        return not self._gathered_tables.isdisjoint(self._tables(expr))
+
     @cached_property
-    def _gathered(self) -> bool:
-        return any(
-            isinstance(op, relax.CallDpsOp)
-            and (callee := self._library.callee(op))
-            and self._gathers(op, callee)
-            for op in self._function.walk()
-        )
+    def _gathered_tables(self) -> set[te.Tensor]:
+        return {
+            table
+            for call in opened_calls(self._function, self._library, self._gathers)
+            for stage in te.stages_of([call.output])
+            for lookup, loops in _constant_lookups(call, stage)
+            for table in self._tables(self.expanded(call, lookup.body, loops))
+        }
+
+    def _tables(self, expr: te.Expr) -> set[te.Tensor]:
+        return {self._original(te.source_of(load)) for load in expr.loads}
 
     def _gathers(self, op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
         tables = (tensor_type(x).count.offset for x in op.args if x in self.constants)
@@ -161,16 +169,11 @@ class ConstantElements:
 
     def _narrowed(self, call: OpenedCall, stage: te.Tensor) -> te.Tensor:
         assert stage.body is not None
-        body, own = stage.body, dict(zip(stage.axes, stage.shape, strict=True))
-        for lookup in (node for node in stage.nodes if isinstance(node, te.Lookup)):
-            loops = [(axis, n) for axis, n in own.items() if axis in lookup.body.axes]
-            loops.append((lookup.axis, lookup.extent))
-            if call.is_fixed(lookup.body) and all(n.constant for _, n in loops):
-                element = self._gathered_element(call, lookup.body, loops)
-                body = body.replaced(
-                    lookup,
-                    lookup.rebound(lookup.axis, lookup.extent, element, lambda position: position),
-                )
+        body = stage.body
+        for lookup, loops in _constant_lookups(call, stage):
+            element = self._gathered_element(call, lookup.body, loops)
+            narrow = lookup.rebound(lookup.axis, lookup.extent, element, lambda position: position)
+            body = body.replaced(lookup, narrow)
         return stage if body is stage.body else replace(stage, body=body)
 
     def _gathered_element(self, call: OpenedCall, old: te.Expr, loops: list[Loop]) -> te.Expr:
@@ -192,6 +195,16 @@ class ConstantElements:
             Rewriter.insert_op(op, InsertPoint.at_start(self._function.block))
             for operand in op.operands:
                 self._hoist(operand)
+
+
+def _constant_lookups(call: OpenedCall, stage: te.Tensor) -> Iterator[tuple[te.Lookup, list[Loop]]]:
+    """Finds the gathers from constants of a fixed shape, each with the loops over its table."""
+    own = dict(zip(stage.axes, stage.shape, strict=True))
+    for lookup in (node for node in stage.nodes if isinstance(node, te.Lookup)):
+        loops = [(axis, n) for axis, n in own.items() if axis in lookup.body.axes]
+        loops.append((lookup.axis, lookup.extent))
+        if call.is_fixed(lookup.body) and all(n.constant for _, n in loops):
+            yield lookup, loops
 
 
 def is_large_constant(call: OpenedCall, found: Contraction, axes: Loops) -> bool:

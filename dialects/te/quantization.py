@@ -13,8 +13,8 @@ from anyshape.dialects.te.expr import Expr, Index, Reduce, When, call, cast, con
 BLOCK = 32
 Reader: TypeAlias = Callable[[Sequence[Dim]], Expr]
 
-_CANDIDATES = 16
-_PEAK_CODES = {4: (6.8, 9.8), 7: (59.0, 65.0), 8: (119.0, 129.5)}
+_CANDIDATES = 8
+_PEAK_CODES = {4: (7.0, 8.75), 7: (60.5, 64.0), 8: (121.0, 128.0)}
 """By the number of bits, the least and the greatest code that a block's peak is tried at."""
 
 
@@ -64,10 +64,13 @@ def weight_code(weight: Expr, scale: Expr, bits: int) -> Expr:
 
 
 def weight_scale(read: Reader, length: Dim, at: Sequence[Dim], bits: int) -> Expr:
-    """Gives the scale, of several, with which the block at `at` has the least squared error.
+    """Gives the scale, of several, with which the block at `at` has the least weighted error.
 
-    It is a bf16, whose rounding does no harm, since the codes are chosen for the rounded scale. Its
-    sign takes the block's peak to the negative codes, of which there is one more.
+    An element's squared error counts by its own square. A plain sum of squares would clip the
+    outliers, which matter most to a language model.
+
+    The scale is a bf16, whose rounding does no harm, since the codes are chosen for the rounded
+    one. Its sign takes the block's peak to the negative codes, of which there is one more.
     """
     member, candidate = Axis("member"), Axis("candidate")
     weight = _in_block(read, length, at, member.dim)
@@ -81,8 +84,9 @@ def weight_scale(read: Reader, length: Dim, at: Sequence[Dim], bits: int) -> Exp
     number = cast(Index(candidate.dim), DType.i32)
     scale = cast(cast(peak / peak_code(number), DType.bf16), DType.f32)
     ratio = weight * (1 / scale)
-    missed = ratio - _clamped(call("round", ratio), bits)
-    error = _over_block("sum", missed * missed, member) * (scale / peak) * (scale / peak)
+    missed = ratio * (ratio - _clamped(call("round", ratio), bits))
+    unit = (scale / peak) * (scale / peak)
+    error = _over_block("sum", missed * missed, member) * unit * unit
     # Positive floats are ordered as their bits are, so the lowest bits can carry the number.
     tagged = call("or", call("and", call("bitcast", error, number), -_CANDIDATES), number)
     best = call("and", Reduce(candidate, Dim.of(_CANDIDATES), "min", tagged), _CANDIDATES - 1)

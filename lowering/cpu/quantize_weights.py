@@ -43,7 +43,8 @@ class QuantizeWeights(Pass):
                       * (f32(%q[k, j]) * f32(%t[k floordiv 32, j])))
 
     Where `Target.fast_byte_bits` is 7, the weights of int8 use only that many.
-    A gather from the same matrix, such as a tied embedding, reads the rounded one too.
+    A gather from the same matrix, such as a tied embedding, reads the rounded one too. Its
+    errors then reach both ends of the model, so that matrix is always int8.
     """
 
     name = "quantize-weights"
@@ -53,19 +54,20 @@ class QuantizeWeights(Pass):
             return
         if wanted not in (StringAttr("int8"), StringAttr("int4")):
             raise CompileError(f'{QUANTIZE} is "int8" or "int4", not {wanted}')
-        bits = 4 if wanted == StringAttr("int4") else Target.of(module).fast_byte_bits
+        byte_bits = Target.of(module).fast_byte_bits
+        bits = 4 if wanted == StringAttr("int4") else byte_bits
         library = KernelLibrary(module, names)
         for function in relax_functions(module):
             elements = ConstantElements(function, library)
             for call in opened_calls(function, library, with_products(lambda _axes, _found: True)):
                 if not find_attention(call.output):
-                    call.change_stages(partial(_quantized, call, elements, bits))
+                    call.change_stages(partial(_quantized, call, elements, bits, byte_bits))
             elements.narrow_gathers()
         library.drop_abandoned()
 
 
 def _quantized(
-    call: OpenedCall, elements: ConstantElements, bits: int, stage: te.Tensor
+    call: OpenedCall, elements: ConstantElements, bits: int, tied_bits: int, stage: te.Tensor
 ) -> te.Tensor:
     body, axes = varying_part(stage)
     found = find_contraction(body, axes, or_dots=True)
@@ -76,7 +78,9 @@ def _quantized(
     # What is computed from indices, such as the basis of a Fourier transform, is no weight.
     if find_quantized(weight, found.depth[0][0]) or stored_bytes(weight) < LEAST_WEIGHTS:
         return stage
-    right = _quantized_weights(call, weight, loops, bits)
+    right = _quantized_weights(
+        call, weight, loops, tied_bits if elements.is_gathered(weight) else bits
+    )
     if len(loops) == 2:
         elements.note_copy(call, found.right, loops[::-1], _reader(right, loops[::-1]))
     left = _quantized_activations(call, found, axes)

@@ -211,22 +211,31 @@ def test_a_tied_embedding_of_genai_is_held_once():
 def test_quantize_beats_rounding_at_the_peak(quantize):
     table = np.random.default_rng(0).standard_normal((160, 96)).astype(np.float32)
     table[3], table[4], table[5] = 0, table[4] * 1e-30, table[5] * 1e30
-    model, x = anyshape.compile(tied(table), quantize=quantize), byte_rows(7, 96)
-    rounded, logits = model(np.arange(160), x)
-    size = np.abs(table).max(1) + (table == 0).all(1)
-    assert_agrees(logits / size, x @ (rounded.T / size), 1e-4)
+    product = anyshape.function("f32[m, 96]")(lambda x: x @ table.T)
+    model, x = anyshape.compile(product, quantize=quantize), byte_rows(7, 96)
+    rounded, size = model(np.eye(96, dtype="f")).T, np.abs(table).max(1) + (table == 0).all(1)
+    assert_agrees(model(x) / size, x @ (rounded.T / size), 1e-4)
     assert not rounded[3].any()
 
     most = 8 if quantize == "int4" else 2 ** (Target.host().fast_byte_bits - 1)
     blocks = (table / size[:, None]).reshape(-1, 32)
     step = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1) / -most + 1e-30
     plain = np.clip(np.round(blocks / step), -most, most - 1) * step
-    errors = [
-        np.square(x.reshape(160, -1) - table / size[:, None]).sum(1)
+    ours, usual = (
+        np.square((x.reshape(-1, 32) - blocks) * blocks).sum()
         for x in (rounded / size[:, None], plain)
-    ]
-    assert errors[0].sum() < 0.93 * errors[1].sum() and errors[0].max() < errors[1].max()
+    )
+    assert ours < 0.9 * usual
     assert weight_bytes(model) == table.size * (int(quantize[3]) + 0.5) / 8
+
+
+def test_a_tied_embedding_keeps_a_byte_for_each_weight():
+    table = np.random.default_rng(0).standard_normal((160, 96)).astype(np.float32)
+    model, x = anyshape.compile(tied(table), quantize="int4"), byte_rows(7, 96)
+    rounded, logits = model(np.arange(160), x)
+    assert np.abs(rounded - table).max() < np.abs(table).max() / 60
+    assert_agrees(logits, x @ rounded.T, 1e-4)
+    assert weight_bytes(model) == table.size * 8.5 / 8
 
 
 def test_quantize_takes_batches_vectors_and_tails_and_leaves_the_rest():
