@@ -46,7 +46,7 @@ class Table:
         self.method = Method(options.rounds, settle_seconds=settle)
         self.repeats = min(options.rounds, 3)
         self.limits = machine.limits(threads, self.repeats)
-        self.ours = cache(partial(anyshape.compile, threads=threads))
+        self.ours = cache(lambda path, bits: anyshape.compile(path, threads=threads, quantize=bits))
         self.theirs = cache(partial(onnx_runtime_session, threads=threads))
         self.start_up = cache(self._start_up)
 
@@ -82,17 +82,19 @@ class Table:
             gist = str(error).strip().partition("\n")[0]
             return [Row(name, self.threads, goal, failure=f"{type(error).__name__}: {gist}")]
 
-    def _sides(self, path: Path, feeds: Feeds) -> list[Callable[[], Any]]:
+    def _sides(
+        self, path: Path, feeds: Feeds, quantize: str | None = None
+    ) -> list[Callable[[], Any]]:
         """Gives our call and ONNX Runtime's, each as its users make it."""
-        ours, theirs = self.ours(path), self.theirs(path)
+        ours, theirs = self.ours(path, quantize), self.theirs(path)
         arrays = [feeds[port.name] for port in ours.inputs]
         return [partial(ours, *arrays), partial(theirs.run, None, feeds)]
 
     def _speed(self, workload: Workload) -> dict[str, Any]:
         path, feeds = workload.path(), workload.feeds()
-        sides = self._sides(path, feeds)
+        sides = self._sides(path, feeds, workload.quantize)
         expected = sides[1]()
-        error = max(map(error_of, self.ours(path).run(None, feeds), expected))
+        error = max(map(error_of, self.ours(path, workload.quantize).run(None, feeds), expected))
         if error > workload.tolerance:
             raise ValueError(f"the results differ by {error:.1e}")
         working: dict[str, Callable[[], Any]] = {}
@@ -121,7 +123,7 @@ class Table:
         fixed = anyshape.compile(
             path, threads=self.threads, dims={"batch_size": 1, "sequence_length": 128}
         )
-        sides = [partial(model.run, None, feeds) for model in (self.ours(path), fixed)]
+        sides = [partial(model.run, None, feeds) for model in (self.ours(path, None), fixed)]
         ours, baseline = self.method.medians(sides)
         return {"ours": ours, "baseline": baseline, "against": "fixed sizes"}
 
@@ -138,7 +140,7 @@ class Table:
 
     def _start_up(self) -> dict[str, Cost]:
         path, saved = model_path("minilm"), self.folder / "minilm.anyshape"
-        self.ours(path).save(saved)
+        self.ours(path, None).save(saved)
         jobs = {
             "cached": ("anyshape", path, self.threads, Path(os.environ["ANYSHAPE_CACHE"])),
             "saved": ("anyshape", saved, self.threads),

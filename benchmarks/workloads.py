@@ -20,6 +20,8 @@ class Workload:
     feeds: Callable[[], Feeds]
     in_mean: bool = False
     tolerance: float = 1e-3
+    quantize: str | None = None
+    """For our side alone. ONNX Runtime runs the file as it is."""
     operations: int = 0
     bytes: int = 0
     """With `operations`, what sets the machine's limit. Models give neither."""
@@ -47,6 +49,8 @@ def _models() -> Iterator[Workload]:
     yield Workload("Piper, 60 phonemes", 0.9, path, feeds, tolerance=0.05)
     path, feeds = partial(model_path, "minilm-int8"), partial(encoder_feeds, 1, 128)
     yield Workload("MiniLM int8 (1, 128)", 0.9, path, feeds, tolerance=0.25)
+    name, path = 'MiniLM (1, 128) with quantize="int8"', partial(model_path, "minilm")
+    yield Workload(name, 1.5, path, feeds, tolerance=0.25, quantize="int8")
 
 
 def _operators(folder: Path) -> Iterator[Workload]:

@@ -16,6 +16,7 @@ from tests.helpers.onnx_models import reference
 from tests.helpers.support import EXAMPLES, ROOT, fused_attentions
 
 import anyshape
+from anyshape import llm
 
 
 def benchmark_module(name):
@@ -84,6 +85,19 @@ def test_image_classifier(name):
     model, oracle = both(name)
     for sizes in [(1, 224, 224), (2, 65, 97), (1, 31, 1)]:
         assert_close(model, oracle, models.image_feeds(*sizes), 1e-3)
+
+
+def test_sentence_embeddings_survive_int8():
+    from huggingface_hub import hf_hub_download
+
+    path, example = path_of("minilm"), runpy.run_path(str(EXAMPLES / "sentence_similarity.py"))
+    tokenizer = llm.Tokenizer(Path(hf_hub_download(example["REPOSITORY"], "tokenizer.json")))
+    runners = anyshape.compile(path, quantize="int8"), reference(path)
+    for sentence in example["SENTENCES"]:
+        ids = np.array([tokenizer.encode(sentence)])
+        feeds = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+        got, want = (runner.run(None, feeds)[0][0].mean(axis=0) for runner in runners)
+        assert 0.99 < got @ want / (np.linalg.norm(got) * np.linalg.norm(want)) < 0.99999
 
 
 def assert_quantized_as_well(model, oracle, exact, feeds):
