@@ -49,6 +49,12 @@ def image_feeds(batch: int, height: int, width: int) -> Feeds:
     return {"pixel_values": np.random.default_rng(0).standard_normal(shape, np.float32)}
 
 
+def spectrum_feeds(batch: int) -> Feeds:
+    """Makes 30 seconds of input for Whisper's encoder, which takes no other length."""
+    shape = (batch, 80, 3000)
+    return {"input_features": np.random.default_rng(0).standard_normal(shape, np.float32)}
+
+
 def speech_feeds(phonemes: int) -> Feeds:
     """Makes inputs for Piper, with scales at which it adds no noise."""
     return {
@@ -106,6 +112,29 @@ def _export_resnet(path: Path, dynamo: bool) -> None:
     _export(model, inputs, list(feeds), axes, ["logits"], path, dynamo)
 
 
+def _export_mobilenet(path: Path) -> None:
+    """Its weights are seeded, not trained, which the timings do not depend on."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    config = MobileNetV2Config(num_labels=1000, tf_padding=False, initializer_range=0.1)
+    model = MobileNetV2ForImageClassification(config)
+    feeds = image_feeds(2, 224, 192)
+    axes = [{0: "batch_size", 2: "height", 3: "width"}]
+    inputs = tuple(map(torch.from_numpy, feeds.values()))
+    _export(model, inputs, list(feeds), axes, ["logits"], path, dynamo=False)
+
+
+def _export_speech_encoder(path: Path) -> None:
+    import torch
+    from transformers import WhisperModel
+
+    model, feeds = WhisperModel.from_pretrained("openai/whisper-tiny").encoder, spectrum_feeds(1)
+    inputs = tuple(map(torch.from_numpy, feeds.values()))
+    _export(model, inputs, list(feeds), [{0: "batch_size"}], ["states"], path, dynamo=False)
+
+
 def _export(
     model: Any,
     inputs: tuple[Any, ...],
@@ -138,6 +167,8 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
     "distilgpt2-torchscript": partial(_export_decoder, dynamo=False),
     "resnet50": partial(_export_resnet, dynamo=True),
     "resnet50-torchscript": partial(_export_resnet, dynamo=False),
+    "mobilenet": _export_mobilenet,
+    "whisper-encoder": _export_speech_encoder,
 }
 NAMES = [*DOWNLOADS, *EXPORTS]
 

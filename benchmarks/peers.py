@@ -13,7 +13,12 @@ import numpy as np
 from models import Feeds
 
 Runner = Callable[[Feeds], list[np.ndarray]]
-PACKAGES = {"onnxruntime": "onnxruntime", "tvm": "apache-tvm", "iree": "iree-base-compiler"}
+PACKAGES = {
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "tvm": "apache-tvm",
+    "iree": "iree-base-compiler",
+}
 _IREE_SECONDS = 600
 
 
@@ -21,6 +26,19 @@ def versions() -> dict[str, str]:
     """Gives the versions of the peers that are installed."""
     installed = {item.name.replace("_", "-"): item.version for item in metadata.distributions()}
     return {peer: installed[name] for peer, name in PACKAGES.items() if name in installed}
+
+
+def load_openvino(path: Path, threads: int) -> Runner:
+    """`pip install --no-deps openvino` leaves its telemetry out."""
+    import openvino
+
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        return list(request.infer(feeds, share_inputs=True).values())
+
+    return run
 
 
 def load_tvm(path: Path, threads: int) -> Runner:
@@ -125,4 +143,4 @@ def _opset(path: Path) -> str:
     return str(max(17, *(item.version for item in imports if not item.domain)))
 
 
-LOADERS = {"tvm": load_tvm, "iree": load_iree}
+LOADERS = {"openvino": load_openvino, "tvm": load_tvm, "iree": load_iree}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-TITLES = {"onnxruntime": "ONNX Runtime", "tvm": "TVM", "iree": "IREE"}
+TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "tvm": "TVM", "iree": "IREE"}
 
 
 @dataclass

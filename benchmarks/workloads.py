@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-from models import Feeds, decoder_feeds, encoder_feeds, image_feeds, model_path, speech_feeds
+from models import (
+    Feeds,
+    decoder_feeds,
+    encoder_feeds,
+    image_feeds,
+    model_path,
+    spectrum_feeds,
+    speech_feeds,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ def _models() -> Iterator[Workload]:
     for shape in ((1, 224, 224), (4, 160, 192)):
         label = f"ResNet-50 {'x'.join(map(str, shape))}"
         yield model("resnet50", label, partial(image_feeds, *shape))
+    yield model("mobilenet", "MobileNetV2 1x224x224", partial(image_feeds, 1, 224, 224))
+    yield model("whisper-encoder", "Whisper tiny's encoder", partial(spectrum_feeds, 1))
     # A rounding that goes the other way changes a quantised value by a whole step.
     path, feeds = partial(model_path, "piper"), partial(speech_feeds, 60)
     yield Workload("Piper, 60 phonemes", 0.9, path, feeds, tolerance=0.05)
