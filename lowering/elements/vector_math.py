@@ -8,16 +8,18 @@ import math
 from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
+from anyshape.lowering.elements.double_math import INLINE_F64
 from anyshape.lowering.elements.float_forms import (
     bits_of,
     fma,
     from_bits,
     in_two_halves,
-    nearest,
     odd,
     polynomial,
     sqrt,
     times_sign,
+    with_log_limits,
+    with_power_limits,
 )
 from anyshape.lowering.elements.trigonometry import TRIGONOMETRY
 from anyshape.lowering.kernel_builder import Value, ValueLike
@@ -115,15 +117,10 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
     return is_subnormal.select(n - 24.0, n), from_bits((bits & 2**23 - 1) + _ROOT_OF_HALF_BITS) - 1
 
 
-def _with_log_limits(x: Value, result: Value) -> Value:
-    undefined = x.equals(0.0).select(-math.inf, x.builder.constant(math.nan, x.dtype))
-    return (x > 0.0).select((x < math.inf).select(result, x), undefined)
-
-
 def log(x: Value, addend: ValueLike = 0.0) -> Value:
     n, f = _log_parts(x)
     rest = fma(f * f, polynomial(f, (-0.5, *_LOG)), fma(n, _LN2_LOW, addend))
-    return _with_log_limits(x, fma(n, _LN2_HIGH, f + rest))
+    return with_log_limits(x, fma(n, _LN2_HIGH, f + rest))
 
 
 def log1p(x: Value) -> Value:
@@ -138,16 +135,11 @@ def power(x: Value, y: Value) -> Value:
     n, f = (part.cast(DType.f64) for part in _log_parts(size))
     s = f / (f + 2.0)
     logarithm = fma(n, math.log(2), s * polynomial(s * s, _LOG_SERIES))
-    product = y.cast(DType.f64) * _with_log_limits(size.cast(DType.f64), logarithm)
+    product = y.cast(DType.f64) * with_log_limits(size.cast(DType.f64), logarithm)
     high = product.cast(DType.f32)
     low = (product - high.cast(DType.f64)).cast(DType.f32)
     result = exp(high, (abs(high) < -_EXP_UNDERFLOWS).select(low, 0.0))
-
-    is_whole = nearest(y).equals(y)
-    is_odd = is_whole & nearest(y * 0.5).differs(y * 0.5)
-    result = (y.equals(0.0) | size.equals(1.0) & (is_whole | (x > 0.0))).select(1.0, result)
-    result = is_odd.select(times_sign(result, bits_of(x)), result)
-    return (~is_whole & (x < 0.0) & (x > -math.inf)).select(math.nan, result)
+    return with_power_limits(x, y, result)
 
 
 def _hyperbolic(
@@ -209,8 +201,10 @@ INLINE_F32: dict[str, Callable[..., Value]] = {
 
 
 def apply(primitive: str, *args: Value) -> Value:
-    """Emits a primitive, as inline code if it is one of the above on f32 or a narrower float."""
+    """Emits a primitive, as inline code if there is any for its type."""
     builder, dtype = args[0].builder, args[0].dtype
+    if dtype is DType.f64 and primitive in INLINE_F64:
+        return INLINE_F64[primitive](*args)
     if primitive not in INLINE_F32 or dtype.computed is not DType.f32:
         return builder.apply(primitive, *args)
     return INLINE_F32[primitive](*(arg.cast(DType.f32) for arg in args)).cast(dtype)

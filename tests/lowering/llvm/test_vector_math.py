@@ -13,26 +13,31 @@ EXACT = {
     "erf": np.vectorize(math.erf),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
-MOST_ULPS = {
-    name: float(cells[2])
-    for line in (ROOT / "docs/accuracy.md").read_text().splitlines()
-    if len(cells := line.split("|")) == 4
-    for name in cells[1].replace("`", " ").split()
-    if name in EXACT
-}
-"""As the documentation states them."""
+
+
+def documented_ulps(heading):
+    """Reads the bounds from the documentation's table that has this heading."""
+    table = (
+        (ROOT / "docs/accuracy.md").read_text().split(f"| {heading} | ulp |")[1].split("\n\n")[0]
+    )
+    rows = [line.split("|") for line in table.splitlines()[2:]]
+    return {name: float(row[2]) for row in rows for name in row[1].replace("`", " ").split()}
+
+
+MOST_ULPS = documented_ulps("Function")
 SPECIAL = [0.0, 1e-45, 1e-30, 0.5, 1, 2, 3, 2.0**23 + 1, 2.0**24, 3.4e38, np.inf, np.nan]
 NEAR_QUARTER_TURNS = [
     float.fromhex(x) for x in ("0x1.f37c8ap+95", "0x1.47d0fep+34", "0x1.f9cbe2p+7")
 ]
 
 
-def compiled(name):
+def compiled(name, dtype="f32"):
     names = ["%x", "%y"] if name == "pow" else ["%x"]
+    row = f"{dtype}[n]"
     return compile_text(f"""
-        relax.func @main({", ".join(f"{x}: f32[n]" for x in names)}) -> f32[n] {{
-          %z = relax.{name} {", ".join(names)} : ({", ".join(["f32[n]"] * len(names))}) -> f32[n]
-          relax.return %z : f32[n]
+        relax.func @main({", ".join(f"{x}: {row}" for x in names)}) -> {row} {{
+          %z = relax.{name} {", ".join(names)} : ({", ".join([row] * len(names))}) -> {row}
+          relax.return %z : {row}
         }}""")
 
 
