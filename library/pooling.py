@@ -16,7 +16,7 @@ from anyshape.library.builder import build
 from anyshape.library.checks import not_below, require_shape
 from anyshape.library.indexing import scatter
 from anyshape.library.reductions import reduce
-from anyshape.library.scalars import gathered
+from anyshape.library.scalars import gathered, real
 from anyshape.library.value import Value
 from anyshape.library.windows import Sliding, Transposed, Window, spatial_sizes, transposed, windows
 
@@ -105,10 +105,16 @@ def avg_pool(
     pool = _Pool(x, kernel, pooling)
 
     def mean(*at: Dim) -> Expr:
-        pairs = zip(pool.windows, at[2:], strict=True)
-        count = product(_taps_counted(window, i, count_include_pad) for window, i in pairs)
+        pairs, last = zip(pool.windows, at[2:], strict=True), pool.windows[-1]
+        counts = [_taps_counted(window, i, count_include_pad) for window, i in pairs]
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
-        return summed / te.cast(te.Index(count), summed.dtype)
+        count = real(product(counts), summed.dtype)
+        if counts[-1] != last.kernel:
+            # The inside of a row has one count, which is then computed once.
+            start, end = (last.position(at[-1], tap) for tap in (Dim.of(0), last.kernel - 1))
+            whole = real(product(counts[:-1]) * last.kernel, summed.dtype)
+            count = te.When(at_most(0, minimum(start, last.size - 1 - end)), whole, count)
+        return summed / count
 
     return build.compute("avg_pool", pool.compute(mean))
 

@@ -20,11 +20,14 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.inline import inlined
 from anyshape.dialects.types import TensorType, tensor_type
+from anyshape.lowering.cpu.sliding import find_sliding
+from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import KernelPass, Rewriter
 from anyshape.transforms.kernel_library import KernelLibrary
 from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_products
 
 _T = TypeVar("_T")
+_FEW_CHANNELS = 8
 
 
 def _moved(items: Sequence[_T], position: int) -> tuple[_T, ...]:
@@ -55,6 +58,8 @@ class _Layouts:
         self.call, self.layouts = call, layouts
         self.copies: dict[te.Tensor, tuple[te.Tensor, int]] = {}
         """The placeholders that stand for an argument in a layout that it does not have yet."""
+        self.stays = False
+        """Whether the call is faster in the layout that it has."""
         stages = te.stages_of([call.output])
         self._reduces = any(isinstance(x, te.Reduce) for stage in stages for x in stage.nodes)
         for stage in stages:
@@ -80,6 +85,9 @@ class _Layouts:
         if not (_slides(image, depth) or (moves and is_fixed(weights))):
             return None
 
+        if self._suits_rows(stage, image):
+            self.stays = True
+            return None
         image = inlined(image, stage)
         # The image's channels are its last index that moves with the sum or the filter alone.
         inner = depth | filters
@@ -94,6 +102,16 @@ class _Layouts:
         product = _in_memory_order(self._reread(image), self._reread(weights), found.depth)
         body = self._reread(stage.body).replaced(self._reread(found.sum), product)
         return self._stage(stage, body, position)
+
+    def _suits_rows(self, stage: te.Tensor, image: te.Expr) -> bool:
+        """Whether a convolution has so few filters in a group that vectors run along its rows."""
+        if not stage.dtype.is_float or (found := find_sliding(Nest.of(stage, None))) is None:
+            return False
+        sources = (te.source_of(load) for load in inlined(image, stage).loads)
+        moved = [self.layouts[x].tensor for x in sources if x in self.layouts]
+        # A depthwise one is as fast along the channels, if they fill the lanes.
+        is_depthwise = found.filters == 1 and not found.channels
+        return not (is_depthwise and any(x.shape[-1].interval()[1] >= _FEW_CHANNELS for x in moved))
 
     def _follower(self, stage: te.Tensor) -> _Moved | None:
         """The axis by which it steps through an image's channels becomes its own innermost."""
@@ -177,7 +195,7 @@ class _Function:
                 moved, axis = self.stored[value]
                 layouts[tensor] = _Moved(call.placeholder(moved), axis)
         chosen = _Layouts(call, layouts)
-        new = layouts.get(call.output)
+        new = None if chosen.stays else layouts.get(call.output)
         # A kernel that needs its rows as they are, such as a softmax over the width, keeps them.
         if new is None or plan_kernel([Stage(s) for s in te.stages_of([new.tensor])]) is None:
             return

@@ -18,13 +18,16 @@ from anyshape.lowering.cpu.attention import schedule_attention
 from anyshape.lowering.cpu.blocked_format import BlockedProduct, find_blocked_product
 from anyshape.lowering.cpu.blocked_matmul import BlockedSchedule
 from anyshape.lowering.cpu.blocked_tile import BlockedTile, blocked_strip_function
+from anyshape.lowering.cpu.borders import find_borders, schedule_borders
 from anyshape.lowering.cpu.builder import CpuBuilder
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
+from anyshape.lowering.cpu.sliding import Sliding, find_sliding
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
 from anyshape.lowering.cpu.unrolled import find_table_axes, schedule_unrolled, with_unrolled_taps
+from anyshape.lowering.cpu.windows import WindowSchedule
 from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
@@ -114,6 +117,10 @@ def _emit_blocked(out: _Output, found: BlockedProduct) -> None:
     BlockedSchedule(out.evaluator(out.nest), found, out.strips).emit(out.point)
 
 
+def _emit_windows(out: _Output, found: Sliding) -> None:
+    WindowSchedule(out.evaluator(found.nest), found).emit(out.point)
+
+
 SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(lambda out: find_attention(out.tensor), _emit_attention),
     Schedule(
@@ -123,10 +130,15 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
         lambda out: find_table_axes(out.nest),
         lambda out, axes: schedule_unrolled(out.evaluator(out.nest), axes, out.point),
     ),
+    Schedule(lambda out: find_sliding(out.nest), _emit_windows),
     Schedule(lambda out: find_contraction(out.nest.body, out.nest.axes), _emit_matmul),
     Schedule(
         lambda out: find_crossing(out.rows),
         lambda out, crossing: schedule_tiles(out.evaluator(out.rows), crossing, out.point),
+    ),
+    Schedule(
+        lambda out: find_borders(out.rows),
+        lambda out, interior: schedule_borders(out.evaluator(out.rows), interior, out.point),
     ),
     Schedule(lambda out: out.rows, lambda out, rows: schedule_rows(out.evaluator(rows), out.point)),
 )

@@ -69,7 +69,7 @@ class Evaluator:
 
     def sweep(self, expr: te.Expr, run: Run, point: Point, visit: Callable[[Point], None]) -> None:
         """Calls `visit` for each vector of `run`. `expr` is what it will evaluate there."""
-        self._hoist(expr, run.axis, point)
+        self.hoist(expr, run.axis, point)
         for lanes, start, stop, is_tail in self._vector_loops(expr, run, unroll=2):
             with self.builder.loop("i", start, stop, lanes) as loop:
                 mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
@@ -98,7 +98,7 @@ class Evaluator:
             yield wide, run.start, middle, False
         yield lanes, middle, run.stop, run.length % lanes != 0
 
-    def _hoist(self, expr: te.Expr, axis: Axis, point: Point) -> None:
+    def hoist(self, expr: te.Expr, axis: Axis, point: Point) -> None:
         """Evaluates the parts that do not depend on `axis`. Its loop must not be empty."""
         seen: set[te.Expr] = set()
         stack = [expr]
@@ -228,7 +228,7 @@ class Evaluator:
         """Emits a reduction for each lane, which may be of its own length."""
         builder, extent = self.builder, point.index(expr.extent)
         if extent.lanes == 1:
-            self._hoist(expr.body, expr.axis, point)
+            self.hoist(expr.body, expr.axis, point)
         else:
             extent = point.mask.select(extent, 0) if point.mask else extent
         open_loop = builder.long_loop if may_be_long(expr) else builder.loop
@@ -246,7 +246,7 @@ class Evaluator:
     def _reduce_across_lanes(self, expr: te.Reduce, point: Point, empty: Value) -> Value:
         """Emits one reduction, whose elements fill the lanes."""
         builder, primitive = self.builder, REDUCERS[expr.reducer]
-        self._hoist(expr.body, expr.axis, point)
+        self.hoist(expr.body, expr.axis, point)
         keeps = self._keeps_in_row(expr, point)
         run = Run(expr.axis, builder.constant(0), point.index(expr.extent), expr.extent)
         # Several accumulators hide the latency of each; an expensive element hides it by itself.

@@ -2,33 +2,33 @@
 
 // Only the two ends are transposed. The residual and the concatenation follow along.
 // CHECK: relax.func @layers(
-// CHECK-NEXT: %[[X:[a-z_0-9]+]] = relax.call_dps @channels_last0(%x) : {{.*}} -> !relax.tensor<[n, t, 8], f32>
-// CHECK-NEXT: %[[A:[a-z0-9]+]] = relax.call_dps @conv{{[a-z_0-9]+}}(%[[X]], %w) : {{.*}} -> !relax.tensor<[n, t, 8], f32>
-// CHECK-NEXT: relax.call_dps @conv{{[a-z_0-9]+}}(%[[A]], %w) : {{.*}} -> !relax.tensor<[n, t, 8], f32>
-// CHECK-NEXT: %[[C:[a-z0-9]+]] = relax.call_dps @concat{{.*}} -> !relax.tensor<[n, t, 16], f32>
-// CHECK-NEXT: relax.call_dps @channels_first{{[0-9]}}(%[[C]]) : {{.*}} -> !relax.tensor<[n, 16, t], f32>
+// CHECK-NEXT: %[[X:[a-z_0-9]+]] = relax.call_dps @channels_last0(%x) : {{.*}} -> !relax.tensor<[n, t, 16], f32>
+// CHECK-NEXT: %[[A:[a-z0-9]+]] = relax.call_dps @conv{{[a-z_0-9]+}}(%[[X]], %w) : {{.*}} -> !relax.tensor<[n, t, 16], f32>
+// CHECK-NEXT: relax.call_dps @conv{{[a-z_0-9]+}}(%[[A]], %w) : {{.*}} -> !relax.tensor<[n, t, 16], f32>
+// CHECK-NEXT: %[[C:[a-z0-9]+]] = relax.call_dps @concat{{.*}} -> !relax.tensor<[n, t, 32], f32>
+// CHECK-NEXT: relax.call_dps @channels_first{{[0-9]}}(%[[C]]) : {{.*}} -> !relax.tensor<[n, 32, t], f32>
 // CHECK-NEXT: relax.return
 // The channels become the innermost sum as well.
-// CHECK: te.compute (i0, i2, i1) -> sum(k1 in 3, sum(k0 in 8, when({{.*}}, %in0[i0, i2 + k1 - 1, k0], 0.0) * %in1[i1, k0, k1]))
-relax.func @layers(%x: !relax.tensor<[n, 8, t], f32>, %w: !relax.tensor<[8, 8, 3], f32>) -> !relax.tensor<[n, 16, t], f32> {
-  %a = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 1 : (!relax.tensor<[n, 8, t], f32>, !relax.tensor<[8, 8, 3], f32>) -> !relax.tensor<[n, 8, t], f32>
-  %b = relax.conv %a, %w strides [1] dilations [2] pads [2, 2] groups 1 : (!relax.tensor<[n, 8, t], f32>, !relax.tensor<[8, 8, 3], f32>) -> !relax.tensor<[n, 8, t], f32>
-  %s = relax.add %a, %b : (!relax.tensor<[n, 8, t], f32>, !relax.tensor<[n, 8, t], f32>) -> !relax.tensor<[n, 8, t], f32>
-  %y = relax.concat %s, %a axis 1 : (!relax.tensor<[n, 8, t], f32>, !relax.tensor<[n, 8, t], f32>) -> !relax.tensor<[n, 16, t], f32>
-  relax.return %y : !relax.tensor<[n, 16, t], f32>
+// CHECK: te.compute (i0, i2, i1) -> sum(k1 in 3, sum(k0 in 16, when({{.*}}, %in0[i0, i2 + k1 - 1, k0], 0.0) * %in1[i1, k0, k1]))
+relax.func @layers(%x: !relax.tensor<[n, 16, t], f32>, %w: !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[n, 32, t], f32> {
+  %a = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 1 : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[n, 16, t], f32>
+  %b = relax.conv %a, %w strides [1] dilations [2] pads [2, 2] groups 1 : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[n, 16, t], f32>
+  %s = relax.add %a, %b : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[n, 16, t], f32>) -> !relax.tensor<[n, 16, t], f32>
+  %y = relax.concat %s, %a axis 1 : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[n, 16, t], f32>) -> !relax.tensor<[n, 32, t], f32>
+  relax.return %y : !relax.tensor<[n, 32, t], f32>
 }
 
 // -----
 
 // A softmax along the width needs its rows as they were. The batch may be fixed.
 // CHECK: relax.func @rows(
-// CHECK: relax.call_dps @conv{{.*}} -> !relax.tensor<[1, t, 8], f32>
+// CHECK: relax.call_dps @conv{{.*}} -> !relax.tensor<[1, t, 16], f32>
 // CHECK-NEXT: %[[BACK:[a-z0-9]+]] = relax.call_dps @channels_first0(
 // CHECK-NEXT: relax.call_dps @{{[a-z_0-9]+}}(%[[BACK]])
-relax.func @rows(%x: !relax.tensor<[1, 8, t], f32>, %w: !relax.tensor<[8, 8, 3], f32>) -> !relax.tensor<[1, 8, t], f32> {
-  %a = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 1 : (!relax.tensor<[1, 8, t], f32>, !relax.tensor<[8, 8, 3], f32>) -> !relax.tensor<[1, 8, t], f32>
-  %y = relax.softmax %a axis -1 : (!relax.tensor<[1, 8, t], f32>) -> !relax.tensor<[1, 8, t], f32>
-  relax.return %y : !relax.tensor<[1, 8, t], f32>
+relax.func @rows(%x: !relax.tensor<[1, 16, t], f32>, %w: !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[1, 16, t], f32> {
+  %a = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 1 : (!relax.tensor<[1, 16, t], f32>, !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[1, 16, t], f32>
+  %y = relax.softmax %a axis -1 : (!relax.tensor<[1, 16, t], f32>) -> !relax.tensor<[1, 16, t], f32>
+  relax.return %y : !relax.tensor<[1, 16, t], f32>
 }
 
 // -----
@@ -37,7 +37,18 @@ relax.func @rows(%x: !relax.tensor<[1, 8, t], f32>, %w: !relax.tensor<[8, 8, 3],
 // CHECK: relax.func @product(
 // CHECK-NEXT: relax.call_dps @matmul0(%w, %x)
 // CHECK-NEXT: relax.return
-relax.func @product(%x: !relax.tensor<[n, 8, t], f32>, %w: !relax.tensor<[8, 8], f32>) -> !relax.tensor<[n, 8, t], f32> {
-  %y = relax.matmul %w, %x : (!relax.tensor<[8, 8], f32>, !relax.tensor<[n, 8, t], f32>) -> !relax.tensor<[n, 8, t], f32>
-  relax.return %y : !relax.tensor<[n, 8, t], f32>
+relax.func @product(%x: !relax.tensor<[n, 16, t], f32>, %w: !relax.tensor<[16, 16], f32>) -> !relax.tensor<[n, 16, t], f32> {
+  %y = relax.matmul %w, %x : (!relax.tensor<[16, 16], f32>, !relax.tensor<[n, 16, t], f32>) -> !relax.tensor<[n, 16, t], f32>
+  relax.return %y : !relax.tensor<[n, 16, t], f32>
+}
+
+// -----
+
+// With few filters in a group, vectors run along the rows, and nothing is transposed.
+// CHECK: relax.func @groups(
+// CHECK-NEXT: relax.call_dps @conv0(%x, %w)
+// CHECK-NEXT: relax.return
+relax.func @groups(%x: !relax.tensor<[n, 32, t], f32>, %w: !relax.tensor<[32, 4, 3], f32>) -> !relax.tensor<[n, 32, t], f32> {
+  %y = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 8 : (!relax.tensor<[n, 32, t], f32>, !relax.tensor<[32, 4, 3], f32>) -> !relax.tensor<[n, 32, t], f32>
+  relax.return %y : !relax.tensor<[n, 32, t], f32>
 }

@@ -16,6 +16,35 @@ te.func @doubled(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32> {
 
 // -----
 
+// A row's interior is read in whole vectors with no mask, and its border element by element.
+// CHECK: kernel.func @padded0(
+// CHECK-NOT: mask
+// CHECK: kernel.load %x[%{{[a-z0-9]+}}] : {{.*}} -> vector<{{[0-9]+}}xf32>
+// CHECK-NOT: mask
+// CHECK: scf.for %border
+// CHECK: kernel.load %x[%{{[a-z0-9]+}}] : {{.*}} -> f32
+te.func @padded(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n + 2], f32> {
+  %y = te.compute (i) -> when(1 <= i, when(i <= n, %x[i - 1], 0.0), 0.0) : !relax.tensor<[n + 2], f32>
+  te.return %y : !relax.tensor<[n + 2], f32>
+}
+
+// -----
+
+// Windows read a padded copy, whose columns are sorted by the stride.
+// CHECK: kernel.func @peaks0(
+// CHECK: %copy{{[0-9]*}} = kernel.scratch
+// CHECK: kernel.load %x[
+// CHECK: kernel.shuffle {{.*}} [0, 2, 4, 6
+// CHECK: scf.for %tap
+// CHECK-NOT: mask
+// CHECK: kernel.apply maximum({{.*}}) : vector<{{[0-9]+}}xf32>
+te.func @peaks(%x: !relax.tensor<[n * 2], f32>) -> !relax.tensor<[n], f32> {
+  %y = te.compute (i) -> max(k in 3, when(1 <= i * 2 + k, %x[i * 2 + k - 1], 0.0)) : !relax.tensor<[n], f32>
+  te.return %y : !relax.tensor<[n], f32>
+}
+
+// -----
+
 // A reduction accumulates in a vector, and folds its lanes at the end.
 // CHECK: kernel.func @row_sums0(
 // CHECK: scf.for {{.*}} iter_args({{.*}}) -> (vector<{{[0-9]+}}xf32>)

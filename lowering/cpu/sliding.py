@@ -1,0 +1,192 @@
+"""Finds a reduction over a window that slides along the output's rows.
+
+    sum(c, sum(k, sum(l, when(..., %x[c, i * 2 + k - 1, j * 2 + l - 1], 0) * %w[o, c, k, l])))
+
+The operand depends on `j` and `l` only through the place `j * 2 + l`, so neighbouring windows share
+its elements, padding included.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anyshape.analysis.contraction import Loops
+from anyshape.dialects import te
+from anyshape.dialects.dim import Apply, Axis, Dim, Facts
+from anyshape.dialects.dtypes import DType
+from anyshape.lowering.cpu.borders import Bounds, margins_of
+from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+
+_MOST_FILTERS = 8
+"""More fill the lanes of a matrix product's tile."""
+_LONGEST_STRIDE = 4
+_LONGEST_SPAN = 64
+_SHORTEST_ROW = 8
+
+
+@dataclass(frozen=True)
+class Slide:
+    """Along one axis of the output, tap `k` of index `i` is at `i * stride + k * dilation`."""
+
+    axis: Axis
+    length: Dim
+    tap: Axis
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def halo(self) -> int:
+        """How many strides a window reaches beyond its first."""
+        return (self.span - 1) // self.stride
+
+    def by_place(self, operand: te.Expr) -> te.Expr | None:
+        """Rewrites `operand` so that `axis` stands for the place, if nothing else matters to it."""
+        if self.stride == 1:
+            placed = operand.substitute({self.tap: Dim.of(0)})
+        else:
+            placed = operand.substitute({self.axis: Dim.of(0), self.tap: self.axis.dim})
+        place = self.axis.dim * self.stride + self.tap.dim * self.dilation
+        return placed if placed.substitute({self.axis: place}) is operand else None
+
+
+@dataclass(frozen=True)
+class Padded:
+    """An operand by its places, for which the axes of the two slides stand."""
+
+    element: te.Expr
+    """Within the bounds, if none of the other margins of `rows` is negative."""
+    rows: Bounds
+    columns: Bounds
+    padding: te.Expr
+
+
+@dataclass(frozen=True)
+class Sliding:
+    nest: Nest
+    """With the groups of filters as an axis of their own."""
+    reduction: te.Reduce
+    channels: Loops
+    """The reduction's other loops."""
+    down: Slide
+    across: Slide
+    operand: Padded
+    weight: te.Expr | None
+    filter: Axis
+    filters: int
+    """How many outputs, along `filter`, share the operand."""
+
+
+def find_sliding(nest: Nest) -> Sliding | None:
+    if not nest.axes or nest.axes[-1][1].interval()[1] < _SHORTEST_ROW:
+        return None
+    if not _nested_reductions(nest.body):
+        return None
+    nest = _with_groups(nest)
+    reductions = _nested_reductions(nest.body)
+    loops = {node.axis: node.extent for node in reductions}
+    *outer, (column, length) = nest.axes
+    if len(loops) < len(reductions) or not loops.keys().isdisjoint(dict(nest.axes)):
+        return None
+    term = reductions[-1].body.substitute({axis: Dim.of(0) for axis, n in loops.items() if n == 1})
+    loops = {axis: n for axis, n in loops.items() if n != 1}
+    operand, weight = _factors(term, reductions[0].reducer, column)
+    if (found := _slide(operand, column, length, loops)) is None:
+        return None
+    (across, operand), down = found, Slide(Axis("window_row"), Dim.of(1), Axis("row_tap"))
+    if any(stride_along(offset_of(load), column) not in (0, 1) for load in operand.loads):
+        return None
+    del loops[across.tap]
+    if outer and outer[-1][0] in operand.axes and not (weight and outer[-1][0] in weight.axes):
+        alone = Slide(*outer.pop(), down.tap), operand
+        down, operand = _slide(operand, alone[0].axis, alone[0].length, loops) or alone
+        loops.pop(down.tap, None)
+    shared = [(axis, n) for axis, n in outer if axis not in operand.axes] if weight else []
+    filter, count = shared[-1] if shared else (Axis("filter"), Dim.of(1))
+    if not 0 < (count.constant or 0) <= _MOST_FILTERS:
+        return None
+    if (parts := _unpadded(operand)) is None:
+        return None
+    operand, margins, padding = parts
+    if any(slide.dilation > 1 or slide.stride > slide.taps for slide in (down, across)):
+        # Nothing has been proved of the places between the taps.
+        for load in operand.loads:
+            for index, size in zip(load.indices, te.source_of(load).shape, strict=True):
+                margins += [index, size - 1 - index] * bool({column, down.axis} & {*index.axes})
+    columns = Bounds.of(margins, column)
+    rows = Bounds.of(columns.others, down.axis)
+    if any(column in x.axes for x in columns.others) or any(
+        down.axis in x.axes for x in (*columns.starts, *columns.stops, *rows.others)
+    ):
+        return None
+    image, channels = Padded(operand, rows, columns, padding), tuple(loops.items())
+    return Sliding(nest, reductions[0], channels, down, across, image, weight, filter, count.offset)
+
+
+def _nested_reductions(body: te.Expr) -> list[te.Reduce]:
+    """Lists the reductions, if they are one over a box that is always evaluated and cannot fail."""
+    nodes = list(body.walk())
+    found = [node for node in nodes if isinstance(node, te.Reduce)]
+    if not found or found[0].dtype is DType.i1 or any(node.can_fail for node in nodes):
+        return []
+    is_box = [x.body for x in found[:-1]] == found[1:] and not any(x.extent.axes for x in found)
+    is_chosen = any(found[0] in node.walk() for node in nodes if isinstance(node, te.When))
+    return found if is_box and not is_chosen and len({x.reducer for x in found}) == 1 else []
+
+
+def _with_groups(nest: Nest) -> Nest:
+    """Splits an outer axis that is read as `o floordiv m` into groups of `m`."""
+    atoms = (atom for load in nest.body.loads for index in load.indices for atom in index.walk())
+    divisions = [atom.args for atom in atoms if isinstance(atom, Apply) and atom.kind == "floordiv"]
+    for position, (axis, extent) in enumerate(nest.axes[:-1]):
+        for size in (by for value, by in divisions if value == axis.dim and (by.constant or 0) > 1):
+            if (groups := extent.divided_exactly(size)) is not None:
+                group = Axis(f"{axis.name}_group")
+                body = nest.body.substitute({axis: group.dim * size + axis.dim})
+                before, after = nest.axes[:position], nest.axes[position + 1 :]
+                axes = (*before, (group, groups), (axis, size), *after)
+                return Nest(axes, body.rewrite(Facts().inside(axis, size).simplify))
+    return nest
+
+
+def _factors(term: te.Expr, reducer: str, column: Axis) -> tuple[te.Expr, te.Expr | None]:
+    """Splits a sum's term into what moves along the row, and a weight that does not."""
+    if reducer == "sum" and isinstance(term, te.Call) and term.primitive == "mul":
+        for operand, weight in (term.args, term.args[::-1]):
+            if column not in weight.axes:
+                return operand, weight
+    return term, None
+
+
+def _slide(
+    operand: te.Expr, axis: Axis, length: Dim, loops: dict[Axis, Dim]
+) -> tuple[Slide, te.Expr] | None:
+    """Finds the loop whose taps move with `axis`, and gives the operand by their places."""
+    for index in (index for load in operand.loads for index in load.indices if axis in index.axes):
+        for tap in (tap for tap in index.axes if tap in loops):
+            steps = (stride_along(index, each) or Dim.of(0) for each in (axis, tap))
+            numbers = [dim.constant or 0 for dim in (loops[tap], *steps)]
+            slide = Slide(axis, length, tap, *numbers)
+            fits = min(numbers) > 0 and slide.stride <= _LONGEST_STRIDE
+            if fits and slide.span <= _LONGEST_SPAN and (placed := slide.by_place(operand)):
+                return slide, placed
+    return None
+
+
+def _unpadded(operand: te.Expr) -> tuple[te.Expr, list[Dim], te.Expr] | None:
+    """Splits an operand into what it reads, the margins where it does, and what it is elsewhere."""
+    choices = [node for node in operand.walk() if isinstance(node, te.When)]
+    if not choices:
+        return operand, [], te.const(0, operand.dtype)
+    padding = operand.replaced(choices[0], choices[0].otherwise)
+    is_nested = [choice.then for choice in choices[:-1]] == choices[1:]
+    if padding.axes or padding.loads or not is_nested or len({x.otherwise for x in choices}) > 1:
+        return None
+    if None in (margins := list(map(margins_of, choices))):
+        return None
+    flat = [margin for some in margins for margin in some or ()]
+    return operand.replaced(choices[0], choices[-1].then), flat, padding
