@@ -17,6 +17,7 @@ from models import (
     spectrum_feeds,
     speech_feeds,
 )
+from quantized import quantized_path
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def _models() -> Iterator[Workload]:
     path, feeds = partial(model_path, "piper"), partial(speech_feeds, 60)
     yield Workload("Piper, 60 phonemes", 0.9, path, feeds, tolerance=0.05)
     path, feeds = partial(model_path, "minilm-int8"), partial(encoder_feeds, 1, 128)
-    yield Workload("MiniLM int8 (1, 128)", 0.9, path, feeds, tolerance=0.25)
+    yield Workload("MiniLM int8 (1, 128)", 1.1, path, feeds, tolerance=0.25)
+    path, feeds = partial(quantized_path, "resnet50-int8-qdq"), partial(image_feeds, 1, 224, 224)
+    yield Workload("ResNet-50 QDQ 1x224x224", 1.1, path, feeds, tolerance=0.25)
+    feeds = partial(encoder_feeds, 1, 128)
     name, path = 'MiniLM (1, 128) with quantize="int8"', partial(model_path, "minilm")
     yield Workload(name, 1.5, path, feeds, tolerance=0.25, quantize="int8")
 

@@ -19,6 +19,7 @@ from anyshape.library.builder import build
 from anyshape.library.checks import not_below, require_shape, shaped
 from anyshape.library.creation import full
 from anyshape.library.manipulation import concat
+from anyshape.library.quantization import as_one_integer
 from anyshape.library.scalars import sum_of
 from anyshape.library.value import Value, scalar
 from anyshape.library.windows import Sliding, Transposed, Window, spatial_sizes, transposed, windows
@@ -71,7 +72,7 @@ def _along(value: Value, x: Value, axis: int) -> Value:
     """Shapes one number, or one for each index of axis 0 or 1, to broadcast against `x`."""
     trailing = len(spatial_sizes(x.shape)) + 1 - axis
     broadcast_reader("a scale or a zero point", value, [x.shape[axis]])  # For its checks.
-    if value.type.count == 1:
+    if (value := as_one_integer(value)).type.count == 1:
         return value
     return build.reshape(value, [value.type.count] + [1] * trailing)
 

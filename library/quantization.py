@@ -36,7 +36,9 @@ from anyshape.library.value import Value, scalar
 def _quantized(ratio: Expr, zero: Expr, bits: int | None = None) -> Expr:
     """Rounds a value over its scale to even, adds the zero point, and saturates."""
     whole = call("round", te.widened(ratio))
-    result = te.cast(whole + te.cast(zero, whole.dtype), zero.dtype)
+    if zero is not te.const(0, zero.dtype):
+        whole = whole + te.cast(zero, whole.dtype)
+    result = te.cast(whole, zero.dtype)
     if bits is None:
         return result
     lowest = -(2 ** (bits - 1)) if zero.dtype.kind == "i" else 0
@@ -53,6 +55,14 @@ def _less_zero_point(value: Expr, zero: Expr) -> Expr:
     return wide - te.cast(zero, DType.i32)
 
 
+def as_one_integer(value: Value) -> Value:
+    """Gives a scalar for integers that are known to be all the same, as zero points often are."""
+    array = value.array
+    if array is None or value.dtype.is_float or not array.size or (array != array.flat[0]).any():
+        return value
+    return scalar(array.flat[0].item(), value.dtype)
+
+
 def _parameter(
     value: Value, shape: Sequence[Dim], axis: int | None, block: int, what: str
 ) -> Reader:
@@ -63,6 +73,8 @@ def _parameter(
     axis = normalized_axis(axis, len(shape))
     if not block:
         along = broadcast_reader(what, value, [shape[axis]])
+        if (same := as_one_integer(value)) is not value:
+            return _parameter(same, shape, None, 0, what)
         return lambda at: along([at[axis]])
     blocks = [*shape[:axis], ceil_div(shape[axis], block), *shape[axis + 1 :]]
     tensor = shaped(what, value, blocks)

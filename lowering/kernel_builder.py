@@ -232,14 +232,23 @@ class KernelBuilder:
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
     ) -> Value:
         """Runs one side. Both must give the same number of lanes."""
+        return self.choose_all(condition, lambda: [then()], lambda: [otherwise()])[0]
+
+    def choose_all(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> list[Value]:
+        """Is `choose` for sides that give several values."""
         blocks: list[Block] = []
         types: list[Attribute] = []
         for side in (then, otherwise):
             with self._block() as block:
-                types = [*self._emit(scf.YieldOp, [side()]).operand_types]
+                types = [*self._emit(scf.YieldOp, side()).operand_types]
             blocks.append(block)
         self._scopes[-1].block.add_op(op := scf.IfOp(condition.ssa, types, blocks[:1], blocks[1:]))
-        return self._wrap(op.results[0]).named("chosen")
+        return [self._wrap(result).named("chosen") for result in op.results]
 
     @contextmanager
     def parallel(self, count: Value, grain: Value) -> Generator[tuple[Value, Value]]:

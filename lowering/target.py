@@ -92,6 +92,11 @@ class Target:
         return DType.ui8 if vnni in self.features else None
 
     @property
+    def has_byte_pairs(self) -> bool:
+        """Whether one instruction multiplies a whole vector of ui8 by i8, and sums them in twos."""
+        return {16: "ssse3", 32: "avx2", 64: "avx512bw"}[self.vector_bytes] in self.features
+
+    @property
     def fast_byte_bits(self) -> int:
         """How many bits of a weight's byte multiply at full speed. Older x86 sums pairs of products
         in 16 bits, which 8 bits times 8 could overflow."""

@@ -111,6 +111,14 @@ def embed(tensor: onnx.TensorProto, model: Path) -> None:
     tensor.ClearField("external_data")
 
 
+def read_zero_points(value: Value) -> Value:
+    """Reads one zero point for each channel from the file, if they turn out to be the same."""
+    if not isinstance(value.constant, relax.FileAttr) or len(value.shape) != 1:
+        return value
+    array = _loaded(value)
+    return Value.of(array) if (array == array[0]).all() else value
+
+
 def _loaded(value: Value) -> Array:
     if not isinstance(value.constant, relax.FileAttr):
         assert value.array is not None

@@ -5,6 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape.lowering.append_in_place import AppendInPlace
 from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend
 from anyshape.lowering.cpu.channels_last import ChannelsLast
+from anyshape.lowering.cpu.fold_dequantize import FoldDequantize
 from anyshape.lowering.cpu.narrow_weights import NarrowWeights
 from anyshape.lowering.cpu.pack_weights import PackWeights
 from anyshape.lowering.cpu.quantize_weights import QuantizeWeights
@@ -25,7 +26,15 @@ class CpuBackend(Backend):
     passes = {
         "relax": INFERENCE,
         "te": (LegalizeOps,),
-        "fused": (AppendInPlace, *FUSION, *_LAYOUT, LiftConstants, SplitReductions, MergeRepeats),
+        "fused": (
+            AppendInPlace,
+            FoldDequantize,
+            *FUSION,
+            *_LAYOUT,
+            LiftConstants,
+            SplitReductions,
+            MergeRepeats,
+        ),
         "shape_heap": PLANNING,
         "memory": ALLOCATION,
         "kernel": (ScheduleCpu,),

@@ -21,7 +21,14 @@ from anyshape.dialects.dim import maximum, product
 from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.blocks import MOST_DEPTH, Blocks, Span, least_columns, most_rows
 from anyshape.lowering.cpu.panels import RightOperand, packed_operand
-from anyshape.lowering.cpu.register_tile import MOST_PANELS_IN_A_TILE, Panels, Strip, Sums, Tile
+from anyshape.lowering.cpu.register_tile import (
+    MOST_PANELS_IN_A_TILE,
+    Panels,
+    Strip,
+    Sums,
+    Tile,
+    flag_overflows,
+)
 from anyshape.lowering.cpu.rows import grain, schedule_rows
 from anyshape.lowering.cpu.strips import LeftOperand
 from anyshape.lowering.elements.evaluate import Evaluator, Run
@@ -72,8 +79,8 @@ class MatmulSchedule(ProductLoops):
     ) -> None:
         super().__init__(evaluator, contraction)
         self.packed = packed_operand(contraction, evaluator.target)
-        storage = self.packed.format.storage if self.packed else None
-        self.tile = Tile.of(evaluator.target, contraction.sum.dtype, storage)
+        format = self.packed.format if self.packed else None
+        self.tile = Tile.reading(evaluator.target, contraction.sum.dtype, format)
         self.strip_function = strip_function(self.tile)
         self.left = LeftOperand(evaluator, contraction, self.tile, self.rows)
         loops = contraction.depth, contraction.columns, self.n
@@ -137,6 +144,8 @@ class MatmulSchedule(ProductLoops):
             memory = builder.scratch(self.tile.sums, MOST_DEPTH * least_columns(self.tile))
             panels = self.right.copied(point, rest, depth, memory.named("panels"))
 
+        most = MOST_DEPTH * least_columns(self.tile)
+        flags = flag_overflows(self.tile, panels, depth.length, block.rows.length, most)
         share = depth.length * self.tile.width / strips if self.packed else 0
         with builder.loop("strip", 0, strips) as number:
             rows = block.rows.chunk(number.index, strips)
@@ -146,14 +155,21 @@ class MatmulSchedule(ProductLoops):
             sums = Sums(builder.advance(block.sums, first * stride), stride, depth.start)
             # Each strip fetches its share of the next block.
             ahead = builder.advance(panels.ahead, number.index * share)
-            multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums)
+            multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums, flags)
             self.left.with_strip(point, rows, depth, pieces, multiply)
             with builder.only_if(depth.stop.equals(point.index(self.k))):
                 self.epilogue(point, rows, columns, sums)
 
-    def _multiply(self, streamed: Panels | None, panels: Panels, sums: Sums, strip: Strip) -> None:
+    def _multiply(
+        self,
+        streamed: Panels | None,
+        panels: Panels,
+        sums: Sums,
+        flags: tuple[Value, ...],
+        strip: Strip,
+    ) -> None:
         builder = self.builder
         if streamed is not None:
             builder.invoke(self.strip_function, *strip, *streamed, *sums)
             sums = sums._replace(c=builder.advance(sums.c, streamed.panel_count * self.tile.width))
-        builder.invoke(self.strip_function, *strip, *panels, *sums)
+        builder.invoke(self.strip_function, *strip, *panels, *sums, *flags)

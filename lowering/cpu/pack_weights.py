@@ -21,6 +21,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.packing import panels_of, zero_from
 from anyshape.lowering.cpu.blocked_format import reads_codes
 from anyshape.lowering.cpu.pack_blocked import BlockedPacker
+from anyshape.lowering.cpu.pack_bytes import packed_bytes
 from anyshape.lowering.cpu.panels import fits_16_bits, narrowed, packed_operand
 from anyshape.lowering.cpu.register_tile import Tile
 from anyshape.lowering.target import Target
@@ -46,7 +47,9 @@ def _packed(
     if elements.has_bytes and has_large_weights(call, found, axes):
         packed = BlockedPacker(call, elements, target, found, axes).packed_sum()
     if packed is None and find_contraction(body, axes):
-        packed = _less_zero_point(call, elements, target, found, axes)
+        packed = packed_bytes(call, target, found, axes) or _less_zero_point(
+            call, elements, target, found, axes
+        )
     if packed is None:
         return stage
 
@@ -157,9 +160,11 @@ class PackWeights(KernelPass):
         %p = te.compute (p, k, l, g) -> %w[k, p * 16 + l]
         sum(k in 384, %x[i, k] * packed<f32, 16, 1>(%p[][k, j]))
 
-    Integers that fit 16 bits are packed as i16, on x86 in pairs along `k`, even if they are not
-    constant. Constant bytes stay bytes. Quantised weights keep their codes, scales and zero points,
-    each in panels. A gather from a matrix that is packed, such as a tied embedding, reads those.
+    Constant bytes stay bytes. If the processor can multiply them by the other operand's bytes, they
+    are packed in fours along `k`, and the zero points leave the sum. Other integers that fit 16
+    bits are packed as i16, on x86 in pairs, even if they are not constant. Quantised weights keep
+    their codes, scales and zero points, each in panels.
+    A gather from a matrix that is packed, such as a tied embedding, reads those.
     """
 
     name = "pack-weights"

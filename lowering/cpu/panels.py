@@ -43,15 +43,15 @@ def packed_operand(contraction: Contraction, target: Target) -> te.Packed | None
     packed = right.value if isinstance(right, te.Cast) else right
     if not isinstance(packed, te.Packed):
         return None
-    tile = Tile.of(target, contraction.sum.dtype, packed.dtype)
-    left_fits = tile.operands is tile.sums or fits_16_bits(contraction.left)
+    tile = Tile.reading(target, contraction.sum.dtype, packed.format)
+    left_fits = tile.operands is tile.sums or fits(contraction.left, *tile.operands.limits)
     depth = dict(contraction.depth)
     axes, shape = [*depth, contraction.columns], packed.format.panel_shape([*depth.values()])
     is_whole = (
         packed.at == tuple(axis.dim for axis in axes)
         and all(set(axes).isdisjoint(index.axes) for index in packed.batch)
         and te.source_of(packed.load).shape[-len(shape) :] == shape
-        and contraction.depth[-1][1] % packed.format.group == 0
+        and contraction.depth[-1][1] % tile.step == 0
     )
     return packed if packed.format == tile.format and left_fits and is_whole else None
 

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import i64
 
 from anyshape.dialects import kernel, te
 from anyshape.dialects.dtypes import DType
+from anyshape.lowering.cpu import byte_pairs
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
 
@@ -50,15 +52,43 @@ class Tile:
             target, te.Format(storage, width, group if target.is_x86 else 1), operands, sums
         )
 
+    @staticmethod
+    def of_bytes(target: Target) -> Tile | None:
+        """Gives the tile that multiplies bytes without widening them, if the processor can."""
+        format = te.Format(DType.i8, target.panel_width(DType.i32), byte_pairs.QUAD)
+        operands = target.byte_dot or (DType.ui8 if target.has_byte_pairs else None)
+        return operands and Tile(target, format, operands, DType.i32)
+
+    @staticmethod
+    def reading(target: Target, sums: DType, format: te.Format | None) -> Tile:
+        """Gives the tile for panels in `format` if there is one, and else the nearest."""
+        if (tile := Tile.of_bytes(target)) and (tile.format, tile.sums) == (format, sums):
+            return tile
+        return Tile.of(target, sums, format and format.storage)
+
+    @property
+    def multiplies_bytes(self) -> bool:
+        return self.format.group == byte_pairs.QUAD
+
+    @property
+    def can_overflow(self) -> bool:
+        """Whether it sums in 16 bits, except at the steps that `flag_overflows` finds."""
+        return self.multiplies_bytes and self.target.byte_dot is None
+
+    @property
+    def step(self) -> int:
+        """What the length of each piece of a row must be a multiple of."""
+        return byte_pairs.STEP if self.can_overflow else self.format.group
+
     @property
     def width(self) -> int:
         return self.format.width
 
     @property
     def rows(self) -> int:
-        """A group's product needs a register of its own before it is added."""
+        """A group's product needs a register of its own before it is added, and pairs need more."""
         needs_spare = self.format.group > 1 and self.target.vector_registers <= 16
-        return self.target.tile_rows - needs_spare
+        return self.target.tile_rows - needs_spare * (2 if self.can_overflow else 1)
 
     @property
     def few_rows(self) -> int:
@@ -67,6 +97,8 @@ class Tile:
 
     def panels(self, height: int) -> int:
         """Gives the number of panels that a tile of that height runs down side by side."""
+        if self.can_overflow:
+            return 1
         most = MOST_PANELS_IN_A_TILE if height == 1 else 2
         fits = (height + 1) * most * 2 < self.target.vector_registers
         return most if height <= self.few_rows and (fits or height == 1) else 1
@@ -107,27 +139,63 @@ class Sums(NamedTuple):
     """0 to overwrite them."""
 
 
+class Flags(NamedTuple):
+    """For each panel of a block, the steps along the depth that could overflow 16 bits."""
+
+    flags: Value
+    steps: Value
+
+
 def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
-    """Builds `tile_product` for a strip of any height. It takes `*strip, *panels, *sums`."""
+    """Builds `tile_product` for a strip of any height.
+
+    It takes `*strip, *panels, *sums`, and then what `flag_overflows` gives.
+    """
     read = (tile.operands, tile.format.storage, DType.i64)
     a, b, table = (kernel.BufferType((dtype, True)) for dtype in read)
     types = {"a": a, "b": b, "ahead": b, "starts": table, "pieces": table}
     types["c"] = kernel.BufferType((tile.sums, False))
-    keys = (*Strip._fields, *Panels._fields, *Sums._fields)
+    types["flags"] = kernel.BufferType((DType.i1, False))
+    keys = (*Strip._fields, *Panels._fields, *Sums._fields, *Flags._fields * tile.can_overflow)
     builder = KernelBuilder(name, [(key, types.get(key, i64)) for key in keys])
     given = dict(zip(keys, builder.parameters, strict=True))
     strip = Strip._make(given[key] for key in Strip._fields)
     panels = Panels._make(given[key] for key in Panels._fields)
     sums = Sums._make(given[key] for key in Sums._fields)
+    flags = Flags._make(given[key] for key in Flags._fields) if tile.can_overflow else None
     for height in range(tile.rows, 0, -1):
         with builder.only_if(strip.rows.equals(height)):
             rows = [builder.advance(strip.a, builder.load(strip.starts, i)) for i in range(height)]
-            tile_product(tile, rows, strip, panels, sums)
+            tile_product(tile, rows, strip, panels, sums, flags)
     return builder.finish()
 
 
+def flag_overflows(
+    tile: Tile, panels: Panels, depth: Value, rows: Value, most: int
+) -> Flags | tuple[()]:
+    """Scans a block of B that has up to `most` elements, if the tile needs that."""
+    if not tile.can_overflow:
+        return ()
+    builder, size, steps = depth.builder, tile.step * tile.width, depth / tile.step
+    flags = builder.scratch(DType.i1, most // size).named("flags")
+    with (
+        builder.only_if(rows > tile.few_rows),
+        builder.loop("panel", 0, panels.panel_count) as panel,
+        builder.loop("step", 0, steps) as step,
+    ):
+        b = builder.advance(panels.b, panel.index * panels.panel_stride)
+        flag = byte_pairs.may_overflow(builder.advance(b, step.index * size), tile.width // 2)
+        builder.store(flag, builder.advance(flags, panel.index * steps), step.index)
+    return Flags(flags, steps)
+
+
 def tile_product(
-    tile: Tile, a_rows: Sequence[Value], depth: Strip | Value, panels: Panels, sums: Sums
+    tile: Tile,
+    a_rows: Sequence[Value],
+    depth: Strip | Value,
+    panels: Panels,
+    sums: Sums,
+    flags: Flags | None = None,
 ) -> None:
     """Emits `sums (+)= a_rows @ panels`, where `depth` is a row's length or has its pieces."""
     builder, lanes, height = sums.c.builder, tile.target.lanes(tile.sums), len(a_rows)
@@ -138,13 +206,16 @@ def tile_product(
         firsts = [index * panels.panel_stride for index in (panel.index, *others)]
         columns = range(0, across * tile.width, lanes)
         parts = [builder.constant(0, tile.sums, lanes)] * (height * len(columns))
+        down = partial(_down_panels, tile, a_rows, panels, firsts)
+        if flags is not None:
+            down = partial(_down_flagged_panel, tile, a_rows, panels, panel.index, flags)
         if isinstance(depth, Value):
-            parts = _down_panels(tile, a_rows, panels, firsts, zero, depth, zero, parts)
+            parts = down(zero, depth, zero, parts)
         else:
             with builder.loop("piece", 0, depth.piece_count, 1, [zero, *parts]) as piece:
                 done, *parts = piece.carried
                 start, length = (builder.load(depth.pieces, piece.index * 2 + i) for i in range(2))
-                parts = _down_panels(tile, a_rows, panels, firsts, start, length, done, parts)
+                parts = down(start, length, done, parts)
                 piece.carried = [done + length, *parts]
             parts = piece.carried[1:]
 
@@ -182,10 +253,11 @@ def _down_panels(
             for first in firsts if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
                 builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
             b = [
-                builder.load(b_row, step * tile.width + offset, vector).cast(tile.operands)
+                builder.load(b_row, step * tile.width + offset, vector)
                 for b_row in b_rows
                 for offset in (0, vector)
             ]
+            b = b if tile.multiplies_bytes else [x.cast(tile.operands) for x in b]
             before, parts = iter(parts), []
             for a_column in a_columns:
                 a = builder.load(a_column, step, group)
@@ -206,10 +278,42 @@ def _down_panels(
     return k.carried
 
 
+def _down_flagged_panel(
+    tile: Tile,
+    a_rows: Sequence[Value],
+    panels: Panels,
+    panel: Value,
+    flags: Flags,
+    start: Value,
+    length: Value,
+    done: Value,
+    parts: list[Value],
+) -> list[Value]:
+    """Is `_down_panels` for a tile that can overflow. Few rows would not repay a scan."""
+    builder, first = start.builder, panel * panels.panel_stride
+    rows, b = [builder.advance(row, start) for row in a_rows], builder.advance(panels.b, first)
+    b, ahead = builder.advance(b, done * tile.width), builder.advance(panels.ahead, first)
+    own = builder.advance(flags.flags, panel * flags.steps + done / tile.step)
+    ahead = builder.advance(ahead, done * panels.pace)
+    with builder.loop("step", 0, length / tile.step, 1, parts) as step:
+        k = step.index * tile.step
+        builder.prefetch(ahead, k * panels.pace)
+        here = [builder.advance(row, k) for row in rows], builder.advance(b, k * tile.width)
+        narrow = partial(byte_pairs.add_in_16_bits, *here, step.carried)
+        wide = partial(byte_pairs.add_in_32_bits, *here, step.carried)
+        if len(rows) <= tile.few_rows:
+            step.carried = wide()
+        else:
+            step.carried = builder.choose_all(~builder.load(own, step.index), narrow, wide)
+    return step.carried
+
+
 def _multiply_add(a: Value, b: Value, total: Value) -> Value:
     builder = a.builder
     if total.dtype.is_float:
         return builder.apply("fma", a, b, total)
+    if b.lanes == byte_pairs.QUAD * total.lanes:
+        return builder.dot(total, a, b)
     terms = builder.splat(a, b.lanes).cast(total.dtype) * b.cast(total.dtype)
     group = b.lanes // total.lanes
     if group == 1:

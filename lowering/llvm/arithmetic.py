@@ -180,8 +180,11 @@ def _saturate(code: Code, value: ir.Value, source: DType, target: DType) -> ir.V
         return code.call_c(f"llvm.{name}.sat.{suffix(type)}.{suffix(value.type)}", type, value)
     # On x86 that intrinsic goes lane by lane, but clamping and converting to i32 do not.
     is_exact = source.rounded(high) == high
-    bounds = {">": low, "<": high if is_exact else _LARGEST_F32_IN_I32}
-    clamped = b.select(b.fcmp_ordered("ord", value, value), value, constant(value.type, 0))
+    # NaN takes the lower bound. Unlike 0, -0.5 makes that one instruction, and truncates to 0 too.
+    bounds = {">": low or -0.5, "<": high if is_exact else _LARGEST_F32_IN_I32}
+    clamped = value
+    if low:
+        clamped = b.select(b.fcmp_ordered("ord", value, value), value, constant(value.type, 0))
     for relation, number in bounds.items():
         bound = constant(value.type, number)
         clamped = b.select(b.fcmp_ordered(relation, clamped, bound), clamped, bound)

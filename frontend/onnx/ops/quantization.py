@@ -8,7 +8,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.frontend.onnx.arguments import float_type, integer, named_type
 from anyshape.frontend.onnx.node import Node, calls, converts
 from anyshape.frontend.onnx.sub_byte import elements
-from anyshape.frontend.onnx.tensors import SUB_BYTE_TYPES, SubByte, type_name
+from anyshape.frontend.onnx.tensors import SUB_BYTE_TYPES, SubByte, read_zero_points, type_name
 from anyshape.library import quantization
 from anyshape.library.builder import build
 from anyshape.library.packed import unpack
@@ -49,5 +49,6 @@ def dequantize_linear(node: Node) -> Value:
     x, scale = node.inputs[:2]
     dtype = float_type(node, "output_dtype", scale.dtype)
     scale, zero = scale.unrounded or scale, unpack(elements(node.optional(2) or scalar(0, x.dtype)))
+    zero = read_zero_points(zero)
     y = quantization.dequantize(elements(x), scale, zero, *_granularity(node), dtype.computed)
     return build.narrowed(y, dtype)

@@ -9,6 +9,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects.dim import format_dims
 from anyshape.frontend.onnx.arguments import choice
 from anyshape.frontend.onnx.node import Node, Results, calls, converts
+from anyshape.frontend.onnx.tensors import read_zero_points
 from anyshape.library import convolution, pooling
 from anyshape.library.checks import known_rank, require_shape, size_list
 from anyshape.library.value import Value
@@ -45,7 +46,8 @@ def conv(node: Node) -> Value:
 @converts("ConvInteger")
 def _conv_integer(node: Node) -> Value:
     x = convolution.less_zero_point(node.inputs[0], node.optional(2), axis=1)
-    w = convolution.less_zero_point(_weights(node), node.optional(3), axis=0)
+    w_zero = node.optional(3)
+    w = convolution.less_zero_point(_weights(node), w_zero and read_zero_points(w_zero), axis=0)
     return convolution.conv(x, w, groups=node.get("group", 1), **_sliding(node))
 
 
@@ -53,7 +55,7 @@ def _conv_integer(node: Node) -> Value:
 def qlinear_conv(node: Node) -> Value:
     x, x_scale, x_zero, _, w_scale, w_zero, y_scale, y_zero = node.inputs[:8]
     x = convolution.less_zero_point(x, x_zero, axis=1)
-    w = convolution.less_zero_point(_weights(node, 3), w_zero, axis=0)
+    w = convolution.less_zero_point(_weights(node, 3), read_zero_points(w_zero), axis=0)
     sums = convolution.conv(x, w, node.optional(8), node.get("group", 1), **_sliding(node))
     return convolution.requantize(sums, x_scale, w_scale, y_scale, y_zero)
 
