@@ -228,6 +228,18 @@ class KernelBuilder:
             self._emit(scf.YieldOp, [])
         self._scopes[-1].block.add_op(scf.IfOp(condition.ssa, [], [block]))
 
+    def either(
+        self, condition: Value | bool, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        """Runs one side. If the condition is known already, the other is not emitted."""
+        if isinstance(condition, bool):
+            (then if condition else otherwise)()
+            return
+        with self.only_if(condition):
+            then()
+        with self.only_if(~condition):
+            otherwise()
+
     def choose(
         self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]
     ) -> Value:

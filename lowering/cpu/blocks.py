@@ -16,6 +16,8 @@ _LEAST_COLUMNS = 64
 _MOST_COLUMNS = 512
 _STREAMED_DEPTH = DEPTH_MULTIPLE
 """The rows of B that are read side by side where it is not packed at all."""
+_MOST_STREAMED_COLUMNS, _STREAMED_TASKS = 4096, 4
+"""Memory is fastest in long runs, and a few threads use all of its speed."""
 _MOST_STRIPS = 43
 _ENOUGH_TASKS = 16
 _LEAST_STRIPS = 16
@@ -79,15 +81,16 @@ class Blocks:
         depth = divided_up(even_depth, DEPTH_MULTIPLE) * DEPTH_MULTIPLE
         multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)
         most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_packed else 4))).at_least(1)
-        if streams is not None:
-            depth = streams.select(builder.constant(_STREAMED_DEPTH), depth)
-            multiple = streams.select(builder.constant(_MOST_COLUMNS), multiple)
         multiple = multiple.at_most(_MOST_COLUMNS // narrow)
         # But not so wide that the threads run short of tasks. Then lower blocks make more of them.
         if multiple.constant != 1:
             multiple = multiple.at_most(
                 divided_up(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2)
             )
+        if streams is not None:
+            depth = streams.select(builder.constant(_STREAMED_DEPTH), depth)
+            share = divided_up(n * batch, narrow * _STREAMED_TASKS)
+            multiple = streams.select(share.at_most(_MOST_STREAMED_COLUMNS // narrow), multiple)
         columns = multiple.at_least(1) * narrow
         column_blocks = divided_up(n, columns)
         wanted = divided_up(builder.constant(_ENOUGH_TASKS), (batch * column_blocks).at_least(1))

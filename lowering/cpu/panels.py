@@ -21,8 +21,6 @@ from anyshape.lowering.target import Target
 
 _STEPS_AHEAD = 32
 """How far ahead a lone strip fetches. It waits for memory whatever it does."""
-_PANELS_AHEAD = 8
-"""The same, along the rows of a matrix that is read in place."""
 
 
 def narrowed(operand: te.Expr, dtype: DType) -> te.Expr:
@@ -100,8 +98,8 @@ class RightOperand:
         b = builder.advance(
             self.evaluator.buffers[te.source_of(load)], corner.index(offset_of(load))
         )
-        stride, ahead = point.index(self.row_stride), builder.advance(b, _PANELS_AHEAD * width)
-        return Panels(b, columns.length / width, builder.constant(width), stride, ahead, stride)
+        stride, no_pace = point.index(self.row_stride), builder.constant(0)
+        return Panels(b, columns.length / width, builder.constant(width), stride, b, no_pace)
 
     def copied(self, point: Point, columns: Span, depth: Span, memory: Value) -> Panels:
         """Packs a block by evaluating the operand. `memory` has room for whole vectors of depth."""

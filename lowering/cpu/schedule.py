@@ -25,6 +25,7 @@ from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.sliding import Sliding, find_sliding
+from anyshape.lowering.cpu.thin_product import ThinSchedule
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
 from anyshape.lowering.cpu.unrolled import find_table_axes, schedule_unrolled, with_unrolled_taps
 from anyshape.lowering.cpu.windows import WindowSchedule
@@ -110,7 +111,13 @@ def _emit_attention(out: _Output, attention: Attention) -> None:
 
 
 def _emit_matmul(out: _Output, contraction: Contraction) -> None:
-    MatmulSchedule(out.evaluator(out.nest), contraction, out.strips).emit(out.point)
+    evaluator, point = out.evaluator(out.nest), out.point
+    thin = ThinSchedule(evaluator, contraction)
+    point.builder.either(
+        thin.suits(point),
+        lambda: thin.emit(point.branch()),
+        lambda: MatmulSchedule(evaluator, contraction, out.strips).emit(point.branch()),
+    )
 
 
 def _emit_blocked(out: _Output, found: BlockedProduct) -> None:

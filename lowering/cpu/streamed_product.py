@@ -46,24 +46,35 @@ class StreamedProduct:
 
         Each span starts at a multiple of four vectors, and stops at one or at its axis's end.
         """
-        spare = self.evaluator.target.vector_registers - len(a) - 1
-        width = 4 if spare >= 4 * len(a) else 2
-        point = replace(point, known={})
-        if any(stride_along(offset_of(load), self.step) == 1 for load in self.matrices):
-            self._dot_products(point, a, depth, columns, c, min(width, self.lanes))
-        else:
-            self._scaled_rows(point, a, depth, columns, c, width)
+        if self.runs_along_depth:
+            self.dot_products(point, a, depth, columns, c, adds=False)
+            return
+        with self.builder.loop("column", columns.start, columns.stop, self.lanes) as column:
+            for row in c:
+                zeros = self.builder.constant(0, row.dtype, self.lanes)
+                self.builder.store(zeros, row, column.index)
+        self.add_scaled_rows(point, a, depth, columns, c)
 
-    def _dot_products(
+    @property
+    def runs_along_depth(self) -> bool:
+        return any(stride_along(offset_of(load), self.step) == 1 for load in self.matrices)
+
+    def _width(self, height: int) -> int:
+        """Gives the number of sums that each row of a tile can keep in registers."""
+        return 4 if self.evaluator.target.vector_registers - height - 1 >= 4 * height else 2
+
+    def dot_products(
         self,
         point: Point,
         a: Sequence[Value],
         depth: Span,
         columns: Span,
         c: Sequence[Value],
-        width: int,
+        adds: bool,
     ) -> None:
-        builder, lanes = self.builder, self.lanes
+        """Multiplies with vectors along the depth. It overwrites `c`, unless it `adds`."""
+        builder, lanes, width = self.builder, self.lanes, min(self._width(len(a)), self.lanes)
+        point = replace(point, known={})
         has_tail = self.depth % lanes != 0
         whole = depth.stop - depth.length % lanes if has_tail else depth.stop
         with builder.loop("column", columns.start, columns.stop, width) as column:
@@ -87,33 +98,30 @@ class StreamedProduct:
             if has_tail:
                 sums = add(whole, depth.stop, sums, is_tail=True)
             for i, row in enumerate(c):
-                builder.store(_totals(sums[i :: len(a)]), row, column.index)
+                totals = _totals(sums[i :: len(a)])
+                totals = totals + builder.load(row, column.index, width) if adds else totals
+                builder.store(totals, row, column.index)
 
-    def _scaled_rows(
-        self,
-        point: Point,
-        a: Sequence[Value],
-        depth: Span,
-        columns: Span,
-        c: Sequence[Value],
-        width: int,
+    def add_scaled_rows(
+        self, point: Point, a: Sequence[Value], depth: Span, columns: Span, c: Sequence[Value]
     ) -> None:
+        """Adds the product to `c`, with vectors along the columns."""
+        # A gather takes long enough to hide the latency of the sums.
+        width = 1 if self.runs_along_depth else self._width(len(a))
         builder, lanes, wide = self.builder, self.lanes, self.lanes * width
-        with builder.loop("column", columns.start, columns.stop, lanes) as column:
-            for row in c:
-                builder.store(builder.constant(0, row.dtype, lanes), row, column.index)
+        point = replace(point, known={})
         has_tail = self.columns % wide != 0
         whole = columns.stop - columns.length % wide if has_tail else columns.stop
         with builder.loop("k_block", depth.start, depth.stop, _ROWS_IN_A_BLOCK) as block:
             steps = Span(block.index, (depth.stop - block.index).at_most(_ROWS_IN_A_BLOCK))
-            add = partial(self._add_scaled_rows, point, a, steps, c)
+            add = partial(self._add_tile, point, a, steps, c)
             with builder.loop("column", columns.start, whole, wide) as column:
                 add([column.index + i * lanes for i in range(width)], None)
             if has_tail:
                 with builder.loop("column", whole, columns.stop, lanes) as column:
                     add([column.index], point.first_lanes(columns.stop - column.index, lanes))
 
-    def _add_scaled_rows(
+    def _add_tile(
         self,
         point: Point,
         a: Sequence[Value],

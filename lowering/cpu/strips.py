@@ -19,6 +19,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span
 from anyshape.lowering.cpu.panels import narrowed
 from anyshape.lowering.cpu.register_tile import Strip, Tile
+from anyshape.lowering.cpu.transpose import transposed
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import offset_of, stride_along
@@ -129,11 +130,49 @@ class LeftOperand:
             use(self._copied(point, rows, depth))
 
     def _copied(self, point: Point, rows: Span, depth: Span) -> Strip:
-        builder, loops = point.builder, self.contraction.depth
-        left, (axis, extent) = narrowed(self.contraction.left, self.tile.operands), loops[-1]
-        copy = builder.scratch(self.tile.operands, self.tile.rows * _COPY_STRIDE).named("strip")
+        builder, left = point.builder, narrowed(self.contraction.left, self.tile.operands)
+        # Squares are whole, and may reach beyond the tile's rows.
+        height = self.tile.rows * (2 if self._is_transposed else 1)
+        copy = builder.scratch(self.tile.operands, height * _COPY_STRIDE).named("strip")
         # The offset and the length of the copy's one piece, then where each row starts.
         tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
+        fill = self._copy_squares if self._is_transposed else self._copy_rows
+        fill(left, point, rows, depth, copy)
+        for row in range(self.tile.rows):
+            builder.store(builder.constant(row * _COPY_STRIDE), tables, row + 2)
+        builder.store(builder.constant(0), tables, 0)
+        builder.store(depth.length, tables, 1)
+        return Strip(copy, builder.advance(tables, 2), tables, builder.constant(1), rows.length)
+
+    @cached_property
+    def _is_transposed(self) -> bool:
+        """Whether the operand is a matrix whose neighbours in memory are down its columns."""
+        depth = self.contraction.depth
+        if len(self.rows) != 1 or len(depth) != 1 or self.tile.operands is not self.tile.sums:
+            return False
+        (row, _), (step, _) = *self.rows, *depth
+        offsets = [offset_of(x) for x in self.contraction.left.loads if x.axes >= {row, step}]
+        return bool(offsets) and all(stride_along(offset, row) == 1 for offset in offsets)
+
+    def _copy_squares(
+        self, left: te.Expr, point: Point, rows: Span, depth: Span, copy: Value
+    ) -> None:
+        """Copies by transposing in registers. The last square repeats the last step of K."""
+        builder, lanes = point.builder, self.tile.target.lanes(self.tile.sums)
+        (row, _), (step, _) = *self.rows, *self.contraction.depth
+        with builder.loop("row", 0, rows.length, lanes) as first:
+            mask = point.first_lanes(rows.length - first.index, lanes)
+            at = point.across(row, rows.start + first.index, lanes, mask)
+            with builder.loop("k", 0, depth.length, lanes) as k:
+                steps = [(depth.start + k.index + i).at_most(depth.stop - 1) for i in range(lanes)]
+                square = [self.evaluator.lanes_of(left, at.at(step, index)) for index in steps]
+                corner = builder.advance(copy, first.index * _COPY_STRIDE + k.index)
+                for i, vector in enumerate(transposed(square)[: self.tile.rows]):
+                    builder.store(vector, corner, i * _COPY_STRIDE)
+
+    def _copy_rows(self, left: te.Expr, point: Point, rows: Span, depth: Span, copy: Value) -> None:
+        builder, loops = point.builder, self.contraction.depth
+        axis, extent = loops[-1]
         # A piece may start anywhere along the axis, whereas a sweep starts at a whole vector.
         skipped, multiple = Axis("skipped"), math.gcd(DEPTH_MULTIPLE, *extent.terms.values())
         shifted = left.substitute({axis: axis.dim + skipped.dim})
@@ -152,13 +191,9 @@ class LeftOperand:
             )
 
         with builder.loop("row", 0, rows.length) as row:
-            builder.store(row.index * _COPY_STRIDE, tables, row.index + 2)
             row_point = unravel(rows.start + row.index, self.rows, point)
             with builder.only_if(depth.length > 0):
                 self._for_pieces(point, depth, extent, copy_piece)
-        builder.store(builder.constant(0), tables, 0)
-        builder.store(depth.length, tables, 1)
-        return Strip(copy, builder.advance(tables, 2), tables, builder.constant(1), rows.length)
 
     def _for_pieces(
         self, point: Point, depth: Span, length: Dim, visit: Callable[[Value, Span], None]

@@ -23,6 +23,7 @@ TAILS = [
     *grid(m=(0, 13), n=(0, 63, 64, 65, 130), k=(0, 511, 512, 513, 1030)),
     *grid(m=(1, 2, 3, 4), n=(64, 85, 1100), k=(0, 17, 530)),
     *grid(m=(257, 258, 259, 345, 700), n=[70], k=(5, 520)),
+    *grid(m=(32, 291), n=(1, 2, 4, 5, 8), k=(0, 1, 7, 8, 21, 1027)),
 ]
 
 
@@ -54,9 +55,19 @@ def test_constant_weights(dtype):
     p.check(outputs, grid(m=(0, 1, 2, 3, 4, 5, 6, 7, 13, 259, 350)))
 
 
+def test_thin_products_of_fixed_sizes():
+    p, outputs = Program(), []
+    for m, k, n in [("m", 3, 3), ("m", 40, 2), ("m", 1030, 7), (64, 9, 4), (33, 0, 2)]:
+        product = p.op("matmul", np.matmul, p.input(f"f32[{m}, {k}]", small), weights(p, k, n))
+        outputs.append(p.op("add", np.add, product, weights(p, n)))
+    batched = (p.input(f"f32[{shape}]", small) for shape in ("b, m, 11", "b, 11, 3"))
+    p.check([*outputs, p.op("matmul", np.matmul, *batched)], grid(b=(0, 3), m=(0, 31, 32, 515)))
+
+
 def test_matrix_products_on_sse2(sse2):
     test_operands_plain_and_transposed("f32")
     test_constant_weights(np.float32)
+    test_thin_products_of_fixed_sizes()
 
 
 def test_weights_transposed_shared_batched_and_on_the_left():
