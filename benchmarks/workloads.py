@@ -100,13 +100,16 @@ def _operators(folder: Path) -> Iterator[Workload]:
     yield operator("layer norm 1024x768", 2.0, norm, {"x": (1024, 768)}, weights)
     gelu = rowwise("t = Add(x, b) y = Gelu(t)", 3072)
     yield operator("bias + GELU 1024x3072", 2.0, gelu, {"x": (1024, 3072)}, {"b": (3072,)})
+    gelu = rowwise("t = Add(x, b) y = Gelu(t)", 777)
+    yield operator("bias + GELU 1000x777", 2.0, gelu, {"x": (1000, 777)}, {"b": (777,)})
     five = """(float[n] a, float[n] b) => (float[n] y) {
         p = Mul(a, b) s = Add(p, a) r = Relu(s) d = Sub(r, b) y = Mul(d, a) }"""
     yield operator("five elementwise ops on 4M", 2.0, five, {"a": (1 << 22,), "b": (1 << 22,)})
     transpose = "(float[m, n] x) => (float[n, m] y) { y = Transpose(x) }"
     yield operator("transpose 2048x2048", 1.3, transpose, {"x": (2048, 2048)})
-    tiny = partial(save_graph, folder / "call.onnx", rowwise("y = Relu(x)"), {})
-    yield Workload("a call on a 1x1 input", 10.0, tiny, partial(normal, {"x": (1, 1)}))
+    joined = "(float[m, n] x) => (float[m, k] y) { y = Concat<axis=1>(x, x) }"
+    for name, graph in {"": rowwise("y = Relu(x)"), ", with a concat": joined}.items():
+        yield operator(f"a call on a 1x1 input{name}", 10.0, graph, {"x": (1, 1)})
 
 
 def normal(shapes: dict[str, tuple[int, ...]], seed: int = 0) -> Feeds:

@@ -20,6 +20,7 @@ from anyshape.lowering.cpu.blocked_matmul import BlockedSchedule
 from anyshape.lowering.cpu.blocked_tile import BlockedTile, blocked_strip_function
 from anyshape.lowering.cpu.borders import find_borders, schedule_borders
 from anyshape.lowering.cpu.builder import CpuBuilder
+from anyshape.lowering.cpu.columns import find_column_reduction, schedule_columns
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.rows import schedule_rows
@@ -146,6 +147,10 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(
         lambda out: find_borders(out.rows),
         lambda out, interior: schedule_borders(out.evaluator(out.rows), interior, out.point),
+    ),
+    Schedule(
+        lambda out: find_column_reduction(out.rows),
+        lambda out, found: schedule_columns(out.evaluator(out.rows), found, out.point),
     ),
     Schedule(lambda out: out.rows, lambda out, rows: schedule_rows(out.evaluator(rows), out.point)),
 )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+from anyshape.analysis.fusibility import is_expensive
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis
+from anyshape.dialects.dtypes import DType
 from anyshape.lowering.elements.nest import offset_of, stride_along
 
 SHORTEST_VECTORISED = 4
@@ -22,13 +24,31 @@ def computed(expr: te.Expr) -> list[te.Expr]:
     return list(found)
 
 
+def is_one_long_chain(expr: te.Expr) -> bool:
+    """Whether its work is one short function, each step of which waits for the last."""
+    match list(filter(is_expensive, computed(expr))):
+        case [te.Call("exp" | "erf") as function]:
+            return function.dtype is DType.f32
+        case _:
+            return False
+
+
+def _only_looks_up(expr: te.Expr, axis: Axis) -> bool:
+    """Whether it copies each element from a place of its own, which vectors would only slow."""
+    return (
+        isinstance(expr, te.Lookup)
+        and isinstance(expr.body, te.Load)
+        and axis in expr.position.axes
+    )
+
+
 def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
     """Whether vectors suit `axis`: not if an inner reduction has more runs along its own."""
 
     def runs(reduction: te.Reduce, along: Axis) -> int:
         return sum(stride_along(offset_of(load), along) == 1 for load in reduction.body.loads)
 
-    return not any(
+    return not _only_looks_up(expr, axis) and not any(
         isinstance(node, te.Reduce)
         and axis in node.axes
         and (node.extent.constant or SHORTEST_VECTORISED) >= SHORTEST_VECTORISED

@@ -11,7 +11,14 @@ from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.elements import vector_math
-from anyshape.lowering.elements.costs import SHORTEST_VECTORISED, computed, may_be_long, suits_lanes
+from anyshape.lowering.elements.compounds import find_compound
+from anyshape.lowering.elements.costs import (
+    SHORTEST_VECTORISED,
+    computed,
+    is_one_long_chain,
+    may_be_long,
+    suits_lanes,
+)
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
@@ -19,6 +26,8 @@ from anyshape.lowering.target import Target
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 _CHEAP_NODES = 24
+_BYTES_IN_A_LINE = 64
+_SHORT_STRIDES = 2, 3, 4
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,15 @@ class Evaluator:
         """
         alike = (load for load in expr.loads if offset_of(load) == self.nest.offset)
         for buffer in dict.fromkeys([self.output, *(self.buffers[te.source_of(x)] for x in alike)]):
-            self.builder.prefetch(buffer, point.index(self.nest.offset + distance, first_lane=True))
+            for line in range(0, point.lanes, _BYTES_IN_A_LINE // buffer.dtype.size):
+                ahead = point.index(self.nest.offset + distance + line, first_lane=True)
+                self.builder.prefetch(buffer, ahead)
 
     def sweep(self, expr: te.Expr, run: Run, point: Point, visit: Callable[[Point], None]) -> None:
         """Calls `visit` for each vector of `run`. `expr` is what it will evaluate there."""
         self.hoist(expr, run.axis, point)
-        for lanes, start, stop, is_tail in self._vector_loops(expr, run, unroll=2):
+        unroll = 4 if is_one_long_chain(expr) else 2
+        for lanes, start, stop, is_tail in self._vector_loops(expr, run, unroll):
             with self.builder.loop("i", start, stop, lanes) as loop:
                 mask = point.first_lanes(stop - loop.index, lanes) if is_tail else None
                 visit(point.across(run.axis, loop.index, lanes, mask))
@@ -91,6 +103,14 @@ class Evaluator:
         wide = lanes * unroll
         if run.length % wide == 0:
             yield wide, run.start, run.stop, False
+            return
+        if known_length and known_length < 2 * lanes and known_length.bit_count() <= 2:
+            # A masked store is slow, and a later sweep of the same row would wait for it.
+            first = 1 << known_length.bit_length() - 1
+            middle = run.stop - run.stop % first
+            yield first, run.start, middle, False
+            if first < known_length:
+                yield known_length - first, middle, run.stop, False
             return
         middle = run.start
         if (known_length or wide) >= wide:
@@ -123,6 +143,9 @@ class Evaluator:
                 return self.value(expr.load, point)
             case te.Cast():
                 return self.value(expr.value, point).cast(expr.dtype)
+            case te.Call() if compound := find_compound(expr):
+                function, argument = compound
+                return function(self.value(argument, point))
             case te.Call():
                 return self._call(expr, [self.value(arg, point) for arg in expr.args], point)
             case te.When():
@@ -156,6 +179,10 @@ class Evaluator:
         others = tuple(symbol for symbol in offset.symbols if symbol != point.along)
         is_gathered = point.varies(others)
         stride = stride_along(offset, point.along) if point.along and not is_gathered else None
+        if stride is not None and stride.constant in _SHORT_STRIDES and point.mask is None:
+            return self._read_strided(
+                buffer, point.index(offset, first_lane=True), stride.offset, point.lanes
+            )
         if stride is None or not 0 <= stride.interval()[0] <= stride.interval()[1] <= 1:
             return builder.load(buffer, point.index(offset), point.lanes, point.mask)
         first = point.index(offset, first_lane=True)
@@ -167,6 +194,11 @@ class Evaluator:
             lambda: builder.load(buffer, first, point.lanes, point.mask),
             lambda: builder.splat(builder.load(buffer, first), point.lanes),
         )
+
+    def _read_strided(self, buffer: Value, first: Value, stride: int, lanes: int) -> Value:
+        """Reads the run from the first lane's element to the last's, and drops those between."""
+        run = self.builder.load(buffer, first, stride * (lanes - 1) + 1)
+        return self.builder.shuffle(run, run, range(0, run.lanes, stride))
 
     def _when(self, when: te.When, point: Point) -> Value:
         holds, lanes = point.holds(when.condition), point.lanes if point.varies(when.axes) else 1
@@ -185,7 +217,20 @@ class Evaluator:
         given = self.value(lookup.position, point).cast(DType.i64)
         wraps = lookup.wraps and lookup.position.dtype.kind == "i"
         index = (given < 0).select(given + extent, given) if wraps else given
-        is_valid = (index >= 0) & (index < extent)
+        is_valid = builder.bitcast(index, DType.ui64) < builder.bitcast(
+            extent.at_least(0), DType.ui64
+        )
+        if is_valid.lanes == 1:
+            lanes = point.lanes if point.varies(lookup.axes) else 1
+
+            def element() -> Value:
+                return builder.splat(self.value(lookup.body, point.at(lookup.axis, index)), lanes)
+
+            def fault() -> Value:
+                builder.fault(OUT_OF_RANGE, given, extent)
+                return builder.constant(0, lookup.dtype, lanes)
+
+            return builder.choose(is_valid, element, fault)
         is_wrong = self._counting(~is_valid, point)
         with builder.only_if(self._any(is_wrong)):
             culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
@@ -249,11 +294,14 @@ class Evaluator:
         self.hoist(expr.body, expr.axis, point)
         keeps = self._keeps_in_row(expr, point)
         run = Run(expr.axis, builder.constant(0), point.index(expr.extent), expr.extent)
-        # Several accumulators hide the latency of each; an expensive element hides it by itself.
+        # Several accumulators hide the latency of each. Most expensive elements hide it themselves.
         nodes = computed(expr.body)
         is_cheap = len(nodes) < _CHEAP_NODES and not any(map(is_expensive, nodes))
+        loops = self._vector_loops(
+            expr.body, run, 4 if is_cheap or is_one_long_chain(expr.body) else 2
+        )
         total = empty
-        for lanes, start, stop, is_tail in self._vector_loops(expr.body, run, 4 if is_cheap else 2):
+        for lanes, start, stop, is_tail in loops:
             is_first = total is empty
             total = (
                 builder.splat(total, lanes) if is_first else builder.fold(primitive, total, lanes)

@@ -59,6 +59,15 @@ _ERF_TAIL = (
 )
 """(1 - erf(x))^(-1/16) for x >= 1."""
 
+_ERFC_VANISHES = 12.0
+_ERFC = (
+    *(0.07052421, 0.042267002, 0.009333964, 3.4007124e-05),
+    *(0.00038302178, -2.3475118e-06, 7.2969483e-06),
+)
+"""(erfc(x)^(-1/16) - 1) / x for x >= 0, fitted for the absolute error of erfc."""
+
+_SIGMOID_VANISHES, _SIGMOID_IS_ONE = -105.0, 20.0
+
 _TANH_IS_ONE = 9.02
 _TANH_NUMERATOR = (1.0, 0.13379712, 0.003494028, 2.0583375e-05, 1.3318924e-08)
 _TANH_DENOMINATOR = (1.0, 0.46713027, 0.025871048, 0.00032830823, 7.761959e-07)
@@ -168,13 +177,32 @@ def acosh(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """The tail is taken from 1 last of all, so that GELU's 1 + erf(x) keeps what bits it can."""
     size = abs(x)
     inverse = in_two_halves((size > _ERF_IS_ONE).select(_ERF_IS_ONE, size), _ERF_TAIL)
     for _ in range(4):
         inverse *= inverse
     far = times_sign(1.0 - 1.0 / inverse, bits_of(x))
     return (size < 1.0).select(x * polynomial(x * x, _ERF), far)
+
+
+def one_plus_erf(x: Value) -> Value:
+    """Needs no separate form near 0, unlike erf, and is quicker for that."""
+    size = (abs(x) > _ERFC_VANISHES).select(_ERFC_VANISHES, abs(x))
+    # Squaring 1 + excess would round away most of a small excess, so the 1 is added late.
+    excess = size * in_two_halves(size, _ERFC)
+    for _ in range(3):
+        excess = fma(excess, excess, excess + excess)
+    root, sign = excess + 1.0, times_sign(x.builder.constant(1.0, x.dtype), bits_of(x))
+    return (sign + 1.0) - sign / (root * root)
+
+
+def sigmoid(x: Value) -> Value:
+    """1 / (1 + exp(-x)), with both sides scaled down so that the lower cannot overflow."""
+    x = (x > _SIGMOID_IS_ONE).select(_SIGMOID_IS_ONE, x)
+    x = (x < _SIGMOID_VANISHES).select(_SIGMOID_VANISHES, x)
+    n, fraction = _exp_parts(-x, _BIAS - _HEADROOM)
+    power = from_bits(n << 23)
+    return 2.0**-_HEADROOM / (fma(fraction, power, power) + 2.0**-_HEADROOM)
 
 
 def tanh(x: Value) -> Value:

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 from tests.helpers.support import ROOT, compile_text
 
+import anyshape
+from anyshape import ops
+
 EXACT = {
     **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "pow"]},
     **{name: getattr(np, name) for name in ["sin", "cos", "tan", "asin", "acos", "atan"]},
@@ -85,3 +88,13 @@ def test_accuracy(name):
 @pytest.mark.parametrize("name", EXACT)
 def test_vector_math_without_fused_multiply_add(name, sse2):
     check_accuracy(name)
+
+
+def test_one_plus_erf():
+    """GELU's gate has code of its own, whose error is absolute, and small in the lower tail."""
+    (x,) = arguments("erf")
+    got = anyshape.function("f32[n]")(lambda x: 1 + ops.erf(x))(x)
+    errors = np.abs(got - np.vectorize(math.erfc)(-x.astype(np.float64)))
+    assert np.array_equal(np.isnan(got), np.isnan(x))
+    assert np.nanmax(errors) < 5e-7 and errors[x < -4].max() < 2e-9
+    assert not got[x < -12].any() and (got[x > 5] == 2).all()
