@@ -1,7 +1,7 @@
 """The rows of sweep.py: each family of ops, at sizes and layouts that real models have."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -281,8 +281,9 @@ CASES: dict[str, list[Case]] = {
     ],
     "Fourier": [
         _on("1x4096x1!", "DFT", "y = DFT(x)"),
-        _on("1x16000x1!", "DFT", "y = DFT(x)"),
-        _on("1x10007x2!", "DFT", "y = DFT(x)"),
+        # ONNX Runtime's own error is above the usual tolerance at lengths like these.
+        replace(_on("1x16000x1!", "DFT", "y = DFT(x)"), tolerance=1e-2),
+        replace(_on("1x10007x2!", "DFT", "y = DFT(x)"), tolerance=1e-2),
         _on("1x262144x2!", "DFT", "y = DFT(x)"),
         _on("256x512x1!", "DFT", "y = DFT<onesided=1>(x)"),
         _on(

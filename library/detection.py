@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from itertools import product
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
-from anyshape.dialects.te.algorithms import merge_sort, sorts_before
 from anyshape.dialects.te.lookups import take
+from anyshape.dialects.te.ordering import key_type, over_first, sort_key, sort_positions
 from anyshape.dialects.te.routine import Line
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape, shaped
@@ -42,43 +44,66 @@ def non_max_suppression(
     most = number("the most boxes per class", max_per_class, DType.i64)
     most_overlap = number("iou_threshold", iou_threshold, boxes.dtype)
     least_score = number("score_threshold", score_threshold or 0, scores.dtype)
+    groups, size = ranks.shape[:2], ranks.shape[2]
+
+    def passes(*at: Dim) -> Expr:
+        return call("lt", least_score, ranks[at])
+
+    # Few boxes pass a threshold, and the working space need hold only those.
+    room = size
+    if score_threshold is not None:
+
+        def passing(*group: Dim) -> Expr:
+            def one_if_passes(k: Dim) -> Expr:
+                return te.cast(passes(*group, k), DType.i64)
+
+            return te.reduce("sum", [size], one_if_passes)
+
+        fullest = te.compute([], lambda: call("maximum", te.reduce("max", groups, passing), 0))
+        (room,) = build.compute("count_candidates", fullest).dims("n", signed=False)
     # For each batch and class, the chosen boxes end up at the start of a row.
-    routine, rows = te.Routine("suppress"), TensorType.of(ranks.shape, DType.i64)
+    routine, rows = te.Routine("suppress"), TensorType.of([*groups, room], DType.i64)
     chosen = routine.array("chosen", rows)
-    counts = routine.array("counts", rows.with_dims(ranks.shape[:2]))
-    spare = routine.array("spare", rows)
-    with routine.parallel(*ranks.shape[:2]) as group:
-        queue = Line(chosen, group)
-
-        def scores_higher(a: Expr, b: Expr) -> Expr:
-            return sorts_before(take(ranks, (*group, b)), take(ranks, (*group, a)))
-
-        def box(index: Expr) -> list[_Interval]:
-            edges = [routine.scalar("edge", take(corners, (group[0], index, i))) for i in range(4)]
-            return _intervals([edge.value for edge in edges], centered)
-
-        candidates = routine.scalar("candidates")
-        with routine.loop(ranks.shape[2]) as (i,):
-            passes = call("lt", least_score, ranks[*group, i])
-            with routine.only_if(te.const(True, DType.i1) if score_threshold is None else passes):
-                queue[candidates.value] = te.Index(i)
-                candidates.value += 1
-        merge_sort(routine, queue, Line(spare, group), candidates.value, scores_higher)
-        kept = routine.scalar("kept")
+    counts = routine.array("counts", rows.with_dims(groups))
+    numbers = routine.array("numbers", rows)
+    keys = routine.array("keys", TensorType.of(rows.shape, key_type(scores.dtype)))
+    # Each edge of the kept boxes has a row, so that vectors test a candidate against many.
+    rivals = routine.array("rivals", TensorType.of([*groups, 2, 2, room], boxes.dtype))
+    with routine.parallel(*groups) as group:
+        candidates, queue = routine.scalar("candidates"), Line(chosen, group)
         with (
-            routine.count_to(candidates.value) as place,
-            routine.only_if(call("lt", kept.value, most)),
+            routine.loop(size) as (i,),
+            nullcontext() if score_threshold is None else routine.only_if(passes(*group, i)),
         ):
-            candidate, survives = box(queue[place]), routine.scalar("survives", True, DType.i1)
-            # The kept boxes gather at the head of the queue. One overlap ends the search.
-            with routine.count_to(call("select", survives.value, kept.value, 0)) as rival:
-                overlap = _intersection_over_union(candidate, box(queue[rival]))
-                survives.value = call("not", call("lt", most_overlap, overlap))
-            with routine.only_if(survives.value):
-                queue[kept.value] = queue[place]
+            numbers[*group, candidates.value] = te.Index(i)
+            keys[*group, candidates.value] = sort_key(ranks[*group, i], descending=True)
+            candidates.value += 1
+        length = size if score_threshold is None else candidates.value
+        sort_positions(Line(keys, group), length, room, queue, room)
+        kept, place = routine.scalar("kept"), routine.scalar("place")
+        has_more = call("lt", place.value, candidates.value)
+        with routine.as_long_as(call("and", has_more, call("lt", kept.value, most))):
+            index = routine.scalar("number", numbers[*group, queue[place.value]]).value
+            given = [take(corners, (group[0], index, i)) for i in range(4)]
+            box = [
+                (routine.scalar("low", low).value, routine.scalar("high", high).value)
+                for low, high in _intervals(given, centered)
+            ]
+
+            def suppresses(k: Dim) -> Expr:
+                rival = [
+                    (rivals[*group, axis, 0, k], rivals[*group, axis, 1, k]) for axis in (0, 1)
+                ]
+                return call("lt", most_overlap, _intersection_over_union(box, rival))
+
+            with routine.only_if(call("not", over_first("any", kept.value, room, suppresses))):
+                for axis, side in product((0, 1), repeat=2):
+                    rivals[*group, axis, side, kept.value] = box[axis][side]
+                queue[kept.value] = index
                 kept.value += 1
+            place.value += 1
         counts[group] = kept.value
-    queues, lengths, _ = build.run(routine)
+    queues, lengths, *_ = build.run(routine)
     (count,) = reduce("sum", lengths, [0, 1]).dims("n", signed=False)
     return build.run(_list(build.tensor(queues), build.tensor(lengths), count))[0]
 

@@ -1,7 +1,7 @@
-"""Fourier transforms, as matrix products in f64 against a table of the roots of unity.
+"""The discrete Fourier transform and the short-time one, computed in f64.
 
-A signal is first laid out as rows, with each number's parts side by side. Then each part of each
-bin is one real sum over its row, which is the form that the GEMM schedule takes.
+A short transform of a known length is a matrix product against a table of the roots of unity. Any
+other takes the O(n log n) steps of `fft_passes.py`.
 """
 
 from __future__ import annotations
@@ -9,99 +9,77 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, ceil_div, equal, maximum, minimum, product, total
+from anyshape.dialects.dim import Dim, at_most, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
 from anyshape.library.checks import shaped
+from anyshape.library.fft_passes import transform_columns
 from anyshape.library.scalars import real
 from anyshape.library.value import Value
 
 _F64 = DType.f64
-_LONGEST_UNSPLIT = 512
-"""A longer transform of a known length `a * b` is two shorter ones, of `a` and of `b`."""
-_LARGEST_FACTOR = 1 << 16
+_LONGEST_PRODUCT = 64
+
+_Numbers: TypeAlias = Callable[[Dim, Dim, Dim], Expr]
+"""From a signal's number, a position in it and a part, which is 0 for the real one, to an f64."""
 
 
 @dataclass(frozen=True)
-class _Transform:
-    """Complex numbers lie along an axis as pairs. `parts` is 2 for those, and 1 for real ones."""
+class _Signals:
+    """A batch of signals. Each has `count` samples in `parts`, and zeros from there to `length`."""
 
+    batch: Dim
     length: Dim
-    sign: int
+    count: Dim
+    parts: Dim
+    sample: _Numbers
 
-    @cached_property
-    def _cosines(self) -> te.Tensor:
-        """Tabulates cosines in steps of a quarter of the first root, so a sine is a later one."""
+    def spectra(self, bins: Dim, gives: int, inverse: bool = False) -> _Numbers:
+        """Transforms them, unscaled. Only the first `gives` parts of `bins` bins may be read."""
+        if self.length.interval()[1] <= _LONGEST_PRODUCT and self.length.constant:
+            return self._by_product(bins, gives, 1 if inverse else -1)
+        zero = te.const(0, _F64)
+
+        # With the parts swapped before and after it, a transform is the inverse one.
+        def padded(plane: Dim, i: Dim, signal: Dim) -> Expr:
+            part = 1 - plane if inverse else plane
+            value = te.When(at_most(part + 1, self.parts), self.sample(signal, i, part), zero)
+            return te.When(at_most(i + 1, self.count), value, zero)
+
+        columns = build.compute("signals", te.compute([2, self.length, self.batch], padded))
+        found = build.tensor(transform_columns(columns))
+        return lambda signal, bin, part: found[1 - part if inverse else part, bin, signal]
+
+    def _by_product(self, bins: Dim, gives: int, sign: int) -> _Numbers:
+        """Makes each part of each bin one real sum over a row, as the GEMM schedule wants it."""
+        length, parts = self.length, self.parts
 
         def cosine(step: Dim) -> Expr:
-            return call("cos", real(step, _F64) * (math.pi / 2) / real(self.length, _F64))
+            return call("cos", real(step, _F64) * (math.pi / 2) / real(length, _F64))
 
-        return te.compute([4 * self.length], cosine, "cosines")
+        def sample(signal: Dim, k: Dim) -> Expr:
+            return self.sample(signal, k // parts, k % parts)
 
-    def _sum(
-        self,
-        count: Dim,
-        parts: Dim,
-        term: Callable[[Dim], Expr],
-        power: Callable[[Dim], Dim],
-        part: Dim,
-    ) -> Expr:
-        """Sums one `part` of `count` numbers, each times that `power` of the first root."""
+        # In steps of a quarter of the first root, a sine is a later cosine.
+        cosines = te.compute([4 * length], cosine, "cosines")
+        rows = te.compute([self.batch, self.count * parts], sample, "signals")
 
-        def rotated(k: Dim) -> Expr:
-            # An imaginary part is a right angle ahead, and `length` steps make a right angle.
-            steps = 4 * self.sign * power(k // parts) + (k % parts - part) * self.length
-            return term(k) * self._cosines[steps % (4 * self.length)]
+        def element(signal: Dim, i: Dim) -> Expr:
+            def rotated(k: Dim) -> Expr:
+                # An imaginary part is a right angle ahead, and `length` steps make a right angle.
+                steps = 4 * sign * (k // parts) * (i // gives) + (k % parts - i % gives) * length
+                return rows[signal, k] * cosines[steps % (4 * length)]
 
-        return te.reduce("sum", [count * parts], rotated)
+            return te.reduce("sum", [self.count * parts], rotated)
 
-    def of(self, rows: te.Tensor, count: Dim, parts: Dim, bins: Dim, gives: int) -> te.Tensor:
-        """Takes rows of `count` numbers in `parts` to rows of `bins` numbers in `gives` parts."""
-        known = self.length.constant or 0
-        largest = min(math.isqrt(known), _LARGEST_FACTOR)
-        factor = next((a for a in range(largest, 1, -1) if known % a == 0), None)
-        if factor and known > _LONGEST_UNSPLIT:
-            return self._in_two_steps(rows, count, parts, bins, gives, factor)
-
-        def element(row: Dim, i: Dim) -> Expr:
-            bin, part = i // gives, i % gives
-            return self._sum(count, parts, lambda k: rows[row, k], lambda j: j * bin, part)
-
-        return te.compute([rows.shape[0], bins * gives], element, "fourier")
-
-    def _in_two_steps(
-        self, rows: te.Tensor, count: Dim, parts: Dim, bins: Dim, gives: int, a: int
-    ) -> te.Tensor:
-        """Splits as Cooley and Tukey do, by sample `b * j + r`, and bin `k + a * q`."""
-        b, two = self.length // a, Dim.of(2)
-
-        def first(row: Dim, r: Dim, i: Dim) -> Expr:
-            def sample(k: Dim) -> Expr:
-                at = (k // parts * b + r) * parts + k % parts
-                return te.When(at_most(at + 1, count * parts), rows[row, at], te.const(0, _F64))
-
-            return self._sum(Dim.of(a), parts, sample, lambda j: j * b * (i // 2), i % 2)
-
-        short = te.compute([rows.shape[0], b, 2 * a], first, "fourier")
-
-        def second(k: Dim, row: Dim, i: Dim) -> Expr:
-            def sample(r: Dim) -> Expr:
-                return short[row, r // 2, 2 * k + r % 2]
-
-            return self._sum(b, two, sample, lambda r: r * (k + a * (i // gives)), i % gives)
-
-        long = te.compute([a, rows.shape[0], ceil_div(bins, a) * gives], second, "fourier")
-
-        def in_order(row: Dim, i: Dim) -> Expr:
-            return long[i // gives % a, row, i // gives // a * gives + i % gives]
-
-        return te.compute([rows.shape[0], bins * gives], in_order)
+        found = te.compute([self.batch, bins * gives], element, "fourier")
+        return lambda signal, bin, part: found[signal, bin * gives + part]
 
 
 def _parts(signal: Value) -> Dim:
@@ -143,18 +121,17 @@ def dft(x: Value, axis: Dim, length: Dim | None, inverse: bool, onesided: bool) 
     gives = 1 if to_real else 2
     signal = build.tensor(build.reshape(x, [outer, samples, inner, parts]))
 
-    def sample(row: Dim, k: Dim) -> Expr:
-        value = te.cast(signal[row // inner, k // parts, row % inner, k % parts], _F64)
+    def sample(row: Dim, i: Dim, part: Dim) -> Expr:
+        value = te.cast(signal[row // inner, i, row % inner, part], _F64)
         if to_real:
             # Each bin stands for its mirror image too, unless it is its own.
-            value = te.When(equal(2 * (k // parts) % length, 0), value, 2 * value)
+            value = te.When(equal(2 * i % length, 0), value, 2 * value)
         return value / real(length, _F64) if inverse else value
 
-    rows = te.compute([outer * inner, count * parts], sample, "signal")
-    found = _Transform(length, 1 if inverse else -1).of(rows, count, parts, bins, gives)
+    found = _Signals(outer * inner, length, count, parts, sample).spectra(bins, gives, inverse)
 
     def element(o: Dim, bin: Dim, i: Dim, part: Dim) -> Expr:
-        return te.cast(found[o * inner + i, bin * gives + part], x.dtype)
+        return te.cast(found(o * inner + i, bin, part), x.dtype)
 
     y = te.compute([outer, bins, inner, gives], element)
     sizes = [size + flag * (bins - size) for flag, size in zip(chosen, shape, strict=True)]
@@ -177,13 +154,16 @@ def stft(x: Value, step: Dim, weights: Value | None, length: Dim | None, oneside
     frames = (samples - length) // step + 1
     bins = length // 2 + 1 if onesided else length
 
-    def sample(row: Dim, k: Dim) -> Expr:
-        value = te.cast(signal[row // frames, row % frames * step + k // parts, k % parts], _F64)
-        return value * te.cast(window[k // parts], _F64) if window else value
+    def sample(row: Dim, i: Dim, part: Dim) -> Expr:
+        value = te.cast(signal[row // frames, row % frames * step + i, part], _F64)
+        return value * te.cast(window[i], _F64) if window else value
 
-    rows = te.compute([batch * frames, length * parts], sample, "frames")
-    found = _Transform(length, -1).of(rows, length, parts, bins, 2)
-    y = te.compute(found.shape, lambda *at: te.cast(found[at], x.dtype))
+    found = _Signals(batch * frames, length, length, parts, sample).spectra(bins, 2)
+
+    def element(row: Dim, i: Dim) -> Expr:
+        return te.cast(found(row, i // 2, i % 2), x.dtype)
+
+    y = te.compute([batch * frames, bins * 2], element)
     return build.reshape(build.compute("stft", y), [batch, frames, bins, 2])
 
 

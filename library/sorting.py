@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, DimsAttr, DimSpec, product
+from anyshape.dialects.dim import Dim, DimsAttr, DimSpec, maximum, product
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import call
@@ -53,15 +55,30 @@ def unique(x: Value, axis: int | None = None, *, sorted: bool = True) -> list[Va
     """
     x, axis = axis_or_flat(x, axis)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
-    routine = _distinct(build.tensor(build.reshape(x, shape)), sorted)
+    slices = build.tensor(build.reshape(x, shape))
+    is_flat = shape[0] * shape[2] == 1
+    order = argsort(build.reshape(x, shape[1:2])) if is_flat else build.run(_sort_slices(slices))[0]
+    routine = _distinct(slices, build.tensor(order), sorted)
     all_firsts, groups, all_counts, found, *_ = build.run(routine)
     (used,) = found.dims("the count", signed=False)
     firsts, counts = (build.window(v, 0, Dim.of(0), used) for v in (all_firsts, all_counts))
     return [indexing.take(x, firsts, axis), firsts, groups, counts]
 
 
-def _distinct(x: te.Tensor, in_sorted_order: bool) -> te.Routine:
-    """Groups the equal slices `x[:, i, :]`.
+def _sort_slices(x: te.Tensor) -> te.Routine:
+    """Finds the stable order of the slices `x[:, i, :]`."""
+    routine, size = te.Routine("sort_slices"), x.shape[1]
+    order, spare = (routine.array(n, TensorType.of([size], DType.i64)) for n in ("order", "spare"))
+    with routine.parallel(size) as (i,):
+        order[i] = te.Index(i)
+    merge_sort(
+        routine, Line(order), Line(spare), te.Index(size), partial(_slice_precedes, routine, x)
+    )
+    return routine
+
+
+def _distinct(x: te.Tensor, order: te.Tensor, in_sorted_order: bool) -> te.Routine:
+    """Groups the equal slices `x[:, i, :]`, which `order` sorts.
 
     It gives each group's first member, each slice's group, each group's size and their number.
     """
@@ -69,28 +86,24 @@ def _distinct(x: te.Tensor, in_sorted_order: bool) -> te.Routine:
     vector = TensorType.of([size], DType.i64)
     firsts, groups, counts = (routine.array(n, vector) for n in ("firsts", "groups", "counts"))
     found = routine.array("found", vector.with_dims([1]))
-    order, leaders = (routine.array(name, vector) for name in ("order", "leaders"))
-
-    def precedes(a: te.Expr, b: te.Expr) -> te.Expr:
-        return _slice_precedes(routine, x, a, b)
-
-    with routine.parallel(size) as (i,):
-        order[i] = te.Index(i)
-    merge_sort(routine, Line(order), Line(leaders), te.Index(size), precedes)
-    # The sort is stable, so a run of equal slices is led by the first of them.
-    leader = routine.scalar("leader", -1)
+    # The sort is stable, so a run of equal slices starts with the first of them.
+    leaders = firsts if in_sorted_order else routine.array("leaders", vector)
+    runs = routine.scalar("runs")
     with routine.loop(size) as (i,):
-        leader.value = call("select", call("lt", leader.value, 0), order[i], leader.value)
-        leader.value = call("select", precedes(leader.value, order[i]), order[i], leader.value)
-        leaders[order[i]] = leader.value
+        differs = _slice_precedes(routine, x, order[maximum(i - 1, 0)], order[i])
+        with routine.only_if(call("or", call("eq", runs.value, 0), differs)):
+            leaders[runs.value] = order[i]
+            runs.value += 1
+        groups[order[i]] = runs.value - 1
     with routine.loop(size) as (i,):
-        member = order[i] if in_sorted_order else te.Index(i)
-        with routine.only_if(call("eq", leaders[member], member)):
-            groups[member] = found[0]
-            firsts[found[0]] = member
-            found[0] += 1
-        groups[member] = groups[leaders[member]]
-        counts[groups[member]] += 1
+        if not in_sorted_order:
+            leader = routine.scalar("leader", leaders[groups[i]]).value
+            with routine.only_if(call("eq", leader, te.Index(i))):
+                groups[i], firsts[found[0]] = found[0], leader
+                found[0] += 1
+            groups[i] = groups[leader]
+        counts[groups[i]] += 1
+    found[0] = runs.value
     return routine
 
 

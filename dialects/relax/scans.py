@@ -11,6 +11,7 @@ from anyshape.dialects.primitives import REDUCERS, identity, verify_reducer
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.stepped import SteppedOp, Steps
 from anyshape.dialects.relax.tensor_op import AxisOp, syntax
+from anyshape.dialects.te.routine import Array
 from anyshape.dialects.types import TensorType
 
 
@@ -47,17 +48,17 @@ class CumulativeOp(SteppedOp, AxisOp):
         empty = te.const(identity(self.reducer.data, x.dtype), x.dtype)
         routine = te.Routine("cumulative")
         y = routine.array("y", x.type)
+        # Along the last axis the total stays in a register. Otherwise there is a row of them.
+        others = x.type.with_dims([*x.shape[:axis], *inner])
+        row = routine.array("totals", others) if inner else None
         with routine.parallel(*x.shape[:axis]) as outer:
-            # Along the last axis the total stays in a register. Otherwise it is the row before.
-            total = None if inner else routine.scalar("total", empty)
+            totals = row or Array(routine, routine.scalar("total", empty).variable)
             with routine.loop(length) as (step,), routine.parallel(*inner) as rest:
-                position, back = (length - 1 - step, 1) if self.reverse else (step, -1)
-                here, before = (*outer, position, *rest), (*outer, position + back, *rest)
-                first = empty if self.exclusive else x[here]
-                so_far = total.value if total else y[before]
-                later = te.call(combine, so_far, x[before if self.exclusive else here])
-                value = te.When(at_most(1, step), later, first)
-                if total:
-                    total.value = value
-                y[here] = total.value if total else value
+                here = (*outer, length - 1 - step if self.reverse else step, *rest)
+                line = (*outer, *rest) if row else ()
+                # The first total is the element itself, since 0.0 + -0.0 would lose a sign.
+                is_later = at_most(1, step)
+                total = te.When(is_later, te.call(combine, totals[line], x[here]), x[here])
+                y[here] = te.When(is_later, totals[line], empty) if self.exclusive else total
+                totals[line] = total
         return steps.run(routine)[0]

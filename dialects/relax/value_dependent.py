@@ -6,16 +6,16 @@ from xdsl.irdl import irdl_op_definition, traits_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import UNKNOWN, Dim, at_most, product
+from anyshape.dialects.dim import UNKNOWN, Dim, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.rules import Requirements
+from anyshape.dialects.relax.sorting import argsort_routine
 from anyshape.dialects.relax.stepped import SteppedOp, Steps
 from anyshape.dialects.relax.tensor_op import syntax
-from anyshape.dialects.te import Expr, call
-from anyshape.dialects.te.algorithms import merge_sort, positions_of_true, sorts_before
+from anyshape.dialects.te import Expr
+from anyshape.dialects.te.algorithms import positions_of_true, sorts_before
 from anyshape.dialects.te.lookups import take
-from anyshape.dialects.te.routine import Line
 from anyshape.dialects.types import TensorType
 
 
@@ -30,17 +30,18 @@ class ValueDependentOp(SteppedOp):
         return False
 
 
-def _positions(steps: Steps, mask: te.Tensor, size: Dim) -> te.Tensor:
-    """Where the vector `mask` is true. `size` is bound to how often that is."""
+def _positions(steps: Steps, x: te.Tensor, size: Dim) -> te.Tensor:
+    """Lists where `x` is not 0, in a row for each axis. `size` is bound to how often that is."""
+    flat = steps.flattened(x) if len(x.shape) > 1 else x
 
     def one_if_true(k: Dim) -> Expr:
-        return te.cast(mask[k], DType.i64)
+        return te.cast(te.cast(flat[k], DType.i1), DType.i64)
 
     def count(_: Dim) -> Expr:
-        return te.reduce("sum", mask.shape, one_if_true)
+        return te.reduce("sum", flat.shape, one_if_true)
 
     steps.bind(size, te.compute([1], count, "count"))
-    return steps.run(positions_of_true(mask, size))[0]
+    return steps.run(positions_of_true(x, size))[0]
 
 
 @irdl_op_definition
@@ -55,23 +56,7 @@ class NonzeroOp(ValueDependentOp):
         return TensorType.of([inputs[0].rank, UNKNOWN], DType.i64)
 
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        (x,) = inputs
-        flat = steps.flattened(x)
-        mask = te.compute(flat.shape, lambda *at: te.cast(flat[at], DType.i1), "mask")
-        found = _positions(steps, mask, result.shape[1])
-
-        def index(row: Dim, column: Dim) -> Expr:
-            def along(axis: int) -> Expr:
-                inner = te.Index(product(x.shape[axis + 1 :]))
-                position = found[column] / inner if axis + 1 < len(x.shape) else found[column]
-                return call("rem", position, te.Index(x.shape[axis])) if axis else position
-
-            value = along(0)
-            for axis in range(1, len(x.shape)):
-                value = te.When(at_most(axis, row), along(axis), value)
-            return value
-
-        return te.compute([len(x.shape), result.shape[1]], index)
+        return _positions(steps, inputs[0], result.shape[1])
 
 
 @irdl_op_definition
@@ -84,14 +69,17 @@ class UniqueOp(ValueDependentOp):
         return inputs[0].with_dims([UNKNOWN])
 
     def define_in_steps(self, steps: Steps, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
-        flat, routine = steps.flattened(inputs[0]), te.Routine("sort")
-        items, spare = routine.copy("sorted", flat), routine.array("spare", flat.type)
-        merge_sort(routine, Line(items), Line(spare), te.Index(flat.shape[0]), sorts_before)
-        ordered, _ = steps.run(routine)
+        flat = steps.flattened(inputs[0])
+        order = steps.run(argsort_routine(flat, 0, flat.shape[0]))[0]
+        ordered = te.compute(flat.shape, lambda *at: take(flat, [order[at]]), "sorted")
 
         def is_first(i: Dim) -> Expr:
             differs = sorts_before(ordered[i - 1], ordered[i])
             return te.When(at_most(1, i), differs, te.const(True, DType.i1))
 
         found = _positions(steps, te.compute(flat.shape, is_first, "first"), result.shape[0])
-        return te.compute(result.shape, lambda *at: take(ordered, [found[at]]))
+
+        def distinct(i: Dim) -> Expr:
+            return take(flat, [take(order, [found[0, i]])])
+
+        return te.compute(result.shape, distinct)

@@ -33,11 +33,13 @@ from anyshape.dialects.te.operands import (
 from anyshape.dialects.te.statements import (
     For,
     Statement,
+    Store,
     Variable,
     as_fill,
     expressions,
     fill,
     lines,
+    overwritten,
     parse_block,
     walk,
 )
@@ -62,7 +64,7 @@ class Program:
 
     @property
     def statements(self) -> tuple[Statement, ...]:
-        """The body, after a fill with zeros of each variable that it does not start by filling."""
+        """The body, after a fill with zeros of each variable whose zeros could be seen."""
         unfilled = list(self.variables)
         for statement in self.body:
             if (found := as_fill(statement)) is None:
@@ -71,6 +73,12 @@ class Program:
             if any(load.source in unfilled for load in element.loads):
                 break
             unfilled = [variable for variable in unfilled if variable != filled]
+        seen: set[Source] = set()
+        for statement in self.body:
+            whole = overwritten(statement) - seen
+            unfilled = [variable for variable in unfilled if variable not in whole]
+            seen.update(load.source for expr in expressions([statement]) for load in expr.loads)
+            seen.update(each.target for each in walk([statement]) if isinstance(each, Store))
         return (*(fill(variable, const(0, variable.dtype)) for variable in unfilled), *self.body)
 
     def text(self, operand: Callable[[Source], str], condition: Callable[..., str]) -> list[str]:

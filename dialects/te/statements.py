@@ -8,15 +8,16 @@ Variables are tensors that start as zeros. A store's indices are values, and are
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from xdsl.utils.exceptions import VerifyException
 
-from anyshape.dialects.dim import Axis, Dim, DimLike, DimParser
+from anyshape.dialects.dim import Axis, Dim, DimLike, DimParser, product
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.te.expr import Expr, ExprLike, Index, Load, const
+from anyshape.dialects.te.expr import Binder, Expr, ExprLike, Index, Load, When, const
 from anyshape.dialects.te.syntax import ExprParser, ExprPrinter
 from anyshape.dialects.types import TensorType
 
@@ -138,6 +139,72 @@ def as_fill(statement: Statement) -> tuple[Variable, tuple[Axis, ...], Expr] | N
             return store.target, tuple(loop.axis for loop in loops), store.value
         case _:
             return None
+
+
+def simultaneous_stores(body: Sequence[Statement]) -> list[Store]:
+    """Rewrites a parallel loop's body as stores to arrays, whose values may all be computed first.
+
+    Each scalar is replaced by its definition. The list is empty if the body cannot be put that way.
+    """
+    definitions: dict[Expr, Expr] = {x[()]: const(0, x.dtype) for x in stored_scalars(body)}
+    stores, checks = list[Store](), set[Expr]()
+    for statement in body:
+        if not isinstance(statement, Store):
+            return []
+        nodes = [node for expr in expressions([statement]) for node in expr.walk()]
+        if any(isinstance(x, Load) and x.source == s.target for x in nodes for s in stores):
+            return []
+        # Under a choice or a binder, a definition could be skipped or have an axis captured.
+        if any(y in definitions for x in nodes if isinstance(x, When | Binder) for y in x.loads):
+            return []
+        *at, value = (
+            expr.rewrite(on_load=lambda load: definitions.get(load, load))
+            for expr in expressions([statement])
+        )
+        if at:
+            stores.append(Store(statement.target, tuple(at), value))
+        else:
+            definitions[statement.target[()]] = value
+            checks.update(node for node in value.walk() if node.can_fail)
+    kept = (node for expr in expressions(stores) for node in expr.walk())
+    return stores if checks.issubset(kept) else []
+
+
+def overwritten(statement: Statement) -> set[Variable]:
+    """Finds the arrays of which `statement` stores every element, and reads none."""
+    loops: list[For] = []
+    body: Sequence[Statement] = (statement,)
+    while len(body) == 1 and isinstance(loop := body[0], For):
+        loops, body = [*loops, loop], loop.body
+    read = {load.source for expr in expressions([statement]) for load in expr.loads}
+    slices: defaultdict[tuple[Variable, tuple[int, ...]], set[tuple[int, ...]]] = defaultdict(set)
+    for store in (x for x in body if isinstance(x, Store) and x.at and x.target not in read):
+        if (fixed := swept_slice(store, loops)) is not None:
+            slices[store.target, tuple(fixed)].add(tuple(fixed.values()))
+    return {
+        target
+        for (target, places), found in slices.items()
+        if product(target.type.shape[place] for place in places) == len(found)
+    }
+
+
+def swept_slice(store: Store, loops: Sequence[For]) -> dict[int, int] | None:
+    """Gives the indices that are numbers, by place, if `loops` sweep one other place each."""
+    if len({loop.axis for loop in loops}) < len(loops):
+        return None
+    fixed, left = dict[int, int](), list(loops)
+    for place, (index, size) in enumerate(zip(store.at, store.target.type.shape, strict=True)):
+        if not isinstance(index, Index):
+            return None
+        # A loop may sweep its place backwards.
+        ways = index.value, size - 1 - index.value
+        if loop := next((x for x in left if x.extent == size and x.axis.dim in ways), None):
+            left.remove(loop)
+        elif index.value.constant is not None and 0 <= index.value.offset < (size.constant or 0):
+            fixed[place] = index.value.offset
+        else:
+            return None
+    return None if left else fixed
 
 
 def lines(body: Sequence[Statement], printer: ExprPrinter) -> Iterator[str]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import te
+from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.expr import Source
 from anyshape.dialects.te.operands import Operand
@@ -22,7 +23,7 @@ from anyshape.dialects.te.statements import (
     stored_scalars,
 )
 from anyshape.dialects.types import tensor_type
-from anyshape.lowering.elements.evaluate import OUT_OF_RANGE, Evaluator, Run
+from anyshape.lowering.elements.evaluate import OUT_OF_RANGE, Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
@@ -36,6 +37,8 @@ class StatementWriter:
         self.builder, self.start = point.builder, point
         self.tensors: dict[Source, te.Tensor] = {}
         self.buffers: dict[te.Tensor, Value] = {}
+        self._extents: dict[Dim, Dim] = {}
+        """The extent of each axis whose loop is open."""
         for source, value in sources_of(op).items():
             tensor = self.tensors[source] = te.placeholder(tensor_type(value))
             self.buffers[tensor] = buffers.get(value) or self.builder.scratch(tensor.dtype, 1)
@@ -62,13 +65,8 @@ class StatementWriter:
                 value = self._value(statement.value, point)
                 with self._offset(statement.target, statement.at, point) as offset:
                     builder.store(value, self._buffer(statement.target), offset)
-            elif isinstance(statement, Parallel) and (store := row_store(statement)):
-                self._store_row(statement, store, point)
             elif isinstance(statement, For):
-                own = self._zeros(statement.body) if isinstance(statement, Parallel) else {}
-                ends = builder.constant(0), point.index(statement.extent)
-                with builder.long_loop("i", *ends) as loop, self._own_scalars(own):
-                    self._block(statement.body, point.at(statement.axis, loop.index))
+                self._loop(statement, builder.constant(0), point.index(statement.extent), point)
             elif isinstance(statement, While):
                 with builder.as_long_as(lambda s=statement: self._value(s.condition, point)):
                     self._block(statement.body, point)
@@ -76,34 +74,44 @@ class StatementWriter:
                 with builder.only_if(self._value(statement.condition, point)):
                     self._block(statement.body, point)
 
-    def _store_row(self, loop: Parallel, store: Store, point: Point) -> None:
-        builder, value = self.builder, self._on_tensors(store.value)
-        run = Run(loop.axis, builder.constant(0), point.index(loop.extent), loop.extent)
-        with builder.only_if(run.stop > 0), self._offset(store.target, store.at[:-1], point) as row:
+    def _loop(self, loop: For, start: Value, stop: Value, point: Point) -> None:
+        """Emits the iterations from `start` to `stop`."""
+        own = self._zeros(loop.body) if isinstance(loop, Parallel) else {}
+        with (
+            self.builder.long_loop("i", start, stop) as iteration,
+            self._own_scalars(own),
+            self._inside([loop]),
+        ):
+            self._block(loop.body, point.at(loop.axis, iteration.index))
 
-            def write(element: Point) -> None:
-                offset = row * run.stop + element.index(loop.axis.dim, first_lane=True)
-                lanes = self.evaluator.lanes_of(value, element)
-                builder.store(lanes, self._buffer(store.target), offset, element.mask)
-
-            self.evaluator.sweep(value, run, point.branch(), write)
+    @contextmanager
+    def _inside(self, loops: Sequence[For]) -> Generator[None]:
+        outside = self._extents
+        self._extents = outside | {loop.axis.dim: loop.extent for loop in loops}
+        yield
+        self._extents = outside
 
     @contextmanager
     def _offset(self, target: Variable, at: Sequence[te.Expr], point: Point) -> Generator[Value]:
-        """Where `at` is in the leading axes of `target`. The body runs only if it is inside."""
-        builder = self.builder
-        offset, is_valid = builder.constant(0), builder.constant(True, DType.i1)
-        if not at:
-            yield offset
-            return
-        for expr, dim in zip(at, target.type.shape, strict=False):
+        """Gives the offset of `at` in `target`. The body runs only if it is inside."""
+        builder, offset, checks = self.builder, self.builder.constant(0), list[Value]()
+        for expr, dim in zip(at, target.type.shape, strict=True):
             index, size = self._value(expr, point), point.index(dim)
-            is_inside = (index >= 0) & (index < size)
-            with builder.only_if(~is_inside):
-                builder.fault(OUT_OF_RANGE, index, size)
-            offset, is_valid = offset * size + index, is_valid & is_inside
-        with builder.only_if(is_valid):
+            offset = offset * size + index
+            if not self._is_below(expr, dim):
+                checks.append((index >= 0) & (index < size))
+                with builder.only_if(~checks[-1]):
+                    builder.fault(OUT_OF_RANGE, index, size)
+        with builder.only_if(reduce(Value.__and__, checks)) if checks else nullcontext():
             yield offset
+
+    def _is_below(self, index: te.Expr, size: Dim) -> bool:
+        """Tells whether `index` is a number or a loop's axis that is sure to be in `[0, size)`."""
+        if not isinstance(index, te.Index):
+            return False
+        if (number := index.value.constant) is not None:
+            return 0 <= number < size.interval()[0]
+        return self._extents.get(index.value) == size
 
     def _value(self, expr: te.Expr, point: Point) -> Value:
         # Any store may change what a load gives, so nothing is remembered.
@@ -126,16 +134,3 @@ def sources_of(op: te.SerialOp) -> dict[Source, SSAValue]:
 def iteration_count(loops: Sequence[Parallel], point: Point) -> Value:
     extents = (point.index(loop.extent).at_least(0) for loop in loops)
     return reduce(Value.__mul__, extents, point.builder.constant(1))
-
-
-def row_store(loop: Parallel) -> Store | None:
-    """The loop's only statement, if all its iterations together store one whole row."""
-    match loop.body:
-        case (Store(at=(*row, last)) as store,) if (
-            last is te.Index(loop.axis.dim)
-            and loop.extent == store.target.type.shape[-1]
-            and not any(loop.axis in index.axes for index in row)
-        ):
-            return store
-        case _:
-            return None

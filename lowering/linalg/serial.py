@@ -12,7 +12,7 @@ from xdsl.dialects import arith, tensor
 from xdsl.ir import SSAValue
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, Symbol, flat_index
+from anyshape.dialects.dim import Axis, Dim, Symbol, equal, flat_index
 from anyshape.dialects.names import stem_of
 from anyshape.dialects.te.expr import Source
 from anyshape.dialects.te.operands import Operand
@@ -23,8 +23,10 @@ from anyshape.dialects.te.statements import (
     Store,
     Variable,
     While,
-    as_fill,
+    overwritten,
+    simultaneous_stores,
     stored_scalars,
+    swept_slice,
     walk,
 )
 from anyshape.dialects.types import TensorType
@@ -62,17 +64,42 @@ class Serial:
         return b.emit(tensor.FromElementsOp(value, result_type=upstream_type(type)))
 
     def _fill(self, statement: Statement) -> bool:
-        """Emits a statement as a stage, if it defines a whole tensor from the inputs alone."""
-        if (found := as_fill(statement)) is None:
+        """Emits a statement as stages, if it defines whole tensors from the inputs alone."""
+        if not isinstance(statement, Parallel):
             return False
-        variable, axes, element = found
-        if not axes or any(load.source not in self.inputs for load in element.loads):
+        loops, body = statement.nest
+        stores, whole = simultaneous_stores(body), overwritten(statement)
+        axes = {te.Index(loop.axis.dim) for loop in loops}
+        layouts = {(x.target, tuple(i if i in axes else None for i in x.at)) for x in stores}
+        is_plain = all(
+            store.target in whole
+            and swept_slice(store, loops) is not None
+            and axes.issubset(store.at)
+            and all(load.source in self.inputs for load in store.value.loads)
+            for store in stores
+        )
+        if not stores or not is_plain or len(layouts) > len(whole):
             return False
-        body = element.rewrite(self._resized, lambda load: self.inputs[load.source][load.indices])
-        stage = te.Tensor(self._type(variable), variable.name, axes, body)
-        value = self.stages.checked(stage)
-        self.state[variable] = reshaped(self.builder, value, stage.type, _flat(stage.type))
+        for variable in dict.fromkeys(store.target for store in stores):
+            stage = self._stage(variable, [x for x in stores if x.target == variable], loops)
+            value = self.stages.checked(stage)
+            self.state[variable] = reshaped(self.builder, value, stage.type, _flat(stage.type))
         return True
+
+    def _stage(
+        self, variable: Variable, stores: Sequence[Store], loops: Sequence[For]
+    ) -> te.Tensor:
+        """Makes one stage of stores that each sweep a slice of `variable`."""
+        own: dict[te.Expr, Axis] = {te.Index(loop.axis.dim): loop.axis for loop in loops}
+        axes = tuple(own.get(index) or Axis(f"slice{i}") for i, index in enumerate(stores[0].at))
+        element: te.Expr = stores[0].value
+        for store in stores[1:]:
+            value: te.Expr = store.value
+            for place, number in (swept_slice(store, loops) or {}).items():
+                value = te.When(equal(axes[place].dim, number), value, element)
+            element = value
+        body = element.rewrite(self._resized, lambda load: self.inputs[load.source][load.indices])
+        return te.Tensor(self._type(variable), variable.name, axes, body)
 
     def _block(self, body: Sequence[Statement]) -> None:
         for statement in body:

@@ -140,5 +140,6 @@ def test_a_loop_updates_its_own_copy_of_what_it_carries():
 def test_an_update_in_place_copies_nothing():
     pipeline.lower(module := parse(FILLS_ROWS))
     scatter = functions(module, kernel.FuncOp)["scatter_in_place0"]
-    assert sum(isinstance(op, kernel.ParallelOp) for op in scatter.walk()) == 0
+    # Only the updated row is shared among threads.
+    assert sum(isinstance(op, kernel.ParallelOp) for op in scatter.walk()) == 1
     assert not any(scatter.args[0].uses)
