@@ -14,10 +14,10 @@ DEPTH_MULTIPLE = 16
 _LEAST_COLUMNS = 64
 """With `MOST_DEPTH`, a block of B and the next one stay in the L2 cache. Shallow ones are wider."""
 _MOST_COLUMNS = 512
-_STREAMED_DEPTH = DEPTH_MULTIPLE
+_STREAMED_DEPTH = 8
 """The rows of B that are read side by side where it is not packed at all."""
-_MOST_STREAMED_COLUMNS, _STREAMED_TASKS = 4096, 4
-"""Memory is fastest in long runs, and a few threads use all of its speed."""
+_MOST_STREAMED_COLUMNS, _STREAMED_TASKS = 2048, 2
+"""Memory is fastest in a few long runs, so there are fewer tasks."""
 _MOST_STRIPS = 43
 _ENOUGH_TASKS = 16
 _LEAST_STRIPS = 16
@@ -73,6 +73,7 @@ class Blocks:
         k: Value,
         is_packed: bool,
         streams: Value | None,
+        copies_a: bool,
     ) -> Blocks:
         """`streams` is true where B is read in place, which takes few rows."""
         builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
@@ -88,7 +89,8 @@ class Blocks:
                 divided_up(n * batch * most_tasks, narrow * _ENOUGH_TASKS // 2)
             )
         if streams is not None:
-            depth = streams.select(builder.constant(_STREAMED_DEPTH), depth)
+            # A copy of A is made in whole vectors, so its blocks cannot be as shallow.
+            depth = streams.select(DEPTH_MULTIPLE if copies_a else _STREAMED_DEPTH, depth)
             share = divided_up(n * batch, narrow * _STREAMED_TASKS)
             multiple = streams.select(share.at_most(_MOST_STREAMED_COLUMNS // narrow), multiple)
         columns = multiple.at_least(1) * narrow

@@ -30,6 +30,7 @@ from anyshape.lowering.cpu.register_tile import (
     flag_overflows,
 )
 from anyshape.lowering.cpu.rows import grain, schedule_rows
+from anyshape.lowering.cpu.streamed_product import BYTES_IN_A_LINE
 from anyshape.lowering.cpu.strips import LeftOperand
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
@@ -105,7 +106,7 @@ class MatmulSchedule(ProductLoops):
         """Emits the blocked loops. `streams` is true where B is read in place."""
         builder, is_packed = self.builder, self.packed is not None
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
-        blocks = Blocks.of(self.tile, batch, m, n, k, is_packed, streams)
+        blocks = Blocks.of(self.tile, batch, m, n, k, is_packed, streams, self.left.may_be_copied)
         # Even one row has to bring all of B in from memory.
         height = (m / blocks.row_blocks.at_least(1)).at_least(self.tile.rows)
         work = height * n.at_most(blocks.columns) * k / _FMAS_IN_A_UNIT_OF_WORK
@@ -156,9 +157,24 @@ class MatmulSchedule(ProductLoops):
             # Each strip fetches its share of the next block.
             ahead = builder.advance(panels.ahead, number.index * share)
             multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums, flags)
+            is_last = depth.stop.equals(point.index(self.k))
+            if not self.packed:
+                with builder.only_if(is_last):
+                    self._prefetch_output(point, rows, columns)
             self.left.with_strip(point, rows, depth, pieces, multiply)
-            with builder.only_if(depth.stop.equals(point.index(self.k))):
+            with builder.only_if(is_last):
                 self.epilogue(point, rows, columns, sums)
+
+    def _prefetch_output(self, point: Point, rows: Span, columns: Span) -> None:
+        """Fetches a strip's place in the output meanwhile. A shallow product would wait for it."""
+        builder, evaluator = self.builder, self.evaluator
+        line = BYTES_IN_A_LINE // evaluator.output.dtype.size
+        with (
+            builder.loop("row", rows.start, rows.stop) as row,
+            builder.loop("column", columns.start, columns.stop, line) as column,
+        ):
+            at = unravel(row.index, self.rows, point).at(self.contraction.columns, column.index)
+            builder.prefetch(evaluator.output, at.index(evaluator.nest.offset))
 
     def _multiply(
         self,

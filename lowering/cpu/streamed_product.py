@@ -23,7 +23,7 @@ _ROWS_AHEAD = 4
 """How far ahead the operand's rows are fetched. Four times as far measured a sixth slower."""
 _ROWS_IN_A_BLOCK = 8
 """All columns of so many are read before the next, so that memory is read nearly in order."""
-_BYTES_IN_A_LINE = 64
+BYTES_IN_A_LINE = 64
 
 
 class StreamedProduct:
@@ -146,7 +146,7 @@ class StreamedProduct:
 
     def _prefetch(self, point: Point, down: Axis, place_in_tile: int = 0) -> None:
         for load in self.matrices:
-            if place_in_tile * load.dtype.size % _BYTES_IN_A_LINE == 0:
+            if place_in_tile * load.dtype.size % BYTES_IN_A_LINE == 0:
                 offset = offset_of(load).substitute({down: down.dim + _ROWS_AHEAD})
                 buffer = self.evaluator.buffers[te.source_of(load)]
                 self.builder.prefetch(buffer, point.index(offset, first_lane=True))

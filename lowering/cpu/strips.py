@@ -87,6 +87,10 @@ class LeftOperand:
     def _runs(self) -> _Runs | None:
         return _Runs.of(self.contraction.left, self.contraction.depth, self.tile)
 
+    @property
+    def may_be_copied(self) -> bool:
+        return self._runs is None or bool(self._runs.margins)
+
     def pieces(self, point: Point, depth: Span) -> tuple[Value, Value] | None:
         """Gives a table of the runs in a block of K, and their number. All rows share it."""
         if (runs := self._runs) is None:

@@ -55,6 +55,14 @@ def test_constant_weights(dtype):
     p.check(outputs, grid(m=(0, 1, 2, 3, 4, 5, 6, 7, 13, 259, 350)))
 
 
+def test_few_computed_rows_by_a_matrix_that_is_read_in_place(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    p = Program()
+    a, b = p.input("f32[m, 32]", small), p.input("f32[32, n]", small)
+    outputs = [p.op("matmul", np.matmul, left, b) for left in (a, p.op("abs", np.abs, a))]
+    p.check(outputs, grid(m=(1, 3), n=(64, 4500)))
+
+
 def test_thin_products_of_fixed_sizes():
     p, outputs = Program(), []
     for m, k, n in [("m", 3, 3), ("m", 40, 2), ("m", 1030, 7), (64, 9, 4), (33, 0, 2)]:
