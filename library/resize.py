@@ -20,6 +20,7 @@ from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.dialects.relax.reductions import reduced
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.dialects.te import Expr, call
+from anyshape.dialects.te.inline import definition
 from anyshape.dialects.te.lookups import take
 from anyshape.library import sampling
 from anyshape.library.builder import build
@@ -53,9 +54,10 @@ class _Scaling:
 
     @property
     def shrinks(self) -> bool:
-        """Whether the axis is known to get shorter."""
+        """Whether the axis is likely to get shorter. Photos are what is brought to a fixed size."""
         is_small = isinstance(self.scale, te.Const) and self.scale.value < 1
-        return is_small or (self.old - self.new).interval()[0] > 0
+        is_fitted = self.new.constant is not None and self.old.constant is None
+        return is_small or is_fitted or (self.old - self.new).interval()[0] > 0
 
     def resized(self, x: te.Tensor, element: Callable[..., Expr]) -> te.Tensor:
         return te.compute(self.replaced(x.shape, self.new), element, "resize")
@@ -152,10 +154,18 @@ def resize(
     rois = [edges[i :: len(axes)] for i in range(len(axes))]
     found = [_Scaling(axis, old[i], *new[i], coordinates, rois[i]) for i, axis in enumerate(axes)]
     found = [s for s in found if s.repeats != 1 or roi]
-    # The last axis needs a gather for each element, so it goes where the tensor is smallest.
-    for s in sorted(found, key=lambda s: (not s.shrinks, s.axis if s.shrinks else -s.axis)):
+    # The last axis needs a gather for each element, so it goes where the tensor is smallest. Those
+    # ahead of an image's own seldom change at run time, and wait until it has shrunk.
+    rows = len(y.shape) - 2
+    found.sort(key=lambda s: (0, s.axis < rows, s.axis) if s.shrinks else (1, False, -s.axis))
+    # To shrink an image, reading each output's four corners is less work than a pass over its rows.
+    is_direct = filter is sampling.LINEAR and not antialias
+    is_direct = is_direct and sum(s.shrinks and s.axis >= rows for s in found) == 2
+    if is_direct:
+        found[:2] = found[1], found[0]
+    for s in found:
         if filter:
-            y = _blended(y, s, filter, antialias, exclude_outside)
+            y = _blended(y, s, filter, antialias, exclude_outside, is_direct and s.axis == rows)
         else:
             y = _picked(y, s, rounding)
     if roi:
@@ -259,9 +269,17 @@ def _picked(x: te.Tensor, s: _Scaling, rounding: str | None) -> te.Tensor:
 
 
 def _blended(
-    x: te.Tensor, s: _Scaling, filter: sampling.Filter, antialias: bool, exclude_outside: bool
+    x: te.Tensor,
+    s: _Scaling,
+    filter: sampling.Filter,
+    antialias: bool,
+    exclude_outside: bool,
+    inlines: bool,
 ) -> te.Tensor:
-    """Makes each output a weighted sum of `taps` elements, half on each side of its position."""
+    """Makes each output a weighted sum of `taps` elements, half on each side of its position.
+
+    If it `inlines`, the elements of `x` are computed where they are read.
+    """
     reach = Dim.of(filter.radius)
     if antialias and not s.repeats:
         # The filter widens by as much as the axis shrinks. The scale is at least (new - 1/2) / old.
@@ -287,6 +305,10 @@ def _blended(
 
     def term(at: Sequence[Dim], tap: Dim) -> Expr:
         value = take(x, s.replaced(at, places[tap, at[s.axis]]))
+        if inlines:
+            value = value.rewrite(
+                on_load=lambda load: definition(load) if load.source is x else load
+            )
         return sampling.weighted(weights[tap, at[s.axis]], value)
 
     return s.resized(x, lambda *at: sum_of(taps, partial(term, at)))

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
+from typing import TypeAlias
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, minimum, product
@@ -26,6 +27,8 @@ _WIDEST_BORDER = 16
 _SHORTEST_ROW = 16
 _CHUNK = 4096
 _CHUNK_AXIS = Axis("chunk")
+
+_Store: TypeAlias = Callable[[te.Expr, Point], None]
 
 
 def margins_of(choice: te.When) -> list[Dim] | None:
@@ -99,7 +102,7 @@ class Interior:
         start: Value,
         stop: Value,
         point: Point,
-        store: Callable[[te.Expr, Point], None],
+        store: _Store,
     ) -> None:
         """Calls `store` at each index of a range that is not empty.
 
@@ -140,9 +143,15 @@ def find_borders(nest: Nest) -> Interior | None:
 
 
 def schedule_borders(evaluator: Evaluator, interior: Interior, point: Point) -> None:
-    """Threads take rows, or chunks of long ones."""
+    sweep_rows(evaluator, interior, evaluator.nest.axes[-1][1], point, evaluator.write)
+
+
+def sweep_rows(
+    evaluator: Evaluator, interior: Interior, length: Dim, point: Point, store: _Store
+) -> None:
+    """Threads take rows of that many steps, or chunks of long ones."""
     nest, builder = evaluator.nest, evaluator.builder
-    *outer, (_, length) = nest.axes
+    outer = nest.axes[:-1]
     items, stop = [*outer, (_CHUNK_AXIS, ceil_div(length, _CHUNK))], point.index(length)
     work = stop.at_most(_CHUNK) * len(computed(interior.inside))
     with (
@@ -151,4 +160,4 @@ def schedule_borders(evaluator: Evaluator, interior: Interior, point: Point) -> 
         points(begin, end, items, point) as item,
     ):
         start = item.values[_CHUNK_AXIS] * _CHUNK
-        interior.sweep(evaluator, start, stop.at_most(start + _CHUNK), item, evaluator.write)
+        interior.sweep(evaluator, start, stop.at_most(start + _CHUNK), item, store)

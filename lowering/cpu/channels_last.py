@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TypeVar
 
 from xdsl.ir import Block, SSAValue
@@ -28,6 +29,7 @@ from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_produ
 
 _T = TypeVar("_T")
 _FEW_CHANNELS = 8
+_FEW_GATHERS = 4
 
 
 def _moved(items: Sequence[_T], position: int) -> tuple[_T, ...]:
@@ -63,7 +65,8 @@ class _Layouts:
         stages = te.stages_of([call.output])
         self._reduces = any(isinstance(x, te.Reduce) for stage in stages for x in stage.nodes)
         for stage in stages:
-            if (new := self._convolution(stage) or self._follower(stage)) is not None:
+            new = self._convolution(stage) or self._sampler(stage) or self._follower(stage)
+            if new is not None:
                 self.layouts[stage] = new
 
     def _convolution(self, stage: te.Tensor) -> _Moved | None:
@@ -112,6 +115,16 @@ class _Layouts:
         # A depthwise one is as fast along the channels, if they fill the lanes.
         is_depthwise = found.filters == 1 and not found.channels
         return not (is_depthwise and any(x.shape[-1].interval()[1] >= _FEW_CHANNELS for x in moved))
+
+    def _sampler(self, stage: te.Tensor) -> _Moved | None:
+        """A stage that blends pixels at computed places, which are the same for all channels."""
+        assert stage.body is not None
+        if (found := _sampled_channels(stage)) is None:
+            return None
+        channel, loads = found
+        for load in loads:
+            self._ask_for(te.source_of(load), _position_of({channel}, load))
+        return self._stage(stage, self._reread(stage.body), stage.axes.index(channel))
 
     def _follower(self, stage: te.Tensor) -> _Moved | None:
         """The axis by which it steps through an image's channels becomes its own innermost."""
@@ -165,6 +178,24 @@ class _Layouts:
 
 def _position_of(axes: Set[Axis], load: te.Load) -> int | None:
     return next((i for i, index in enumerate(load.indices) if axes & set(index.axes)), None)
+
+
+def _sampled_channels(stage: te.Tensor) -> tuple[Axis, list[te.Load]] | None:
+    """Finds an axis along which many gathers would be runs, if it were innermost, and those."""
+    lookups = [node for node in stage.nodes if isinstance(node, te.Lookup)]
+    # Places that follow one axis each, as in a resize, are read a row at a time.
+    if sum(len(lookup.position.axes) > 1 for lookup in lookups) < _FEW_GATHERS:
+        return None
+    places = {lookup.axis.dim for lookup in lookups}
+    loads = [x for x in stage.nodes if isinstance(x, te.Load) and places & {*x.indices[-1:]}]
+    if not loads or any(te.source_of(load).body for load in loads):
+        return None
+    moving = {axis for lookup in lookups for axis in lookup.position.axes}
+    for axis, extent in reversed(list(zip(stage.axes, stage.shape, strict=True))[1:-1]):
+        is_shared = axis not in moving and all(axis.dim in load.indices for load in loads)
+        if is_shared and (extent.constant or 0) >= _FEW_CHANNELS:
+            return axis, loads
+    return None
 
 
 def _slides(operand: te.Expr, depth: Set[Axis]) -> bool:
@@ -236,10 +267,14 @@ class ChannelsLast(KernelPass):
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
         state, pinned = _Function(), overwritten_values(function)
-        may_convolve = with_products(_may_convolve)
+        may_convolve, samples = with_products(_may_convolve), cache(_may_sample)
 
         def is_wanted(op: relax.CallDpsOp, callee: te.FuncOp) -> bool:
-            may_change = may_convolve(op, callee) or not state.stored.keys().isdisjoint(op.args)
+            may_change = (
+                may_convolve(op, callee)
+                or samples(callee)
+                or not state.stored.keys().isdisjoint(op.args)
+            )
             return may_change and pinned.isdisjoint((*op.args, *op.outputs))
 
         for call in opened_calls(function, library, is_wanted):
@@ -255,3 +290,10 @@ def _may_convolve(axes: Sequence[Axis], found: Products) -> bool:
     last = frozenset(axes[-1:])
     is_plain = any(side.axes - depth == last for side in sides) and len(depth) == 1
     return len(axes) >= 3 and not is_plain
+
+
+def _may_sample(callee: te.FuncOp) -> bool:
+    bodies = (op.body.data.expr for op in callee.block.ops if isinstance(op, te.ComputeOp))
+    return any(
+        sum(isinstance(x, te.Lookup) for x in body.walk()) >= _FEW_GATHERS for body in bodies
+    )

@@ -22,10 +22,12 @@ from anyshape.lowering.cpu.borders import find_borders, schedule_borders
 from anyshape.lowering.cpu.builder import CpuBuilder
 from anyshape.lowering.cpu.columns import find_column_reduction, schedule_columns
 from anyshape.lowering.cpu.matmul import MatmulSchedule
+from anyshape.lowering.cpu.pixel_windows import schedule_pixel_windows
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
+from anyshape.lowering.cpu.repeats import find_repeats, schedule_repeats
 from anyshape.lowering.cpu.rows import schedule_rows
 from anyshape.lowering.cpu.serial import SerialSchedule
-from anyshape.lowering.cpu.sliding import Sliding, find_sliding
+from anyshape.lowering.cpu.sliding import Sliding, find_pixel_windows, find_sliding
 from anyshape.lowering.cpu.thin_product import ThinSchedule
 from anyshape.lowering.cpu.tiles import find_crossing, schedule_tiles
 from anyshape.lowering.cpu.unrolled import find_table_axes, schedule_unrolled, with_unrolled_taps
@@ -140,6 +142,14 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     ),
     Schedule(lambda out: find_sliding(out.nest), _emit_windows),
     Schedule(lambda out: find_contraction(out.nest.body, out.nest.axes), _emit_matmul),
+    Schedule(
+        lambda out: find_pixel_windows(out.nest),
+        lambda out, found: schedule_pixel_windows(out.evaluator(out.nest), found, out.point),
+    ),
+    Schedule(
+        lambda out: find_repeats(out.nest),
+        lambda out, repeats: schedule_repeats(out.evaluator(out.nest), repeats, out.point),
+    ),
     Schedule(
         lambda out: find_crossing(out.rows),
         lambda out, crossing: schedule_tiles(out.evaluator(out.rows), crossing, out.point),

@@ -17,6 +17,10 @@ from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.borders import Bounds, margins_of
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 
+PIXELS = 4
+"""How many neighbouring windows share what they read, where the channels fill the lanes."""
+_MASK_BITS = 62
+_MOST_UNROLLED_TAPS = 9
 _MOST_FILTERS = 8
 """More fill the lanes of a matrix product's tile."""
 _LONGEST_STRIDE = 4
@@ -81,20 +85,27 @@ class Sliding:
     """How many outputs, along `filter`, share the operand."""
 
 
+@dataclass(frozen=True)
+class PixelWindows:
+    """Windows that slide along the axis ahead of the last, which has a result for each channel."""
+
+    reduction: te.Reduce
+    others: Loops
+    across: Slide
+    element: te.Expr
+    """The operand by its place, within the bounds, if none of their other margins is negative."""
+    columns: Bounds
+    padding: te.Expr
+    weight: te.Expr | None
+
+
 def find_sliding(nest: Nest) -> Sliding | None:
     if not nest.axes or nest.axes[-1][1].interval()[1] < _SHORTEST_ROW:
         return None
-    if not _nested_reductions(nest.body):
+    if not _nested_reductions(nest.body) or (box := _box(nest := _with_groups(nest))) is None:
         return None
-    nest = _with_groups(nest)
-    reductions = _nested_reductions(nest.body)
-    loops = {node.axis: node.extent for node in reductions}
-    *outer, (column, length) = nest.axes
-    if len(loops) < len(reductions) or not loops.keys().isdisjoint(dict(nest.axes)):
-        return None
-    term = reductions[-1].body.substitute({axis: Dim.of(0) for axis, n in loops.items() if n == 1})
-    loops = {axis: n for axis, n in loops.items() if n != 1}
-    operand, weight = _factors(term, reductions[0].reducer, column)
+    (reduction, loops, term), (*outer, (column, length)) = box, nest.axes
+    operand, weight = _factors(term, reduction.reducer, column)
     if (found := _slide(operand, column, length, loops)) is None:
         return None
     (across, operand), down = found, Slide(Axis("window_row"), Dim.of(1), Axis("row_tap"))
@@ -124,7 +135,41 @@ def find_sliding(nest: Nest) -> Sliding | None:
     ):
         return None
     image, channels = Padded(operand, rows, columns, padding), tuple(loops.items())
-    return Sliding(nest, reductions[0], channels, down, across, image, weight, filter, count.offset)
+    return Sliding(nest, reduction, channels, down, across, image, weight, filter, count.offset)
+
+
+def find_pixel_windows(nest: Nest) -> PixelWindows | None:
+    if len(nest.axes) < 2 or (box := _box(nest)) is None:
+        return None
+    (reduction, loops, term), ((axis, length), (channel, _)) = box, nest.axes[-2:]
+    operand, weight = _factors(term, reduction.reducer, axis)
+    if any(stride_along(offset_of(load), channel) not in (0, 1) for load in term.loads):
+        return None
+    if channel not in operand.axes or (found := _slide(operand, axis, length, loops)) is None:
+        return None
+    if (parts := _unpadded(found[1])) is None:
+        return None
+    across, (element, margins, padding) = found[0], parts
+    columns = Bounds.of(margins, axis)
+    bounds = (*columns.starts, *columns.stops)
+    if any({axis, channel} & {*margin.axes} for margin in columns.others) or any(
+        bound.axes for bound in bounds
+    ):
+        return None
+    if across.taps > _MOST_UNROLLED_TAPS or (PIXELS - 1) * across.stride + across.span > _MASK_BITS:
+        return None
+    others = tuple((tap, n) for tap, n in loops.items() if tap != across.tap)
+    return PixelWindows(reduction, others, across, element, columns, padding, weight)
+
+
+def _box(nest: Nest) -> tuple[te.Reduce, dict[Axis, Dim], te.Expr] | None:
+    """Gives the outermost reduction, the loops whose extent is not 1, and the term."""
+    reductions = _nested_reductions(nest.body)
+    loops = {node.axis: node.extent for node in reductions}
+    if not loops or len(loops) < len(reductions) or not loops.keys().isdisjoint(dict(nest.axes)):
+        return None
+    term = reductions[-1].body.substitute({axis: Dim.of(0) for axis, n in loops.items() if n == 1})
+    return reductions[0], {axis: n for axis, n in loops.items() if n != 1}, term
 
 
 def _nested_reductions(body: te.Expr) -> list[te.Reduce]:

@@ -210,7 +210,7 @@ class WindowSchedule:
                 own = at.at(found.filter, group.index + f)
                 weight = found.weight and self.evaluator.value(found.weight, own)
                 pairs = zip(totals[f * vectors :], read, strict=False)
-                combined += [self._combined(total, x, weight) for total, x in pairs]
+                combined += [accumulated(self.reducer, total, x, weight) for total, x in pairs]
             return combined
 
         with (
@@ -222,13 +222,6 @@ class WindowSchedule:
             totals = combine(point, taps, builder.advance(source, loop.index), totals)
             for total, place in zip(totals, places, strict=True):
                 builder.store(total, block, place)
-
-    def _combined(self, total: Value, element: Value, weight: Value | None) -> Value:
-        if weight is None:
-            return self.builder.apply(REDUCERS[self.reducer], total, element)
-        if self.dtype.is_float:
-            return self.builder.apply("fma", element, weight, total)
-        return total + element * weight
 
     def _epilogue(self, corner: Point, rows: Value, columns: Value) -> None:
         builder, found, axis = self.builder, self.found, self.found.across.axis
@@ -249,6 +242,14 @@ class WindowSchedule:
 
             point = corner.at(found.filter, filter.index).at(found.down.axis, top + row.index)
             interior.sweep(self.evaluator, left, left + columns, point, write)
+
+
+def accumulated(reducer: str, total: Value, element: Value, weight: Value | None) -> Value:
+    if weight is None:
+        return total.builder.apply(REDUCERS[reducer], total, element)
+    if total.dtype.is_float:
+        return total.builder.apply("fma", element, weight, total)
+    return total + element * weight
 
 
 def _divided(whole: Value, divisor: int) -> tuple[Value, Value]:

@@ -232,11 +232,31 @@ class Evaluator:
 
             return builder.choose(is_valid, element, fault)
         is_wrong = self._counting(~is_valid, point)
-        with builder.only_if(self._any(is_wrong)):
-            culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
-            size = builder.fold("maximum", is_wrong.select(extent, -(2**63)))
+        if index.lanes > 2 and point.mask is None:
+            # Sign bits are combined faster than the results of comparisons.
+            fails = builder.fold("or", index | (extent - 1 - index), 2) < 0
+        else:
+            fails = is_wrong
+        inside = point.at(lookup.axis, index)
+        lanes = point.lanes if index.lanes > 1 or inside.varies(lookup.body.axes) else 1
+
+        def fail() -> Value:
+            # The builder would hoist the search out of this branch, but a shuffle stays in place.
+            wrong = is_wrong
+            if index.lanes > 1:
+                here = builder.shuffle(index, index, range(index.lanes))
+                wrong = self._counting((here < 0) | (here >= extent), point)
+            culprit = builder.fold("maximum", wrong.select(given, -(2**63)))
+            size = builder.fold("maximum", wrong.select(extent, -(2**63)))
             builder.fault(OUT_OF_RANGE, culprit, size)
-        return self._under(is_valid, lookup.body, point.at(lookup.axis, index))
+            return builder.constant(0, lookup.dtype, lanes)
+
+        # With all lanes in range, a gather needs no mask of its own, and is several times faster.
+        return builder.choose(
+            self._any(fails),
+            fail,
+            lambda: self.builder.splat(self.value(lookup.body, inside), lanes),
+        )
 
     def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:
         """`expr` where `condition` holds, without touching memory where it does not."""

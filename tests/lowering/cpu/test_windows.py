@@ -56,6 +56,38 @@ def test_one_and_three_dimensions():
     check_onnx(model, runs, noise)
 
 
+def test_windows_with_the_channels_last():
+    model = network(
+        "float[n, 3, h, w] x",
+        """
+        wide = Conv<pads = [1, 1, 1, 1], strides = [1, 2]>(x, w0)
+        y_strided = Conv<group = 21, strides = [2, 2], auto_pad = "SAME_UPPER">(wide, w1)
+        y_mean = AveragePool<kernel_shape = [2, 3], pads = [0, 1, 1, 1]>(wide)
+        dilated = Conv<group = 21, dilations = [1, 5], pads = [1, 5, 1, 5]>(wide, w1)
+        y_residual = Add(dilated, y_mean)
+        """,
+        w0=(21, 3, 3, 3),
+        w1=(21, 1, 3, 3),
+    )
+    check_onnx(model, IMAGES[1:5], noise)
+
+
+def test_resampling():
+    model = network(
+        "float[n, 9, h, w] x, float[n, w, h, 2] grid",
+        """
+        repeated = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(
+            x, , scales
+        )
+        y_repeated = Neg(repeated)
+        y_fitted = Resize<mode = "linear", axes = [2, 3]>(x, , , [5, 19])
+        y_sampled = GridSample(x, grid)
+        """,
+        scales=np.float32([1, 1, 2, 3]),
+    )
+    check_onnx(model, IMAGES[1:5], noise, tolerance=1e-4)
+
+
 def test_a_nan_reaches_only_its_own_windows():
     body = "y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)"
     x, expected = np.zeros((2, 1, 1, 6, 20), np.float32)

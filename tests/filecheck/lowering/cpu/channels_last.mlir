@@ -1,4 +1,4 @@
-// RUN: anyshape-opt "%s" --split-input-file -p legalize-ops,fuse-ops,channels-last,channels-last | filecheck "%s"
+// RUN: anyshape-opt "%s" --split-input-file -p check-bounds,legalize-ops,fuse-ops,channels-last,channels-last | filecheck "%s"
 
 // Only the two ends are transposed. The residual and the concatenation follow along.
 // CHECK: relax.func @layers(
@@ -51,4 +51,20 @@ relax.func @product(%x: !relax.tensor<[n, 16, t], f32>, %w: !relax.tensor<[16, 1
 relax.func @groups(%x: !relax.tensor<[n, 32, t], f32>, %w: !relax.tensor<[32, 4, 3], f32>) -> !relax.tensor<[n, 32, t], f32> {
   %y = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 8 : (!relax.tensor<[n, 32, t], f32>, !relax.tensor<[32, 4, 3], f32>) -> !relax.tensor<[n, 32, t], f32>
   relax.return %y : !relax.tensor<[n, 32, t], f32>
+}
+
+// -----
+
+// Places that all channels share are read with the channels last.
+// CHECK: relax.func @samples(
+// CHECK-NEXT: relax.call_dps @channels_last0(%x) : {{.*}} -> !relax.tensor<[p, 8], f32>
+// CHECK-NEXT: relax.call_dps {{.*}} -> !relax.tensor<[h, w, 8], f32>
+// CHECK-NEXT: relax.call_dps @channels_first0(
+relax.func @samples(%x: !relax.tensor<[8, p], f32>, %at: !relax.tensor<[4, h, w], i64>) -> !relax.tensor<[h, 8, w], f32> {
+  %y = relax.call_dps @blend(%x, %at) : (!relax.tensor<[8, p], f32>, !relax.tensor<[4, h, w], i64>) -> !relax.tensor<[h, 8, w], f32>
+  relax.return %y : !relax.tensor<[h, 8, w], f32>
+}
+te.func @blend(%x: !relax.tensor<[8, p], f32>, %at: !relax.tensor<[4, h, w], i64>) -> !relax.tensor<[h, 8, w], f32> {
+  %y = te.compute (i, c, j) -> guard(q = %at[0, i, j] in p, %x[c, q]) + guard(q = %at[1, i, j] in p, %x[c, q]) + guard(q = %at[2, i, j] in p, %x[c, q]) + guard(q = %at[3, i, j] in p, %x[c, q]) : !relax.tensor<[h, 8, w], f32>
+  te.return %y : !relax.tensor<[h, 8, w], f32>
 }
