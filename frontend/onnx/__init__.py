@@ -4,6 +4,7 @@
 reads the node's attributes, and calls a function of `anyshape.library`.
 """
 
+from anyshape.frontend.onnx import quick_import as quick_import  # It must come first.
 from anyshape.frontend.onnx.files import external_files, import_bytes, import_file, read_model
 from anyshape.frontend.onnx.importer import import_model
 

@@ -174,7 +174,7 @@ def calls(since: int, **functions: Callable[..., Results]) -> None:
 
     def convert(node: Node) -> Results:
         function = functions[node.op_type]
-        if unknown := node.attributes.keys() - signature(function).parameters:
+        if node.attributes and (unknown := node.attributes.keys() - signature(function).parameters):
             raise UnsupportedError(f"the attribute {min(unknown)} is not supported")
         return function(*node.given, **{name: node.get(name) for name in node.attributes})
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import onnx
 import onnx.checker
@@ -29,12 +30,9 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
     if is_contrib(schema):
         check_contrib_node(node, schema)
         return
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
     if schema.deprecated:
         # The checker refuses a withdrawn version, so its successor stands in, if there is one.
         opset = onnx.defs.onnx_opset_version()
-    context.opset_imports = {"": opset, "ai.onnx": opset}
     if any(item.HasField("g") or item.t.external_data for item in node.attribute):
         # The checker would not know the names around a subgraph, or the folder of a tensor's file.
         node = onnx.NodeProto.FromString(node.SerializeToString())
@@ -43,20 +41,35 @@ def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
         for attribute in (item for item in node.attribute if item.t.external_data):
             attribute.t.CopyFrom(onnx.TensorProto(data_type=attribute.t.data_type, dims=[0]))
     try:
-        onnx.checker.check_node(node, context)
+        onnx.checker.check_node(node, _context(opset, ir_version))
     except (onnx.checker.ValidationError, ValueError) as error:
         raise VerifyException(str(error).splitlines()[0]) from None
+
+
+@lru_cache(64)
+def _context(opset: int, ir_version: int) -> onnx.checker.C.CheckerContext:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = ir_version if 0 < ir_version < onnx.IR_VERSION else onnx.IR_VERSION
+    context.opset_imports = {"": opset, "ai.onnx": opset}
+    return context
 
 
 def attributes_of(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]:
     """The schema's float defaults, or all of a contrib op's, and then the node's own attributes."""
     if (schema := schema_of(node, opset)) is None:
         return list(node.attribute)
+    defaults, names = _attributes(schema)
+    # The checker lets any name pass that starts with two underscores.
+    return [*defaults, *(item for item in node.attribute if item.name in names)]
+
+
+@lru_cache(1024)
+def _attributes(schema: onnx.defs.OpSchema) -> tuple[list[onnx.AttributeProto], set[str]]:
+    """Gives the defaults that count, and the names of all the attributes."""
     # A default is an f32, as a given one is, which shows in an op on doubles.
     defaults = (item.default_value for item in schema.attributes.values())
-    kept = (x for x in defaults if x.type == x.FLOAT or (x.type and is_contrib(schema)))
-    # The checker lets any name pass that starts with two underscores.
-    return [*kept, *(item for item in node.attribute if item.name in schema.attributes)]
+    kept = [x for x in defaults if x.type == x.FLOAT or (x.type and is_contrib(schema))]
+    return kept, set(schema.attributes)
 
 
 def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) -> None:
@@ -75,6 +88,7 @@ def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Item | None])
             raise VerifyException(f"for {name}, it takes {taken}, not {value.dtype}")
 
 
+@lru_cache(1024)
 def _formals(schema: onnx.defs.OpSchema) -> list[tuple[str, bool, set[str]]]:
     """Exporters run ahead of their opset, so a kind that the newest one allows is allowed."""
     latest = onnx.defs.onnx_opset_version()

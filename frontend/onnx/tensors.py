@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,15 +24,20 @@ from anyshape.library.value import MOST_EVALUATED, Array, Value
 from anyshape.runtime.artifact import FileSlice
 from anyshape.runtime.errors import CompileError
 
-
-def numpy_type_code(dtype: np.dtype[Any]) -> int:
-    """Before 1.19, onnx has a bfloat16 of its own, and does not know that of ml_dtypes."""
-    if dtype == DType.bf16.numpy:
-        return onnx.TensorProto.BFLOAT16
-    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
-
-
-_DTYPES = {numpy_type_code(dtype.numpy): dtype for dtype in DType}
+_ONNX_NAMES = {DType.f32: "FLOAT", DType.f64: "DOUBLE"}
+_CODES: dict[str, int] = {
+    dtype.value: onnx.TensorProto.DataType.Value(_ONNX_NAMES.get(dtype) or dtype.value.upper())
+    for dtype in DType
+}
+"""By NumPy's names. onnx's own table needs ml_dtypes, and before 1.19 lacks its bfloat16."""
+_DTYPES = {code: DType(name) for name, code in _CODES.items()}
+_PLAIN_FIELDS = {
+    DType.f32: "float_data",
+    DType.f64: "double_data",
+    DType.i32: "int32_data",
+    DType.i64: "int64_data",
+}
+"""Where a tensor without raw data lists its elements just as they are."""
 _MOST_DENSE_BYTES = 1 << 30
 
 SUB_BYTE_TYPES = {
@@ -40,6 +46,10 @@ SUB_BYTE_TYPES = {
     if name in ("INT2", "UINT2", "INT4", "UINT4")
 }
 """By their codes: the bits, and whether they are signed. Older releases of onnx lack some."""
+
+
+def numpy_type_code(dtype: np.dtype[Any]) -> int:
+    return _CODES.get(dtype.name) or int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -180,9 +190,19 @@ def _stored(
         if tensor.data_type in SUB_BYTE_TYPES:
             data = tensor.raw_data or np.array(tensor.int32_data).astype(np.uint8).tobytes()
             return Value.of(np.frombuffer(data, np.uint8).reshape(shape))
-        return Value.of(onnx.numpy_helper.to_array(tensor).view(type.dtype.numpy))
+        return Value.of(_elements(tensor, type.dtype).reshape(shape))
     except (ValueError, OSError) as error:
         raise VerifyException(f"its data does not fit {type}: {error}") from None
+
+
+def _elements(tensor: onnx.TensorProto, dtype: DType) -> Array:
+    """Reads the usual forms without onnx's help, which would import ml_dtypes."""
+    if not tensor.HasField("segment"):
+        if tensor.HasField("raw_data") and sys.byteorder == "little":
+            return np.frombuffer(tensor.raw_data, dtype.numpy)
+        if not tensor.HasField("raw_data") and dtype in _PLAIN_FIELDS:
+            return np.array(getattr(tensor, _PLAIN_FIELDS[dtype]), dtype.numpy)
+    return onnx.numpy_helper.to_array(tensor).view(dtype.numpy)
 
 
 def external_path(model: Path, location: str) -> Path | None:

@@ -10,6 +10,8 @@ import onnx.defs
 from anyshape.dialects.names import stem_of
 from anyshape.library.value import Value
 
+_SEPARATOR = re.compile(r"[/.:]")
+_OUTPUT_SUFFIX = re.compile(r"_output_\d+$")
 _NUMBERED_PREFIX = re.compile(r"([A-Za-z]+)(?:_\d+)*(?:_|$)")
 _OPERAND_ROLES = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "ConvInteger"), ("", "weight")),
@@ -19,8 +21,8 @@ _OPERAND_ROLES = {
 
 def hint_for(name: str, value: Value) -> str:
     """`add` for `/encoder/layer.0/Add_output_0`, and `bias` for `encoder.dense.bias`."""
-    pieces = re.split(r"[/.:]", re.sub(r"_output_\d+$", "", str(name)))
-    last = next((piece for piece in reversed(pieces) if stem_of(piece)), "")
+    pieces = _SEPARATOR.split(_OUTPUT_SUFFIX.sub("", str(name)))
+    last = next(filter(stem_of, reversed(pieces)), "")
     if value.constant is not None:
         last = _without_made_up_part(last)
     return stem_of(last).lower()
