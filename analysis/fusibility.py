@@ -20,13 +20,13 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import TypeAlias
 
 from anyshape.analysis.contraction import find_contraction
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.graphs import post_order
+from anyshape.dialects.interning import cached_property
 from anyshape.dialects.primitives import PRIMITIVES
 
 MAX_DEPTH = 80

@@ -1,7 +1,5 @@
 """Errors that say where: from an op's location to the text that a user reads."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
 from pathlib import PurePath
 
 from xdsl.dialects.builtin import (
@@ -23,6 +21,7 @@ from anyshape.runtime.errors import CompileError
 
 INDEX_PREFIX = "index:"
 """Starts the name of a location that wraps the real one with a node's post-DFS numbers."""
+_NOWHERE = NoneAttr()
 
 
 class OpError(VerifyException):
@@ -34,7 +33,10 @@ class OpError(VerifyException):
 
 
 def named_location(name: str) -> NameLoc:
-    return NameLoc(StringAttr(name), NoneAttr())
+    # Its constructor would verify what is plainly right, for a tenth of the time of an import.
+    location = object.__new__(NameLoc)
+    vars(location).update(desc=StringAttr(name), location=_NOWHERE)
+    return location
 
 
 def source_location(location: Attribute) -> Attribute:
@@ -77,13 +79,20 @@ def error_at(op: Operation, message: str) -> CompileError:
     return CompileError(f"{describe(op, with_folder=True)}: {message}")
 
 
-@contextmanager
-def blame(op: Operation) -> Generator[None]:
+class blame:
     """Turns a broken rule into a `CompileError` at `op`."""
-    try:
-        yield
-    except DiagnosticException as error:
-        raise error_at(error.op if isinstance(error, OpError) else op, str(error)) from None
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, DiagnosticException):
+            raise error_at(
+                error.op if isinstance(error, OpError) else self._op, str(error)
+            ) from None
 
 
 def verify(module: ModuleOp) -> None:

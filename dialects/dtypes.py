@@ -44,6 +44,9 @@ class DType(Enum):
     f32 = "float32"
     f64 = "float64"
 
+    # That of an `Enum` is written in Python.
+    __hash__ = object.__hash__
+
     def __init__(self, numpy_name: str) -> None:
         alike = np.dtype(numpy_name.replace("bfloat", "float"))
         self.kind, self.size = alike.kind, alike.itemsize
@@ -119,6 +122,8 @@ class DType(Enum):
 
     def rounded(self, value: float) -> float:
         """`value` as this type holds it."""
+        if self is DType.i64 and type(value) is int and abs(value) < 2**63:
+            return value
         with np.errstate(over="ignore"):
             # ml_dtypes takes no integer of more than 64 bits.
             return self.numpy.type(float(value) if self.is_half else value).item()

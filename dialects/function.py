@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import (
@@ -25,10 +25,12 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.interning import Nominal
+
 _FunctionT = TypeVar("_FunctionT", bound="FunctionOp")
 
 
-class FunctionOp(IRDLOperation):
+class FunctionOp(IRDLOperation, metaclass=Nominal):
     """`@name(%a: A, %b: B) -> R clauses attributes {...} { ... }`"""
 
     ALWAYS_PRIVATE: ClassVar[bool] = True
@@ -53,7 +55,7 @@ class FunctionOp(IRDLOperation):
 
     @property
     def block(self) -> Block:
-        return self.body.block
+        return self.regions[0].block
 
     @property
     def args(self) -> tuple[BlockArgument, ...]:
@@ -62,6 +64,11 @@ class FunctionOp(IRDLOperation):
     @property
     def outputs(self) -> tuple[Attribute, ...]:
         return self.function_type.outputs.data
+
+    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
+        if region_first:
+            return super().walk(reverse=reverse, region_first=True)
+        return _parents_first(self, reverse)
 
     def set_signature(self, results: Sequence[Attribute]) -> None:
         self.function_type = FunctionType.from_lists(self.block.arg_types, results)
@@ -107,7 +114,7 @@ class FunctionOp(IRDLOperation):
         print_body(printer, self.body)
 
 
-class TerminatorOp(IRDLOperation):
+class TerminatorOp(IRDLOperation, metaclass=Nominal):
     """`%a, %b : A, B`"""
 
     values = var_operand_def()
@@ -143,7 +150,24 @@ def blocks_of(op: Operation) -> list[Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
+def _parents_first(holder: Operation, reverse: bool) -> Iterator[Operation]:
+    """xDSL's walk, but without three generators for each op."""
+    yield holder
+    for block in blocks_of(holder)[:: -1 if reverse else 1]:
+        op = block.last_op if reverse else block.first_op
+        while op is not None:
+            # The caller may erase the op that it is given.
+            following = op.prev_op if reverse else op.next_op
+            if op.regions:
+                yield from _parents_first(op, reverse)
+            else:
+                yield op
+            op = following
+
+
 def values_defined_by(op: Operation) -> list[SSAValue]:
+    if not op.regions:
+        return list(op.results)
     return [*op.results, *(arg for block in blocks_of(op) for arg in block.args)]
 
 

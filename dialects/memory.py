@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr, i64
-from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, UnitAttr
+from xdsl.ir import Attribute, Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import (
     IRDLOperation,
     irdl_attr_definition,
@@ -22,6 +22,7 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.attributes import integer
 from anyshape.dialects.types import RefType, ShapeType, TensorType, shaped_type, tensor_type
 
 HOST = StringAttr("host")
@@ -100,10 +101,8 @@ class AllocTensorOp(_TensorInOp):
     def __init__(
         self, storage: SSAValue, shape: SSAValue, type: Attribute, place: SSAValue | None = None
     ) -> None:
-        properties = {"offset": IntegerAttr(0, i64)}
-        super().__init__(
-            operands=[storage, shape, place], properties=properties, result_types=[type]
-        )
+        operands, properties = [storage, shape, *filter(None, [place])], {"offset": integer(0)}
+        Operation.__init__(self, operands=operands, properties=properties, result_types=[type])
 
     def verify_(self) -> None:
         super().verify_()

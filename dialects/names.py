@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from enum import Enum
+from functools import lru_cache
 
 from xdsl.dialects.builtin import (
     DictionaryAttr,
@@ -16,14 +17,15 @@ from xdsl.dialects.builtin import (
     ModuleOp,
     StringAttr,
     SymbolRefAttr,
-    i64,
 )
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.utils.hints import isa
 
+from anyshape.dialects.attributes import integer
 from anyshape.dialects.function import values_defined_by
 
 RETIRED = "anyshape.names"
+_REMEMBERED = 4096
 _MODULE_SCOPE = "@"
 _NUMBERED = re.compile(r"([A-Za-z_](?:[A-Za-z0-9_.]*[A-Za-z.])?)(?<!_)([0-9]{1,9})")
 _SURVIVES_PARSING = re.compile(r"(?!.*_[0-9]+$)[A-Za-z_$.-][A-Za-z0-9_$.-]*")
@@ -40,6 +42,7 @@ def derived_name(original: str, kind: Derived) -> str:
     return original + kind.value
 
 
+@lru_cache(_REMEMBERED)
 def derivation_of(name: str) -> Derived | None:
     """The last derivation that `name` has been through, if any."""
     return next((kind for kind in Derived if name[1:].endswith(kind.value)), None)
@@ -52,6 +55,7 @@ def original_name(name: str) -> str:
     return name
 
 
+@lru_cache(_REMEMBERED)
 def stem_of(hint: str | None) -> str:
     """The ASCII part of `hint` that a counter can follow. It may be empty."""
     return re.sub(r"[^A-Za-z0-9]+", "_", hint or "").strip("_0123456789")
@@ -71,6 +75,7 @@ class Scope:
         self.counters = dict(self.retired)
         self.given: set[str] = set()
         self.owners: dict[str, SSAValue] = {}
+        self._stored: DictionaryAttr | None = None
 
     def fresh(self, stem: str) -> str:
         number = self.counters.get(stem, 0)
@@ -139,8 +144,12 @@ class Scope:
     def retire_all_but(self, live: set[str]) -> DictionaryAttr:
         for name in self.given - live:
             if match := _NUMBERED.fullmatch(name):
+                self._stored = None
                 self.retired[match[1]] = max(self.retired.get(match[1], 0), int(match[2]) + 1)
-        return DictionaryAttr({s: IntegerAttr(n, i64) for s, n in sorted(self.retired.items())})
+        if self._stored is None:
+            entries = sorted(self.retired.items())
+            self._stored = DictionaryAttr({stem: integer(n) for stem, n in entries})
+        return self._stored
 
 
 class NameTable:
@@ -150,8 +159,18 @@ class NameTable:
         self._module = module
         self._stored = _entries(module.attributes.get(RETIRED))
         self._scopes: dict[str, Scope] = {}
+        self._live: dict[str, set[str]] = {}
         self._name_symbols()
         self.commit()
+
+    def reopen(self) -> None:
+        """Makes a table that has just been committed as good as a new one, without a walk."""
+        self._stored = _entries(self._module.attributes.get(RETIRED))
+        self._scopes = {key: self._scopes[key] for key in self._live}
+        for key, scope in self._scopes.items():
+            scope.counters, scope.given = dict(scope.retired), set(self._live[key])
+        if self._name_symbols():
+            self.commit()
 
     def symbol(self, hint: str) -> str:
         """A name for a new private function."""
@@ -183,7 +202,7 @@ class NameTable:
 
     def commit(self) -> None:
         """Names the values made since the table was opened, and records the names now retired."""
-        live = {_MODULE_SCOPE: {name for _, name in symbols_of(self._module)}}
+        self._live = live = {_MODULE_SCOPE: {name for _, name in symbols_of(self._module)}}
         for key, values in self._values_by_scope().items():
             live[key] = self._scope(key).name_all(values)
         retired = {key: self._scope(key).retire_all_but(names) for key, names in live.items()}
@@ -196,7 +215,8 @@ class NameTable:
             self._scopes[key] = Scope(self._stored.get(key))
         return self._scopes[key]
 
-    def _name_symbols(self) -> None:
+    def _name_symbols(self) -> bool:
+        """Gives whether any had to be renamed."""
         self._scope(_MODULE_SCOPE).given.update(
             name for op, name in symbols_of(self._module) if _keeps_its_name(op, name)
         )
@@ -208,6 +228,7 @@ class NameTable:
         for op in self._module.walk() if renamed else ():
             for table in (op.properties, op.attributes):
                 table |= {k: renamed.get(v, v) for k, v in table.items() if isa(v, SymbolRefAttr)}
+        return bool(renamed)
 
     def _values_by_scope(self) -> dict[str, list[SSAValue]]:
         scopes: dict[str, list[SSAValue]] = {}
@@ -227,9 +248,11 @@ def _scope_key(top: Operation) -> str:
     return f"@{name.data}" if isinstance(name, StringAttr) else "module"
 
 
-def _values_of(top: Operation) -> Iterator[SSAValue]:
+def _values_of(top: Operation) -> list[SSAValue]:
+    values: list[SSAValue] = []
     for op in top.walk():
-        yield from values_defined_by(op)
+        values += values_defined_by(op) if op.regions else op.results
+    return values
 
 
 def _is_parameter(value: SSAValue) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import TypeAlias
 
 from xdsl.ir import Attribute, Data, Operation, OpResult, SSAValue, TypeAttribute
@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Dim, DimParser, DimSpec, HasDims, format_dims, map_dims, product
 from anyshape.dialects.dtypes import DType, DTypeSpec
+from anyshape.dialects.interning import cached_property
 from anyshape.runtime.abi import MAX_RANK
 
 Dims: TypeAlias = tuple[Dim, ...]
@@ -37,7 +38,7 @@ def _format(dims: Dims | None) -> str:
 
 
 def as_shape(dims: Iterable[DimSpec]) -> Dims:
-    if isinstance(dims, str | int | Dim):
+    if isinstance(dims, (str, int, Dim)):
         raise VerifyException(f'a shape is a list of sizes, such as ["n", 4], not {dims!r}')
     return tuple(map(Dim.of, dims))
 
@@ -56,7 +57,7 @@ class Shaped(TypeAttribute, HasDims):
     def with_dims(self, dims: Iterable[DimSpec] | None) -> Shaped:
         raise NotImplementedError
 
-    @property
+    @cached_property
     def shape(self) -> Dims:
         """The dimensions, for code that cannot go on without a rank."""
         if self.dims is None:
@@ -87,26 +88,26 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     @staticmethod
     def of(dims: Iterable[DimSpec] | None, dtype: DTypeSpec) -> TensorType:
         """As in `TensorType.of(["n * 2", 4], "f32")`. None is an unknown rank."""
-        return TensorType((_as_dims(dims), DType.of(dtype)))
+        return _tensor_type(_as_dims(dims), DType.of(dtype))
 
-    @property
-    def dims(self) -> Dims | None:
+    @cached_property
+    def dims(self) -> Dims | None:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.data[0]
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.data[1]
 
-    @property
+    @cached_property
     def count(self) -> Dim:
         return product(self.shape)
 
-    @property
+    @cached_property
     def nbytes(self) -> Dim:
         return self.count * self.dtype.size
 
     def with_dims(self, dims: Iterable[DimSpec] | None) -> TensorType:
-        return TensorType.of(dims, self.dtype)
+        return _tensor_type(_as_dims(dims), self.dtype)
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[Dims | None, DType]:
@@ -118,9 +119,30 @@ class TensorType(Data[tuple[Dims | None, DType]], Shaped):
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{_format(self.dims)}, {self.dtype}>")
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.data)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A hash does not hold in another process."""
+        return _tensor_type, self.data
+
     def __str__(self) -> str:
         """Without a `Printer`, because shape rules word their errors ahead of need."""
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return f"!{self.name}<{_format(self.dims)}, {self.dtype}>"
+
+
+@lru_cache(4096)
+def _tensor_type(dims: Dims | None, dtype: DType) -> TensorType:
+    """A model has few types, and each is slow to make."""
+    return TensorType((dims, dtype))
 
 
 @irdl_attr_definition

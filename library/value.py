@@ -129,9 +129,8 @@ class Value:
 
     @staticmethod
     def of(array: Array) -> Value:
-        op = relax.ConstantOp.of(array)
-        assert isinstance(op.value, relax.BytesAttr)
-        value = Value(op.result.type, constant=op.value)
+        data, type = relax.ConstantOp.value_and_type(array)
+        value = Value(type, constant=data)
         if not value.dtype.is_float and array.size <= MOST_EVALUATED:
             value.sizes = dims_array(array.ravel().tolist()).reshape(array.shape)
         return value

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 
+from anyshape.lowering.llvm.worker import Worker
 from anyshape.lowering.lower_allocs import LowerAllocs
 from anyshape.lowering.lower_shapes import LowerShapes
+from anyshape.lowering.scheduling import KernelWatcher
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.base import Passes
 from anyshape.transforms.check_bounds import CheckBounds
@@ -42,6 +45,9 @@ FUSION: Passes = (
 PLANNING: Passes = (OrderBuffers, UpdateInPlace, PlanMemory, LowerShapes)
 ALLOCATION: Passes = (LowerAllocs, InsertFrees)
 
+Lower: TypeAlias = Callable[[KernelWatcher | None], None]
+"""Takes a module to the last level, and shows the watcher those kernels that are final early."""
+
 
 class Backend(ABC):
     """A target's passes, the last of which applies its table of schedules, and its emitter."""
@@ -69,5 +75,7 @@ class Backend(ABC):
         """Emits the assembly of the processor that runs the kernels, likewise."""
 
     @abstractmethod
-    def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
-        """Emits all the code of a module at the last level, ready to load or to save."""
+    def build(
+        self, module: ModuleOp, lower: Lower, worker: Worker, *, tf32: bool
+    ) -> Callable[[], Artifact]:
+        """Calls `lower`, and emits all the code. What it gives waits until that is ready."""

@@ -18,6 +18,7 @@ from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from anyshape.dialects import kernel
+from anyshape.dialects.attributes import string
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES
@@ -283,7 +284,7 @@ class KernelBuilder:
     def finish(self) -> kernel.FuncOp:
         """Gives the function, less the arithmetic that turned out not to be needed."""
         for op in list(self.function.walk(reverse=True)):
-            if op.results and not op.regions and not any(result.uses for result in op.results):
+            if op.results and not op.regions and not any(x.first_use for x in op.results):
                 op.detach()
                 op.erase()
         return self.function
@@ -328,15 +329,15 @@ class KernelBuilder:
         """Puts the op in the outermost scope that has its operands, unless it is there already."""
         depth = max([self._floor, *(operand.depth for operand in operands)])
         scope, key = self._scopes[depth], (kind, primitive, type, *operands)
-        if key not in scope.known:
+        if (value := scope.known.get(key)) is None:
             op = kind.create(operands=[v.ssa for v in operands], result_types=[type])
             if primitive:
-                op.properties["primitive"] = StringAttr(primitive)
+                op.properties["primitive"] = string(primitive)
             # An open loop is not yet in its parent, so the end of the parent is ahead of it.
             scope.block.add_op(op)
             op.results[0].name_hint = primitive or None
-            scope.known[key] = self._wrap(op.results[0], depth)
-        return scope.known[key]
+            value = scope.known[key] = self._wrap(op.results[0], depth)
+        return value
 
     def _folded(self, primitive: str, args: Sequence[Value]) -> Value | None:
         number = partial(self.constant, lanes=args[0].lanes)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import SSAValue
 
 from anyshape.analysis.dim_facts import walk_with_facts
@@ -31,13 +32,25 @@ class LegalizeOps(Pass):
 
     def run(self, module: ModuleOp, names: NameTable) -> Passes:
         library, all_fit = KernelLibrary(module, names), True
+        calls: dict[Hashable, _Call] = {}
         for function in relax_functions(module):
             for op, facts in walk_with_facts(function):
                 if isinstance(op, relax.TensorOp) and not isinstance(op, relax.ReshapeOp):
                     with blame(op):
-                        all_fit &= _Definition(op, facts, library).emit()
+                        all_fit &= _Definition(op, facts, library).emit(calls)
         # Inference checks a definition whose type is not plainly that of its shape rule.
         return () if all_fit else (InferShapes,)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The one call that an op has become, which serves for every op like it."""
+
+    callee: SymbolRefAttr | StringAttr
+    operands: list[int]
+    """Its arguments, as positions among the op's operands."""
+    sizes: tuple[Dim, ...]
+    fits: bool
 
 
 class _Definition:
@@ -47,11 +60,36 @@ class _Definition:
         self.op, self.facts, self.library, self.rewriter = op, facts, library, Rewriter(op)
         self.values: dict[te.Tensor, SSAValue] = {}
 
-    def emit(self) -> bool:
+    def emit(self, calls: dict[Hashable, _Call]) -> bool:
         """Replaces the op, and returns whether its definition has the very type of its result."""
         op, result = self.op, self._resolved(self.op.result)
-        tensors = {value: self._tensor(value) for value in dict.fromkeys(op.inputs)}
-        inputs = [tensors[value] for value in op.inputs]
+        operands = list(op.inputs)
+        tensors = {value: self._tensor(value) for value in dict.fromkeys(operands)}
+        inputs = [tensors[value] for value in operands]
+        signature = None if isinstance(op, relax.SteppedOp) else op.signature()
+        key = signature, result, *((x.type, x.body, inputs.index(x)) for x in inputs)
+        if (known := calls.get(key)) is not None:
+            args, fits = [operands[i] for i in known.operands], known.fits
+            call = relax.CallDpsOp(known.callee, args, [op.result.type], known.sizes)
+            self.rewriter.replace(op, call)
+        else:
+            call, fits = self._define(result, inputs)
+            if call is not None and signature is not None:
+                positions = [operands.index(value) for value in call.args]
+                calls[key] = _Call(
+                    call.callee, positions, call.sizes.data if call.sizes else (), fits
+                )
+        for value in tensors:
+            # A constant that has become a literal may have lost its last reader.
+            if isinstance(value.owner, relax.ConstantOp) and not value.uses:
+                self.rewriter.erase(value.owner)
+        return fits
+
+    def _define(
+        self, result: TensorType, inputs: list[te.Tensor]
+    ) -> tuple[relax.CallDpsOp | None, bool]:
+        """Gives the call that replaces the op, if one does, and whether the type fits."""
+        op, call = self.op, None
         if isinstance(op, relax.SteppedOp):
             output = op.define_in_steps(self, result, *inputs)
         else:
@@ -61,13 +99,9 @@ class _Definition:
             made.name_hint = None
             self.rewriter.replace(op, [], [made])
         else:
-            named = replace(output, name=role_of(op))
-            self.rewriter.replace(op, self.library.call(self.values, named, op.result.type))
-        for value in tensors:
-            # A constant that has become a literal may have lost its last reader.
-            if isinstance(value.owner, relax.ConstantOp) and not value.uses:
-                self.rewriter.erase(value.owner)
-        return output.type == result and UNKNOWN not in result.shape
+            call = self.library.call(self.values, replace(output, name=role_of(op)), op.result.type)
+            self.rewriter.replace(op, call)
+        return call, output.type == result and UNKNOWN not in result.shape
 
     def flattened(self, x: te.Tensor) -> te.Tensor:
         type = x.type.with_dims([x.type.count])

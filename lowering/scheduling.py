@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Attribute
@@ -22,6 +24,19 @@ from anyshape.lowering.kernel_builder import KernelBuilder, Value
 
 _OutputT = TypeVar("_OutputT")
 _MatchT = TypeVar("_MatchT")
+
+KernelWatcher: TypeAlias = Callable[[kernel.FuncOp], None]
+_WATCHER: ContextVar[KernelWatcher | None] = ContextVar("kernel_watcher", default=None)
+
+
+@contextmanager
+def watching_kernels(watcher: KernelWatcher | None) -> Generator[None]:
+    """Meanwhile `schedule_functions` hands each kernel to `watcher` as soon as it is made."""
+    outside = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(outside)
 
 
 @dataclass(frozen=True)
@@ -86,4 +101,6 @@ def schedule_functions(
         for made in scheduled:
             made.location = function.location
             module.body.block.insert_op_before(made, function)
+            if watcher := _WATCHER.get():
+                watcher(made)
         module.body.block.erase_op(function)

@@ -148,6 +148,8 @@ class Artifact:
     device: DeviceCode | None = None
     weight_files: tuple[tuple[str, str], ...] = ()
     """In the cache, the path and the fingerprint of each file of weights that it was made from."""
+    kernel_code: tuple[bytes, ...] = ()
+    """More object files, which `code` is linked with. A large model's kernels are in these."""
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

@@ -42,9 +42,11 @@ def _jit() -> Any:
     return jit
 
 
-def link(code: bytes, exports: Iterable[str]) -> Any:
+def link(code: bytes, exports: Iterable[str], more_code: Iterable[bytes] = ()) -> Any:
     """Links code into a library, whose `[name]` is an export's address and which owns the code."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for part in more_code:
+        builder.add_object_img(part)
     for name in exports:
         builder.export_symbol(name)
     try:
@@ -55,7 +57,8 @@ def link(code: bytes, exports: Iterable[str]) -> Any:
 
 def link_model(artifact: Artifact) -> Any:
     _require(artifact.processor)
-    return link(artifact.code, [ENTRY, TRIM, *([INITIALIZER] if artifact.initializer else [])])
+    exports = [ENTRY, TRIM, *([INITIALIZER] if artifact.initializer else [])]
+    return link(artifact.code, exports, artifact.kernel_code)
 
 
 @cache

@@ -61,24 +61,43 @@ class PassManager:
 
     def __init__(self, module: ModuleOp) -> None:
         self._module, self._holding = module, set[type[Pass]]()
+        self._names: NameTable | None = None
 
     def run(self, item: Pass) -> None:
         with collector_paused():
-            self._run(item, NameTable(self._module))
+            names, self._names = self._names or NameTable(self._module), None
+            self._run(item, names)
+            names.reopen()
+            self._names = names
+
+    def run_last(self, item: Pass) -> None:
+        """Runs a pass after which nothing reads the module's names, and so gives out none."""
+        with collector_paused():
+            names, self._names = self._names or NameTable(self._module), None
+            self._run_needs(item, names)
+            item.run(self._module, names)
+
+    def forget_names(self) -> None:
+        """Says that something other than a pass may have changed the module."""
+        self._names = None
 
     def run_untrusted(self, item: ModulePass) -> None:
         """Runs an extension's pass and verifies the result, of which nothing else is assumed."""
         item.apply(Context(), self._module)
         self._holding.clear()
+        self.forget_names()
         try:
             verify(self._module)
         except CompileError as error:
             raise CompileError(f"the pass {item.name} left an invalid module: {error}") from None
 
-    def _run(self, item: Pass, names: NameTable) -> None:
+    def _run_needs(self, item: Pass, names: NameTable) -> None:
         for need in item.needs:
             if need not in self._holding:
                 self._run(need(), names)
+
+    def _run(self, item: Pass, names: NameTable) -> None:
+        self._run_needs(item, names)
         invalidated = item.run(self._module, names)
         names.commit()
         self._holding.add(type(item))
@@ -100,10 +119,15 @@ class Rewriter(PatternRewriter):
         """The module's, if the pass has them open, for a pattern's builder to share."""
         self.location = matched.location
 
+    def move_to(self, matched: Operation) -> None:
+        """Makes one that has done nothing serve for another op, which is quicker than a new one."""
+        self._current_operation, self.location = matched, matched.location
+        self.insertion_point, self.name_hint = InsertPoint.before(matched), None
+
     def insert(self, op: InsertOpInvT, insertion_point: InsertPoint | None = None) -> InsertOpInvT:
         new_ops: Sequence[Operation] = (op,) if isinstance(op, Operation) else op
         for new in new_ops:
-            if isinstance(new.location, UnknownLoc):
+            if type(new.location) is UnknownLoc:
                 new.location = self.location
         return super().insert(op, insertion_point)
 
@@ -128,11 +152,14 @@ def apply_patterns(
     ops: Iterable[Operation], *patterns: RewritePattern, kernels: KernelLibrary | None = None
 ) -> bool:
     """Applies the first pattern that fits to each op, in order. Returns whether any did."""
-    changed = False
+    changed, rewriter = False, None
     for op in list(ops):
         if op.parent is None:
             continue
-        rewriter = Rewriter(op, kernels)
+        if rewriter is None or rewriter.has_done_action:
+            rewriter = Rewriter(op, kernels)
+        else:
+            rewriter.move_to(op)
         with blame(op):
             for pattern in patterns:
                 pattern.match_and_rewrite(op, rewriter)
@@ -145,7 +172,7 @@ def apply_patterns(
 def erase_dead_ops(function: Operation) -> None:
     """Erases the ops whose results are unused and that have no effect, in one walk."""
     for op in list(function.walk(reverse=True)):
-        if op.parent is not None and op.results and not any(result.uses for result in op.results):
+        if op.parent is not None and op.results and not any(x.first_use for x in op.results):
             with blame(op):
                 if is_trivially_dead(op):
                     op.parent.erase_op(op)

@@ -8,16 +8,37 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 
 from anyshape.dialects import relax, te
+from anyshape.dialects.attributes import symbol_ref
 from anyshape.dialects.function import functions
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.te.routine import RoutineOutline
 from anyshape.dialects.types import tensor_type
 from anyshape.transforms.kernel_names import kernel_name
 
+_OUTLINE = "_known_outline"
+
 
 def arguments_of(tensors: Mapping[SSAValue, te.Tensor]) -> dict[te.Tensor, SSAValue]:
     """The value behind each placeholder: from what `inline` fills, to what `call` takes."""
     return {tensor: value for value, tensor in tensors.items() if tensor.body is None}
+
+
+def _canonical_outline(function: te.FuncOp) -> te.Outline | None:
+    """Gives its outline, if it binds its sizes as a new function with that outline would.
+
+    Every pass asks, so the answer is kept on the function, beside all that it follows from.
+    """
+    if function.serial:
+        return None
+    parts: list[object] = [function.function_type, function.sizes, *function.block.arg_types]
+    for op in function.block.ops:
+        parts += (op, *op.operands, *op.properties.values(), *op.result_types)
+    known_parts, outline = vars(function).get(_OUTLINE, (None, None))
+    if parts != known_parts:
+        found = te.outline(*function.tensors())[0]
+        outline = found if found.describes(function) else None
+        vars(function)[_OUTLINE] = parts, outline
+    return outline
 
 
 class KernelLibrary:
@@ -48,9 +69,10 @@ class KernelLibrary:
     def inline(self, op: relax.CallDpsOp, tensors: dict[SSAValue, te.Tensor]) -> list[te.Tensor]:
         """The call's results as stages over `tensors`, to which it adds the missing arguments."""
         callee = self.functions[op.kernel or ""]
-        for value in op.args:
-            tensors.setdefault(value, te.placeholder(tensor_type(value)))
-        return callee.tensors([tensors[value] for value in op.args], op.callee_sizes(callee))[1]
+        for value in (args := op.args):
+            if value not in tensors:
+                tensors[value] = te.placeholder(tensor_type(value))
+        return callee.tensors([tensors[value] for value in args], op.callee_sizes(callee))[1]
 
     def call(
         self, values: Mapping[te.Tensor, SSAValue], output: te.Tensor, type: Attribute | None = None
@@ -61,12 +83,10 @@ class KernelLibrary:
         inputs = [source for source in sources if source not in stages]
         outline, sizes = te.outline(inputs, [output])
         known = self._outlines()
-        if outline not in known:
-            known[outline] = self._add(outline, [stage.name for stage in stages])
+        if (name := known.get(outline)) is None:
+            name = known[outline] = self._add(outline, [stage.name for stage in stages])
         arguments = [values[tensor] for tensor in inputs]
-        return relax.CallDpsOp(
-            SymbolRefAttr(known[outline]), arguments, [type or output.type], sizes
-        )
+        return relax.CallDpsOp(symbol_ref(name), arguments, [type or output.type], sizes)
 
     def call_as_written(
         self, values: Mapping[te.Tensor, SSAValue], stage: te.Tensor
@@ -111,14 +131,11 @@ class KernelLibrary:
         if self._known is None:
             self._known = {}
             for name, function in self.functions.items():
-                if function.serial or not function.in_bounds:
-                    continue
-                outline = te.outline(*function.tensors())[0]
-                # Only a function in the canonical form binds its sizes as a new one would.
-                if outline.describes(function):
+                if function.in_bounds and (outline := _canonical_outline(function)):
                     self._known.setdefault(outline, name)
         return self._known
 
     def _callees(self) -> set[str]:
-        calls = (op for op in self._module.walk() if isinstance(op, relax.CallDpsOp))
-        return {op.kernel for op in calls if op.kernel in self.functions}
+        hosts = (top for top in self._module.ops if type(top) is not te.FuncOp)
+        calls = (op for top in hosts for op in top.walk() if isinstance(op, relax.CallDpsOp))
+        return {op.kernel or "" for op in calls} & self.functions.keys()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Self, TypeVar
 
@@ -15,11 +15,12 @@ from xdsl.printer import Printer
 from anyshape.dialects.dim.conditions import Condition
 from anyshape.dialects.dim.expr import Dim, DimSpec, Symbol
 from anyshape.dialects.dim.syntax import DimParser, condition_in_words
+from anyshape.dialects.interning import Nominal
 
 _AttributeT = TypeVar("_AttributeT", bound=Attribute)
 
 
-class HasDims(ABC):
+class HasDims(metaclass=Nominal):
     """An attribute or type that mentions sizes."""
 
     @abstractmethod
@@ -28,11 +29,13 @@ class HasDims(ABC):
 
 def map_dims(attribute: _AttributeT, change: Callable[[Dim], Dim]) -> _AttributeT:
     """`attribute` with `change` applied to each dimension in it, from left to right."""
-    if isinstance(attribute, FunctionType):
+    if isinstance(attribute, HasDims):
+        return attribute.map_dims(change)
+    if type(attribute) is FunctionType:
         inputs = [map_dims(item, change) for item in attribute.inputs]
         outputs = [map_dims(item, change) for item in attribute.outputs]
         return attribute.from_lists(inputs, outputs)  # pyright: ignore[reportReturnType]
-    return attribute.map_dims(change) if isinstance(attribute, HasDims) else attribute
+    return attribute
 
 
 def dims_in(*attributes: Attribute) -> list[Dim]:

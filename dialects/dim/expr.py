@@ -3,6 +3,8 @@
 `a == b` asks whether two dimensions are the same expression. Whether they have the same value is a
 question for `Facts`. Every symbol is a size, so it is never negative. An expression that divides by
 zero or broadcasts two sizes that do not fit has no value, and a rule here may give it any.
+
+Atoms and dimensions are interned.
 """
 
 from __future__ import annotations
@@ -10,11 +12,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache, reduce
-from typing import Any, ClassVar, TypeAlias
+from functools import lru_cache, reduce
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 from xdsl.utils.exceptions import VerifyException
 
+from anyshape.dialects.interning import Unique, cached_property, find, intern
 from anyshape.runtime.errors import CompileError
 
 MAX_TERMS = 4096
@@ -27,11 +30,16 @@ _MOST_PRODUCTS = 16 * MAX_TERMS
 _SPARE_STEPS = 32
 """How many more terms than its dividend a quotient may have."""
 _REMEMBERED = 4096
-"""How many symbols and constants are made only once, and so keep what is known of them."""
+"""How many results of each operation are kept. A model asks for the same few again and again."""
 KEYWORDS = frozenset(
     ["floordiv", "mod", "min", "max", "broadcast", "broadcasts", "eq", "le", "lt", "ge", "gt", "H"]
 )
+_FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
 _BARE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|\?[0-9]*")
+
+
+def _remembered(function: _FunctionT) -> _FunctionT:
+    return cast(_FunctionT, lru_cache(_REMEMBERED)(function))
 
 
 def quote(text: str) -> str:
@@ -40,28 +48,21 @@ def quote(text: str) -> str:
     return '"' + "".join(chr(b) if b in plain else f"\\{b:02X}" for b in text.encode()) + '"'
 
 
-class Atom:
-    """A factor that a polynomial does not look into. `key` both identifies and orders it."""
+class Atom(Unique):
+    """A factor that a polynomial does not look into. `key` orders it."""
 
     nesting = 0
     length = 1
 
     def __init__(self, *key: Any) -> None:
         self.key = key
-        self._hash = hash(key)
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Atom) and self.key == other.key)
-
-    def __hash__(self) -> int:
-        return self._hash
 
     def __repr__(self) -> str:
         return str(self)
 
     @cached_property
     def dim(self) -> Dim:
-        return Dim({(self,): 1})
+        return _new_dim({(self,): 1})
 
 
 class Symbol(Atom):
@@ -109,9 +110,8 @@ class Slot(Symbol):
 class Apply(Atom):
     """`floordiv`, `mod`, `min`, `max` or `broadcast` of arguments that do not simplify further."""
 
-    def __init__(self, kind: str, args: Iterable[Dim]) -> None:
-        self.kind = kind
-        self.args = tuple(args)
+    def __init__(self, kind: str, args: tuple[Dim, ...]) -> None:
+        self.kind, self.args = kind, args
         factors = [atom for arg in self.args for monomial in arg.terms for atom in monomial]
         self.nesting = 1 + max((atom.nesting for atom in factors), default=0)
         self.length = 1 + sum(atom.length for atom in factors)
@@ -145,21 +145,32 @@ def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
 class Dim:
     """A sum of monomials with integer coefficients, highest degree first."""
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+    terms: dict[Monomial, int]
+    key: tuple[Any, ...]
+    constant: int | None
+
+    def __new__(cls, terms: Mapping[Monomial, int]) -> Dim:
         if len(terms) > MAX_TERMS:
             raise CompileError(f"a dimension has more than {MAX_TERMS} terms")
-        ordered = sorted((_monomial_key(m), c, m) for m, c in terms.items() if c)
-        self.terms: dict[Monomial, int] = {monomial: c for _, c, monomial in ordered}
-        self.key = tuple((key, c) for key, c, _ in ordered)
-        self.constant = None if any(self.terms) else self.offset
-        # Atoms keep their hashes, whereas hashing the key would walk all that is inside them.
-        self._hash = hash(tuple(self.terms.items()) if self.constant is None else self.constant)
+        terms = {monomial: c for monomial, c in terms.items() if c}
+        if len(terms) == 1:
+            ((monomial, c),) = terms.items()
+            # An atom holds its own dimension, which as a key would therefore never be dropped.
+            if c == 1 and len(monomial) == 1:
+                return monomial[0].dim
+        key = frozenset(terms.items())
+        return find(key) or intern(key, _new_dim(terms))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dim, (self.terms,)
 
     @staticmethod
     def of(value: DimSpec) -> Dim:
         """An integer as a constant, and a string as the expression that it spells."""
         if isinstance(value, Dim):
             return value
+        if type(value) is int:
+            return _constant(value)
         if isinstance(value, str):
             return _spelled(value)
         if not hasattr(value, "__int__") or value % 1 != 0:
@@ -167,12 +178,9 @@ class Dim:
         return _constant(int(value))
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Dim):
-            return self is other or (self._hash == other._hash and self.key == other.key)
-        return isinstance(other, int) and self.constant == other
+        return self is other or (isinstance(other, int) and self.constant == other)
 
-    def __hash__(self) -> int:
-        return self._hash
+    __hash__ = object.__hash__
 
     @property
     def offset(self) -> int:
@@ -193,7 +201,7 @@ class Dim:
             case _:
                 return None
 
-    @property
+    @cached_property
     def symbol(self) -> Symbol | None:
         return self.atom if isinstance(self.atom, Symbol) else None
 
@@ -230,18 +238,32 @@ class Dim:
         return [atom.args[1] for atom in atoms if isinstance(atom, Apply) and atom.is_infix]
 
     def __add__(self, other: DimLike) -> Dim:
-        if _defers_to(other):
-            return NotImplemented
-        return total((self, other))
+        return NotImplemented if _defers_to(other) else self._plus(Dim.of(other))
+
+    def __sub__(self, other: DimLike) -> Dim:
+        return NotImplemented if _defers_to(other) else self._minus(Dim.of(other))
 
     def __mul__(self, other: DimLike) -> Dim:
-        if _defers_to(other):
-            return NotImplemented
-        if (factor := other if isinstance(other, int) else Dim.of(other).constant) is not None:
-            return self if factor == 1 else Dim({m: c * factor for m, c in self.terms.items()})
+        return NotImplemented if _defers_to(other) else self._times(Dim.of(other))
+
+    @_remembered
+    def _plus(self, other: Dim) -> Dim:
+        return total((self, other))
+
+    @_remembered
+    def _minus(self, other: Dim) -> Dim:
+        terms = dict(self.terms)
+        for monomial, c in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) - c
+        return Dim(terms)
+
+    @_remembered
+    def _times(self, other: Dim) -> Dim:
+        if (factor := other.constant) is not None:
+            return Dim({monomial: c * factor for monomial, c in self.terms.items()})
         if self.constant == 1:
-            return Dim.of(other)
-        terms, others = dict[Monomial, int](), Dim.of(other).terms
+            return other
+        terms, others = dict[Monomial, int](), other.terms
         if len(self.terms) * len(others) > _MOST_PRODUCTS:
             raise CompileError(f"a dimension has more than {MAX_TERMS} terms")
         if len(next(iter(self.terms), ())) + len(next(iter(others))) > MAX_DEGREE:
@@ -256,15 +278,7 @@ class Dim:
     __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
-        return Dim({monomial: -c for monomial, c in self.terms.items()})
-
-    def __sub__(self, other: DimLike) -> Dim:
-        if _defers_to(other):
-            return NotImplemented
-        terms = dict(self.terms)
-        for monomial, c in Dim.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) - c
-        return Dim(terms)
+        return ZERO._minus(self)
 
     def __rsub__(self, other: DimLike) -> Dim:
         return -self + other
@@ -280,6 +294,7 @@ class Dim:
         quotient, remainder = self.long_division(divisor)
         return quotient if remainder == 0 and divisor != 0 else None
 
+    @_remembered
     def long_division(self, divisor: Dim) -> tuple[Dim, Dim]:
         """`(q, r)` with `self == q * divisor + r`, and as few terms left in `r` as will go."""
         if divisor == 0:
@@ -306,6 +321,7 @@ class Dim:
                 break
         return quotient, remainder
 
+    @_remembered
     def linear_in(self, atom: Atom) -> tuple[Dim, Dim] | None:
         """`(a, b)` such that this is `a * atom + b` and neither mentions `atom`."""
         slope, rest = self.long_division(atom.dim)
@@ -324,6 +340,18 @@ class Dim:
 
     def substitute(self, values: Mapping[Any, Dim]) -> Dim:
         """Replaces atoms, at any depth and all at once."""
+        atom = self.symbol
+        if atom is not None:
+            return values.get(atom, self)
+        if values.keys().isdisjoint(self._all_atoms):
+            return self
+        return self._substituted(*map(values.get, self._all_atoms))
+
+    @_remembered
+    def _substituted(self, *new: Dim | None) -> Dim:
+        """`new` has an entry for each atom, which is None where that stays."""
+        pairs = zip(self._all_atoms, new, strict=True)
+        values = {atom: dim for atom, dim in pairs if dim is not None}
 
         def replace(atom: Atom) -> Dim:
             if atom in values:
@@ -334,15 +362,24 @@ class Dim:
                     return FUNCTIONS[atom.kind](*args)
             return atom.dim
 
-        return self if values.keys().isdisjoint(self._all_atoms) else self.map_atoms(replace)
+        return self.map_atoms(replace)
 
     def interval(self, known: Mapping[Atom, Interval] | None = None) -> Interval:
         """Bounds on the value, from the bounds of each atom on its own."""
+        if known and not known.keys().isdisjoint(self._all_atoms):
+            return self._interval(known)
+        return self._plain_interval
+
+    @cached_property
+    def _plain_interval(self) -> Interval:
+        return self._interval({})
+
+    def _interval(self, known: Mapping[Atom, Interval]) -> Interval:
         low, high = 0, 0
         for monomial, c in self.terms.items():
             term: Interval = (c, c)
             for atom in monomial:
-                term = _times(term, _atom_interval(atom, known or {}))
+                term = _times(term, _atom_interval(atom, known))
             low, high = low + term[0], high + term[1]
         return low, high
 
@@ -367,12 +404,28 @@ class Dim:
     __repr__ = __str__
 
 
+class _Constant(Dim):
+    """Equals an integer, and so must hash as that does."""
+
+    def __hash__(self) -> int:
+        return hash(self.constant)
+
+
+def _new_dim(terms: Mapping[Monomial, int]) -> Dim:
+    is_constant = not any(terms)
+    dim = object.__new__(_Constant if is_constant else Dim)
+    dim.terms = {monomial: terms[monomial] for monomial in sorted(terms, key=_monomial_key)}
+    dim.key = tuple((_monomial_key(monomial), c) for monomial, c in dim.terms.items())
+    dim.constant = dim.offset if is_constant else None
+    return dim
+
+
 def _defers_to(other: object) -> bool:
     """By NumPy's convention, this is how a tensor asks to compute `size * tensor` itself."""
     return getattr(other, "__array_ufunc__", False) is None
 
 
-@lru_cache(_REMEMBERED)
+@_remembered
 def _spelled(text: str) -> Dim:
     if text.isidentifier():
         return Symbol(text).dim
@@ -382,7 +435,7 @@ def _spelled(text: str) -> Dim:
     return parse_text(text, lambda parser: DimParser(parser).dim(allow_unknown=True))
 
 
-@lru_cache(_REMEMBERED)
+@_remembered
 def _constant(number: int) -> Dim:
     return Dim({(): number})
 
@@ -405,11 +458,11 @@ def product(dims: Iterable[DimLike]) -> Dim:
 
 
 def minimum(*dims: DimLike) -> Dim:
-    return _extremum("min", dims, lambda kept, other: (other - kept).interval()[0] >= 0)
+    return _extremum("min", *map(Dim.of, dims))
 
 
 def maximum(*dims: DimLike) -> Dim:
-    return _extremum("max", dims, lambda kept, other: (kept - other).interval()[0] >= 0)
+    return _extremum("max", *map(Dim.of, dims))
 
 
 def broadcast(*dims: DimLike) -> Dim:
@@ -418,7 +471,7 @@ def broadcast(*dims: DimLike) -> Dim:
     fixed = [dim for dim in args if dim.constant is not None]
     if len(args) == 1 or len(fixed) == 1:
         return (fixed or args)[0]
-    return Apply("broadcast", args).dim
+    return Apply("broadcast", tuple(args)).dim
 
 
 def operands_of(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
@@ -431,16 +484,21 @@ def operands_of(kind: str, dims: Iterable[DimLike]) -> list[Dim]:
     return sorted(flat, key=lambda dim: dim.key)
 
 
-def _extremum(kind: str, dims: Iterable[DimLike], beats: Callable[[Dim, Dim], bool]) -> Dim:
+@_remembered
+def _extremum(kind: str, *dims: Dim) -> Dim:
+    def beats(kept: Dim, other: Dim) -> bool:
+        return (other - kept if kind == "min" else kept - other).interval()[0] >= 0
+
     args: list[Dim] = []
     for dim in operands_of(kind, dims):
         if not any(beats(kept, dim) for kept in args):
             args = [kept for kept in args if not beats(dim, kept)] + [dim]
         if len(args) > MAX_ARGUMENTS:
             raise CompileError(f"a dimension has a {kind} of more than {MAX_ARGUMENTS} sizes")
-    return args[0] if len(args) == 1 else Apply(kind, args).dim
+    return args[0] if len(args) == 1 else Apply(kind, tuple(args)).dim
 
 
+@_remembered
 def _floordiv(a: Dim, b: Dim) -> Dim:
     if (exact := a.divided_exactly(b)) is not None:
         return exact
@@ -466,6 +524,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
             return whole + Apply("floordiv", (rest, b)).dim
 
 
+@_remembered
 def _mod(a: Dim, b: Dim) -> Dim:
     if a.divided_exactly(b) is not None:
         return ZERO

@@ -11,8 +11,9 @@ and then comes down to whether some dimensions are not negative, which `Search` 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from anyshape.dialects.dim.conditions import Condition, at_most, equal
 from anyshape.dialects.dim.expr import (
@@ -49,9 +50,12 @@ class Facts:
     _dependents: dict[Atom, tuple[Atom, ...]] = field(default_factory=dict[Atom, tuple[Atom, ...]])
     """The merged applications that have an atom in their arguments or in their representative."""
     _broadcastable: set[frozenset[Dim]] = field(default_factory=set[frozenset[Dim]])
+    consequences: dict[Hashable, Any] = field(default_factory=dict[Hashable, Any], compare=False)
+    """What callers have worked out from these facts. It is dropped when they change."""
 
     def copy(self) -> Facts:
-        return replace(self, **{name: table.copy() for name, table in vars(self).items()})
+        tables: dict[str, Any] = {**vars(self), "consequences": {}}
+        return replace(self, **{name: table.copy() for name, table in tables.items()})
 
     def assuming(self, condition: Condition | None) -> Facts:
         facts = self.copy()
@@ -71,6 +75,7 @@ class Facts:
         return facts
 
     def assume(self, condition: Condition) -> None:
+        self.consequences.clear()
         lhs, rhs = self.resolve(condition.lhs), self.resolve(condition.rhs)
         match condition.relation:
             case "broadcasts":

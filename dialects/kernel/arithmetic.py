@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
-from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, VectorType, i64
+from xdsl.dialects.builtin import I64, IntegerAttr, StringAttr, VectorType
 from xdsl.ir import Attribute, Operation
 from xdsl.irdl import (
     IRDLOperation,
@@ -21,6 +21,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
+from anyshape.dialects.attributes import integer
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.dtypes import DType, parse_number
 from anyshape.dialects.function import parse_value
@@ -53,7 +54,7 @@ class ConstantOp(IRDLOperation):
     @classmethod
     def of(cls, value: float, type: Attribute) -> Self:
         data = np.array(value, dtype_and_lanes(type)[0].numpy).tobytes()
-        bits = IntegerAttr(int.from_bytes(data, "little", signed=True), i64)
+        bits = integer(int.from_bytes(data, "little", signed=True))
         return cls.create(properties={"bits": bits}, result_types=[type])
 
     @property

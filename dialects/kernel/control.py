@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr, i1, i64
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -19,6 +19,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import HasParent, NoTerminator
 
+from anyshape.dialects.attributes import segment_sizes
 from anyshape.dialects.checks import template_fields
 from anyshape.dialects.dim import IntsAttr
 from anyshape.dialects.function import FunctionOp
@@ -69,7 +70,8 @@ class CallOp(IRDLOperation):
     def __init__(
         self, callee: SymbolRefAttr, tensors: Sequence[SSAValue], sizes: Sequence[SSAValue]
     ) -> None:
-        super().__init__(operands=[tensors, sizes], properties={"callee": callee})
+        properties = {"callee": callee, **segment_sizes(len(tensors), len(sizes))}
+        Operation.__init__(self, operands=[*tensors, *sizes], properties=properties)
 
 
 @irdl_op_definition

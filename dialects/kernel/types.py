@@ -11,8 +11,10 @@ from xdsl.utils.exceptions import VerifyException
 from xdsl.utils.hints import isa
 
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.interning import Nominal
 
 MAX_LANES = 4096
+_UNPACKED = "_anyshape_dtype_and_lanes"
 
 
 def value_type(dtype: DType, lanes: int) -> Attribute:
@@ -21,6 +23,14 @@ def value_type(dtype: DType, lanes: int) -> Attribute:
 
 
 def dtype_and_lanes(type: Attribute) -> tuple[DType, int]:
+    # A type is slow to hash and to take apart, so the answer is kept on it.
+    known = vars(type)
+    if _UNPACKED not in known:
+        known[_UNPACKED] = _unpacked(type)
+    return known[_UNPACKED]
+
+
+def _unpacked(type: Attribute) -> tuple[DType, int]:
     if isa(type, VectorType):
         require(type.element_count() <= MAX_LANES, f"a vector has at most {MAX_LANES} lanes")
         return DType.of(type.element_type), type.element_count()
@@ -33,7 +43,7 @@ def require(holds: bool, message: str) -> None:
 
 
 @irdl_attr_definition
-class BufferType(Data[tuple[DType, bool]], TypeAttribute):
+class BufferType(Data[tuple[DType, bool]], TypeAttribute, metaclass=Nominal):
     """`!kernel.buffer<f32>` or `!kernel.buffer<f32, readonly>`: the address of some elements."""
 
     name = "kernel.buffer"

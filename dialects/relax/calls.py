@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 from xdsl.dialects.builtin import (
     I64,
-    DenseArrayBase,
+    FunctionType,
     IntegerAttr,
     StringAttr,
     SymbolRefAttr,
     UnitAttr,
-    i32,
 )
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import (
     AttrSizedOperandSegments,
     IRDLOperation,
@@ -30,9 +30,10 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
+from anyshape.dialects.attributes import segment_sizes
 from anyshape.dialects.dim import UNKNOWN, Dim, DimsAttr, Symbol, dims_in, equal
 from anyshape.dialects.dtypes import DType
-from anyshape.dialects.function import functions, module_of
+from anyshape.dialects.function import module_of
 from anyshape.dialects.relax.binding import ChecksResults
 from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.rules import (
@@ -197,16 +198,18 @@ class CallDpsOp(FunctionalOp):
         sizes: Sequence[Dim] = (),
         shapes: Sequence[SSAValue] = (),
     ) -> None:
-        super().__init__(
-            operands=[args, [], shapes],
-            properties={"callee": callee, "sizes": DimsAttr.of(sizes) if sizes else None},
-            result_types=[results],
+        properties = {"callee": callee, **segment_sizes(len(args), 0, len(shapes))}
+        if sizes:
+            properties["sizes"] = DimsAttr.of(sizes)
+        # This is the most common op of all, and the generic constructor takes twice as long.
+        Operation.__init__(
+            self, operands=[*args, *shapes], properties=properties, result_types=results
         )
 
     @property
     def kernel(self) -> str | None:
         """The name of the `te.func` that it calls, if it is not a packed function."""
-        return self.callee.string_value() if isinstance(self.callee, SymbolRefAttr) else None
+        return callee.string_value() if type(callee := self.callee) is SymbolRefAttr else None
 
     @property
     def is_bound(self) -> bool:
@@ -216,9 +219,7 @@ class CallDpsOp(FunctionalOp):
     def bind(self, space: StringAttr | None, into: SSAValue | None) -> None:
         groups = (self.args, [into] if into else [], self.shapes)
         self.operands = [value for group in groups for value in group]
-        self.properties["operandSegmentSizes"] = DenseArrayBase.from_list(
-            i32, list(map(len, groups))
-        )
+        self.properties |= segment_sizes(*map(len, groups))
         self.space = space
 
     def callee_sizes(self, callee: te.FuncOp) -> dict[Symbol, Dim]:
@@ -226,8 +227,7 @@ class CallDpsOp(FunctionalOp):
         passed = self.sizes.data if self.sizes else ()
         if len(passed) != len(callee.passed_sizes):
             raise VerifyException(f"@{callee.symbol} takes {len(callee.passed_sizes)} sizes")
-        sizes = bind_callee(callee.outputs, self.result_types, "result")
-        sizes |= bind_callee(callee.function_type.inputs.data, self.args.types, "argument")
+        sizes = _bound_sizes(callee.function_type, self.args.types, tuple(self.result_types))
         pairs = zip(callee.passed_sizes, passed, strict=True)
         return sizes | {name.symbol: size for name, size in pairs if name.symbol}
 
@@ -261,7 +261,9 @@ class CallDpsOp(FunctionalOp):
         return callee.can_fail or not callee.in_bounds
 
     def _te_function(self) -> te.FuncOp:
-        if (callee := functions(module_of(self), te.FuncOp).get(self.kernel or "")) is None:
+        name, ops = self.kernel, module_of(self).ops
+        callee = next((op for op in ops if isinstance(op, te.FuncOp) and op.symbol == name), None)
+        if callee is None:
             raise VerifyException(f"{self.callee} is not a te.func")
         return callee
 
@@ -290,6 +292,14 @@ class CallDpsOp(FunctionalOp):
             if self.sizes:
                 raise VerifyException("only a te.func takes sizes; pass a relax.shape instead")
             require_allocatable(self.result_types)
+
+
+@lru_cache(4096)
+def _bound_sizes(
+    callee: FunctionType, arguments: tuple[Attribute, ...], results: tuple[Attribute, ...]
+) -> dict[Symbol, Dim]:
+    sizes = bind_callee(callee.outputs.data, results, "result")
+    return sizes | bind_callee(callee.inputs.data, arguments, "argument")
 
 
 def require_allocatable(types: Sequence[Attribute]) -> None:

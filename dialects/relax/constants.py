@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from xdsl.dialect_interfaces.constant_materialization import ConstantMaterializationInterface
 from xdsl.dialects.builtin import IntAttr
 from xdsl.interfaces import HasFolderInterface
-from xdsl.ir import Attribute, Data
+from xdsl.ir import Attribute, Data, Operation
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, result_def, traits_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
@@ -91,13 +92,17 @@ class ConstantOp(FunctionalOp, HasFolderInterface):
     traits = traits_def(ConstantLike())
 
     def __init__(self, value: BytesAttr | FileAttr | IntAttr, type: Attribute) -> None:
-        super().__init__(properties={"value": value}, result_types=[type])
+        Operation.__init__(self, properties={"value": value}, result_types=[type])
 
     @staticmethod
     def of(array: NDArray[Any]) -> ConstantOp:
-        dtype = DType(array.dtype.name)
+        return ConstantOp(*ConstantOp.value_and_type(array))
+
+    @staticmethod
+    def value_and_type(array: NDArray[Any]) -> tuple[BytesAttr, TensorType]:
+        dtype = _dtype_of(array.dtype)
         data = BytesAttr(array.astype(dtype.numpy, copy=False).tobytes())
-        return ConstantOp(data, TensorType.of(array.shape, dtype))
+        return data, TensorType.of(array.shape, dtype)
 
     @property
     def elements(self) -> NDArray[Any] | None:
@@ -175,6 +180,11 @@ class ConstantMaterializer(ConstantMaterializationInterface):
 
     def materialize_constant(self, value: Attribute, type: Attribute) -> ConstantOp | None:
         return ConstantOp(value, type) if isinstance(value, BytesAttr | FileAttr) else None
+
+
+@lru_cache(64)
+def _dtype_of(dtype: np.dtype[Any]) -> DType:
+    return DType(dtype.name)
 
 
 def _count(type: TensorType) -> int:

@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Facts
 from anyshape.dialects.function import blocks_of, terminator
+from anyshape.dialects.interning import Nominal
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.traits import Effects, Removable
 
@@ -37,7 +38,7 @@ class EffectsOfItsBlocks(MemoryEffect):
         return None if inner is None or own is None else inner | own
 
 
-class FunctionalOp(IRDLOperation):
+class FunctionalOp(IRDLOperation, metaclass=Nominal):
     """An op whose results follow from its operands and the sizes, unless one of its checks fails.
 
     One that is sure to pass its checks is pure. One that may fail must run, but need not run twice.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition
 
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import PRIMITIVES
 from anyshape.dialects.relax.rules import Requirements
 from anyshape.dialects.relax.tensor_op import TensorOp, broadcast_indices, syntax
@@ -54,6 +55,11 @@ _TABLE: dict[str, tuple[int, Callable[..., Expr]]] = {
 }
 
 
+@lru_cache(1024)
+def _result_dtype(element: Callable[..., Expr], *operands: DType) -> DType:
+    return element(*(te.placeholder(TensorType.of((), dtype))[()] for dtype in operands)).dtype
+
+
 class ElementwiseOp(TensorOp):
     """`%c = relax.add %a, %b : (A, B) -> C`"""
 
@@ -62,8 +68,8 @@ class ElementwiseOp(TensorOp):
     assembly_format = syntax()
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:
-        sample = type(self).ELEMENT(*(te.placeholder(item)[()] for item in inputs))
-        return TensorType.of(rules.broadcast(*(item.shape for item in inputs)), sample.dtype)
+        dtype = _result_dtype(type(self).ELEMENT, *(item.dtype for item in inputs))
+        return TensorType.of(rules.broadcast(*(item.shape for item in inputs)), dtype)
 
     def define(self, result: TensorType, *inputs: te.Tensor) -> te.Tensor:
         def element(*at: Dim) -> Expr:

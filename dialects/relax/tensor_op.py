@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import I64, IntegerAttr, i64
+from xdsl.dialects.builtin import I64, IntegerAttr
 from xdsl.interfaces import HasFolderInterface
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, result_def, var_operand_def
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import te
+from anyshape.dialects.attributes import integer
 from anyshape.dialects.dim import Dim, IntsAttr, dims_in, maximum, minimum, not_zero
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.constants import ConstantOp
 from anyshape.dialects.relax.effects import FunctionalOp
 from anyshape.dialects.relax.rules import Requirements, normalized_axis, with_distinct_unknowns
 from anyshape.dialects.types import Dims, TensorType, awaits_rank, tensor_type
+
+_VERIFIED: set[Hashable] = set()
+"""The signatures of ops whose sizes have been found to fit. A model's layers repeat them."""
+_MOST_VERIFIED = 4096
 
 
 def syntax(properties: str = "") -> str:
@@ -62,7 +67,23 @@ class TensorOp(FunctionalOp, HasFolderInterface):
         attributes = {key: _attribute(item) for key, item in properties.items() if item is not None}
         return cls.create(operands=inputs, properties=attributes, result_types=[result])
 
+    def signature(self) -> Hashable | None:
+        """All that its shape rule and definition read. Another package's op may read anything."""
+        if not self.name.startswith("relax."):
+            return None
+        operands = [value.type for value in self.operands]
+        return type(self), self.results[0].type, *operands, *self.properties.items()
+
     def infer(self, rules: Requirements) -> TensorType:
+        signature, known = self.signature(), rules.facts.consequences
+        if (type := known.get(signature)) is None:
+            required = len(rules.unproved)
+            type = self._infer(rules)
+            if signature is not None and len(rules.unproved) == required:
+                known[signature] = type
+        return type
+
+    def _infer(self, rules: Requirements) -> TensorType:
         if self.ARITY is None and not self.inputs:
             raise VerifyException("takes one or more operands, not 0")
         if self.ARITY not in (None, len(self.inputs)):
@@ -109,8 +130,13 @@ class TensorOp(FunctionalOp, HasFolderInterface):
         return self.is_pure() and not may_be_overwritten(self.inputs[0])
 
     def verify_(self) -> None:
-        if not awaits_rank(self):
+        signature = self.signature()
+        if signature not in _VERIFIED and not awaits_rank(self):
             self.require_sizes(Requirements())
+            if len(_VERIFIED) >= _MOST_VERIFIED:
+                _VERIFIED.clear()
+            if signature is not None:
+                _VERIFIED.add(signature)
 
 
 class AxisOp(TensorOp):
@@ -133,7 +159,7 @@ def te_operand(value: SSAValue, type: TensorType) -> te.Tensor:
 def _attribute(item: Attribute | Sequence[int] | int) -> Attribute:
     if isinstance(item, Attribute):
         return item
-    return IntegerAttr(item, i64) if isinstance(item, int) else IntsAttr(tuple(item))
+    return integer(item) if isinstance(item, int) else IntsAttr(tuple(item))
 
 
 def same_dtype(*types: TensorType) -> DType:

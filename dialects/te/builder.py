@@ -7,11 +7,12 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 from anyshape.dialects.dim import Axis, Dim, DimSpec
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.graphs import post_order
+from anyshape.dialects.interning import cached_property
 from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
 from anyshape.dialects.types import TensorType, as_shape
 
@@ -32,14 +33,14 @@ class Tensor:
     def shape(self) -> tuple[Dim, ...]:
         return self.type.shape
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.type.dtype
 
     def __getitem__(self, indices: DimSpec | Iterable[DimSpec]) -> Expr:
         if isinstance(self.body, Const):
             return self.body
-        many = (indices,) if isinstance(indices, Dim | int | str) else indices
+        many = (indices,) if isinstance(indices, (Dim, int, str)) else indices
         return Load(self, tuple(map(Dim.of, many)))
 
     @cached_property
@@ -53,8 +54,8 @@ class Tensor:
 
     def rewritten(self, sources: Mapping[Tensor, Tensor], on_dim: Callable[[Dim], Dim]) -> Tensor:
         """A copy over other sizes that reads other tensors."""
-        body = self.body and self.body.rewrite(
-            on_dim, lambda load: Load(sources.get(source_of(load), load.source), load.indices)
+        body = self.body and self.body.rebased(
+            on_dim, lambda source, indices: Load(sources.get(source, source), indices)
         )
         return Tensor(self.type.with_dims(map(on_dim, self.shape)), self.name, self.axes, body)
 
@@ -71,9 +72,14 @@ def placeholder(type: TensorType, name: str = "in") -> Tensor:
 def compute(shape: Iterable[DimSpec], element: Callable[..., Expr], name: str = "") -> Tensor:
     """The tensor whose element at `[i0, i1, ...]` is `element(i0, i1, ...)`."""
     dims = as_shape(shape)
-    axes = tuple(Axis(f"i{position}") for position in range(len(dims)))
-    body = element(*(axis.dim for axis in axes))
+    axes = _stage_axes(len(dims))
+    body = element(*[axis.dim for axis in axes])
     return Tensor(TensorType.of(dims, body.dtype), name, axes, body)
+
+
+@cache
+def _stage_axes(rank: int) -> tuple[Axis, ...]:
+    return tuple(Axis(f"i{position}") for position in range(rank))
 
 
 def copy_of(tensor: Tensor) -> Tensor:

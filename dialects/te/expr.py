@@ -7,23 +7,20 @@ found with a dictionary. Indices are `Dim`s over `Axis` variables.
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
-from weakref import WeakValueDictionary
 
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dim import Axis, Condition, Dim
 from anyshape.dialects.dtypes import DType, DTypeSpec
+from anyshape.dialects.interning import cached_property, find, intern
 from anyshape.dialects.primitives import PRIMITIVES, verify_reducer
 
 ExprLike: TypeAlias = "Expr | float"
 
-_INTERNED: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
-_INTERN_LOCK = threading.Lock()
+_NO_AXES = frozenset[Axis]()
 
 
 class Source(Protocol):
@@ -35,12 +32,15 @@ class Source(Protocol):
 
 class _Interned(type):
     def __call__(cls, *args: Any) -> Any:
-        # By its bits, -0.0 differs from 0.0, and a NaN equals only the same NaN.
-        key = (cls, *(struct.pack("d", arg) if isinstance(arg, float) else arg for arg in args))
-        with _INTERN_LOCK:
-            expr = _INTERNED.get(key)
-            if expr is None:
-                expr = _INTERNED[key] = super().__call__(*args)
+        key = (cls, *args)
+        if cls is Const and isinstance(args[0], float):
+            # By its bits, -0.0 differs from 0.0, and a NaN equals only the same NaN.
+            key = (cls, struct.pack("d", args[0]), args[1])
+        expr = find(key)
+        if expr is None:
+            new: Any = object.__new__(cls)  # pyright: ignore[reportArgumentType]
+            new._fill(args)
+            expr = intern(key, new)
         return expr
 
 
@@ -56,27 +56,33 @@ class Expr(metaclass=_Interned):
         """The index variables on which the value depends."""
         depth: ClassVar[int]
 
-    def __post_init__(self) -> None:
+    def _fill(self, parts: tuple[Any, ...]) -> None:
         # Filled in now, while the children's are at hand, so that asking later never recurses.
-        known, flat = vars(self), list[Any]()
-        for part in (parts := tuple(known.values())):
+        known = vars(self)
+        known.update(zip(self.__match_args__, parts, strict=True))
+        children, dims = self._children_and_dims(parts)
+        used, depth = [child.axes for child in children], 0
+        if isinstance(self, Binder):
+            used[-1] -= {self.axis}
+        for dim in dims:
+            used.append(dim.axes)  # pyright: ignore[reportArgumentType]
+        for child in children:
+            depth = max(depth, child.depth)
+        known["parts"], known["children"], known["dims"] = parts, children, dims
+        known["axes"], known["depth"] = _NO_AXES.union(*used), depth + 1
+        _ = self.dtype
+
+    def _children_and_dims(
+        self, parts: tuple[Any, ...]
+    ) -> tuple[tuple[Expr, ...], tuple[Dim, ...]]:
+        flat: list[Any] = []
+        for part in parts:
             if isinstance(part, Condition):
                 flat += (part.lhs, part.rhs)
             else:
                 flat += part if type(part) is tuple else (part,)  # pyright: ignore
         children = tuple(part for part in flat if isinstance(part, Expr))
-        dims = tuple(part for part in flat if isinstance(part, Dim))
-        used = [child.axes for child in children]
-        if isinstance(self, Binder):
-            used[-1] -= {self.axis}
-        known.update(
-            parts=parts,
-            children=children,
-            dims=dims,
-            axes=frozenset[Axis]().union(*used, *(dim.axes for dim in dims)),
-            depth=1 + max((child.depth for child in children), default=0),
-        )
-        _ = self.dtype
+        return children, tuple(part for part in flat if isinstance(part, Dim))
 
     @cached_property
     def dtype(self) -> DType:
@@ -84,17 +90,7 @@ class Expr(metaclass=_Interned):
 
     def rebuild(self, on_child: Callable[[Expr], Expr], on_dim: Callable[[Dim], Dim]) -> Expr:
         """The same node over changed children and dimensions."""
-
-        def change(part: Any) -> Any:
-            if isinstance(part, Expr):
-                return on_child(part)
-            if isinstance(part, Dim):
-                return on_dim(part)
-            if isinstance(part, Condition):
-                return part.map_dims(on_dim)
-            return tuple(map(change, part)) if type(part) is tuple else part  # pyright: ignore
-
-        parts = tuple(map(change, self.parts))
+        parts = tuple([_changed(part, on_child, on_dim) for part in self.parts])
         return self if parts == self.parts else type(self)(*parts)
 
     def walk(self) -> Iterator[Expr]:
@@ -105,7 +101,7 @@ class Expr(metaclass=_Interned):
             if (node := stack.pop()) not in seen:
                 seen.add(node)
                 yield node
-                stack += reversed(node.children)
+                stack += node.children[::-1]
 
     @property
     def loads(self) -> list[Load]:
@@ -117,44 +113,43 @@ class Expr(metaclass=_Interned):
         on_load: Callable[[Load], Expr] = lambda load: load,
     ) -> Expr:
         """Changes every dimension and load, whatever binds its axes. For axes, use `substitute`."""
-        done: dict[Expr, Expr] = {}
 
-        def visit(node: Expr) -> Expr:
-            if node not in done:
-                new = node.rebuild(visit, on_dim)
-                done[node] = on_load(new) if isinstance(new, Load) else new
-            return done[node]
+        def change(node: Expr, visit: Visit) -> Expr:
+            new = node.rebuild(visit, on_dim)
+            return on_load(new) if type(new) is Load else new
 
-        return visit(self)
+        return _Changed(change)[self]
+
+    def rebased(
+        self, on_dim: Callable[[Dim], Dim], read: Callable[[Any, tuple[Dim, ...]], Expr]
+    ) -> Expr:
+        """As `rewrite`, but `read` is given the source and the new indices of each load."""
+
+        def change(node: Expr, visit: Visit) -> Expr:
+            if type(node) is Load:
+                return read(node.source, tuple(map(on_dim, node.indices)))
+            return node.rebuild(visit, on_dim)
+
+        return _Changed(change)[self]
 
     def substitute(self, values: Mapping[Axis, Dim]) -> Expr:
         """Replaces axes where they are free. `values` must use no axis that is bound inside."""
-        done: dict[Expr, Expr] = {}
 
-        def visit(node: Expr) -> Expr:
+        def change(node: Expr, visit: Visit) -> Expr:
             if node.axes.isdisjoint(values):
                 return node
-            if node in done:
-                return done[node]
             if isinstance(node, Binder) and node.axis in values:
                 still_free = {axis: dim for axis, dim in values.items() if axis != node.axis}
                 body = node.body.substitute(still_free)
-                done[node] = node.rebound(node.axis, node.extent.substitute(values), body, visit)
-            else:
-                done[node] = node.rebuild(visit, lambda dim: dim.substitute(values))
-            return done[node]
+                return node.rebound(node.axis, node.extent.substitute(values), body, visit)
+            return node.rebuild(visit, lambda dim: dim.substitute(values))
 
-        return visit(self)
+        return _Changed(change)[self]
 
     def replaced(self, old: Expr, new: Expr) -> Expr:
-        done = {old: new}
-
-        def visit(node: Expr) -> Expr:
-            if node not in done:
-                done[node] = node.rebuild(visit, lambda dim: dim)
-            return done[node]
-
-        return visit(self)
+        changed = _Changed(lambda node, visit: node.rebuild(visit, lambda dim: dim))
+        changed[old] = new
+        return changed[self]
 
     @property
     def can_fail(self) -> bool:
@@ -189,6 +184,32 @@ class Expr(metaclass=_Interned):
         return call("neg", self)
 
 
+Visit: TypeAlias = Callable[[Expr], Expr]
+
+
+class _Changed(dict[Expr, Expr]):
+    """What each node becomes, worked out once. A recursive closure would be cyclic garbage."""
+
+    def __init__(self, change: Callable[[Expr, Visit], Expr]) -> None:
+        self._change = change
+
+    def __missing__(self, node: Expr) -> Expr:
+        new = self[node] = self._change(node, self.__getitem__)
+        return new
+
+
+def _changed(part: Any, on_child: Visit, on_dim: Callable[[Dim], Dim]) -> Any:
+    if isinstance(part, Dim):
+        return on_dim(part)
+    if isinstance(part, Expr):
+        return on_child(part)
+    if isinstance(part, Condition):
+        return part.map_dims(on_dim)
+    if type(part) is tuple:
+        return tuple([_changed(item, on_child, on_dim) for item in part])  # pyright: ignore
+    return part
+
+
 @dataclass(frozen=True, eq=False)
 class Const(Expr):
     value: float
@@ -197,6 +218,9 @@ class Const(Expr):
     @cached_property
     def dtype(self) -> DType:
         return self.type
+
+    def rebuild(self, on_child: Visit, on_dim: Callable[[Dim], Dim]) -> Expr:
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +243,13 @@ class Load(Expr):
     def dtype(self) -> DType:
         return self.source.dtype
 
+    def _children_and_dims(self, parts: tuple[Any, ...]) -> tuple[tuple[()], tuple[Dim, ...]]:
+        return (), self.indices
+
+    def rebuild(self, on_child: Visit, on_dim: Callable[[Dim], Dim]) -> Expr:
+        indices = tuple(map(on_dim, self.indices))
+        return self if indices == self.indices else Load(self.source, indices)
+
 
 @dataclass(frozen=True, eq=False)
 class Call(Expr):
@@ -228,6 +259,13 @@ class Call(Expr):
     @cached_property
     def dtype(self) -> DType:
         return PRIMITIVES[self.primitive].result([arg.dtype for arg in self.args])
+
+    def _children_and_dims(self, parts: tuple[Any, ...]) -> tuple[tuple[Expr, ...], tuple[()]]:
+        return self.args, ()
+
+    def rebuild(self, on_child: Visit, on_dim: Callable[[Dim], Dim]) -> Expr:
+        args = tuple(map(on_child, self.args))
+        return self if args == self.args else Call(self.primitive, args)
 
     @property
     def can_fail(self) -> bool:

@@ -14,14 +14,15 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind
 from anyshape.dialects.dim import format_dims
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import parse_value
+from anyshape.dialects.interning import Unique
 from anyshape.dialects.te.expr import Expr, Source
 from anyshape.dialects.te.statements import Variable
 from anyshape.dialects.te.syntax import MAX_DEPTH
 from anyshape.dialects.types import TensorType, tensor_type
 
 
-@dataclass(frozen=True)
-class Operand:
+@dataclass(frozen=True, eq=False)
+class Operand(Unique):
     """The source of a load inside an attribute, which cannot hold an SSA value."""
 
     position: int

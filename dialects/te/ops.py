@@ -39,7 +39,7 @@ from anyshape.dialects.dim import (
 from anyshape.dialects.dim.syntax import condition_in_words
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import FunctionOp, TerminatorOp, terminator
-from anyshape.dialects.te.builder import Tensor, copy_of, source_of
+from anyshape.dialects.te.builder import Tensor, copy_of
 from anyshape.dialects.te.expr import Expr, Load, Reduce, Source
 from anyshape.dialects.te.operands import (
     NamedOperands,
@@ -62,13 +62,11 @@ class Body:
     expr: Expr
 
     @staticmethod
-    def of(stage: Tensor) -> Body:
+    def of(stage: Tensor, on_dim: Callable[[Dim], Dim] = lambda dim: dim) -> Body:
         """Numbers the stage's sources as `stage.sources` lists them."""
         assert stage.body is not None
         operands = {source: Operand(i, source.dtype) for i, source in enumerate(stage.sources)}
-        expr = stage.body.rewrite(
-            on_load=lambda load: Load(operands[source_of(load)], load.indices)
-        )
+        expr = stage.body.rebased(on_dim, lambda source, at: Load(operands[source], at))
         return Body(tuple(source.dtype for source in operands), stage.axes, expr)
 
     @property
@@ -252,9 +250,7 @@ class ComputeOp(IRDLOperation):
             return dim.substitute(sizes)
 
         body = self.body.data
-        expr = body.expr.rewrite(
-            resize, lambda load: sources[position_of(load.source)][load.indices]
-        )
+        expr = body.expr.rebased(resize, lambda operand, at: sources[position_of(operand)][at])
         type = self.result.type.with_dims(map(resize, self.result.type.shape))
         return Tensor(type, self.result.name_hint or "", body.axes, expr)
 

@@ -73,7 +73,7 @@ def outline(
         tuple(
             (
                 tuple(positions[source] for source in stage.sources),
-                Body.of(stage.rewritten({}, names.dim)),
+                Body.of(stage, names.dim),
                 names.type(stage.type),
             )
             for stage in stages
@@ -101,14 +101,17 @@ class SizeNames:
         self._sums: dict[Atom, Dim] = {}
         self._in_sums: dict[Atom, Dim] = {}
         """One term of each long sum, as the sum less the others. That cancels them all."""
-        for dim in (dim for type in types for dim in type.shape):
-            self._hide_if_long(dim.substitute(self._in_sums))
-            self._name_atoms(dim.substitute(self._in_sums), is_size=True)
-        for dim in indices:
-            self._name_atoms(dim.substitute(self._in_sums), is_size=False)
+        for dim in (dim for type in types for dim in type.shape if dim.constant is None):
+            self._hide_if_long(self._shortened(dim))
+            self._name_atoms(self._shortened(dim), is_size=True)
+        for dim in dict.fromkeys(indices):
+            self._name_atoms(self._shortened(dim), is_size=False)
 
     def dim(self, dim: Dim) -> Dim:
-        return dim.substitute(self._in_sums).substitute(self._names)
+        return self._shortened(dim).substitute(self._names)
+
+    def _shortened(self, dim: Dim) -> Dim:
+        return dim.substitute(self._in_sums) if self._in_sums else dim
 
     def type(self, type: TensorType) -> TensorType:
         return type.with_dims(map(self.dim, type.shape))

@@ -1,9 +1,11 @@
 """The back end for CPUs."""
 
+from collections.abc import Callable
+
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.lowering.append_in_place import AppendInPlace
-from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend
+from anyshape.lowering.backend import ALLOCATION, FUSION, INFERENCE, PLANNING, Backend, Lower
 from anyshape.lowering.cpu.channels_last import ChannelsLast
 from anyshape.lowering.cpu.fold_dequantize import FoldDequantize
 from anyshape.lowering.cpu.narrow_weights import NarrowWeights
@@ -12,7 +14,10 @@ from anyshape.lowering.cpu.quantize_weights import QuantizeWeights
 from anyshape.lowering.cpu.schedule import ScheduleCpu
 from anyshape.lowering.cpu.winograd import Winograd
 from anyshape.lowering.legalize_ops import LegalizeOps
+from anyshape.lowering.llvm.generator import CodeGenerator
 from anyshape.lowering.llvm.module import assembly, emit_module
+from anyshape.lowering.llvm.worker import Worker
+from anyshape.lowering.target import Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.simplify import MergeRepeats
@@ -47,8 +52,12 @@ class CpuBackend(Backend):
         emitted = emit_module(module)
         return assembly(emitted.llvm_ir, emitted.target)
 
-    def build(self, module: ModuleOp, *, tf32: bool) -> Artifact:
-        return emit_module(module).artifact()
+    def build(
+        self, module: ModuleOp, lower: Lower, worker: Worker, *, tf32: bool
+    ) -> Callable[[], Artifact]:
+        generator = CodeGenerator(Target.of(module), worker)
+        lower(generator.add_kernel)
+        return generator.add_rest(module)
 
 
 CPU = CpuBackend()

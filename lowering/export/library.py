@@ -75,6 +75,7 @@ def _write_parts(artifact: Artifact, prefix: str, folder: Path) -> list[str]:
     interface = object_code(str(interface_module(artifact, prefix)), Target.host().baseline)
     parts = {
         "model.o": artifact.code,
+        **{f"kernels{number}.o": code for number, code in enumerate(artifact.kernel_code)},
         "pool.o": artifact.support.pool_code,
         "interface.o": interface,
         "weights.s": _write_weights(artifact, folder / "weights").encode(),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from llvmlite import ir
 
@@ -27,6 +28,7 @@ _INTRINSICS = {
 _LARGEST_F32_IN_I32 = 2**31 - 128
 
 
+@lru_cache(1024)
 def llvm_type(dtype: DType, lanes: int = 1) -> ir.Type:
     scalar: ir.Type = I1 if dtype is DType.i1 else ir.IntType(8 * dtype.size)
     if dtype.is_float and not dtype.is_half:

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_char, c_int64
 from dataclasses import dataclass, replace
 from string import Formatter
-from types import MethodType, NoneType
+from types import CodeType, MethodType, NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
 
 from llvmlite import ir
@@ -25,6 +25,8 @@ from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints, Pointer, typed
 from anyshape.runtime.abi import MESSAGE_SIZE, Context, Status, pointer_to
 
 _T = TypeVar("_T")
+_HINTS: dict[CodeType, dict[str, Any]] = {}
+"""Annotations are slow to evaluate, and some functions are defined anew for each kernel."""
 
 
 def declare(
@@ -38,6 +40,10 @@ def declare(
         function = ir.Function(module, ir.FunctionType(result, parameters, variadic), name)
         function.attributes.add("nounwind")
     return module.globals[name]
+
+
+def instruction_count(function: ir.Function) -> int:
+    return sum(len(block.instructions) for block in function.blocks)
 
 
 def printf_format(template: str, spell: Callable[[str], str] = lambda _: "%lld") -> str:
@@ -248,7 +254,9 @@ class Native:
 
 def native(name: str, exported: bool = False) -> Callable[[Callable[..., Any]], Native]:
     def decorate(body: Callable[..., Any]) -> Native:
-        hints = get_type_hints(body, include_extras=True)
+        if body.__code__ not in _HINTS:
+            _HINTS[body.__code__] = get_type_hints(body, include_extras=True)
+        hints = dict(_HINTS[body.__code__])
         result, _ = hints.pop("return"), hints.pop("code")
         return Native(name, exported, body, hints, result)
 

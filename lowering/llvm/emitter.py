@@ -44,12 +44,13 @@ class Emitter(Generic[_ValueT]):
         self.values[value] = result
 
     def block(self, block: Block) -> None:
+        methods = self._methods
         for op in block.ops:
-            if isinstance(op, _TERMINATORS):
-                return
-            if type(op) not in self._methods:
+            if (method := methods.get(type(op))) is None:
+                if isinstance(op, _TERMINATORS):
+                    return
                 raise error_at(op, "there is no native code for this op here")
-            made = self._methods[type(op)](self, op, *(self.values[value] for value in op.operands))
+            made = method(self, op, *map(self.values.__getitem__, op.operands))
             results: list[Any] = made if isinstance(made, list) else [made]  # pyright: ignore
             for value, result in zip(op.results, results, strict=False):
                 self.define(value, result)

@@ -8,7 +8,7 @@ _ASKED_FOR = {"f16c", "sse2", "ssse3", "avx2", "avxvnni", "avx512bw", "avx512vnn
 
 
 def declare_features(module: ir.Module, features: Set[str]) -> None:
-    for feature in sorted(features & _ASKED_FOR):
+    for feature in sorted((features & _ASKED_FOR) - module.namedmetadata.keys()):
         module.add_named_metadata(feature)
 
 

@@ -21,7 +21,7 @@ from anyshape.lowering.llvm import boundary
 from anyshape.lowering.llvm.allocator import Allocator, retain
 from anyshape.lowering.llvm.boundary import Boundary, HostValue, box, boxed, host_function, unbox
 from anyshape.lowering.llvm.cancellation import leave_if_cancelled
-from anyshape.lowering.llvm.code import Code, printf_format
+from anyshape.lowering.llvm.code import Code, instruction_count, printf_format
 from anyshape.lowering.llvm.emitter import Emitter, emits
 from anyshape.lowering.llvm.host_calls import call_host, in_boxes
 from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function, scratch_bytes
@@ -36,36 +36,38 @@ from anyshape.runtime.abi import Box, DLTensor, Status
 from anyshape.runtime.artifact import ExternCall, Streamed, Weight
 
 _FAULT_TEXT = 160
+_LONG_INITIALIZER = 500
+"""Past this many instructions, LLVM would take far longer to optimise it than it takes to run."""
 
 
 class Program:
     """What the host functions of a module share, and the tables that they fill for the runtime."""
 
-    def __init__(self, source: ModuleOp, probe: Probe | None = None) -> None:
-        self.module, self.probe = ir.Module("anyshape"), probe or Probe()
+    def __init__(
+        self, source: ModuleOp, probe: Probe | None = None, module: ir.Module | None = None
+    ) -> None:
+        self.module, self.probe = module or ir.Module("anyshape"), probe or Probe()
         self.kernels = kernels = functions(source, kernel.FuncOp)
         self.messages = shape_heap.Messages(source)
         self.weights: dict[Weight, int] = {}
         self.extern_calls: list[ExternCall] = []
         self.allocator = Allocator()
         self.boundary, self.reader = Boundary(self.allocator), WeightReader(self.allocator)
-        self.scratch = {name: _scratch_bytes(function) for name, function in kernels.items()}
-        self.faulting = {
-            name
-            for name, function in kernels.items()
-            if any(isinstance(op, kernel.FaultOp | kernel.WorkspaceOp) for op in function.walk())
-        }
+        self.scratch = dict.fromkeys(kernels, 0)
+        self.faulting: set[str] = set()
         """The kernels after which the host looks for a fault."""
+        for name, function in kernels.items():
+            for op in function.walk():
+                if type(op) is kernel.ScratchOp:
+                    self.scratch[name] += scratch_bytes(op)
+                elif type(op) in (kernel.FaultOp, kernel.WorkspaceOp):
+                    self.faulting.add(name)
 
     def emit_kernel(self, op: kernel.FuncOp) -> None:
         emit_kernel(self.module, op, self.probe.kernel_emitter)
 
     def host_emitter(self, code: Code) -> HostEmitter:
         return HostEmitter(code, self)
-
-
-def _scratch_bytes(function: kernel.FuncOp) -> int:
-    return sum(scratch_bytes(op) for op in function.walk() if isinstance(op, kernel.ScratchOp))
 
 
 def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
@@ -77,7 +79,14 @@ def emit_host_function(program: Program, op: relax.FuncOp) -> dict[int, Weight]:
     emitter.run(op.block, arguments, code.typed(function.args[2], Box))
     leave_if_cancelled(code)
     code.ret(Status.OK)
-    guard_large_frame(code, f"@{op.symbol}")
+    instructions = instruction_count(function)
+    is_unoptimized = op.initializer is not None and instructions > _LONG_INITIALIZER
+    if is_unoptimized:
+        # No two values then share a slot of the stack.
+        code.frame_bytes += 8 * instructions
+    body = guard_large_frame(code, f"@{op.symbol}")
+    if is_unoptimized:
+        body.attributes.update(("noinline", "optnone"))
     return emitter.weights
 
 

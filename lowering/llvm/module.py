@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.analysis.call_graph import reached_from
@@ -39,24 +40,30 @@ class Emitted:
     initializer: Entry | None
     extern_calls: tuple[ExternCall, ...]
 
-    def artifact(self) -> Artifact:
+    def artifact(self, code: bytes | None = None, kernel_code: tuple[bytes, ...] = ()) -> Artifact:
+        """`code` is the object code of `llvm_ir`, if that has been made already."""
         target = self.target
         return Artifact(
-            object_code(self.llvm_ir, target),
+            code or object_code(self.llvm_ir, target),
             Processor(target.triple, target.cpu, tuple(sorted(target.features))),
             ctypes.sizeof(Context),
             support_code(target.baseline),
             self.main,
             self.initializer,
             self.extern_calls,
+            kernel_code=kernel_code,
         )
+
+
+def set_target(module: ir.Module, target: Target) -> None:
+    module.triple = target.triple
+    declare_features(module, target.features)
 
 
 def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
     """Writes the module's functions into `program`, which by default is one for the CPU."""
     program, target = program or Program(module, guard_pages()), Target.of(module)
-    program.module.triple = target.triple
-    declare_features(program.module, target.features)
+    set_target(program.module, target)
     main, initializer = entry_function(module), None
     read_by: dict[relax.FuncOp, dict[int, Weight]] = {}
 

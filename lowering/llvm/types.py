@@ -1,5 +1,6 @@
 """LLVM's types and constants, for scalars and vectors alike."""
 
+from functools import lru_cache
 from typing import TypeAlias
 
 from llvmlite import ir
@@ -24,7 +25,13 @@ class _Splat(ir.Constant):
 def constant(type: ir.Type, value: float) -> ir.Value:
     if isinstance(type, ir.VectorType):
         return _Splat(type, constant(type.element, value))
-    return type(int(value) if isinstance(type, ir.IntType) else value)
+    return _integer(type.width, int(value)) if isinstance(type, ir.IntType) else type(value)
+
+
+@lru_cache(4096)
+def _integer(bits: int, value: int) -> ir.Value:
+    """A constant keeps its text, so one that is shared is printed only once."""
+    return ir.IntType(bits)(value)
 
 
 def as_value(operand: Operand, type: ir.Type = I64) -> ir.Value:

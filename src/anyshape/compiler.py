@@ -168,7 +168,7 @@ def llvm_ir(
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
-    """The LLVM IR that a compile hands to LLVM. For "cuda", that of the host, which launches.
+    """The LLVM IR of a compile, as one module. For "cuda", that of the host, which launches.
 
     The arguments are as for `lower`.
     """

@@ -12,6 +12,7 @@ from anyshape.lowering.backend import Backend
 from anyshape.lowering.cpu.backend import CPU
 from anyshape.lowering.cuda.backend import CUDA
 from anyshape.lowering.legalize_ops import LegalizeOps
+from anyshape.lowering.scheduling import KernelWatcher, watching_kernels
 from anyshape.runtime.errors import CompileError
 from anyshape.transforms.base import PassManager
 from anyshape.transforms.capture_post_dfs_index import CapturePostDfsIndex
@@ -47,13 +48,18 @@ def lower(
     extensions: Sequence[Extension] = (),
     before: Callable[[str], object] = lambda name: None,
     after: Callable[[str, ModuleOp, float], object] | None = None,
+    on_kernel: KernelWatcher | None = None,
 ) -> None:
     """Takes a module at any level down to `stop_at`. Passes that it has had do nothing.
 
     `before` is told the name of each pass as it starts, and `after` also what it gave and took.
+    `on_kernel` is given each kernel as it is scheduled, unless a later pass may change it. The
+    values in kernels are then left with plain hints.
     """
     manager = PassManager(convert_upstream(module))
     extensions = with_installed(module, extensions)
+    if any(each.passes.get("kernel") for each in extensions):
+        on_kernel = None
 
     @contextmanager
     def reported(name: str) -> Generator[None]:
@@ -62,11 +68,14 @@ def lower(
         yield
         if after is not None:
             after(name, module, time.perf_counter() - start)
+            manager.forget_names()
 
-    for level, passes in backend_of(module).passes.items():
+    backend = backend_of(module)
+    for level, passes in backend.passes.items():
         for item in passes:
-            with reported(item.name):
-                manager.run(item())
+            with reported(item.name), watching_kernels(on_kernel):
+                is_last = on_kernel is not None and item is backend.pipeline[-1]
+                (manager.run_last if is_last else manager.run)(item())
         for added in (item for each in extensions for item in each.passes.get(level, ())):
             with reported(added.name):
                 manager.run_untrusted(added)

@@ -231,7 +231,8 @@ def test_a_baseline_uses_nothing_newer(tmp_path):
     check_dense(model)
     artifact = artifact_of(model)
     assert {"sse4.2", "avx"} & set(artifact.processor.features) == {"sse4.2"}
-    for code in (artifact.code, artifact.support.pool_code, artifact.support.call_code):
+    support = artifact.support
+    for code in (artifact.code, *artifact.kernel_code, support.pool_code, support.call_code):
         (tmp_path / "code.o").write_bytes(code)
         listing = subprocess.check_output(["objdump", "-d", tmp_path / "code.o"], text=True)
         assert "\tret" in listing

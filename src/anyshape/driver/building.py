@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
 from anyshape.lowering.cpu.quantize_weights import QUANTIZE
+from anyshape.lowering.llvm.worker import Worker
+from anyshape.lowering.scheduling import KernelWatcher
 from anyshape.lowering.signature import declared_symbols, entry_function
 from anyshape.lowering.state_signature import declare_state, state_slots
 from anyshape.lowering.target import CPU, Target
@@ -42,19 +45,36 @@ class Built(NamedTuple):
 
 
 def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
-    with pipeline.limited_nesting():
-        module = read_module(source, options)
-        stamps = {path: file_stamp(path) for path in constant_files(module)}
-        target = Target.of(module)
-        has_initializer = any(op.initializer for op in functions(module, relax.FuncOp).values())
-        is_repeatable = not (has_initializer or foreign_ops(module))
-        constants = (op for op in module.walk() if isinstance(op, relax.ConstantOp))
-        weights = sum(op.result.type.nbytes.offset for op in constants)
-        _require_runnable(target)
-        pipeline.lower(module, extensions=options.extensions, before=progress)
+    worker = Worker()
+    try:
+        with pipeline.limited_nesting():
+            finish = _start(source, options, progress, worker)
+            if worker.is_running:
+                # The module is garbage by now, and Python would otherwise only wait for LLVM.
+                gc.collect(0)
+            return finish()
+    finally:
+        worker.abandon()
+
+
+def _start(
+    source: object, options: Options, progress: Callable[[str], None], worker: Worker
+) -> Callable[[], Built]:
+    """Does all that needs the module. What it gives waits for LLVM."""
+    module = read_module(source, options)
+    stamps = {path: file_stamp(path) for path in constant_files(module)}
+    has_initializer = any(op.initializer for op in functions(module, relax.FuncOp).values())
+    is_repeatable = not (has_initializer or foreign_ops(module))
+    constants = (op for op in module.walk() if type(op) is relax.ConstantOp)
+    weights = sum(op.result.type.nbytes.offset for op in constants)
+    _require_runnable(Target.of(module))
+
+    def lower(on_kernel: KernelWatcher | None) -> None:
+        pipeline.lower(module, extensions=options.extensions, before=progress, on_kernel=on_kernel)
         progress("generating code")
-        artifact = pipeline.backend_of(module).build(module, tf32=options.tf32)
-        return Built(artifact, stamps, is_repeatable, weights >= _LARGE_WEIGHTS)
+
+    artifact = pipeline.backend_of(module).build(module, lower, worker, tf32=options.tf32)
+    return lambda: Built(artifact(), stamps, is_repeatable, weights >= _LARGE_WEIGHTS)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
@@ -77,7 +97,7 @@ def read_module(source: object, options: Options) -> ModuleOp:
 
 
 def constant_files(module: ModuleOp) -> set[Path]:
-    values = (op.value for op in module.walk() if isinstance(op, relax.ConstantOp))
+    values = (op.value for op in module.walk() if type(op) is relax.ConstantOp)
     return {Path(value.data.path) for value in values if isinstance(value, relax.FileAttr)}
 
 
