@@ -44,18 +44,23 @@ class Span:
         return Span(start, (number < longer).select(least + 1, least))
 
 
+def most_depth(tile: Tile) -> int:
+    """Bytes take a quarter of the room."""
+    return MOST_DEPTH * (tile.format.group if tile.multiplies_bytes else 1)
+
+
 def least_columns(tile: Tile) -> int:
     return max(_LEAST_COLUMNS, MOST_PANELS_IN_A_TILE * tile.width)
 
 
-def most_rows(tile: Tile, is_packed: bool) -> int:
-    """A block has twice the rows if B has to be packed, which is done once for each block."""
-    return tile.rows * _MOST_STRIPS * (1 if is_packed else 2)
+def most_rows(tile: Tile, is_ready: bool) -> int:
+    """A block has twice the rows unless B is ready, for it is packed or scanned once in each."""
+    return tile.rows * _MOST_STRIPS * (1 if is_ready else 2)
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A block of B has at most `MOST_DEPTH * least_columns` elements. The sums that outlive a
+    """A block of B has at most `most_depth * least_columns` elements. The sums that outlive a
     block of K are at most `most_rows * least_columns`."""
 
     depth: Value
@@ -71,17 +76,17 @@ class Blocks:
         m: Value,
         n: Value,
         k: Value,
-        is_packed: bool,
+        is_ready: bool,
         streams: Value | None,
         copies_a: bool,
     ) -> Blocks:
         """`streams` is true where B is read in place, which takes few rows."""
         builder, narrow, deep = m.builder, least_columns(tile), k.at_least(1)
         # Blocks of K are equally deep, and as many times wider as they are shallower.
-        even_depth = divided_up(deep, divided_up(deep, MOST_DEPTH))
+        even_depth = divided_up(deep, divided_up(deep, most_depth(tile)))
         depth = divided_up(even_depth, DEPTH_MULTIPLE) * DEPTH_MULTIPLE
-        multiple = builder.constant(MOST_DEPTH) / deep.at_least(depth)
-        most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_packed else 4))).at_least(1)
+        multiple = builder.constant(most_depth(tile)) / deep.at_least(depth)
+        most_tasks = (m / (tile.rows * _LEAST_STRIPS * (1 if is_ready else 4))).at_least(1)
         multiple = multiple.at_most(_MOST_COLUMNS // narrow)
         # But not so wide that the threads run short of tasks. Then lower blocks make more of them.
         if multiple.constant != 1:
@@ -96,5 +101,5 @@ class Blocks:
         columns = multiple.at_least(1) * narrow
         column_blocks = divided_up(n, columns)
         wanted = divided_up(builder.constant(_ENOUGH_TASKS), (batch * column_blocks).at_least(1))
-        row_blocks = divided_up(m, most_rows(tile, is_packed)).at_least(wanted.at_most(most_tasks))
+        row_blocks = divided_up(m, most_rows(tile, is_ready)).at_least(wanted.at_most(most_tasks))
         return Blocks(depth, divided_up(deep, depth), columns, column_blocks, row_blocks.at_most(m))

@@ -11,6 +11,7 @@ from anyshape.analysis.aliases import overwritten_values
 from anyshape.analysis.bytes import BYTES, find_bytes, find_scaled
 from anyshape.analysis.contraction import Products, find_products, sum_over
 from anyshape.analysis.fusibility import Access, Stage, is_expensive
+from anyshape.analysis.index_ranges import reads_in_range
 from anyshape.analysis.value_ranges import value_range
 from anyshape.dialects import relax, te
 from anyshape.dialects.dim import product
@@ -104,7 +105,7 @@ def _folded(call: OpenedCall, widened: _Widened, stage: te.Tensor) -> te.Tensor:
     if found := find_products(body):
         left, right = (widened.inlined(call, side) for side in (found.left, found.right))
         if (left, right) != (found.left, found.right):
-            new = _in_integers(replace(found, left=left, right=right))
+            new = _in_integers(call, stage, replace(found, left=left, right=right))
             body = body.replaced(found.sum, new or found.sum)
     elif (analysed := Stage(stage)).reduces:
         for load, access in analysed.reads:
@@ -118,7 +119,7 @@ def _is_dequantized(element: te.Expr) -> bool:
     return any(find_scaled(element, {axis}) for axis in element.axes)
 
 
-def _in_integers(found: Products) -> te.Expr | None:
+def _in_integers(call: OpenedCall, stage: te.Tensor, found: Products) -> te.Expr | None:
     depth, sides = dict(found.depth).keys(), (found.left, found.right)
     if found.sum.dtype is DType.i32:
         are_bytes = all(find_bytes(side, depth) for side in sides)
@@ -131,4 +132,15 @@ def _in_integers(found: Products) -> te.Expr | None:
     a_size, b_size = (max(map(abs, value_range(x))) for x in (a, b))
     if most_terms * a_size * b_size > DType.i32.limits[1]:
         return None
-    return te.cast(sum_over(found.depth, a * b), DType.f32) * (a_scale * b_scale)
+    scale = a_scale * b_scale
+    loops = tuple(
+        loop for loop in zip(stage.axes, stage.shape, strict=True) if loop[0] in scale.axes
+    )
+    if (
+        len(loops) == 1
+        and loops[0][1].constant
+        and call.is_fixed(scale)
+        and reads_in_range(scale, loops)
+    ):
+        scale = call.store(scale, loops, "scale")
+    return te.cast(sum_over(found.depth, a * b), DType.f32) * scale

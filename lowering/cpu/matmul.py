@@ -19,7 +19,7 @@ from anyshape.analysis.contraction import Contraction, runs_along
 from anyshape.dialects import te
 from anyshape.dialects.dim import maximum, product
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.blocks import MOST_DEPTH, Blocks, Span, least_columns, most_rows
+from anyshape.lowering.cpu.blocks import Blocks, Span, least_columns, most_depth, most_rows
 from anyshape.lowering.cpu.panels import RightOperand, packed_operand
 from anyshape.lowering.cpu.register_tile import (
     MOST_PANELS_IN_A_TILE,
@@ -104,9 +104,9 @@ class MatmulSchedule(ProductLoops):
 
     def _blocks(self, point: Point, streams: Value | None) -> None:
         """Emits the blocked loops. `streams` is true where B is read in place."""
-        builder, is_packed = self.builder, self.packed is not None
+        builder, is_ready = self.builder, self.packed is not None and not self.tile.can_overflow
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
-        blocks = Blocks.of(self.tile, batch, m, n, k, is_packed, streams, self.left.may_be_copied)
+        blocks = Blocks.of(self.tile, batch, m, n, k, is_ready, streams, self.left.may_be_copied)
         # Even one row has to bring all of B in from memory.
         height = (m / blocks.row_blocks.at_least(1)).at_least(self.tile.rows)
         work = height * n.at_most(blocks.columns) * k / _FMAS_IN_A_UNIT_OF_WORK
@@ -119,7 +119,7 @@ class MatmulSchedule(ProductLoops):
             outer = item.index / blocks.column_blocks
             rows = Span(builder.constant(0), m).chunk(outer % blocks.row_blocks, blocks.row_blocks)
             point = unravel(outer / blocks.row_blocks, list(self.batch.items()), point)
-            size = most_rows(self.tile, is_packed) * least_columns(self.tile)
+            size = most_rows(self.tile, is_ready) * least_columns(self.tile)
             sums = builder.scratch(self.tile.sums, size).named("sums")
             block = _Block(rows, columns, sums, blocks)
             # With no depth at all there is still one block, which writes the zeros.
@@ -132,6 +132,7 @@ class MatmulSchedule(ProductLoops):
         builder, columns, stride = self.builder, block.columns, block.sizes.columns
         strips = divided_up(block.rows.length, self.tile.rows)
         pieces = self.left.pieces(point, depth)
+        most = most_depth(self.tile) * least_columns(self.tile)
         streamed, rest = None, columns
         if streams is not None:
             # Columns that do not fill the widest tile are packed all the same.
@@ -142,10 +143,9 @@ class MatmulSchedule(ProductLoops):
         if self.packed:
             panels = self.right.in_panels(self.packed, point, columns, depth, strips)
         else:
-            memory = builder.scratch(self.tile.sums, MOST_DEPTH * least_columns(self.tile))
+            memory = builder.scratch(self.tile.sums, most)
             panels = self.right.copied(point, rest, depth, memory.named("panels"))
 
-        most = MOST_DEPTH * least_columns(self.tile)
         flags = flag_overflows(self.tile, panels, depth.length, block.rows.length, most)
         share = depth.length * self.tile.width / strips if self.packed else 0
         with builder.loop("strip", 0, strips) as number:

@@ -140,7 +140,7 @@ class Sums(NamedTuple):
 
 
 class Flags(NamedTuple):
-    """For each panel of a block, the steps along the depth that could overflow 16 bits."""
+    """For each panel of a block, how many products of each step can be summed in 16 bits."""
 
     flags: Value
     steps: Value
@@ -155,7 +155,7 @@ def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
     a, b, table = (kernel.BufferType((dtype, True)) for dtype in read)
     types = {"a": a, "b": b, "ahead": b, "starts": table, "pieces": table}
     types["c"] = kernel.BufferType((tile.sums, False))
-    types["flags"] = kernel.BufferType((DType.i1, False))
+    types["flags"] = kernel.BufferType((byte_pairs.FLAG, False))
     keys = (*Strip._fields, *Panels._fields, *Sums._fields, *Flags._fields * tile.can_overflow)
     builder = KernelBuilder(name, [(key, types.get(key, i64)) for key in keys])
     given = dict(zip(keys, builder.parameters, strict=True))
@@ -177,14 +177,14 @@ def flag_overflows(
     if not tile.can_overflow:
         return ()
     builder, size, steps = depth.builder, tile.step * tile.width, depth / tile.step
-    flags = builder.scratch(DType.i1, most // size).named("flags")
+    flags = builder.scratch(byte_pairs.FLAG, most // size).named("flags")
     with (
         builder.only_if(rows > tile.few_rows),
         builder.loop("panel", 0, panels.panel_count) as panel,
         builder.loop("step", 0, steps) as step,
     ):
         b = builder.advance(panels.b, panel.index * panels.panel_stride)
-        flag = byte_pairs.may_overflow(builder.advance(b, step.index * size), tile.width // 2)
+        flag = byte_pairs.flag_of(builder.advance(b, step.index * size), tile.width // 2)
         builder.store(flag, builder.advance(flags, panel.index * steps), step.index)
     return Flags(flags, steps)
 
@@ -299,12 +299,8 @@ def _down_flagged_panel(
         k = step.index * tile.step
         builder.prefetch(ahead, k * panels.pace)
         here = [builder.advance(row, k) for row in rows], builder.advance(b, k * tile.width)
-        narrow = partial(byte_pairs.add_in_16_bits, *here, step.carried)
-        wide = partial(byte_pairs.add_in_32_bits, *here, step.carried)
-        if len(rows) <= tile.few_rows:
-            step.carried = wide()
-        else:
-            step.carried = builder.choose_all(~builder.load(own, step.index), narrow, wide)
+        flag = builder.load(own, step.index) if len(rows) > tile.few_rows else None
+        step.carried = byte_pairs.add_step(flag, *here, step.carried)
     return step.carried
 
 

@@ -16,7 +16,7 @@ from anyshape.analysis.contraction import Contraction, Loops
 from anyshape.dialects import te
 from anyshape.dialects.dim import Apply, Axis, Condition, Dim, product, total
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span
+from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span, most_depth
 from anyshape.lowering.cpu.panels import narrowed
 from anyshape.lowering.cpu.register_tile import Strip, Tile
 from anyshape.lowering.cpu.transpose import transposed
@@ -24,9 +24,6 @@ from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
-
-_COPY_STRIDE = MOST_DEPTH + DEPTH_MULTIPLE
-"""With room for a last vector that is not masked."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +80,11 @@ class LeftOperand:
     tile: Tile
     rows: Loops
 
+    @property
+    def _copy_stride(self) -> int:
+        """With room for a last vector that is not masked."""
+        return most_depth(self.tile) + DEPTH_MULTIPLE
+
     @cached_property
     def _runs(self) -> _Runs | None:
         return _Runs.of(self.contraction.left, self.contraction.depth, self.tile)
@@ -137,13 +139,13 @@ class LeftOperand:
         builder, left = point.builder, narrowed(self.contraction.left, self.tile.operands)
         # Squares are whole, and may reach beyond the tile's rows.
         height = self.tile.rows * (2 if self._is_transposed else 1)
-        copy = builder.scratch(self.tile.operands, height * _COPY_STRIDE).named("strip")
+        copy = builder.scratch(self.tile.operands, height * self._copy_stride).named("strip")
         # The offset and the length of the copy's one piece, then where each row starts.
         tables = builder.scratch(DType.i64, self.tile.rows + 2).named("tables")
         fill = self._copy_squares if self._is_transposed else self._copy_rows
         fill(left, point, rows, depth, copy)
         for row in range(self.tile.rows):
-            builder.store(builder.constant(row * _COPY_STRIDE), tables, row + 2)
+            builder.store(builder.constant(row * self._copy_stride), tables, row + 2)
         builder.store(builder.constant(0), tables, 0)
         builder.store(depth.length, tables, 1)
         return Strip(copy, builder.advance(tables, 2), tables, builder.constant(1), rows.length)
@@ -170,9 +172,9 @@ class LeftOperand:
             with builder.loop("k", 0, depth.length, lanes) as k:
                 steps = [(depth.start + k.index + i).at_most(depth.stop - 1) for i in range(lanes)]
                 square = [self.evaluator.lanes_of(left, at.at(step, index)) for index in steps]
-                corner = builder.advance(copy, first.index * _COPY_STRIDE + k.index)
+                corner = builder.advance(copy, first.index * self._copy_stride + k.index)
                 for i, vector in enumerate(transposed(square)[: self.tile.rows]):
-                    builder.store(vector, corner, i * _COPY_STRIDE)
+                    builder.store(vector, corner, i * self._copy_stride)
 
     def _copy_rows(self, left: te.Expr, point: Point, rows: Span, depth: Span, copy: Value) -> None:
         builder, loops = point.builder, self.contraction.depth
@@ -184,7 +186,9 @@ class LeftOperand:
         def copy_piece(_: Value, piece: Span) -> None:
             at = unravel(piece.start, loops, row_point)
             at = Point(builder, {**at.values, skipped: at.values[axis]})
-            first = builder.advance(copy, row.index * _COPY_STRIDE + (piece.start - depth.start))
+            first = builder.advance(
+                copy, row.index * self._copy_stride + (piece.start - depth.start)
+            )
             self.evaluator.sweep(
                 shifted,
                 Run(axis, builder.constant(0), piece.length, skipped.dim * multiple),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from anyshape.analysis.fusibility import is_expensive
 from anyshape.dialects import te
@@ -21,6 +22,7 @@ from anyshape.lowering.elements.costs import (
 )
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.requantize import requantized
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import Target
 
@@ -142,7 +144,11 @@ class Evaluator:
             case te.Packed():
                 return self.value(expr.load, point)
             case te.Cast():
-                return self.value(expr.value, point).cast(expr.dtype)
+                # The shorter form could bypass the value that is kept in the row.
+                short = (
+                    None if self.nest.kept else requantized(expr, partial(self.value, point=point))
+                )
+                return short or self.value(expr.value, point).cast(expr.dtype)
             case te.Call() if compound := find_compound(expr):
                 function, argument = compound
                 return function(self.value(argument, point))

@@ -23,6 +23,8 @@ def weights_at_the_limits(depth, columns):
         (127, 1, -128, 0),
         (127, -1, 2, 0),
         (127,) * 4,
+        (64, 64, 64, 64),
+        (0, 0, 65, 64),
         (128,) * 4,
     ]
     for step in range(0, depth // 8, 2):
@@ -158,6 +160,28 @@ def test_every_kind_of_product():
         (" c = Transpose(b) y6 = MatMul(b, c)", {}),
     )
     check_onnx(source, SIZES, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantizing_rounds_to_even_and_saturates(dtype):
+    body = """y0 = QuantizeLinear(x, two, zero) y1 = QuantizeLinear(x, two, none)
+        q = QuantizeLinear(x, two, zero) y2 = DequantizeLinear(q, two, other)
+        r = QuantizeLinear(x, two, other) y3 = DequantizeLinear(r, two, other)"""
+    inputs = f"float[n] x, {np.dtype(dtype)} zero"
+    model = anyshape.compile(
+        network(inputs, body, two=np.float32(2), none=dtype(0), other=dtype(7))
+    )
+    x = np.float32([*np.arange(-520, 520, 0.5), np.nan, np.inf, -np.inf, 3e9, -3e9, 2**24, -0.0])
+    limits = np.iinfo(dtype)
+
+    def codes(zero):
+        return np.nan_to_num(np.round(x / 2) + zero).clip(limits.min, limits.max).astype(dtype)
+
+    for zero in (limits.min, 3, limits.max):
+        expected = codes(zero), codes(0), *((codes(z) - np.float32(7)) * 2 for z in (zero, 7))
+        for got, want in zip(model(x, np.array(zero, dtype)), expected, strict=True):
+            np.testing.assert_array_equal(got, want)
+            np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
 
 
 def test_a_sum_that_would_overflow_stays_in_floats():
