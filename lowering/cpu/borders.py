@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache, reduce
 from typing import TypeAlias
 
+from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div, minimum, product
 from anyshape.dialects.dim.expr import operands_of
@@ -132,26 +133,31 @@ class Interior:
 
 
 def find_borders(nest: Nest) -> Interior | None:
-    """Finds the interior of rows that differ from it only in a few elements at their ends."""
-    if not nest.axes or any(isinstance(x, te.Binder) or x.can_fail for x in nest.body.walk()):
+    found = narrow_interior(nest.body, *nest.axes[-1]) if nest.axes else None
+    return found if found and (found.bounds.starts or found.bounds.stops) else None
+
+
+def narrow_interior(body: te.Expr, axis: Axis, length: Dim) -> Interior | None:
+    """Finds the interior of rows that differ from it at most in a few elements at their ends."""
+    if length.interval()[1] < _SHORTEST_ROW:
         return None
-    axis, length = nest.axes[-1]
-    found = Interior.of(nest.body, axis)
+    if any(isinstance(node, te.Binder) or node.can_fail for node in body.walk()):
+        return None
+    found = Interior.of(body, axis)
     widths = [*found.bounds.starts, *(length - stop for stop in found.bounds.stops)]
-    is_narrow = widths and all(width.interval()[1] <= _WIDEST_BORDER for width in widths)
-    return found if is_narrow and length.interval()[1] >= _SHORTEST_ROW else None
+    return found if all(width.interval()[1] <= _WIDEST_BORDER for width in widths) else None
 
 
 def schedule_borders(evaluator: Evaluator, interior: Interior, point: Point) -> None:
-    sweep_rows(evaluator, interior, evaluator.nest.axes[-1][1], point, evaluator.write)
+    sweep_rows(evaluator, interior, evaluator.nest.axes, point, evaluator.write)
 
 
 def sweep_rows(
-    evaluator: Evaluator, interior: Interior, length: Dim, point: Point, store: _Store
+    evaluator: Evaluator, interior: Interior, loops: Loops, point: Point, store: _Store
 ) -> None:
-    """Threads take rows of that many steps, or chunks of long ones."""
+    """Threads take rows, which are the last of `loops`, or chunks of long ones."""
     nest, builder = evaluator.nest, evaluator.builder
-    outer = nest.axes[:-1]
+    *outer, (_, length) = loops
     items, stop = [*outer, (_CHUNK_AXIS, ceil_div(length, _CHUNK))], point.index(length)
     work = stop.at_most(_CHUNK) * len(computed(interior.inside))
     with (

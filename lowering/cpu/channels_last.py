@@ -21,6 +21,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.dim import Axis
 from anyshape.dialects.te.inline import inlined
 from anyshape.dialects.types import TensorType, tensor_type
+from anyshape.lowering.cpu.padded_copy import padded_copy
 from anyshape.lowering.cpu.sliding import find_sliding
 from anyshape.lowering.elements.nest import Nest
 from anyshape.transforms.base import KernelPass, Rewriter
@@ -29,6 +30,7 @@ from anyshape.transforms.opened_call import OpenedCall, opened_calls, with_produ
 
 _T = TypeVar("_T")
 _FEW_CHANNELS = 8
+_FEWEST_CHANNELS = 4
 _FEW_GATHERS = 4
 
 
@@ -60,6 +62,8 @@ class _Layouts:
         self.call, self.layouts = call, layouts
         self.copies: dict[te.Tensor, tuple[te.Tensor, int]] = {}
         """The placeholders that stand for an argument in a layout that it does not have yet."""
+        self.padded: dict[te.Tensor, te.Tensor] = {}
+        """The placeholders that stand for such a copy with padding, and how each is computed."""
         self.stays = False
         """Whether the call is faster in the layout that it has."""
         stages = te.stages_of([call.output])
@@ -102,9 +106,22 @@ class _Layouts:
         # Where the image depends on the filter there is no matrix of weights to pack.
         for load in weights.loads if filters <= image.axes else ():
             self._ask_for(te.source_of(load), _position_of(filters, load))
-        product = _in_memory_order(self._reread(image), self._reread(weights), found.depth)
+        loops = (*zip(stage.axes, stage.shape, strict=True), *found.depth)
+        image = self._padded(self._reread(image), loops)
+        product = _in_memory_order(image, self._reread(weights), found.depth)
         body = self._reread(stage.body).replaced(self._reread(found.sum), product)
         return self._stage(stage, body, position)
+
+    def _padded(self, image: te.Expr, loops: Loops) -> te.Expr:
+        """Has an image of few channels padded as it is copied, so all windows are read in place."""
+        copy = te.source_of(image.loads[0]) if image.loads else None
+        if copy not in self.copies or copy.shape[-1].interval()[1] > _FEWEST_CHANNELS:
+            return image
+        if (found := padded_copy(image, _transposed(*self.copies[copy]), loops)) is None:
+            return image
+        padded, at = found
+        self.padded[result := te.placeholder(padded.type)] = padded
+        return result[at]
 
     def _suits_rows(self, stage: te.Tensor, image: te.Expr) -> bool:
         """Whether a convolution has so few filters in a group that vectors run along its rows."""
@@ -176,6 +193,14 @@ class _Layouts:
         return _Moved(te.Tensor(type, stage.name, axes, body), position)
 
 
+def _transposed(source: te.Tensor, position: int) -> te.Tensor:
+    return te.compute(
+        _moved(source.shape, position),
+        lambda *at: source[*at[:position], at[-1], *at[position:-1]],
+        "channels_last",
+    )
+
+
 def _position_of(axes: Set[Axis], load: te.Load) -> int | None:
     return next((i for i, index in enumerate(load.indices) if axes & set(index.axes)), None)
 
@@ -232,6 +257,8 @@ class _Function:
             return
         for copy, (source, position) in chosen.copies.items():
             call.values[copy] = self._copy(call, source, position)
+        for copy, padded in chosen.padded.items():
+            call.values[copy] = call.values[call.emit(padded)]
         if (position := new.position) is None:
             call.replace(new.tensor)
             return
@@ -244,12 +271,7 @@ class _Function:
 
     def _copy(self, call: OpenedCall, source: te.Tensor, position: int) -> SSAValue:
         if (key := (call.values[source], position, call.op.parent)) not in self.copies:
-            copy = te.compute(
-                _moved(source.shape, position),
-                lambda *at: source[*at[:position], at[-1], *at[position:-1]],
-                "channels_last",
-            )
-            self.copies[key] = call.values[call.emit(copy)]
+            self.copies[key] = call.values[call.emit(_transposed(source, position))]
         return self.copies[key]
 
 

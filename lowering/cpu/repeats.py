@@ -56,4 +56,5 @@ def schedule_repeats(evaluator: Evaluator, found: Repeats, point: Point) -> None
             wide.known[load] = builder.shuffle(once, once, picked) if at.lanes > 1 else once
         evaluator.write(body, wide)
 
-    sweep_rows(evaluator, Interior.of(nest.body, column), length // times, point, write)
+    runs = (*nest.axes[:-1], (column, length // times))
+    sweep_rows(evaluator, Interior.of(nest.body, column), runs, point, write)

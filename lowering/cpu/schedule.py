@@ -21,6 +21,7 @@ from anyshape.lowering.cpu.blocked_tile import BlockedTile, blocked_strip_functi
 from anyshape.lowering.cpu.borders import find_borders, schedule_borders
 from anyshape.lowering.cpu.builder import CpuBuilder
 from anyshape.lowering.cpu.columns import find_column_reduction, schedule_columns
+from anyshape.lowering.cpu.interleave import find_interleaving, schedule_interleaving
 from anyshape.lowering.cpu.matmul import MatmulSchedule
 from anyshape.lowering.cpu.pixel_windows import schedule_pixel_windows
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
@@ -149,6 +150,10 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(
         lambda out: find_repeats(out.nest),
         lambda out, repeats: schedule_repeats(out.evaluator(out.nest), repeats, out.point),
+    ),
+    Schedule(
+        lambda out: find_interleaving(out.rows),
+        lambda out, interior: schedule_interleaving(out.evaluator(out.rows), interior, out.point),
     ),
     Schedule(
         lambda out: find_crossing(out.rows),

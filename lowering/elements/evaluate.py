@@ -237,32 +237,26 @@ class Evaluator:
                 return builder.constant(0, lookup.dtype, lanes)
 
             return builder.choose(is_valid, element, fault)
-        is_wrong = self._counting(~is_valid, point)
-        if index.lanes > 2 and point.mask is None:
+        fails, lanes = self._counting(~is_valid, point), is_valid.lanes
+        if lanes > 2 and point.mask is None:
             # Sign bits are combined faster than the results of comparisons.
-            fails = builder.fold("or", index | (extent - 1 - index), 2) < 0
-        else:
-            fails = is_wrong
-        inside = point.at(lookup.axis, index)
-        lanes = point.lanes if index.lanes > 1 or inside.varies(lookup.body.axes) else 1
+            fails = builder.fold("or", index | (extent.at_least(0) - 1 - index), 2) < 0
 
-        def fail() -> Value:
+        def gathered() -> Value:
+            return self.lanes_of(lookup.body, point.at(lookup.axis, index))
+
+        def fault_in_a_lane() -> Value:
             # The builder would hoist the search out of this branch, but a shuffle stays in place.
-            wrong = is_wrong
-            if index.lanes > 1:
-                here = builder.shuffle(index, index, range(index.lanes))
-                wrong = self._counting((here < 0) | (here >= extent), point)
-            culprit = builder.fold("maximum", wrong.select(given, -(2**63)))
-            size = builder.fold("maximum", wrong.select(extent, -(2**63)))
+            indices = builder.splat(index, lanes)
+            here = builder.shuffle(indices, indices, range(lanes))
+            is_wrong = self._counting((here < 0) | (here >= extent), point)
+            culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
+            size = builder.fold("maximum", is_wrong.select(extent, -(2**63)))
             builder.fault(OUT_OF_RANGE, culprit, size)
             return builder.constant(0, lookup.dtype, lanes)
 
         # With all lanes in range, a gather needs no mask of its own, and is several times faster.
-        return builder.choose(
-            self._any(fails),
-            fail,
-            lambda: self.builder.splat(self.value(lookup.body, inside), lanes),
-        )
+        return builder.choose(self._any(fails), fault_in_a_lane, gathered)
 
     def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:
         """`expr` where `condition` holds, without touching memory where it does not."""

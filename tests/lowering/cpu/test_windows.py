@@ -72,6 +72,19 @@ def test_windows_with_the_channels_last():
     check_onnx(model, IMAGES[1:5], noise)
 
 
+def test_planes_become_pixels_with_their_padding():
+    model = network(
+        "float[n, 3, h, w] x, float[n, 2, h, w] a",
+        """
+        y_same = Conv<strides = [2, 3], auto_pad = "SAME_LOWER">(x, w0)
+        y_uneven = Conv<dilations = [1, 2], pads = [3, 0, 0, 8]>(x, w0)
+        y_pixels = Transpose<perm = [0, 2, 3, 1]>(a)
+        """,
+        w0=(9, 3, 4, 5),
+    )
+    check_onnx(model, IMAGES, noise)
+
+
 def test_resampling():
     model = network(
         "float[n, 9, h, w] x, float[n, w, h, 2] grid",

@@ -68,3 +68,14 @@ te.func @blend(%x: !relax.tensor<[8, p], f32>, %at: !relax.tensor<[4, h, w], i64
   %y = te.compute (i, c, j) -> guard(q = %at[0, i, j] in p, %x[c, q]) + guard(q = %at[1, i, j] in p, %x[c, q]) + guard(q = %at[2, i, j] in p, %x[c, q]) + guard(q = %at[3, i, j] in p, %x[c, q]) : !relax.tensor<[h, 8, w], f32>
   te.return %y : !relax.tensor<[h, 8, w], f32>
 }
+
+// -----
+
+// An image of few channels is padded as it is copied, and its windows have no condition.
+// CHECK: relax.func @stem(
+// CHECK-NEXT: relax.call_dps @channels_last{{[0-9]}}(%x) : {{.*}} -> !relax.tensor<[n, t + 3, 3], f32>
+// CHECK: sum(k1 in 4, sum(k0 in 3, %in0[i0, i2 + k1, k0] * %in1[i1, k0, k1]))
+relax.func @stem(%x: !relax.tensor<[n, 3, t], f32>, %w: !relax.tensor<[16, 3, 4], f32>) -> !relax.tensor<[n, 16, t], f32> {
+  %y = relax.conv %x, %w strides [1] dilations [1] pads [1, 2] groups 1 : (!relax.tensor<[n, 3, t], f32>, !relax.tensor<[16, 3, 4], f32>) -> !relax.tensor<[n, 16, t], f32>
+  relax.return %y : !relax.tensor<[n, 16, t], f32>
+}
