@@ -123,11 +123,14 @@ def find_sliding(nest: Nest) -> Sliding | None:
     if (parts := _unpadded(operand)) is None:
         return None
     operand, margins, padding = parts
-    if any(slide.dilation > 1 or slide.stride > slide.taps for slide in (down, across)):
-        # Nothing has been proved of the places between the taps.
-        for load in operand.loads:
+    for slide in (x for x in (down, across) if x.dilation > 1 or x.stride > x.taps):
+        # Nothing has been proved of the places between the taps. Without padding, they lie between
+        # two that are in range. With it, the axis has not been merged, and its index is checked.
+        if any(stride_along(offset_of(load), slide.axis) is None for load in operand.loads):
+            return None
+        for load in operand.loads if any(slide.axis in x.axes for x in margins) else ():
             for index, size in zip(load.indices, te.source_of(load).shape, strict=True):
-                margins += [index, size - 1 - index] * bool({column, down.axis} & {*index.axes})
+                margins += [index, size - 1 - index] if slide.axis in index.axes else []
     columns = Bounds.of(margins, column)
     rows = Bounds.of(columns.others, down.axis)
     if any(column in x.axes for x in columns.others) or any(

@@ -19,6 +19,7 @@ def test_pooling():
     body = """
         y_strided = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)
         y_tall = MaxPool<kernel_shape = [9, 4], strides = [1, 3], pads = [4, 1, 4, 2]>(x)
+        y_sparse = MaxPool<kernel_shape = [1, 2], strides = [1, 3], pads = [0, 1, 0, 0]>(x)
         y_mean = AveragePool<kernel_shape = [3, 5], pads = [1, 2, 1, 2]>(x)
         y_norm = LpPool<kernel_shape = [1, 2], strides = [2, 4], pads = [0, 0, 0, 1]>(x)
     """
