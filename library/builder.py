@@ -171,9 +171,13 @@ class Builder(Emitter):
 
     def tensor(self, value: Value) -> te.Tensor:
         """`value` for a `te` expression to read. A constant of one element becomes a literal."""
-        type = value.type.with_dims(map(self.facts.resolve, value.shape))
         if (array := value.array) is not None and array.size == 1:
-            return te.full(type, array.item())
+            return te.full(value.type, array.item())
+        return self.operand(value)
+
+    def operand(self, value: Value) -> te.Tensor:
+        """Is `tensor` without the literal, so that calls with other numbers can share a kernel."""
+        type = value.type.with_dims(map(self.facts.resolve, value.shape))
         self.stand_ins[tensor := te.placeholder(type)] = value
         return tensor
 

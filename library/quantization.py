@@ -81,6 +81,22 @@ def _parameter(
     return lambda at: tensor[*at[:axis], at[axis] // block, *at[axis + 1 :]]
 
 
+def _parameters(
+    x: Value | Packed, scale: Value, zero_point: Value, axis: int | None, block: int
+) -> tuple[Reader, Reader]:
+    """Each layer has numbers of its own for its activations. As operands, they share a kernel."""
+
+    def reader(value: Value, what: str) -> Reader:
+        read, array = _parameter(value, x.shape, axis, block, what), value.array
+        is_weight = isinstance(x, Packed) or x.constant is not None
+        if is_weight or array is None or array.size != 1 or not array.any():
+            return read
+        number = build.operand(value)[[0] * array.ndim]
+        return lambda _: number
+
+    return reader(scale, "the scale"), reader(zero_point, "the zero point")
+
+
 def _require_integers(*dtypes: DType) -> None:
     for dtype in dtypes:
         if dtype.kind not in "iu" or dtype.limits[1] > DType.i32.limits[1]:
@@ -102,8 +118,7 @@ def quantize(
     The result saturates at the limits of its type, or at those of fewer `bits`.
     """
     _require_integers(zero_point.dtype)
-    step = _parameter(scale, x.shape, axis, block, "the scale")
-    zero, source = _parameter(zero_point, x.shape, axis, block, "the zero point"), build.tensor(x)
+    (step, zero), source = _parameters(x, scale, zero_point, axis, block), build.tensor(x)
 
     def element(*at: Dim) -> Expr:
         ratio = te.cast(source[at], precision) / te.cast(step(at), precision)
@@ -119,8 +134,7 @@ def _dequantized(
     _require_integers(x.dtype)
     if not zero_point.dtype.is_float:
         _require_integers(zero_point.dtype)
-    step = _parameter(scale, x.shape, axis, block, "the scale")
-    zero, code = _parameter(zero_point, x.shape, axis, block, "the zero point"), element_reader(x)
+    (step, zero), code = _parameters(x, scale, zero_point, axis, block), element_reader(x)
     return lambda at: (
         te.cast(_less_zero_point(code(at), zero(at)), dtype) * te.cast(step(at), dtype)
     )

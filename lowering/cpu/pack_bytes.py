@@ -51,7 +51,10 @@ def packed_bytes(
             sums = sum_over(found.depth, term)
             if not reads_in_range(term, (*axes, *found.depth)):
                 sums = _unless_empty(sums, axes)
-            result = result - zero * call.store(sums, lines, "sum")
+            if call.is_fixed(zero * sums) and not zero.axes:
+                result = result - call.store(zero * sums, lines, "sum")
+            else:
+                result = result - zero * call.store(sums, lines, "sum")
     return result
 
 

@@ -136,6 +136,15 @@ def test_a_network_keeps_bytes_between_its_layers(zero):
     assert [line for line in images if line.endswith("f32>")] == []
 
 
+def test_layers_with_other_scales_share_a_kernel():
+    parts = [requantized("a", "x"), layer("b", "MatMul", "a", (16, 16), axis=1)]
+    other = " q = QuantizeLinear(b, half, zero) c = DequantizeLinear(q, half, zero)"
+    parts += [(other, {"half": np.float32(0.5)}), layer("d", "MatMul", "c", (16, 16), axis=1)]
+    parts.append((" y = QuantizeLinear(d, scale, zero)", {}))
+    source = quantized_network("float[h, 16] x", np.uint8(9), *parts)
+    assert str(anyshape.lower(source, stop_at="fused")).count("packed<") == 1
+
+
 def test_a_network_without_byte_instructions(sse2):
     check_onnx(residual_block(np.uint8(100)), SIZES, tolerance=0)
 

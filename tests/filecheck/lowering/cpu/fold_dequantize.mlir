@@ -40,5 +40,5 @@ builtin.module attributes {anyshape.cpu = "x86-64-v3"} {
   }
 
   // CHECK: f32(sum(k0 in 8, sum(k1 in 3, when({{.*}}, i32(%in0[{{.*}}]) - 3, 0) * i32(%in1[i1, k0, k1])))) * (f32(0.5) * f32(0.25))
-  // PACKED: i32(packed<i8, 16, 4>(%in1[][k1, k0, i1])))) - 3 * %in2[i1])
+  // PACKED: i32(packed<i8, 16, 4>(%in1[][k1, k0, i1])))) - %in2[i1])
 }
