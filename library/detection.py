@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from itertools import product
 
 from anyshape.dialects import te
@@ -12,11 +11,12 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.te.lookups import take
-from anyshape.dialects.te.ordering import key_type, over_first, sort_key, sort_positions
+from anyshape.dialects.te.ordering import Tournament, key_type, sort_key
 from anyshape.dialects.te.routine import Line
 from anyshape.library.builder import build
 from anyshape.library.checks import require_shape, shaped
 from anyshape.library.reductions import reduce
+from anyshape.library.scalars import gathered
 from anyshape.library.value import Value
 
 _Interval = tuple[Expr, Expr]
@@ -65,25 +65,17 @@ def non_max_suppression(
     routine, rows = te.Routine("suppress"), TensorType.of([*groups, room], DType.i64)
     chosen = routine.array("chosen", rows)
     counts = routine.array("counts", rows.with_dims(groups))
-    numbers = routine.array("numbers", rows)
-    keys = routine.array("keys", TensorType.of(rows.shape, key_type(scores.dtype)))
+    keys = routine.array("keys", TensorType.of(ranks.shape, key_type(scores.dtype)))
     # Each edge of the kept boxes has a row, so that vectors test a candidate against many.
     rivals = routine.array("rivals", TensorType.of([*groups, 2, 2, room], boxes.dtype))
+    with routine.parallel(*ranks.shape) as at:
+        key = sort_key(ranks[at], descending=True)
+        # No score has the greatest key, which the tournament never picks.
+        spent = key.dtype.limits[1]
+        keys[at] = key if score_threshold is None else call("select", passes(*at), key, spent)
     with routine.parallel(*groups) as group:
-        candidates, queue = routine.scalar("candidates"), Line(chosen, group)
-        with (
-            routine.loop(size) as (i,),
-            nullcontext() if score_threshold is None else routine.only_if(passes(*group, i)),
-        ):
-            numbers[*group, candidates.value] = te.Index(i)
-            keys[*group, candidates.value] = sort_key(ranks[*group, i], descending=True)
-            candidates.value += 1
-        length = size if score_threshold is None else candidates.value
-        sort_positions(Line(keys, group), length, room, queue, room)
-        kept, place = routine.scalar("kept"), routine.scalar("place")
-        has_more = call("lt", place.value, candidates.value)
-        with routine.as_long_as(call("and", has_more, call("lt", kept.value, most))):
-            index = routine.scalar("number", numbers[*group, queue[place.value]]).value
+        kept = routine.scalar("kept")
+        with Tournament(Line(keys, group)).picks(call("lt", kept.value, most)) as index:
             given = [take(corners, (group[0], index, i)) for i in range(4)]
             box = [
                 (routine.scalar("low", low).value, routine.scalar("high", high).value)
@@ -96,12 +88,15 @@ def non_max_suppression(
                 ]
                 return call("lt", most_overlap, _intersection_over_union(box, rival))
 
-            with routine.only_if(call("not", over_first("any", kept.value, room, suppresses))):
+            def any_suppresses(count: Dim) -> Expr:
+                return te.reduce("any", [count], suppresses)
+
+            is_suppressed = gathered("rivals_so_far", kept.value, room + 1, any_suppresses)
+            with routine.only_if(call("not", is_suppressed)):
                 for axis, side in product((0, 1), repeat=2):
                     rivals[*group, axis, side, kept.value] = box[axis][side]
-                queue[kept.value] = index
+                chosen[*group, kept.value] = index
                 kept.value += 1
-            place.value += 1
         counts[group] = kept.value
     queues, lengths, *_ = build.run(routine)
     (count,) = reduce("sum", lengths, [0, 1]).dims("n", signed=False)

@@ -16,6 +16,7 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, at_most, equal, maximum, minimum, product, total
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.relax import TensorType
 from anyshape.dialects.te import Expr, call
 from anyshape.library.builder import build
 from anyshape.library.checks import shaped
@@ -26,15 +27,15 @@ from anyshape.library.value import Value
 _F64 = DType.f64
 _LONGEST_PRODUCT = 64
 
-_Numbers: TypeAlias = Callable[[Dim, Dim, Dim], Expr]
-"""From a signal's number, a position in it and a part, which is 0 for the real one, to an f64."""
+_Numbers: TypeAlias = Callable[[Dim, Dim, Dim, Dim], Expr]
+"""From a signal's two indices in its batch, a position and a part, 0 for the real, to an f64."""
 
 
 @dataclass(frozen=True)
 class _Signals:
     """A batch of signals. Each has `count` samples in `parts`, and zeros from there to `length`."""
 
-    batch: Dim
+    batch: tuple[Dim, Dim]
     length: Dim
     count: Dim
     parts: Dim
@@ -44,31 +45,39 @@ class _Signals:
         """Transforms them, unscaled. Only the first `gives` parts of `bins` bins may be read."""
         if self.length.interval()[1] <= _LONGEST_PRODUCT and self.length.constant:
             return self._by_product(bins, gives, 1 if inverse else -1)
-        zero = te.const(0, _F64)
-
-        # With the parts swapped before and after it, a transform is the inverse one.
-        def padded(plane: Dim, i: Dim, signal: Dim) -> Expr:
-            part = 1 - plane if inverse else plane
-            value = te.When(at_most(part + 1, self.parts), self.sample(signal, i, part), zero)
-            return te.When(at_most(i + 1, self.count), value, zero)
-
-        columns = build.compute("signals", te.compute([2, self.length, self.batch], padded))
+        zero, (outer, inner) = te.const(0, _F64), self.batch
+        # Vectors run along the last axis of the batch that is not 1.
+        batch = [size for size in self.batch if size != 1]
+        routine = te.Routine("signals")
+        planes = routine.array("planes", TensorType.of([2, self.length, *batch], _F64))
+        with routine.parallel(self.length, *batch) as (i, *signal):
+            at = iter(signal)
+            a, b = (Dim.of(0) if size == 1 else next(at) for size in self.batch)
+            # With the parts swapped before and after it, a transform is the inverse one.
+            for part in map(Dim.of, range(2)):
+                value = self.sample(a, b, i, part)
+                if part == 1 and self.parts != 2:
+                    value = zero if self.parts == 1 else te.When(equal(self.parts, 2), value, zero)
+                if self.count != self.length:
+                    value = te.When(at_most(i + 1, self.count), value, zero)
+                planes[1 - part if inverse else part, i, *signal] = value
+        columns = build.reshape(build.run(routine)[0], [2, self.length, outer * inner])
         found = build.tensor(transform_columns(columns))
-        return lambda signal, bin, part: found[1 - part if inverse else part, bin, signal]
+        return lambda a, b, bin, part: found[1 - part if inverse else part, bin, a * inner + b]
 
     def _by_product(self, bins: Dim, gives: int, sign: int) -> _Numbers:
         """Makes each part of each bin one real sum over a row, as the GEMM schedule wants it."""
-        length, parts = self.length, self.parts
+        length, parts, inner, batch = self.length, self.parts, self.batch[1], product(self.batch)
 
         def cosine(step: Dim) -> Expr:
             return call("cos", real(step, _F64) * (math.pi / 2) / real(length, _F64))
 
         def sample(signal: Dim, k: Dim) -> Expr:
-            return self.sample(signal, k // parts, k % parts)
+            return self.sample(signal // inner, signal % inner, k // parts, k % parts)
 
         # In steps of a quarter of the first root, a sine is a later cosine.
         cosines = te.compute([4 * length], cosine, "cosines")
-        rows = te.compute([self.batch, self.count * parts], sample, "signals")
+        rows = te.compute([batch, self.count * parts], sample, "signals")
 
         def element(signal: Dim, i: Dim) -> Expr:
             def rotated(k: Dim) -> Expr:
@@ -78,8 +87,8 @@ class _Signals:
 
             return te.reduce("sum", [self.count * parts], rotated)
 
-        found = te.compute([self.batch, bins * gives], element, "fourier")
-        return lambda signal, bin, part: found[signal, bin * gives + part]
+        found = te.compute([batch, bins * gives], element, "fourier")
+        return lambda a, b, bin, part: found[a * inner + b, bin * gives + part]
 
 
 def _parts(signal: Value) -> Dim:
@@ -121,17 +130,17 @@ def dft(x: Value, axis: Dim, length: Dim | None, inverse: bool, onesided: bool) 
     gives = 1 if to_real else 2
     signal = build.tensor(build.reshape(x, [outer, samples, inner, parts]))
 
-    def sample(row: Dim, i: Dim, part: Dim) -> Expr:
-        value = te.cast(signal[row // inner, i, row % inner, part], _F64)
+    def sample(before: Dim, after: Dim, i: Dim, part: Dim) -> Expr:
+        value = te.cast(signal[before, i, after, part], _F64)
         if to_real:
             # Each bin stands for its mirror image too, unless it is its own.
             value = te.When(equal(2 * i % length, 0), value, 2 * value)
         return value / real(length, _F64) if inverse else value
 
-    found = _Signals(outer * inner, length, count, parts, sample).spectra(bins, gives, inverse)
+    found = _Signals((outer, inner), length, count, parts, sample).spectra(bins, gives, inverse)
 
     def element(o: Dim, bin: Dim, i: Dim, part: Dim) -> Expr:
-        return te.cast(found(o * inner + i, bin, part), x.dtype)
+        return te.cast(found(o, i, bin, part), x.dtype)
 
     y = te.compute([outer, bins, inner, gives], element)
     sizes = [size + flag * (bins - size) for flag, size in zip(chosen, shape, strict=True)]
@@ -154,14 +163,15 @@ def stft(x: Value, step: Dim, weights: Value | None, length: Dim | None, oneside
     frames = (samples - length) // step + 1
     bins = length // 2 + 1 if onesided else length
 
-    def sample(row: Dim, i: Dim, part: Dim) -> Expr:
-        value = te.cast(signal[row // frames, row % frames * step + i, part], _F64)
+    def sample(item: Dim, frame: Dim, i: Dim, part: Dim) -> Expr:
+        value = te.cast(signal[item, frame * step + i, part], _F64)
         return value * te.cast(window[i], _F64) if window else value
 
-    found = _Signals(batch * frames, length, length, parts, sample).spectra(bins, 2)
+    found = _Signals((batch, frames), length, length, parts, sample).spectra(bins, 2)
 
+    # The results are one list of frames, so a frame's number may run on into the next item.
     def element(row: Dim, i: Dim) -> Expr:
-        return te.cast(found(row, i // 2, i % 2), x.dtype)
+        return te.cast(found(Dim.of(0), row, i // 2, i % 2), x.dtype)
 
     y = te.compute([batch * frames, bins * 2], element)
     return build.reshape(build.compute("stft", y), [batch, frames, bins, 2])

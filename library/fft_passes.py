@@ -129,7 +129,7 @@ def _passes(x: Value, radices: Sequence[int], roots: _Roots) -> Value:
 
 
 def _pass(state: Value, radix: int, roots: _Roots) -> Value:
-    x, root, routine = build.tensor(state), roots.reader(), te.Routine(f"fft_radix{radix}")
+    x, root, routine = build.tensor(state), roots.reader(), te.Routine("fft_pass")
     _, length, columns = x.shape
     shorter = length // radix
     y = routine.array("y", TensorType.of([2, shorter, radix, columns], _F64))

@@ -48,17 +48,20 @@ def compress(x: Value, condition: Value, axis: int | None = None) -> Value:
     return indexing.take(x, build.reshape(found, found.shape[1:]), axis)
 
 
-def unique(x: Value, axis: int | None = None, *, sorted: bool = True) -> list[Value]:
+def unique(
+    x: Value, axis: int | None = None, *, sorted: bool = True, with_groups: bool = True
+) -> list[Value]:
     """Finds the distinct slices or elements, in sorted order or else as they first appear.
 
     It gives them, the first position of each, which of them each slice is, and their counts.
+    Without `with_groups`, the third may be left as zeros.
     """
     x, axis = axis_or_flat(x, axis)
     shape = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
     slices = build.tensor(build.reshape(x, shape))
     is_flat = shape[0] * shape[2] == 1
     order = argsort(build.reshape(x, shape[1:2])) if is_flat else build.run(_sort_slices(slices))[0]
-    routine = _distinct(slices, build.tensor(order), sorted)
+    routine = _distinct(slices, build.tensor(order), sorted, with_groups)
     all_firsts, groups, all_counts, found, *_ = build.run(routine)
     (used,) = found.dims("the count", signed=False)
     firsts, counts = (build.window(v, 0, Dim.of(0), used) for v in (all_firsts, all_counts))
@@ -77,7 +80,9 @@ def _sort_slices(x: te.Tensor) -> te.Routine:
     return routine
 
 
-def _distinct(x: te.Tensor, order: te.Tensor, in_sorted_order: bool) -> te.Routine:
+def _distinct(
+    x: te.Tensor, order: te.Tensor, in_sorted_order: bool, with_groups: bool
+) -> te.Routine:
     """Groups the equal slices `x[:, i, :]`, which `order` sorts.
 
     It gives each group's first member, each slice's group, each group's size and their number.
@@ -94,16 +99,20 @@ def _distinct(x: te.Tensor, order: te.Tensor, in_sorted_order: bool) -> te.Routi
         with routine.only_if(call("or", call("eq", runs.value, 0), differs)):
             leaders[runs.value] = order[i]
             runs.value += 1
-        groups[order[i]] = runs.value - 1
+        if with_groups or not in_sorted_order:
+            groups[order[i]] = runs.value - 1
+        if in_sorted_order:
+            counts[runs.value - 1] += 1
+    if in_sorted_order:
+        found[0] = runs.value
+        return routine
     with routine.loop(size) as (i,):
-        if not in_sorted_order:
-            leader = routine.scalar("leader", leaders[groups[i]]).value
-            with routine.only_if(call("eq", leader, te.Index(i))):
-                groups[i], firsts[found[0]] = found[0], leader
-                found[0] += 1
-            groups[i] = groups[leader]
+        leader = routine.scalar("leader", leaders[groups[i]]).value
+        with routine.only_if(call("eq", leader, te.Index(i))):
+            groups[i], firsts[found[0]] = found[0], leader
+            found[0] += 1
+        groups[i] = groups[leader]
         counts[groups[i]] += 1
-    found[0] = runs.value
     return routine
 
 

@@ -80,7 +80,7 @@ def argsort_routine(x: te.Tensor, axis: int, count: Dim, descending: bool = Fals
         keys, order = Line(all_keys, row), Line(orders, row[:axis], row[axis:])
         if sorts != 0:
             with routine.only_if(te.call("eq", te.Index(sorts), 1)):
-                sort_positions(keys, size, size * sorts, order, count)
+                sort_positions(keys, size * sorts, order, count)
         if sorts != 1:
             with routine.only_if(te.call("eq", te.Index(sorts), 0)):
                 select_positions(keys, partial(key, row), order, count)

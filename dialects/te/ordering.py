@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +15,7 @@ from anyshape.dialects.dim import Axis, Dim, ceil_div, minimum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.builder import reduce
 from anyshape.dialects.te.expr import Expr, Index, Lookup, call, cast, const, widened
-from anyshape.dialects.te.lookups import as_value
-from anyshape.dialects.te.routine import Line, Routine
+from anyshape.dialects.te.routine import Line
 from anyshape.dialects.types import TensorType
 
 _LONGEST_RANKED = 96
@@ -46,153 +46,163 @@ def sort_key(value: Expr, descending: bool = False) -> Expr:
     return call("not", key) if descending else key
 
 
-def over_first(reducer: str, length: Dim | Expr, most: Dim, term: Callable[[Dim], Expr]) -> Expr:
-    """Reduces `length` terms, where that may be a value of at `most`."""
-    if isinstance(length, Dim):
-        return reduce(reducer, [length], term)
-    axis = Axis("length")
-    return Lookup(axis, most + 1, False, length, reduce(reducer, [axis.dim], term))
-
-
-def sort_positions(keys: Line, length: Dim | Expr, most: Dim, order: Line, count: Dim) -> None:
+def sort_positions(keys: Line, length: Dim, order: Line, count: Dim) -> None:
     """Puts in `order` the first `count` of the positions that sort `length` keys, in O(n).
 
-    `keys` is a row of its array, and the length is at `most` that size.
+    `keys` is a row of its array.
     """
     routine = keys.array.routine
-    is_wide = minimum(most // _SHORTEST_WITH_WIDE_DIGITS, 1)
-    extra = is_wide * (2**_WIDE_DIGIT - 2**_NARROW_DIGIT)
+    is_wide = minimum(length // _SHORTEST_WITH_WIDE_DIGITS, 1)
     # A short row needs one tally for each rank, and a longer one has enough for the digits.
-    tallies = minimum(most * ceil_div(2**_NARROW_DIGIT, _LONGEST_RANKED), 2**_NARROW_DIGIT) + extra
+    tallies = minimum(length * ceil_div(2**_NARROW_DIGIT, _LONGEST_RANKED), 2**_NARROW_DIGIT)
+    tallies += is_wide * (2**_WIDE_DIGIT - 2**_NARROW_DIGIT)
     counts = _beside(keys, "counts", DType.i64, tallies)
-    is_long = call("lt", _LONGEST_RANKED, as_value(length))
-    if not isinstance(length, Dim) or length.interval()[0] <= _LONGEST_RANKED:
-        with routine.only_if(call("not", is_long)), _each(routine, length) as i:
-            key = routine.scalar("key", keys[i]).value
-            below = over_first(
-                "sum", length, most, lambda k: cast(call("lt", keys[k], key), DType.i32)
-            )
+    is_long = call("lt", _LONGEST_RANKED, Index(length))
+    shortest, longest = length.interval()
+    if shortest <= _LONGEST_RANKED:
+        with routine.only_if(call("not", is_long)), routine.loop(length) as (i,):
+
+            def one_if_below(k: Dim) -> Expr:
+                return cast(call("lt", keys[k], keys[i]), DType.i32)
+
+            below = reduce("sum", [length], one_if_below)
             rank = routine.scalar("rank", cast(below, DType.i64)).value
             place = routine.scalar("place", rank + counts[rank]).value
             counts[rank] += 1
             with routine.only_if(call("lt", place, Index(count))):
-                order[place] = as_value(i)
-    if most.interval()[1] > _LONGEST_RANKED:
+                order[place] = Index(i)
+    if longest > _LONGEST_RANKED:
         with routine.only_if(is_long):
             bits = _NARROW_DIGIT + is_wide * (_WIDE_DIGIT - _NARROW_DIGIT)
-            _radix_sort(keys, length, most, counts, bits, order, count)
+            _radix_sort(keys, length, counts, bits, order, count)
 
 
-def _radix_sort(
-    keys: Line, length: Dim | Expr, most: Dim, counts: Line, bits: Dim, order: Line, count: Dim
-) -> None:
+def _radix_sort(keys: Line, length: Dim, counts: Line, bits: Dim, order: Line, count: Dim) -> None:
     """Sorts by one digit after another, from the lowest, of each key's distance from the least."""
     routine, dtype = keys.array.routine, keys.array.variable.dtype
     buckets = counts.array.variable.type.shape[-1]
     # Each pass moves the items from one side of these to the other.
-    room = most * minimum(most // (_LONGEST_RANKED + 1), 1)
+    room = length * minimum(length // (_LONGEST_RANKED + 1), 1)
     items, places = (
         _beside(keys, "items", dtype, 2, room),
         _beside(keys, "places", DType.i64, 2, room),
     )
 
-    def on(line: Line, side: Expr | int) -> Line:
+    def on(line: Line, side: Expr | Dim | int) -> Line:
         return Line(line.array, (*line.before, side))
 
-    least = routine.scalar("least", over_first("min", length, most, keys.__getitem__)).value
-    span = routine.scalar("span", over_first("max", length, most, keys.__getitem__) - least).value
+    least = routine.scalar("least", reduce("min", [length], keys.__getitem__)).value
+    span = routine.scalar("span", reduce("max", [length], keys.__getitem__) - least).value
     with routine.parallel(room) as (i,):
         on(items, 0)[i], on(places, 0)[i] = keys[i] - least, Index(i)
-    side, shift = routine.scalar("side"), routine.scalar("shift", 0, dtype)
-    is_inside = call("lt", shift.value, 8 * dtype.size)
+    latest, shift = routine.scalar("latest"), routine.scalar("shift", 0, dtype)
+    # The distances are unsigned, and a shift that extends their top bit keeps their order.
+    has_digits = call("ne", call("shr", span, shift.value), 0)
+    goes_on = call("and", call("lt", shift.value, 8 * dtype.size), has_digits)
 
     def digit(item: Expr) -> Expr:
         return call("and", cast(call("shr", item, shift.value), DType.i64), Index(buckets - 1))
 
-    # The distances are unsigned, and a shift that extends their top bit keeps their order.
-    with routine.as_long_as(call("and", is_inside, call("ne", call("shr", span, shift.value), 0))):
+    # As a loop's axis, the side needs no check where it is an index.
+    with routine.as_long_as(goes_on), routine.loop(2) as (side,), routine.only_if(goes_on):
         with routine.parallel(buckets) as (bucket,):
             counts[bucket] = 0
-        with _each(routine, length) as i:
-            counts[routine.scalar("digit", digit(on(items, side.value)[i])).value] += 1
+        with routine.loop(length) as (i,):
+            counts[routine.scalar("digit", digit(on(items, side)[i])).value] += 1
         start = routine.scalar("start")
         with routine.loop(buckets) as (bucket,):
             size = routine.scalar("size", counts[bucket]).value
             counts[bucket] = start.value
             start.value += size
-        with _each(routine, length) as i:
-            item = routine.scalar("item", on(items, side.value)[i]).value
+        with routine.loop(length) as (i,):
+            item = routine.scalar("item", on(items, side)[i]).value
             own = routine.scalar("digit", digit(item)).value
             to = routine.scalar("to", counts[own]).value
             counts[own] = to + 1
-            on(items, 1 - side.value)[to] = item
-            on(places, 1 - side.value)[to] = on(places, side.value)[i]
-        side.value = 1 - side.value
+            on(items, 1 - side)[to], on(places, 1 - side)[to] = item, on(places, side)[i]
+        latest.value = Index(1 - side)
         shift.value += cast(Index(bits), dtype)
-    with routine.loop(count) as (i,):
-        order[i] = on(places, side.value)[i]
+    with routine.parallel(count) as (i,):
+        order[i] = on(places, latest.value)[i]
+
+
+class Tournament:
+    """Picks the least of a row of keys, again and again. Each block of the row knows its own least.
+
+    A pick scans the list of blocks and then one block, in vectors. It overwrites its key with
+    `spent`, the greatest there is, and a key that is `spent` is never picked.
+    """
+
+    def __init__(self, keys: Line) -> None:
+        self._routine, self._keys, type = keys.array.routine, keys, keys.array.variable.type
+        self._size, self.spent = type.shape[-1], type.dtype.limits[1]
+        self._blocks = ceil_div(self._size, _BLOCK)
+        self._leasts = _beside(keys, "leasts", type.dtype, self._blocks)
+        with self._routine.loop(self._blocks) as (block,):
+            self._leasts[block] = self._least_in(block)
+
+    @contextmanager
+    def picks(self, wants_more: Expr) -> Generator[Expr]:
+        """Loops over the positions in order, until `wants_more` is false or all are spent."""
+        routine, axis = self._routine, Axis("block")
+        least = routine.scalar("least", 0, self._keys.array.variable.dtype)
+        has_more = call("lt", least.value, self.spent)
+        with routine.as_long_as(call("and", wants_more, has_more)):
+            least.value = reduce("min", [self._blocks], self._leasts.__getitem__)
+            with routine.only_if(has_more):
+                block = _first(least.value, self._leasts, Dim.of(0), self._blocks)
+                block = routine.scalar("block", block).value
+                in_block = partial(Lookup, axis, self._blocks, False, block)
+                found = _first(least.value, self._keys, *self._span(axis.dim))
+                place = routine.scalar("place", in_block(found)).value
+                self._keys[place] = self.spent
+                self._leasts[block] = in_block(self._least_in(axis.dim))
+                yield place
+
+    def _span(self, block: Dim) -> tuple[Dim, Dim]:
+        return block * _BLOCK, minimum(self._size - block * _BLOCK, _BLOCK)
+
+    def _least_in(self, block: Dim) -> Expr:
+        start, length = self._span(block)
+
+        def key(k: Dim) -> Expr:
+            return self._keys[start + k]
+
+        return reduce("min", [length], key)
 
 
 def select_positions(keys: Line, original: Callable[[Dim], Expr], order: Line, count: Dim) -> None:
-    """Puts in `order` the positions of the `count` least keys, which is a row of its array.
+    """Puts in `order` the positions of the `count` least keys, which it overwrites.
 
-    Each block knows its least key, so each pick scans one block and the list of blocks, in vectors.
-    A key that is picked is overwritten with the greatest there is. `original` gives what it was.
+    `keys` is a row of its array, and `original` gives what each was.
     """
-    routine, type = keys.array.routine, keys.array.variable.type
-    size, spent = type.shape[-1], type.dtype.limits[1]
-    blocks = ceil_div(size, _BLOCK)
-    leasts = _beside(keys, "leasts", type.dtype, blocks)
-    taken, block_axis = routine.scalar("taken"), Axis("block")
+    routine, tournament = keys.array.routine, Tournament(keys)
+    taken = routine.scalar("taken")
     wants_more = call("lt", taken.value, Index(count))
+    with tournament.picks(wants_more) as place:
+        order[taken.value] = place
+        taken.value += 1
+    # Any that are still wanted had the greatest key from the start.
+    with (
+        routine.only_if(wants_more),
+        routine.loop(keys.array.variable.type.shape[-1]) as (i,),
+        routine.only_if(call("and", wants_more, call("eq", original(i), tournament.spent))),
+    ):
+        order[taken.value] = Index(i)
+        taken.value += 1
 
-    def least_in(block: Dim) -> Expr:
-        def key(k: Dim) -> Expr:
-            return keys[block * _BLOCK + k]
 
-        return reduce("min", [minimum(size - block * _BLOCK, _BLOCK)], key)
+def _first(key: Expr, keys: Line, start: Dim, length: Dim) -> Expr:
+    """Finds the first position of `key` in a range that has it."""
 
-    with routine.loop(blocks) as (i,):
-        leasts[i] = least_in(i)
-    with routine.as_long_as(wants_more):
-        least = routine.scalar("least", reduce("min", [blocks], leasts.__getitem__)).value
+    def if_equal(k: Dim) -> Expr:
+        is_equal = call("eq", keys[start + k], key)
+        return call("select", is_equal, cast(Index(k), DType.i32), DType.i32.limits[1])
 
-        def first(line: Line, start: Dim, length: Dim) -> Expr:
-            def if_least(k: Dim) -> Expr:
-                is_least = call("eq", line[start + k], least)
-                return call("select", is_least, cast(Index(k), DType.i32), DType.i32.limits[1])
-
-            return Index(start) + cast(reduce("min", [length], if_least), DType.i64)
-
-        with routine.only_if(call("lt", least, spent)):
-            block = routine.scalar("block", first(leasts, Dim.of(0), blocks)).value
-            start = block_axis.dim * _BLOCK
-            found = first(keys, start, minimum(size - start, _BLOCK))
-            place = routine.scalar("place", Lookup(block_axis, blocks, False, block, found)).value
-            order[taken.value], keys[place] = place, spent
-            leasts[block] = Lookup(block_axis, blocks, False, block, least_in(block_axis.dim))
-            taken.value += 1
-        # All that are left had the greatest key from the start.
-        with (
-            routine.only_if(call("eq", least, spent)),
-            routine.loop(size) as (i,),
-            routine.only_if(call("and", wants_more, call("eq", original(i), spent))),
-        ):
-            order[taken.value] = Index(i)
-            taken.value += 1
+    return Index(start) + cast(reduce("min", [length], if_equal), DType.i64)
 
 
 def _beside(keys: Line, name: str, dtype: DType, *shape: Dim | int) -> Line:
     """Makes working space for each row of keys, and gives this row's."""
     rows = keys.array.variable.type.shape[:-1]
     return Line(keys.array.routine.array(name, TensorType.of([*rows, *shape], dtype)), keys.before)
-
-
-@contextmanager
-def _each(routine: Routine, length: Dim | Expr) -> Generator[Dim | Expr]:
-    if isinstance(length, Dim):
-        with routine.loop(length) as (i,):
-            yield i
-    else:
-        with routine.count_to(length) as position:
-            yield position

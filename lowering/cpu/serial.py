@@ -71,14 +71,17 @@ class SerialSchedule(StatementWriter):
         ):
             if is_chunked:
                 start = item.values[_CHUNK_AXIS] * _CHUNK
-                self._loop(last, start, item.index(last.extent).at_most(start + _CHUNK), item)
+                stop = item.index(last.extent).at_most(start + _CHUNK)
+                self._loop(last, start, stop, item, is_short=True)
             else:
                 self._block(body, item)
 
-    def _loop(self, loop: For, start: Value, stop: Value, point: Point) -> None:
+    def _loop(
+        self, loop: For, start: Value, stop: Value, point: Point, is_short: bool = False
+    ) -> None:
         if stores := _as_runs(loop):
             start = self._whole_vectors(loop.axis, stores, start, stop, point)
-        super()._loop(loop, start, stop, point)
+        super()._loop(loop, start, stop, point, is_short)
 
     def _whole_vectors(
         self, axis: Axis, stores: Sequence[Store], start: Value, stop: Value, point: Point

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import reduce
 
 from xdsl.ir import SSAValue
@@ -62,9 +62,7 @@ class StatementWriter:
         builder = self.builder
         for statement in body:
             if isinstance(statement, Store):
-                value = self._value(statement.value, point)
-                with self._offset(statement.target, statement.at, point) as offset:
-                    builder.store(value, self._buffer(statement.target), offset)
+                self._store(statement, point)
             elif isinstance(statement, For):
                 self._loop(statement, builder.constant(0), point.index(statement.extent), point)
             elif isinstance(statement, While):
@@ -74,11 +72,14 @@ class StatementWriter:
                 with builder.only_if(self._value(statement.condition, point)):
                     self._block(statement.body, point)
 
-    def _loop(self, loop: For, start: Value, stop: Value, point: Point) -> None:
-        """Emits the iterations from `start` to `stop`."""
+    def _loop(
+        self, loop: For, start: Value, stop: Value, point: Point, is_short: bool = False
+    ) -> None:
+        """Emits the iterations from `start` to `stop`. Short ranges need no way to cancel them."""
+        open_loop = self.builder.loop if is_short else self.builder.long_loop
         own = self._zeros(loop.body) if isinstance(loop, Parallel) else {}
         with (
-            self.builder.long_loop("i", start, stop) as iteration,
+            open_loop("i", start, stop) as iteration,
             self._own_scalars(own),
             self._inside([loop]),
         ):
@@ -91,19 +92,29 @@ class StatementWriter:
         yield
         self._extents = outside
 
-    @contextmanager
-    def _offset(self, target: Variable, at: Sequence[te.Expr], point: Point) -> Generator[Value]:
-        """Gives the offset of `at` in `target`. The body runs only if it is inside."""
-        builder, offset, checks = self.builder, self.builder.constant(0), list[Value]()
-        for expr, dim in zip(at, target.type.shape, strict=True):
+    def _store(self, store: Store, point: Point) -> None:
+        builder, value = self.builder, self._value(store.value, point)
+        offset, doubts = builder.constant(0), list[tuple[Value, Value]]()
+        for expr, dim in zip(store.at, store.target.type.shape, strict=True):
             index, size = self._value(expr, point), point.index(dim)
             offset = offset * size + index
-            if not self._is_below(expr, dim):
-                checks.append((index >= 0) & (index < size))
-                with builder.only_if(~checks[-1]):
-                    builder.fault(OUT_OF_RANGE, index, size)
-        with builder.only_if(reduce(Value.__and__, checks)) if checks else nullcontext():
-            yield offset
+            doubts += [] if self._is_below(expr, dim) else [(index, size)]
+
+        def checked(place: int) -> Value:
+            if place == len(doubts):
+                builder.store(value, self._buffer(store.target), offset)
+                return offset
+            index, size = doubts[place]
+
+            def fault() -> Value:
+                builder.fault(OUT_OF_RANGE, index, size)
+                return offset
+
+            # Unsigned, a negative index is above every size.
+            is_inside = index.cast(DType.ui64) < size.cast(DType.ui64)
+            return builder.choose(is_inside, lambda: checked(place + 1), fault)
+
+        checked(0)
 
     def _is_below(self, index: te.Expr, size: Dim) -> bool:
         """Tells whether `index` is a number or a loop's axis that is sure to be in `[0, size)`."""
@@ -111,7 +122,7 @@ class StatementWriter:
             return False
         if (number := index.value.constant) is not None:
             return 0 <= number < size.interval()[0]
-        return self._extents.get(index.value) == size
+        return size in (self._extents.get(i) for i in (index.value, size - 1 - index.value))
 
     def _value(self, expr: te.Expr, point: Point) -> Value:
         # Any store may change what a load gives, so nothing is remembered.

@@ -160,9 +160,11 @@ class Code:
     ) -> AbstractContextManager[Any]:
         return self.b.if_then(self._condition(condition), likely)
 
-    def if_else(self, condition: Operand) -> AbstractContextManager[Any]:
+    def if_else(
+        self, condition: Operand, likely: bool | None = None
+    ) -> AbstractContextManager[Any]:
         """Yields the two sides, each of which is written in a `with` of its own."""
-        return self.b.if_else(self._condition(condition))
+        return self.b.if_else(self._condition(condition), likely)
 
     @contextmanager
     def forever(self) -> Generator[Callable[[Operand], None]]:

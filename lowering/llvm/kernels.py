@@ -296,7 +296,12 @@ class KernelEmitter(Emitter[ir.Value]):
     @emits(scf.IfOp)
     def _if(self, op: scf.IfOp, condition: ir.Value) -> list[ir.Value]:
         edges: list[tuple[list[ir.Value], ir.Block]] = []
-        with self.code.if_else(condition) as sides:
+        # A side that faults is laid out of line, and gets no say in who has the registers.
+        then, otherwise = (
+            any(isinstance(x, kernel.FaultOp) for block in region.blocks for x in block.ops)
+            for region in op.regions
+        )
+        with self.code.if_else(condition, None if then == otherwise else otherwise) as sides:
             for side, region in zip(sides, op.regions, strict=True):
                 with side:
                     edges += [self._region(block) for block in region.blocks]

@@ -23,7 +23,7 @@ _REDUCERS = {"none": None, "add": "sum", "mul": "prod", "max": "max", "min": "mi
 calls(1, Gather=indexing.take)
 calls(9, NonZero=sorting.nonzero, Compress=sorting.compress)
 calls(10, ReverseSequence=indexing.reverse_sequences)
-calls(11, GatherElements=indexing.take_along_axis, Unique=sorting.unique)
+calls(11, GatherElements=indexing.take_along_axis)
 calls(11, CumSum=partial(scans.cumulative, "sum"), CumProd=partial(scans.cumulative, "prod"))
 calls(24, TensorScatter=indexing.update_cache)
 
@@ -62,6 +62,12 @@ def _top_k(node: Node) -> list[Value | None]:
     k = node.get("k") if node.opset < 10 else one_number("K", node.inputs[1])
     order = sorting.argsort(x, axis, descending=node.get("largest", True), k=k)
     return [indexing.take_along_axis(x, order, axis) if node.wants(0) else None, order]
+
+
+@converts("Unique", since=11)
+def _unique(node: Node) -> list[Value]:
+    axis, is_sorted = node.get("axis"), bool(node.get("sorted", 1))
+    return sorting.unique(node.inputs[0], axis, sorted=is_sorted, with_groups=node.wants(2))
 
 
 @converts("TfIdfVectorizer", since=9)
