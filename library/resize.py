@@ -161,11 +161,9 @@ def resize(
     # To shrink an image, reading each output's four corners is less work than a pass over its rows.
     is_direct = filter is sampling.LINEAR and not antialias
     is_direct = is_direct and sum(s.shrinks and s.axis >= rows for s in found) == 2
-    if is_direct:
-        found[:2] = found[1], found[0]
     for s in found:
         if filter:
-            y = _blended(y, s, filter, antialias, exclude_outside, is_direct and s.axis == rows)
+            y = _blended(y, s, filter, antialias, exclude_outside, is_direct and s.axis > rows)
         else:
             y = _picked(y, s, rounding)
     if roi:
@@ -307,7 +305,7 @@ def _blended(
         value = take(x, s.replaced(at, places[tap, at[s.axis]]))
         if inlines:
             value = value.rewrite(
-                on_load=lambda load: definition(load) if load.source is x else load
+                on_load=lambda read: definition(read) if te.source_of(read) is x else read
             )
         return sampling.weighted(weights[tap, at[s.axis]], value)
 

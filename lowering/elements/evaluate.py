@@ -190,7 +190,7 @@ class Evaluator:
                 buffer, point.index(offset, first_lane=True), stride.offset, point.lanes
             )
         if stride is None or not 0 <= stride.interval()[0] <= stride.interval()[1] <= 1:
-            return builder.load(buffer, point.index(offset), point.lanes, point.mask)
+            return self._gather(buffer, offset, point)
         first = point.index(offset, first_lane=True)
         if stride == 1:
             return builder.load(buffer, first, point.lanes, point.mask)
@@ -200,6 +200,13 @@ class Evaluator:
             lambda: builder.load(buffer, first, point.lanes, point.mask),
             lambda: builder.splat(builder.load(buffer, first), point.lanes),
         )
+
+    def _gather(self, buffer: Value, offset: Dim, point: Point) -> Value:
+        """Adds what the lanes' offsets share to the buffer, once."""
+        terms = offset.terms.items()
+        own = Dim({x: n for x, n in terms if any(point.varies(atom.dim.symbols) for atom in x)})
+        start = self.builder.advance(buffer, point.index(offset - own))
+        return self.builder.load(start, point.index(own), point.lanes, point.mask)
 
     def _read_strided(self, buffer: Value, first: Value, stride: int, lanes: int) -> Value:
         """Reads the run from the first lane's element to the last's, and drops those between."""

@@ -19,6 +19,7 @@ from anyshape.lowering.llvm.cancellation import Progress, run_in_slices
 from anyshape.lowering.llvm.code import Code, declare, native, printf_format
 from anyshape.lowering.llvm.dots import dot
 from anyshape.lowering.llvm.emitter import Emitter, emits
+from anyshape.lowering.llvm.features import has_feature
 from anyshape.lowering.llvm.types import I1, I32, I64, PTR, VOID, constant, lanes_of
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints
 from anyshape.runtime.abi import MAX_ALLOCATION
@@ -209,6 +210,15 @@ class KernelEmitter(Emitter[ir.Value]):
         """Emits a masked load or a gather."""
         dtype, lanes = dtype_and_lanes(op.result.type)
         type = arithmetic.llvm_type(stored(dtype), lanes)
+        if mask is None and not has_feature(self.code.module, "avx512bw"):
+            # LLVM would do the same, but compute a vector of whole addresses first.
+            b, value = self.code.b, type(None)
+            for lane in map(I32, range(lanes)):
+                place = self._address(op, buffer, b.extract_element(offset, lane))
+                value = b.insert_element(
+                    value, b.load(place, align=dtype.size, typ=type.element), lane
+                )
+            return value
         address = self._address(op, buffer, offset)
         types = ".".join(map(arithmetic.suffix, (type, address.type)))
         name = f"llvm.masked.{'gather' if lanes_of(offset) > 1 else 'load'}.{types}"
