@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from anyshape.runtime.errors import InputError
@@ -18,6 +19,8 @@ DETAILS = (
     " Sampling options that are left out are as the model's own files say."
 )
 EXAMPLE = "HuggingFaceTB/SmolLM2-135M-Instruct --quantize int4"
+
+Messages = list[dict[str, str]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,32 +36,58 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--top-p", type=float, metavar="P", help="draw from the fewest whose probability is P"
     )
+    parser.add_argument(
+        "--repetition-penalty", type=float, metavar="R", help="above 1, repeats are less likely"
+    )
     parser.add_argument("--seed", type=int, metavar="N", help="makes the draws repeatable")
 
 
 def run(args: argparse.Namespace) -> None:
     from anyshape import llm
 
-    names = "max_new_tokens", "temperature", "top_k", "top_p", "seed"
+    names = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed"
     options = {name: getattr(args, name) for name in names}
-    messages = [] if args.system is None else [{"role": "system", "content": args.system}]
+    system = [] if args.system is None else [{"role": "system", "content": args.system}]
     model = llm.load(args.model, args.quantize, args.threads)
+    chat = partial(model.chat, **options)
     # This computes nothing, but finds a bad option or template before anything has been typed.
-    model.chat([*messages, {"role": "user", "content": ""}], **options)
+    chat([*system, {"role": "user", "content": ""}])
+    for stream in sys.stdin, sys.stdout:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # A stray byte must not end the conversation.
+    turns: Messages = []
     is_interactive, refused = sys.stdin.isatty(), 0
     for line in _typed_lines() if is_interactive else _piped_lines():
         if not line.strip():
             continue
-        asked = [*messages, {"role": "user", "content": line}]
         try:
-            reply = _show(model.chat(asked, **options))
+            asked, pieces = _ask(chat, system, [*turns, {"role": "user", "content": line}])
+            reply = _show(pieces)
         except InputError as error:
             print(f"error: {error}", file=sys.stderr)
             refused += 1
         else:
-            messages = [*asked, {"role": "assistant", "content": reply}]
+            turns = [*asked, {"role": "assistant", "content": reply}]
     if refused and not is_interactive:
         raise InputError(f"{refused} of the messages got no reply")
+
+
+def _ask(
+    chat: Callable[[Messages], Iterator[str]], system: Messages, turns: Messages
+) -> tuple[Messages, Iterator[str]]:
+    """Starts a reply, and gives the turns that it sees: the latest that the context can hold."""
+    start = 0
+    while True:
+        try:
+            pieces = chat([*system, *turns[start:]])
+        except InputError:
+            # A question leaves with its answer, since templates want the roles to alternate.
+            if (start := start + 2) > len(turns):
+                raise
+        else:
+            if start:
+                print(f"note: the context is full; forgot {start} messages", file=sys.stderr)
+            return turns[start:], pieces
 
 
 def _show(pieces: Iterator[str]) -> str:
@@ -77,7 +106,11 @@ def _typed_lines() -> Iterator[str]:
         import_module("readline")  # It gives `input` line editing and a history.
     with suppress(EOFError):
         while True:
-            yield input("> ")
+            try:
+                yield input("> ")
+            except KeyboardInterrupt:
+                # One that comes just too late for a reply must not lose the conversation.
+                print("\n(Ctrl-D ends the conversation)")
     print()
 
 

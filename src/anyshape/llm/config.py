@@ -12,7 +12,8 @@ from anyshape.llm.settings import Settings
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
-ARCHITECTURES = "llama", "mistral", "qwen2", "qwen3"
+_CONTEXT_LENGTHS = {"llama": 2048, "mistral": 131072, "qwen2": 32768, "qwen3": 32768}
+ARCHITECTURES = tuple(_CONTEXT_LENGTHS)
 _QKV = "self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"
 _MLP = "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"
 
@@ -79,7 +80,7 @@ def read_config(settings: Settings) -> Config:
         raise settings.error(f"a head's size is even and at most {2**16}, not {head_size}")
     return Config(
         vocabulary_size=settings.integer("vocab_size"),
-        context_length=settings.integer("max_position_embeddings"),
+        context_length=settings.integer("max_position_embeddings", _CONTEXT_LENGTHS[kind]),
         width=width,
         mlp_width=settings.integer("intermediate_size"),
         heads=heads,

@@ -9,13 +9,19 @@ from pathlib import Path
 
 import anyshape
 from anyshape import CompileError
+from anyshape.llm.config import ARCHITECTURES
 from anyshape.llm.extras import extra
 from anyshape.llm.settings import Settings
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = ["*.json", "*.jinja"]
 _SAFETENSORS = "model.safetensors", "model.safetensors.index.json"
-_ONNX = "model.onnx", "onnx/model.onnx", "decoder_model_merged.onnx"
+_ONNX = (
+    "model.onnx",
+    "onnx/model.onnx",
+    "decoder_model_merged.onnx",
+    "onnx/decoder_model_merged.onnx",
+)
 
 
 def find_folder(name: str | os.PathLike[str]) -> Path:
@@ -37,29 +43,45 @@ def find_folder(name: str | os.PathLike[str]) -> Path:
     try:
         # The small files come first, so a folder that has its weights has them too.
         folder = Path(download(name, allow_patterns=_SMALL_FILES))
-        folder = Path(download(name, allow_patterns=["model*.safetensors"]))
-        if not has_checkpoint(folder):
+        if not _is_other_architecture(folder):
+            folder = Path(download(name, allow_patterns=["model*.safetensors"]))
+            if _has_checkpoint(folder):
+                return folder
+        for file in _onnx_names(folder):
             # An ONNX file's weights lie beside it, under a longer name.
-            patterns = [f"{file}*" for file in _onnx_names(folder)]
-            folder = Path(download(name, allow_patterns=patterns))
+            folder = Path(download(name, allow_patterns=[f"{file}*"]))
+            if (folder / file).exists():
+                break
     except Exception as error:  # The client raises many kinds, by version and by cause.
-        cause = str(error).strip().partition("\n")[0]
+        # The first line has only a status. Later ones say, for a gated model, to log in.
+        cause = " ".join(str(error).split())
         raise CompileError(
             f"{name} is not a folder, and the hub did not give it: {cause}"
         ) from None
     return folder
 
 
-def has_checkpoint(folder: Path) -> bool:
-    return any((folder / file).exists() for file in _SAFETENSORS)
-
-
-def onnx_file(folder: Path) -> Path:
+def onnx_file(folder: Path) -> Path | None:
+    """Gives the folder's ONNX decoder, or None if it is to be read as a checkpoint."""
+    is_other = _is_other_architecture(folder)
+    if _has_checkpoint(folder) and not is_other:
+        return None
     names = _onnx_names(folder)
     for name in names:
         if (folder / name).exists():
             return folder / name
+    if is_other:
+        return None  # Reading its config names the architecture, which is the cause.
     raise CompileError(f"{folder} has no weights: none of {', '.join([*_SAFETENSORS, *names])}")
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    return any((folder / file).exists() for file in _SAFETENSORS)
+
+
+def _is_other_architecture(folder: Path) -> bool:
+    config = Settings.read(folder / "config.json")
+    return "model_type" in config and config.text("model_type") not in ARCHITECTURES
 
 
 def _onnx_names(folder: Path) -> tuple[str, ...]:
@@ -72,4 +94,5 @@ def _is_complete(folder: Path) -> bool:
     if not all((folder / file).exists() for file in ("tokenizer.json", "tokenizer_config.json")):
         return False
     # Only the hub can say which other files an ONNX model has.
-    return (folder / "config.json").exists() and len(anyshape.Checkpoint(folder)) > 0
+    is_llama = (folder / "config.json").exists() and not _is_other_architecture(folder)
+    return is_llama and len(anyshape.Checkpoint(folder)) > 0

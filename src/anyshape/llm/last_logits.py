@@ -21,6 +21,11 @@ def with_last_logits(path: Path, dims: dict[str, int]) -> ModuleOp:
     entry = next(function for function in functions if function.sym_visibility is None)
     end = entry.block.last_op
     assert end is not None
+    if len(end.operands) == 1:
+        raise anyshape.CompileError(
+            f"{path} gives no cache, so it is not a decoder that can be used here; with optimum,"
+            " export one with --task text-generation-with-past"
+        )
     with ir.PatternBuilder(end, PatternRewriter(end)) as b:
         logits = b.value(end.operands[0])
         if logits.type.rank != 3:

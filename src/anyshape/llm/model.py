@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 import anyshape
 from anyshape.llm.decoders import CheckpointDecoder, Decoder
-from anyshape.llm.folder import find_folder, has_checkpoint
+from anyshape.llm.folder import find_folder, onnx_file
 from anyshape.llm.onnx_decoder import OnnxDecoder
 from anyshape.llm.sampling import Sampler, Sampling, default_sampling
 from anyshape.llm.session import Session, checked_integer, checked_tokens
@@ -49,8 +49,11 @@ class LanguageModel:
         files = generation, genai.section("model"), Settings.read(folder / "config.json")
         self.stop_tokens = self._find_stop_tokens(files)
         """The tokens that end a reply."""
-        kind = CheckpointDecoder if has_checkpoint(folder) else OnnxDecoder
-        self._decoder: Decoder = kind(folder, quantize, threads)
+        self._decoder: Decoder = (
+            OnnxDecoder(folder, export, quantize, threads)
+            if (export := onnx_file(folder))
+            else CheckpointDecoder(folder, quantize, threads)
+        )
         self._idle = deque[Session](maxlen=1)
         """The session of the last reply, most of which the next turn of a conversation reuses."""
 
@@ -93,7 +96,7 @@ class LanguageModel:
             max_new_tokens: stops it sooner.
             session: is reused as far as it agrees with the prompt. By default, that of the last
                 call is.
-            sampling: `temperature`, `top_k`, `top_p` and `seed`.
+            sampling: `temperature`, `top_k`, `top_p`, `repetition_penalty` and `seed`.
 
         Raises:
             InputError: the prompt is empty or beyond the context, or an option is wrong.
@@ -154,11 +157,14 @@ class LanguageModel:
     def _draw(
         self, session: Session, prompt: list[int], count: int, sampler: Sampler
     ) -> Iterator[int]:
-        token = None
+        tokens = list(prompt)
         for _ in range(count):
-            token = sampler(session.replace(prompt) if token is None else session.feed([token]))
-            if token in self.stop_tokens:
+            # The caller may have used the session for something else since the last piece.
+            is_next = list(session.tokens) == tokens[:-1]
+            logits = session.feed(tokens[-1:]) if is_next else session.replace(tokens)
+            if (token := sampler(logits, tokens)) in self.stop_tokens:
                 return
+            tokens.append(token)
             yield token
 
     def _find_stop_tokens(self, files: Iterable[Settings]) -> frozenset[int]:

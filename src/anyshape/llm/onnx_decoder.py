@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 import anyshape
 from anyshape.llm.decoders import Cache, Logits
-from anyshape.llm.folder import onnx_file
 from anyshape.llm.settings import Settings
 
 _INPUTS: dict[str, Callable[[Sequence[int], int], ArrayLike]] = {
@@ -22,17 +21,20 @@ _INPUTS: dict[str, Callable[[Sequence[int], int], ArrayLike]] = {
 }
 """Each input that a decoder may have, from the new tokens and the number of earlier ones."""
 
+_CONTEXT_NAMES = "context_length", "n_positions", "max_position_embeddings", "max_seq_len"
+_UNSTATED_CONTEXT = 2048
+"""For a model such as BLOOM, which has no table of positions and so states no limit."""
+
 _CACHE_AXIS = 2
 """The cache is `[batch, heads, positions, features]`."""
 
 
 class OnnxDecoder:
-    def __init__(self, folder: Path, quantize: str | None, threads: int | None) -> None:
-        path = onnx_file(folder)
+    def __init__(self, folder: Path, path: Path, quantize: str | None, threads: int | None) -> None:
         genai = Settings.read(folder / "genai_config.json").section("model")
         settings = genai if genai.values else Settings.read(folder / "config.json")
-        names = "context_length", "n_positions", "max_position_embeddings"
-        self.context_length = settings.integer(next((n for n in names if n in settings), names[-1]))
+        lengths = (settings.integer(name) for name in _CONTEXT_NAMES if name in settings)
+        self.context_length = next(lengths, _UNSTATED_CONTEXT)
         self.vocabulary_size = settings.integer("vocab_size")
 
         def read() -> object:
@@ -60,6 +62,14 @@ class OnnxDecoder:
         return [anyshape.State(array, _CACHE_AXIS) for array in self._no_rows]
 
     def step(self, tokens: Sequence[int], cache: Cache) -> Logits:
+        if cache[0].length and any(port.name == "use_cache_branch" for port in self._inputs):
+            # That branch was traced with one new token, and may have no causal mask for more.
+            for token in tokens[:-1]:
+                self._run([token], cache)
+            tokens = tokens[-1:]
+        return self._run(tokens, cache)
+
+    def _run(self, tokens: Sequence[int], cache: Cache) -> Logits:
         past = cache[0].length
         feeds = {p.name: np.asarray(_INPUTS[p.name](tokens, past), p.dtype) for p in self._inputs}
         logits, *_ = self.compiled.run(

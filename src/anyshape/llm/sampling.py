@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 from typing import TypedDict, Unpack
 
@@ -24,17 +25,22 @@ class Sampling(TypedDict, total=False):
     """Only so many of the likeliest tokens are drawn from. 0 is all."""
     top_p: float | None
     """Of those, only the fewest whose probabilities add up to this."""
+    repetition_penalty: float | None
+    """Above 1, tokens that the sequence already has become less likely."""
     seed: int | None
     """By default, a different one each time."""
 
 
 def default_sampling(settings: Settings) -> Sampling:
     """Reads what a model's authors recommend. With no advice, the likeliest token is taken."""
+    penalty = settings.number("repetition_penalty", 1) or 1
     if not settings.flag("do_sample"):
-        return {}
+        return {"repetition_penalty": penalty}
+    # Authors leave out whatever equals transformers' default, and its top_k is 50.
     return {
+        "repetition_penalty": penalty,
         "temperature": settings.number("temperature", 1),
-        "top_k": settings.integer("top_k", 0, least=0),
+        "top_k": max(settings.integer("top_k", 50, least=-1), 0),
         "top_p": settings.number("top_p", 1),
     }
 
@@ -52,10 +58,15 @@ class Sampler:
         self._temperature = _checked_number("temperature", temperature, math.inf)
         self._top_k = checked_integer("top_k", chosen.get("top_k", 0), 0)
         self._top_p = _checked_number("top_p", chosen.get("top_p", 1), 1)
+        penalty = chosen.get("repetition_penalty", 1)
+        self._penalty = _checked_number("repetition_penalty", penalty, 100, least=0.01)
         seed = checked_integer("seed", chosen["seed"], 0) if "seed" in chosen else None
         self._random = np.random.default_rng(seed)
 
-    def __call__(self, logits: Logits) -> int:
+    def __call__(self, logits: Logits, earlier: Sequence[int] = ()) -> int:
+        if self._penalty != 1 and earlier:
+            logits, seen = logits.copy(), np.array(earlier)
+            logits[seen] *= np.where(logits[seen] < 0, self._penalty, 1 / self._penalty)
         best = int(logits.argmax())
         if not math.isfinite(logits[best]):
             raise InputError(
@@ -86,8 +97,8 @@ def _least_in_nucleus(weights: NDArray[np.float32], share: float) -> float:
     return float(candidates[min(last, len(candidates) - 1)])
 
 
-def _checked_number(what: str, value: object, most: float) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= most):
-        limits = "of 0 or more" if most == math.inf else f"from 0 to {most}"
+def _checked_number(what: str, value: object, most: float, least: float = 0) -> float:
+    if not (isinstance(value, Real) and least <= float(value) <= most):
+        limits = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
         raise InputError(f"{what} must be a number {limits}, not {value!r}")
     return float(value)

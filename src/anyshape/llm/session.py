@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Generator, Iterable
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from anyshape import InputError
@@ -72,12 +72,11 @@ class Session:
         self._has_stale_rows = False
         return logits
 
-    @contextmanager
-    def _exclusively(self) -> Generator[None]:
+    def _exclusively(self) -> AbstractContextManager[bool]:
+        """Gives the lock itself, since Ctrl-C inside a wrapper in Python could leave it held."""
         if self._lock.locked():
             raise InputError("the session is in use by another call; each thread needs its own")
-        with self._lock:
-            yield
+        return self._lock
 
     def __repr__(self) -> str:
         return f"<anyshape.llm.Session of {len(self._tokens)} tokens>"

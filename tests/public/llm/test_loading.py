@@ -14,7 +14,7 @@ from tests.helpers.language_models import llama_weights, write_json, write_llama
 import anyshape
 from anyshape import CompileError, llm
 from anyshape.llm.config import read_config
-from anyshape.llm.folder import find_folder
+from anyshape.llm.folder import find_folder, onnx_file
 from anyshape.llm.last_logits import with_last_logits
 from anyshape.llm.llama import trace_llama
 from anyshape.llm.settings import Settings
@@ -67,6 +67,31 @@ def test_an_onnx_decoder_gives_onnx_runtimes_last_logits(tmp_path):
     assert (model.context_length, model.vocabulary_size) == (20, 272)
     module = with_last_logits(tmp_path / "model.onnx", {"batch_size": 1})
     assert "n, 272]" not in str(anyshape.lower(module, stop_at="fused"))
+
+
+def test_a_merged_decoder_takes_one_token_at_a_time_after_a_past(tmp_path):
+    # Each new row sees all the others of its call, as where there is no causal mask.
+    text = DECODER.replace("position_ids,\n", "position_ids, bool[1] use_cache_branch,\n", 1)
+    mixing = "own = Unsqueeze(x, one) top = ReduceMax(own, two) rows = Add(own, top)"
+    text = text.replace("rows = Unsqueeze(x, one)", mixing)
+    write_json(write_decoder(tmp_path, text) / "config.json", {"vocab_size": 272})
+    model = llm.load(tmp_path, threads=1)
+    session = model.session()
+    *_, expected = (session.feed([token]) for token in (5, 6, 7, 8))
+    session.truncate(1)
+    np.testing.assert_allclose(session.feed([6, 7, 8]), expected, atol=1e-4)
+    assert model.context_length == 2048
+
+
+def test_an_export_with_no_cache(tmp_path):
+    text = DECODER.replace(', float[batch_size, 1, total, 8] "present.0.key")', ")")
+    with pytest.raises(CompileError, match="--task text-generation-with-past"):
+        llm.load(write_decoder(tmp_path, text))
+
+
+def test_the_first_llamas_state_no_context(tmp_path):
+    write_llama(tmp_path, max_position_embeddings=None)
+    assert read_config(Settings.read(tmp_path / "config.json")).context_length == 2048
 
 
 def test_all_layers_are_one_function(tmp_path):
@@ -153,9 +178,10 @@ def hub(tmp_path, monkeypatch):
         if not local_files_only:
             requests.append(name)
             local.mkdir(exist_ok=True)
-            for file in remote.iterdir():
-                if any(fnmatch.fnmatch(file.name, pattern) for pattern in allow_patterns):
-                    shutil.copy(file, local)
+            for file in (path.relative_to(remote) for path in remote.rglob("*.*")):
+                if any(fnmatch.fnmatch(str(file), pattern) for pattern in allow_patterns):
+                    (local / file).parent.mkdir(exist_ok=True)
+                    shutil.copy(remote / file, local / file)
         if name != "some/model" or not local.exists():
             raise OSError("404\nand more")
         return str(local)
@@ -179,5 +205,21 @@ def test_a_checkpoint_is_downloaded_once_and_without_its_exports(hub):
 def test_an_onnx_decoder_is_downloaded_with_its_weights(hub):
     write_decoder(hub[0])
     assert len(list(find_folder("some/model").glob("model.onnx*"))) == 2
-    with pytest.raises(CompileError, match=r"not a folder, and the hub did not give it: 404$"):
+    with pytest.raises(
+        CompileError, match=r"not a folder, and the hub did not give it: 404 and more$"
+    ):
         find_folder("other/model")
+
+
+def test_another_architecture_is_taken_from_its_export(hub):
+    remote, local, _ = hub
+    write_llama(remote, model_type="gpt2")
+    with pytest.raises(CompileError, match="the architecture 'gpt2' is not supported"):
+        llm.load("some/model")
+    export = "onnx/decoder_model_merged.onnx"
+    (remote / "onnx").mkdir()
+    (remote / export).touch()
+    assert onnx_file(find_folder("some/model")) == local / export
+    assert not (local / "model.safetensors").exists()
+    assert onnx_file(remote) == remote / export
+    assert onnx_file(write_llama(remote)) is None

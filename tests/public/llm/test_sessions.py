@@ -1,6 +1,7 @@
 """A tiny Llama against NumPy: sessions, replies and `anyshape chat`."""
 
 import io
+import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -146,6 +147,38 @@ def test_a_conversation_reuses_its_cache(model, steps):
     assert steps[0] == prompt[len(chat_prompt(model, "u:ab a</s>")) + 3 :]
 
 
+def test_a_penalty_covers_the_prompt_and_the_reply(model):
+    tokens = list(range(40, 80))
+    reply = "".join(model.generate(tokens, 12, repetition_penalty=100))
+    assert len(set(reply) - set(model.tokenizer.decode(tokens))) == 12
+
+
+def test_a_reply_survives_other_use_of_its_session(model):
+    session, reply = model.session(), ""
+    for piece in model.generate("a b", 6, session=session):
+        reply += piece
+        session.replace(TOKENS[:5])
+    assert reply == "".join(model.generate("a b", 6))
+
+
+def test_ctrl_c_on_entering_any_function_leaves_the_session_free(model):
+    def interrupt(frame, event, argument):
+        if next(calls) == at:
+            raise KeyboardInterrupt
+
+    session, tracer = model.session(), sys.gettrace()
+    for at in range(10):  # noqa: B007
+        calls, kept = itertools.count(), []
+        sys.settrace(interrupt)
+        try:
+            session.truncate(0)
+        except KeyboardInterrupt as error:
+            kept.append(error)  # A notebook keeps the traceback, and so its frames.
+        finally:
+            sys.settrace(tracer)
+        assert_logits(session.replace([3, 4]), [3, 4])
+
+
 def test_a_seed_repeats_a_reply(model):
     session = model.session()
     replies = [
@@ -200,6 +233,32 @@ def test_the_command_goes_on_after_a_message_that_is_too_long(model, chat):
     status, lines, errors = chat(b"c" * 400 + b"\nb\n")
     assert (status, lines) == (1, [greedy(model, chat_prompt(model, "u:b</s>"), 4)])
     assert "beyond the context of 300" in errors
+
+
+def test_the_command_forgets_the_oldest_exchange_when_the_context_is_full(model, chat):
+    status, lines, errors = chat(b"c" * 200 + b"\nb\n" + b"d" * 200, "--system", "ab")
+    kept = f"s:ab</s>u:b</s>a:{lines[1]}</s>u:{'d' * 200}</s>"
+    assert (status, lines[2]) == (0, greedy(model, chat_prompt(model, kept), 4))
+    assert errors == "note: the context is full; forgot 2 messages\n"
+
+
+def test_a_terminal_goes_on_after_ctrl_c_at_the_prompt_and_a_stray_byte(model, monkeypatch, capsys):
+    class Terminal(io.TextIOWrapper):
+        is_interrupted = False
+
+        def isatty(self):
+            return True
+
+        def readline(self, size=-1):
+            if not self.is_interrupted:
+                self.is_interrupted = True
+                raise KeyboardInterrupt
+            return super().readline(size)
+
+    monkeypatch.setattr(llm, "load", lambda *_: model)
+    monkeypatch.setattr(sys, "stdin", Terminal(io.BytesIO(b"\xff\n"), encoding="utf-8"))
+    assert cli.main(["chat", "tiny", "--max-new-tokens", "4"]) == 0
+    assert greedy(model, chat_prompt(model, "u:\ufffd</s>"), 4) in capsys.readouterr().out
 
 
 def test_the_command_refuses_a_bad_option_before_any_message(chat):

@@ -123,6 +123,18 @@ def test_the_models_own_sampling_is_the_default(tmp_path):
     assert drawn(advice, temperature=0) == drawn(advice | {"do_sample": False}) == {0}
 
 
+def test_top_k_is_transformers_own_where_the_authors_left_it_out(tmp_path):
+    assert default_sampling(Settings(tmp_path, {"do_sample": True}))["top_k"] == 50
+
+
+@pytest.mark.parametrize("logits", [[3, 2.8, 0], [-3, -3.2, -9]])
+def test_a_repetition_penalty_applies_once_to_each_earlier_token(tmp_path, logits):
+    defaults = default_sampling(Settings(tmp_path, {"repetition_penalty": 1.1}))
+    logits = np.float32(logits)
+    assert Sampler(defaults)(logits, [0, 2]) == 1
+    assert Sampler(defaults, repetition_penalty=1.05)(logits, [0, 0, 0]) == 0
+
+
 def test_a_nan_is_never_taken_for_a_token():
     with pytest.raises(InputError, match="a logit of nan"):
         Sampler({})(np.float32([1, np.nan]))
