@@ -1,10 +1,15 @@
 """The exceptions that anyshape raises."""
 
+from __future__ import annotations
+
 from collections.abc import Generator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from anyshape.runtime.abi import Status
-from anyshape.runtime.artifact import Entry
+
+if TYPE_CHECKING:  # It imports NumPy, which a command must not do before it can handle Ctrl-C.
+    from anyshape.runtime.artifact import Entry
 
 
 class Error(Exception):
