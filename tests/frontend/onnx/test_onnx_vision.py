@@ -241,7 +241,7 @@ def as_pairs(z):
     return np.stack([z.real, z.imag], -1)
 
 
-def test_dft_that_is_split_in_two():
+def test_dft_of_a_fixed_length_with_odd_factors():
     length = 525
     body = numbered(
         f"DFT(z, #{length})",
