@@ -68,7 +68,7 @@ class FunctionOp(IRDLOperation, metaclass=Nominal):
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
         if region_first:
             return super().walk(reverse=reverse, region_first=True)
-        return _parents_first(self, reverse)
+        return parents_first(self, reverse)
 
     def set_signature(self, results: Sequence[Attribute]) -> None:
         self.function_type = FunctionType.from_lists(self.block.arg_types, results)
@@ -123,7 +123,7 @@ class TerminatorOp(IRDLOperation, metaclass=Nominal):
     assembly_format = "attr-dict ($values^ `:` type($values))?"
 
     def __init__(self, values: Sequence[SSAValue] = ()) -> None:
-        super().__init__(operands=[values])
+        Operation.__init__(self, operands=values)
 
 
 def terminator(block: Block, kind: type[TerminatorOp] = TerminatorOp) -> TerminatorOp:
@@ -150,7 +150,7 @@ def blocks_of(op: Operation) -> list[Block]:
     return [block for region in op.regions for block in region.blocks]
 
 
-def _parents_first(holder: Operation, reverse: bool) -> Iterator[Operation]:
+def parents_first(holder: Operation, reverse: bool = False) -> Iterator[Operation]:
     """xDSL's walk, but without three generators for each op."""
     yield holder
     for block in blocks_of(holder)[:: -1 if reverse else 1]:
@@ -159,7 +159,7 @@ def _parents_first(holder: Operation, reverse: bool) -> Iterator[Operation]:
             # The caller may erase the op that it is given.
             following = op.prev_op if reverse else op.next_op
             if op.regions:
-                yield from _parents_first(op, reverse)
+                yield from parents_first(op, reverse)
             else:
                 yield op
             op = following

@@ -6,21 +6,41 @@ import threading
 from abc import ABCMeta
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakValueDictionary
+from weakref import _remove_dead_weakref, ref  # pyright: ignore
 
 _T = TypeVar("_T")
 
-_OBJECTS: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+
+class _Entry(ref[Any]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A `WeakValueDictionary` does the same, but raises an exception inside for each new key.
+_ENTRIES: dict[Hashable, _Entry] = {}
 _LOCK = threading.RLock()
 
-find: Callable[[Hashable], Any] = _OBJECTS.get
-"""Gives the living object that was interned under a key, or None."""
+
+def find(key: Hashable) -> Any:
+    """Gives the living object that was interned under `key`, or None."""
+    entry = _ENTRIES.get(key)
+    return None if entry is None else entry()
 
 
 def intern(key: Hashable, new: _T) -> _T:
     """Gives `new`, unless another thread came first. `key` must not keep `new` alive."""
+    entry = _Entry(new, _forget)
+    entry.key = key
     with _LOCK:
-        return _OBJECTS.setdefault(key, new)
+        if (first := _ENTRIES.setdefault(key, entry)()) is not None:
+            return first
+        _ENTRIES[key] = entry
+    return new
+
+
+def _forget(entry: _Entry, entries: Any = _ENTRIES, remove: Any = _remove_dead_weakref) -> None:
+    """Leaves a newer entry of that key, in one step. The defaults outlive the module at exit."""
+    remove(entries, entry.key)
 
 
 class _Interned(type):

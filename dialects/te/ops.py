@@ -241,9 +241,8 @@ class ComputeOp(IRDLOperation):
     traits = traits_def(HasParent(FuncOp), _RemovableUnlessItChecks())
 
     def __init__(self, inputs: Sequence[SSAValue], body: Body, type: Attribute) -> None:
-        super().__init__(
-            operands=[inputs], properties={"body": BodyAttr(body)}, result_types=[type]
-        )
+        properties = {"body": BodyAttr(body)}
+        Operation.__init__(self, operands=inputs, properties=properties, result_types=[type])
 
     def stage(self, sources: Sequence[Tensor], sizes: Mapping[Symbol, Dim]) -> Tensor:
         def resize(dim: Dim) -> Dim:

@@ -17,7 +17,6 @@ from anyshape.lowering.legalize_ops import LegalizeOps
 from anyshape.lowering.llvm.generator import CodeGenerator
 from anyshape.lowering.llvm.module import assembly, emit_module
 from anyshape.lowering.llvm.worker import Worker
-from anyshape.lowering.target import Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.transforms.lift_constants import LiftConstants
 from anyshape.transforms.simplify import MergeRepeats
@@ -55,7 +54,7 @@ class CpuBackend(Backend):
     def build(
         self, module: ModuleOp, lower: Lower, worker: Worker, *, tf32: bool
     ) -> Callable[[], Artifact]:
-        generator = CodeGenerator(Target.of(module), worker)
+        generator = CodeGenerator(module, worker)
         lower(generator.add_kernel)
         return generator.add_rest(module)
 

@@ -52,7 +52,12 @@ def shuffle(code: Code, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
 def shuffle_two(code: Code, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
     # llvmlite tests the second with `!=`, which for a typed value would emit a comparison.
     second = second.raw if isinstance(second, Value) else second
-    return code.b.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+    return code.b.shuffle_vector(first, second, _mask(tuple(lanes)))
+
+
+@lru_cache(1024)
+def _mask(lanes: tuple[int, ...]) -> ir.Value:
+    return ir.VectorType(I32, len(lanes))(list(lanes))
 
 
 def splat(code: Code, scalar: ir.Value, lanes: int) -> ir.Value:

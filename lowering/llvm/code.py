@@ -14,6 +14,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_char, c_int64
 from dataclasses import dataclass, replace
+from functools import partial
 from string import Formatter
 from types import CodeType, MethodType, NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
@@ -44,6 +45,23 @@ def declare(
 
 def instruction_count(function: ir.Function) -> int:
     return sum(len(block.instructions) for block in function.blocks)
+
+
+def text_of(module: ir.Module) -> str:
+    """Prints a module. llvmlite's own way also stores each line, which takes half as long again."""
+    for function in module.functions:
+        function.descr_body = partial(_print_blocks, function.blocks)
+    return str(module)
+
+
+def _print_blocks(blocks: Sequence[ir.Block], text: list[str]) -> None:
+    for block in blocks:
+        text.append(f"{block._format_name()}:\n")  # pyright: ignore[reportPrivateUsage]
+        for instruction in block.instructions:
+            is_void = type(instruction.type) is ir.VoidType
+            text.append("  " if is_void else f"  {instruction.get_reference()} = ")
+            instruction.descr(text)
+            text[-1] = text[-1].rstrip() + "\n"
 
 
 def printf_format(template: str, spell: Callable[[str], str] = lambda _: "%lld") -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 
 from llvmlite import ir
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape.dialects import kernel
 from anyshape.dialects.function import functions
-from anyshape.lowering.llvm.code import instruction_count
+from anyshape.lowering.llvm.code import instruction_count, text_of
 from anyshape.lowering.llvm.guard_pages import guard_pages
 from anyshape.lowering.llvm.host import Program
 from anyshape.lowering.llvm.kernels import emit_kernel, kernel_function
@@ -22,18 +23,22 @@ from anyshape.runtime.artifact import Artifact
 
 _PART_INSTRUCTIONS = 2000
 """A part ends with the kernel that brings it to this size. A smaller program is one object."""
+_MANY_OPS = 100
+"""For so large a program, LLVM makes the code that all models share while the passes run."""
 
 
 class CodeGenerator:
     """The parts depend only on the program, and not on whether a second core compiles them."""
 
-    def __init__(self, target: Target, worker: Worker) -> None:
-        self._target, self._worker = target, worker
+    def __init__(self, module: ModuleOp, worker: Worker) -> None:
+        self._target, self._worker = Target.of(module), worker
         self._probe = guard_pages() or Probe()
         self._emitted: set[str] = set()
         self._objects: list[bytes] = []
         self._is_split = False
         self._open_part()
+        if any(islice(module.walk(), _MANY_OPS, None)):
+            worker.submit(partial(support_code, self._target.baseline))
 
     def add_kernel(self, op: kernel.FuncOp) -> None:
         """Emits a kernel that no pass will change again."""
@@ -51,7 +56,7 @@ class CodeGenerator:
         if self._is_split and self._kernels:
             self._close_part()
         emitted = emit_module(module, _Host(module, self._probe, self._part))
-        if not self._is_split:
+        if not self._worker.is_running and not self._is_split:
             return emitted.artifact
         self._open_part()
         self._compile(emitted.llvm_ir)
@@ -67,12 +72,10 @@ class CodeGenerator:
         set_target(self._part, self._target)
 
     def _close_part(self) -> None:
-        if not self._is_split:
-            self._is_split = True
-            self._worker.submit(partial(support_code, self._target.baseline))
+        self._is_split = True
         for name in self._kernels:
             kernel_function(self._part, name, []).linkage = ""
-        self._compile(str(self._part))
+        self._compile(text_of(self._part))
         self._open_part()
 
     def _compile(self, llvm_ir: str) -> None:

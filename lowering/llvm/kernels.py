@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import islice
 from types import MappingProxyType
 
 from llvmlite import ir
@@ -13,6 +14,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from anyshape.dialects import kernel
 from anyshape.dialects.diagnostics import error_at
 from anyshape.dialects.dtypes import DType
+from anyshape.dialects.function import parents_first
 from anyshape.dialects.kernel import dtype_and_lanes
 from anyshape.lowering.llvm import arithmetic
 from anyshape.lowering.llvm.cancellation import Progress, run_in_slices
@@ -321,7 +323,9 @@ class KernelEmitter(Emitter[ir.Value]):
     def _parallel(self, op: kernel.ParallelOp, count: ir.Value, grain: ir.Value) -> None:
         """Runs little work at once, and otherwise gives the pool the body and a closure."""
         code = self.code
-        used = dict.fromkeys(value for inner in op.body.walk() for value in inner.operands)
+        used = dict.fromkeys(
+            x for inner in islice(parents_first(op), 1, None) for x in inner.operands
+        )
         outer = {value: self.values[value] for value in used if value in self.values}
         captured = [value for value, made in outer.items() if not isinstance(made, ir.Constant)]
         if any(not _can_be_shared(value) for value in captured):

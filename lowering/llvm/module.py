@@ -17,6 +17,7 @@ from anyshape.analysis.call_graph import reached_from
 from anyshape.analysis.light_work import is_light
 from anyshape.dialects import kernel, relax, shape_heap
 from anyshape.dialects.diagnostics import blame, error_at
+from anyshape.lowering.llvm.code import text_of
 from anyshape.lowering.llvm.features import declare_features
 from anyshape.lowering.llvm.guard_pages import guard_pages
 from anyshape.lowering.llvm.host import Program, emit_host_function
@@ -96,7 +97,7 @@ def emit_module(module: ModuleOp, program: Program | None = None) -> Emitted:
         is_light(module, main),
         state_slots(main),
     )
-    return Emitted(str(program.module), target, entry, initializer, tuple(program.extern_calls))
+    return Emitted(text_of(program.module), target, entry, initializer, tuple(program.extern_calls))
 
 
 def object_code(llvm_ir: str, target: Target) -> bytes:
