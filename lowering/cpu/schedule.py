@@ -27,6 +27,7 @@ from anyshape.lowering.cpu.pixel_windows import schedule_pixel_windows
 from anyshape.lowering.cpu.register_tile import Tile, strip_function
 from anyshape.lowering.cpu.repeats import find_repeats, schedule_repeats
 from anyshape.lowering.cpu.rows import schedule_rows
+from anyshape.lowering.cpu.run_once import only_moves, schedule_plainly, small_initial_kernels
 from anyshape.lowering.cpu.serial import SerialSchedule
 from anyshape.lowering.cpu.sliding import Sliding, find_pixel_windows, find_sliding
 from anyshape.lowering.cpu.thin_product import ThinSchedule
@@ -66,10 +67,13 @@ class ScheduleCpu(Pass):
             module.body.block.add_op(function)
             return function.symbol
 
-        schedule_functions(module, partial(_schedule, Target.of(module), strip_name))
+        small = small_initial_kernels(module)
+        schedule_functions(module, partial(_schedule, Target.of(module), strip_name, small))
 
 
-def _schedule(target: Target, strips: _Strips, signature: Signature) -> list[kernel.FuncOp]:
+def _schedule(
+    target: Target, strips: _Strips, small: set[str], signature: Signature
+) -> list[kernel.FuncOp]:
     builder = CpuBuilder(signature.function.symbol, signature.parameters)
     buffers, point = signature.bind(builder)
     if serial := signature.function.serial:
@@ -77,7 +81,9 @@ def _schedule(target: Target, strips: _Strips, signature: Signature) -> list[ker
         by_value = {value: builder.parameters[in_place.get(i, i)] for i, value in positions}
         SerialSchedule(serial, by_value, point, target).emit(signature.statements(serial))
     for output in signature.outputs:
-        emit_first_match(SCHEDULES, _Output(output, buffers, point.branch(), target, strips))
+        runs_once = signature.function.symbol in small
+        out = _Output(output, buffers, point.branch(), target, strips, runs_once)
+        emit_first_match(SCHEDULES, out)
     return [builder.finish()]
 
 
@@ -90,6 +96,8 @@ class _Output:
     point: Point
     target: Target
     strips: _Strips
+    runs_once: bool
+    """Whether only the initializer runs the kernel, and on few elements."""
 
     @cached_property
     def nest(self) -> Nest:
@@ -133,6 +141,10 @@ def _emit_windows(out: _Output, found: Sliding) -> None:
 
 
 SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
+    Schedule(
+        lambda out: out.nest if out.runs_once and only_moves(out.tensor) else None,
+        lambda out, nest: schedule_plainly(out.evaluator(nest), out.point),
+    ),
     Schedule(lambda out: find_attention(out.tensor), _emit_attention),
     Schedule(
         lambda out: find_blocked_product(out.nest.body, out.nest.axes, out.target), _emit_blocked

@@ -13,6 +13,8 @@ from tests.helpers.differential import whole_numbers
 from tests.helpers.onnx_models import onnx_model
 
 import anyshape
+from anyshape.dialects import kernel
+from anyshape.dialects.function import functions
 from anyshape.lowering.export.library import export_library
 from anyshape.lowering.llvm import generator, worker
 from anyshape.runtime.model import artifact_of
@@ -84,3 +86,14 @@ def test_a_long_initializer_is_not_optimised():
         expected = expected @ weights
     assert anyshape.llvm_ir(source).count("optnone") == 1
     assert_array_equal(anyshape.compile(source)(x), expected)
+
+
+@pytest.mark.parametrize(("rows", "is_plain"), [(24, True), (1 << 15, False)])
+def test_only_a_small_weight_is_packed_by_plain_loops(rows, is_plain):
+    source = onnx_model(f"float[n, {rows}] x", "y = MatMul(x, w)")
+    x, weights = whole_numbers(3, rows), whole_numbers(rows, 41)
+    source.graph.initializer.add(name="w", dims=[rows, 41], data_type=1, raw_data=weights.tobytes())
+    kernels = functions(anyshape.lower(source), kernel.FuncOp)
+    has_threads = any(isinstance(op, kernel.ParallelOp) for op in kernels["pack0"].walk())
+    assert has_threads != is_plain
+    assert_array_equal(anyshape.compile(source)(x), x @ weights)
