@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tests.lowering.llvm.test_vector_math import EXACT, compiled, documented_ulps
+from tests.helpers.math_functions import EXACT, compiled, documented_ulps
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="no wider float")
 

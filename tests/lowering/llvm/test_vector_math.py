@@ -4,44 +4,16 @@ import math
 
 import numpy as np
 import pytest
-from tests.helpers.support import ROOT, compile_text
+from tests.helpers.math_functions import EXACT, compiled, documented_ulps
 
 import anyshape
 from anyshape import ops
-
-EXACT = {
-    **{name: getattr(np, name) for name in ["exp", "expm1", "log", "log1p", "pow"]},
-    **{name: getattr(np, name) for name in ["sin", "cos", "tan", "asin", "acos", "atan"]},
-    **{name: getattr(np, name) for name in ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]},
-    "erf": np.vectorize(math.erf),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-}
-
-
-def documented_ulps(heading):
-    """Reads the bounds from the documentation's table that has this heading."""
-    table = (
-        (ROOT / "docs/accuracy.md").read_text().split(f"| {heading} | ulp |")[1].split("\n\n")[0]
-    )
-    rows = [line.split("|") for line in table.splitlines()[2:]]
-    return {name: float(row[2]) for row in rows for name in row[1].replace("`", " ").split()}
-
 
 MOST_ULPS = documented_ulps("Function")
 SPECIAL = [0.0, 1e-45, 1e-30, 0.5, 1, 2, 3, 2.0**23 + 1, 2.0**24, 3.4e38, np.inf, np.nan]
 NEAR_QUARTER_TURNS = [
     float.fromhex(x) for x in ("0x1.f37c8ap+95", "0x1.47d0fep+34", "0x1.f9cbe2p+7")
 ]
-
-
-def compiled(name, dtype="f32"):
-    names = ["%x", "%y"] if name == "pow" else ["%x"]
-    row = f"{dtype}[n]"
-    return compile_text(f"""
-        relax.func @main({", ".join(f"{x}: {row}" for x in names)}) -> {row} {{
-          %z = relax.{name} {", ".join(names)} : ({", ".join([row] * len(names))}) -> {row}
-          relax.return %z : {row}
-        }}""")
 
 
 def ulps(name, got, *operands):
