@@ -33,7 +33,7 @@ class Tensor:
     def shape(self) -> tuple[Dim, ...]:
         return self.type.shape
 
-    @cached_property
+    @property
     def dtype(self) -> DType:
         return self.type.dtype
 
