@@ -51,8 +51,11 @@ class DimNames:
 
     def size(self, name: str, unknown: Callable[[], Symbol]) -> Dim:
         """The size of the next dimension that has `name`."""
-        is_real = not (_PLACEHOLDER.fullmatch(name) or _OPERATOR.search(name))
-        if name in self.fixed or (is_real and name not in self._seen):
+        is_placeholder = _PLACEHOLDER.fullmatch(name)
+        is_real = not (is_placeholder or _OPERATOR.search(name))
+        # One such as "batch-size" only looks like a formula, so its first size keeps it.
+        is_kept = is_real or not (is_placeholder or self._formula(name))
+        if name in self.fixed or (is_kept and name not in self._seen):
             self._seen.add(name)
             return Symbol(name).dim
         symbol = _Occurrence(unknown(), name)
