@@ -113,8 +113,7 @@ class Serial:
         own = stored_scalars(statement.body) if isinstance(statement, Parallel) else []
         stored = (item.target for item in walk(statement.body) if isinstance(item, Store))
         carried = [variable for variable in dict.fromkeys(stored) if variable not in own]
-        # A statement that fills a variable may be the first to give it a value.
-        initial = [before.get(x) or b.empty(_flat(self._type(x))) for x in carried]
+        initial = list(map(self._current, carried))
 
         def body(values: Sequence[SSAValue] = initial) -> list[SSAValue]:
             self._hold(carried, values)
@@ -136,6 +135,10 @@ class Serial:
         self.state.update(before)
         self._hold(carried, results)
 
+    def _current(self, variable: Variable) -> SSAValue:
+        """Gives its value. A statement that fills a variable may be the first to give it one."""
+        return self.state.get(variable) or self.builder.empty(_flat(self._type(variable)))
+
     def _hold(self, variables: Sequence[Variable], values: Sequence[SSAValue]) -> None:
         for variable, value in zip(variables, values, strict=True):
             self.state[variable] = value
@@ -148,7 +151,7 @@ class Serial:
             at, *inner = (self._position(*pair) for pair in zip(store.at, shape, strict=True))
             for index, size in zip(inner, shape[1:], strict=True):
                 at = b.emit(arith.AddiOp(b.emit(arith.MuliOp(at, b.size(size))), index), "at")
-            value = b.emit(tensor.InsertOp(value, self.state[store.target], at))
+            value = b.emit(tensor.InsertOp(value, self._current(store.target), at))
         self._hold([store.target], [value])
 
     def _position(self, index: te.Expr, size: Dim) -> SSAValue:
