@@ -15,6 +15,7 @@ and a tiny `model.onnx` with the inputs of a sentence encoder.
 """
 
 import doctest
+import io
 import platform
 import re
 import runpy
@@ -286,4 +287,5 @@ def test_help_has_an_example_that_works(command, folder, monkeypatch, capsys):
         pytest.skip("the example compiles for x86-64")
     np.save("ids.npy", np.ones((2, 3), np.int64))
     monkeypatch.setattr(bench, "Method", Hurried)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"Hello\n")))
     run_script([example.removeprefix("example: ")])

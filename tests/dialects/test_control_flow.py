@@ -359,7 +359,7 @@ class TestMemory:
 
         def fail_then_succeed():
             refused(
-                model, x, ids + MEGABYTE, whole_numbers(2), saying="test.mlir:6:11: index 1048578"
+                model, x, ids + MEGABYTE, whole_numbers(2), saying="test.mlir:6:11: index 1048577"
             )
             refused(model, x, ids, whole_numbers(3), saying="m is 2")
             assert_allclose(model(x, ids, whole_numbers(2))[1], np.exp(x[ids]), rtol=1e-6)

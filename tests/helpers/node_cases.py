@@ -33,8 +33,6 @@ _NOT_PLAIN = ("training", "bernoulli", "image_decoder", "optional_has", "optiona
 UNPASSABLE = {
     "logsoftmax_small_log_probability.*expanded": "Their own graph gives 0, and they expect -3e-8.",
     "dft_inverse": "Where the result is 0, they expect 1.9e-7, a rounding error of NumPy's FFT.",
-    "attention_4d_causal_fp16": "Their softmax rounds each step to f16. Ours is nearer the exact"
-    " result, and two f16 steps from theirs.",
     "averagepool_3d.*include_pad_is_1_ceil_mode_is_True": "It has no pads, but counts the taps that"
     " `ceil_mode` puts past the end as pads. ONNX Runtime does not.",
 }
