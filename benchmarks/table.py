@@ -57,7 +57,7 @@ class Table:
                 ratios += [row.ratio] if workload.in_mean and row.ratio else []
                 yield row
         if len(ratios) == sum(workload.in_mean for workload in everything):
-            name = "geometric mean of MiniLM, distilgpt2 and ResNet-50"
+            name = "geometric mean of the encoders, the decoder and the image models"
             yield Row(name, self.threads, MEAN_GOAL, ratio=statistics.geometric_mean(ratios))
         yield from self._row("MiniLM (1, 128), symbolic against fixed", 0.95, self._fixed)
         yield from self._row("start-up, cold", 3.0, self._cold)
