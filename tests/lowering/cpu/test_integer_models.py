@@ -6,9 +6,7 @@ import pytest
 from tests.helpers.onnx_models import check_onnx, network, noise
 
 import anyshape
-from anyshape import pipeline
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.llvm.module import _machine
 from anyshape.lowering.target import Target
 
 RANDOM = np.random.default_rng(0)
@@ -58,30 +56,6 @@ def test_the_tiles_that_sum_four_bytes(byte, monkeypatch):
     """Here their instruction is spelled out, unless this processor has it."""
     monkeypatch.setattr(Target, "byte_dot", byte)
     check_products()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("triple", "features", "instruction"),
-    [
-        ("x86_64-linux-gnu", "+avx,+avx2,+avxvnni", "vpdpbusd"),
-        ("x86_64-linux-gnu", "+avx,+avx512f,+avx512bw,+avx512vnni", "vpdpbusd"),
-        ("x86_64-linux-gnu", "+avx,+avx512f,+avx512bw", "vpmaddubsw"),
-        ("x86_64-linux-gnu", "+sse2,+ssse3", "pmaddubsw"),
-        ("aarch64-linux-gnu", "+neon,+dotprod", "sdot"),
-    ],
-)
-def test_other_processors_get_their_instruction(triple, features, instruction, monkeypatch):
-    import llvmlite.binding as llvm
-
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    target = Target(triple, "x86-64" if triple.startswith("x86") else "generic", features)
-    monkeypatch.setattr(Target, "host", lambda: target)
-    w = noise(RANDOM, (64, 64), np.int8)
-    module = anyshape.lower(network("uint8[m, 64] a", "y = MatMulInteger(a, w)", w=w))
-    text = pipeline.backend_of(module).llvm_ir(module)
-    assert instruction in _machine(target).emit_assembly(llvm.parse_assembly(text))
 
 
 def layer(name, op, x, shape, axis=0, zero=0):

@@ -122,9 +122,11 @@ def test_other_processors_get_their_instruction(triple, features, instruction, m
     target = Target(triple, "x86-64" if triple.startswith("x86") else "generic", features)
     monkeypatch.setattr(Target, "host", lambda: target)
     node, weights, _ = n_bits(0, 96, 50, 4, 32, 4)
-    module = anyshape.lower(network("float[m, 96] x", node, **weights))
-    text = pipeline.backend_of(module).llvm_ir(module)
-    assert instruction in _machine(target).emit_assembly(llvm.parse_assembly(text))
+    blocked = network("float[m, 96] x", node, **weights)
+    whole = network("uint8[m, 64] a", "y = MatMulInteger(a, w)", w=np.ones((64, 64), np.int8))
+    for module in map(anyshape.lower, (blocked, whole)):
+        text = pipeline.backend_of(module).llvm_ir(module)
+        assert instruction in _machine(target).emit_assembly(llvm.parse_assembly(text))
 
 
 def test_onnx_s_other_narrow_weights():
