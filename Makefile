@@ -85,5 +85,6 @@ $(FREE_THREADED)/installed: pyproject.toml
 
 $(TORCH)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(TORCH)
-	$(TORCH)/bin/pip install --quiet --editable ".[llm]" torch==2.13.0 transformers pytest-xdist
+	$(TORCH)/bin/pip install --quiet --editable ".[llm]" torch==2.13.0 transformers \
+	  onnxruntime pytest-xdist
 	touch $@
