@@ -13,6 +13,8 @@ from xdsl.ir import Operation
 from anyshape.dialects.dtypes import DType
 from anyshape.runtime.errors import CompileError
 
+CACHE_LINE = 64
+"""In bytes."""
 CPU = "anyshape.cpu"
 """The module attribute that names a baseline. Without it, code is made for this machine."""
 

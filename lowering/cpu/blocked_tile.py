@@ -19,9 +19,8 @@ from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocked_format import BlockedProduct, Codes
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
-from anyshape.lowering.target import Target
+from anyshape.lowering.target import CACHE_LINE, Target
 
-_CACHE_LINE = 64
 _EVERY_BYTE = 0x01010101
 _BYTES_AHEAD = 2560
 """A single row waits for memory unless it asks for its weights this far ahead."""
@@ -136,7 +135,7 @@ class _Product:
 
     def _prefetch(self, words: Value, count: int, place: Value) -> None:
         builder, size = self.builder, self.tile.codes.word.size
-        for offset in range(0, count * size, _CACHE_LINE):
+        for offset in range(0, count * size, CACHE_LINE):
             builder.prefetch(words, builder.constant((_BYTES_AHEAD + offset) // size))
         builder.prefetch(
             self.strip.scales, place + _BYTES_AHEAD // (count * size) * self.tile.width

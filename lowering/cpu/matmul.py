@@ -30,11 +30,11 @@ from anyshape.lowering.cpu.register_tile import (
     flag_overflows,
 )
 from anyshape.lowering.cpu.rows import grain, schedule_rows
-from anyshape.lowering.cpu.streamed_product import BYTES_IN_A_LINE
 from anyshape.lowering.cpu.strips import LeftOperand
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.target import CACHE_LINE
 
 _FMAS_IN_A_UNIT_OF_WORK = 4
 
@@ -168,7 +168,7 @@ class MatmulSchedule(ProductLoops):
     def _prefetch_output(self, point: Point, rows: Span, columns: Span) -> None:
         """Fetches a strip's place in the output meanwhile. A shallow product would wait for it."""
         builder, evaluator = self.builder, self.evaluator
-        line = BYTES_IN_A_LINE // evaluator.output.dtype.size
+        line = CACHE_LINE // evaluator.output.dtype.size
         with (
             builder.loop("row", rows.start, rows.stop) as row,
             builder.loop("column", columns.start, columns.stop, line) as column,

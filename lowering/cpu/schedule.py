@@ -80,8 +80,8 @@ def _schedule(
         in_place, positions = signature.access.in_place, enumerate(signature.values)
         by_value = {value: builder.parameters[in_place.get(i, i)] for i, value in positions}
         SerialSchedule(serial, by_value, point, target).emit(signature.statements(serial))
+    runs_once = signature.function.symbol in small
     for output in signature.outputs:
-        runs_once = signature.function.symbol in small
         out = _Output(output, buffers, point.branch(), target, strips, runs_once)
         emit_first_match(SCHEDULES, out)
     return [builder.finish()]

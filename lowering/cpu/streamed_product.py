@@ -17,13 +17,13 @@ from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
+from anyshape.lowering.target import CACHE_LINE
 
 MOST_ROWS = 4
 _ROWS_AHEAD = 4
 """How far ahead the operand's rows are fetched. Four times as far measured a sixth slower."""
 _ROWS_IN_A_BLOCK = 8
 """All columns of so many are read before the next, so that memory is read nearly in order."""
-BYTES_IN_A_LINE = 64
 
 
 class StreamedProduct:
@@ -146,7 +146,7 @@ class StreamedProduct:
 
     def _prefetch(self, point: Point, down: Axis, place_in_tile: int = 0) -> None:
         for load in self.matrices:
-            if place_in_tile * load.dtype.size % BYTES_IN_A_LINE == 0:
+            if place_in_tile * load.dtype.size % CACHE_LINE == 0:
                 offset = offset_of(load).substitute({down: down.dim + _ROWS_AHEAD})
                 buffer = self.evaluator.buffers[te.source_of(load)]
                 self.builder.prefetch(buffer, point.index(offset, first_lane=True))

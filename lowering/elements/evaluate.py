@@ -24,11 +24,10 @@ from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.elements.requantize import requantized
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
-from anyshape.lowering.target import Target
+from anyshape.lowering.target import CACHE_LINE, Target
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 _CHEAP_NODES = 24
-_BYTES_IN_A_LINE = 64
 _SHORT_STRIDES = 2, 3, 4
 
 
@@ -76,7 +75,7 @@ class Evaluator:
         """
         alike = (load for load in expr.loads if offset_of(load) == self.nest.offset)
         for buffer in dict.fromkeys([self.output, *(self.buffers[te.source_of(x)] for x in alike)]):
-            for line in range(0, point.lanes, _BYTES_IN_A_LINE // buffer.dtype.size):
+            for line in range(0, point.lanes, CACHE_LINE // buffer.dtype.size):
                 ahead = point.index(self.nest.offset + distance + line, first_lane=True)
                 self.builder.prefetch(buffer, ahead)
 
