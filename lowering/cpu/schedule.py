@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, TypeAlias
+from operator import attrgetter
+from typing import Any, TypeAlias, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -43,6 +44,7 @@ from anyshape.lowering.target import Target
 from anyshape.transforms.base import Pass
 from anyshape.transforms.check_bounds import CheckBounds
 
+_MatchT = TypeVar("_MatchT")
 _Strips: TypeAlias = Callable[[Tile | BlockedTile], str]
 """Names the function, shared by a module's kernels, that computes a strip of such tiles."""
 
@@ -140,6 +142,21 @@ def _emit_windows(out: _Output, found: Sliding) -> None:
     WindowSchedule(out.evaluator(found.nest), found).emit(out.point)
 
 
+def _on_form(
+    form: Callable[[_Output], Nest],
+    find: Callable[[Nest], _MatchT | None],
+    emit: Callable[[Evaluator, _MatchT, Point], None],
+) -> Schedule[_Output, _MatchT]:
+    """Makes the row of a schedule that matches and evaluates one form of the output's nest."""
+    return Schedule(
+        lambda out: find(form(out)),
+        lambda out, found: emit(out.evaluator(form(out)), found, out.point),
+    )
+
+
+_on_nest = partial(_on_form, attrgetter("nest"))
+_on_rows = partial(_on_form, attrgetter("rows"))
+
 SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(
         lambda out: out.nest if out.runs_once and only_moves(out.tensor) else None,
@@ -149,36 +166,15 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(
         lambda out: find_blocked_product(out.nest.body, out.nest.axes, out.target), _emit_blocked
     ),
-    Schedule(
-        lambda out: find_table_axes(out.nest),
-        lambda out, axes: schedule_unrolled(out.evaluator(out.nest), axes, out.point),
-    ),
+    _on_nest(find_table_axes, schedule_unrolled),
     Schedule(lambda out: find_sliding(out.nest), _emit_windows),
     Schedule(lambda out: find_contraction(out.nest.body, out.nest.axes), _emit_matmul),
-    Schedule(
-        lambda out: find_pixel_windows(out.nest),
-        lambda out, found: schedule_pixel_windows(out.evaluator(out.nest), found, out.point),
-    ),
-    Schedule(
-        lambda out: find_repeats(out.nest),
-        lambda out, repeats: schedule_repeats(out.evaluator(out.nest), repeats, out.point),
-    ),
-    Schedule(
-        lambda out: find_interleaving(out.rows),
-        lambda out, interior: schedule_interleaving(out.evaluator(out.rows), interior, out.point),
-    ),
-    Schedule(
-        lambda out: find_crossing(out.rows),
-        lambda out, crossing: schedule_tiles(out.evaluator(out.rows), crossing, out.point),
-    ),
-    Schedule(
-        lambda out: find_borders(out.rows),
-        lambda out, interior: schedule_borders(out.evaluator(out.rows), interior, out.point),
-    ),
-    Schedule(
-        lambda out: find_column_reduction(out.rows),
-        lambda out, found: schedule_columns(out.evaluator(out.rows), found, out.point),
-    ),
+    _on_nest(find_pixel_windows, schedule_pixel_windows),
+    _on_nest(find_repeats, schedule_repeats),
+    _on_rows(find_interleaving, schedule_interleaving),
+    _on_rows(find_crossing, schedule_tiles),
+    _on_rows(find_borders, schedule_borders),
+    _on_rows(find_column_reduction, schedule_columns),
     Schedule(lambda out: out.rows, lambda out, rows: schedule_rows(out.evaluator(rows), out.point)),
 )
 """The first that matches an output writes its loops."""
