@@ -232,37 +232,34 @@ class Evaluator:
         is_valid = builder.bitcast(index, DType.ui64) < builder.bitcast(
             extent.at_least(0), DType.ui64
         )
+        lanes = point.lanes if point.varies(lookup.axes) else 1
+
+        def element() -> Value:
+            return builder.splat(self.value(lookup.body, point.at(lookup.axis, index)), lanes)
+
+        def fault() -> Value:
+            builder.fault(OUT_OF_RANGE, *self._culprit(given, index, extent, point))
+            return builder.constant(0, lookup.dtype, lanes)
+
         if is_valid.lanes == 1:
-            lanes = point.lanes if point.varies(lookup.axes) else 1
-
-            def element() -> Value:
-                return builder.splat(self.value(lookup.body, point.at(lookup.axis, index)), lanes)
-
-            def fault() -> Value:
-                builder.fault(OUT_OF_RANGE, given, extent)
-                return builder.constant(0, lookup.dtype, lanes)
-
             return builder.choose(is_valid, element, fault)
-        fails, lanes = self._counting(~is_valid, point), is_valid.lanes
+        fails = self._counting(~is_valid, point)
         if lanes > 2 and point.mask is None:
             # Sign bits are combined faster than the results of comparisons.
             fails = builder.fold("or", index | (extent.at_least(0) - 1 - index), 2) < 0
-
-        def gathered() -> Value:
-            return self.lanes_of(lookup.body, point.at(lookup.axis, index))
-
-        def fault_in_a_lane() -> Value:
-            # The builder would hoist the search out of this branch, but a shuffle stays in place.
-            indices = builder.splat(index, lanes)
-            here = builder.shuffle(indices, indices, range(lanes))
-            is_wrong = self._counting((here < 0) | (here >= extent), point)
-            culprit = builder.fold("maximum", is_wrong.select(given, -(2**63)))
-            size = builder.fold("maximum", is_wrong.select(extent, -(2**63)))
-            builder.fault(OUT_OF_RANGE, culprit, size)
-            return builder.constant(0, lookup.dtype, lanes)
-
         # With all lanes in range, a gather needs no mask of its own, and is several times faster.
-        return builder.choose(self._any(fails), fault_in_a_lane, gathered)
+        return builder.choose(self._any(fails), fault, element)
+
+    def _culprit(self, given: Value, index: Value, extent: Value, point: Point) -> list[Value]:
+        """Gives the position, as it was given, and the extent in a lane that is out of range."""
+        builder, lanes = self.builder, max(index.lanes, extent.lanes)
+        if lanes == 1:
+            return [given, extent]
+        # The builder would hoist the search out of the fault's branch, but a shuffle stays there.
+        indices = builder.splat(index, lanes)
+        here = builder.shuffle(indices, indices, range(lanes))
+        is_wrong = self._counting((here < 0) | (here >= extent), point)
+        return [builder.fold("maximum", is_wrong.select(x, -(2**63))) for x in (given, extent)]
 
     def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:
         """`expr` where `condition` holds, without touching memory where it does not."""
