@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from anyshape.analysis.split_axes import divisors, split_axis
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Axis, Dim, Facts
-from anyshape.dialects.te.fresh import fresh_axis
+from anyshape.dialects.dim import Axis, Dim
 
 Loops: TypeAlias = tuple[tuple[Axis, Dim], ...]
 """Axes with their extents, outermost first."""
@@ -94,25 +94,12 @@ def split_groups(body: te.Expr, axes: Loops) -> tuple[te.Expr, Loops] | None:
     found = find_products(body) if axes else None
     if found is None or not {axes[-1][0]} <= found.left.axes & found.right.axes:
         return None
-    (last, extent), group = axes[-1], fresh_axis("group", body, taken=dict(axes))
-
-    def in_groups_of(size: Dim) -> te.Expr:
-        split = body.substitute({last: group.dim * size + last.dim})
-        return split.rewrite(Facts().inside(last, size).simplify)
-
-    for size in (*_fixed_divisors(found.left, last), *_fixed_divisors(found.right, last)):
-        if (groups := extent.divided_exactly(size)) is not None:
-            split, loops = in_groups_of(size), (*axes[:-1], (group, groups), (last, size))
-            if find_contraction(split, loops):
-                return split, loops
+    last = axes[-1][0]
+    for size in (*divisors(found.left, last), *divisors(found.right, last)):
+        split = split_axis(body, axes, last, size) if (size.constant or 0) > 0 else None
+        if split and find_contraction(*split):
+            return split
     return None
-
-
-def _fixed_divisors(operand: te.Expr, axis: Axis) -> list[Dim]:
-    """Each positive constant `c` of an `axis floordiv c` or `axis mod c` in its indices."""
-    atoms = (atom for node in operand.walk() for dim in node.dims for atom in dim.walk())
-    divisions = (atom.args for atom in atoms if isinstance(atom, Apply) and atom.is_infix)
-    return [by for value, by in divisions if value == axis.dim and (by.constant or 0) > 0]
 
 
 def runs_along(operand: te.Expr, axis: Axis) -> bool:

@@ -13,7 +13,6 @@ from dataclasses import replace
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, ceil_div, minimum, product
 from anyshape.dialects.primitives import REDUCERS, identity
-from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.rows import grain, points
 from anyshape.lowering.elements.costs import may_be_long
 from anyshape.lowering.elements.evaluate import Evaluator, Run
@@ -50,11 +49,11 @@ def schedule_columns(evaluator: Evaluator, found: te.Reduce, point: Point) -> No
     width, height = point.index(length), point.index(found.extent)
     work = width.at_most(_COLUMNS_IN_A_CHUNK) * height.at_least(1)
 
-    totals = te.placeholder(TensorType.of([length], found.dtype))
+    epilogue, total = nest.epilogue(found, column)
     rows = found.body.substitute({found.axis: _FIRST.dim + found.axis.dim})
     count = minimum(found.extent - _FIRST.dim, _ROWS_IN_A_BLOCK)
     block = te.Reduce(found.axis, count, found.reducer, rows)
-    combined = te.call(REDUCERS[found.reducer], totals[column.dim], block)
+    combined = te.call(REDUCERS[found.reducer], total, block)
     empty = te.const(identity(found.reducer, found.dtype), found.dtype)
     with (
         builder.parallel(point.index(product(n for _, n in items)), grain(work)) as (begin, end),
@@ -64,7 +63,7 @@ def schedule_columns(evaluator: Evaluator, found: te.Reduce, point: Point) -> No
         run = Run(column, start, width.at_most(start + _COLUMNS_IN_A_CHUNK), length)
         scratch = builder.scratch(found.dtype, _COLUMNS_IN_A_CHUNK).named("totals")
         memory = builder.advance(scratch, -start)
-        writer = replace(evaluator, buffers={**evaluator.buffers, totals: memory})
+        writer = replace(evaluator, buffers={**evaluator.buffers, te.source_of(total): memory})
         adder = replace(writer, nest=Nest(((column, length),), combined), output=memory)
 
         def fill(target: Evaluator, expr: te.Expr, at: Point) -> None:
@@ -73,4 +72,4 @@ def schedule_columns(evaluator: Evaluator, found: te.Reduce, point: Point) -> No
         fill(adder, empty, item)
         with builder.loop("k_block", 0, height, _ROWS_IN_A_BLOCK) as first:
             fill(adder, combined, item.at(_FIRST, first.index))
-        fill(writer, nest.body.replaced(found, totals[column.dim]), item)
+        fill(writer, epilogue, item)

@@ -15,7 +15,6 @@ from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, minimum, product
 from anyshape.dialects.primitives import identity
-from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.rows import grain, points
 from anyshape.lowering.cpu.sliding import PIXELS, PixelWindows, Slide
 from anyshape.lowering.cpu.windows import accumulated
@@ -33,9 +32,7 @@ def schedule_pixel_windows(evaluator: Evaluator, found: PixelWindows, point: Poi
     *outer, _, (channel, channels) = nest.axes
     blocks = [*outer, (_BLOCK, ceil_div(slide.length, PIXELS))]
     work = point.index(product(n for _, n in found.others) * channels * slide.taps)
-    # The reduction is a load now. Standing for it, a leaf keeps its operands out of the way.
-    finished = te.placeholder(TensorType.of([slide.length, channels], found.reduction.dtype))
-    epilogue = nest.body.replaced(found.reduction, leaf := finished[slide.axis.dim, channel.dim])
+    epilogue, leaf = nest.epilogue(found.reduction, slide.axis, channel)
     with (
         builder.only_if(point.index(nest.size) > 0),
         builder.parallel(point.index(product(n for _, n in blocks)), grain(work)) as (begin, end),

@@ -11,8 +11,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from anyshape.analysis.contraction import Loops
+from anyshape.analysis.split_axes import divisors
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Axis, Dim, Facts
+from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.borders import Bounds, margins_of
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
@@ -188,16 +189,10 @@ def _nested_reductions(body: te.Expr) -> list[te.Reduce]:
 
 def _with_groups(nest: Nest) -> Nest:
     """Splits an outer axis that is read as `o floordiv m` into groups of `m`."""
-    atoms = (atom for load in nest.body.loads for index in load.indices for atom in index.walk())
-    divisions = [atom.args for atom in atoms if isinstance(atom, Apply) and atom.kind == "floordiv"]
-    for position, (axis, extent) in enumerate(nest.axes[:-1]):
-        for size in (by for value, by in divisions if value == axis.dim and (by.constant or 0) > 1):
-            if (groups := extent.divided_exactly(size)) is not None:
-                group = Axis(f"{axis.name}_group")
-                body = nest.body.substitute({axis: group.dim * size + axis.dim})
-                before, after = nest.axes[:position], nest.axes[position + 1 :]
-                axes = (*before, (group, groups), (axis, size), *after)
-                return Nest(axes, body.rewrite(Facts().inside(axis, size).simplify))
+    for axis, _ in nest.axes[:-1]:
+        for size in divisors(nest.body, axis, ("floordiv",)):
+            if (size.constant or 0) > 1 and (split := nest.split(axis, size)):
+                return split
     return nest
 
 

@@ -14,9 +14,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, ceil_div, product
-from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.blocks import Span
 from anyshape.lowering.cpu.matmul import ProductLoops
 from anyshape.lowering.cpu.rows import grain
@@ -104,8 +102,7 @@ class ThinSchedule(ProductLoops):
 
     def _write(self, point: Point, rows: Span, columns: Span, sums: Value) -> None:
         builder, evaluator, ((axis, _),) = self.builder, self.evaluator, self.rows
-        finished = te.Load(te.placeholder(TensorType.of([self.m], sums.dtype)), (axis.dim,))
-        body = evaluator.nest.body.replaced(self.contraction.sum, finished)
+        body, finished = evaluator.nest.epilogue(self.contraction.sum, axis)
         with builder.loop("column", 0, columns.length) as column:
             point = point.at(self.contraction.columns, columns.start + column.index)
             results = own = builder.advance(sums, column.index * _BLOCK_ROWS - rows.start)

@@ -22,7 +22,6 @@ from typing import TypeAlias
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, minimum, product
 from anyshape.dialects.primitives import REDUCERS, identity
-from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.borders import Interior
 from anyshape.lowering.cpu.rows import grain, points
 from anyshape.lowering.cpu.sliding import Sliding
@@ -225,9 +224,8 @@ class WindowSchedule:
 
     def _epilogue(self, corner: Point, rows: Value, columns: Value) -> None:
         builder, found, axis = self.builder, self.found, self.found.across.axis
-        # The reduction is a load now. Standing for it, a leaf keeps its operands out of the way.
-        finished = te.placeholder(TensorType.of([found.across.length], self.dtype))[axis.dim]
-        interior = Interior.of(found.nest.body.replaced(found.reduction, finished), axis)
+        epilogue, finished = found.nest.epilogue(found.reduction, axis)
+        interior = Interior.of(epilogue, axis)
         top, left = corner.values[found.down.axis], corner.values[axis]
         with (
             builder.loop("filter", 0, found.filters) as filter,

@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from anyshape.analysis.split_axes import divisors, split_axis
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Axis, Dim, Facts, flat_index, product
+from anyshape.dialects.dim import Axis, Dim, flat_index, product
 from anyshape.dialects.te.inline import Inliner
+from anyshape.dialects.types import TensorType
 
 
 def offset_of(load: te.Load) -> Dim:
@@ -50,25 +52,29 @@ class Nest:
 
     def with_plain_rows(self) -> Nest:
         """Splits a last axis that is read as `j mod m` or `j floordiv m`, to make loads runs."""
-        nodes = list(self.body.walk())
-        if not self.axes or any(
-            isinstance(n, te.Binder) and n.axis == self.axes[-1][0] for n in nodes
-        ):
+        if not self.axes:
             return self
         axis, extent = self.axes[-1]
-        for atom in (atom for node in nodes for dim in node.dims for atom in dim.walk()):
-            if isinstance(atom, Apply) and atom.is_infix and atom.args[0] == axis.dim:
-                run = atom.args[1]
-                runs = extent.divided_exactly(run)
-                if runs is not None and _is_size(run) and _is_size(runs) and 1 not in (run, runs):
-                    outer = Axis(f"{axis.name}_run")
-                    facts = Facts().inside(outer, runs).inside(axis, run)
-                    split = {axis: outer.dim * run + axis.dim}
-                    body = self.body.rewrite(
-                        lambda d, f=facts, s=split: f.simplify(d.substitute(s))
-                    )
-                    return Nest((*self.axes[:-1], (outer, runs), (axis, run)), body)
+        for run in divisors(self.body, axis):
+            runs = extent.divided_exactly(run)
+            if runs is not None and _is_size(run) and _is_size(runs) and 1 not in (run, runs):
+                return self.split(axis, run) or self
         return self
+
+    def split(self, axis: Axis, size: Dim) -> Nest | None:
+        found = split_axis(self.body, self.axes, axis, size)
+        return found and Nest(found[1], found[0])
+
+    def epilogue(self, reduction: te.Reduce, *axes: Axis) -> tuple[te.Expr, te.Load]:
+        """Gives the body with a load in place of `reduction`, and that load, which has `axes`.
+
+        A schedule makes the load's value known. As a leaf, it keeps the reduction's operands from
+        being hoisted, and from deciding the length of a vector.
+        """
+        extents = dict(self.axes)
+        results = te.placeholder(TensorType.of([extents[x] for x in axes], reduction.dtype))
+        finished = te.Load(results, tuple(axis.dim for axis in axes))
+        return self.body.replaced(reduction, finished), finished
 
     def _merged(self, position: int) -> Nest:
         """Makes two neighbouring axes one, if everything steps through them as through one."""
