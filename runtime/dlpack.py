@@ -14,8 +14,22 @@ from anyshape.runtime.artifact import numpy_dtype
 REFUSALS = AssertionError, BufferError, RuntimeError, TypeError, ValueError
 """What libraries raise for a tensor that they cannot export."""
 
-_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
-"""Where the `DLTensor` is in each kind of capsule."""
+_PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
+_MAJOR_VERSION = 1
+
+
+class _Versioned(ctypes.Structure):
+    """A `DLManagedTensorVersioned`. Another major version may move all that follows the numbers."""
+
+    _fields_ = [
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", DLTensor),
+    ]
+
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -28,17 +42,24 @@ _capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
 def export(producer: Any, stream: int) -> object:
     """Asks for a capsule of version 1, as a read-only tensor needs, or else for the older kind."""
     try:
-        return producer.__dlpack__(stream=stream, max_version=(1, 0))
+        return producer.__dlpack__(stream=stream, max_version=(_MAJOR_VERSION, 0))
     except TypeError:
         return producer.__dlpack__(stream=stream)
 
 
 def tensor_in(capsule: object) -> DLTensor:
     """Finds a capsule's tensor, which lasts as long as the capsule or its consumer does."""
-    for name, offset in _TENSOR_OFFSETS.items():
-        if _capsule_is(capsule, name):
-            return DLTensor.from_address(capsule_pointer(capsule, name) + offset)
-    raise TypeError("its __dlpack__ gives no unused DLPack capsule")
+    if _capsule_is(capsule, _PLAIN):
+        return DLTensor.from_address(capsule_pointer(capsule, _PLAIN))
+    if not _capsule_is(capsule, _VERSIONED):
+        raise TypeError("its __dlpack__ gives no unused DLPack capsule")
+    managed = _Versioned.from_address(capsule_pointer(capsule, _VERSIONED))
+    if managed.major != _MAJOR_VERSION:
+        raise BufferError(
+            f"its __dlpack__ gives version {managed.major}.{managed.minor} of DLPack, and anyshape"
+            f" reads version {_MAJOR_VERSION}"
+        )
+    return managed.tensor
 
 
 def from_dlpack(producer: Any) -> NDArray[Any]:

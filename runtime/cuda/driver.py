@@ -19,7 +19,9 @@ from anyshape.runtime.errors import CompileError, Error, InputError
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """The two kinds of default stream, as both the driver and DLPack call them."""
 
-_OLDEST_GPU, _OLDEST_DRIVER = 8, 12010
+_OLDEST_GPU = 8
+_OLDEST_CUDA = 13
+"""That of the cuBLAS which the extra installs, and which an older driver cannot run."""
 _MAJOR_VERSION = 75  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 _RELEASE_THRESHOLD = 4  # CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
 _WITHOUT_TIMING = 2  # CU_EVENT_DISABLE_TIMING
@@ -83,8 +85,12 @@ def _driver() -> Driver:
     driver = Driver(libraries.load_driver())
     if status := driver.attempt("cuInit", 0):
         raise CompileError(f"the target 'cuda' finds no GPU: {driver.explain(status)}")
-    if driver.make("cuDriverGetVersion") < _OLDEST_DRIVER:
-        raise CompileError("the target 'cuda' needs a driver for CUDA 12.1 or later")
+    major, minor = divmod(driver.make("cuDriverGetVersion") // 10, 100)
+    if major < _OLDEST_CUDA:
+        raise CompileError(
+            f"the target 'cuda' needs a driver for CUDA {_OLDEST_CUDA} or later, and this one is"
+            f" for {major}.{minor}"
+        )
     return driver
 
 

@@ -125,6 +125,7 @@ class Emulator:
     def __init__(self):
         self.launches, self.products, self.errors = [], [], []
         self.allocations, self.has_device, self.math_modes = {}, True, []
+        self.version = 13000
         self.pinned = set()
         """The addresses of host arrays that a copy reads when it runs, not when it is queued."""
         self.held_at_trim = None
@@ -196,7 +197,7 @@ class Emulator:
     cuStreamDestroy_v2 = cuEventDestroy_v2 = entry("p")(lambda self, handle: self._forget(handle))
     cuModuleUnload = cublasDestroy_v2 = cuEventDestroy_v2
     cuInit = entry()(lambda self: 0 if self.has_device else NO_DEVICE)
-    cuDriverGetVersion = entry("p")(lambda self, place: _put(place, 13000))
+    cuDriverGetVersion = entry("p")(lambda self, place: _put(place, self.version))
     cuDeviceGetAttribute = entry("p")(lambda self, place: _put(place, 9))
     cuDeviceTotalMem_v2 = entry("p")(lambda self, place: _put(place, MEMORY_SIZE))
     cuCtxGetDevice = entry()(lambda self: NO_CONTEXT)

@@ -17,7 +17,7 @@ from tests.helpers.support import EXAMPLES, compile_text
 import anyshape
 from anyshape import ops
 from anyshape.runtime.cuda import arrays, driver, libraries
-from anyshape.runtime.dlpack import tensor_in
+from anyshape.runtime.dlpack import capsule_pointer, tensor_in
 from anyshape.tools import cli
 
 TABLE = np.arange(40, dtype=np.float32).reshape(5, 8)
@@ -252,6 +252,30 @@ def test_a_stream_outlives_the_memory_that_is_freed_on_it():
         gc.collect()
         gpu.finish()
         assert not gpu.allocations
+
+
+def test_a_capsule_of_a_later_major_version_is_refused(doubled):
+    class Later:
+        def __init__(self, inner, major):
+            self.inner, self.major, self.__dlpack_device__ = inner, major, inner.__dlpack_device__
+
+        def __dlpack__(self, **options):
+            capsule = self.inner.__dlpack__(**options)
+            version = capsule_pointer(capsule, b"dltensor_versioned")
+            (ctypes.c_uint32 * 2).from_address(version)[:] = self.major, 9
+            return capsule
+
+    for producer in (TABLE, ReadOnly(TABLE)):
+        assert doubled(Later(producer, 1)).shape == TABLE.shape
+        with pytest.raises(anyshape.InputError, match=r"gives version 2\.9 of DLPack"):
+            doubled(Later(producer, 2))
+
+
+def test_a_driver_that_is_older_than_cublas_is_refused():
+    with emulated() as gpu:
+        gpu.version = 12080
+        with pytest.raises(anyshape.CompileError, match=r"CUDA 13 or later, and this .* 12\.8"):
+            anyshape.compile(EXAMPLES / "tile.mlir", "cuda")
 
 
 def test_no_driver_no_gpu_and_no_cublas_are_said_plainly(monkeypatch):
