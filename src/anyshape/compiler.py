@@ -348,5 +348,5 @@ class _Compile:
 def _is_onnx(source: object) -> bool:
     """Tells ONNX from a module made of it, whose optional inputs are constants for good."""
     if isinstance(source, Path):
-        return source.suffix.lower() != ".mlir"
+        return source.suffix.lower() not in (".mlir", ".pt2")
     return isinstance(source, bytes) or type(source).__name__ == "ModelProto"

@@ -107,7 +107,7 @@ def weight_files(source: object, constants: set[Path]) -> set[Path]:
         return constants | set(source.present_files())
     if not isinstance(source, Path):
         return constants
-    if format_of(source) != "mlir":
+    if format_of(source) in ("onnx", "onnxtxt"):
         from anyshape.frontend.onnx import external_files
 
         constants = constants | set(map(Path, external_files(source)))
