@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import _remove_dead_weakref, ref  # pyright: ignore
 
+from anyshape.runtime.forks import at_fork
+
 _T = TypeVar("_T")
 
 
@@ -18,7 +20,7 @@ class _Entry(ref[Any]):
 
 # A `WeakValueDictionary` does the same, but raises an exception inside for each new key.
 _ENTRIES: dict[Hashable, _Entry] = {}
-_LOCK = threading.RLock()
+_lock = threading.RLock()
 
 
 def find(key: Hashable) -> Any:
@@ -31,7 +33,7 @@ def intern(key: Hashable, new: _T) -> _T:
     """Gives `new`, unless another thread came first. `key` must not keep `new` alive."""
     entry = _Entry(new, _forget)
     entry.key = key
-    with _LOCK:
+    with _lock:
         if (first := _ENTRIES.setdefault(key, entry)()) is not None:
             return first
         _ENTRIES[key] = entry
@@ -41,6 +43,15 @@ def intern(key: Hashable, new: _T) -> _T:
 def _forget(entry: _Entry, entries: Any = _ENTRIES, remove: Any = _remove_dead_weakref) -> None:
     """Leaves a newer entry of that key, in one step. The defaults outlive the module at exit."""
     remove(entries, entry.key)
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may hold the lock."""
+    global _lock
+    _lock = threading.RLock()
+
+
+at_fork(after_in_child=_renew_lock)
 
 
 class _Interned(type):
@@ -84,5 +95,5 @@ else:
         def __get__(self, instance: object, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            value = instance.__dict__[self._name] = self._compute(instance)
-            return value
+            # Of threads that race, all get the first value, which may compare by its address.
+            return instance.__dict__.setdefault(self._name, self._compute(instance))

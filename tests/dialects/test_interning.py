@@ -2,10 +2,15 @@
 
 import copy
 import gc
+import os
 import pickle
+import threading
 import weakref
 
-from anyshape.dialects.dim import Axis, Dim, Facts, Symbol, equal
+import pytest
+from tests.helpers.support import run_python
+
+from anyshape.dialects.dim import Axis, Dim, Facts, Symbol, equal, expr
 from anyshape.dialects.types import TensorType
 
 
@@ -37,3 +42,41 @@ def test_a_new_fact_drops_what_followed_from_the_old():
     assert not facts.copy().consequences
     facts.assume(equal("n", "m"))
     assert not facts.consequences
+
+
+def test_two_threads_that_first_use_a_symbol_get_one_dimension(monkeypatch):
+    both_are_inside, new_dim = threading.Barrier(2, timeout=30), expr._new_dim
+
+    def in_step(terms):
+        both_are_inside.wait()
+        return new_dim(terms)
+
+    monkeypatch.setattr(expr, "_new_dim", in_step)
+    symbol, found = Symbol("first_used_here"), []
+    other = threading.Thread(target=lambda: found.append(symbol.dim))
+    other.start()
+    found.append(symbol.dim)
+    other.join()
+    assert found[0] == found[1]
+
+
+FORK = """
+import os, signal, threading, warnings
+from anyshape.dialects import interning
+from anyshape.dialects.dim import Symbol
+
+warnings.simplefilter("ignore")
+holder = threading.Thread(target=interning._lock.acquire)
+holder.start()
+holder.join()
+if not (child := os.fork()):
+    signal.alarm(30)
+    Symbol("new_in_the_child")
+    os._exit(0)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_interns_though_another_thread_held_the_lock():
+    assert run_python(FORK) == "0\n"
