@@ -5,6 +5,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from anyshape.runtime.user_threads import is_only_user_thread
+
 _SLOW = ("ml_dtypes", "onnx._mapping")
 """The second is onnx's table of element types, which reads the first as it is imported."""
 
@@ -23,7 +25,8 @@ class _Deferred(ModuleType):
 
 def import_onnx() -> None:
     """Only onnx's own modules keep the stand-ins. Any later import gets the real module."""
-    if "onnx" in sys.modules or "ml_dtypes" in sys.modules:
+    # Another thread that imported ml_dtypes meanwhile would get a stand-in too.
+    if "onnx" in sys.modules or "ml_dtypes" in sys.modules or not is_only_user_thread():
         return
     stand_ins = [_Deferred(name) for name in _SLOW]
     try:

@@ -6,12 +6,18 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import tee
+from math import isclose
 from queue import SimpleQueue
 
 from anyshape.runtime.cores import usable_cores
+from anyshape.runtime.user_threads import OWN_PREFIX, is_only_user_thread
 
 _SWITCH_SECONDS = 0.0002
-"""The thread waits for the interpreter after each call of LLVM, by default for 5 ms."""
+"""The thread waits for the interpreter after each call of LLVM, by default for 5 ms.
+
+The setting is the whole process's, so it is left alone if the user has other threads.
+"""
 _LLVM_STACK = 8 << 20
 
 
@@ -26,6 +32,7 @@ class Worker:
         self._thread: threading.Thread | None = None
         self._error: BaseException | None = None
         self._is_abandoned = False
+        self._is_done = threading.Event()
         self._interval: float | None = None
 
     @property
@@ -52,13 +59,10 @@ class Worker:
         self._join()
 
     def _start(self) -> None:
-        self._thread = threading.Thread(target=self._work, name="anyshape-llvm", daemon=True)
-        # Asking for the size also resets it.
-        threading.stack_size(stack := threading.stack_size())
-        if usable_cores() < 2 or 0 < stack < _LLVM_STACK:
+        self._thread = threading.Thread(target=self._work, name=f"{OWN_PREFIX}llvm", daemon=True)
+        if usable_cores() < 2 or 0 < _stack_size() < _LLVM_STACK:
             return
-        # Only the compile that shortens the interval restores it.
-        if (interval := sys.getswitchinterval()) > 2 * _SWITCH_SECONDS:
+        if is_only_user_thread() and (interval := sys.getswitchinterval()) > _SWITCH_SECONDS:
             self._interval = interval
             sys.setswitchinterval(_SWITCH_SECONDS)
         with suppress(RuntimeError):
@@ -66,10 +70,14 @@ class Worker:
 
     def _join(self) -> None:
         self._jobs.put(None)
-        if self._interval is not None:
-            sys.setswitchinterval(self._interval)
-            self._interval = None
+        # The user's own code, such as an extension's pass, may have set another since.
+        if self._interval is not None and isclose(sys.getswitchinterval(), _SWITCH_SECONDS):
+            # Python cuts off what is less than a microsecond, even if it is a rounding error.
+            sys.setswitchinterval(self._interval + 1e-7)
+        self._interval = None
         if self._thread is not None and self._thread.is_alive():
+            # Before Python 3.13, Ctrl-C in `join` marks a thread as ended while it still runs.
+            self._is_done.wait()
             self._thread.join()
 
     def _work(self) -> None:
@@ -79,3 +87,14 @@ class Worker:
                     job()
                 except BaseException as error:
                     self._error = error
+        self._is_done.set()
+
+
+def _stack_size() -> int:
+    """Asking for the size of new threads' stacks resets it, so it must be set again at once.
+
+    No bytecode runs between those two calls, and so neither another thread nor Ctrl-C.
+    """
+    asked, kept = tee(iter(threading.stack_size, None))
+    next(map(threading.stack_size, asked))
+    return next(kept)

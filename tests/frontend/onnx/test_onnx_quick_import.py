@@ -24,3 +24,32 @@ print(onnx.numpy_helper.to_array(onnx.numpy_helper.from_array(array)).itemsize)
 def test_a_compile_leaves_ml_dtypes_for_whoever_needs_it(tmp_path):
     onnx.save(onnx_model("int64[2] x", "y = Add(x, [1, 2])"), tmp_path / "m.onnx")
     assert run_python(CODE, tmp_path / "m.onnx") == "2\n"
+
+
+BESIDE_A_THREAD = """
+import sys, threading
+import numpy as np
+
+is_importing, found = threading.Event(), []
+
+def use_bfloat16():
+    is_importing.wait()
+    import ml_dtypes
+    found.append(np.dtype("bfloat16").itemsize)
+
+class InTheMiddleOfOnnx:
+    def find_spec(self, name, *_):
+        if name == "onnx.checker":
+            is_importing.set()
+
+other = threading.Thread(target=use_bfloat16)
+other.start()
+sys.meta_path.insert(0, InTheMiddleOfOnnx())
+import anyshape.frontend.onnx
+other.join()
+print(found)
+"""
+
+
+def test_another_thread_gets_the_real_module_meanwhile():
+    assert run_python(BESIDE_A_THREAD) == "[2]\n"
