@@ -42,6 +42,14 @@ def test_any_length_at_run_time():
     assert np.isnan(model(z, np.array(56))[0]).any(axis=(1, 2)).tolist() == [0, 0, 1, 0, 0, 0]
 
 
+def test_long_f32_signals_are_rounded_only_once():
+    """ONNX Runtime is inexact at these lengths, so the sweep's own check is a loose one."""
+    model = anyshape.compile(onnx_model("float[b, n, p] z", "y = DFT(z)", opset=20))
+    for length, parts in ((16000, 1), (10007, 2)):
+        z = signals(1, length, parts).astype("f4")
+        assert_spectrum(model(z), np.fft.fft(z.astype("f8") @ [1, 1j][:parts]), 1e-7)
+
+
 @pytest.mark.parametrize("length", [20, 67, 400])
 def test_frames_of_a_fixed_length(length):
     body = "step = Constant<value_int = 7>() y = STFT(x, step, window)"
