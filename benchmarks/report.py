@@ -1,5 +1,6 @@
 """The table's rows, and how they are shown."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,7 +25,7 @@ class Row:
     of_limit: float | None = None
     """How near it comes to the machine's FMA peak, or to the bandwidth of main memory."""
     others: dict[str, float | None] = field(default_factory=dict[str, float | None])
-    """The other peers' times. None where one fails or gives other results."""
+    """Each peer's time. None where one fails or gives other results."""
     failure: str = ""
 
     def __post_init__(self) -> None:
@@ -36,6 +37,14 @@ class Row:
         if self.failure or self.goal is None or self.ratio is None:
             return self.failure
         return "met" if self.ratio >= self.goal else "missed"
+
+
+def mean_of(name: str, rows: Sequence[Row], goal: float) -> Row:
+    """Gives the geometric mean of the rows' ratios. Its goal is for a run with OpenVINO."""
+    ratio = statistics.geometric_mean(row.ratio for row in rows if row.ratio)
+    if any(row.others.get("openvino") for row in rows):
+        return Row(name, rows[0].threads, goal, ratio=ratio, against="the faster peer")
+    return Row(f"{name}, without OpenVINO", rows[0].threads, ratio=ratio)
 
 
 def heading(others: Sequence[str]) -> str:

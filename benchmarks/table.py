@@ -3,8 +3,10 @@
     python benchmarks/table.py --json table.json --plot latency.svg
     python benchmarks/table.py --only 'MiniLM \\(|matmul' --threads 1 --peers
 
-A ratio is the baseline's cost over ours, so more is better. The sides are interleaved, with a
-pause for spinning threads to sleep, once their results are found to agree.
+A ratio is the baseline's cost over ours, so more is better. The baseline is ONNX Runtime unless a
+row names another. For an f32 model it is the faster of that and OpenVINO, if OpenVINO is a peer.
+The sides are interleaved, with a pause for spinning threads to sleep, once their results are found
+to agree.
 """
 
 import argparse
@@ -34,7 +36,7 @@ from anyshape.tools.timing import Method
 
 LENGTHS = (8, 16, 32, 64, 128, 256, 512)
 LAYERS = 25
-MEAN_GOAL = 1.15
+MEAN_GOAL = 1.25
 
 
 class Table:
@@ -51,14 +53,13 @@ class Table:
         self.start_up = cache(self._start_up)
 
     def rows(self) -> Iterator[Row]:
-        everything, ratios = list(workloads(self.folder)), list[float]()
+        everything, models = list(workloads(self.folder)), list[Row]()
         for workload in everything:
             for row in self._row(workload.name, workload.goal, partial(self._speed, workload)):
-                ratios += [row.ratio] if workload.in_mean and row.ratio else []
+                models += [row] if workload.is_f32_model and row.ratio else []
                 yield row
-        if len(ratios) == sum(workload.in_mean for workload in everything):
-            name = "geometric mean of the encoders, the decoder and the image models"
-            yield Row(name, self.threads, MEAN_GOAL, ratio=statistics.geometric_mean(ratios))
+        if len(models) == sum(workload.is_f32_model for workload in everything):
+            yield report.mean_of("geometric mean of the f32 models", models, MEAN_GOAL)
         yield from self._row("MiniLM (1, 128), symbolic against fixed", 0.95, self._fixed)
         yield from self._row("start-up, cold", 3.0, self._cold)
         yield from self._row("start-up, from the cache", 0.5, partial(self._warm, "cached"))
@@ -110,12 +111,17 @@ class Table:
             workload.operations / self.limits.gflops,
             workload.bytes / self.limits.gigabytes_per_second,
         )
+        times = {"onnxruntime": theirs, **dict(zip(working, others, strict=True))}
+        against = "onnxruntime"
+        if workload.is_f32_model and times.get("openvino", theirs) < theirs:
+            against = "openvino"
         return {
             "ours": ours,
-            "baseline": theirs,
+            "baseline": times[against],
+            "against": report.TITLES[against],
             "error": error,
             "of_limit": least / 1e9 / ours or None,
-            "others": dict.fromkeys(self.options.peers) | dict(zip(working, others, strict=True)),
+            "others": dict.fromkeys(self.options.peers) | times,
         }
 
     def _fixed(self) -> dict[str, Any]:
@@ -202,7 +208,8 @@ def _options(installed: dict[str, str]) -> argparse.Namespace:
 def main() -> int:
     options = _options(versions := peers.versions())
     rows, limits, curves = list[Row](), dict[int, machine.Limits](), dict[int, Any]()
-    print(report.heading(options.peers))
+    columns = ["onnxruntime", *options.peers] if options.peers else []
+    print(report.heading(columns))
     with tempfile.TemporaryDirectory() as folder:
         # Each model is compiled once in a run, by the code as it is now.
         os.environ["ANYSHAPE_CACHE"] = str(Path(folder, "cache"))
@@ -211,7 +218,7 @@ def main() -> int:
             table = Table(options, threads, Path(folder))
             limits[threads] = table.limits
             for row in table.rows():
-                print(report.markdown(row, options.peers), flush=True)
+                print(report.markdown(row, columns), flush=True)
                 rows.append(row)
             if options.plot:
                 curves[threads] = table.curve()

@@ -1,7 +1,7 @@
 """What the table times: real models, and single operators whose input sizes are all symbols."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -27,7 +27,8 @@ class Workload:
     """The least speed, as a multiple of ONNX Runtime's."""
     path: Callable[[], Path]
     feeds: Callable[[], Feeds]
-    in_mean: bool = False
+    is_f32_model: bool = False
+    """If so, the goal is against the faster of ONNX Runtime and OpenVINO, and it is in the mean."""
     tolerance: float = 1e-3
     quantize: str | None = None
     """For our side alone. ONNX Runtime runs the file as it is."""
@@ -44,7 +45,7 @@ def workloads(folder: Path) -> Iterator[Workload]:
 
 def _models() -> Iterator[Workload]:
     def model(name: str, label: str, feeds: Callable[[], Feeds]) -> Workload:
-        return Workload(label, 1.0, partial(model_path, name), feeds, in_mean=True)
+        return Workload(label, 1.05, partial(model_path, name), feeds, is_f32_model=True)
 
     for shape in ((1, 16), (1, 128), (8, 128), (1, 512)):
         yield model("minilm", f"MiniLM {shape}", partial(encoder_feeds, *shape))
@@ -55,9 +56,8 @@ def _models() -> Iterator[Workload]:
         yield model("resnet50", label, partial(image_feeds, *shape))
     yield model("mobilenet", "MobileNetV2 1x224x224", partial(image_feeds, 1, 224, 224))
     yield model("whisper-encoder", "Whisper tiny's encoder", partial(spectrum_feeds, 1))
+    yield replace(model("piper", "Piper, 60 phonemes", partial(speech_feeds, 60)), tolerance=0.05)
     # A rounding that goes the other way changes a quantised value by a whole step.
-    path, feeds = partial(model_path, "piper"), partial(speech_feeds, 60)
-    yield Workload("Piper, 60 phonemes", 0.9, path, feeds, tolerance=0.05)
     path, feeds = partial(model_path, "minilm-int8"), partial(encoder_feeds, 1, 128)
     yield Workload("MiniLM int8 (1, 128)", 1.1, path, feeds, tolerance=0.25)
     path, feeds = partial(quantized_path, "resnet50-int8-qdq"), partial(image_feeds, 1, 224, 224)
