@@ -70,7 +70,7 @@ class Decode:
                 builder.loop("row", 0, point.index(rows.count)) as i,
             ):
                 rows.copy_query(rows.at(group, i.index), queries[i.index])
-            depth = Span(builder.constant(0), point.index(found.depth))
+            depth = Span.of(point.index(found.depth))
             with self._tiles(point) as tile:
                 a, c = [queries[i] for i in tile], [products[first_row + i] for i in tile]
                 streamed.multiply(group, a, depth, keys, c)
@@ -91,7 +91,7 @@ class Decode:
             builder.loop("task", begin, end) as task,
         ):
             group, first_row, keys = self._chunk(point, task.index)
-            columns = Span(builder.constant(0), point.index(rows.columns))
+            columns = Span.of(point.index(rows.columns))
             place = group.index(_CHUNK.dim * self.padded_columns)
             with self._tiles(point) as tile:
                 a = [weights[first_row + i] for i in tile]

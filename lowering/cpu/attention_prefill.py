@@ -101,7 +101,7 @@ class Prefill:
 
     def _strip(self, group: _Group, strip: Span) -> None:
         rows, found, builder, point = self.rows, self.found, self.builder, group.point
-        keys = Span(builder.constant(0), point.index(found.keys))
+        keys = Span.of(point.index(found.keys))
         # A strip is always whole: past the last row, it repeats that one.
         with builder.only_if(keys.length > 0), builder.loop("row", 0, self.tile.rows) as row:
             query = rows.at(point, (strip.start + row.index).at_most(strip.stop - 1))

@@ -69,7 +69,7 @@ class BlockedSchedule(ProductLoops):
         ):
             columns = Span.block(item.index % column_blocks, builder.constant(_COLUMNS), n)
             outer = item.index / column_blocks
-            rows = Span(builder.constant(0), m).chunk(outer % row_blocks, row_blocks)
+            rows = Span.of(m).chunk(outer % row_blocks, row_blocks)
             point = unravel(outer / row_blocks, list(self.batch.items()), point)
             memory = builder.scratch(DType.f32, tile.rows * _COLUMNS).named("sums")
             sums = Sums(memory, builder.constant(_COLUMNS), builder.constant(0))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from anyshape.dialects.dim import Dim
 from anyshape.lowering.cpu.register_tile import MOST_PANELS_IN_A_TILE, Tile
 from anyshape.lowering.elements.indexing import divided_up
 from anyshape.lowering.kernel_builder import Value
@@ -22,12 +23,19 @@ _MOST_STRIPS = 43
 _ENOUGH_TASKS = 16
 _LEAST_STRIPS = 16
 """More tasks are not worth lower blocks than this, since each block reads B again."""
+_LEAST_K_BLOCKS_IN_A_PART = 2
+_MOST_SPLIT_COLUMN_BLOCKS = 2
+"""A product that always has more has enough tasks, and is spared the code for parts."""
 
 
 @dataclass(frozen=True)
 class Span:
     start: Value
     length: Value
+
+    @staticmethod
+    def of(length: Value) -> Span:
+        return Span(length.builder.constant(0), length)
 
     @staticmethod
     def block(number: Value, size: Value, whole: Value) -> Span:
@@ -56,6 +64,18 @@ def least_columns(tile: Tile) -> int:
 def most_rows(tile: Tile, is_ready: bool) -> int:
     """A block has twice the rows unless B is ready, for it is packed or scanned once in each."""
     return tile.rows * _MOST_STRIPS * (1 if is_ready else 2)
+
+
+def may_split_depth(tile: Tile, n: Dim, k: Dim) -> bool:
+    """Whether a product can be so deep, and so narrow, that threads should share its depth."""
+    is_deep = k.interval()[1] >= 2 * _LEAST_K_BLOCKS_IN_A_PART * most_depth(tile)
+    return is_deep and n.interval()[0] <= _MOST_SPLIT_COLUMN_BLOCKS * least_columns(tile)
+
+
+def depth_parts(tile: Tile, blocks: Value, k: Value) -> Value:
+    """Counts the parts to cut K into. That does not depend on the threads, so no result does."""
+    wanted = k.builder.constant(_ENOUGH_TASKS // 2) / blocks.at_least(1)
+    return wanted.at_most(k / (_LEAST_K_BLOCKS_IN_A_PART * most_depth(tile))).at_least(1)
 
 
 @dataclass(frozen=True)

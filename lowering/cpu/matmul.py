@@ -7,11 +7,14 @@ for each batch, block of rows and block of columns, in parallel:
       copy A's strip, unless its rows can be read in place
       multiply the strip into the block of sums
       after the last block of K, write the epilogue of those sums to the output
+
+A deep product with few blocks is also cut into parts along K. Their sums are added at the end.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +22,15 @@ from anyshape.analysis.contraction import Contraction, runs_along
 from anyshape.dialects import te
 from anyshape.dialects.dim import maximum, product
 from anyshape.dialects.types import TensorType
-from anyshape.lowering.cpu.blocks import Blocks, Span, least_columns, most_depth, most_rows
+from anyshape.lowering.cpu.blocks import (
+    Blocks,
+    Span,
+    depth_parts,
+    least_columns,
+    may_split_depth,
+    most_depth,
+    most_rows,
+)
 from anyshape.lowering.cpu.panels import RightOperand, packed_operand
 from anyshape.lowering.cpu.register_tile import (
     MOST_PANELS_IN_A_TILE,
@@ -41,9 +52,9 @@ _FMAS_IN_A_UNIT_OF_WORK = 4
 
 @dataclass(frozen=True)
 class _Block:
+    point: Point
     rows: Span
     columns: Span
-    sums: Value
     sizes: Blocks
 
 
@@ -82,6 +93,7 @@ class MatmulSchedule(ProductLoops):
         self.packed = packed_operand(contraction, evaluator.target)
         format = self.packed.format if self.packed else None
         self.tile = Tile.reading(evaluator.target, contraction.sum.dtype, format)
+        self._is_ready = self.packed is not None and not self.tile.can_overflow
         self.strip_function = strip_function(self.tile)
         self.left = LeftOperand(evaluator, contraction, self.tile, self.rows)
         loops = contraction.depth, contraction.columns, self.n
@@ -104,32 +116,78 @@ class MatmulSchedule(ProductLoops):
 
     def _blocks(self, point: Point, streams: Value | None) -> None:
         """Emits the blocked loops. `streams` is true where B is read in place."""
-        builder, is_ready = self.builder, self.packed is not None and not self.tile.can_overflow
+        builder, is_ready = self.builder, self._is_ready
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
         blocks = Blocks.of(self.tile, batch, m, n, k, is_ready, streams, self.left.may_be_copied)
+        count = batch * blocks.row_blocks * blocks.column_blocks
+        may_split = may_split_depth(self.tile, self.n, self.k)
+        parts = depth_parts(self.tile, count, k) if may_split else builder.constant(1)
         # Even one row has to bring all of B in from memory.
         height = (m / blocks.row_blocks.at_least(1)).at_least(self.tile.rows)
-        work = height * n.at_most(blocks.columns) * k / _FMAS_IN_A_UNIT_OF_WORK
-        count = batch * blocks.row_blocks * blocks.column_blocks
-        with (
-            builder.parallel(count, grain(work)) as (begin, end),
-            builder.loop("block", begin, end) as item,
-        ):
-            columns = Span.block(item.index % blocks.column_blocks, blocks.columns, n)
-            outer = item.index / blocks.column_blocks
-            rows = Span(builder.constant(0), m).chunk(outer % blocks.row_blocks, blocks.row_blocks)
-            point = unravel(outer / blocks.row_blocks, list(self.batch.items()), point)
-            size = most_rows(self.tile, is_ready) * least_columns(self.tile)
-            sums = builder.scratch(self.tile.sums, size).named("sums")
-            block = _Block(rows, columns, sums, blocks)
-            # With no depth at all there is still one block, which writes the zeros.
-            with builder.loop("k_block", 0, blocks.k_blocks) as k_block:
-                self._k_block(point, block, Span.block(k_block.index, blocks.depth, k), streams)
-                builder.checkpoint(rows.length * blocks.depth)
+        work = height * n.at_most(blocks.columns) * k / parts / _FMAS_IN_A_UNIT_OF_WORK
+        part_size = divided_up(m, blocks.row_blocks.at_least(1)) * blocks.columns
+        room = (parts > 1).select(count * parts * part_size, 0)
+        with builder.workspace(self.tile.sums, room) if may_split else nullcontext() as partials:
+            with (
+                builder.parallel(count * parts, grain(work)) as (begin, end),
+                builder.loop("block", begin, end) as item,
+            ):
+                block = self._block(point, blocks, item.index / parts)
+                sums = self._part(block, item.index % parts, parts, streams)
+                if partials is not None:
+                    with builder.only_if(parts > 1):
+                        own = builder.advance(partials, item.index * part_size)
+                        self._add_up(block, sums, builder.constant(1), part_size, own)
+            if partials is not None:
+                with builder.only_if(parts > 1), builder.loop("block", 0, count) as item:
+                    block = self._block(point, blocks, item.index)
+                    first = builder.advance(partials, item.index * parts * part_size)
+                    self._add_up(block, first, parts, part_size, first)
+                    totals = Sums(first, blocks.columns, builder.constant(0))
+                    self.epilogue(block.point, block.rows, block.columns, totals)
 
-    def _k_block(self, point: Point, block: _Block, depth: Span, streams: Value | None) -> None:
+    def _block(self, point: Point, sizes: Blocks, number: Value) -> _Block:
+        columns = Span.block(number % sizes.column_blocks, sizes.columns, point.index(self.n))
+        outer, all_rows = number / sizes.column_blocks, Span.of(point.index(self.m))
+        rows = all_rows.chunk(outer % sizes.row_blocks, sizes.row_blocks)
+        at = unravel(outer / sizes.row_blocks, list(self.batch.items()), point)
+        return _Block(at, rows, columns, sizes)
+
+    def _part(self, block: _Block, number: Value, parts: Value, streams: Value | None) -> Value:
+        """Gives the sums of one part of K. If it is the only one, it writes the output as well."""
+        builder, sizes, k = self.builder, block.sizes, block.point.index(self.k)
+        size = most_rows(self.tile, self._is_ready) * least_columns(self.tile)
+        sums = builder.scratch(self.tile.sums, size).named("sums")
+        k_blocks = Span.of(sizes.k_blocks)
+        k_blocks = k_blocks if parts.constant == 1 else k_blocks.chunk(number, parts)
+        # With no depth at all there is still one block, which writes the zeros.
+        with builder.loop("k_block", k_blocks.start, k_blocks.stop) as k_block:
+            depth = Span.block(k_block.index, sizes.depth, k)
+            is_last = depth.stop.equals(k)
+            is_last = is_last if parts.constant == 1 else is_last & parts.equals(1)
+            so_far = Sums(sums, sizes.columns, k_block.index - k_blocks.start)
+            self._k_block(block, depth, so_far, is_last, streams)
+            builder.checkpoint(block.rows.length * sizes.depth)
+        return sums
+
+    def _add_up(self, block: _Block, first: Value, count: Value, step: Value, total: Value) -> None:
+        """Writes the total of `count` parts' sums, which lie `step` apart."""
+        builder, width = self.builder, self.tile.width
+        with (
+            builder.loop("row", 0, block.rows.length) as row,
+            builder.loop("column", 0, block.columns.length, width) as column,
+        ):
+            place = row.index * block.sizes.columns + column.index
+            with builder.loop("part", 1, count, 1, [builder.load(first, place, width)]) as part:
+                addend = builder.load(first, part.index * step + place, width)
+                part.carried = [part.carried[0] + addend]
+            builder.store(part.carried[0], total, place)
+
+    def _k_block(
+        self, block: _Block, depth: Span, so_far: Sums, is_last: Value, streams: Value | None
+    ) -> None:
         """Adds one block of K to the block's sums."""
-        builder, columns, stride = self.builder, block.columns, block.sizes.columns
+        builder, point, columns = self.builder, block.point, block.columns
         strips = divided_up(block.rows.length, self.tile.rows)
         pieces = self.left.pieces(point, depth)
         most = most_depth(self.tile) * least_columns(self.tile)
@@ -153,11 +211,10 @@ class MatmulSchedule(ProductLoops):
             # With one block of K, every strip can use the same sums, which stay in cache.
             has_one_k_block = block.sizes.k_blocks.equals(1)
             first = has_one_k_block.select(0, rows.start - block.rows.start)
-            sums = Sums(builder.advance(block.sums, first * stride), stride, depth.start)
+            sums = so_far._replace(c=builder.advance(so_far.c, first * so_far.row_stride))
             # Each strip fetches its share of the next block.
             ahead = builder.advance(panels.ahead, number.index * share)
             multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums, flags)
-            is_last = depth.stop.equals(point.index(self.k))
             if not self.packed:
                 with builder.only_if(is_last):
                     self._prefetch_output(point, rows, columns)

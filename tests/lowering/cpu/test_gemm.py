@@ -55,6 +55,17 @@ def test_constant_weights(dtype):
     p.check(outputs, grid(m=(0, 1, 2, 3, 4, 5, 6, 7, 13, 259, 350)))
 
 
+@pytest.mark.parametrize("guard", ["start", "end"])
+def test_threads_share_the_depth_of_a_small_product(guard, monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", guard)
+    p = Program()
+    a, b = p.input("f32[b, m, k]", small), p.input("f32[k, n]", small)
+    product = p.op("add", np.add, p.op("matmul", np.matmul, a, b), p.input("f32[n]", small))
+    head = p.op("matmul", np.matmul, p.input("f32[m, 5000]", small), weights(p, 5000, 21))
+    sizes = grid(b=(0, 1, 3), m=(0, 1, 7, 50), n=(17, 130), k=(2047, 2048, 9001))
+    p.check([product, head], [*sizes, {"b": 1, "m": 600, "n": 9, "k": 3000}])
+
+
 def test_few_computed_rows_by_a_matrix_that_is_read_in_place(monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "end")
     p = Program()
