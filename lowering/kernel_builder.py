@@ -10,11 +10,11 @@ import operator
 from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import TypeAlias
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, SymbolRefAttr, UnknownLoc, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from anyshape.dialects import kernel
@@ -26,6 +26,8 @@ from anyshape.dialects.primitives import PRIMITIVES
 ValueLike: TypeAlias = "Value | float"
 
 _value_type = cache(kernel.value_type)
+_NOWHERE = UnknownLoc()
+"""An op that is given no location spends a tenth of its construction on finding this."""
 _FOLDED: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -33,6 +35,11 @@ _FOLDED: dict[str, Callable[[int, int], int]] = {
     "minimum": min,
     "maximum": max,
 }
+
+
+@cache
+def _result_type(primitive: str, lanes: int, *operands: DType) -> Attribute:
+    return _value_type(PRIMITIVES[primitive].result(operands), lanes)
 
 
 def unary(primitive: str) -> Callable[[Value], Value]:
@@ -46,7 +53,7 @@ def _binary(primitive: str, swapped: bool = False) -> Callable[[Value, ValueLike
     return method
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """A scalar, a vector or a buffer. A scalar or a Python number widens to meet a vector."""
 
@@ -118,13 +125,17 @@ class KernelBuilder:
         return known[key]
 
     def apply(self, primitive: str, *operands: ValueLike) -> Value:
-        values = [operand for operand in operands if isinstance(operand, Value)]
-        dtype, lanes = values[-1].dtype, max(value.lanes for value in values)
-        args = [self.splat(self._typed(operand, dtype), lanes) for operand in operands]
+        dtype, lanes = DType.i64, 1
+        for operand in operands:
+            if isinstance(operand, Value):
+                dtype, lanes = operand.dtype, max(lanes, operand.lanes)
+        args = [x if isinstance(x, Value) else self.constant(x, dtype, lanes) for x in operands]
+        if lanes > 1:
+            args = [self.splat(arg, lanes) for arg in args]
         if dtype is DType.i64 and (folded := self._folded(primitive, args)) is not None:
             return folded
-        result = PRIMITIVES[primitive].result([arg.dtype for arg in args])
-        return self._pure(kernel.ApplyOp, args, _value_type(result, lanes), primitive)
+        result = _result_type(primitive, lanes, *[arg.dtype for arg in args])
+        return self._pure(kernel.ApplyOp, args, result, primitive)
 
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
@@ -313,7 +324,10 @@ class KernelBuilder:
         **properties: Attribute,
     ) -> Operation:
         op = kind.create(
-            operands=[v.ssa for v in operands], result_types=results, properties=properties
+            operands=[v.ssa for v in operands],
+            result_types=results,
+            properties=properties,
+            location=_NOWHERE,
         )
         self._scopes[-1].block.add_op(op)
         return op
@@ -327,32 +341,38 @@ class KernelBuilder:
         self, kind: type[Operation], operands: Sequence[Value], type: Attribute, primitive: str = ""
     ) -> Value:
         """Puts the op in the outermost scope that has its operands, unless it is there already."""
-        depth = max([self._floor, *(operand.depth for operand in operands)])
+        depth = max([self._floor] + [operand.depth for operand in operands])
         scope, key = self._scopes[depth], (kind, primitive, type, *operands)
         if (value := scope.known.get(key)) is None:
-            op = kind.create(operands=[v.ssa for v in operands], result_types=[type])
+            op = kind.create(
+                operands=[v.ssa for v in operands], result_types=[type], location=_NOWHERE
+            )
             if primitive:
                 op.properties["primitive"] = string(primitive)
             # An open loop is not yet in its parent, so the end of the parent is ahead of it.
             scope.block.add_op(op)
-            op.results[0].name_hint = primitive or None
-            value = scope.known[key] = self._wrap(op.results[0], depth)
+            (result := op.results[0]).name_hint = primitive or None
+            value = scope.known[key] = self._wrap(result, depth)
         return value
 
     def _folded(self, primitive: str, args: Sequence[Value]) -> Value | None:
-        number = partial(self.constant, lanes=args[0].lanes)
-        match primitive, *(arg.constant for arg in args):
+        if len(args) != 2:
+            return None
+        left, right = args
+        match primitive, left.constant, right.constant:
+            case (_, None, None):
+                return None
             case (_, int(a), int(b)) if (
                 primitive in _FOLDED and abs(_FOLDED[primitive](a, b)) < 2**63
             ):
-                return number(_FOLDED[primitive](a, b))
+                return self.constant(_FOLDED[primitive](a, b), lanes=left.lanes)
             case ("div" | "rem", int(a), int(b)) if a >= 0 and b > 0:
-                return number(a // b if primitive == "div" else a % b)
+                return self.constant(a // b if primitive == "div" else a % b, lanes=left.lanes)
             case ("add" | "sub", _, 0) | ("mul" | "div", _, 1) | ("mul", 0, _):
-                return args[0]
+                return left
             case ("add", 0, _) | ("mul", 1, _) | ("mul", _, 0):
-                return args[1]
+                return right
             case ("rem", _, 1):
-                return number(0)
+                return self.constant(0, lanes=left.lanes)
             case _:
                 return None

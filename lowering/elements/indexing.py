@@ -54,10 +54,13 @@ class Point:
     def index(self, dim: Dim, first_lane: bool = False) -> Value:
         terms: list[Value] = []
         for monomial, coefficient in dim.terms.items():
-            factors = [self.builder.constant(_wrapped(coefficient))]
-            factors += [self._atom(atom, first_lane) for atom in monomial]
+            factors = [self._atom(atom, first_lane) for atom in monomial]
+            if coefficient != 1 or not factors:
+                factors.insert(0, self.builder.constant(_wrapped(coefficient)))
             terms.append(reduce(Value.__mul__, sorted(factors, key=_hoisting_order)))
-        return reduce(Value.__add__, sorted(terms, key=_hoisting_order), self.builder.constant(0))
+        if not terms:
+            return self.builder.constant(0)
+        return reduce(Value.__add__, sorted(terms, key=_hoisting_order))
 
     def holds(self, condition: Condition) -> Value:
         lhs, rhs = self.index(condition.lhs), self.index(condition.rhs)
