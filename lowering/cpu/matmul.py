@@ -205,7 +205,6 @@ class MatmulSchedule(ProductLoops):
             panels = self.right.copied(point, rest, depth, memory.named("panels"))
 
         flags = flag_overflows(self.tile, panels, depth.length, block.rows.length, most)
-        share = depth.length * self.tile.width / strips if self.packed else 0
         with builder.loop("strip", 0, strips) as number:
             rows = block.rows.chunk(number.index, strips)
             # With one block of K, every strip can use the same sums, which stay in cache.
@@ -213,11 +212,14 @@ class MatmulSchedule(ProductLoops):
             first = has_one_k_block.select(0, rows.start - block.rows.start)
             sums = so_far._replace(c=builder.advance(so_far.c, first * so_far.row_stride))
             # Each strip fetches its share of the next block.
-            ahead = builder.advance(panels.ahead, number.index * share)
-            multiply = partial(self._multiply, streamed, panels._replace(ahead=ahead), sums, flags)
-            if not self.packed:
+            if self.packed:
+                share = depth.length * self.tile.width / strips
+                own = panels._replace(ahead=builder.advance(panels.ahead, number.index * share))
+            else:
+                own = self.right.fetching(panels, point, columns, depth, number.index)
                 with builder.only_if(is_last):
                     self._prefetch_output(point, rows, columns)
+            multiply = partial(self._multiply, streamed, own, sums, flags)
             self.left.with_strip(point, rows, depth, pieces, multiply)
             with builder.only_if(is_last):
                 self.epilogue(point, rows, columns, sums)

@@ -88,7 +88,7 @@ class RightOperand:
         ahead = strips.equals(1).select(here + _STEPS_AHEAD * width, following)
         full = builder.constant(width)
         b, ahead = (builder.advance(self.evaluator.buffers[source], at) for at in (here, ahead))
-        return Panels(b, count, stride, full, ahead, divided_up(full, strips))
+        return Panels(b, count, stride, full, ahead, stride, divided_up(full, strips))
 
     def in_place(self, point: Point, columns: Span, depth: Span) -> Panels:
         """Gives the whole panels of a block of a plain matrix, for a tile of few rows."""
@@ -98,8 +98,8 @@ class RightOperand:
         b = builder.advance(
             self.evaluator.buffers[te.source_of(load)], corner.index(offset_of(load))
         )
-        stride, no_pace = point.index(self.row_stride), builder.constant(0)
-        return Panels(b, columns.length / width, builder.constant(width), stride, b, no_pace)
+        stride, zero = point.index(self.row_stride), builder.constant(0)
+        return Panels(b, columns.length / width, builder.constant(width), stride, b, zero, zero)
 
     def copied(self, point: Point, columns: Span, depth: Span, memory: Value) -> Panels:
         """Packs a block by evaluating the operand. `memory` has room for whole vectors of depth."""
@@ -108,7 +108,34 @@ class RightOperand:
         copy = self._copy_squares if is_transposed else self._copy_rows
         stride = copy(point, columns, depth, memory) * width
         b, count = builder.advance(memory, 0, readonly=True), divided_up(columns.length, width)
-        return Panels(b, count, stride, builder.constant(width), b, builder.constant(0))
+        zero = builder.constant(0)
+        return Panels(b, count, stride, builder.constant(width), b, zero, zero)
+
+    def fetching(
+        self, panels: Panels, point: Point, columns: Span, depth: Span, strip: Value
+    ) -> Panels:
+        """Has each strip fetch one column of every panel in the next block of a transposed matrix.
+
+        For a plain matrix, whose copy reads in long runs, that measured no gain.
+        """
+        builder, load, width = point.builder, self.element, self.tile.width
+        if (
+            not isinstance(load, te.Load)
+            or len(self.depth) != 1
+            or load.dtype is not panels.b.dtype
+        ):
+            return panels
+        (step, extent), offset = self.depth[0], offset_of(load)
+        across = stride_along(offset, self.column)
+        if across is None or across.axes or stride_along(offset, step) != 1:
+            return panels
+        is_last = depth.stop.equals(point.index(extent))
+        corner = point.at(self.column, is_last.select(columns.stop, columns.start))
+        corner = corner.at(step, is_last.select(0, depth.stop))
+        apart, fetches = point.index(across), (strip < width).cast(DType.i64)
+        start = corner.index(offset) + strip.at_most(width - 1) * apart
+        ahead = builder.advance(self.evaluator.buffers[te.source_of(load)], start, readonly=True)
+        return panels._replace(ahead=ahead, ahead_stride=apart * width, pace=fetches)
 
     def _copy_rows(self, point: Point, columns: Span, depth: Span, memory: Value) -> Value:
         """Packs one row of a panel at a time, and gives the number of rows in a panel."""

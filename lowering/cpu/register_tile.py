@@ -126,6 +126,8 @@ class Panels(NamedTuple):
     """Only tiles of few rows heed it. For the others it is the width of a panel."""
     ahead: Value
     """Other panels to fetch meanwhile, slowly enough to hide behind the arithmetic."""
+    ahead_stride: Value
+    """The distance between those."""
     pace: Value
     """How many of their elements for each step along the depth. A constant 0 fetches none."""
 
@@ -203,10 +205,9 @@ def tile_product(
     with builder.loop("panel", 0, panels.panel_count, across) as panel:
         # A wide tile that runs out of panels takes the last one again.
         others = [(panel.index + i).at_most(panels.panel_count - 1) for i in range(1, across)]
-        firsts = [index * panels.panel_stride for index in (panel.index, *others)]
         columns = range(0, across * tile.width, lanes)
         parts = [builder.constant(0, tile.sums, lanes)] * (height * len(columns))
-        down = partial(_down_panels, tile, a_rows, panels, firsts)
+        down = partial(_down_panels, tile, a_rows, panels, [panel.index, *others])
         if flags is not None:
             down = partial(_down_flagged_panel, tile, a_rows, panels, panel.index, flags)
         if isinstance(depth, Value):
@@ -234,7 +235,7 @@ def _down_panels(
     tile: Tile,
     a_rows: Sequence[Value],
     panels: Panels,
-    firsts: Sequence[Value],
+    numbers: Sequence[Value],
     start: Value,
     length: Value,
     done: Value,
@@ -244,14 +245,16 @@ def _down_panels(
     builder, group = start.builder, tile.format.group
     vector, prefetches = parts[0].lanes * group, panels.pace.constant != 0
     stride = panels.depth_stride if len(a_rows) <= tile.few_rows else builder.constant(tile.width)
+    firsts = [builder.advance(panels.b, number * panels.panel_stride) for number in numbers]
+    aheads = [builder.advance(panels.ahead, number * panels.ahead_stride) for number in numbers]
 
     def advance(k: Value, steps: int, parts: list[Value]) -> list[Value]:
         depth = k + (done - start)
         a_columns = [builder.advance(row, k) for row in a_rows]
-        b_rows = [builder.advance(builder.advance(panels.b, at), depth * stride) for at in firsts]
+        b_rows = [builder.advance(first, depth * stride) for first in firsts]
         for step in range(steps):
-            for first in firsts if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
-                builder.prefetch(builder.advance(panels.ahead, first), (depth + step) * panels.pace)
+            for ahead in aheads if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
+                builder.prefetch(ahead, (depth + step) * panels.pace)
             b = [
                 builder.load(b_row, step * tile.width + offset, vector)
                 for b_row in b_rows
@@ -292,7 +295,10 @@ def _down_flagged_panel(
     """Is `_down_panels` for a tile that can overflow. Few rows would not repay a scan."""
     builder, first = start.builder, panel * panels.panel_stride
     rows, b = [builder.advance(row, start) for row in a_rows], builder.advance(panels.b, first)
-    b, ahead = builder.advance(b, done * tile.width), builder.advance(panels.ahead, first)
+    b, ahead = (
+        builder.advance(b, done * tile.width),
+        builder.advance(panels.ahead, panel * panels.ahead_stride),
+    )
     own = builder.advance(flags.flags, panel * flags.steps + done / tile.step)
     ahead = builder.advance(ahead, done * panels.pace)
     with builder.loop("step", 0, length / tile.step, 1, parts) as step:
