@@ -66,6 +66,8 @@ _ERFC = (
 )
 """(erfc(x)^(-1/16) - 1) / x for x >= 0, fitted for the absolute error of erfc."""
 
+_GELU_IS_X = 8.0
+
 _SIGMOID_VANISHES, _SIGMOID_IS_ONE = -105.0, 20.0
 
 _TANH_IS_ONE = 9.02
@@ -185,15 +187,29 @@ def erf(x: Value) -> Value:
     return (size < 1.0).select(x * polynomial(x * x, _ERF), far)
 
 
-def one_plus_erf(x: Value) -> Value:
-    """Needs no separate form near 0, unlike erf, and is quicker for that."""
-    size = (abs(x) > _ERFC_VANISHES).select(_ERFC_VANISHES, abs(x))
-    # Squaring 1 + excess would round away most of a small excess, so the 1 is added late.
-    excess = size * in_two_halves(size, _ERFC)
+def _root_of_inverse_erfc(size: Value, scale: float = 1.0) -> Value:
+    """erfc(size * scale)^(-1/2) - 1, for a size that is not negative."""
+    size = (size > _ERFC_VANISHES / scale).select(_ERFC_VANISHES / scale, size)
+    # Squaring 1 + excess would round away most of a small excess, so the 1 is left out.
+    excess = size * polynomial(size, [c * scale**n for n, c in enumerate(_ERFC, 1)])
     for _ in range(3):
         excess = fma(excess, excess, excess + excess)
-    root, sign = excess + 1.0, times_sign(x.builder.constant(1.0, x.dtype), bits_of(x))
+    return excess
+
+
+def one_plus_erf(x: Value) -> Value:
+    """Needs no separate form near 0, unlike erf, and is quicker for that."""
+    root = _root_of_inverse_erfc(abs(x)) + 1.0
+    sign = times_sign(x.builder.constant(1.0, x.dtype), bits_of(x))
     return (sign + 1.0) - sign / (root * root)
+
+
+def gelu(x: Value) -> Value:
+    """max(x, 0) - |x| erfc(|x| / sqrt(2)) / 2."""
+    # An infinite x would take infinity from itself.
+    size = abs((x > _GELU_IS_X).select(_GELU_IS_X, x))
+    excess = _root_of_inverse_erfc(size, math.sqrt(0.5))
+    return (x < 0.0).select(0.0, x) - size / fma(excess, fma(excess, 2.0, 4.0), 2.0)
 
 
 def sigmoid(x: Value) -> Value:

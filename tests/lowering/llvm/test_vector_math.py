@@ -70,3 +70,21 @@ def test_one_plus_erf():
     assert np.array_equal(np.isnan(got), np.isnan(x))
     assert np.nanmax(errors) < 5e-7 and errors[x < -4].max() < 2e-9
     assert not got[x < -12].any() and (got[x > 5] == 2).all()
+
+
+@pytest.mark.parametrize(
+    "gelu",
+    [
+        lambda x: 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5))),
+        lambda x: x * (ops.erf(x / math.sqrt(2)) + 1) * 0.5,
+    ],
+)
+def test_gelu(gelu):
+    (x,) = arguments("erf")
+    x = x[np.isfinite(x)]
+    compiled, wide = anyshape.function("f32[n]")(gelu), x.astype(np.float64)
+    errors = np.abs(compiled(x) - 0.5 * wide * np.vectorize(math.erfc)(-wide / math.sqrt(2)))
+    assert (errors <= 3e-7 * np.abs(wide) + 2.0**-149).all()
+    assert (errors <= 1e-9 * np.abs(wide))[x < -6].all() and not compiled(x[x < -17]).any()
+    limits = compiled(np.array([np.inf, -np.inf, np.nan], np.float32))
+    np.testing.assert_array_equal(limits, [np.inf, np.nan, np.nan])
