@@ -81,13 +81,19 @@ def _clamp(x: Value, limit: float) -> Value:
     return (capped < -limit).select(-limit, capped)
 
 
-def _exp_parts(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Value]:
-    """n + bias in the low bits of an integer, and exp(r) - 1, where x + low = n ln 2 + r."""
+def _reduced(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Value]:
+    """n + bias in the low bits of an integer, and r, where x + low = n ln 2 + r."""
     shifted = fma(x, _LOG2_E, _ROUNDER + bias)
     n = shifted - (_ROUNDER + bias)
     high = fma(n, -_LN2_HIGH, x)
     r = fma(n, -_LN2_LOW, high) if low is None else high + fma(n, -_LN2_LOW, low)
-    return bits_of(shifted), fma(in_two_halves(r, _EXP), r * r, r)
+    return bits_of(shifted), r
+
+
+def _exp_parts(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Value]:
+    """As `_reduced`, with exp(r) - 1 in place of r."""
+    n, r = _reduced(x, bias, low)
+    return n, fma(in_two_halves(r, _EXP), r * r, r)
 
 
 def _below_overflow(x: Value) -> Value:
@@ -106,10 +112,10 @@ def exp(x: Value, low: Value | None = None) -> Value:
 
 def exp_up_to_one(x: Value) -> Value:
     """`exp` where x is not positive. Then one of its two factors can be a constant."""
-    vanishes = x < _EXP_UNDERFLOWS
-    n, fraction = _exp_parts(x, _BIAS + _HEADROOM)
-    power = from_bits(n << 23)
-    return vanishes.select(0.0, fma(fraction, power, power)) * 2.0**-_HEADROOM
+    # There the other factor is exactly 0, so that masked scores do not underflow, which is slow.
+    least = -(_BIAS + _HEADROOM) * math.log(2)
+    n, r = _reduced((x < least).select(least, x), _BIAS + _HEADROOM)
+    return from_bits(n << 23) * polynomial(r, [c * 2.0**-_HEADROOM for c in (1, 1, *_EXP)])
 
 
 def expm1(x: Value) -> Value:

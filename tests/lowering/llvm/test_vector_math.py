@@ -62,6 +62,14 @@ def test_vector_math_without_fused_multiply_add(name, sse2):
     check_accuracy(name)
 
 
+def test_exp_of_the_distance_below_a_maximum():
+    x = np.array([0, *-np.geomspace(1e-8, 120, 100_000), -1e30, -np.inf], np.float32)
+    got = anyshape.function("f32[n]")(lambda x: ops.exp(x - ops.max(x)))(x)
+    exact = np.exp(x.astype(np.float64))
+    assert (np.abs(got - exact) <= 1.25 * np.spacing(exact.astype(np.float32))).all()
+    assert got[0] == 1 and not got[x < -104].any()
+
+
 def test_one_plus_erf():
     """GELU's gate has code of its own, whose error is absolute, and small in the lower tail."""
     (x,) = arguments("erf")
