@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import tee
 from math import isclose
 from queue import SimpleQueue
 
@@ -91,10 +90,7 @@ class Worker:
 
 
 def _stack_size() -> int:
-    """Asking for the size of new threads' stacks resets it, so it must be set again at once.
-
-    No bytecode runs between those two calls, and so neither another thread nor Ctrl-C.
-    """
-    asked, kept = tee(iter(threading.stack_size, None))
-    next(map(threading.stack_size, asked))
-    return next(kept)
+    """Gives the size of new threads' stacks. Asking for it resets it, so it is set again."""
+    size = threading.stack_size()
+    threading.stack_size(size)
+    return size
