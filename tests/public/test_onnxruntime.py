@@ -1,5 +1,6 @@
 """`anyshape.onnxruntime`, beside the real one."""
 
+import queue
 import subprocess
 import sys
 import threading
@@ -90,6 +91,26 @@ def test_a_bad_run_raises_what_clients_catch(sessions, names, feeds):
     with pytest.raises(getattr(errors, raised.typename, raised.type)):
         ours.run(names, feeds)
     assert_same(ours.run(None, FEEDS), theirs.run(None, FEEDS))
+
+
+def test_run_async_calls_back_as_onnx_runtime_does(sessions):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2  # With fewer, it has no thread to run on.
+    expected, replies = sessions[1].run(None, FEEDS), queue.SimpleQueue()
+
+    def callback(*reply):
+        replies.put((threading.get_ident(), *reply))
+
+    for session in sessions[0], onnxruntime.InferenceSession(DATA, options):
+        session.run_async(None, FEEDS, callback, "good")
+        thread, outputs, *rest = replies.get(timeout=30)
+        assert_same(outputs, expected)
+        assert rest == ["good", ""]
+        assert thread != threading.get_ident()
+        session.run_async(["z"], FEEDS | {"i": np.array([9])}, callback, "bad")
+        _, outputs, data, error = replies.get(timeout=30)
+        assert (outputs, data) == ([], "bad")
+        assert "9" in error
 
 
 def test_a_ragged_list_is_refused_by_name(sessions):
@@ -219,6 +240,14 @@ def test_values_and_bindings_agree(sessions):
         assert (q.shape(), q.data_type()) == ([1], "tensor(int64)")
         results.append([y, z.numpy(), *binding.copy_outputs_to_cpu()])
     assert_same(*results)
+
+
+def test_a_null_buffer_is_refused_unless_it_is_empty(sessions):
+    binding = sessions[0].io_binding()
+    binding.bind_input("i", "cpu", 0, np.int64, [0], 0)
+    assert binding.inputs["i"].shape() == [0]
+    with pytest.raises(errors.InvalidArgument, match=r"float32\[2\] is null"):
+        binding.bind_output("y", "cpu", 0, np.float32, [2], 0)
 
 
 def test_a_seed_repeats_the_random_ops(monkeypatch):

@@ -45,7 +45,7 @@ class ModelMetadata:
 
 
 class Description:
-    """It keeps nothing of the file but these."""
+    """A model's inputs, outputs and metadata, which outlive its parsed file."""
 
     def __init__(self, model: onnx.ModelProto, options: SessionOptions) -> None:
         graph = model.graph

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Generator, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -94,6 +97,33 @@ class InferenceSession:
         except anyshape.Error as error:
             raise errors.Fail(str(error)) from None
 
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`.
+
+        The error is "" after a success. After a failure it is the message, with no outputs.
+        """
+        # The caller may fill the same containers again for its next run.
+        names, feeds = list(output_names or []), dict(input_feed)
+
+        def run_and_call_back() -> None:
+            try:
+                outputs, message = self.run(names, feeds, run_options), ""
+            except Exception as error:  # Whoever waits for the callback must hear of any failure.
+                outputs, message = [], str(error) or repr(error)
+            try:
+                callback(outputs, user_data, message)
+            except Exception:  # The pool would hide it in a future that nobody reads.
+                traceback.print_exc()
+
+        _async_pool(os.getpid()).submit(run_and_call_back)
+
     def _array(self, name: str, value: Any) -> Any:
         dtype, is_scalar = self._description.tensors.get(name, (None, False))
         if isinstance(value, OrtValue):
@@ -162,6 +192,12 @@ class InferenceSession:
     def end_profiling(self) -> str:
         """Names no file, since a session is never profiled."""
         return ""
+
+
+@cache
+def _async_pool(process_id: int) -> ThreadPoolExecutor:
+    """Gives each process a pool of its own, since a forked child lacks its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="run_async")
 
 
 def _read(path: Path) -> bytes:

@@ -153,5 +153,7 @@ def _dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
 
 def _at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
     dtype = _dtype(element_type)
-    memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
+    if (size := math.prod(shape) * dtype.itemsize) and not address:
+        raise InvalidArgument(f"the buffer_ptr of a tensor of {dtype}{list(shape)} is null")
+    memory = (ctypes.c_byte * size).from_address(address)
     return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
