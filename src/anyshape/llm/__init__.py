@@ -4,7 +4,7 @@
     for text in model.chat([{"role": "user", "content": "Hello"}]):
         print(text, end="")
 
-This package uses only what anyshape makes public.
+Its models are built only from what anyshape makes public.
 """
 
 from anyshape.llm.model import LanguageModel, load

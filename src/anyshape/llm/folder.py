@@ -36,9 +36,8 @@ def find_folder(name: str | os.PathLike[str]) -> Path:
         raise CompileError(f"there is no folder {name}")
     download = extra("huggingface_hub").snapshot_download
     with suppress(OSError, ValueError, CompileError):
-        if _is_complete(
-            folder := Path(download(name, allow_patterns=_SMALL_FILES, local_files_only=True))
-        ):
+        folder = Path(download(name, allow_patterns=_SMALL_FILES, local_files_only=True))
+        if _is_complete(folder):
             return folder
     try:
         # The small files come first, so a folder that has its weights has them too.
@@ -93,6 +92,26 @@ def _is_complete(folder: Path) -> bool:
     """Tells whether an earlier download, which may have been cut short, left all that we need."""
     if not all((folder / file).exists() for file in ("tokenizer.json", "tokenizer_config.json")):
         return False
-    # Only the hub can say which other files an ONNX model has.
-    is_llama = (folder / "config.json").exists() and not _is_other_architecture(folder)
-    return is_llama and len(anyshape.Checkpoint(folder)) > 0
+    if not any((folder / file).exists() for file in ("config.json", "genai_config.json")):
+        return False
+    if (export := onnx_file(folder)) is not None:
+        return _has_external_data(export)
+    return not _is_other_architecture(folder) and len(anyshape.Checkpoint(folder)) > 0
+
+
+def _has_external_data(export: Path) -> bool:
+    """Tells whether the files that an ONNX model names for its weights are all there."""
+    # Importing onnx is slow, and a checkpoint does without it.
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from anyshape.frontend.onnx_raw_data import without_raw_data
+
+    try:
+        with export.open("rb") as file:
+            graph = onnx.ModelProto.FromString(without_raw_data(file)[0]).graph
+    except DecodeError:
+        return False
+    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    locations = {str(entry.value) for entry in entries if entry.key == "location"}
+    return all((export.parent / location).exists() for location in locations)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -89,14 +91,16 @@ class LanguageModel:
         session: Session | None = None,
         **sampling: Unpack[Sampling],
     ) -> Iterator[str]:
-        """Continues a text, piece by piece, until a stop token or the end of the context.
+        """Continues a text, piece by piece, until a stop token.
+
+        If the context is full before that, the reply ends there with a `UserWarning`.
 
         Args:
             prompt: a text, or its tokens.
             max_new_tokens: stops it sooner.
             session: is reused as far as it agrees with the prompt. By default, that of the last
                 call is.
-            sampling: `temperature`, `top_k`, `top_p`, `repetition_penalty` and `seed`.
+            sampling: `temperature`, `top_k`, `top_p`, `min_p`, `repetition_penalty` and `seed`.
 
         Raises:
             InputError: the prompt is empty or beyond the context, or an option is wrong.
@@ -132,40 +136,47 @@ class LanguageModel:
     ) -> Iterator[int]:
         """Checks the options at once, and draws each token only when it is asked for."""
         sampler = Sampler(self._sampling, **sampling)
-        # The last token is never fed, so it needs no room.
-        count = self.context_length - len(prompt) + 1
         if limit is not None:
-            count = min(count, checked_integer("max_new_tokens", limit, 0))
-        if session is None:
-            return self._draw_in_idle_session(prompt, count, sampler)
-        if not (isinstance(session, Session) and session.decoder is self._decoder):  # pyright: ignore[reportUnnecessaryIsInstance]
+            limit = checked_integer("max_new_tokens", limit, 0)
+        is_ours = isinstance(session, Session) and session.decoder is self._decoder
+        if session is not None and not is_ours:
             raise anyshape.InputError("the session must come from this model's session()")
-        return self._draw(session, prompt, count, sampler)
+        return self._draw(session, prompt, limit, sampler)
 
-    def _draw_in_idle_session(
-        self, prompt: list[int], count: int, sampler: Sampler
+    def _draw(
+        self, given: Session | None, prompt: list[int], limit: int | None, sampler: Sampler
     ) -> Iterator[int]:
+        # The last token is never fed, so it needs no room.
+        room = self.context_length - len(prompt) + 1
+        count = room if limit is None else min(room, limit)
+        tokens = list(prompt)
+        with nullcontext(given) if given is not None else self._idle_session() as session:
+            for _ in range(count):
+                # The caller may have used the session for something else since the last piece.
+                is_next = list(session.tokens) == tokens[:-1]
+                logits = session.feed(tokens[-1:]) if is_next else session.replace(tokens)
+                if (token := sampler(logits, tokens)) in self.stop_tokens:
+                    return
+                tokens.append(token)
+                yield token
+        if count != limit:
+            warnings.warn(
+                f"the reply was cut short: the context holds {self.context_length} tokens, and the"
+                f" prompt has {len(prompt)}",
+                stacklevel=3,
+            )
+
+    @contextmanager
+    def _idle_session(self) -> Generator[Session]:
+        """Borrows the session of the last reply, or starts one if another reply has it."""
         try:
             session = self._idle.pop()
         except IndexError:
             session = self.session()
         try:
-            yield from self._draw(session, prompt, count, sampler)
+            yield session
         finally:
             self._idle.append(session)
-
-    def _draw(
-        self, session: Session, prompt: list[int], count: int, sampler: Sampler
-    ) -> Iterator[int]:
-        tokens = list(prompt)
-        for _ in range(count):
-            # The caller may have used the session for something else since the last piece.
-            is_next = list(session.tokens) == tokens[:-1]
-            logits = session.feed(tokens[-1:]) if is_next else session.replace(tokens)
-            if (token := sampler(logits, tokens)) in self.stop_tokens:
-                return
-            tokens.append(token)
-            yield token
 
     def _find_stop_tokens(self, files: Iterable[Settings]) -> frozenset[int]:
         tokens = {token for settings in files for token in settings.tokens("eos_token_id")}

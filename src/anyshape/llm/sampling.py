@@ -25,6 +25,8 @@ class Sampling(TypedDict, total=False):
     """Only so many of the likeliest tokens are drawn from. 0 is all."""
     top_p: float | None
     """Of those, only the fewest whose probabilities add up to this."""
+    min_p: float | None
+    """Of those, only the ones that are at least this many times as likely as the likeliest."""
     repetition_penalty: float | None
     """Above 1, tokens that the sequence already has become less likely."""
     seed: int | None
@@ -42,6 +44,7 @@ def default_sampling(settings: Settings) -> Sampling:
         "temperature": settings.number("temperature", 1),
         "top_k": max(settings.integer("top_k", 50, least=-1), 0),
         "top_p": settings.number("top_p", 1),
+        "min_p": settings.number("min_p", 0),
     }
 
 
@@ -53,11 +56,12 @@ class Sampler:
             known = ", ".join(Sampling.__annotations__)
             raise InputError(f"there is no option {unknown[0]}; there are max_new_tokens, {known}")
         chosen = {**defaults, **{name: value for name, value in given.items() if value is not None}}
-        # Whoever asks for top_k or top_p wants a draw.
-        temperature = chosen.get("temperature", 1 if chosen.keys() & {"top_k", "top_p"} else 0)
+        wants_draw = chosen.keys() & {"top_k", "top_p", "min_p"}
+        temperature = chosen.get("temperature", 1 if wants_draw else 0)
         self._temperature = _checked_number("temperature", temperature, math.inf)
         self._top_k = checked_integer("top_k", chosen.get("top_k", 0), 0)
         self._top_p = _checked_number("top_p", chosen.get("top_p", 1), 1)
+        self._min_p = _checked_number("min_p", chosen.get("min_p", 0), 1)
         penalty = chosen.get("repetition_penalty", 1)
         self._penalty = _checked_number("repetition_penalty", penalty, 100, least=0.01)
         seed = checked_integer("seed", chosen["seed"], 0) if "seed" in chosen else None
@@ -72,6 +76,7 @@ class Sampler:
             raise InputError(
                 f"the model gave a logit of {logits[best]}; its weights may be damaged"
             )
+        # A temperature that rounds to 0 in f32 cannot divide the logits.
         if np.float32(min(self._temperature, 1)) == 0:
             return best
         tokens = np.arange(len(logits))
@@ -80,9 +85,13 @@ class Sampler:
             logits = logits[tokens]
         with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((logits - logits.max()) / min(self._temperature, 1e30))
+        # The likeliest token has the weight 1, so `min_p` is itself a least weight.
+        least = self._min_p
         if self._top_p < 1:
-            nucleus = np.flatnonzero(weights >= _least_in_nucleus(weights, self._top_p))
-            tokens, weights = tokens[nucleus], weights[nucleus]
+            least = max(least, _least_in_nucleus(weights, self._top_p))
+        if least > 0:
+            kept = np.flatnonzero(weights >= least)
+            tokens, weights = tokens[kept], weights[kept]
         totals = weights.cumsum(dtype=np.float64)
         return int(tokens[totals.searchsorted((1 - self._random.random()) * totals[-1])])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -55,7 +54,7 @@ class Settings:
     def number(self, key: str, default: float | None = None) -> float:
         """Gives a number that is finite and not negative."""
         value = self._get(key, default, (int, float), "a number")
-        if not 0 <= value < 2**1000 or math.isnan(value):
+        if not 0 <= value < 2**1000:
             raise self.error(f"{key} must be a number of 0 or more, not {value}")
         return float(value)
 

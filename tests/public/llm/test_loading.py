@@ -202,9 +202,15 @@ def test_a_checkpoint_is_downloaded_once_and_without_its_exports(hub):
     assert (find_folder("some/model") / "model.safetensors").exists()
 
 
-def test_an_onnx_decoder_is_downloaded_with_its_weights(hub):
-    write_decoder(hub[0])
+def test_an_onnx_decoder_is_downloaded_once_and_with_its_weights(hub):
+    remote, local, requests = hub
+    write_decoder(remote)
     assert len(list(find_folder("some/model").glob("model.onnx*"))) == 2
+    requests.clear()
+    assert (find_folder("some/model"), requests) == (local, [])
+    for file in "model.onnx_data", "model.onnx", "config.json":
+        (local / file).unlink()
+        assert (find_folder("some/model") / file).exists()
     with pytest.raises(
         CompileError, match=r"not a folder, and the hub did not give it: 404 and more$"
     ):

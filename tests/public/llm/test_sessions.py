@@ -128,10 +128,16 @@ def test_replies_may_be_interleaved(model):
         assert "".join(pieces) == greedy(model, model.tokenizer.encode(text), 5)
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_reply_ends_at_a_stop_token_or_with_the_context(model, monkeypatch):
     assert model.stop_tokens == {1, 5, 6}
     assert list(model.generate("a", 0)) == []
-    assert "".join(model.generate([*TOKENS[:297], 259])) == greedy(model, [*TOKENS[:297], 259], 3)
+    prompt = [*TOKENS[:297], 259]
+    for limit in None, 4:
+        with pytest.warns(UserWarning, match="cut short: the context holds 300 tokens") as caught:
+            assert "".join(model.generate(prompt, limit)) == greedy(model, prompt, 3)
+        assert caught[0].filename == __file__
+    assert "".join(model.generate(prompt, 3)) == greedy(model, prompt, 3)
     whole = "".join(model.generate("a b", 8))
     monkeypatch.setattr(model, "stop_tokens", {2 + ord(whole[4])})
     assert "".join(model.generate("a b")) == whole.partition(whole[4])[0]
@@ -194,6 +200,7 @@ def test_a_seed_repeats_a_reply(model):
         ({"temperature": -1}, "temperature must be a number of 0 or more"),
         ({"temperature": float("nan")}, "temperature must be"),
         ({"top_p": 1.5}, "top_p must be a number from 0 to 1"),
+        ({"min_p": 2}, "min_p must be a number from 0 to 1"),
         ({"top_k": 0.5}, "top_k must be an integer"),
         ({"seed": -1}, "seed must be an integer of 0 or more"),
         ({"max_new_tokens": "3"}, "max_new_tokens must be"),

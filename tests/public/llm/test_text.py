@@ -100,6 +100,11 @@ def test_bad_templates_and_messages(tmp_path, template, messages, error, message
         ({"top_p": 0.75}, [0, 0, 4, 2, 3]),
         ({"top_p": 0}, [0, 0, 1, 0, 0]),
         ({"top_k": 3, "top_p": 0.75}, [0, 0, 4, 0, 3]),
+        ({"min_p": 0.4}, [0, 0, 4, 2, 3]),
+        ({"min_p": 1}, [0, 0, 1, 0, 0]),
+        ({"min_p": 0.4, "temperature": 0.5}, [0, 0, 16, 0, 9]),
+        ({"min_p": 0.7, "top_p": 0.75}, [0, 0, 4, 0, 3]),
+        ({"min_p": 0.1, "top_p": 0.75}, [0, 0, 4, 2, 3]),
     ],
 )
 def test_draws_follow_the_distribution(options, weights):
@@ -119,6 +124,7 @@ def test_the_models_own_sampling_is_the_default(tmp_path):
         return {sampler(logits) for _ in range(50)}
 
     assert drawn(advice, top_k=None) == {0, 1}
+    assert drawn({"do_sample": True, "min_p": 0.85}) == {0, 1}
     assert drawn(advice, top_k=0) == {0, 1, 2}
     assert drawn(advice, temperature=0) == drawn(advice | {"do_sample": False}) == {0}
 
