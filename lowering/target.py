@@ -1,22 +1,28 @@
-"""The processor that code is made for, and the tile sizes that follow from it."""
+"""The processor and the system that code is made for, and the tile sizes that follow from it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import cast
 
 import llvmlite.binding as llvm
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
 from anyshape.dialects.dtypes import DType
+from anyshape.runtime.artifact import Processor
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.jit import this_processor
+from anyshape.runtime.platforms import SYSTEMS, TRIPLES, Platform, unsupported
+from anyshape.runtime.posix import ARM_CAPABILITIES
 
 CACHE_LINE = 64
 """In bytes."""
 CPU = "anyshape.cpu"
 """The module attribute that names a baseline. Without it, code is made for this machine."""
+SYSTEM = "anyshape.system"
+"""The module attribute that names an operating system. Without it, this machine's is meant."""
 
 _V1 = "+cmov,+cx8,+fxsr,+mmx,+sse,+sse2"
 _V2 = f"{_V1},+crc32,+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3"
@@ -26,10 +32,15 @@ _BASELINES = {
     "x86-64": ("x86_64", "x86-64", _V1),
     "x86-64-v2": ("x86_64", "x86-64-v2", _V2),
     "x86-64-v3": ("x86_64", "x86-64-v3", _V3),
+    "x86-64-v3+vnni": ("x86_64", "x86-64-v3", f"{_V3},+avxvnni"),
     "x86-64-v4": ("x86_64", "x86-64-v4", _V4),
+    "x86-64-v4+vnni": ("x86_64", "x86-64-v4", f"{_V4},+avx512vnni"),
     "armv8-a": ("aarch64", "generic", "+neon"),
+    "armv8.2-a+dotprod": ("aarch64", "generic", "+dotprod,+lse,+neon"),
 }
 """The architecture, LLVM's name and the features of each."""
+_OLDEST = {"windows": "x86-64-v2", "macos": "armv8.2-a+dotprod"}
+"""What every machine has that runs these systems, each of which has one architecture."""
 
 
 @dataclass(frozen=True)
@@ -42,25 +53,52 @@ class Target:
     @staticmethod
     @cache
     def host() -> Target:
-        features = llvm.get_host_cpu_features().flatten()
-        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+        here = this_processor()
+        if Platform.of(here.triple).architecture == "x86_64":
+            return Target(here.triple, here.cpu, llvm.get_host_cpu_features().flatten())
+        # An Arm core's name would bring in features that no load could check for.
+        used = sorted(ARM_CAPABILITIES.keys() & here.features)
+        return Target(here.triple, "generic", ",".join(f"+{name}" for name in used))
 
     @staticmethod
-    def named(name: str) -> Target:
-        """A baseline, which many processors can run, on this machine's operating system."""
-        if name not in _BASELINES:
-            raise CompileError(f"there is no cpu {name!r}; there are {', '.join(_BASELINES)}")
-        architecture, cpu, features = _BASELINES[name]
-        system = Target.host().triple.partition("-")[2]
-        return Target(f"{architecture}-{system}", cpu, features)
+    def named(cpu: str | None, system: str | None = None) -> Target:
+        """Gives a baseline on a system. What is left out is this machine's, where that fits."""
+        if cpu is not None and cpu not in _BASELINES:
+            raise CompileError(f"there is no cpu {cpu!r}; there are {', '.join(_BASELINES)}")
+        if system is not None and system not in SYSTEMS:
+            raise CompileError(f"there is no system {system!r}; there are {', '.join(SYSTEMS)}")
+        host = Target.host()
+        if cpu is None:
+            platform = host.platform._replace(system=system or host.platform.system)
+            if platform in TRIPLES:
+                return replace(host, triple=TRIPLES[platform])
+            cpu = _OLDEST[platform.system]
+        architecture, llvm_name, features = _BASELINES[cpu]
+        platform = Platform(system or host.platform.system, architecture)
+        if system is None and platform not in TRIPLES:
+            platform = Platform("linux", architecture)
+        if platform not in TRIPLES:
+            raise CompileError(unsupported(str(platform)))
+        return Target(TRIPLES[platform], llvm_name, features)
 
     @staticmethod
     def of(op: Operation) -> Target:
         """What a module is being compiled for. Passes ask this, and never the machine."""
-        name = cast(Operation, op.get_toplevel_object()).attributes.get(CPU)
-        if name is None:
+        attributes = cast(Operation, op.get_toplevel_object()).attributes
+        if CPU not in attributes and SYSTEM not in attributes:
             return Target.host()
-        return Target.named(name.data if isinstance(name, StringAttr) else str(name))
+        return Target.named(_text(attributes.get(CPU)), _text(attributes.get(SYSTEM)))
+
+    @property
+    def platform(self) -> Platform:
+        return Platform.of(self.triple)
+
+    @property
+    def processor(self) -> Processor:
+        """What its code needs of a machine. A baseline goes by the name that users know."""
+        names = {row[1:]: name for name, row in _BASELINES.items()}
+        name = names.get((self.cpu, self.feature_string), self.cpu)
+        return Processor(self.triple, name, tuple(sorted(self.features)))
 
     @property
     def baseline(self) -> Target:
@@ -121,3 +159,9 @@ class Target:
         """Two accumulators a row, with four registers left for operands. Past eight rows, their
         addresses no longer fit the integer registers."""
         return min((self.vector_registers - 4) // 2, 8)
+
+
+def _text(attribute: Attribute | None) -> str | None:
+    if attribute is None:
+        return None
+    return attribute.data if isinstance(attribute, StringAttr) else str(attribute)

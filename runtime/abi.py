@@ -2,7 +2,8 @@
 
 An entry is `int32 f(Context*, DLTensor* inputs, DLTensor* outputs)` and returns a `Status`. Tensors
 are dense and row-major. The caller gives each output a `shape` array of `MAX_RANK` elements, and
-afterwards owns its `data`, which it frees with `free(data - BLOCK_HEADER)`.
+afterwards owns its `data`, which it frees with `free(data - BLOCK_HEADER)`, or on Windows with
+`_aligned_free`.
 """
 
 import ctypes

@@ -14,7 +14,7 @@ from anyshape.runtime.abi import BLOCK_HEADER, DLPACK_CODES, DLPACK_CPU, DLTenso
 from anyshape.runtime.artifact import Port
 from anyshape.runtime.dlpack import REFUSALS, from_dlpack
 from anyshape.runtime.errors import InputError
-from anyshape.runtime.jit import LIBC
+from anyshape.runtime.system import SYSTEM
 
 Array: TypeAlias = NDArray[Any]
 
@@ -25,7 +25,7 @@ _PYTHON_SCALARS: dict[type, str] = {bool: "b", int: "iufV", float: "fV"}
 class Allocation:
     """A native block that Python frees once no array lies in it."""
 
-    def __init__(self, address: int, free: Callable[[int], None] = LIBC.free) -> None:
+    def __init__(self, address: int, free: Callable[[int], None] = SYSTEM.free_aligned) -> None:
         self._address, self._free = address, free
 
     def __del__(self) -> None:

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Generator
 from contextlib import contextmanager
 
-from anyshape.runtime.jit import LIBC
+from anyshape.runtime.system import SYSTEM
 
 
 @contextmanager
@@ -23,5 +23,4 @@ def collector_paused() -> Generator[None]:
 def return_memory() -> None:
     """Collects what was made while the collector was paused, and gives free pages to the system."""
     gc.collect(0)
-    if hasattr(LIBC, "malloc_trim"):
-        LIBC.malloc_trim(0)
+    SYSTEM.trim_heap()

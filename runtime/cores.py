@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from anyshape.runtime.system import SYSTEM
+
 MEMBERSHIPS = Path("/proc/self/cgroup")
 CGROUPS = Path("/sys/fs/cgroup")
 
@@ -16,8 +18,7 @@ QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us"
 
 def usable_cores() -> int:
     """Counts the cores that the process may run on, or fewer under a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *_quotas()])
+    return min([SYSTEM.allowed_cores() or 1, *_quotas()])
 
 
 def _quotas() -> Iterator[int]:

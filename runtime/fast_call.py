@@ -31,7 +31,7 @@ _NEW_FROM_DESCR, _SET_BASE_OBJECT = 94, 282
 _TINY = 64
 """Elements of input, with which a light model is done sooner than the GIL changes hands."""
 _ARRAY_OFFSET = object.__basicsize__ - ArrayObject.data.offset
-_IS_FREE_THREADED = "t" in sys.abiflags
+_IS_FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 
 
 def decline(*_: object) -> None:

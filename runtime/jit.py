@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-from collections.abc import Iterable
+import sys
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,10 +14,8 @@ from anyshape.runtime.abi import ENTRY, INITIALIZER, TRIM
 from anyshape.runtime.artifact import Artifact, Processor
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.forks import hold_during_forks
-
-LIBC = ctypes.CDLL(None)
-LIBC.calloc.restype, LIBC.calloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t, ctypes.c_size_t]
-LIBC.free.restype, LIBC.free.argtypes = None, [ctypes.c_void_p]
+from anyshape.runtime.platforms import TRIPLES, Platform, unsupported
+from anyshape.runtime.system import SYSTEM
 
 _library_numbers = itertools.count()
 
@@ -42,44 +40,54 @@ def _jit() -> Any:
     return jit
 
 
-def link(code: bytes, exports: Iterable[str], more_code: Iterable[bytes] = ()) -> Any:
+def link(code: bytes, exports: Collection[str], more_code: Iterable[bytes] = ()) -> Any:
     """Links code into a library, whose `[name]` is an export's address and which owns the code."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for part in more_code:
-        builder.add_object_img(part)
-    for name in exports:
-        builder.export_symbol(name)
     try:
+        if sys.platform == "win32":
+            from anyshape.runtime.windows_linker import Library
+
+            return Library([code, *more_code], exports)
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for part in more_code:
+            builder.add_object_img(part)
+        for name in exports:
+            builder.export_symbol(name)
         return builder.link(_jit(), f"anyshape{next(_library_numbers)}")
     except RuntimeError as error:
         raise CompileError(f"cannot load the compiled code: {error}") from None
 
 
 def link_model(artifact: Artifact) -> Any:
-    _require(artifact.processor)
+    require_runnable(artifact.processor)
     exports = [ENTRY, TRIM, *([INITIALIZER] if artifact.initializer else [])]
     return link(artifact.code, exports, artifact.kernel_code)
 
 
 @cache
 def this_processor() -> Processor:
-    features = sorted(name for name, present in llvm.get_host_cpu_features().items() if present)
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), tuple(features))
+    """Describes this machine, or refuses it if it is of a platform that is not supported."""
+    triple = llvm.get_process_triple()
+    if (platform := Platform.of(triple)) not in TRIPLES:
+        raise CompileError(unsupported(f"this machine, {triple}"))
+    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if platform.architecture == "aarch64":
+        features |= SYSTEM.arm_features()
+    return Processor(TRIPLES[platform], llvm.get_host_cpu_name(), tuple(sorted(features)))
 
 
-def _require(needed: Processor) -> None:
-    """Raises unless this machine can run code that was made for `needed`."""
+def obstacle(needed: Processor) -> str | None:
+    """Says why this machine cannot run code that was made for `needed`, if it cannot."""
     here = this_processor()
-    if _platform(needed.triple) != _platform(here.triple):
-        raise CompileError(f"the code is for {needed.triple}, but this machine is {here.triple}")
+    if (theirs := Platform.of(needed.triple)) != (ours := Platform.of(here.triple)):
+        return f"the code is for {theirs}, but this machine is {ours}"
     if missing := sorted(set(needed.features) - set(here.features)):
-        raise CompileError(
+        return (
             f"the code is for {needed.cpu} and needs {', '.join(missing)}, which this processor"
             " lacks; compile the model here, or for an older baseline with --cpu or cpu="
         )
+    return None
 
 
-def _platform(triple: str) -> list[str]:
-    """Splits a triple, without the vendor and the system's version, which do not change the ABI."""
-    architecture, _, *system = triple.replace("arm64", "aarch64").split("-")
-    return [architecture, *(part.rstrip("0123456789.") for part in system)]
+def require_runnable(needed: Processor) -> None:
+    if reason := obstacle(needed):
+        raise CompileError(reason)

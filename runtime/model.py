@@ -7,6 +7,7 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
 from anyshape.runtime.fast_call import FastCall, decline
 from anyshape.runtime.forks import delaying_forks
+from anyshape.runtime.jit import obstacle, require_runnable
 from anyshape.runtime.stateful import StatefulFunction, without_state_results
 
 MAX_THREADS = 1024
@@ -38,11 +40,23 @@ class Runner(Protocol):
     def run(self, values: Sequence[Any], cancellation: Cancellation | None) -> list[Any]: ...
 
 
+@dataclass(frozen=True)
+class _Foreign:
+    """The runner of an artifact for another machine, which can only be saved here."""
+
+    artifact: Artifact
+    reason: str
+    fast: FastCall = decline
+
+    def run(self, values: Sequence[Any], cancellation: Cancellation | None) -> list[Any]:
+        raise CompileError(f"this model can be saved here, but not called: {self.reason}")
+
+
 class Model:
     """Native code that runs at any shape. `anyshape.compile` and `anyshape.load` make one.
 
     It writes no input but a `State`, its results are fresh arrays, and many threads may call it at
-    once.
+    once. One that was compiled for another machine can be saved, but not called.
     """
 
     def __init__(
@@ -56,10 +70,12 @@ class Model:
         """`variant` gives the same model with some of its optional inputs as real ones."""
         self._options, self._variant = (threads, externs, seed), variant
         self._describe(artifact.main)
-        seed = int.from_bytes(os.urandom(8)) if seed is None else seed
-        if artifact.device is None:
+        seed = seed_or_random(seed)
+        if why_not := obstacle(artifact.processor):
+            self._function: Runner = _Foreign(artifact, why_not)
+        elif artifact.device is None:
             function = native.load(artifact, threads or usable_cores(), externs, seed)
-            self._function: Runner = StatefulFunction(function) if self._states else function
+            self._function = StatefulFunction(function) if self._states else function
         else:
             cuda = import_module("anyshape.runtime.cuda.function")
             self._function = cuda.load(artifact, externs, seed)
@@ -122,10 +138,7 @@ class Model:
 
         A file that is already there stays whole until the new one is.
         """
-        try:
-            model_file.save(self._artifact(), path)
-        except (OSError, TypeError, ValueError) as error:
-            raise CompileError(f"cannot write {path}: {reason(error)}") from None
+        save(self._artifact(), path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         file = io.BytesIO()
@@ -197,6 +210,13 @@ class Model:
         return f"<anyshape.Model ({inputs}) -> ({outputs})>"
 
 
+def save(artifact: Artifact, path: str | os.PathLike[str]) -> None:
+    try:
+        model_file.save(artifact, path)
+    except (OSError, TypeError, ValueError) as error:
+        raise CompileError(f"cannot write {path}: {reason(error)}") from None
+
+
 @delaying_forks()
 @reporting_no_memory("load the model")
 def load(
@@ -218,11 +238,12 @@ def load(
             not be rewritten in place while the model lives.
 
     Raises:
-        CompileError: the file is damaged, is of a newer format or is for another processor.
+        CompileError: the file is damaged, is of a newer format or is for another machine.
     """
     threads, seed = checked_threads(threads), checked_seed(seed)
     artifact = model_file.read(path, mapped=mmap)
     try:
+        require_runnable(artifact.processor)
         return Model(artifact, threads, {} if externs is None else externs, seed)
     except CompileError as error:
         raise CompileError(f"{path}: {error}") from None
@@ -231,7 +252,13 @@ def load(
 @delaying_forks()
 @reporting_no_memory("unpickle the model")
 def _unpickle(data: bytes, *options: Any) -> Model:
-    return Model(model_file.from_bytes(data), *options)
+    artifact = model_file.from_bytes(data)
+    require_runnable(artifact.processor)
+    return Model(artifact, *options)
+
+
+def seed_or_random(seed: int | None) -> int:
+    return int.from_bytes(os.urandom(8)) if seed is None else seed
 
 
 def checked_threads(threads: Any) -> int | None:

@@ -8,7 +8,6 @@ import io
 import json
 import mmap
 import os
-import stat
 import struct
 from collections.abc import Callable, Generator, Mapping
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from anyshape.runtime import artifact as classes
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import Artifact, numpy_dtype
 from anyshape.runtime.errors import CompileError, reason
+from anyshape.runtime.system import SYSTEM
 
 SUFFIX = ".anyshape"
 FORMAT = 1
@@ -70,7 +70,7 @@ def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True)
 def replacing(path: Path) -> Generator[Path]:
     """Gives a name to write to, which becomes `path` in one step if all goes well.
 
-    A link at `path` is followed, and a file of this user's hands on its permissions.
+    A link at `path` is followed.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
@@ -79,10 +79,7 @@ def replacing(path: Path) -> Generator[Path]:
     draft = target.parent / f".anyshape-{os.urandom(8).hex()}.draft"
     try:
         yield draft
-        with suppress(OSError):
-            if (earlier := target.stat()).st_uid == os.geteuid():
-                draft.chmod(stat.S_IMODE(earlier.st_mode))
-        draft.replace(target)
+        SYSTEM.replace(draft, target)
     except OSError as error:
         if str(draft) in map(str, (error.filename, error.filename2)):
             raise OSError(error.errno, error.strerror, str(path)) from None
@@ -98,7 +95,7 @@ def read(path: str | os.PathLike[str], mapped: bool = False) -> Artifact:
     If they are `mapped`, they are the file's own pages, and only those in use take memory.
     """
     try:
-        with Path(path).open("rb") as file:
+        with SYSTEM.open_replaceable(Path(path)) as file:
             size = os.fstat(file.fileno()).st_size
             return _read(str(path), file, size, _map if mapped else _copy)
     except (OSError, TypeError, ValueError) as error:

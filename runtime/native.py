@@ -23,13 +23,14 @@ from anyshape.runtime.arrays import (
     set_dtype,
     unflatten,
 )
-from anyshape.runtime.artifact import Artifact, Entry, Port, leaves
+from anyshape.runtime.artifact import Artifact, Port, leaves
 from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.errors import CompileError, InputError, error_of
 from anyshape.runtime.externs import Externs, Sites, resolve
 from anyshape.runtime.fast_call import FastCall, call_library, callable_entry, decline
-from anyshape.runtime.jit import LIBC, link_model
+from anyshape.runtime.jit import link_model
 from anyshape.runtime.python_abi import Frame
+from anyshape.runtime.system import SYSTEM
 from anyshape.runtime.threads import shared_pool, stack_bounds
 from anyshape.runtime.weights import load_weight, weight_table
 
@@ -95,7 +96,8 @@ class NativeFunction:
     def _run(self, call: _Call, arrays: Sequence[Array]) -> list[Array]:
         inputs, context = (abi.DLTensor * len(arrays))(), call.context
         borrowed = list(map(describe, arrays, inputs)), self.artifact.main.weights
-        release = self._python.release if self._python and self._pools_results else LIBC.free
+        pooling = self._python if self._pools_results else None
+        release = pooling.release if pooling else SYSTEM.free_aligned
         for tensor in call.outputs:
             tensor.data = None
         try:
@@ -141,18 +143,37 @@ class NativeFunction:
 def load(artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int) -> NativeFunction:
     """Links the code, and runs the initializer. The weights that only it needs are then dropped."""
     library, sites = link_model(artifact), resolve(artifact.extern_calls, externs)
+    constants = _initialize(library, artifact, sites, threads, seed)
+    return NativeFunction(
+        library, abi.ENTRY, with_weights(artifact, constants), sites, threads, seed
+    )
 
-    def loaded(symbol: str, entry: Entry, initialized: Sequence[Array]) -> NativeFunction:
-        weights = {slot: load_weight(weight, initialized) for slot, weight in entry.weights.items()}
-        ready = replace(artifact, main=replace(entry, weights=weights), initializer=None)
-        return NativeFunction(library, symbol, ready, sites, threads, seed)
 
+def compute_constants(
+    artifact: Artifact, threads: int, externs: Mapping[str, Any], seed: int
+) -> list[Array]:
+    """Runs only the initializer, and gives its results."""
+    library, sites = link_model(artifact), resolve(artifact.extern_calls, externs)
+    return _initialize(library, artifact, sites, threads, seed)
+
+
+def with_weights(artifact: Artifact, constants: Sequence[Array]) -> Artifact:
+    """Gives the artifact as it is saved, from the results of its initializer."""
+    entry = artifact.main
+    weights = {slot: load_weight(weight, constants) for slot, weight in entry.weights.items()}
+    return replace(artifact, main=replace(entry, weights=weights), initializer=None)
+
+
+def _initialize(
+    library: Any, artifact: Artifact, sites: Sites, threads: int, seed: int
+) -> list[Array]:
+    if artifact.initializer is None:
+        return []
+    ready = with_weights(replace(artifact, main=artifact.initializer), ())
     try:
-        initializer = artifact.initializer
-        initialized = loaded(abi.INITIALIZER, initializer, ())(()) if initializer else []
+        return NativeFunction(library, abi.INITIALIZER, ready, sites, threads, seed)(())
     except InputError as error:
         raise CompileError(f"cannot compute the constants: {error}") from None
-    return loaded(abi.ENTRY, artifact.main, initialized)
 
 
 def _fail(status: int, message: bytes) -> NoReturn:

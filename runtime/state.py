@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from anyshape.runtime.arrays import Array, aligned_bytes, has_masked_elements
 from anyshape.runtime.errors import InputError
+from anyshape.runtime.system import SYSTEM
 
 _T = TypeVar("_T")
 _LEAST_MAPPED = 64 << 10
@@ -161,18 +161,11 @@ def commit(states: Sequence[State], contents: Sequence[Contents]) -> None:
 def _allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     try:
-        memory = aligned_bytes(size) if size < _LEAST_MAPPED else np.frombuffer(_map(size), "B")
+        is_mapped = size >= _LEAST_MAPPED
+        memory = np.frombuffer(SYSTEM.map_private(size), "B") if is_mapped else aligned_bytes(size)
         return memory.view(dtype).reshape(shape)
     except (OSError, OverflowError, MemoryError, ValueError):
         raise InputError(f"cannot allocate {size} bytes for a State") from None
-
-
-def _map(size: int) -> mmap.mmap:
-    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    # One row in a huge page would make all the room after it resident.
-    with suppress(AttributeError, OSError):
-        pages.madvise(mmap.MADV_NOHUGEPAGE)
-    return pages
 
 
 def _integer(what: str, value: Any, least: int, most: int) -> int:

@@ -8,13 +8,12 @@ import threading
 from anyshape.runtime.abi import POOL_START
 from anyshape.runtime.artifact import Support
 from anyshape.runtime.forks import at_fork
-from anyshape.runtime.jit import LIBC, link
+from anyshape.runtime.jit import link
 from anyshape.runtime.python_abi import StackBounds
+from anyshape.runtime.system import SYSTEM
 
 STACK_RESERVE = 512 * 1024
 """What recursion leaves for the deepest frame, its kernels and its packed functions."""
-
-LIBC.pthread_getspecific.restype = LIBC.pthread_self.restype = ctypes.c_void_p
 
 
 class ThreadPool:
@@ -39,7 +38,7 @@ class ThreadPool:
         if not self.running:
             with self._lock:
                 if not self.running:
-                    self._start(address := LIBC.calloc(1, self._size), self._threads)
+                    self._start(address := SYSTEM.calloc(1, self._size), self._threads)
                     self.running.value = address
         return self.running.value
 
@@ -56,36 +55,21 @@ def shared_pool(support: Support, threads: int) -> ThreadPool | None:
 
 
 def _new_key() -> int:
-    key = ctypes.c_ulong()
-    if LIBC.pthread_key_create(ctypes.byref(key), LIBC.free):
+    if (key := SYSTEM.new_key()) is None:
         raise MemoryError("the process has no thread-local key left")
-    return key.value
+    return key
 
 
 STACK_KEY = _new_key()
-"""The pthread key under which native code finds what `stack_bounds` gave for its thread."""
+"""The thread-local key under which native code finds what `stack_bounds` gave for its thread."""
 
 
 def stack_bounds() -> StackBounds:
     """Tells where recursion stops on this thread, and where its stack ends."""
-    if address := LIBC.pthread_getspecific(STACK_KEY):
+    if address := SYSTEM.thread_local(STACK_KEY):
         return StackBounds.from_address(address)
-    end, size = _stack()
-    bounds = StackBounds.from_address(LIBC.calloc(1, ctypes.sizeof(StackBounds)))
+    end, size = SYSTEM.stack()
+    bounds = StackBounds.from_address(SYSTEM.calloc(1, ctypes.sizeof(StackBounds)))
     bounds.stack_limit, bounds.stack_end = end + min(STACK_RESERVE, size // 2), end
-    LIBC.pthread_setspecific(STACK_KEY, ctypes.byref(bounds))
+    SYSTEM.set_thread_local(STACK_KEY, ctypes.addressof(bounds))
     return bounds
-
-
-def _stack() -> tuple[int, int]:
-    """Gives the lowest address of this thread's stack, and its size."""
-    thread = ctypes.c_void_p(LIBC.pthread_self())
-    if not hasattr(LIBC, "pthread_getattr_np"):  # macOS
-        top, length = LIBC.pthread_get_stackaddr_np, LIBC.pthread_get_stacksize_np
-        top.restype = length.restype = ctypes.c_size_t
-        return top(thread) - length(thread), length(thread)
-    attributes, end, size = (ctypes.c_int64 * 16)(), ctypes.c_size_t(), ctypes.c_size_t()
-    if LIBC.pthread_getattr_np(thread, attributes) == 0:
-        LIBC.pthread_attr_getstack(attributes, ctypes.byref(end), ctypes.byref(size))
-        LIBC.pthread_attr_destroy(attributes)
-    return end.value, size.value

@@ -15,6 +15,7 @@ from anyshape.runtime.abi import WeightPlace
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import FileSlice, Streamed, Weight
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.system import SYSTEM
 
 
 def load_weight(weight: Weight | Array, initialized: Sequence[Array]) -> Array:
@@ -67,10 +68,10 @@ def _opened(weight: FileSlice) -> Generator[BufferedReader]:
 def file_stamp(path: str | os.PathLike[str]) -> str:
     """Gives a text that changes whenever the file does. It is empty if there is no file."""
     try:
-        status = Path(path).stat()
+        status, changed = Path(path).stat(), SYSTEM.change_time(path)
     except (OSError, ValueError):
         return ""
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{changed}"
 
 
 def weight_table(addresses: Mapping[int, int]) -> ctypes.Array[ctypes.c_void_p]:

@@ -9,8 +9,11 @@ from typing import Any, NoReturn
 
 import anyshape
 from anyshape.lowering.export import library
+from anyshape.lowering.target import Target
+from anyshape.runtime import model_file
+from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError, InputError
-from anyshape.runtime.model import artifact_of
+from anyshape.runtime.model import artifact_of, save
 from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import add_target_options, given_dims
 from anyshape.tools.outputs import check_writable
@@ -28,9 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         required=True,
         metavar="OUT",
-        help="a .anyshape file; or a .so or .o file, which gets a .h file beside it",
+        help="a .anyshape file; or a .o, .obj, .so, .dll or .dylib file, with a .h file beside it",
     )
-    parser.add_argument("--cpu", help="a baseline such as x86-64-v3; by default, this processor")
+    parser.add_argument(
+        "--cpu", help="a baseline such as x86-64-v3 or armv8-a; by default, this processor"
+    )
+    parser.add_argument("--system", help="linux, windows or macos; by default, this machine's")
+    parser.add_argument(
+        "--linker", metavar="CC", help="the C compiler that links a library; by default, $CC or cc"
+    )
     add_target_options(parser)
     parser.add_argument(
         "--dim", action="append", default=[], metavar="NAME=SIZE", help="fix the size of a symbol"
@@ -59,15 +68,11 @@ def _check_header(path: Path) -> None:
         raise InputError(f"cannot write {path}: it is a header that anyshape did not make")
 
 
-def run(args: argparse.Namespace) -> None:
-    output: Path = args.output
-    if output.suffix not in (SUFFIX, *library.SUFFIXES):
-        raise InputError(f"cannot tell what to write to {output}: end it in .anyshape, .so or .o")
-    check_writable(output)
-    prefix = library.default_prefix(output) if args.name is None else args.name
-    if output.suffix != SUFFIX:
-        library.check_export(output, prefix)
-        _check_header(output.with_suffix(".h"))
+def _artifact(args: argparse.Namespace) -> Artifact:
+    changes = args.target != "cpu", args.dim, args.cpu, args.system, args.tf32, args.quantize
+    if Path(args.model).suffix.lower() == SUFFIX and not any(changes):
+        # It is not loaded, since it may be for another machine.
+        return model_file.read(args.model)
     model = anyshape.compile(
         args.model,
         args.target,
@@ -75,11 +80,30 @@ def run(args: argparse.Namespace) -> None:
         externs=_LaterExterns(),
         cache=not args.no_cache,
         cpu=args.cpu,
+        system=args.system,
         tf32=args.tf32,
         quantize=args.quantize,
     )
+    return artifact_of(model)
+
+
+def run(args: argparse.Namespace) -> None:
+    output: Path = args.output
+    if output.suffix not in (SUFFIX, *library.SUFFIXES):
+        raise InputError(
+            f"cannot tell what to write to {output}: end it in {SUFFIX}, or for C in"
+            f" {', '.join(library.SUFFIXES)}"
+        )
+    check_writable(output)
     if output.suffix == SUFFIX:
-        model.save(output)
+        save(_artifact(args), output)
         print(f"wrote {output}")
-    else:
-        print(f"wrote {output} and {library.export_library(artifact_of(model), output, prefix)}")
+        return
+    prefix = library.default_prefix(output) if args.name is None else args.name
+    # A saved model and MLIR text may each name a platform of their own.
+    may_differ = Path(args.model).suffix.lower() in (SUFFIX, ".mlir")
+    platform = None if may_differ else Target.named(args.cpu, args.system).platform
+    library.check_export(output, prefix, platform, args.linker)
+    _check_header(output.with_suffix(".h"))
+    header = library.export_library(_artifact(args), output, prefix, args.linker)
+    print(f"wrote {output} and {header}")

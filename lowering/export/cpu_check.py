@@ -1,14 +1,15 @@
-"""Native code that asks an x86 processor whether it has what a model's code needs."""
+"""Native code that asks a processor whether it has what a model's code needs."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
+from ctypes import c_int32
 
-from llvmlite import ir
-
-from anyshape.lowering.llvm.code import Code
-from anyshape.lowering.llvm.types import I32
-from anyshape.lowering.llvm.values import Int
+from anyshape.lowering.llvm.code import Code, declare
+from anyshape.lowering.llvm.types import I32, I64, PTR, VOID
+from anyshape.lowering.llvm.values import Int, Pointer
+from anyshape.runtime.objects import Kind, ObjectFile, Section, Symbol
+from anyshape.runtime.posix import ARM_CAPABILITIES, AT_HWCAP
 
 _EAX, _EBX, _ECX, _EDX = range(4)
 _BITS = {
@@ -26,25 +27,43 @@ _BITS = {
 _HAS_XGETBV = 1 << 27
 _SAVED_REGISTERS = {"avx512f": 0xE6, "avx": 0x6}
 """What the operating system must save at a switch for these to work, as XGETBV reports it."""
+_CPUID, _XGETBV = "anyshape_cpuid", "anyshape_xgetbv"
+_ROUTINES = {
+    # push rbx; mov r8, rdx; mov eax, edi; mov ecx, esi; cpuid; store eax to edx at r8; pop rbx; ret
+    _CPUID: "53 4989d0 89f8 89f1 0fa2 418900 41895804 41894808 4189500c 5b c3",
+    # xor ecx, ecx; xgetbv; ret
+    _XGETBV: "31c9 0f01d0 c3",
+}
+"""In machine code, since llvmlite can assemble only for the architecture that it runs on."""
 
 
 def return_unless_supported(code: Code, features: Collection[str]) -> None:
-    """Returns false if the processor lacks a feature. Other architectures' are taken on trust."""
+    """Returns false if the processor lacks a feature. Every Mac has all that we use."""
 
     def require(register: Int, mask: int) -> None:
         code.return_if((register & mask) != mask, False)
 
+    if code.platform == ("linux", "aarch64"):
+        mask = sum(bit for name, bit in ARM_CAPABILITIES.items() if name in features)
+        require(code.call_c("getauxval", I64, AT_HWCAP), mask)
     for (leaf, subleaf, register), listed in _BITS.items():
         pairs = (item.split(":") for item in listed.split())
         if mask := sum(1 << int(bit) for name, bit in pairs if name in features):
-            require(_registers(code, "cpuid", leaf, subleaf)[register], mask)
+            require(_cpuid(code, leaf, subleaf)[register], mask)
     if saved := next((bits for name, bits in _SAVED_REGISTERS.items() if name in features), 0):
-        require(_registers(code, "cpuid", 1, 0)[_ECX], _HAS_XGETBV)
-        require(_registers(code, "xgetbv", 0, 0)[_EAX], saved)
+        require(_cpuid(code, 1, 0)[_ECX], _HAS_XGETBV)
+        require(code.call_c(_XGETBV, I32), saved)
 
 
-def _registers(code: Code, instruction: str, eax: int, ecx: int) -> list[Int]:
-    type = ir.FunctionType(ir.LiteralStructType([I32] * 4), [I32, I32])
-    constraints = "={ax},={bx},={cx},={dx},{ax},{cx}"
-    results = code.b.asm(type, instruction, constraints, [I32(eax), I32(ecx)], side_effect=True)
-    return [Int(code.b, code.b.extract_value(results, position)) for position in range(4)]
+def x86_instructions() -> ObjectFile:
+    """Gives the routines that the check calls on x86."""
+    code = Section(Kind.CODE)
+    starts = {name: code.append([bytes.fromhex(text)], 16) for name, text in _ROUTINES.items()}
+    return ObjectFile([code], [Symbol(name, code, start) for name, start in starts.items()])
+
+
+def _cpuid(code: Code, leaf: int, subleaf: int) -> Pointer[c_int32]:
+    function = declare(code.module, _CPUID, VOID, [I32, I32, PTR])
+    function.calling_convention = "x86_64_sysvcc"
+    code.call(function, I32(leaf), I32(subleaf), registers := code.local(c_int32, "registers", 4))
+    return registers

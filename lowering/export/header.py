@@ -10,12 +10,19 @@ from anyshape.lowering.export.interface import NO_MEMORY, WRONG_CPU
 from anyshape.runtime.abi import Status
 from anyshape.runtime.artifact import Artifact, Port, leaves
 from anyshape.runtime.model import MAX_THREADS
+from anyshape.runtime.platforms import Platform
 
 _UNSAFE = re.compile(r"[^ -~]|\\|(?<=\*)/|(?<=/)\*|(?<=\?)\?")
 """What could end a comment, start one, splice a line or make a trigraph."""
+_LINKING = {
+    "linux": "Link with -lm -pthread.",
+    "windows": "Link with the universal C runtime. With MinGW, that is -lucrt -lntdll.",
+    "macos": "It needs only the system's library.",
+}
 
 _HEADER = Template("""\
-/* A model compiled by anyshape, for the processor $cpu. Link with -lm -pthread.
+/* A model compiled by anyshape, for $platform and the processor $cpu.
+ * $linking
  *
  * Inputs, in order:
 $inputs
@@ -112,7 +119,10 @@ void ${name}_close(${name}_model *model);
 
 def header(artifact: Artifact, prefix: str) -> str:
     inputs, outputs = leaves(artifact.main.inputs), leaves(artifact.main.outputs)
+    platform = Platform.of(artifact.processor.triple)
     return _HEADER.substitute(
+        platform=platform,
+        linking=_LINKING[platform.system],
         name=prefix,
         cpu=_commented(artifact.processor.cpu),
         inputs=_listed(inputs),

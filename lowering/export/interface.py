@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import c_char, c_int64, c_void_p
+from ctypes import c_char, c_void_p
 
 from llvmlite import ir
 
@@ -11,6 +11,7 @@ from anyshape.lowering.export.cpu_check import return_unless_supported
 from anyshape.lowering.llvm.boundary import Tensors, dense_strides, require_dense
 from anyshape.lowering.llvm.code import Code, native
 from anyshape.lowering.llvm.platform import platform_of
+from anyshape.lowering.llvm.posix import StackMemo
 from anyshape.lowering.llvm.types import I1, I32, I64, PTR, VOID
 from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int, Int32, Pointer
 from anyshape.runtime import abi
@@ -23,12 +24,6 @@ FUNCTIONS = "open", "run", "error", "free", "seed", "cancel", "close"
 WEIGHTS = "anyshape_weights"
 """The table of the weights' addresses, which the link supplies."""
 NO_MEMORY, WRONG_CPU = 4, 5
-
-
-class _Caller(ctypes.Structure):
-    """The thread that called last, and its stack. A handle is a context followed by this."""
-
-    _fields_ = [("thread", c_int64), ("stack_end", c_void_p), ("stack_size", c_int64)]
 
 
 def interface_module(artifact: Artifact, prefix: str) -> ir.Module:
@@ -56,7 +51,8 @@ class _Interface:
         model.value = NULL
         code.return_if(threads.above(MAX_THREADS), Status.BAD_INPUT)
         code.return_if(~self._can_run(code), WRONG_CPU)
-        size = self.context_size + ctypes.sizeof(_Caller)
+        # A handle is a context, followed by what it has learnt of its caller's stack.
+        size = self.context_size + ctypes.sizeof(StackMemo)
         context = code.call_c("calloc", PTR, 1, size).cast(Context)
         code.return_if(context == NULL, NO_MEMORY)
         context.weights = code.static(c_char, WEIGHTS, "external")
@@ -115,7 +111,7 @@ class _Interface:
         for i, port in enumerate(self.inputs):
             assert port.dtype is not None
             code.propagate(_check_layout(code, model, inputs[i], port.name, port.dtype.itemsize))
-        _find_stack(code, model, model.offset(self.context_size).cast(_Caller))
+        _find_stack(code, model, model.offset(self.context_size))
         status = self._enter(code, model, inputs, outputs)
         with code.only_if(status), code.count(len(self.outputs)) as position:
             code.call(self.free.emit(code.module, f"{self.prefix}_"), outputs[position])
@@ -158,13 +154,8 @@ def _check_layout(
     return Status.OK
 
 
-def _find_stack(code: Code, context: Pointer[Context], caller: Pointer[_Caller]) -> None:
-    """Sets the stack's bounds. It asks the system only when the thread has changed."""
-    thread = platform_of(code).unique_thread_id()
-    with code.only_if(caller.thread != thread):
-        end, size = platform_of(code).stack_bounds()
-        caller.set(thread=thread, stack_end=end, stack_size=size)
-    end, size, here = caller.stack_end, caller.stack_size, code.stack_pointer()
+def _find_stack(code: Code, context: Pointer[Context], memo: Bytes) -> None:
+    (end, size), here = platform_of(code).stack_bounds(memo), code.stack_pointer()
     # A coroutine runs on a stack of its own, whose bounds nobody can tell us.
     is_known = (here > end) & (here < end + size)
     limit = end + (size >> 1).at_most(STACK_RESERVE)

@@ -1,4 +1,4 @@
-"""Links a loaded artifact into a shared library or one object file, with the system's tools."""
+"""Writes an artifact as one object file, or as a shared library with a linker, and its header."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from anyshape.lowering.export.header import header
-from anyshape.lowering.export.interface import FUNCTIONS, WEIGHTS, interface_module
-from anyshape.lowering.llvm.module import object_code
+from anyshape.lowering.export.whole_object import whole_object
 from anyshape.lowering.target import Target
-from anyshape.runtime.abi import BLOCK_HEADER
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model_file import replacing
+from anyshape.runtime.platforms import Platform
 
-SUFFIXES = ".so", ".o"
+_OBJECTS = ".o", ".obj"
+_LIBRARIES = {"linux": ".so", "windows": ".dll", "macos": ".dylib"}
+SUFFIXES = *_OBJECTS, *_LIBRARIES.values()
 
 
 def default_prefix(path: Path) -> str:
@@ -30,20 +30,24 @@ def default_prefix(path: Path) -> str:
     return stem if stem[0].isalpha() and stem != "anyshape" else f"model_{stem}"
 
 
-def check_export(path: Path, prefix: str) -> None:
-    """Refuses what can be refused before the model is compiled."""
+def check_export(path: Path, prefix: str, platform: Platform | None, linker: str | None) -> None:
+    """Refuses what can be refused before the model is compiled, when `platform` may be unknown."""
     if not re.fullmatch(r"[A-Za-z]\w*", prefix, flags=re.ASCII):
         raise CompileError(f"{prefix!r} cannot start the names of C functions")
-    if "linux" not in Target.host().triple:
-        raise CompileError("a C library can be made only on Linux; use a .anyshape file")
-    _tool("CC", "cc")
-    if path.suffix == ".o":
-        _tool("OBJCOPY", "objcopy")
+    if path.suffix in _OBJECTS or platform is None:
+        return
+    if path.suffix != (suffix := _LIBRARIES[platform.system]):
+        raise CompileError(
+            f"the code is for {platform}, where a library ends in {suffix}, not {path.suffix};"
+            " --system names another"
+        )
+    _linker_command(platform, linker)
 
 
-def export_library(artifact: Artifact, path: Path, prefix: str) -> Path:
-    """Writes the library, and its header beside it, whose path it gives."""
-    check_export(path, prefix)
+def export_library(artifact: Artifact, path: Path, prefix: str, linker: str | None = None) -> Path:
+    """Writes the object or the library, and its header beside it, whose path it gives."""
+    platform = Platform.of(artifact.processor.triple)
+    check_export(path, prefix, platform, linker)
     if artifact.device is not None:
         raise CompileError("a model for a GPU cannot be a C library; use a .anyshape file")
     if artifact.main.states:
@@ -53,70 +57,52 @@ def export_library(artifact: Artifact, path: Path, prefix: str) -> Path:
             f"the program calls {artifact.extern_calls[0].name!r}, and a C library has no externs;"
             " use a .anyshape file"
         )
-    with TemporaryDirectory() as scratch:
-        folder, exports = Path(scratch), [f"{prefix}_{name}" for name in FUNCTIONS]
-        parts = _write_parts(artifact, prefix, folder)
-        if path.suffix == ".o":
-            # Only the interface stays global, so that two models link into one program.
-            _run(folder, _tool("CC", "cc"), "-r", "-nostdlib", *parts, "-o", "linked")
-            kept = (f"--keep-global-symbol={name}" for name in exports)
-            _run(folder, _tool("OBJCOPY", "objcopy"), *kept, "linked")
-        else:
-            (folder / "exports").write_text(f"{{ global: {'; '.join(exports)}; local: *; }};")
-            flags = "-shared", "-Wl,--version-script=exports", "-Wl,--no-undefined"
-            _run(folder, _tool("CC", "cc"), *flags, *parts, "-lm", "-pthread", "-o", "linked")
-        with replacing(path.with_suffix(".h")) as header_draft, replacing(path) as draft:
-            header_draft.write_text(header(artifact, prefix), encoding="ascii")
-            shutil.move(folder / "linked", draft)
+    is_library = path.suffix not in _OBJECTS
+    content = whole_object(artifact, prefix, is_library)
+    with replacing(path.with_suffix(".h")) as header_draft, replacing(path) as draft:
+        header_draft.write_text(header(artifact, prefix), encoding="ascii")
+        if not is_library:
+            _write(draft, content)
+            return path.with_suffix(".h")
+        with TemporaryDirectory() as scratch:
+            _write(Path(scratch, "model.o"), content)
+            # A DLL and a dylib record the name that they were linked under.
+            flags = "-shared", "model.o", *_flags(platform, path.name), "-o", f"./{path.name}"
+            _run(Path(scratch), _linker_command(platform, linker), *flags)
+            shutil.move(Path(scratch, path.name), draft)
     return path.with_suffix(".h")
 
 
-def _write_parts(artifact: Artifact, prefix: str, folder: Path) -> list[str]:
-    interface = object_code(str(interface_module(artifact, prefix)), Target.host().baseline)
-    parts = {
-        "model.o": artifact.code,
-        **{f"kernels{number}.o": code for number, code in enumerate(artifact.kernel_code)},
-        "pool.o": artifact.support.pool_code,
-        "interface.o": interface,
-        "weights.s": _write_weights(artifact, folder / "weights").encode(),
-    }
-    for name, content in parts.items():
-        (folder / name).write_bytes(content)
-    return list(parts)
+def _write(path: Path, chunks: Sequence[bytes | memoryview]) -> None:
+    with path.open("xb") as file:
+        file.writelines(chunks)
 
 
-def _write_weights(artifact: Artifact, path: Path) -> str:
-    """Gives the assembly that includes the file. Its section lies last, so it may pass 2 GiB."""
-    weights, offsets = artifact.main.weights, dict[int, int]()
-    with path.open("wb") as file:
-        for slot, array in weights.items():
-            offsets[slot] = file.tell()
-            file.write(np.asarray(array).reshape(-1).view(np.uint8).data)
-            file.write(bytes(-file.tell() % BLOCK_HEADER))
-    lines = [
-        '.section .lrodata, "a"',
-        f".balign {BLOCK_HEADER}",
-        "data:",
-        *([f'.incbin "{path.name}"'] if path.stat().st_size else []),
-        '.section .data.rel.ro, "aw"',
-        ".balign 8",
-        f".globl {WEIGHTS}",
-        f"{WEIGHTS}:",
-        *(f".quad data + {offsets.get(slot, 0)}" for slot in range(max(weights, default=0) + 1)),
-        '.section .note.GNU-stack, "", %progbits',
-    ]
-    return "\n".join(lines) + "\n"
+def _flags(platform: Platform, name: str) -> list[str]:
+    return {
+        "linux": ["-Wl,--no-undefined", "-lm", "-pthread"],
+        "windows": ["-lucrt", "-lntdll"],
+        "macos": ["-install_name", f"@rpath/{name}"],
+    }[platform.system]
 
 
-def _tool(variable: str, default: str) -> list[str]:
+def _linker_command(platform: Platform, linker: str | None) -> list[str]:
+    """Finds a C compiler that takes GCC's options. Only this machine's has a default name."""
+    source, command = ("--linker", linker) if linker else ("$CC", os.environ.get("CC", ""))
+    if not command.strip() and platform != Target.host().platform:
+        raise CompileError(
+            f"a library for {platform} needs a C compiler for that, to link it; name one with"
+            " --linker, or make a .o file, which needs none"
+        )
     try:
-        name, *flags = shlex.split(os.environ.get(variable, "")) or [default]
+        # On Windows, a backslash is part of a path.
+        name, *flags = shlex.split(command.replace(os.sep, "/")) or ["cc"]
     except ValueError as error:
-        raise CompileError(f"${variable} is not a command: {error}") from None
+        raise CompileError(f"{source} is not a command: {error}") from None
     if (found := shutil.which(name)) is None:
         raise CompileError(
-            f"linking a C library needs {name}, which is not on the PATH; install it, or name"
-            f" another in ${variable}"
+            f"linking a C library needs {name}, which is not on the PATH; install it, name another"
+            " with --linker or $CC, or make a .o file, which needs none"
         )
     return [str(Path(found).absolute()), *flags]
 

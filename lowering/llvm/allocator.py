@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape.lowering.llvm.code import Code, native
-from anyshape.lowering.llvm.platform import HUGE_PAGE, platform_of
+from anyshape.lowering.llvm.platform import platform_of
 from anyshape.lowering.llvm.types import PTR
 from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int, Pointer
 from anyshape.runtime.abi import BLOCK_HEADER, MAX_ALLOCATION, TRIM, Block, Context
@@ -45,8 +45,7 @@ class Allocator:
     def obtain(self, code: Code, size: Int) -> Pointer[Block]:
         """Gives a fresh block that knows its capacity, or null."""
         platform, whole = platform_of(code), size + BLOCK_HEADER
-        alignment = (size >= HUGE_PAGE).select(HUGE_PAGE, BLOCK_HEADER)
-        memory = platform.allocate_aligned(whole, alignment)
+        memory = platform.allocate_aligned(whole, platform.best_alignment(size, BLOCK_HEADER))
         block = memory.cast(Block)
         with code.only_if(block):
             # Weights are streamed on every call, and on small pages would keep missing the TLB.

@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import c_char, c_int64
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from string import Formatter
 from types import CodeType, MethodType, NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
@@ -24,10 +24,14 @@ from llvmlite import ir
 from anyshape.lowering.llvm.types import I1, I8, I32, I64, PTR, VOID, Operand, as_value
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints, Pointer, typed
 from anyshape.runtime.abi import MESSAGE_SIZE, Context, Status, pointer_to
+from anyshape.runtime.platforms import Platform
 
 _T = TypeVar("_T")
 _HINTS: dict[CodeType, dict[str, Any]] = {}
 """Annotations are slow to evaluate, and some functions are defined anew for each kernel."""
+_AS_SNPRINTF = 2
+"""The option with which Windows ends a text that is cut short, as standard C does."""
+_platform = cache(Platform.of)
 
 
 def declare(
@@ -86,6 +90,10 @@ class Code:
         self.b = ir.IRBuilder(function.append_basic_block("start"))
         self.at_entry.position_before(self.at_entry.branch(self.b.block))
         self.frame_bytes = 0
+
+    @property
+    def platform(self) -> Platform:
+        return _platform(self.module.triple)
 
     def typed(self, value: Operand, target: Any = c_char) -> Any:
         return typed(self.b, as_value(value), target)
@@ -158,10 +166,11 @@ class Code:
     def fill(self, target: ir.Value, byte: int, size: Operand) -> None:
         self.call_c("llvm.memset.p0.i64", VOID, target, I8(byte), size, I1(0))
 
-    def format(self, target: Bytes, size: int, *values: Operand | str) -> None:
-        self.call(
-            declare(self.module, "snprintf", I32, [PTR, I64, PTR], True), target, size, *values
-        )
+    def format(self, target: Bytes, size: int, format: Bytes | str, *values: Operand | str) -> None:
+        function = declare(self.module, "snprintf", I32, [PTR, I64, PTR], True)
+        if self.platform.system == "windows" and function.is_declaration:
+            _define_snprintf(function)
+        self.call(function, target, size, format, *values)
 
     def stack_pointer(self) -> Bytes:
         return self.call_c("llvm.stacksave.p0", PTR)
@@ -243,6 +252,15 @@ class Code:
 
     def propagate(self, status: Int) -> None:
         self.return_if(status, status, likely=False)
+
+
+def _define_snprintf(function: ir.Function) -> None:
+    """Does what the C headers of Windows do, whose libraries have no function of that name."""
+    code = Code(function)
+    rest = code.variable(NULL, "rest")
+    code.call_c("llvm.va_start.p0", VOID, rest)
+    arguments = _AS_SNPRINTF, *function.args, NULL, rest.value
+    code.ret(code.call_c("__stdio_common_vsprintf", I32, *arguments))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ written, and all else starts out as NaN.
 
 from __future__ import annotations
 
-import mmap
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +28,7 @@ from anyshape.lowering.llvm.values import NULL, Bool, Bytes, Int
 from anyshape.runtime.errors import CompileError
 
 VARIABLE = "ANYSHAPE_GUARD"
-_GUARD = 64 * mmap.PAGESIZE
+_GUARD = 256 << 10
 """Wide enough that a stride of one long row does not step over it."""
 _NAN_BYTE = -1
 """Such bytes are NaN in every float type, and -1 in a signed integer."""
@@ -67,15 +66,16 @@ class GuardPages(Probe):
         for arguments in moved.values():
             self._leave(code, *arguments)
 
-    def _layout(self, size: Int) -> tuple[Int, Int | int]:
+    def _layout(self, code: Code, size: Int) -> tuple[Int, Int | int]:
         """Gives the size of the pages between the guards, and the data's offset in them."""
-        pages = (size + (mmap.PAGESIZE - 1)) & -mmap.PAGESIZE
+        page = platform_of(code).page_size
+        pages = (size + (page - 1)) & -page
         return pages, pages - size if self._end == "end" else 0
 
     @native("guard.map")
     def map(self, code: Code, size: Int) -> Bytes:
         """Gives that many bytes of NaN against a guard, or null."""
-        platform, (pages, offset) = platform_of(code), self._layout(size)
+        platform, (pages, offset) = platform_of(code), self._layout(code, size)
         mapping = platform.reserve_pages(pages + 2 * _GUARD)
         code.return_if(mapping == NULL, NULL)
         inside = mapping + _GUARD
@@ -87,7 +87,7 @@ class GuardPages(Probe):
 
     @native("guard.unmap")
     def unmap(self, code: Code, data: Bytes, size: Int) -> None:
-        pages, offset = self._layout(size)
+        pages, offset = self._layout(code, size)
         platform_of(code).release_pages(data.offset(-offset - _GUARD), pages + 2 * _GUARD)
 
     @native("guard.enter")
@@ -96,7 +96,7 @@ class GuardPages(Probe):
         with code.only_if(is_read):
             code.copy(data, home, size)
         with code.only_if(~is_written):
-            pages, offset = self._layout(size)
+            pages, offset = self._layout(code, size)
             platform_of(code).open_pages(data.offset(-offset), pages, writable=False)
         return data
 

@@ -93,6 +93,4 @@ def rounded_to_odd(code: Code, double: ir.Value) -> ir.Value:
 
 def _has_f16_instructions(code: Code) -> bool:
     """Tells whether the target converts f16. x86 needs F16C."""
-    return has_feature(code.module, "f16c") or code.module.triple.startswith(
-        ("aarch64", "arm64", "nvptx")
-    )
+    return has_feature(code.module, "f16c") or code.platform.architecture in ("aarch64", "nvptx64")

@@ -29,8 +29,8 @@ from anyshape.lowering.state_signature import state_slots
 from anyshape.lowering.target import Target
 from anyshape.runtime import python_abi
 from anyshape.runtime.abi import ENTRY, INITIALIZER, Context
-from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Processor, Support, Weight
-from anyshape.runtime.jit import initialize_llvm
+from anyshape.runtime.artifact import Artifact, Entry, ExternCall, Support, Weight
+from anyshape.runtime.jit import initialize_llvm, this_processor
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Emitted:
         target = self.target
         return Artifact(
             code or object_code(self.llvm_ir, target),
-            Processor(target.triple, target.cpu, tuple(sorted(target.features))),
+            target.processor,
             ctypes.sizeof(Context),
             support_code(target.baseline),
             self.main,
@@ -139,6 +139,9 @@ def support_code(target: Target) -> Support:
 @cache
 def _machine(target: Target) -> Any:
     initialize_llvm()
+    if target.triple != this_processor().triple:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.feature_string, opt=1, reloc="pic", codemodel="small"
     )

@@ -1,194 +1,21 @@
-"""All that generated code asks of the operating system: memory, clocks, threads and locks.
+"""All that generated code asks of the operating system: memory, files, clocks, threads and locks.
 
 Other modules call only standard C and what is here. To add a system, write a class with the methods
-of `Posix`, and choose it in `platform_of`.
+of `Linux`, and choose it in `platform_of`.
 """
 
 from __future__ import annotations
 
-import mmap
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
-from ctypes import c_int64, c_void_p
-from pathlib import Path
-
-from llvmlite import ir
+from ctypes import c_int64
 
 from anyshape.lowering.llvm.code import Code
-from anyshape.lowering.llvm.types import I32, I64, PTR, VOID, Operand
-from anyshape.lowering.llvm.values import NULL, Bytes, Int, Ints
-from anyshape.runtime import cores
+from anyshape.lowering.llvm.posix import Linux, MacOS
+from anyshape.lowering.llvm.windows import Windows
 
 Lock = Condition = c_int64 * 16
 """Room for one, on any system."""
-HUGE_PAGE = 2**21
-
-_ATTRIBUTES_SIZE = 128
-_LARGEST_PAGE = 2**16
-_MADV_DONTNEED, _MADV_HUGEPAGE, _MAP_FAILED = 4, 14, -1
-_LINUX_MONOTONIC, _LINUX_MONOTONIC_COARSE, _MACOS_MONOTONIC = 1, 6, 6
-_CPU_SET_WORDS = 16
-_TWO_NUMBERS_SIZE = 48
 
 
-def platform_of(code: Code) -> Posix:
+def platform_of(code: Code) -> Linux | MacOS | Windows:
     """Chooses by the module's triple, and never by the machine that compiles."""
-    return Posix(code)
-
-
-class Posix:
-    def __init__(self, code: Code) -> None:
-        self.code, self.is_linux = code, "linux" in code.module.triple
-
-    def _call(self, name: str, *args: Operand) -> Int:
-        return self.code.call_c(name, I32, *args)
-
-    # Memory
-
-    def allocate_aligned(self, size: Operand, alignment: Operand) -> Bytes:
-        """Gives memory for `free_aligned` to free, or null."""
-        memory = self.code.variable(NULL, "memory")
-        self._call("posix_memalign", memory, alignment, size)
-        return memory.value
-
-    def free_aligned(self, memory: ir.Value) -> None:
-        self.code.call_c("free", VOID, memory)
-
-    def advise_huge_pages(self, memory: Bytes, size: Int) -> None:
-        """Asks for huge pages, from the first boundary between two of them on."""
-        if self.is_linux:
-            skipped = -memory.address & (HUGE_PAGE - 1)
-            rest = size - skipped
-            with self.code.only_if(rest >= HUGE_PAGE):
-                self._call("madvise", memory + skipped, rest, I32(_MADV_HUGEPAGE))
-
-    def discard_pages(self, memory: Bytes, size: Int) -> None:
-        """Lets the system have the whole pages in this range, whose contents are lost."""
-        if self.is_linux:
-            skipped = -memory.address & (_LARGEST_PAGE - 1)
-            whole = (size - skipped) & -_LARGEST_PAGE
-            with self.code.only_if(whole > 0):
-                self._call("madvise", memory + skipped, whole, I32(_MADV_DONTNEED))
-
-    def reserve_pages(self, size: Int) -> Bytes:
-        """Gives pages that cannot be touched yet, or null."""
-        private = I32(mmap.MAP_PRIVATE | mmap.MAP_ANON)
-        pages = self.code.call_c("mmap", PTR, NULL, size, I32(0), private, I32(-1), 0)
-        return (pages.address != _MAP_FAILED).select(pages, NULL)
-
-    def open_pages(self, pages: Bytes, size: Int, writable: bool) -> Int:
-        """Lets reserved pages be read, and tells whether the system agreed."""
-        access = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
-        return self._call("mprotect", pages, size, I32(access)) == 0
-
-    def release_pages(self, pages: Bytes, size: Int) -> None:
-        self._call("munmap", pages, size)
-
-    # Clocks
-
-    def nanoseconds(self, coarse: bool = False) -> Int:
-        """Reads a monotonic clock. A coarse one is cheaper, and may lag by milliseconds."""
-        linux_clock = _LINUX_MONOTONIC_COARSE if coarse else _LINUX_MONOTONIC
-        time = self.code.local(c_int64, "time", 2)
-        self._call("clock_gettime", I32(linux_clock if self.is_linux else _MACOS_MONOTONIC), time)
-        return time[0] * 10**9 + time[1]
-
-    # Threads
-
-    def start_thread(self, body: ir.Function, argument: ir.Value, stack_size: int) -> Bytes:
-        """Runs `void* body(argument)` on a new thread. Gives that, or null if it is refused."""
-        attributes = self.code.stack(_ATTRIBUTES_SIZE, "attributes")
-        thread = self.code.local(c_void_p, "thread")
-        self._call("pthread_attr_init", attributes)
-        self._call("pthread_attr_setstacksize", attributes, stack_size)
-        error = self._call("pthread_create", thread, attributes, body, argument)
-        self._call("pthread_attr_destroy", attributes)
-        return (error == 0).select(thread.value, NULL)
-
-    def join_thread(self, thread: Bytes) -> None:
-        self._call("pthread_join", thread, NULL)
-
-    def yield_thread(self) -> None:
-        self._call("sched_yield")
-
-    def pause(self) -> None:
-        """Tells the processor that this thread is spinning."""
-        if self.code.module.triple.startswith("x86_64"):
-            self.code.call_c("llvm.x86.sse2.pause", VOID)
-        elif self.code.module.triple.startswith(("aarch64", "arm64")):
-            self.code.call_c("llvm.aarch64.hint", VOID, I32(1))
-
-    def thread_id(self) -> Int:
-        """Gives what `threading.get_ident` would. A later thread may get the same."""
-        return self.code.call_c("pthread_self", I64)
-
-    def unique_thread_id(self) -> Int:
-        """Gives a number that a later thread does not get: that of this thread's clock."""
-        clock = self.code.variable(0, "clock")
-        self._call("pthread_getcpuclockid", self.thread_id(), clock)
-        return clock.value
-
-    def thread_local(self, key: Int) -> Bytes:
-        return self.code.call_c("pthread_getspecific", PTR, key)
-
-    def stack_bounds(self) -> tuple[Bytes, Int]:
-        """Gives the lowest address of this thread's stack and its size, or zeros. It is slow."""
-        attributes = self.code.stack(_ATTRIBUTES_SIZE, "attributes")
-        end, size = self.code.variable(NULL, "end"), self.code.variable(0, "size")
-        with self.code.only_if(self._call("pthread_getattr_np", self.thread_id(), attributes) == 0):
-            self._call("pthread_attr_getstack", attributes, end, size)
-            self._call("pthread_attr_destroy", attributes)
-        return end.value, size.value
-
-    def usable_cores(self) -> Int:
-        """Counts as `runtime/cores.py` does, but with only the quotas of the root groups.
-
-        In a container, those are its own.
-        """
-        code = self.code
-        mask, count = code.array([0] * _CPU_SET_WORDS, "mask"), code.variable(0, "cores")
-        self._call("sched_getaffinity", I32(0), 8 * _CPU_SET_WORDS, mask)
-        with code.count(_CPU_SET_WORDS) as word:
-            count.value += code.call_c("llvm.ctpop.i64", I64, mask[word])
-        for hierarchy, names in cores.QUOTA_FILES.items():
-            quota, period = self._two_numbers([cores.CGROUPS / hierarchy / name for name in names])
-            with code.only_if((quota > 0) & (period > 0)):
-                count.value = count.value.at_most((quota - 1) // period + 1)
-        return count.value
-
-    def _two_numbers(self, paths: Sequence[Path]) -> tuple[Int, Int]:
-        """Reads the files, one after the other. What is missing or not a number is 0."""
-        code, size = self.code, _TWO_NUMBERS_SIZE * len(paths)
-        text, rest = code.stack(size + 1, "text"), code.local(c_void_p, "rest")
-        code.fill(text, ord(" "), size)
-        text[size] = 0
-        for position, path in enumerate(paths):
-            file = code.call_c("fopen", PTR, str(path), "re")
-            with code.only_if(file):
-                part = text + position * _TWO_NUMBERS_SIZE
-                code.call_c("fread", I64, part, 1, _TWO_NUMBERS_SIZE, file)
-                self._call("fclose", file)
-        first = code.call_c("strtoll", I64, text, rest, I32(10))
-        return first, code.call_c("strtoll", I64, rest.value, rest, I32(10))
-
-    # Locks and conditions, which come in pairs
-
-    def create_lock(self, lock: Ints, condition: Ints) -> None:
-        self._call("pthread_mutex_init", lock, NULL)
-        self._call("pthread_cond_init", condition, NULL)
-
-    def destroy_lock(self, lock: Ints, condition: Ints) -> None:
-        self._call("pthread_mutex_destroy", lock)
-        self._call("pthread_cond_destroy", condition)
-
-    @contextmanager
-    def holding(self, lock: Ints) -> Generator[None]:
-        self._call("pthread_mutex_lock", lock)
-        yield
-        self._call("pthread_mutex_unlock", lock)
-
-    def wait(self, condition: Ints, lock: Ints) -> None:
-        self._call("pthread_cond_wait", condition, lock)
-
-    def signal(self, condition: Ints) -> None:
-        self._call("pthread_cond_signal", condition)
+    return {"macos": MacOS, "windows": Windows}.get(code.platform.system, Linux)(code)

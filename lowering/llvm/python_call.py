@@ -69,7 +69,10 @@ def _new_reference(code: Code, value: _Object) -> _Object:
 def _declined(code: Code) -> _Object:
     """Drops any exception, and gives None, which sends the caller the slow way."""
     code.call_c("PyErr_Clear", VOID)
-    return _new_reference(code, code.static(c_char, "_Py_NoneStruct", "external"))
+    none = code.static(c_char, "_Py_NoneStruct", "external")
+    if code.platform.system == "windows":
+        none.raw.storage_class = "dllimport"  # pyright: ignore[reportAttributeAccessIssue]
+    return _new_reference(code, none)
 
 
 def _decline_if(code: Code, condition: Int) -> None:

@@ -8,6 +8,11 @@ and the job cannot end before that chunk does.
 The caller has lane 0, and waits for chunks and not for workers, so a worker that is asleep or
 descheduled delays nobody. Workers spin for a moment after a job, since the next kernel usually
 follows at once, and then sleep. A job wakes only those that it has work for.
+
+Nothing here relies on x86's order of memory. The caller publishes a job with its exchange of a
+lane's `left`, which the claim acquires. A thread publishes its results by counting `unfinished`
+down, which the caller's load acquires. A sleeper writes `asleep` and reads `left`, and its waker
+does the opposite, so those four must be sequentially consistent for one to see the other.
 """
 
 from __future__ import annotations
@@ -19,6 +24,7 @@ from llvmlite import ir
 
 from anyshape.lowering.llvm.code import Code, native
 from anyshape.lowering.llvm.platform import Condition, Lock, platform_of
+from anyshape.lowering.llvm.types import I32, VOID
 from anyshape.lowering.llvm.values import NULL, Bytes, Int, Pointer
 from anyshape.lowering.target import Target
 from anyshape.runtime.abi import POOL_START, POOL_STOP, atomic, pointer_to
@@ -29,6 +35,8 @@ _SPINS_BEFORE_YIELD = 4_000
 _WORKER_STACK = 8 << 20
 """Kernels keep their scratch memory on the stack, and some systems give a thread little."""
 _LANE_ALIGNMENT = 128
+"""A cache line of Apple's processors, and the pair that others fetch together."""
+_FULL_SYSTEM = 15
 
 
 class _Lane(ctypes.Structure):
@@ -53,7 +61,7 @@ class Pool(ctypes.Structure):
         ("threads", c_int64),
         ("lanes", pointer_to(_Lane)),
         ("stopping", atomic(c_int64)),
-        ("_apart", c_char * 64),  # idle workers poll the fields above, which jobs do not write
+        ("_apart", c_char * 128),  # idle workers poll the fields above, which jobs do not write
         ("busy", atomic(c_int64)),
         ("task", c_void_p),  # void (closure, int64 begin, int64 end)
         ("closure", c_void_p),
@@ -70,6 +78,14 @@ def pool_module(target: Target) -> ir.Module:
     _start.emit(module)
     _stop.emit(module)
     return module
+
+
+def _pause(code: Code) -> None:
+    """Idles for a moment. Arm's own hint takes no time, and a spin would end far too soon."""
+    if code.platform.architecture == "aarch64":
+        code.call_c("llvm.aarch64.isb", VOID, I32(_FULL_SYSTEM))
+    else:
+        code.call_c("llvm.x86.sse2.pause", VOID)
 
 
 @native("pool.work")
@@ -120,7 +136,7 @@ def _worker(code: Code, lane: Pointer[_Lane]) -> Bytes:
                     _work(code, pool, lane.number)
                     spins.value = 0
                 with idle:
-                    platform.pause()
+                    _pause(code)
                     spins.value += 1
     return NULL
 
@@ -165,7 +181,7 @@ def _run(
     with code.forever() as break_if:
         with code.count(_SPINS_BEFORE_YIELD):
             break_if(pool.unfinished.load() == 0)
-            platform.pause()
+            _pause(code)
         platform.yield_thread()
         # Only this thread can run signal handlers, which a task does ahead of its range.
         task(closure, 0, 0)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
+from ctypes import c_char
 
 from anyshape.lowering.llvm.allocator import Allocator
 from anyshape.lowering.llvm.code import Code, native
-from anyshape.lowering.llvm.types import I32, I64, PTR
+from anyshape.lowering.llvm.platform import platform_of
+from anyshape.lowering.llvm.types import I32, I64
 from anyshape.lowering.llvm.values import NULL, Int, Pointer
 from anyshape.runtime.abi import Box, Context, Status, WeightPlace
 
@@ -28,10 +29,10 @@ class WeightReader:
         with code.only_if(place.data != NULL):
             code.copy(data, place.data, size)
             code.ret(Status.OK)
-        path = place[1]
-        file = code.call_c("fopen", PTR, path, "rb")
+        platform, path = platform_of(code), place[1].cast(c_char)
+        file = platform.open_file(path)
         code.fail_if(file == NULL, _UNREADABLE, size, path)
-        is_misplaced = code.call_c("fseek", I32, file, place.start, I32(os.SEEK_SET)) != 0
+        is_misplaced = ~platform.seek(file, place.start)
         is_short = code.call_c("fread", I64, data, 1, size, file) != size
         code.call_c("fclose", I32, file)
         code.fail_if(is_misplaced | is_short, _UNREADABLE, size, path)

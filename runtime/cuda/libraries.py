@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 from anyshape.runtime.errors import CompileError
@@ -12,6 +13,8 @@ _INSTALL = 'install it with: pip install "anyshape[cuda]"'
 
 
 def load_driver() -> Any:
+    if sys.platform != "linux":
+        raise CompileError("the target 'cuda' needs Linux")
     try:
         return ctypes.CDLL(_DRIVER)
     except OSError as error:

@@ -17,8 +17,10 @@ from anyshape.driver.variants import Given, Variants, describe
 from anyshape.frontend.text import is_mlir_text
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.collector import collector_paused, return_memory
+from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import CompileError, InputError, UnknownRankError, reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
+from anyshape.runtime.jit import obstacle
 from anyshape.runtime.model import (
     Model,
     artifact_of,
@@ -26,15 +28,18 @@ from anyshape.runtime.model import (
     checked_seed,
     checked_threads,
     load,
+    seed_or_random,
 )
 from anyshape.runtime.model_by_rank import ModelByRank, Ranks
 from anyshape.runtime.model_file import SUFFIX
+from anyshape.runtime.native import compute_constants, with_weights
 from anyshape.runtime.weights import file_stamp
 
 if TYPE_CHECKING:
     import onnx
     from xdsl.dialects.builtin import ModuleOp
 
+    from anyshape.driver.building import Built
     from anyshape.extension import Extension
     from anyshape.frontend.python.program import Program
 
@@ -50,6 +55,7 @@ def compile(
     cache: bool = True,
     *,
     cpu: str | None = None,
+    system: str | None = None,
     seed: int | None = None,
     tf32: bool = False,
     quantize: str | None = None,
@@ -59,16 +65,19 @@ def compile(
     """Compiles a program once, for every size of its symbols.
 
     Args:
-        source: a `.mlir`, `.onnx` or `.onnxtxt` file, MLIR text, an ONNX model or its bytes, an
-            xDSL module, which is left as it is, or a traced function, whose own `threads` and
-            `externs` are the defaults. A `.anyshape` file is loaded. A `Deferred` is traced only
-            if the cache does not have its model.
+        source: a `.mlir`, `.onnx` or `.onnxtxt` file, MLIR text, an ONNX model or its bytes, a
+            `torch.export.ExportedProgram` or its `.pt2` file, an xDSL module, which is left as it
+            is, or a traced function, whose own `threads` and `externs` are the defaults. A
+            `.anyshape` file is loaded. A `Deferred` is traced only if the cache does not have its
+            model.
         target: "cpu", this machine's processor, or "cuda", an NVIDIA GPU.
         threads: how many threads a call may use; by default, the cores that this process may use.
         dims: sizes to fix for some of the entry's symbols, as in `{"batch_size": 1}`.
         externs: a Python callable or a C function for each packed function that the program calls.
         cache: whether to look in the compile cache on disk, and to keep the result there.
-        cpu: a baseline such as "x86-64-v3", for a model that is saved and run on other machines.
+        cpu: a baseline such as "x86-64-v3" or "armv8-a", for a model that is saved and run on other
+            machines. If this machine cannot run it, the model can be saved but not called.
+        system: "linux", "windows" or "macos", likewise; by default, this machine's.
         seed: of the random ops; by default, a different one for each model.
         tf32: whether cuBLAS may round the f32 operands of a product to 10 bits of fraction.
         quantize: "int8" or "int4", to round the constant matrices of products to that, and their
@@ -81,7 +90,7 @@ def compile(
     Raises:
         CompileError: the program or its file is wrong or is not supported, or memory ran out.
     """
-    options = _options(target, dims, cpu, tf32, quantize, state, extensions)
+    options = _options(target, dims, cpu, system, tf32, quantize, state, extensions)
     threads, seed = checked_threads(threads), checked_seed(seed)
     externs = {} if externs is None else externs
     if not isinstance(externs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -93,8 +102,8 @@ def compile(
     if isinstance(program, Path) and program.suffix.lower() == SUFFIX:
         if options != Options(target):
             raise CompileError(
-                f"{program} is already compiled, so it takes no extensions, dims, cpu, tf32,"
-                " quantize or state"
+                f"{program} is already compiled, so it takes no extensions, dims, cpu, system,"
+                " tf32, quantize or state"
             )
         model = load(program, threads, externs, seed=seed)
         if target == "cuda" and artifact_of(model).device is None:
@@ -120,6 +129,7 @@ def lower(
     after_pass: Callable[[str, ModuleOp, float], object] | None = None,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    system: str | None = None,
     quantize: str | None = None,
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
@@ -136,7 +146,7 @@ def lower(
     from anyshape.driver.building import read_module
     from anyshape.extension import checked_level
 
-    options = _options(target, dims, cpu, False, quantize, state, extensions)
+    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
     level = checked_level(stop_at)
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
@@ -164,6 +174,7 @@ def llvm_ir(
     *,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    system: str | None = None,
     quantize: str | None = None,
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
@@ -175,7 +186,14 @@ def llvm_ir(
     from anyshape import pipeline
 
     module = lower(
-        source, target, dims=dims, cpu=cpu, quantize=quantize, state=state, extensions=extensions
+        source,
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
     )
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).llvm_ir(module)
@@ -187,6 +205,7 @@ def assembly(
     *,
     dims: Mapping[str, int] | None = None,
     cpu: str | None = None,
+    system: str | None = None,
     quantize: str | None = None,
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
@@ -198,7 +217,14 @@ def assembly(
     from anyshape import pipeline
 
     module = lower(
-        source, target, dims=dims, cpu=cpu, quantize=quantize, state=state, extensions=extensions
+        source,
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
     )
     with delaying_forks(), pipeline.limited_nesting():
         return pipeline.backend_of(module).assembly(module)
@@ -247,6 +273,7 @@ def _options(
     target: str,
     dims: Mapping[str, int] | None,
     cpu: str | None,
+    system: str | None,
     tf32: bool,
     quantize: str | None,
     state: Mapping[str, str | int] | None,
@@ -264,10 +291,13 @@ def _options(
         raise CompileError("dims is a mapping from symbols to sizes")
     if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
+    if not isinstance(system, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise CompileError(f'system is a name such as "linux", not {system!r}')
     sizes = [
         (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
     ]
-    options = Options(target, cpu, bool(tf32), tuple(sizes), quantize, state_pairs(state))
+    pairs = state_pairs(state)
+    options = Options(target, cpu, bool(tf32), tuple(sizes), quantize, pairs, system=system)
     if not extensions:
         return options
     # This imports xDSL, which a hit in the cache does without.
@@ -293,6 +323,12 @@ class _Compile:
         except UnknownRankError as error:
             if self.options.state:
                 raise CompileError(f"a model with state needs all its ranks: {error}") from None
+            from anyshape.lowering.target import Target
+
+            if obstacle(Target.named(self.options.cpu, self.options.system).processor):
+                raise CompileError(
+                    f"a model for another machine needs all its ranks: {error}"
+                ) from None
             versions = Variants.of(self.source, replace(self, source=None).at_ranks)
             return ModelByRank(error.signature, versions)
 
@@ -312,7 +348,7 @@ class _Compile:
             # The weights can then take the room of the compiler's garbage.
             if built.has_large_weights:
                 return_memory()
-            model = self._loaded(built.artifact)
+            model = self._loaded(self._finished(built))
             _require_unchanged(built.stamps, opened)
             if built.has_large_weights:
                 return_memory()
@@ -322,6 +358,14 @@ class _Compile:
                 with suppress(OSError, ValueError, CompileError, MemoryError):
                     entry.write(artifact_of(model), weight_files(self.source, set(built.stamps)))
         return model
+
+    def _finished(self, built: Built) -> Artifact:
+        """Gives code for another machine its weights. Code for this one gets them as it loads."""
+        if obstacle(built.artifact.processor) is None:
+            return built.artifact
+        options = self.threads or usable_cores(), self.externs, seed_or_random(self.seed)
+        constants = compute_constants(built.initializer, *options) if built.initializer else []
+        return with_weights(built.artifact, constants)
 
     def _loaded(self, artifact: Artifact) -> Model:
         variants = None

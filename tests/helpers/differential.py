@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import re
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,15 +17,20 @@ from anyshape.dialects.dtypes import DType
 LENGTHS = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129)
 """Around every multiple of a vector's length at which a schedule changes its loops."""
 
-_LIBC = ctypes.CDLL(None)
-_LIBC.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+def _forbid(address, size):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, 0) == 0
 
 
 def fenced(array):
     """A copy that ends where readable memory does, so that reading past it cannot go unseen."""
     room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, room + mmap.PAGESIZE), np.uint8)
-    assert _LIBC.mprotect(memory.ctypes.data + room, mmap.PAGESIZE, 0) == 0
+    _forbid(memory.ctypes.data + room, mmap.PAGESIZE)
     copy = memory[room - array.nbytes : room].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy

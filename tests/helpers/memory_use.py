@@ -3,12 +3,13 @@
 import ctypes
 import gc
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 MEGABYTE = 1 << 20
-_LIBC = ctypes.CDLL(None)
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 needs_mallinfo = pytest.mark.skipif(not hasattr(_LIBC, "mallinfo2"), reason="needs glibc 2.33")

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
@@ -97,6 +98,16 @@ def refused(model, *args, saying):
 @contextmanager
 def signal_soon(handler):
     """After some CPU time, so that it arrives while the call is running."""
+    if sys.platform == "win32":  # It has no timers for signals, and raises them on another thread.
+        previous = signal.signal(signal.SIGINT, handler)
+        (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            signal.signal(signal.SIGINT, previous)
+        return
     previous = signal.signal(signal.SIGVTALRM, handler)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
     try:

@@ -345,8 +345,8 @@ def test_progress_shows_only_on_a_terminal_and_is_wiped(is_terminal, monkeypatch
         assert threading.active_count() == threads + is_terminal
         while is_terminal and "fuse-ops" not in stream.getvalue():
             time.sleep(0.01)
-    assert (
-        stream.getvalue().endswith("fuse-ops\x1b[K\r\x1b[K")
-        if is_terminal
-        else not stream.getvalue()
-    )
+    if is_terminal:
+        *_, last, wiping, rest = stream.getvalue().split("\r")
+        assert (last.endswith("fuse-ops"), wiping, rest) == (True, " " * len(last), "")
+    else:
+        assert not stream.getvalue()

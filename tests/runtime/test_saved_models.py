@@ -169,7 +169,7 @@ class TestRefusals:
     @pytest.mark.parametrize(
         ("change", "message"),
         [
-            ({"triple": "riscv64-unknown-linux-gnu"}, "the code is for riscv64"),
+            ({"triple": "riscv64-unknown-linux-gnu"}, "the code is for Linux on riscv64"),
             ({"features": ("xop", "amx-tile")}, "needs .*, which this processor lacks.*--cpu"),
         ],
     )
@@ -210,11 +210,12 @@ def test_saving_again_keeps_a_file_private(saved, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-o", "m.txt"], "end it in .anyshape, .so or .o"),
+        (["-o", "m.txt"], "end it in .anyshape, or for C in .o, .obj, .so"),
         (["-o", "absent/m.anyshape"], "there is no such folder"),
         (["-o", "m.anyshape", "--cpu", "pentium"], "there is no cpu 'pentium'; there are x86-64,"),
         (["-o", "m.anyshape", "--dim", "q=1"], "there is no symbol q"),
-        pytest.param(["-o", "m.anyshape", "--cpu", "armv8-a"], "cannot run", marks=on_x86),
+        (["-o", "m.o", "--system", "plan9"], "there is no system 'plan9'; there are linux,"),
+        (["-o", "m.so", "--system", "windows"], "where a library ends in .dll, not .so"),
     ],
 )
 def test_bad_commands(arguments, message, tmp_path, monkeypatch, capsys):

@@ -21,13 +21,16 @@ from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.frontend.text import format_of
 from anyshape.lowering.cpu.quantize_weights import QUANTIZE
+from anyshape.lowering.llvm.module import emit_module
 from anyshape.lowering.llvm.worker import Worker
 from anyshape.lowering.scheduling import KernelWatcher
 from anyshape.lowering.signature import declared_symbols, entry_function
+from anyshape.lowering.split_initializer import split_initializer
 from anyshape.lowering.state_signature import declare_state, state_slots
-from anyshape.lowering.target import CPU, Target
+from anyshape.lowering.target import CPU, SYSTEM, Target
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.jit import obstacle
 from anyshape.runtime.weights import file_stamp
 from anyshape.transforms.substitute_dims import substitute_dims
 
@@ -42,6 +45,8 @@ class Built(NamedTuple):
     """False if the program has its own initializer, which may call externs or random ops, or has
     another package's op, whose source may be edited."""
     has_large_weights: bool
+    initializer: Artifact | None
+    """If this machine cannot run `artifact`, the code that computes its constants here."""
 
 
 def build(source: object, options: Options, progress: Callable[[str], None]) -> Built:
@@ -67,14 +72,22 @@ def _start(
     is_repeatable = not (has_initializer or foreign_ops(module))
     constants = (op for op in module.walk() if type(op) is relax.ConstantOp)
     weights = sum(op.result.type.nbytes.offset for op in constants)
-    _require_runnable(Target.of(module))
+    backend, initializer = pipeline.backend_of(module), None
 
     def lower(on_kernel: KernelWatcher | None) -> None:
         pipeline.lower(module, extensions=options.extensions, before=progress, on_kernel=on_kernel)
         progress("generating code")
 
-    artifact = pipeline.backend_of(module).build(module, lower, worker, tf32=options.tf32)
-    return lambda: Built(artifact(), stamps, is_repeatable, weights >= _LARGE_WEIGHTS)
+    if (reason := obstacle(Target.of(module).processor)) is None:
+        artifact = backend.build(module, lower, worker, tf32=options.tf32)
+    elif options.target == "cpu":
+        lower(None)
+        if (split := split_initializer(module)) is not None:
+            initializer = emit_module(split).artifact()
+        artifact = backend.build(module, lambda _: None, worker, tf32=False)
+    else:
+        raise CompileError(f"a model for a GPU must be able to run where it is compiled: {reason}")
+    return lambda: Built(artifact(), stamps, is_repeatable, weights >= _LARGE_WEIGHTS, initializer)
 
 
 def read_module(source: object, options: Options) -> ModuleOp:
@@ -88,6 +101,8 @@ def read_module(source: object, options: Options) -> ModuleOp:
         raise CompileError("state is for the target 'cpu'; on a GPU, pass each next value back in")
     if options.cpu is not None:
         module.attributes[CPU] = StringAttr(options.cpu)
+    if options.system is not None:
+        module.attributes[SYSTEM] = StringAttr(options.system)
     if options.quantize is not None:
         module.attributes[QUANTIZE] = StringAttr(options.quantize)
     pipeline.BACKENDS[options.target].mark(module)
@@ -112,16 +127,6 @@ def weight_files(source: object, constants: set[Path]) -> set[Path]:
 
         constants = constants | set(map(Path, external_files(source)))
     return constants - {source.absolute()}
-
-
-def _require_runnable(target: Target) -> None:
-    """Refuses a better processor than this one, since a compile runs the initializer."""
-    host = Target.host()
-    if target.triple != host.triple or not target.features <= host.features:
-        raise CompileError(
-            f"this machine cannot run {target.cpu} code for {target.triple}, and a compile runs"
-            " some to compute the constants; compile on a machine that can"
-        )
 
 
 def _fix_dims(module: ModuleOp, dims: Mapping[str, int]) -> None:

@@ -20,6 +20,7 @@ from anyshape.driver.options import Options
 from anyshape.runtime import model_file
 from anyshape.runtime.artifact import Artifact
 from anyshape.runtime.errors import CompileError
+from anyshape.runtime.system import SYSTEM
 
 _DEFAULT_BYTES = 4096 << 20
 _ENTRY = re.compile(r"[0-9a-f]{32}\.anyshape")
@@ -43,7 +44,7 @@ class CacheEntry:
     def read(self) -> Artifact | None:
         with suppress(CompileError, OSError):
             # An entry is native code, so one that another user could have put there is not run.
-            if self._path is None or self._path.stat().st_uid not in (0, os.geteuid()):
+            if self._path is None or not SYSTEM.is_trusted(self._path):
                 return None
             artifact = model_file.read(self._path)
             if all(is_unchanged(*file) for file in artifact.weight_files):
@@ -121,4 +122,6 @@ def _trim(folder: Path, room: int) -> None:
     for _, size, path in sorted(entries, reverse=True):
         total += size
         if total > most:
-            path.unlink(missing_ok=True)
+            # Windows may not remove a file that another process has open.
+            with suppress(OSError):
+                path.unlink()

@@ -29,6 +29,7 @@ class Options:
     """Those of the inputs that declare none."""
     extensions: tuple[Extension, ...] = ()
     """Their code may depend on anything, so a compile that has any does without the cache."""
+    system: str | None = None
 
 
 def state_pairs(state: object) -> tuple[tuple[str, str | int], ...]:

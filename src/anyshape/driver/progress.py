@@ -9,15 +9,19 @@ import threading
 import time
 from contextlib import suppress
 
+from anyshape.runtime.user_threads import OWN_PREFIX
+
 _QUIET_SECONDS = 1.0
 _REFRESH_SECONDS = 0.1
 
 
 class Progress:
     def __init__(self) -> None:
-        self._stream, self._stage = sys.stderr, ""
+        self._stream, self._stage, self._width = sys.stderr, "", 1
         self._done = threading.Event()
-        self._thread = threading.Thread(target=self._show, daemon=True)
+        self._thread = threading.Thread(
+            target=self._show, name=f"{OWN_PREFIX}progress", daemon=True
+        )
 
     def __call__(self, stage: str) -> None:
         self._stage = stage
@@ -44,5 +48,8 @@ class Progress:
 
     def _write(self, line: str) -> None:
         with suppress(OSError, ValueError):
-            self._stream.write(f"\r{line[: shutil.get_terminal_size().columns - 1]}\x1b[K")
+            # Spaces wipe the last line, since a Windows console may not know the escape for that.
+            line = line[: shutil.get_terminal_size().columns - 1]
+            self._stream.write(f"\r{line:{self._width}}" + ("" if line else "\r"))
+            self._width = len(line) or 1
             self._stream.flush()

@@ -106,4 +106,4 @@ def test_the_pools_keep_their_memory_orderings():
 def test_only_the_platform_layer_calls_the_system():
     calls = re.compile(r'"(pthread_|posix_|sched_|clock_|mmap|munmap|mprotect|madvise)')
     files = (ROOT / "lowering").rglob("*.py")
-    assert [path.name for path in files if calls.search(path.read_text())] == ["platform.py"]
+    assert [path.name for path in files if calls.search(path.read_text())] == ["posix.py"]
