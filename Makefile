@@ -9,10 +9,16 @@ MINIMUMS := build/minimums
 FREE_THREADED := build/free-threaded
 TORCH := build/torch
 MLIR := build/mlir
+ARM := build/arm
+WINDOWS := build/windows
+ARM_TESTS := tests/platforms/test_built_here.py tests/platforms/test_arm.py
+SCHEDULES := gemm attention causal_attention convolution quantized_products integer_models windows \
+  rows_and_columns long_reductions
 # Where `make mlir-opt` puts that one program, apart from the rest of LLVM's.
 export PATH := $(PATH):$(CURDIR)/$(MLIR)/tools
 
-.PHONY: demo test slow test-minimums test-free-threaded test-torch lint bench mlir-opt
+.PHONY: demo test slow test-minimums test-free-threaded test-torch test-wide test-arm \
+  slow-arm test-windows lint bench mlir-opt
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -44,6 +50,22 @@ test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
 test-torch: $(TORCH)/installed
 	$(call PYTEST,$(TORCH)) tests/public/llm
 
+# It leaves out the tests that choose a processor themselves, or that measure memory.
+test-wide: $(VENV)/installed-dev
+	$(call PYTEST,$(VENV)) --schedule-for x86-64-v4+vnni -k "not gpu and not memory" \
+	  $(addprefix tests/lowering/cpu/test_,$(addsuffix .py,$(SCHEDULES)))
+
+test-arm: $(ARM)/installed
+	$(call PYTEST,$(VENV)) -rPs --machine arm $(ARM_TESTS)
+
+slow-arm: $(ARM)/installed
+	$(call PYTEST,$(VENV)) -rPs --machine arm $(ARM_TESTS) -m slow
+
+# One process, since the tests share the Python in which they install the wheel.
+test-windows: $(WINDOWS)/installed
+	$(BIN)/python -m pytest -rPs --machine windows -m "" \
+	  tests/platforms/test_windows.py tests/platforms/test_built_here.py
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -73,7 +95,7 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
 
 $(MINIMUMS)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(MINIMUMS)
-	$(PYTHON) .ci/minimums.py > $(MINIMUMS)/constraints.txt
+	$(PYTHON) .ci/dependencies.py --minimums > $(MINIMUMS)/constraints.txt
 	$(MINIMUMS)/bin/pip install --quiet --constraint $(MINIMUMS)/constraints.txt --editable . \
 	  onnxruntime pytest-xdist
 	touch $@
@@ -87,4 +109,12 @@ $(TORCH)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(TORCH)
 	$(TORCH)/bin/pip install --quiet --editable ".[llm]" torch==2.13.0 transformers \
 	  onnxruntime pytest-xdist
+	touch $@
+
+$(ARM)/installed: pyproject.toml .ci/install-arm | $(VENV)/installed-dev
+	.ci/install-arm $(ARM) $(BIN)/python
+	touch $@
+
+$(WINDOWS)/installed: pyproject.toml .ci/install-windows | $(VENV)/installed-dev
+	.ci/install-windows $(WINDOWS) $(BIN)/python
 	touch $@

@@ -5,6 +5,8 @@ import pytest
 # For every process that a test starts, too. Tests of the cache give it a folder of their own.
 os.environ["ANYSHAPE_CACHE"] = "off"
 
+collect_ignore = ["platforms"]
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -37,6 +39,23 @@ def pytest_addoption(parser):
         help="run every model on this GPU, and compare its results with the CPU's",
     )
     parser.addoption("--gpu-speed", action="store_true", help="run the GPU's timed tests")
+    parser.addoption("--machine", choices=["arm", "windows"], help="the one for tests/platforms")
+    parser.addoption(
+        "--schedule-for",
+        metavar="CPU",
+        help="give every model that baseline's schedules, in this processor's instructions",
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _every_model_with_other_schedules(request):
+    if (cpu := request.config.getoption("--schedule-for")) is None:
+        yield
+        return
+    from tests.helpers.other_schedules import schedules_of
+
+    with schedules_of(cpu):
+        yield
 
 
 @pytest.fixture(scope="module", params=["emulator", "device"])

@@ -160,13 +160,13 @@ def run_case(case, mode):
         return CRASH, traceback.format_exc()
     try:
         for got, (_, wanted) in zip(results, case.data_sets, strict=True):
-            _compare(got, wanted, case)
+            compare(got, wanted, case)
     except AssertionError as error:
         return WRONG, str(error).strip()
     return PASS, ""
 
 
-def _compare(outputs, expected, case):
+def compare(outputs, expected, case):
     assert len(outputs) == len(expected), f"{len(outputs)} outputs, not {len(expected)}"
     for number, (got, want) in enumerate(zip(outputs, expected, strict=True)):
         found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (got, want))

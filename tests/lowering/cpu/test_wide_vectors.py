@@ -4,6 +4,9 @@ import re
 
 import llvmlite.binding as llvm
 import pytest
+from tests.helpers import ported_programs as programs
+from tests.helpers.onnx_models import check_onnx, noise
+from tests.helpers.other_schedules import schedules_of
 
 import anyshape
 from anyshape import ops
@@ -34,3 +37,23 @@ def test_rows_tiles_and_attention(cpu, multiplies, adds):
     assert len(loops) == 7
     (other,) = [loop for loop in loops if not re.search(multiplies, loop)]
     assert re.search(adds, other)
+
+
+ROWS = [{"n": n} for n in (0, 1, 5, 37)]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "model", "sizes", "tolerance"),
+    [
+        ("x86-64-v4", programs.encoder(), [{"b": 1, "s": 1}, {"b": 2, "s": 75}], 1e-4),
+        ("x86-64-v4", programs.convolutions(), [{"h": 18, "w_": 21}, {"h": 1, "w_": 2}], 1e-4),
+        ("x86-64-v4", programs.byte_product(), ROWS, 0),
+        ("x86-64-v4+vnni", programs.four_bit_product(4), ROWS, 0.03),
+    ],
+    ids=["encoder", "convolutions", "bytes", "4-bit"],
+)
+def test_schedules_for_64_bytes_and_32_registers_run_anywhere(cpu, model, sizes, tolerance):
+    """`make test-wide` does this to all the tests of the CPU's schedules."""
+    with schedules_of(cpu):
+        assert (Target.host().vector_bytes, Target.host().vector_registers) == (64, 32)
+        check_onnx(model, sizes, noise, tolerance)

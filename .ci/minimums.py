@@ -1,8 +1,0 @@
-"""Prints pip constraints that hold each dependency at the minimum in pyproject.toml."""
-
-import tomllib
-from pathlib import Path
-
-project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
-for requirement in project["dependencies"]:
-    print(requirement.replace(">=", "=="))
