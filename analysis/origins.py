@@ -1,104 +1,275 @@
-"""Which ops of the source program each kernel call computes.
+"""Which ops of the source program each op computes, through every pass.
 
-No pass has to keep a record: a value's name passes to its replacement. So a call stands for the ops
-that led to its result's name, back to the names that the lowered function still has.
+A compile keeps no such record. The profiler and the explorer compare the module after each pass
+with what it was before, and have three things to go by:
+
+- A value *holds* the old one whose name it has taken, and those that the shared rewriter reports.
+- An op computes all that lay between the old values that it holds and those that its operands hold.
+  That covers fusion of any kind, and no pass has to list what it has fused.
+- An op that holds nothing, such as a packed weight or a step of Winograd's, works for its *model*,
+  the op whose location it was given. To tell which that is, each op gets a location object of its
+  own, equal to the one that it had.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
-from anyshape.analysis.aliases import source_of
-from anyshape.dialects import kernel, relax
+from anyshape.analysis.fusibility import Stage
+from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import place
-from anyshape.dialects.function import functions
+from anyshape.dialects.function import functions, values_defined_by
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.names import NameTable
 
+_Name: TypeAlias = tuple[str, str]
+"""A function's symbol, and the name of a value in it."""
+_Reports: TypeAlias = defaultdict[SSAValue, set[str]]
+_REPORTS: ContextVar[_Reports | None] = ContextVar("origin_reports", default=None)
 
-@dataclass(frozen=True)
-class Origin:
-    name: str
-    """An ONNX node's name, or a position in a file."""
-    type: str
+
+def report_holder(new: SSAValue, old: SSAValue) -> None:
+    """Tells whoever follows the passes that `new` holds `old`, perhaps in part or rearranged."""
+    if (reports := _REPORTS.get()) is not None:
+        reports[new] |= {old.name_hint or "", *reports.get(old, ())}
 
 
 @dataclass(frozen=True, order=True)
-class _Made:
+class SourceOp:
     number: int
-    origin: Origin | None = field(compare=False)
-    operands: tuple[str, ...]
+    """Its place in program order."""
+    location: Attribute = field(compare=False)
+    """The very object that the front end gave it."""
+    place: str = field(compare=False)
+    type: str = field(compare=False)
+    is_product: bool = field(compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """An op as some pass left it."""
+
+    op: Operation
+    operands: tuple[_Name, ...]
+    results: tuple[_Name, ...]
+    computes: frozenset[SourceOp] = frozenset()
+    rearranges: frozenset[SourceOp] = frozenset()
+    """What it works for, if it only moves a result that another op computes."""
 
 
 class Origins:
-    """Records a module's ops before it is lowered, to say afterwards which each call computes."""
+    """Made before a module is lowered. `update` must follow each pass, while `following`."""
 
     def __init__(self, module: ModuleOp) -> None:
         NameTable(module)
-        self._made: dict[tuple[str, str], _Made] = {}
-        self._last_at: dict[tuple[str, str], str] = {}
-        for symbol, function in functions(module, relax.FuncOp).items():
-            for number, op in enumerate(function.walk()):
-                for value in op.results:
-                    if made := _made(number, op, value):
-                        self._made[symbol, name := value.name_hint or ""] = made
-                        self._last_at[symbol, place(op)] = name
+        self._module, self._reports = module, _Reports(set)
+        self._by_location: dict[int, tuple[Attribute, _Step]] = {}
+        self._steps: dict[Operation, _Step] = {}
+        self.sources: dict[Operation, SourceOp] = {}
+        is_product, steps = _product_test(module), list[_Step]()
+        for function in functions(module, relax.FuncOp).values():
+            for op in function.body.walk():
+                step = _step_of(op, function.symbol)
+                if op.results and not isinstance(op, relax.ConstantOp):
+                    type = isinstance(op, relax.CallDpsOp) and op.kernel
+                    about = op.location, place(op), type or op.name, is_product(op)
+                    self.sources[op] = SourceOp(len(self.sources), *about)
+                    step = replace(step, computes=frozenset([self.sources[op]]))
+                steps.append(step)
+        self._record(steps)
 
-    def of(self, calls: Mapping[kernel.CallOp, int]) -> dict[kernel.CallOp, list[Origin]]:
-        """`calls` are in program order, each with the number of its results."""
-        by_function: dict[relax.FuncOp, dict[kernel.CallOp, int]] = defaultdict(dict)
-        for call, results in calls.items():
-            function = call.parent_op()
-            while not isinstance(function, relax.FuncOp):
-                assert function is not None
-                function = function.parent_op()
-            by_function[function][call] = results
-        return {
-            call: list(dict.fromkeys(made.origin for made in sorted(ops) if made.origin))
-            for function, its_calls in by_function.items()
-            for call, ops in self._attribute(function, its_calls).items()
-        }
+    @contextmanager
+    def following(self) -> Generator[None]:
+        outside = _REPORTS.set(self._reports)
+        try:
+            yield
+        finally:
+            _REPORTS.reset(outside)
 
-    def _attribute(
-        self, function: relax.FuncOp, calls: Mapping[kernel.CallOp, int]
-    ) -> dict[kernel.CallOp, set[_Made]]:
-        symbol = function.symbol
-        kept = {*_names(value for op in function.walk() for value in op.results)}
-        kept |= {*_names(function.args)}
-        found: dict[kernel.CallOp, set[_Made]] = {}
-        # Calls whose result a pass has made up, such as merged siblings, by what they read.
-        made_up: dict[str, kernel.CallOp] = {}
-        for call, results in calls.items():
-            found[call], reads = set(), set(_names(call.tensors[:-results]))
-            stack = [
-                name for name in _names(call.tensors[-results:]) if (symbol, name) in self._made
-            ]
-            if not stack:
-                stack = [self._last_at.get((symbol, place(call)), "")]
-                made_up |= dict.fromkeys(reads, call)
-            seen: set[str] = set()
-            while stack:
-                if (name := stack.pop()) not in seen and (made := self._made.get((symbol, name))):
-                    seen.add(name)
-                    unread = (operand for operand in made.operands if operand not in reads)
-                    found[next((made_up[n] for n in unread if n in made_up), call)].add(made)
-                    stack += (operand for operand in made.operands if operand not in kept)
-        return found
+    def update(self) -> None:
+        """Below the shape heap no pass regroups work, so there an op's model says everything."""
+        hosts = [op for op in functions(self._module, relax.FuncOp).values() if not op.lowered]
+        change = _Change(self._steps, self._reports, self._model, _product_test(self._module))
+        self._record(change.steps(hosts))
+        self._reports.clear()
 
+    def computed_by(self, op: Operation) -> list[SourceOp]:
+        """Lists the source ops that `op` computes, wholly or in part, in program order."""
+        step = self._model(op)
+        return sorted(step.computes) if step else []
 
-def _made(number: int, op: Operation, value: SSAValue) -> _Made | None:
-    if isinstance(op, relax.DataflowOp | relax.MatchShapeOp):
-        return _Made(number, None, _names([source_of(value) or value]))
-    if isinstance(op, relax.CallDpsOp):
-        return _Made(number, Origin(place(op), op.kernel or op.name), _names(op.args))
-    if isinstance(op, relax.TensorOp):
-        return _Made(number, Origin(place(op), op.name), _names(op.operands))
-    return None
+    def served_by(self, op: Operation) -> list[SourceOp]:
+        """Is `computed_by`, or for an op that computes none, those whose result it rearranges."""
+        step = self._model(op)
+        return sorted(step.computes or step.rearranges) if step else []
+
+    def lowered_from(self, op: Operation) -> Operation | None:
+        """Finds the op for which `lower-shapes` or a later pass has made `op`."""
+        step = self._model(op)
+        return step and step.op
+
+    def _model(self, op: Operation) -> _Step | None:
+        _, step = self._by_location.get(id(op.location), (None, None))
+        return step
+
+    def _record(self, steps: Iterable[_Step]) -> None:
+        before, self._steps = self._steps, {step.op: step for step in steps}
+        for op, step in self._steps.items():
+            if step is not before.get(op):
+                op.location = location = copy(op.location)
+                self._by_location[id(location)] = location, step
 
 
-def _names(values: Iterable[SSAValue]) -> tuple[str, ...]:
-    return tuple(value.name_hint or "" for value in values)
+class _Change:
+    """What one pass has done."""
+
+    def __init__(
+        self,
+        before: Mapping[Operation, _Step],
+        reports: Mapping[SSAValue, set[str]],
+        model: Callable[[Operation], _Step | None],
+        is_product: Callable[[Operation], bool],
+    ) -> None:
+        self._before, self._reports = before, reports
+        self._model, self._is_product = model, is_product
+        self._makers = {name: step for step in before.values() for name in step.results}
+        self._held: dict[SSAValue, set[_Name]] = defaultdict(set)
+        self._alive: set[_Name] = set()
+
+    def steps(self, hosts: list[relax.FuncOp]) -> list[_Step]:
+        known = {name for step in self._before.values() for name in (*step.operands, *step.results)}
+        for function in hosts:
+            for value in (value for op in function.walk() for value in values_defined_by(op)):
+                names = (value.name_hint or "", *self._reports.get(value, ()))
+                self._held[value] = known & {(function.symbol, name) for name in names}
+                self._alive |= self._held[value]
+        return [self._step(op, host.symbol) for host in hosts for op in host.body.walk()]
+
+    def _step(self, op: Operation, symbol: str) -> _Step:
+        step = _step_of(op, symbol)
+        if isinstance(op, relax.ConstantOp):
+            return step
+        held = self._held_by(op)
+        if (old := self._before.get(op)) is not None:
+            if (step.operands, held) == (old.operands, set(old.results)):
+                return old
+            computes = old.computes | self._between(old.operands, self._inputs(op)[0])
+            for name in held - set(old.results):
+                # It has taken the place of an equal op, or of one that gave its result back.
+                if held.isdisjoint(self._reached(self._makers[name].operands, self._alive)[1]):
+                    computes |= self._makers[name].computes
+            return replace(step, computes=computes, rearranges=old.rearranges)
+        model = self._model(op)
+        served = model.computes or model.rearranges if model else frozenset[SourceOp]()
+        computes = self._as_holder(op, held) if held else self._as_helper(op, model)
+        return replace(step, computes=computes, rearranges=served)
+
+    def _held_by(self, op: Operation) -> set[_Name]:
+        return {name for value in op.results for name in self._held[value] if name in self._makers}
+
+    def _as_holder(self, op: Operation, held: set[_Name]) -> frozenset[SourceOp]:
+        inputs, helpers = self._inputs(op)
+        roots = [self._makers[name] for name in held - inputs]
+        operands = [name for step in roots for name in step.operands]
+        computes = _computed_by(roots) | self._between(operands, inputs)
+        if any(map(self._is_product, helpers)) and not self._is_product(op):
+            return frozenset(x for x in computes if not x.is_product) or computes
+        return computes
+
+    def _as_helper(self, op: Operation, model: _Step | None) -> frozenset[SourceOp]:
+        if model is None:
+            return frozenset()
+        if _is_copy(op, model.op):
+            return model.computes
+        if isinstance(op, relax.ReshapeOp):
+            return frozenset()
+        for reader in (use.operation for value in op.results for use in value.uses):
+            # A reader that is several ops in one has no single model, and nor has its operand.
+            if reader not in self._before and len(held := self._held_by(reader)) > 1:
+                return self._as_holder(reader, held)
+        # Work that is moved out of a product's kernel is for the product, and not its epilogue.
+        return frozenset(x for x in model.computes if x.is_product) or model.computes
+
+    def _inputs(self, op: Operation) -> tuple[set[_Name], list[Operation]]:
+        """Finds the old values that `op` reads, and the helpers through which it reads some."""
+        names: set[_Name] = set()
+
+        def helpers_of(reader: Operation) -> Iterable[Operation]:
+            for value in reader.operands:
+                names.update(self._held[value])
+                if not self._held[value] and isinstance(owner := value.owner, Operation):
+                    if (model := self._model(owner)) and _is_copy(owner, model.op):
+                        names.update(model.results)
+                    yield owner
+
+        *helpers, _ = post_order([op], helpers_of)
+        return names, helpers
+
+    def _between(self, operands: Iterable[_Name], inputs: set[_Name]) -> frozenset[SourceOp]:
+        """Finds what an op has absorbed, which used to read `operands` and now reads `inputs`."""
+        steps, ends = self._reached(operands, self._alive | inputs)
+        # A value that is still there is computed a second time, unless it is just no longer read.
+        for name in ends - inputs:
+            repeated, its_ends = self._reached([name], inputs)
+            if its_ends <= inputs:
+                steps += repeated
+        return _computed_by(steps)
+
+    def _reached(self, names: Iterable[_Name], stops: set[_Name]) -> tuple[list[_Step], set[_Name]]:
+        """Walks back through ops that could be inlined. Gives those, and the values at the end."""
+        steps, ends = list[_Step](), set[_Name]()
+
+        def operands(name: _Name) -> Iterable[_Name]:
+            step = None if name in stops else self._makers.get(name)
+            if step and isinstance(step.op, relax.TensorOp | relax.CallDpsOp | relax.ConstantOp):
+                steps.append(step)
+                return step.operands
+            ends.add(name)
+            return ()
+
+        post_order(names, operands)
+        return steps, ends
+
+
+def _step_of(op: Operation, symbol: str) -> _Step:
+    def names(values: Iterable[SSAValue]) -> tuple[_Name, ...]:
+        return tuple((symbol, value.name_hint or "") for value in values)
+
+    return _Step(op, names(op.operands), names(op.results))
+
+
+def _computed_by(steps: Iterable[_Step]) -> frozenset[SourceOp]:
+    return frozenset(source for step in steps for source in step.computes)
+
+
+def _is_copy(op: Operation, model: Operation) -> bool:
+    return type(op) is type(model) and op.properties == model.properties
+
+
+def _product_test(module: ModuleOp) -> Callable[[Operation], bool]:
+    """Gives a test for matrix products and convolutions, which holds until the module changes."""
+    kernels = functions(module, te.FuncOp)
+
+    @cache
+    def contracts(name: str | None) -> bool:
+        callee = kernels.get(name or "")
+        if callee is None or callee.serial or not callee.reduces:
+            return False
+        return any(Stage(stage).contracts for stage in te.stages_of(callee.tensors()[1]))
+
+    def is_product(op: Operation) -> bool:
+        if isinstance(op, relax.CallDpsOp):
+            return contracts(op.kernel)
+        return isinstance(op, relax.MatmulOp | relax.ConvOp)
+
+    return is_product

@@ -1,4 +1,4 @@
-"""What every pass shares: its base class, its manager, and a rewriter that keeps locations."""
+"""What every pass shares: its base class, its manager, and a rewriter that keeps origins."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from xdsl.rewriter import InsertPoint
 from xdsl.rewriter import Rewriter as PlainRewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
+from anyshape.analysis.origins import report_holder
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import blame, verify
 from anyshape.dialects.names import NameTable
@@ -130,6 +131,23 @@ class Rewriter(PatternRewriter):
             if type(new.location) is UnknownLoc:
                 new.location = self.location
         return super().insert(op, insertion_point)
+
+    def replace_all_uses_with(
+        self, from_value: SSAValue, to_value: SSAValue | None, safe_erase: bool = True
+    ) -> None:
+        if to_value is not None:
+            report_holder(to_value, from_value)
+        super().replace_all_uses_with(from_value, to_value, safe_erase)
+
+    def insert_for(self, op: Operation, *old: SSAValue) -> SSAValue:
+        """Inserts an op whose result holds the `old` values in another shape, or a part of them.
+
+        It cannot replace those, so only this tells that it computes what they stood for.
+        """
+        (new,) = self.insert(op).results
+        for value in old:
+            report_holder(new, value)
+        return new
 
     def replace(
         self,

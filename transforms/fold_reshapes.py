@@ -168,8 +168,8 @@ class SinkPastElementwise(_Pattern):
             for value in tensors
             if value in aligned
         }
-        early = rewriter.insert(self.library.call(values, sunk)).outputs[0]
-        self.sunk.add(early.op)
+        self.sunk.add(call := self.library.call(values, sunk))
+        early = Rewriter(op).insert_for(call, op.outputs[0])
         rewriter.replace(op, [], [_reshape(early, result.shape, rewriter)])
         _erase_if_unused(tensors)
 

@@ -137,7 +137,7 @@ class _Hoister:
             values[parts[operand]] = rows
         stage = producer.stage.rewritten(parts, Dim.of)
         stage = replace(stage, type=stage.type.with_dims(window.shape_in(stage.shape)))
-        return Rewriter(at).insert(self._library.call(values, stage)).outputs[0]
+        return Rewriter(at).insert_for(self._library.call(values, stage), value)
 
     def _leads_to_product(
         self, value: SSAValue, window: _Window, at: relax.CallDpsOp, depth: int

@@ -180,7 +180,7 @@ class _Merger:
             shape = (*wide.shape[:-1], total(step.stage.shape[-1] for step in steps))
             call = self.library.call(values, replace(wide, type=wide.type.with_dims(shape)))
             call.location = model.op.location
-            merged = rewriter.insert(call).outputs[0]
+            merged = rewriter.insert_for(call, *(step.op.outputs[0] for step in steps))
             merged.name_hint = "merged"
         assert merged is not None
         self._slice(merged, chain[-1])

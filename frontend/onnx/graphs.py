@@ -17,6 +17,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import named_location
+from anyshape.frontend.node_log import INPUT, WEIGHT, LoggedNode, NodeLog, active_log
 from anyshape.frontend.onnx.forks import MOST_FORKS, Continuation, Finish, Forks, same_ranks
 from anyshape.frontend.onnx.functions import (
     DEFAULT_DOMAINS,
@@ -27,7 +28,7 @@ from anyshape.frontend.onnx.functions import (
 )
 from anyshape.frontend.onnx.halves import as_outputs_of, convert_in_f32, widened
 from anyshape.frontend.onnx.node import CONVERTERS, TAKE_CONTAINERS, Node, Subgraph, as_tensor
-from anyshape.frontend.onnx.ordering import in_order, name_of
+from anyshape.frontend.onnx.ordering import in_order, name_of, subgraphs
 from anyshape.frontend.onnx.schemas import attributes_of, check_inputs, check_node
 from anyshape.frontend.onnx.sub_byte import convert_sub_bytes
 from anyshape.frontend.onnx.support import (
@@ -69,6 +70,7 @@ class Import:
     ir_version: int
     functions: Mapping[FunctionKey, onnx.FunctionProto]
     forks: Forks = field(default_factory=Forks)
+    log: NodeLog | None = field(default_factory=active_log)
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,9 @@ class Scope:
                     else sparse_tensor(sparse[name], self.shared.path)
                 )
             values[name], value.hint = value, hint_for(name, value)
+        if log := self.shared.log:
+            for name, item in values.items():
+                log.given(self.prefix + name, INPUT if name in inputs else WEIGHT, item)
         nodes = in_order(graph.node, values)
         ranks = _declared_ranks(nodes, [*graph.value_info, *graph.output], {})
         inner = replace(self, values=self.values.new_child(values), ranks=ranks)
@@ -169,6 +174,8 @@ class Scope:
         given = self._given(node)
         name_operands(node.op_type, _tensors(given))
         build.location = named_location(self.prefix + name_of(node))
+        if log := self.shared.log:
+            log.start(self._logged(node, log), build.location)
         with _at(place):
             if is_local:
                 return self._inline(node, given)
@@ -257,6 +264,21 @@ class Scope:
                 value.hint = value.hint or hint_for(name, value)
                 if value.ssa is not None and value.ssa.name_hint is None:
                     value.ssa.name_hint = value.hint or None
+        if log := self.shared.log:
+            log.finish(self._logged(node, log), (self.values[name] for name in node.output if name))
+
+    def _logged(self, node: onnx.NodeProto, log: NodeLog) -> LoggedNode:
+        """Also adds what its subgraphs have, since a branch may never be built."""
+        reads, tensors = (
+            [self.prefix + name for name in names if name] for names in (node.input, node.output)
+        )
+        logged = log.node(self.prefix + name_of(node), node.op_type, reads, tensors)
+        for graph in subgraphs(node):
+            for name in (self.prefix + tensor.name for tensor in graph.initializer):
+                log.node(name, WEIGHT, (), [name])
+            for inner in graph.node:
+                self._logged(inner, log)
+        return logged
 
     def _lookup(self, name: str, place: str) -> Item | None:
         if name not in self.values:

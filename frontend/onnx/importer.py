@@ -17,6 +17,7 @@ from anyshape.dialects.diagnostics import named_location
 from anyshape.dialects.dim import Dim, Facts, Symbol, map_dims, symbols_in
 from anyshape.dialects.function import strings
 from anyshape.dialects.names import NameTable, stem_of, survives_parsing
+from anyshape.frontend.node_log import active_log
 from anyshape.frontend.onnx.dim_names import DimNames
 from anyshape.frontend.onnx.functions import opset_of
 from anyshape.frontend.onnx.graphs import Import, Scope
@@ -136,7 +137,9 @@ def _output(item: Item, declared: onnx.ValueInfoProto) -> Item:
 def _settle_sizes(function: relax.FuncOp, names: DimNames, facts: Facts) -> None:
     """Sizes of one name that every call needs to be equal become one, which the entry checks."""
     declared = tuple(map_dims(type, names.as_declared) for type in function.block.arg_types)
-    substitute_dims(function, names.settled(facts))
+    substitute_dims(function, settled := names.settled(facts))
+    if log := active_log():
+        log.sizes = settled
     if declared != function.block.arg_types:
         function.declared = relax.TupleType(declared)
     for op in list(function.walk()):

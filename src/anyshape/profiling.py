@@ -7,31 +7,37 @@ for kernel in profiler.measure(feeds):
 
 from __future__ import annotations
 
-import os
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import starmap
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from anyshape import pipeline
-from anyshape.analysis.origins import Origin, Origins
+from anyshape.analysis.origins import Origins, SourceOp
 from anyshape.analysis.work import Work, work_of
 from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
 from anyshape.driver.building import read_module
 from anyshape.driver.options import Options
-from anyshape.frontend.text import format_of, is_mlir_text
+from anyshape.frontend.node_log import NodeLog
 from anyshape.lowering.llvm.host import Program
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.lowering.llvm.timers import Timers
 from anyshape.runtime.errors import reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    """An ONNX node's name, or a position in a file."""
+    type: str
 
 
 @dataclass(frozen=True)
@@ -73,23 +79,20 @@ class Profiler:
     ) -> None:
         threads = checked_threads(threads)
         with pipeline.limited_nesting():
-            module = read_module(source, Options(quantize=quantize))
+            with (log := NodeLog()).active():
+                module = read_module(source, Options(quantize=quantize))
             origins = Origins(module)
             # The `te` functions, which tell the work, are gone once they are scheduled.
-            pipeline.lower(module, stop_at="memory")
+            with origins.following():
+                pipeline.lower(module, stop_at="memory", after=lambda _, __, ___: origins.update())
             callees = _callees(module)
             known = {callee: _work_in_slots(callee) for callee in set(callees.values())}
             work = {call: known[callee] for call, callee in callees.items()}
-            sources = origins.of({call: len(callee.outputs) for call, callee in callees.items()})
+            self._sources = {call: _origins(origins.served_by(call), log) for call in callees}
             for item in pipeline.backend_of(module).passes["kernel"]:
                 item().apply(Context(), module)
             self._timers = Timers(work)
             artifact = emit_module(module, Program(module, self._timers)).artifact()
-        types = _onnx_types(source)
-        self._sources = {
-            call: tuple(dict.fromkeys(Origin(o.name, types.get(o.name, o.type)) for o in found))
-            for call, found in sources.items()
-        }
         # Not to be handed out: its code writes to the timers' table.
         self._model = Model(artifact, threads, externs or {})
         self.inputs = self._model.inputs
@@ -131,20 +134,7 @@ def _work_in_slots(function: te.FuncOp) -> Work:
     return Work(work.operations.substitute(slots), work.bytes.substitute(slots))
 
 
-def _onnx_types(source: Any) -> dict[str, str]:
-    """Finds the operator of each node, by the name that its location has."""
-    if isinstance(source, ModuleOp) or is_mlir_text(source):
-        return {}
-    if isinstance(source, str | os.PathLike):
-        if format_of(path := Path(source)) == "mlir":  # pyright: ignore[reportUnknownArgumentType]
-            return {}
-        from anyshape.frontend.onnx import read_model
-
-        source = read_model(path)
-    types: dict[str, str] = {}
-    nodes = [*source.graph.node, *(node for body in source.functions for node in body.node)]
-    while nodes:
-        node = nodes.pop()
-        types[node.name or next(iter(node.output), node.op_type)] = node.op_type
-        nodes += (inner for attribute in node.attribute for inner in attribute.g.node)
-    return types
+def _origins(ops: Iterable[SourceOp], log: NodeLog) -> tuple[Origin, ...]:
+    """The ops of one node count as that node."""
+    found = ((op.place, (log.at(op.location) or op).type) for op in ops)
+    return tuple(starmap(Origin, dict.fromkeys(found)))

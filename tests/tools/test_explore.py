@@ -1,56 +1,30 @@
-"""`anyshape explore`: what it records, and the page in a browser."""
+"""What `anyshape explore` records. `test_explore_page.py` uses the page in a browser."""
 
-import json
-import os
 import re
 import shutil
-import subprocess
-from urllib.parse import unquote
 
-import onnx
+import numpy as np
 import pytest
-from tests.helpers.support import EXAMPLES, PIPELINE, ROOT, expand_types
+from tests.helpers.explorer import NODE, explore, explore_diamond, onnx_file
+from tests.helpers.support import EXAMPLES, PIPELINE, expand_types
 
 import anyshape
 from anyshape.tools.cli import main
 from anyshape.tools.explorer.history import ADDED, REMOVED
 
-NODE = "</script><b>"
-SYMBOL = "<!--<b>rows"
-MODEL = f"""<ir_version: 9, opset_import: ["" : 18]>
-diamond (float[n, 16] x, float[16, 32] w, float[32, 8] v) => (float[n, 8] y) {{
-  [first] p = MatMul(x, w)
-  [left] a = Relu(p)
-  [right] b = Neg(p)
-  ["{NODE}"] s = Add(a, b)
-  [second] q = MatMul(s, v)
-  [last] y = Softmax(q)
-}}"""
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-
-
-def explore(source, folder, *options):
-    assert main(["explore", str(source), "-o", str(folder / "report.html"), *options]) == 0
-    page = (folder / "report.html").read_text(encoding="utf-8")
-    (data,) = re.findall(r'<script id="report"[^>]*>(.*?)</script>', page, re.DOTALL)
-    return page, json.loads(data)
-
 
 @pytest.fixture(scope="module")
 def diamond(tmp_path_factory):
-    model, folder = onnx.parser.parse_model(MODEL), tmp_path_factory.mktemp("explore")
-    for port in (model.graph.input[0], model.graph.output[0]):
-        port.type.tensor_type.shape.dim[0].dim_param = SYMBOL
-    onnx.save(model, path := folder / "<b>$data.onnx")
-    return path, *explore(path, folder, "--dim", f"{SYMBOL}=64", "--threads", "1")
+    return explore_diamond(tmp_path_factory.mktemp("explore"), "--no-run")
 
 
 def test_the_page_is_one_file_in_which_names_are_text(diamond):
     path, page, report = diamond
+    page = page.read_text(encoding="utf-8")
     assert not re.findall(r"<b>|<!--|\b(?:src|href)=|url\(|innerHTML", page)
     assert page.count("</script>") == 2
-    assert str(path.parent) not in page
-    assert NODE in [node["source"] for node in report["graphs"][0]["nodes"]]
+    assert str(path.parent) not in page + str(report)
+    assert NODE in [source["name"] for source in report["sources"]]
 
 
 def test_each_stage_is_the_ir_and_its_changes_lead_there(diamond):
@@ -80,58 +54,14 @@ def test_each_stage_is_the_ir_and_its_changes_lead_there(diamond):
 
 def test_the_graph_has_post_dominators_and_groups(diamond):
     (graph,) = diamond[2]["graphs"]
-    index = {node["source"]: i for i, node in enumerate(graph["nodes"]) if node["kernel"]}
+    names = [source["name"] for source in diamond[2]["sources"]]
+    index = {
+        names[number]: i for i, node in enumerate(graph["nodes"]) for number in node["sources"]
+    }
     first = graph["nodes"][index["first"]]
     assert first["users"] == [index["left"], index["right"]]
     assert first["post_dominator"] == index[NODE]
     assert graph["groups"][0]["members"] == [index[n] for n in ("first", "left", "right", NODE)]
-
-
-@pytest.mark.skipif(CHROMIUM is None, reason="chromium is not installed")
-def test_the_page_in_a_browser(diamond, tmp_path):
-    path, page, report = diamond
-    probe = (ROOT / "tests/helpers/explore_probe.js").read_text(encoding="utf-8")
-    name = json.dumps(NODE).replace("<", "\\u003c")
-    script = f"<script>const NODE = {name};\n{probe}</script></body>"
-    (tmp_path / "probed.html").write_text(page.replace("</body>", script), encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--window-size=1400,900", "--dump-dom"]
-    flags += ["--no-first-run", "--disable-background-networking", "--disable-quic"]
-    flags += ["--disable-component-update", "--disable-sync"]
-    # Chromium refuses to start its sandbox as root.
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    command = [CHROMIUM, *flags, (tmp_path / "probed.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
-    seen = json.loads(unquote(re.search(r'<pre id="seen">(.*?)</pre>', dom)[1]))
-
-    assert (seen["errors"], seen["markup"]) == ([], 0)
-    assert seen["title"].startswith(path.name)
-    assert seen["stages"] == [stage["name"] for stage in report["stages"]]
-
-    # The search finds the node's value, which every stage and view then marks.
-    (graph,), group = report["graphs"], report["graphs"][0]["groups"][0]
-    node = graph["nodes"][group["members"][-1]]
-    value, kernel = f"%{node['names'][0]}", f"@{group['kernel']}"
-    assert seen["footer"].startswith(value)
-    assert f"from {NODE}computed in {kernel}" in seen["footer"]
-    assert [seen["chosen"][name] for name in seen["stages"]] == [[value]] * len(seen["stages"])
-    assert all(seen["chosen"][view] for view in ("graph", "memory", "kernels"))
-    assert seen["clicked"] == "%x"
-
-    assert any(f"{value} = relax.call_dps {kernel}(" in line for line in seen["added"])
-    assert any(f"{value} = relax.call_dps @{node['kernel']}(" in line for line in seen["removed"])
-    index, _, _, _, type, parent, chip, source = seen["graph"][group["members"][-1]]
-    assert (index, chip, source) == (str(group["members"][-1]), kernel, NODE)
-    assert (type, parent) == (f'f32["{SYMBOL}", 32]', f"→ {node['post_dominator']}")
-    assert seen["dominator"] == [str(node["post_dominator"])]
-    assert ["H[0]", "64", f'"{SYMBOL}"', "axis 0 of %x"] in seen["heap"]
-    assert ["8,192", f'"{SYMBOL}" * 128'] in [row[1:3] for row in seen["heap"]]
-    assert any(f"Add {NODE}" in row[-1] and row[0] == kernel for row in seen["kernels"])
-
-    # Two temporaries are live at once, of 32 and of 8 floats a row.
-    assert seen["arena"] == ["10 KiB", "160 KiB"]
-    assert seen["boxes"][value] / min(seen["boxes"].values()) == pytest.approx(4, rel=0.05)
-    assert seen["rows"]["built"] < 100 < seen["rows"]["in_all"]
-    assert seen["rows"]["covers"]
 
 
 def test_loops_and_sizes_that_depend_on_values(tmp_path):
@@ -141,6 +71,83 @@ def test_loops_and_sizes_that_depend_on_values(tmp_path):
     assert report["symbols"]
     assert not any(symbol["is_input"] for symbol in report["symbols"])
     assert report["timing"]["kernels"] == []
+    code = {kernel["name"]: kernel for kernel in report["code"]}
+    for call in report["calls"]:
+        launched = [code[name] for name in code[call["kernel"]]["callees"]]
+        assert any("ptx_kernel" in x["llvm"] and ".entry" in x["assembly"] for x in launched)
+
+
+def test_each_node_has_a_fate(tmp_path):
+    text = """main (float[n, 4] x, bool c) => (float[n, 4] y, float[4, n] r)
+    <float[4] w = {1, 2, 3, 4}, float[2] spare = {1, 2}, bool no = {0}, int64[2] to = {4, -1}> {
+      [measure] s = Shape(x)
+      [two] k = Constant <value = float {2}> ()
+      [copy] same = Identity(x)
+      [prepare] e = Exp(w)
+      [unneeded] u = Sin(x)
+      [view] r = Reshape(x, to)
+      [fixed] f = If(no) <
+        then_branch = a () => (float[n, 4] t) { [never] t = Cos(x) },
+        else_branch = b () => (float[n, 4] t2) { [always] t2 = Mul(same, e) }>
+      [open] y = If(c) <
+        then_branch = a () => (float[n, 4] t3) { [twice] t3 = Mul(f, k) },
+        else_branch = b () => (float[n, 4] t4) { [twice] t4 = Neg(f) }>
+    }"""
+    _, report = explore(onnx_file(tmp_path, text), tmp_path, "--no-run")
+    found = {}
+    for source in report["sources"]:
+        kernels = [report["calls"][call]["kernel"].rstrip("0123456789") for call in source["calls"]]
+        found.setdefault(source["name"], []).append((source["fate"], *kernels))
+    assert found == {
+        **{name: [("input",)] for name in ("x", "c")},
+        **{name: [("weight",)] for name in ("w", "spare", "no", "to")},
+        "measure": [("sizes",)],
+        "two": [("constant",)],
+        "copy": [("same",)],
+        "prepare": [("once", "exp")],
+        "unneeded": [("folded",)],
+        "view": [("view",)],
+        "fixed": [("computed", "mul")],
+        "never": [("skipped",)],
+        "always": [("computed", "mul")],
+        "open": [("computed", "mul", "neg")],
+        "twice": [("computed", "mul"), ("computed", "neg")],
+    }
+    sources = {source["name"]: source for source in report["sources"]}
+    assert sources["measure"]["results"][0]["elements"] == "n, 4"
+    assert [report["sources"][i]["name"] for i in sources["w"]["readers"]] == ["prepare"]
+
+
+def held(report):
+    found = report["footprint"]
+    return sorted((x["kind"], x["name"], report["formulas"][x["size"]]["text"]) for x in found)
+
+
+def test_state_counts_once_if_it_grows_in_place_and_else_twice(tmp_path):
+    text = """main (float[n, 4] x, float[p, 4] past, float[4] total)
+      => (float[4] y, float[q, 4] present, float[4] next) {
+      present = Concat <axis = 0> (past, x)
+      axes = Constant <value = int64[1] {0}> ()
+      y = ReduceSum <keepdims = 0> (present, axes)
+      next = Add(total, y)
+    }"""
+    state = "--state", "past=present", "--state", "total=next"
+    _, report = explore(onnx_file(tmp_path, text), tmp_path, *state)
+    assert held(report) == [
+        ("inputs", "x", "n * 16"),
+        ("other", "%sum0_split_transform", "((n + p + 4095) floordiv 4096) * 16"),
+        ("outputs", "y", "16"),
+        ("state", "next", "16"),
+        ("state", "past", "n * 16 + p * 16"),
+        ("state", "total", "16"),
+    ]
+
+
+def test_an_input_without_a_rank_has_the_sizes_that_it_is_matched_with(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((3, 5), np.float32))
+    _, report = explore(EXAMPLES / "tile_extern.mlir", tmp_path, "-i", f"x={tmp_path / 'x.npy'}")
+    assert {symbol["name"]: symbol["size"] for symbol in report["symbols"]} == {"m": 5, "n": 3}
+    assert held(report) == [("inputs", "x", "m * n * 4"), ("outputs", "output0", "m * n * 8")]
 
 
 def test_a_model_that_cannot_run_still_has_a_page(tmp_path, capsys):
@@ -152,15 +159,17 @@ def test_a_model_that_cannot_run_still_has_a_page(tmp_path, capsys):
     _, report = explore(path, tmp_path)
     assert "elsewhere" in report["timing"]["reason"]
     assert "warning: the kernels are not timed" in capsys.readouterr().err
-    assert report["heaps"][0]["checks"] == [
-        ["H[0] <= 9", "the arguments of main break a constraint"]
-    ]
+    (check,) = report["heaps"][0]["checks"]
+    assert check["written"] == "H[0] <= 9"
+    assert check["reason"] == "the arguments of main break a constraint"
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("tile.mlir --dim k=2 -o report.html", "there is no symbol k"),
+        ("tile.mlir --state x -o report.html", "--state takes INPUT=OUTPUT"),
+        ("tile.mlir --state k=output0 -o report.html", "there is no input k"),
         ("tile.mlir --threads 0 -o report.html", "threads"),
         ("absent.onnx -o report.html", "cannot read absent.onnx"),
         ("tile.mlir -o absent/report.html", "there is no such folder"),

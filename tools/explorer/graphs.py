@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from anyshape.analysis.indexed_graph import IndexedGraph
 from anyshape.dialects import relax
-from anyshape.dialects.diagnostics import place
+from anyshape.tools.explorer.sources import Sources
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Node:
     kernel: str | None
     names: list[str]
     types: list[str]
-    source: str
+    sources: list[int]
     users: list[int]
     post_dominator: int
 
@@ -37,17 +37,17 @@ class Graph:
     groups: list[Group] = field(default_factory=list[Group])
 
     @staticmethod
-    def of(function: relax.FuncOp) -> Graph:
+    def of(function: relax.FuncOp, sources: Sources) -> Graph:
         graph, nodes = IndexedGraph(function), list[Node]()
-        parameters = dict(zip(function.args, function.parameter_names, strict=False))
         for node, users, parent in zip(graph.nodes, graph.users, graph.post_dominator, strict=True):
             if isinstance(node, Operation):
-                op, values, source = node.name, node.results, place(node)
+                op, values = node.name, node.results
             else:
-                op, values, source = "argument", (node,), parameters.get(node, "")
+                op, values = "argument", (node,)
             kernel = node.kernel if isinstance(node, relax.CallDpsOp) else None
             names, types = [v.name_hint or "" for v in values], [str(v.type) for v in values]
-            nodes.append(Node(op, kernel, names, types, source, users, parent))
+            origins = sources.of(node, function.symbol)
+            nodes.append(Node(op, kernel, names, types, origins, users, parent))
         return Graph(function.symbol, nodes)
 
     def find_groups(self, fused: relax.FuncOp) -> None:

@@ -9,11 +9,11 @@ from difflib import SequenceMatcher
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from anyshape.dialects import relax
 from anyshape.dialects.names import symbols_of
 
 KEPT, ADDED, REMOVED = range(3)
-_LONGEST_LINE = 2000
-"""Only a constant that is spelled out comes near it."""
+_LONGEST_CONSTANT = 2000
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,13 @@ class History:
         self._last = new
 
     def _numbered(self, function: Operation) -> list[int]:
-        lines = (
-            line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} …"
-            for line in str(function).split("\n")
-        )
+        lines = map(_shortened, str(function).split("\n"))
         return [self.lines.setdefault(line, len(self.lines)) for line in lines]
+
+
+def _shortened(line: str) -> str:
+    is_whole = len(line) <= _LONGEST_CONSTANT or relax.ConstantOp.name not in line
+    return line if is_whole else f"{line[:_LONGEST_CONSTANT]} …"
 
 
 def _rows(old: list[int], new: list[int]) -> Iterator[int]:

@@ -1,18 +1,23 @@
 """Puts the files of this folder and a report together, as one page."""
 
+import base64
+import gzip
 import json
 from collections.abc import Mapping
 from importlib.resources import files
 from string import Template
 
-_SCRIPTS = "widgets", "names", "sizes", "passes", "graph", "heap", "memory", "kernels", "main"
+_BASICS = "widgets", "names", "sizes", "choice"
+_VIEWS = "passes", "graph", "heap", "memory", "kernels", "code"
+_FRAME = "search", "footer", "focus", "main"
 
 
 def render(report: Mapping[str, object]) -> str:
     """The report is only ever JSON and then text nodes, so no name in it can become markup."""
-    data = json.dumps(report, default=vars, separators=(",", ":")).replace("<", "\\u003c")
-    script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
-    return Template(_read("page.html")).substitute(style=_read("page.css"), data=data, code=script)
+    packed = gzip.compress(json.dumps(report, default=vars).encode(), compresslevel=6, mtime=0)
+    script = "\n".join(_read(f"{name}.js") for name in (*_BASICS, *_VIEWS, *_FRAME))
+    parts = {"style": _read("page.css"), "data": base64.b64encode(packed).decode(), "code": script}
+    return Template(_read("page.html")).substitute(parts)
 
 
 def _read(name: str) -> str:

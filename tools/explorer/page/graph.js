@@ -1,6 +1,7 @@
 // The graph that fuse-ops is given: a row for each node in post-DFS order, and a rail of edges.
 
-const WIDEST_RAIL = 200;
+const WIDEST_RAIL = 140;
+const BELOW = 1000; // Past the end of any row, however often it wraps.
 const LONGEST_CONSTANT_EDGE = 8;
 
 // A value runs down a lane of its own, from its node to its last user. Weights would fill the rail,
@@ -33,10 +34,10 @@ const graphView = {
 
   indexOfChosen(graph) {
     const group = graph.groups.find((group) => kernelKey(group.kernel) === chosen);
-    const isChosen = (node) =>
-      (node.kernel && kernelKey(node.kernel) === chosen) ||
-      node.names.some((name) => valueKey(name, graph.function) === chosen);
-    return group?.members.at(-1) ?? graph.nodes.findIndex(isChosen);
+    if (group) return group.members.at(-1);
+    const named = graph.nodes.findIndex((node) => isNamed(node, graph.function, chosen));
+    const number = report.sources.indexOf(choice.source);
+    return named >= 0 ? named : graph.nodes.findLastIndex((node) => node.sources.includes(number));
   },
 
   hasChosen() {
@@ -101,36 +102,31 @@ const graphView = {
     const kind = group ? "call" : node.op === "argument" ? "argument" : "other";
     return svg(
       "svg",
-      {width: this.x(this.width), height: ROW},
-      passing.map((from) => edge(from, `M${at(from)} 0V${ROW}`)),
+      {width: this.x(this.width)},
+      passing.map((from) => edge(from, `M${at(from)} 0V${BELOW}`)),
       operands.map((from) => edge(from, places[from].isCut ? stub : curve(from))),
-      last > index && edge(index, `M${x} ${middle}${isCut ? "l7 7" : `V${ROW}`}`),
+      last > index && edge(index, `M${x} ${middle}${isCut ? "l7 7" : `V${BELOW}`}`),
       svg("circle", {cx: x, cy: middle, r: kind === "other" ? 2.5 : 4.5, class: kind}),
     );
   },
 
   drawRow(index) {
     const {nodes, function: scope} = this.graph;
-    const {op, kernel, names, types, source, post_dominator: parent} = nodes[index];
+    const {op, kernel, names, types, sources, post_dominator: parent} = nodes[index];
     const group = this.groups.get(index);
     const end = nodes[this.focus]?.post_dominator ?? -1;
     const onclick = () => this.list.reveal(parent);
-    const type = shortTypes(types.join(", "));
-    const sourceName = html(".note.source", {title: source}, html("bdi", source));
     const row = html(
       "div.row.node",
       {style: group && tint(group.kernel)},
       html(".gutter", String(index)),
-      this.drawRail(index),
-      html(
-        "",
-        names.map((name) => [valueName(name, scope), " "]),
-      ),
+      html(".rail", this.drawRail(index)),
+      html("", spaced(names.map((name) => valueName(name, scope)))),
       html("", code(kernel ? `@${kernel}` : op)),
-      html("", {title: type}, code(type)),
+      html("", code(shortTypes(types.join(", ")))),
       html("", parent < 0 ? html(".note", "none") : html("button.link", {onclick}, `→ ${parent}`)),
       html(".group", index === group?.members.at(-1) && kernelChip(group.kernel)),
-      names.length ? choosable(sourceName, valueKey(names[0], scope)) : sourceName,
+      html(".sources", sources.map(sourceName)),
     );
     row.classList.toggle("fused", group?.members.length > 1);
     row.classList.toggle("dominated", this.focus <= index && index <= end);

@@ -11,37 +11,52 @@ const heapView = {
   },
 
   open(root) {
-    const body = html("div.scroll");
+    const [notice, body] = [html("div"), html("div.scroll")];
     const draw = () => {
       const [values, isEntry] = [evaluate(), (heap) => heap.function === report.entry];
       const heaps = report.heaps.toSorted((a, b) => isEntry(b) - isEntry(a));
-      body.replaceChildren(...heaps.map((heap) => this.drawHeap(heap, values)));
+      const refused = refusal(values);
+      notice.replaceChildren(refused ? problem(refused) : "");
+      body.replaceChildren(...heaps.map((heap) => this.drawHeap(heap, badSize() ? null : values)));
     };
     const title = html("h2", "One slot for each distinct size");
-    root.append(html("section", html("div.bar", title, html(".gap"), sizeControls(draw)), body));
+    const bar = html("div.bar", title, html(".gap"), sizeControls(draw));
+    root.append(html("section", bar, notice, body));
     draw();
     body.querySelector(".chosen")?.scrollIntoView({block: "center"});
   },
 
+  // There are no `values` while some symbol has no size.
   drawHeap({function: scope, slots, checks}, values) {
-    const value = ({formula}) =>
-      Number.isFinite(values[formula]) ? values[formula].toLocaleString("en") : "";
-    const slotRow = (slot) =>
-      html(
-        "tr",
+    const slotRow = (slot) => {
+      const value = values?.[slot.formula];
+      const fails = value !== undefined && isOutOfRange(value);
+      return html(
+        `tr.${fails ? "failed" : ""}`,
         html("td", code(`H[${slot.index}]`, scope)),
-        html("td.number", value(slot)),
+        html("td.number", fails ? "fails" : (value?.toLocaleString("en") ?? "")),
         html("td.wide", code(this.expression(slot), scope)),
         html("td.wide", code(slot.written, scope)),
       );
-    const checkRow = ([condition, reason]) =>
-      html("tr", html("td.wide", code(condition, scope)), html("td.wide.note", reason));
+    };
+    const checkRow = (check) => {
+      const fails = values && checkFails(check, values);
+      const outcome = `${fails ? "fails" : "holds"}${check.is_conditional ? ", if it runs" : ""}`;
+      return html(
+        `tr.${fails ? "failed" : ""}`,
+        html("td", values && check.sides ? outcome : ""),
+        html("td.wide", code(conditionOf(check), scope)),
+        html("td.wide", code(check.written, scope)),
+        html("td.wide.note", check.reason),
+      );
+    };
     const headings = [["slot"], ["value", "number"], ["expression"], ["written as"]];
+    const checkHeadings = [["check"], ["condition"], ["written as"], ["or else"]];
     return html(
       "div.card",
       html("h3", code(`@${scope}`), html(".note", plural(slots.length, "slot"))),
+      checks.length > 0 && table(checkHeadings, checks.map(checkRow)),
       slots.length > 0 && table(headings, slots.map(slotRow)),
-      checks.length > 0 && table([["check"], ["or else"]], checks.map(checkRow)),
     );
   },
 };

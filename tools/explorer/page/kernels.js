@@ -4,8 +4,8 @@ const kernelsView = {
   title: "Kernels",
   merged: true,
 
-  isChosen: (call) =>
-    kernelKey(call.kernel) === chosen || valueKey(call.result, report.entry) === carrier,
+  isChosen: ({kernel, result}) =>
+    choice.calls.some((call) => call.kernel === kernel && call.results.includes(result)),
 
   hasChosen() {
     return report.timing.kernels.some(this.isChosen);
@@ -25,6 +25,7 @@ const kernelsView = {
       html("h2", `${duration(this.whole)} in kernels`),
       html(".note", ["medians of warm calls", plural(threads, "thread"), ...at].join(", ")),
       html(".gap"),
+      html(".note", "Choose a kernel to see its code."),
       checkbox("Total by kernel", this.merged, merge),
     );
     this.body = html("div.scroll");
@@ -49,8 +50,7 @@ const kernelsView = {
       const {kernel, result, shape, sources} = calls.find(this.isChosen) ?? calls[0];
       const rate = (field) => (seconds ? (total(calls, field) / seconds / 1e9).toFixed(1) : "");
       const style = `${tint(kernel)}; width: ${(100 * seconds) / slowest}%`;
-      const names = sources.map(({type, name}) => `${type} ${name}`);
-      const ops = calls.length > 1 ? sources.map(({type}) => type).join(" ") : names.join(", ");
+      const name = (source) => (this.merged ? source.type : `${source.type} ${source.name}`);
       return html(
         `tr.${calls.some(this.isChosen) ? "related" : ""}`,
         html("td", kernelChip(kernel)),
@@ -60,8 +60,8 @@ const kernelsView = {
         html("td.number", String(total(calls, "calls"))),
         html("td.number", rate("operations")),
         html("td.number", rate("bytes")),
-        html("td", valueName(result, report.entry), " ", code(`[${shape.join(", ")}]`)),
-        html("td.clipped.note", {title: names.join("\n")}, ops),
+        html("td.result", valueName(result, report.entry), " ", code(`[${shape.join(", ")}]`)),
+        html("td.wide.note", sources.map(name).join(", ")),
       );
     };
     const numbers = ["time", "share", "calls", "GFLOP/s", "GB/s"].map((text) => [text, "number"]);

@@ -1,4 +1,4 @@
-// The tabs, the search box, and the footer that describes the chosen name.
+// The tabs, and the address, which holds all that Reload and Back must keep.
 //
 // A view has a `title`, `open(root)` and `hasChosen()`. It may have `refresh()`, for a new choice
 // or window size, and `step(by)`, for the keys [ and ].
@@ -9,119 +9,94 @@ const VIEWS = new Map([
   ["heap", heapView],
   ["memory", memoryView],
   ["kernels", kernelsView],
+  ["code", codeView],
 ]);
-const MOST_SUGGESTIONS = 30;
-const part = (id) => document.getElementById(id);
 let view = passesView;
 
-function openView(next) {
-  view = next;
-  part("view").replaceChildren();
-  view.open(part("view"));
-  drawFrame();
+const viewFor = (key) => (codeView.names.some((name) => kernelKey(name) === key) ? codeView : view);
+
+// Opens a view at the choice.
+function go(next, key = choice.key) {
+  setChoice(key);
+  openView(next);
+  remember(true);
 }
 
+// Marks a choice, and leaves the view where it is.
 function choose(key) {
-  [chosen, carrier] = [key, carrierOf(key)];
+  setChoice(key);
   for (const node of document.querySelectorAll("[data-key]")) choosable(node, node.dataset.key);
   view.refresh?.();
   drawFrame();
+  remember(true);
+}
+
+function openView(next) {
+  view = next;
+  // The footer's height decides how much room the view has.
+  drawFrame();
+  part("view").replaceChildren();
+  view.open(part("view"));
 }
 
 function drawFrame() {
   const tabs = [...VIEWS].map(([id, item]) => {
-    const onclick = () => {
-      history.replaceState(null, "", `#${id}`);
-      openView(item);
-    };
-    const attributes = {id: `tab-${id}`, role: "tab", "aria-selected": `${item === view}`, onclick};
-    const dot = chosen && item.hasChosen() && html(".dot", {title: "The chosen name is here"});
-    return html("button", attributes, item.title, dot);
+    const attributes = {id: `tab-${id}`, role: "tab", "aria-selected": `${item === view}`};
+    const dot = chosen && item.hasChosen() && html(".dot", {title: "The choice is here"});
+    return html("button", {...attributes, onclick: () => go(item)}, item.title, dot);
   });
   part("tabs").replaceChildren(...tabs);
-  const hint = "Click a value, kernel, slot or symbol to follow it through every stage.";
-  part("chosen").replaceChildren(...(chosen ? describe() : [html(".note", hint)]));
+  tell("");
+  drawFooter();
 }
 
-function describe() {
-  const [name, scope] = chosen.split("\n");
-  const fact = (label, ...value) => html(".fact", html(".note", label, " "), value);
-  const facts = [code(name, scope)];
-  const graph = report.graphs.find((graph) => graph.function === scope);
-  const index = graph?.nodes.findIndex((node) => node.names.includes(name.slice(1))) ?? -1;
-  if (index >= 0) {
-    const {names, types, source} = graph.nodes[index];
-    const group = graph.groups.find((group) => group.members.includes(index));
-    facts.push(code(shortTypes(types[names.indexOf(name.slice(1))])));
-    if (source) facts.push(fact("from", source));
-    if (group) facts.push(fact("computed in", kernelChip(group.kernel)));
-  }
-  const calls = report.timing.kernels.filter(kernelsView.isChosen);
-  if (calls.length)
-    facts.push(fact("the kernel takes", duration(sum(calls.map((call) => call.seconds)))));
-  return [...facts, html(".gap"), html("button", {onclick: () => choose(null)}, "Clear")];
+// Only a new tab or a new choice is a step in the browser's history.
+function remember(isStep = false) {
+  const state = new URLSearchParams({tab: [...VIEWS].find(([, item]) => item === view)[0]});
+  if (passesView.current) state.set("stage", passesView.current);
+  if (choice.key) state.set("choice", choice.key);
+  for (const {name, size} of report.symbols)
+    if (sizes.get(name) !== String(size)) state.set(`size.${name}`, sizes.get(name));
+  const address = `#${state}`;
+  if (address !== location.hash) history[isStep ? "pushState" : "replaceState"](null, "", address);
 }
 
-// From what one may type to its key. It is built at the first search.
-let directory = null;
-function searchable() {
-  if (directory) return directory;
-  directory = new Map([...symbolNames].map((name) => [name, keyOf(name)]));
-  const add = (text, key) => directory.has(text) || directory.set(text, key);
-  const entryFirst = (scopeOf) => (a, b) =>
-    (scopeOf(b) === report.entry) - (scopeOf(a) === report.entry);
-  for (const {nodes, function: scope} of report.graphs.toSorted(entryFirst((g) => g.function))) {
-    for (const {names, source} of nodes.toReversed()) {
-      if (source && names.length) add(source, valueKey(names[0], scope));
-    }
-  }
-  const functions = report.stages.flatMap((stage) => stage.functions ?? []);
-  for (const [scope, rows] of functions.sort(entryFirst(([scope]) => scope))) {
-    add(`@${scope}`, kernelKey(scope));
-    for (const row of rows) {
-      const [made] = report.lines[Math.floor(row / 3)].split(/ = |\{$/);
-      for (const name of made.match(/%[\w$.]+|H\[\d+\]/g) ?? []) add(name, tokenKey(name, scope));
-    }
-  }
-  return directory;
+function restore() {
+  const state = new URLSearchParams(location.hash.slice(1));
+  const stage = Number(state.get("stage"));
+  passesView.current = report.stages[stage] ? stage : 0;
+  for (const {name, size} of report.symbols) sizes.set(name, state.get(`size.${name}`) ?? `${size}`);
+  setChoice(state.get("choice") || null);
+  openView(VIEWS.get(state.get("tab")) ?? passesView);
 }
 
-function suggestions(text) {
-  const wanted = text.toLowerCase();
-  const found = [...searchable().keys()].filter((name) => name.toLowerCase().includes(wanted));
-  return found.sort((a, b) => a.length - b.length).slice(0, MOST_SUGGESTIONS);
+function activate(node) {
+  const {key} = node.dataset;
+  if (node.matches(".chip") && viewFor(key) !== view) go(codeView, key);
+  else choose(key === choice.key ? null : key);
 }
 
-function search(text) {
-  const [best] = searchable().has(text) ? [text] : suggestions(text);
-  choose((text && searchable().get(best)) || null);
-  openView(view);
-}
-
-part("search").addEventListener("input", ({target}) => {
-  part("names").replaceChildren(
-    ...suggestions(target.value).map((value) => html("option", {value})),
-  );
-});
-part("search").addEventListener("change", ({target}) => search(target.value));
 document.addEventListener("click", ({target}) => {
-  const key = target.closest("[data-key]")?.dataset.key;
-  if (key) choose(key === chosen ? null : key);
+  const [node, selection] = [target.closest("[data-key]"), getSelection()];
+  const endsSelecting = node && !selection.isCollapsed && selection.containsNode(node, true);
+  if (node && !endsSelecting) activate(node);
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") choose(null);
-  if (event.target.matches?.("input, select") || event.ctrlKey || event.metaKey) return;
-  if (event.key === "[" || event.key === "]") view.step?.(event.key === "[" ? -1 : 1);
-  if (event.key === "/") {
+  const {key, target} = event;
+  if (target.matches?.("input, select") || event.ctrlKey || event.metaKey) return;
+  if (key === "Escape") choose(null);
+  if (key === "Enter" && target.dataset?.key) activate(target);
+  if (key === "[" || key === "]") view.step?.(key === "[" ? -1 : 1);
+  if (key === "/") {
     event.preventDefault();
     part("search").select();
   }
 });
 addEventListener("resize", () => view.refresh?.());
+addEventListener("popstate", restore);
 
-const signature = `(${report.inputs.join(", ")}) → (${report.outputs.join(", ")})`;
 document.title = `${report.model} · anyshape`;
 part("model").append(report.model, html(".note", report.target));
-fill(part("signature"), {title: signature}, [signature]);
+part("signature").append(`(${report.inputs.join(", ")}) → (${report.outputs.join(", ")})`);
 for (const graph of report.graphs) graph.groups.forEach((group) => tint(group.kernel));
-openView(VIEWS.get(location.hash.slice(1)) ?? passesView);
+restore();

@@ -3,23 +3,12 @@
 // A key is a name with its scope. A value or a slot belongs to one function, and has the same name
 // there at every stage. A function or a symbol belongs to the module.
 
+// The key of the name that is marked. choice.js sets it.
 let chosen = null;
 
 const keyOf = (text, scope = "") => `${text}\n${scope}`;
 const valueKey = (name, scope) => keyOf(`%${name}`, scope);
 const kernelKey = (name) => keyOf(`@${name}`);
-
-// The result of the call that computes the chosen value, which fusion may have left with no tensor.
-let carrier = null;
-
-function carrierOf(key) {
-  for (const {nodes, groups, function: scope} of report.graphs) {
-    const has = (index) => nodes[index].names.some((name) => valueKey(name, scope) === key);
-    const last = groups.find((group) => group.members.some(has))?.members.at(-1);
-    if (last !== undefined && !has(last)) return valueKey(nodes[last].names[0], scope);
-  }
-  return key;
-}
 
 const symbolNames = new Set(report.symbols.map((symbol) => symbol.name));
 const heapOwners = new Map(
@@ -43,9 +32,12 @@ function tokenKind(token) {
 
 function choosable(node, key) {
   node.dataset.key = key;
-  node.classList.toggle("chosen", key === chosen);
+  node.classList.toggle("chosen", key === chosen || key === choice.key);
   return node;
 }
+
+// The names in a line of IR are too many for the Tab key, which stops only at these.
+const reachable = (node) => fill(node, {tabindex: 0, role: "button"}, []);
 
 function code(text, scope) {
   const parts = text.split(TOKEN).map((token, i) => {
@@ -70,6 +62,7 @@ const shortTypes = (text) =>
     dims ? dtype + (dims === "*" ? "[*]" : dims) : all,
   );
 
-const valueName = (name, scope) => choosable(html("code.value", `%${name}`), valueKey(name, scope));
+const valueName = (name, scope) =>
+  reachable(choosable(html("code.value", `%${name}`), valueKey(name, scope)));
 const kernelChip = (name) =>
-  choosable(html("code.chip", {style: tint(name)}, `@${name}`), kernelKey(name));
+  reachable(choosable(html("code.chip", {style: tint(name)}, `@${name}`), kernelKey(name)));

@@ -23,8 +23,12 @@ const passesView = {
   // For each stage, how many of its lines have the chosen name.
   hits() {
     if (this.counted?.key !== chosen) {
-      const has = (row, scope) =>
-        row % 3 !== REMOVED && mentions(report.lines[Math.floor(row / 3)], scope);
+      const [name] = chosen?.split("\n") ?? [];
+      const mayHave = report.lines.map((line) => line.includes(name));
+      const has = (row, scope) => {
+        const line = Math.floor(row / 3);
+        return mayHave[line] && row % 3 !== REMOVED && mentions(report.lines[line], scope);
+      };
       const inFunction = ([scope, rows]) => rows.filter((row) => has(row, scope)).length;
       let count = 0;
       const counts = report.stages.map(({functions}) =>
@@ -44,6 +48,7 @@ const passesView = {
     [this.side, this.bar] = [html("aside"), html("div.bar")];
     root.append(this.side, html("section", this.bar, this.list.node));
     this.show(this.current);
+    this.side.querySelector("[aria-current]").scrollIntoView({block: "nearest"});
   },
 
   refresh() {
@@ -52,7 +57,12 @@ const passesView = {
   },
 
   step(by) {
-    if (report.stages[this.current + by]) this.show(this.current + by);
+    if (report.stages[this.current + by]) this.goTo(this.current + by);
+  },
+
+  goTo(index) {
+    this.show(index);
+    remember();
   },
 
   show(index) {
@@ -82,18 +92,15 @@ const passesView = {
   },
 
   unfold(index) {
-    const top = this.list.node.scrollTop;
     this.rows = this.rows.flatMap((row, i) => (i === index ? row.folded : [row]));
-    this.list.show(this.rows.length, this.list.build);
-    this.list.node.scrollTop = top;
-    this.list.draw();
+    this.list.show(this.rows.length, this.list.build, index);
   },
 
   drawRow(index) {
     const {folded, change, number, text, scope} = this.rows[index];
     if (folded) {
       const label = `⋯ ${plural(folded.length, "unchanged line")}`;
-      return html("div.row.fold", {onclick: () => this.unfold(index)}, label);
+      return html("button.row.fold", {onclick: () => this.unfold(index)}, label);
     }
     return html(
       `div.row.${["kept", "added", "removed"][change]}`,
@@ -111,7 +118,7 @@ const passesView = {
       const [added, removed] = [count(ADDED), count(REMOVED)];
       const button = html(
         `button.stage.${functions ? "" : "idle"}`,
-        {"aria-current": i === this.current, onclick: () => this.show(i)},
+        {"aria-current": i === this.current, onclick: () => this.goTo(i)},
         html(".label", name),
         added > 0 && html(".plus", `+${added}`),
         removed > 0 && html(".minus", `−${removed}`),

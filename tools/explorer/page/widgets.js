@@ -1,6 +1,9 @@
 // Building blocks. Strings only ever become text nodes.
 
-const ROW = 22; // The height of a list's row, as --row in page.css.
+const ROW = 22; // The height of a list's row that does not wrap, as --row in page.css.
+const ROWS_IN_A_CHUNK = 40;
+
+const part = (id) => document.getElementById(id);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -25,30 +28,54 @@ function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// A scrolling list that builds only the rows in sight.
+// A scrolling list that builds its rows as they come into sight.
 class List {
   constructor() {
-    this.rows = html("div.rows");
-    this.sheet = html("div.sheet", this.rows);
-    this.node = html("div.list", {tabindex: 0, onscroll: () => this.draw()}, this.sheet);
+    this.node = html("div.list", {tabindex: 0, onscroll: () => this.fillInSight()});
   }
 
   show(count, build, index = 0) {
-    Object.assign(this, {count, build});
-    this.sheet.style.height = `${count * ROW}px`;
-    this.reveal(index);
+    Object.assign(this, {count, build, filled: new Set()});
+    const chunk = (_, i) => html("div", {style: `height: ${this.rowsIn(i).length * ROW}px`});
+    this.chunks = Array.from({length: Math.ceil(count / ROWS_IN_A_CHUNK)}, chunk);
+    this.node.replaceChildren(...this.chunks);
+    this.reveal(Math.max(0, index));
   }
 
   reveal(index) {
-    this.node.scrollTop = Math.max(0, ROW * (index - Math.floor(this.node.clientHeight / ROW / 3)));
-    this.draw();
+    const chunk = Math.floor(index / ROWS_IN_A_CHUNK);
+    for (const near of [chunk - 1, chunk]) if (this.chunks[near]) this.fill(near);
+    const row = this.chunks[chunk]?.children[index % ROWS_IN_A_CHUNK];
+    if (row) this.node.scrollTop += this.depthOf(row) - this.node.clientHeight / 3;
+    this.fillInSight();
   }
 
   draw() {
-    const first = Math.max(0, Math.floor(this.node.scrollTop / ROW) - 10);
-    const length = Math.min(this.count - first, Math.ceil(innerHeight / ROW) + 20);
-    this.rows.style.top = `${first * ROW}px`;
-    this.rows.replaceChildren(...Array.from({length}, (_, i) => this.build(first + i)));
+    for (const chunk of this.filled) this.fill(chunk);
+    this.fillInSight();
+  }
+
+  fillInSight() {
+    for (const [i, chunk] of this.chunks.entries()) {
+      const depth = this.depthOf(chunk);
+      if (depth > innerHeight) break;
+      if (!this.filled.has(i) && depth + chunk.offsetHeight > -ROW) this.fill(i);
+    }
+  }
+
+  fill(chunk) {
+    this.filled.add(chunk);
+    this.chunks[chunk].style.height = "";
+    this.chunks[chunk].replaceChildren(...this.rowsIn(chunk).map((row) => this.build(row)));
+  }
+
+  rowsIn(chunk) {
+    const first = chunk * ROWS_IN_A_CHUNK;
+    return Array.from({length: Math.min(ROWS_IN_A_CHUNK, this.count - first)}, (_, i) => first + i);
+  }
+
+  depthOf(node) {
+    return node.getBoundingClientRect().top - this.node.getBoundingClientRect().top;
   }
 }
 
@@ -70,6 +97,8 @@ function table(headings, rows) {
 
 const figure = (value, label) => html("div.figure", html("strong", value), label);
 const empty = (text) => html("p.empty", text);
+const problem = (text) => html("p.problem", {role: "alert"}, text);
+const spaced = (nodes) => nodes.flatMap((node, i) => (i ? [" ", node] : [node]));
 const plural = (count, word) => `${count.toLocaleString("en")} ${word}${count === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
