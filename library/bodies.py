@@ -204,7 +204,7 @@ class Body:
     def _either(self, truth: Expr, then: Expr, otherwise: Expr) -> Expr:
         parts = (node for side in (then, otherwise) for node in side.walk())
         if any(node.can_fail or node.dims for node in parts if not _is_plain(node)):
-            return _lazily(truth, then, otherwise)
+            return lazily(truth, then, otherwise)
         return selected(self.facts, truth, then, otherwise)
 
     def _reduce(self, extent: Dim, initial: Sequence[Expr], code: Code) -> Sequence[Expr]:
@@ -255,7 +255,7 @@ def _is_plain(node: Expr) -> bool:
     return isinstance(node, te.Index) and all(by.constant for by in node.value.divisors)
 
 
-def _lazily(truth: Expr, then: Expr, otherwise: Expr) -> Expr:
+def lazily(truth: Expr, then: Expr, otherwise: Expr) -> Expr:
     """Evaluates only the side that is taken."""
     if (condition := as_condition(truth)) is not None:
         return te.When(condition, then, otherwise)
@@ -267,10 +267,10 @@ def _lazily(truth: Expr, then: Expr, otherwise: Expr) -> Expr:
 def _throughout(step: Loop | Expr, truth: Expr) -> Expr:
     """Whether `truth` holds wherever a loop or a condition leads to it."""
     if not isinstance(step, tuple):
-        return _lazily(step, truth, TRUE)
+        return lazily(step, truth, TRUE)
     axis, extent = step
     if axis in truth.axes:
         return te.Reduce(axis, extent, "all", truth)
     if extent.interval()[0] >= 1:
         return truth
-    return _lazily(call("le", 1, of_size(extent)), truth, TRUE)
+    return lazily(call("le", 1, of_size(extent)), truth, TRUE)

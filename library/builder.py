@@ -197,9 +197,14 @@ class Builder(Emitter):
         self._proved.append(op)
         return self.value(self.append(op).results[0])
 
-    def run(self, routine: te.Routine) -> list[Value]:
-        """Calls a routine that reads results of `tensor`, and gives its arrays."""
+    def run(self, routine: te.Routine, checked: bool = False) -> list[Value]:
+        """Calls a routine that reads results of `tensor`, and gives its arrays.
+
+        The caller vouches for its reads as for those of `compute`, unless they are to be `checked`.
+        """
         op = self.kernels.run(routine, lambda x: self.ssa(self.compute(x.name, x)))
+        if checked:
+            self.kernels.functions[op.kernel or ""].in_bounds = None
         return [self.value(result) for result in self.append(op).results]
 
     def element(self, value: Value, what: str) -> te.Expr:

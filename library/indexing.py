@@ -8,17 +8,24 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax, te
-from anyshape.dialects.dim import Dim, at_most, equal, format_dims
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axis
 from anyshape.dialects.relax.tensor_op import broadcast_indices
 from anyshape.dialects.te import call, lookups
-from anyshape.library.broadcasting import broadcast_readers, checked_shape, pointwise, resolved
+from anyshape.dialects.types import TensorType
+from anyshape.library.broadcasting import (
+    broadcast_reader,
+    broadcast_readers,
+    checked_shape,
+    pointwise,
+    resolved,
+)
 from anyshape.library.builder import build
 from anyshape.library.checks import known_rank, one_of, shaped
 from anyshape.library.manipulation import permute_dims
-from anyshape.library.scalars import gathered
-from anyshape.library.value import Value
+from anyshape.library.scalars import between, gathered
+from anyshape.library.value import BEYOND_ANY_SIZE, Value
 
 _ON_BOOLEANS = {"sum": "any", "prod": "all"}
 _HALF_WORD = 32
@@ -75,6 +82,30 @@ def index(x: Value, indices: Mapping[int, Value], first: int) -> Value:
 
     sizes = [source.shape[axis] for axis in others]
     return build.compute("gather", te.compute([*sizes[:first], *common, *sizes[first:]], element))
+
+
+def repeat(x: Value, counts: Value, axis: int) -> Value:
+    """Repeats each slice along an axis as often as a vector of i64s says, which may broadcast."""
+    size = x.shape[axis]
+    count = broadcast_reader("the repeats", counts, [size])
+
+    def is_sound(i: Dim) -> te.Expr:
+        """With this cap, no sum of counts overflows."""
+        return between(count([i]), 0, te.Index(Dim.of(BEYOND_ANY_SIZE) // maximum(size, 1)))
+
+    def total() -> te.Expr:
+        counted = te.reduce("sum", [size], lambda *at: count(at))
+        return call("select", te.reduce("all", [size], is_sound), counted, -1)
+
+    summed = build.compute("total", te.compute([], total))
+    build.require_true(summed >= 0, "a number of repeats is negative, or too large")
+    routine = te.Routine("repeat")
+    sources = routine.array("sources", TensorType.of(summed.dims("the total", False), DType.i64))
+    end = routine.scalar("end")
+    with routine.loop(size) as (i,), routine.count_to(count([i])):
+        sources[end.value] = te.Index(i)
+        end.value += 1
+    return take(x, build.run(routine)[0], axis)
 
 
 def gather_nd(x: Value, indices: Value, batches: int = 0, result_rank: int | None = None) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from xdsl.dialects.builtin import StringAttr
 
@@ -24,6 +25,9 @@ from anyshape.library.elementwise import where
 from anyshape.library.reductions import arg_extreme
 from anyshape.library.value import Value
 
+Seed: TypeAlias = float | Value | None
+"""A number stands in for the model's seed, and a result of `seed_of` for the count too."""
+
 _STEP = 0x9E3779B97F4A7C15
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 
@@ -36,15 +40,29 @@ def _split_mix(start: Expr, position: Expr) -> Expr:
     return call("xor", bits, call("shr", bits, 31))
 
 
-def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> Value:
-    """Draws new numbers strictly between 0 and 1: f64s for f64, and otherwise f32s."""
-    dims = resolved([Dim.of(size) for size in shape])
+def seed_of(*numbers: Value) -> Value:
+    """Hashes integer scalars into a seed. Every draw with it gives the same numbers."""
+    seed: Expr = te.const(0, DType.ui64)
+    for number in numbers:
+        seed = _split_mix(seed, te.cast(build.element(number, "a seed"), DType.ui64))
+    return build.compute("seed", te.compute([], lambda: seed))
+
+
+def _key(seed: Seed, stream: int) -> Expr:
+    if isinstance(seed, Value):
+        return _split_mix(build.tensor(seed)[()], te.const(stream, DType.ui64))
     draw = build.append(relax.CallDpsOp(StringAttr(RANDOM_STATE), [], [RANDOM_STATE_TYPE]))
     state = build.tensor(build.value(draw.results[0]))
     start = state[0]
     if seed is not None:
         start = te.const(int.from_bytes(struct.pack(">d", seed)), DType.ui64)
-    key = build.tensor(build.compute("key", te.compute([], lambda: _split_mix(start, state[1]))))
+    return _split_mix(start, state[1])
+
+
+def _draw(shape: Sequence[DimLike], dtype: DType, seed: Seed, stream: int = 0) -> Value:
+    """Draws new numbers strictly between 0 and 1: f64s for f64, and otherwise f32s."""
+    dims, start = resolved([Dim.of(size) for size in shape]), _key(seed, stream)
+    key = build.tensor(build.compute("key", te.compute([], lambda: start)))
     result, whole, bits = (
         (DType.f64, DType.i64, 52) if dtype is DType.f64 else (DType.f32, DType.i32, 23)
     )
@@ -57,9 +75,9 @@ def _draw(shape: Sequence[DimLike], dtype: DType, seed: float | None) -> Value:
 
 
 def uniform(
-    shape: Sequence[DimLike], dtype: DType, low: float, high: float, seed: float | None = None
+    shape: Sequence[DimLike], dtype: DType, low: float, high: float, seed: Seed = None
 ) -> Value:
-    """Draws evenly from `low` up to `high`. A `seed` stands in for the model's."""
+    """Draws evenly from `low` up to `high`."""
 
     def element(unit: Expr) -> Expr:
         value = te.cast(low * (1 - unit) + high * unit, dtype)
@@ -71,7 +89,7 @@ def uniform(
 
 
 def normal(
-    shape: Sequence[DimLike], dtype: DType, mean: float, scale: float, seed: float | None = None
+    shape: Sequence[DimLike], dtype: DType, mean: float, scale: float, seed: Seed = None
 ) -> Value:
     """Draws from a normal distribution, by the Box-Muller transform."""
 
@@ -79,7 +97,7 @@ def normal(
         radius = call("sqrt", -2 * call("log", u))
         return te.cast(mean + scale * radius * call("cos", math.tau * v), dtype)
 
-    return pointwise("normal", element, _draw(shape, dtype, seed), _draw(shape, dtype, seed))
+    return pointwise("normal", element, _draw(shape, dtype, seed, 1), _draw(shape, dtype, seed, 2))
 
 
 def bernoulli(p: Value, dtype: DType, seed: float | None = None) -> Value:
@@ -88,10 +106,10 @@ def bernoulli(p: Value, dtype: DType, seed: float | None = None) -> Value:
     return build.cast(unit < build.cast(p, unit.dtype), dtype)
 
 
-def categorical(x: Value, samples: DimLike, dtype: DType, seed: float | None = None) -> Value:
+def categorical(x: Value, samples: DimLike, dtype: DType, seed: Seed = None) -> Value:
     """Draws classes for each row of log-probabilities: the highest, once Gumbel noise is added."""
     require_shape("the input", x, [None, None])
-    unit = _draw([x.shape[0], samples, x.shape[1]], x.dtype, seed)
+    unit = _draw([x.shape[0], samples, x.shape[1]], x.dtype, seed, 3)
     logits = build.reshape(build.cast(x, unit.dtype), [x.shape[0], 1, x.shape[1]])
     scores = logits - build.elementwise("log", -build.elementwise("log", unit))
     return build.cast(arg_extreme("max", scores, 2), dtype)

@@ -40,12 +40,12 @@ def ignoring_nan(name: str, a: Expr, b: Expr) -> Expr:
     return call("select", call("ne", a, a), b, either)
 
 
-def _has_sign(x: Expr) -> Expr:
+def signbit(x: Expr) -> Expr:
     return call("lt", reinterpreted(x, DType[f"i{_bits(x.dtype)}"]), 0)
 
 
 def copysign(x: Expr, sign: Expr) -> Expr:
-    return call("select", _has_sign(sign), -call("abs", x), call("abs", x))
+    return call("select", signbit(sign), -call("abs", x), call("abs", x))
 
 
 @unary
@@ -87,7 +87,36 @@ def atan2(rise: Expr, run: Expr) -> Expr:
     )
     angle = call("atan", slope)
     angle = call("select", call("lt", b, a), math.pi / 2 - angle, angle)
-    return te.cast(copysign(call("select", _has_sign(x), math.pi - angle, angle), y), rise.dtype)
+    return te.cast(copysign(call("select", signbit(x), math.pi - angle, angle), y), rise.dtype)
+
+
+def hypot(first: Expr, second: Expr) -> Expr:
+    """`sqrt(x * x + y * y)`, without the overflow of the squares. An infinity beats a NaN."""
+    a, b = (call("abs", te.widened(x)) for x in (first, second))
+    longer = call("maximum", a, b)
+    ratio = call("minimum", a, b) / longer
+    length = call("select", call("eq", longer, 0), 0, longer * call("sqrt", 1 + ratio * ratio))
+    is_infinite = call("or", call("eq", a, math.inf), call("eq", b, math.inf))
+    return te.cast(call("select", is_infinite, math.inf, length), first.dtype)
+
+
+def logaddexp(first: Expr, second: Expr) -> Expr:
+    """`log(exp(x) + exp(y))`, without overflow."""
+    a, b = te.widened(first), te.widened(second)
+    # Equal infinities have no difference.
+    gap = call("select", call("eq", a, b), 0, call("abs", a - b))
+    return te.cast(call("maximum", a, b) + call("log1p", call("exp", -gap)), first.dtype)
+
+
+def nextafter(x: Expr, toward: Expr) -> Expr:
+    """The float next to `x`, on the side of `toward`."""
+    bits = reinterpreted(x, DType[f"i{_bits(x.dtype)}"])
+    grows = call("eq", call("lt", x, toward), call("lt", 0, x))
+    stepped = reinterpreted(call("select", grows, bits + 1, bits - 1), x.dtype)
+    smallest = copysign(reinterpreted(te.const(1, bits.dtype), x.dtype), toward)
+    moved = call("select", call("eq", x, 0), smallest, stepped)
+    has_nan = call("or", call("ne", x, x), call("ne", toward, toward))
+    return call("select", has_nan, math.nan, call("select", call("eq", x, toward), toward, moved))
 
 
 def count_ones(x: Expr) -> Expr:
@@ -134,11 +163,9 @@ def whole_power(base: Expr, exponent: Expr) -> Expr:
     is_odd = te.cast(call("and", exponent, 1), DType.i1)
     if base.dtype.is_float:
         size = call("pow", call("abs", te.cast(base, DType.f64)), te.cast(exponent, DType.f64))
-        return te.cast(
-            call("select", call("and", is_odd, _has_sign(base)), -size, size), base.dtype
-        )
+        return te.cast(call("select", call("and", is_odd, signbit(base)), -size, size), base.dtype)
     factors, square = list[Expr](), base
-    for bit in range(_bits(exponent.dtype) - 1):
+    for bit in range(_bits(exponent.dtype) - (exponent.dtype.kind == "i")):
         is_set = te.cast(call("and", exponent, 2**bit), DType.i1)
         factors.append(call("select", is_set, square, 1))
         square *= square

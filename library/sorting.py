@@ -15,7 +15,7 @@ from anyshape.dialects.te.routine import Line
 from anyshape.library import indexing
 from anyshape.library.axes import axis_or_flat
 from anyshape.library.builder import build
-from anyshape.library.checks import require_shape
+from anyshape.library.checks import require_shape, shaped
 from anyshape.library.value import Value, flag
 
 
@@ -30,6 +30,31 @@ def argsort(
 def sort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
     """Puts `x` in the order that `argsort` gives."""
     return indexing.take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
+def searchsorted(ordered: Value, x: Value, *, right: bool = False) -> Value:
+    """Counts the elements of a sorted vector that are below each of `x`, or `right`, not above."""
+    table, sought = shaped("the sorted values", ordered, [None]), build.tensor(x)
+    routine = te.Routine("search")
+    found = routine.array("found", TensorType.of(sought.shape, DType.i64))
+    with routine.parallel(*sought.shape) as at:
+        low, length = routine.scalar("low"), routine.scalar("length", te.Index(table.shape[0]))
+
+        def is_ahead(position: te.Expr) -> te.Expr:
+            entry = routine.scalar("entry", take(table, [position])).value
+            if right:
+                return call("not", sorts_before(sought[at], entry))
+            return sorts_before(entry, sought[at])
+
+        # Every search takes the same steps, so no branch is mispredicted.
+        with routine.as_long_as(call("lt", 1, length.value)):
+            half = routine.scalar("half", call("shr", length.value, 1)).value
+            low.value += half * te.cast(is_ahead(low.value + half), DType.i64)
+            length.value -= half
+        with routine.only_if(call("lt", 0, length.value)):
+            low.value += te.cast(is_ahead(low.value), DType.i64)
+        found[at] = low.value
+    return build.run(routine)[0]
 
 
 def nonzero(x: Value) -> Value:

@@ -196,6 +196,19 @@ class ExpandOp(TensorOp):
         return te.compute(result.shape, lambda *at: x[broadcast_indices(x.shape, result.shape, at)])
 
 
+def clamped_range(start: Dim, stop: Dim, step: int, size: Dim) -> tuple[Dim, int, Dim]:
+    """Gives the first index, the step and the length of a slice of an axis of `size`."""
+    # Any longer step also takes one element, and would overflow below.
+    step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
+    if step > 0:
+        first = maximum(start, 0)
+        span = minimum(stop, size) - first
+    else:
+        first = minimum(start, size - 1)
+        span = first - maximum(stop, -1)
+    return first, step, ceil_div(maximum(span, 0), abs(step))
+
+
 @irdl_op_definition
 class SliceOp(TensorOp):
     """`%y = relax.slice %x axes [1] from [0] to [n - 1] by [2] : (A) -> B`
@@ -220,15 +233,7 @@ class SliceOp(TensorOp):
         ranges = [(Dim.of(0), 1, size) for size in shape]
         axes = normalized_axes(self.axes.data, len(shape))
         for axis, start, stop, step in zip(axes, *columns[1:], strict=True):
-            # Any longer step also takes one element, and would overflow below.
-            step = max(-_LONGEST_STEP, min(step, _LONGEST_STEP))
-            if step > 0:
-                first = maximum(start, 0)
-                span = minimum(stop, shape[axis]) - first
-            else:
-                first = minimum(start, shape[axis] - 1)
-                span = first - maximum(stop, -1)
-            ranges[axis] = (first, step, ceil_div(maximum(span, 0), abs(step)))
+            ranges[axis] = clamped_range(start, stop, step, shape[axis])
         return ranges
 
     def shape_rule(self, rules: Requirements, *inputs: TensorType) -> TensorType:

@@ -25,10 +25,10 @@ def take(source: Tensor | Variable, at: Sequence[Position], wraps: bool = False)
     return element
 
 
-def checked_index(position: Expr, extent: Dim) -> Expr:
-    """`position` as an i64 in `[0, extent)`. A negative one counts from the end."""
+def checked_index(position: Expr, extent: Dim, wraps: bool = True) -> Expr:
+    """`position` as an i64 in `[0, extent)`. If it `wraps`, a negative one counts from the end."""
     (axis,) = _fresh_axes([position])
-    return Lookup(axis, extent, True, position, Index(axis.dim))
+    return Lookup(axis, extent, wraps, position, Index(axis.dim))
 
 
 def as_value(position: Position) -> Expr:

@@ -11,7 +11,7 @@ with routine.parallel(rows) as (row,):
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
@@ -27,7 +27,16 @@ from anyshape.dialects.te.operands import Operand
 from anyshape.dialects.te.ops import FuncOp
 from anyshape.dialects.te.outline import SizeNames, outlined_function
 from anyshape.dialects.te.serial import Program, SerialOp
-from anyshape.dialects.te.statements import For, If, Parallel, Statement, Store, Variable, While
+from anyshape.dialects.te.statements import (
+    For,
+    If,
+    Parallel,
+    Statement,
+    Store,
+    Variable,
+    While,
+    read_scalars,
+)
 from anyshape.dialects.te.syntax import RESERVED
 from anyshape.dialects.types import TensorType
 
@@ -94,6 +103,12 @@ class Routine:
 
     def add(self, statement: Statement) -> None:
         self._blocks[-1].append(statement)
+
+    def drop_unread(self, scalars: Collection[Variable]) -> None:
+        """Removes those of `scalars` that nothing reads, with their stores and the checks there."""
+        while unread := set(scalars).intersection(self._scalars) - {*read_scalars(self._blocks[0])}:
+            self._scalars = [scalar for scalar in self._scalars if scalar not in unread]
+            self._blocks[0] = list(_without_stores(self._blocks[0], unread))
 
     def outline(self) -> tuple[RoutineOutline, list[Tensor], list[Dim]]:
         """Its function, with the tensors and the sizes that a call of it must pass."""
@@ -190,6 +205,14 @@ class RoutineOutline:
             result.name_hint = variable.name
         block.add_op(op)
         return outlined_function(name, block, op.outputs[: self.results], self.sizes)
+
+
+def _without_stores(body: Sequence[Statement], targets: set[Variable]) -> Iterator[Statement]:
+    for statement in body:
+        if not isinstance(statement, Store):
+            yield replace(statement, body=tuple(_without_stores(statement.body, targets)))
+        elif statement.target not in targets:
+            yield statement
 
 
 def _over_operands(program: Program, inputs: Sequence[Tensor], names: SizeNames) -> Program:
