@@ -52,7 +52,7 @@ def _path(value: SSAValue, block: Block, kernels: Kernels) -> Path | None:
         uses = [use for use in value.uses if block.is_ancestor(use.operation)]
         users = {use: block.find_ancestor_op_in_block(use.operation) for use in uses}
         last = max(filter(None, set(users.values())), key=block.get_operation_index, default=None)
-        if not all(_is_read_by_kernel(use) for use in uses if users[use] is not last):
+        if not all(is_read_by_kernel(use) for use in uses if users[use] is not last):
             return None
         taking = [use for use in uses if users[use] is last]
         if last is terminator(block):
@@ -60,7 +60,7 @@ def _path(value: SSAValue, block: Block, kernels: Kernels) -> Path | None:
             return path if len(taking) == 1 else None
         step = last and _step(value, last, taking, kernels)
         if step is None:
-            return path if all(map(_is_read_by_kernel, taking)) else None
+            return path if all(map(is_read_by_kernel, taking)) else None
         value = step[0]
         path.extend(step[1])
 
@@ -109,7 +109,7 @@ def has_own_result(op: relax.CallDpsOp) -> bool:
 def updated_operand(op: relax.CallDpsOp, kernels: Kernels) -> SSAValue | None:
     """The tensor that `op` copies and changes, if it could as well do so where that lies."""
     callee = kernels.get(op.kernel or "")
-    position = _copied_operand(callee) if callee and len(op.outputs) == 1 else None
+    position = copied_operand(callee) if callee and len(op.outputs) == 1 else None
     if position is None:
         return None
     old = op.args[position]
@@ -143,7 +143,7 @@ def allowed_overwrites(function: relax.FuncOp, kernels: Kernels) -> set[relax.Ca
     return allowed
 
 
-def _is_read_by_kernel(use: Use) -> bool:
+def is_read_by_kernel(use: Use) -> bool:
     """Whether a kernel reads it. An extern may keep a view that the next iteration changes."""
     op = use.operation
     return isinstance(op, relax.CallDpsOp) and op.kernel is not None and not is_destination(use)
@@ -161,7 +161,7 @@ def plain_copy(statement: Statement, op: te.SerialOp) -> tuple[SSAValue, SSAValu
             return None
 
 
-def _copied_operand(function: te.FuncOp) -> int | None:
+def copied_operand(function: te.FuncOp) -> int | None:
     """Finds the input that a serial function first copies to its result, and never reads again."""
     op = function.serial
     body = op.program.data.body if op else ()

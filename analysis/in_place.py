@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from anyshape.analysis.carried import copied_operand
 from anyshape.analysis.fusibility import Access, Stage
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, flat_index
@@ -10,10 +11,12 @@ from anyshape.dialects.dim import Dim, flat_index
 def elementwise_inputs(function: te.FuncOp) -> set[int]:
     """The positions of those that a program may overwrite with `into`.
 
-    The function is one stage, which reads them at its own element and outside any reduction.
+    The function is one stage, which reads them at its own element and outside any reduction. Or
+    it is serial, and reads them only to start its one result as a copy.
     """
     if function.serial:
-        return set()
+        copied = copied_operand(function) if len(function.outputs) == 1 else None
+        return set() if copied is None else {copied}
     inputs, (output,) = function.tensors()
     if te.stages_of([output]) != [output]:
         return set()

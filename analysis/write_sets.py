@@ -105,6 +105,14 @@ def _holders_of_others(output: SSAValue) -> set[SSAValue]:
 
 
 def _in_place(op: kernel.CallOp, outputs: set[int]) -> dict[int, int]:
-    written = {value: i for i, value in enumerate(op.tensors) if i in outputs}
-    inputs = ((i, value) for i, value in enumerate(op.tensors) if i not in outputs)
+    written = {_contents(value): i for i, value in enumerate(op.tensors) if i in outputs}
+    inputs = ((i, _contents(value)) for i, value in enumerate(op.tensors) if i not in outputs)
     return {i: written[value] for i, value in inputs if value in written}
+
+
+def _contents(value: SSAValue) -> object:
+    """What is the same for two tensors of one type that each fill the same storage."""
+    made = value.owner
+    if isinstance(made, memory.AllocTensorOp) and made.place is None:
+        return made.operands[0], value.type
+    return value

@@ -13,6 +13,7 @@ from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import blame, place
 from anyshape.dialects.dim import (
     Apply,
+    Axis,
     Condition,
     Dim,
     Facts,
@@ -25,7 +26,9 @@ from anyshape.dialects.dim import (
 from anyshape.dialects.dim.expr import Atom, Interval
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions
+from anyshape.dialects.graphs import post_order
 from anyshape.dialects.names import NameTable
+from anyshape.dialects.primitives import identity
 from anyshape.dialects.te.operands import position_of, type_of
 from anyshape.dialects.te.ops import BodyAttr
 from anyshape.dialects.te.serial import ProgramAttr
@@ -174,14 +177,44 @@ class _Checker:
                 otherwise = self.check(node.otherwise, scope.given(node.condition.negated()))
                 return te.When(node.condition, then, otherwise)
             case te.Reduce():
-                element = self.check(node.element, scope.inside((node.axis, node.extent)))
-                return te.Reduce(node.axis, node.extent, node.reducer, element)
+                return self._reduction(node, scope)
             case te.Lookup():
                 element = self.check(node.element, scope.at_some(node.axis, node.extent))
                 position = self.check(node.position, scope, done)
                 return te.Lookup(node.axis, node.extent, node.wraps, position, element)
             case _:
                 return node.rebuild(lambda child: self.check(child, scope, done), lambda dim: dim)
+
+    def _reduction(self, node: te.Reduce, scope: IndexScope) -> te.Expr:
+        """Checks the ends of each run that starts at a computed place, so that it stays a run."""
+        axis, guards = node.axis, list[tuple[Axis, Dim, Dim]]()
+        is_entered = at_most(1, node.extent)
+        computed = scope.extents.keys() - scope.swept.keys()
+        for load in _certain_loads(node.element):
+            shape = type_of(load.source, self.op.inputs).shape
+            for index, size in zip(load.indices, shape, strict=True):
+                first, facts = index - axis.dim, scope.facts.inside(axis, node.extent)
+                is_run = axis in index.axes and set(first.axes) <= scope.extents.keys()
+                is_inside = facts.proves(at_most(0, index)) and facts.proves(
+                    at_most(index + 1, size)
+                )
+                if not is_run or is_inside or computed.isdisjoint((*first.axes, *node.extent.axes)):
+                    continue
+                scope = scope.given(is_entered)
+                for end in (first, first + node.extent - 1):
+                    taken = {x.axis for x in node.walk() if isinstance(x, te.Binder)}
+                    guards.append(
+                        (next(g for g in scope.fresh_axes() if g not in taken), size, end)
+                    )
+                    scope = scope.at_some(guards[-1][0], size).given(at_most(0, end))
+                    scope = scope.given(at_most(end + 1, size))
+        element = self.check(node.element, scope.inside((axis, node.extent)))
+        result: te.Expr = te.Reduce(axis, node.extent, node.reducer, element)
+        if not guards:
+            return result
+        for guard, size, end in reversed(guards):
+            result = te.Lookup(guard, size, False, te.Index(end), result)
+        return te.When(is_entered, result, te.const(identity(node.reducer, node.dtype), node.dtype))
 
     def _load(self, load: te.Load, scope: IndexScope) -> te.Expr:
         shape = type_of(load.source, self.op.inputs).shape
@@ -226,6 +259,18 @@ class _Checker:
         for miss in misses if extremes else ():
             self._defer(miss, scope, reason)
         return extremes is not None or not misses
+
+
+def _certain_loads(expr: te.Expr) -> list[te.Load]:
+    """Lists the loads that are made whenever `expr` is evaluated, and whose indices are defined."""
+
+    def evaluated(node: te.Expr) -> Sequence[te.Expr]:
+        if isinstance(node, te.When):
+            return ()
+        return node.children[:-1] if isinstance(node, te.Binder) else node.children
+
+    loads = (node for node in post_order([expr], evaluated) if isinstance(node, te.Load))
+    return [load for load in loads if not any(list(index.divisors) for index in load.indices)]
 
 
 def _compared_dims(node: te.Expr) -> list[Dim]:

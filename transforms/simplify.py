@@ -9,7 +9,7 @@ would be a kernel anyway is shared. After fusion, all equal calls are.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from xdsl.ir import Operation, SSAValue
 
@@ -22,6 +22,7 @@ from anyshape.dialects.types import tensor_type
 from anyshape.transforms.base import KernelPass, Rewriter, apply_patterns, erase_dead_ops
 from anyshape.transforms.folding import Canonicalize
 from anyshape.transforms.kernel_library import KernelLibrary
+from anyshape.transforms.select_extremes import SortOnlyWhatIsKept
 
 
 class Simplify(KernelPass):
@@ -37,7 +38,7 @@ class Simplify(KernelPass):
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
         erase_dead_ops(function)
-        apply_patterns(function.walk(), Canonicalize())
+        apply_patterns(function.walk(), SortOnlyWhatIsKept(), Canonicalize())
         repeats = repeated_ops(function)
         sharing = _Sharing(repeats, library)
         for op, first in repeats.items():
@@ -145,8 +146,8 @@ def _use_instead(first: Operation, op: Operation) -> None:
         old.replace_all_uses_with(new)
 
 
-def _erase_unused(repeats: Collection[Operation]) -> None:
+def _erase_unused(repeats: Mapping[Operation, Operation]) -> None:
     """A repeat may go even if it checks something, since the op that it repeats has done that."""
     for op in reversed(list(repeats)):
         if not any(result.uses for result in op.results):
-            Rewriter(op).erase(op)
+            Rewriter(op).replace(op, [], repeats[op].results)

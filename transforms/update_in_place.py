@@ -1,14 +1,18 @@
-"""`update-in-place`: a loop that writes a row in each iteration takes linear time."""
+"""`update-in-place`: an update of a tensor that is then dead makes no copy of it."""
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.ir import Operation, SSAValue
 
+from anyshape.analysis.aliases import buffer_of, is_carried
 from anyshape.analysis.carried import (
     Path,
     has_own_result,
+    is_read_by_kernel,
     owns_initial_value,
     path_around,
     updated_operand,
@@ -33,6 +37,7 @@ class UpdateInPlace(Pass):
           relax.yield %again, %next                    %next = call_dps @scatter(%rows) into(%rows)
 
     The scatter may lie in a branch or an inner loop, and kernels may read the tensor before it.
+    Outside a loop, it goes into a kernel's result that nothing reads after it.
     A schedule leaves out the copy of a function that is only ever called so.
     """
 
@@ -50,7 +55,16 @@ class UpdateInPlace(Pass):
             library.functions[twin.symbol] = twin
             return SymbolRefAttr(twin.symbol)
 
-        ops = (op for function in relax_functions(module) for op in function.walk())
+        def overwrite(op: relax.CallDpsOp) -> None:
+            old = updated_operand(op, library.functions)
+            op.callee = twin_of(op.kernel or "")
+            op.bind(None, old)
+
+        ops = [op for function in relax_functions(module) for op in function.walk()]
+        calls = [op for op in ops if isinstance(op, relax.CallDpsOp) and not op.is_bound]
+        olds = {op: old for op in calls if (old := updated_operand(op, library.functions))}
+        for op, old in reversed(olds.items()):
+            _move_after_readers(op, old)
         # An outer loop comes first, so that its inner ones need no copy of their own.
         for loop in [op for op in ops if isinstance(op, relax.LoopOp)]:
             for position in range(len(loop.initial)):
@@ -59,12 +73,46 @@ class UpdateInPlace(Pass):
                 if not updates or not _take_initial(loop, position, library):
                     continue
                 for op in updates:
-                    old = updated_operand(op, library.functions)
-                    op.callee = twin_of(op.kernel or "")
-                    op.bind(None, old)
+                    overwrite(op)
                 for op in (op for op in path.replacements if not op.is_bound):
                     op.bind(_OWN_BUFFER, None)
+        for op, old in olds.items():
+            if not op.is_bound and _dies_at(old, op, olds):
+                overwrite(op)
         library.drop_abandoned()
+
+
+def _move_after_readers(op: relax.CallDpsOp, old: SSAValue) -> None:
+    """Delays an update until the other readers of `old` have run, if none of them needs it."""
+    block = op.parent
+    assert block is not None
+    readers = {block.find_ancestor_op_in_block(use.operation) for use in old.uses}
+    users = {block.find_ancestor_op_in_block(use.operation) for use in op.outputs[0].uses}
+    last: Operation = op
+    following = op.next_op if len(readers) > 1 else None
+    while following is not None and following not in users and not _is_barrier(following):
+        last = following if following in readers else last
+        following = following.next_op
+    if last is not op:
+        block.insert_op_after(block.detach_op(op), last)
+
+
+def _is_barrier(op: Operation) -> bool:
+    """Whether it ends its block, or may overwrite what a call ahead of it reads."""
+    overwrites = (isinstance(x, relax.CallDpsOp) and x.into is not None for x in op.walk())
+    return op.next_op is None or any(overwrites)
+
+
+def _dies_at(old: SSAValue, op: relax.CallDpsOp, updates: Container[relax.CallDpsOp]) -> bool:
+    """Whether a kernel of the same block has made `old`, and only kernels up to `op` read it."""
+    block, maker = op.parent, old.owner
+    if not (block and isinstance(maker, relax.CallDpsOp) and maker.parent is block):
+        return False
+    is_own = _can_be_bound(maker) or (maker in updates and not is_carried(buffer_of(old)))
+    if not is_own or not all(map(is_read_by_kernel, old.uses)):
+        return False
+    readers = (block.find_ancestor_op_in_block(use.operation) for use in old.uses)
+    return max(filter(None, readers), key=block.get_operation_index) is op
 
 
 def _can_be_bound(op: relax.CallDpsOp) -> bool:
