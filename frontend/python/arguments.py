@@ -45,6 +45,23 @@ def checked_name(name: object) -> str:
     return name
 
 
+def signature_of(fn: Any) -> inspect.Signature:
+    if not callable(fn):
+        raise error(f"anyshape.function decorates a function, not {kind_of(fn)}")
+    try:
+        return inspect.signature(fn)
+    except ValueError:
+        raise error(f"the parameters of {fn!r} cannot be read; wrap it in a lambda") from None
+
+
+def number(value: Any, what: str) -> float:
+    """An argument that has to be known while tracing, such as an epsilon."""
+    try:
+        return float(value if hasattr(value, "__float__") else None)  # pyright: ignore[reportArgumentType]
+    except (TypeError, CompileError):
+        raise error(f"{what} must be a constant number, not {kind_of(value)}") from None
+
+
 def parameter_names(
     fn: Callable[..., Any], count: int, mismatch: Callable[[str], str]
 ) -> list[str]:
@@ -52,10 +69,7 @@ def parameter_names(
 
     If `fn` takes another number, `mismatch` makes the message from its signature.
     """
-    try:
-        signature = inspect.signature(fn)
-    except ValueError:
-        raise error(f"the parameters of {fn!r} cannot be read; wrap it in a lambda") from None
+    signature = signature_of(fn)
     try:
         signature.bind(*range(count))
     except TypeError:

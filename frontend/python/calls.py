@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, SSAValue
 
@@ -14,6 +15,7 @@ from anyshape.dialects.function import FunctionOp, functions
 from anyshape.dialects.relax.rules import bind_callee
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import checked_name, fields_of, one_or_many
+from anyshape.frontend.python.creation import asarray
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.matching import matched
 from anyshape.frontend.python.operands import (
@@ -33,7 +35,7 @@ from anyshape.frontend.python.sizes import (
     size_of,
 )
 from anyshape.frontend.python.specs import parse_type
-from anyshape.frontend.python.structures import packed, unpacked
+from anyshape.frontend.python.structures import nesting_of, packed, unpacked
 from anyshape.frontend.python.symbolic import Symbolic, operation
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
@@ -118,13 +120,28 @@ def call_program(program: Program, args: Sequence[Any], kwargs: Mapping[str, Any
     names, symbol = program.trace.parameter_names, program.trace.function.symbol
     if len(args) > len(names) or set(kwargs) != set(names[len(args) :]):
         raise error(f"{symbol} takes each of ({', '.join(names)}) once")
+    args, kwargs = program.with_tuples(args, kwargs)
     given = [*args, *(kwargs[name] for name in names[len(args) :])]
     pairs = zip(given, callee.block.arg_types, strict=True)
     values = [packed(_adapted(arg, type)) for arg, type in pairs]
     call = trace.new_call(callee, values)
     _require_borrowed_sizes(program, callee, values)
     results = tuple(map(unpacked, trace.append(call, symbol).outputs))
+    if program.result is not None:
+        return program.result.filled(iter(results))
     return results if program.trace.returns_tuple else results[0]
+
+
+def inline_call(
+    fn: Callable[..., Any], externs: Mapping[str, Any], args: Any, kwargs: Mapping[str, Any]
+) -> Any:
+    """Traces a function without types as part of its caller. Arrays become constants."""
+    add_externs(externs)
+    nesting = nesting_of((args, kwargs), keeps_lists=True)
+    leaves = nesting.leaves((args, kwargs))
+    tensors = (asarray(np.asanyarray(x)) if type(x) in (np.ndarray, list) else x for x in leaves)
+    args, kwargs = nesting.filled(tensors)
+    return fn(*args, **kwargs)
 
 
 def _require_borrowed_sizes(
@@ -164,7 +181,11 @@ def _copied_in(program: Program) -> relax.FuncOp:
             trace.module.body.block.add_op(function)
         trace.callees[program.trace] = entry
         trace.files |= program.trace.files
-        for name, extern in program.trace.externs.items():
-            if trace.externs.setdefault(name, extern) != extern:
-                raise error(f"two different externs are called {name!r}; rename one")
+        add_externs(program.trace.externs)
     return trace.callees[program.trace]
+
+
+def add_externs(externs: Mapping[str, Any]) -> None:
+    for name, extern in externs.items():
+        if current().externs.setdefault(name, extern) != extern:
+            raise error(f"two different externs are called {name!r}; rename one")

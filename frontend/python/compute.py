@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dim import Axis, Dim, Symbol
 from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.primitives import REDUCERS
 from anyshape.frontend.python.arguments import (
@@ -20,6 +20,7 @@ from anyshape.frontend.python.arguments import (
     one_or_many,
     parameter_names,
 )
+from anyshape.frontend.python.computed_indices import closed, computed_index
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.operands import Operand, as_expr, settled_dtype
 from anyshape.frontend.python.scalars import Scalar
@@ -29,13 +30,18 @@ from anyshape.frontend.python.stages import emit_stage
 from anyshape.frontend.python.tensor import Tensor, constant_tensor
 from anyshape.frontend.python.trace import current, new_axis
 
+_FURTHEST = 2**47
+"""A computed bound of a reduction lies within this of 0."""
+
 
 class ReduceAxis(Size):
     """An index that a reduction runs over."""
 
-    def __init__(self, axis: Axis, extent: Dim) -> None:
-        super().__init__(axis.dim)
+    def __init__(self, axis: Axis, extent: Dim, start: Dim, computed: Sequence[Symbol]) -> None:
+        super().__init__(axis.dim + start)
         self.axis, self.extent = axis, extent
+        self.computed_bounds = computed
+        """The computed indices that were made for its bounds."""
 
 
 @at_users_line()
@@ -44,6 +50,13 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
 
     `fn` runs once, on symbolic indices. A read that may be out of bounds is checked at run time.
     """
+    result = computed(shape, fn, checked_name(name))
+    result.is_named = name != "compute"
+    return result
+
+
+def computed(shape: ShapeLike, fn: Callable[..., Operand], name: str) -> Tensor:
+    """Is `compute` for a function of ours, whose `name` means nothing to the user."""
     trace, dims = current(), allocatable_dims(shape)
     axes = [new_axis(hint) for hint in _index_names(fn, len(dims))]
     trace.extents.update(zip(axes, dims, strict=True))
@@ -52,18 +65,35 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
         body = as_expr(fn(*(Size(axis.dim) for axis in axes)))
     finally:
         trace.open_computes -= 1
-    return emit_stage(dims, axes, body, checked_name(name))
+    return emit_stage(dims, axes, body, name)
 
 
-def reduce_axis(extent: SizeLike, name: str = "k") -> ReduceAxis:
-    """An index from 0 up to `extent`, for the `axis` of a reduction.
+def reduce_axis(extent: SizeLike | Operand | Sequence[Any], name: str = "k") -> ReduceAxis:
+    """An index from 0 up to `extent`, or over a pair `(start, stop)`, for a reduction's `axis`.
 
-    The extent may depend on the indices around it. If it is not positive, the axis is empty.
+    The bounds may depend on the indices around it, and may be computed, as the offsets of a row
+    are. If there is nothing between them, the axis is empty.
     """
-    trace = current()
-    axis = new_axis(_ascii(checked_name(name), "k"))
-    trace.extents[axis] = as_dim(extent, "an extent")
-    return ReduceAxis(axis, trace.extents[axis])
+    trace, bounds = current(), one_or_many(extent)
+    if len(bounds) not in (1, 2):
+        raise error(f"a reduce axis takes an extent or a pair (start, stop), not {extent!r}")
+    if not isinstance(name, str):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise error(f"a name is a string, not {kind_of(name)}; bounds are one pair (start, stop)")
+    bounds = bounds if len(bounds) == 2 else [0, *bounds]
+    start, stop = dims = list(map(_bound, bounds))
+    pairs = zip(bounds, dims, strict=True)
+    made = [axis for given, dim in pairs if isinstance(given, Scalar) for axis in dim.axes]
+    axis = new_axis(_ascii(name, "k"))
+    trace.extents[axis] = stop - start
+    return ReduceAxis(axis, stop - start, start, made)
+
+
+def _bound(given: Any) -> Dim:
+    if not (isinstance(given, Scalar) and given.is_per_element and given.dtype.kind in "iu"):
+        return as_dim(given, "an extent")
+    # An index is never negative, so this one is the bound's distance from the least there is.
+    shifted = as_expr(given, DType.i64) + _FURTHEST
+    return computed_index(shifted, Dim.of(2 * _FURTHEST)) - _FURTHEST
 
 
 def constant(values: ArrayLike, dtype: DTypeSpec | None = None, name: str = "const") -> Tensor:
@@ -79,7 +109,9 @@ def constant(values: ArrayLike, dtype: DTypeSpec | None = None, name: str = "con
     if target is None and array.dtype == np.float64 and not _holds_doubles(values):
         with np.errstate(over="ignore"):
             array = array.astype(np.float32)
-    return constant_tensor(array, checked_name(name))
+    result = constant_tensor(array, checked_name(name))
+    result.is_named = name != "const"
+    return result
 
 
 def _holds_doubles(values: Any) -> bool:
@@ -110,7 +142,8 @@ def _reduction(reducer: str, doc: str) -> Reduction:
         expr = as_expr(x, dtype)
         with at_users_line():
             for item in reversed(axes):
-                expr = te.reduction(item.axis, item.extent, reducer, expr)
+                expr = te.reduction(item.axis, item.extent, reducer, closed(expr, [item.axis]))
+                expr = closed(expr, item.computed_bounds)
             if init is not None:
                 expr = te.call(REDUCERS[reducer], as_expr(init, dtype), expr)
         return Scalar(expr)

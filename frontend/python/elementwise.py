@@ -29,12 +29,15 @@ from anyshape.frontend.python.operands import (
 from anyshape.frontend.python.scalars import Scalar, choose
 from anyshape.frontend.python.sizes import Size, as_dim, is_size, size_of
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.symbolic import check_device, elementwise_operation
 from anyshape.frontend.python.tensor import Tensor
-from anyshape.frontend.python.trace import active_trace, in_compute, known_facts
+from anyshape.frontend.python.trace import active_trace, current, in_compute, known_facts
 from anyshape.library import elementwise as library
+from anyshape.library import scalar_math
+from anyshape.library.broadcasting import pointwise
 from anyshape.library.evaluation.elements import on_sizes
 
+_EXPONENTS = "an integer's exponent fits in an i64 and is not negative"
 _Unary: TypeAlias = Callable[[Operand], Any]
 _Binary: TypeAlias = Callable[[Operand, Operand], Any]
 
@@ -100,14 +103,14 @@ def _unary(name: str, doc: str, body: _Unary) -> _Unary:
     def function(x: Operand, /) -> Any:
         return body(x)
 
-    return operation(function, name, doc)
+    return elementwise_operation(function, name, doc)
 
 
 def _binary(name: str, doc: str, body: _Binary) -> _Binary:
     def function(x1: Operand, x2: Operand, /) -> Any:
         return body(x1, x2)
 
-    return operation(function, name, doc)
+    return elementwise_operation(function, name, doc)
 
 
 def _op(name: str, floating: bool = False) -> Callable[..., Any]:
@@ -116,6 +119,21 @@ def _op(name: str, floating: bool = False) -> Callable[..., Any]:
 
 def _on_floats(function: Callable[..., Any], **keywords: float) -> Callable[..., Any]:
     return partial(apply, partial(function, **keywords), floating=True)
+
+
+def _of_elements(element: Callable[..., te.Expr]) -> Callable[..., Any]:
+    """Lets a function of single floats take tensors too."""
+
+    def function(*operands: Any) -> Any:
+        if isinstance(operands[0], te.Expr):
+            return element(*operands)
+        return pointwise(element.__name__, element, *operands)
+
+    return _on_floats(function)
+
+
+def _arithmetic(name: str, on_booleans: str) -> _Binary:
+    return lambda a, b: call(on_booleans if common_dtype([a, b]) is DType.i1 else name, a, b)
 
 
 def _rounding(function: _Unary) -> _Unary:
@@ -147,6 +165,20 @@ tanh = _unary("tanh", "The hyperbolic tangent.", _op("tanh"))
 sin = _unary("sin", "The sine.", _op("sin"))
 cos = _unary("cos", "The cosine.", _op("cos"))
 tan = _unary("tan", "The tangent.", _op("tan"))
+asin = _unary("asin", "The inverse sine.", _op("asin"))
+acos = _unary("acos", "The inverse cosine.", _op("acos"))
+atan = _unary("atan", "The inverse tangent.", _op("atan"))
+sinh = _unary("sinh", "The hyperbolic sine.", _op("sinh"))
+cosh = _unary("cosh", "The hyperbolic cosine.", _op("cosh"))
+asinh = _unary("asinh", "The inverse hyperbolic sine.", _op("asinh"))
+acosh = _unary("acosh", "The inverse hyperbolic cosine.", _op("acosh"))
+atanh = _unary("atanh", "The inverse hyperbolic tangent.", _op("atanh"))
+expm1 = _unary("expm1", "`exp(x) - 1`, without its cancellation near 0.", _op("expm1"))
+log1p = _unary("log1p", "`log(1 + x)`, without its rounding near 0.", _op("log1p"))
+signbit = _unary("signbit", "Whether the sign bit is set.", _of_elements(scalar_math.signbit))
+real = _unary("real", "`x`, since no element is complex.", lambda x: positive(x))
+conj = _unary("conj", "`x`, since no element is complex.", lambda x: positive(x))
+imag = _unary("imag", "Zeros, since no element is complex.", lambda x: where(False, x, False))
 relu = _unary("relu", "`maximum(x, 0)`", _op("relu"))
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`", _op("sigmoid", floating=True))
 floor = _unary("floor", "`x` rounded down, in its own type.", _rounding(_op("floor")))
@@ -158,10 +190,15 @@ isinf = _unary("isinf", "Whether `x` is infinite.", _on_floats(library.isinf))
 isfinite = _unary("isfinite", "Whether `x` is not infinite or a NaN.", _on_floats(library.isfinite))
 logical_not = _unary("logical_not", "`x == 0`", lambda x: bitwise_invert(astype(x, DType.i1)))
 
-add = _binary("add", "`x1 + x2`", _op("add"))
+add = _binary("add", "`x1 + x2`", _arithmetic("add", "or"))
 subtract = _binary("subtract", "`x1 - x2`", _op("sub"))
-multiply = _binary("multiply", "`x1 * x2`", _op("mul"))
+multiply = _binary("multiply", "`x1 * x2`", _arithmetic("mul", "and"))
 divide = _binary("divide", "`x1 / x2`, which is a float.", _op("div", floating=True))
+atan2 = _binary("atan2", "The angle of the point `(x2, x1)`.", _of_elements(scalar_math.atan2))
+hypot = _binary("hypot", "`sqrt(x1 ** 2 + x2 ** 2)`", _of_elements(scalar_math.hypot))
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`", _of_elements(scalar_math.logaddexp))
+copysign = _binary("copysign", "`x1` with the sign of `x2`.", _of_elements(scalar_math.copysign))
+nextafter = _binary("nextafter", "The next float toward `x2`.", _of_elements(scalar_math.nextafter))
 maximum = _binary("maximum", "The larger of the two. A NaN comes through.", _op("maximum"))
 minimum = _binary("minimum", "The smaller of the two. A NaN comes through.", _op("minimum"))
 bitwise_and = _binary("bitwise_and", "`x1 & x2`", _op("and"))
@@ -180,7 +217,7 @@ greater = _binary("greater", "`x1 > x2`", lambda x1, x2: less(x2, x1))
 greater_equal = _binary("greater_equal", "`x1 >= x2`", lambda x1, x2: less_equal(x2, x1))
 
 
-@operation
+@elementwise_operation
 def bitwise_invert(x: Operand, /) -> Any:
     """`~x`"""
     if isinstance(x, Scalar) and isinstance(x.expr, te.Const) and x.expr.dtype is DType.i1:
@@ -188,14 +225,14 @@ def bitwise_invert(x: Operand, /) -> Any:
     return call("not", x)
 
 
-@operation
+@elementwise_operation
 def positive(x: Operand, /) -> Any:
     """`+x`"""
     dtype_of(x)
     return x
 
 
-@operation
+@elementwise_operation
 def sign(x: Operand, /) -> Any:
     """-1, 0 or 1, and NaN for NaN."""
     if isinstance(x, int):
@@ -203,14 +240,14 @@ def sign(x: Operand, /) -> Any:
     return apply(library.sign, astype(x, DType.i64) if dtype_of(x) is DType.i1 else x)
 
 
-@operation
+@elementwise_operation
 def clip(x: Operand, /, min: Operand | None = None, max: Operand | None = None) -> Any:
     """`x`, kept between `min` and `max`."""
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 
 
-@operation
+@elementwise_operation
 def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     """`x1 // x2`. An integer division by zero is an `InputError`."""
     if _divides_as_sizes(x1, x2):
@@ -218,7 +255,7 @@ def floor_divide(x1: Operand, x2: Operand, /) -> Any:
     return apply(library.floor_divide, x1, x2)
 
 
-@operation
+@elementwise_operation
 def remainder(x1: Operand, x2: Operand, /) -> Any:
     """`x1 % x2`, which has the sign of `x2`."""
     if _divides_as_sizes(x1, x2):
@@ -242,22 +279,30 @@ def _divides_as_sizes(x1: Operand, x2: Operand) -> bool:
     return True
 
 
-@operation
+@elementwise_operation
 def pow(x1: Operand, x2: Operand, /) -> Any:
-    """`x1 ** x2`. An integer's exponent is a constant that is not negative."""
+    """`x1 ** x2`. An integer's exponent must not be negative."""
     if (dtype := common_dtype([x1, x2])).is_float:
         is_root = is_weak(x2) and isinstance(x2, float) and x2 == 0.5
         return sqrt(x1) if is_root else call("pow", x1, x2)
-    if not (isinstance(x2, Integral) and 0 <= int(x2) < 2**63):
-        raise error(
-            "an integer's exponent must be a constant that fits in an i64 and is not negative;"
-            " convert the base to a float with astype"
-        )
+    if not isinstance(x2, Integral):
+        return apply(_whole_power, x1, x2)
+    if not 0 <= int(x2) < 2**63:
+        raise error(f"{_EXPONENTS}; convert the base to a float with astype")
     base = x1 if is_weak(x1) else astype(x1, dtype)
     return library.integer_power(base, int(x2), multiply) if x2 else add(multiply(base, 0), 1)
 
 
-@operation
+def _whole_power(base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, te.Expr):
+        # An element can fail only as a division does, which is what a negative power of one is.
+        one = te.cast(te.call("le", 0, exponent), base.dtype)
+        return scalar_math.whole_power(base, exponent) / one
+    current().require_true(exponent >= 0, _EXPONENTS)
+    return library.power(base, exponent)
+
+
+@elementwise_operation
 def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
     """`x1` where `condition` holds, else `x2`.
 
@@ -272,9 +317,12 @@ def where(condition: Operand, x1: Operand, x2: Operand, /) -> Any:
     return Tensor.of(library.where(as_value(condition, DType.i1), *sides))
 
 
-@operation
-def astype(x: Operand, dtype: DTypeSpec | DType, /) -> Any:
+@elementwise_operation
+def astype(
+    x: Operand, dtype: DTypeSpec | DType, /, *, copy: bool = True, device: object = None
+) -> Any:
     """`x` in another element type. Floats go to integers toward zero and saturate."""
+    check_device(device)
     target = as_dtype(dtype)
     if isinstance(x, Size):
         x = Scalar(as_expr(x))  # As an i64, which wraps where a size would have to fit.

@@ -6,18 +6,30 @@ from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
+import numpy as np
+
 from anyshape.dialects import relax
 from anyshape.dialects.dim import DimsAttr, at_most
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.relax.rules import normalized_axes
 from anyshape.frontend.python.arguments import fields_of, integer, one_or_many
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.operands import Operand, as_tensor, as_value, settled_dtype
-from anyshape.frontend.python.sizes import ShapeLike, SizeLike, known_dim, known_dims
-from anyshape.frontend.python.symbolic import operation
+from anyshape.frontend.python.operands import Operand, as_tensor, as_value, dtype_of, settled_dtype
+from anyshape.frontend.python.sizes import (
+    ShapeLike,
+    Size,
+    SizeLike,
+    allocatable_dims,
+    known_dim,
+    known_dims,
+    size_of,
+)
+from anyshape.frontend.python.symbolic import OPERATIONS, operation
 from anyshape.frontend.python.tensor import Axes, Tensor
 from anyshape.library import indexing, linalg, padding
 from anyshape.library import manipulation as library
 from anyshape.library.axes import axis_or_flat
+from anyshape.library.broadcasting import checked_shape
 from anyshape.library.builder import build
 from anyshape.library.value import Value
 
@@ -35,7 +47,7 @@ def along(x: Operand, axis: int | None) -> tuple[Value, int]:
 
 
 @operation
-def reshape(x: Operand, /, shape: ShapeLike) -> Tensor:
+def reshape(x: Operand, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1, for whatever is left."""
     value, dims = as_value(x), DimsAttr.of(known_dims(shape))
     return Tensor.of(build.apply(relax.ReshapeOp, value, shape=dims))
@@ -86,6 +98,65 @@ def broadcast_to(x: Operand, /, shape: ShapeLike) -> Tensor:
 
 
 @operation
+def broadcast_shapes(*shapes: ShapeLike) -> tuple[Size | int, ...]:
+    """The shape that all of `shapes` broadcast to."""
+    listed = [known_dims(shape) for shape in shapes]
+    return tuple(map(size_of, checked_shape(lambda rules: rules.broadcast((), *listed))))
+
+
+@operation
+def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
+    """Each tensor, broadcast to the shape that they all do."""
+    tensors = list(map(as_tensor, arrays))
+    shape = broadcast_shapes(*(x.shape for x in tensors))
+    return tuple(broadcast_to(x, shape) for x in tensors)
+
+
+@operation
+def unstack(x: Operand, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis, whose size must be a constant."""
+    return tuple(moveaxis(x, axis, 0))
+
+
+@operation
+def repeat(x: Operand, repeats: Any, /, *, axis: int | None = None) -> Tensor:
+    """Each slice along `axis`, or each element, `repeats` times: one count, or one for each."""
+    value, axis = along(x, axis)
+    counts = OPERATIONS["asarray"](repeats) if fields_of(repeats) is not None else repeats
+    if dtype_of(counts).kind not in "iu" and getattr(counts, "shape", ()) != (0,):
+        raise error(f"the repeats are integers, not {counts!r}")
+    if getattr(counts, "ndim", 0):
+        return Tensor.of(indexing.repeat(value, as_value(counts, DType.i64), axis))
+    (count,), shape = allocatable_dims([counts]), value.shape
+    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    copies = build.expand(build.reshape(value, [*before, size, 1, *after]), [count, *after])
+    return Tensor.of(build.reshape(copies, [*before, size * count, *after]))
+
+
+@operation
+def pad(
+    x: Operand, /, pad_width: Any, mode: str = "constant", *, constant_values: Operand = 0
+) -> Tensor:
+    """Pads by one width, one pair `(before, after)`, or a pair for each axis.
+
+    The modes are NumPy's "constant", "edge", "reflect" and "wrap".
+    """
+    value, widths = (
+        as_value(x),
+        one_or_many(pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width),
+    )
+    pairs = widths if any(fields_of(item) is not None for item in widths) else [widths]
+    sides = [
+        allocatable_dims(pair) for pair in (pairs * value.type.rank if len(pairs) == 1 else pairs)
+    ]
+    if len(sides) != value.type.rank or not all(len(pair) in (1, 2) for pair in sides):
+        raise error(f"{pad_width!r} is not a width, a pair, or a pair for each axis of {x}")
+    before, after = [pair[0] for pair in sides], [pair[-1] for pair in sides]
+    filler = as_value(constant_values, value.dtype)
+    return Tensor.of(padding.pad(value, before, after, mode=mode, value=filler))
+
+
+@operation
 def concat(arrays: Sequence[Operand], /, *, axis: int | None = 0) -> Tensor:
     """Joins tensors along an axis. With `axis=None` they are flattened first."""
     parts, axes = zip(*(along(x, axis) for x in _of_one_type(arrays)), strict=True)
@@ -118,7 +189,7 @@ def take_along_axis(x: Operand, indices: Operand, /, *, axis: int = -1) -> Tenso
 @operation
 def roll(x: Operand, /, shift: ShapeLike, *, axis: Axes | None = None) -> Tensor:
     """`x` shifted along `axis`, or flattened. What leaves at one end comes in at the other."""
-    value, shifts = as_value(x), known_dims(shift)
+    value, shifts = as_value(x), known_dims(shift, signed=True)
     rolled = build.reshape(value, [value.type.count]) if axis is None else value
     axes = as_axes(axis, rolled.type.rank)
     if len(shifts) not in (1, len(axes)):

@@ -42,9 +42,3 @@ def nonzero(x: Operand, /) -> tuple[Tensor, ...]:
     if not x.ndim:
         raise error(f"{x} has no axes, so its element has no index")
     return tuple(Tensor.of(sorting.nonzero(as_value(x))))
-
-
-@operation
-def unique_values(x: Operand, /) -> Tensor:
-    """The distinct elements of `x`, sorted."""
-    return Tensor.of(current().apply(relax.UniqueOp, as_value(x)))

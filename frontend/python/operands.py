@@ -19,7 +19,8 @@ from anyshape.dialects.dim import Dim, at_most
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import kind_of
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import at_users_line, error, users_variable
+from anyshape.frontend.python.methods import ArrayLike
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size, as_dim, borrow, require_bound
 from anyshape.frontend.python.specs import as_dtype
@@ -48,6 +49,9 @@ def dtype_of(x: Any) -> DType:
             return DType.i64
         case float():
             return DType.f64
+        case ArrayLike():
+            more = ", or use elementwise functions, reductions and products" if x.is_part else ""
+            raise error(f"{x!r} cannot be used here as a whole; read one element of it{more}")
         case _:
             hint = "; convert it with ops.asarray" if isinstance(x, list | tuple) else ""
             raise error(f"expected a tensor, a size or a number, not {kind_of(x)}{hint}")  # pyright: ignore[reportUnknownArgumentType]
@@ -89,10 +93,8 @@ def is_scalar(x: object) -> bool:
 
 
 def is_per_element(x: object) -> bool:
-    """Whether it depends on an index of a `te.compute`."""
-    return (isinstance(x, Size) and bool(x.dim.axes)) or (
-        isinstance(x, Scalar) and bool(x.expr.axes)
-    )
+    """Whether it depends on an index of a `te.compute`, or on a serial kernel's variable."""
+    return bool(x.dim.axes) if isinstance(x, Size) else isinstance(x, Scalar) and x.is_per_element
 
 
 def gives_scalar(operands: Sequence[Operand]) -> bool:
@@ -104,10 +106,19 @@ def gives_scalar(operands: Sequence[Operand]) -> bool:
 
 
 def as_expr(x: Operand, dtype: DType | None = None) -> te.Expr:
+    if isinstance(x, ArrayLike) and x.is_part:
+        raise error(
+            f"{x!r} needs one integer index for each axis, or a reduction, to be an element"
+        )
     dtype = dtype or settled_dtype(x)
     match x:
         case Scalar(expr=te.Const(value=value)) if x.is_weak:
             return _literal(value, dtype)
+        case Scalar(has_expired=True):
+            raise error(
+                f"{users_variable(x) or repr(x)} was computed in a te.loop or a te.when that has"
+                " ended; keep what is to outlast one in a te.variable"
+            )
         case Scalar():
             borrow(x.trace, (dim for node in x.expr.walk() for dim in node.dims))
             return te.cast(x.expr, dtype)
@@ -144,7 +155,11 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
         expr = as_expr(x, dtype)
         if isinstance(expr, te.Const):
             return constant_tensor(np.array(expr.value, dtype.numpy))
-        return emit_stage((), (), expr, "scalar")
+        # One tensor for each expression, so that as a size it has one symbol.
+        made = current().scope.counted
+        if expr not in made:
+            made[expr] = emit_stage((), (), expr, "scalar").value
+        return Tensor.of(made[expr])
     if x.type.dtype is dtype:
         return x
     cast = current().apply(relax.CastOp, as_value(x), declared=TensorType.of(None, dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import symbols_in
 from anyshape.dialects.dtypes import DTypeSpec
 from anyshape.dialects.function import strings
-from anyshape.frontend.python.arguments import checked_name, fields_of, kind_of, parameter_names
+from anyshape.frontend.python.arguments import checked_name, fields_of, leaves_of, parameter_names
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.sizes import ShapeLike, as_dims
 from anyshape.frontend.python.specs import Spec, as_dtype, parse_conditions, parse_type
-from anyshape.frontend.python.structures import packed, unpacked
+from anyshape.frontend.python.structures import Nesting, nesting_of, packed, unpacked
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import Trace, current
+from anyshape.runtime.errors import InputError
 from anyshape.runtime.weights import file_stamp
 
 
@@ -39,6 +41,10 @@ class Program:
         self.threads = threads
         self.trace.externs.update(externs or {})
         self._has_returned = False
+        self.containers: dict[str, Nesting] = {}
+        """The parameters that have dicts, which the IR has as tuples."""
+        self.result: Nesting | None = None
+        """The containers of the result, if the IR has only their tensors."""
         if where is not None:
             self.trace.function.where = parse_conditions(where)
         with at_users_line():
@@ -55,6 +61,21 @@ class Program:
             if file_stamp(path) != stamp:
                 raise error(f"{path} has changed since it was opened; open and trace it again")
         return self.trace.module
+
+    def with_tuples(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments of a call, as the IR takes them."""
+
+        def plain(name: str, item: Any) -> Any:
+            if (nesting := self.containers.get(name)) is None:
+                return item
+            if not nesting.fits(nesting_of(item)):
+                raise InputError(f"{name} takes {nesting}, not {nesting_of(item)}")
+            return nesting.as_tuples(item)
+
+        given = list(map(plain, chain(self.trace.parameter_names, repeat("")), args))
+        return given, {name: plain(name, item) for name, item in kwargs.items()}
 
     def returns(self, *results: Any) -> None:
         """Ends the function with one or more tensors, or tuples of them."""
@@ -93,15 +114,31 @@ def trace_function(program: Program, fn: Callable[..., Any], specs: Sequence[Spe
     """Traces `fn` on one parameter for each of `specs`."""
     names = _parameter_names(fn, len(specs))
     with tracing(program):
-        values = [_parameter(n, _type_of(spec)) for n, spec in zip(names, specs, strict=True)]
-        _bind_parameters(program.trace)
-        result = fn(*map(unpacked, values))
-        if result is None:
-            name = program.trace.function.symbol
-            raise error(f"{name} returns None; a function returns a tensor or a tuple of them")
-        fields = fields_of(result)
-        program.returns(*([result] if fields is None else fields))
-        program.trace.returns_tuple = fields is not None
+        nestings = list(map(nesting_of, specs))
+        types = [_type_of(n.as_tuples(spec)) for n, spec in zip(nestings, specs, strict=True)]
+        values = list(map(add_parameter, names, types))
+        bind_parameters(program.trace)
+        pairs = zip(names, nestings, strict=True)
+        program.containers = {name: nesting for name, nesting in pairs if not nesting.is_plain}
+        leaves = (iter(leaves_of(unpacked(value))) for value in values)
+        give_result(program, fn(*map(Nesting.filled, nestings, leaves)))
+
+
+def give_result(program: Program, result: Any, flattens: bool = False) -> None:
+    """Ends the function. If the result has a dict, or it `flattens`, each tensor is an output."""
+    nesting, function = nesting_of(result), program.trace.function
+    if result is None:
+        raise error(f"{function.symbol} returns None; a function returns one or more tensors")
+    if nesting.kind is not None and (flattens or not nesting.is_plain):
+        program.returns(*nesting.leaves(result))
+        program.result = nesting
+        names = nesting.paths("" if nesting.kind is dict else "output")
+        if len(set(names)) == len(names) and all(names) and not nesting.is_plain:
+            function.output_names = strings(names)
+        return
+    fields = fields_of(result)
+    program.returns(*([result] if fields is None else fields))
+    program.trace.returns_tuple = fields is not None
 
 
 def placeholder(shape: ShapeLike, dtype: DTypeSpec = np.float32, name: str | None = None) -> Tensor:
@@ -114,13 +151,13 @@ def placeholder(shape: ShapeLike, dtype: DTypeSpec = np.float32, name: str | Non
         )
     with at_users_line():
         type = relax.TensorType.of(as_dims(shape), as_dtype(dtype))
-    value = _parameter(None if name is None else checked_name(name), type)
+    value = add_parameter(None if name is None else checked_name(name), type)
     trace.scope.bound.update(symbols_in(value.type))
     return Tensor.of(value)
 
 
 @at_users_line()
-def _bind_parameters(trace: Trace) -> None:
+def bind_parameters(trace: Trace) -> None:
     function = trace.function
     trace.bind(function.block.arg_types, function.constraints)
     for symbol in symbols_in(function.where) if function.where else ():
@@ -128,7 +165,7 @@ def _bind_parameters(trace: Trace) -> None:
             raise error(f"where speaks of {symbol}, which is in no parameter's type")
 
 
-def _parameter(name: str | None, type: Attribute) -> SSAValue:
+def add_parameter(name: str | None, type: Attribute) -> SSAValue:
     trace = current()
     if name in trace.parameter_names:
         raise error(f"there is already a parameter called {name}")
@@ -136,6 +173,7 @@ def _parameter(name: str | None, type: Attribute) -> SSAValue:
     value = block.insert_arg(trace.numbered(type), len(block.args))
     given = trace.names.name(value, name or "")
     trace.parameter_names.append(name or given)
+    trace.given_names[given] = name or given
     return value
 
 
@@ -145,8 +183,6 @@ def _type_of(spec: Spec) -> Attribute:
 
 
 def _parameter_names(fn: Any, count: int) -> list[str]:
-    if not callable(fn):
-        raise error(f"anyshape.function decorates a function, not {kind_of(fn)}")
     names = parameter_names(
         fn,
         count,

@@ -6,11 +6,12 @@ from typing import Protocol, TypeAlias
 
 from anyshape.dialects.dim import at_most
 from anyshape.dialects.dtypes import DType, DTypeSpec
+from anyshape.dialects.primitives import identity
 from anyshape.frontend.python.arguments import integer
 from anyshape.frontend.python.compute import accumulator
-from anyshape.frontend.python.elementwise import sqrt
+from anyshape.frontend.python.elementwise import astype, sqrt
 from anyshape.frontend.python.errors import error
-from anyshape.frontend.python.manipulation import along, as_axes
+from anyshape.frontend.python.manipulation import along, as_axes, broadcast_to, concat
 from anyshape.frontend.python.operands import (
     Operand,
     as_tensor,
@@ -22,9 +23,10 @@ from anyshape.frontend.python.sizes import is_size, known_dim
 from anyshape.frontend.python.specs import as_dtype
 from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Axes, Tensor
-from anyshape.library import linalg, scans, sorting
+from anyshape.library import linalg, padding, scans, sorting
 from anyshape.library import reductions as library
 from anyshape.library.builder import build
+from anyshape.library.value import scalar
 
 _DType: TypeAlias = "DTypeSpec | None"
 
@@ -71,22 +73,65 @@ def prod(
 
 
 @operation
-def cumulative_sum(x: Operand, /, *, axis: int | None = None, dtype: _DType = None) -> Tensor:
-    """The running sums along `axis`, which only a vector may leave out."""
-    return _cumulative("sum", as_tensor(x), axis, dtype)
+def cumulative_sum(
+    x: Operand, /, *, axis: int | None = None, dtype: _DType = None, include_initial: bool = False
+) -> Tensor:
+    """The running sums along `axis`, which only a vector may leave out. They may start with 0."""
+    return cumulative("sum", as_tensor(x), axis, dtype, include_initial)
 
 
 @operation
-def cumulative_prod(x: Operand, /, *, axis: int | None = None, dtype: _DType = None) -> Tensor:
-    """The running products along `axis`, which only a vector may leave out."""
-    return _cumulative("prod", as_tensor(x), axis, dtype)
+def cumulative_prod(
+    x: Operand, /, *, axis: int | None = None, dtype: _DType = None, include_initial: bool = False
+) -> Tensor:
+    """The running products along `axis`, which only a vector may leave out, perhaps from 1."""
+    return cumulative("prod", as_tensor(x), axis, dtype, include_initial)
 
 
-def _cumulative(reducer: str, x: Tensor, axis: int | None, dtype: _DType) -> Tensor:
+def cumulative(
+    reducer: str, x: Tensor, axis: int | None, dtype: _DType = None, include_initial: bool = False
+) -> Tensor:
     if axis is None and x.ndim != 1:
         raise error(f"{x} is not a vector, so a running total of it needs an axis")
     value, axis = along(_accumulated(reducer, x, dtype), axis)
-    return Tensor.of(scans.cumulative(reducer, value, axis))
+    totals = scans.cumulative(reducer, value, axis)
+    if include_initial:
+        start = scalar(identity(reducer, value.dtype), value.dtype)
+        totals = padding.pad(totals, [1], [0], [axis], value=start)
+    return Tensor.of(totals)
+
+
+@operation
+def diff(
+    x: Operand,
+    /,
+    *,
+    axis: int = -1,
+    n: int = 1,
+    prepend: Operand | None = None,
+    append: Operand | None = None,
+) -> Tensor:
+    """The differences of neighbours along `axis`, taken `n` times, once the ends are joined on."""
+    y = as_tensor(x)
+    (axis,) = as_axes(integer(axis, "the axis"), y.ndim)
+    if (n := integer(n, "the order")) < 0:
+        raise error(f"the order of a difference cannot be {n}")
+    parts = [part for part in (prepend, y, append) if part is not None]
+    if n and len(parts) > 1:
+        dtype, one_slice = settled_dtype(*parts), [*y.shape[:axis], 1, *y.shape[axis + 1 :]]
+        tensors = [as_tensor(part, dtype) for part in parts]
+        y = concat([t if t.ndim else broadcast_to(t, one_slice) for t in tensors], axis=axis)
+    leading = (slice(None),) * axis
+    for _ in range(n):
+        later, earlier = y[*leading, 1:], y[*leading, :-1]
+        y = later != earlier if y.type.dtype is DType.i1 else later - earlier
+    return y
+
+
+@operation
+def count_nonzero(x: Operand, /, *, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero along `axis`, or along all axes."""
+    return sum(astype(x, DType.i1), axis, keepdims=keepdims)
 
 
 @operation
@@ -155,6 +200,20 @@ def softmax(x: Operand, /, axis: int = -1) -> Tensor:
     value = as_value(x, common_dtype([x], floating=True))
     (axis,) = as_axes(integer(axis, "the axis"), value.type.rank)
     return Tensor.of(library.softmax(value, axis))
+
+
+@operation
+def log_softmax(x: Operand, /, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, which keeps the digits of what is very unlikely."""
+    value = as_value(x, common_dtype([as_tensor(x)], floating=True))
+    return Tensor.of(library.log_softmax(value, integer(axis, "the axis")))
+
+
+@operation
+def logsumexp(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` along `axis`, or along all axes, without overflow."""
+    value = as_value(x, common_dtype([as_tensor(x)], floating=True))
+    return Tensor.of(library.logsumexp(value, as_axes(axis, value.type.rank), keepdims))
 
 
 @operation

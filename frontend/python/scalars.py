@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Condition, at_most, equal
+from anyshape.dialects.dim import Condition, Dim, at_most, equal
 from anyshape.dialects.dtypes import DType, DTypeSpec
+from anyshape.dialects.te.statements import Variable
 from anyshape.dialects.te.syntax import MAX_DEPTH, ExprPrinter
 from anyshape.frontend.python.sizes import readable
 from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
@@ -25,6 +26,21 @@ class Scalar(Symbolic):
         self.is_weak = is_weak
         """Made of Python numbers and sizes alone, so it takes the type of what it meets."""
         self.trace = active_trace()
+        self.has_expired = False
+        """Whether it was made in a block of a serial kernel that has ended."""
+        if self.trace is not None and self.trace.serial is not None:
+            self.trace.serial.watch(self)
+
+    @property
+    def variables(self) -> set[Variable]:
+        """Those of a serial kernel that it reads."""
+        return {load.source for load in self.expr.loads if isinstance(load.source, Variable)}
+
+    @property
+    def is_per_element(self) -> bool:
+        """Whether it depends on an index, or on a variable of a serial kernel."""
+        in_serial = self.trace is not None and self.trace.serial is not None
+        return bool(self.expr.axes or self.has_expired or (in_serial and self.variables))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -42,6 +58,11 @@ class Scalar(Symbolic):
     def __int__(self) -> int:
         return int(self.expr.value) if isinstance(self.expr, te.Const) else self.__index__()
 
+    def read_sizes(self, rank: int, what: str, signed: bool) -> list[Dim] | None:
+        if rank or self.is_per_element or self.expr.dtype.kind not in "iu":
+            return None
+        return OPERATIONS["asarray"](self).read_sizes(rank, what, signed)
+
     def __str__(self) -> str:
         return self._text(self.expr.depth <= MAX_DEPTH)
 
@@ -53,10 +74,20 @@ class Scalar(Symbolic):
             return readable(condition)
         if not in_full:
             return f"<an expression of type {self.expr.dtype}>"
-        return readable(ExprPrinter(str, str).text(self.expr))
+        return readable(ExprPrinter(_source_name, str).text(self.expr))
+
+    def _note_refusal(self) -> None:
+        if self.trace is not None:
+            wanted = self.trace.wanted_as_constants
+            wanted.update(load.source for load in self.expr.loads)
+            wanted.update(s for node in self.expr.walk() for dim in node.dims for s in dim.symbols)
 
     def _description(self) -> str:
         return f"the value of {self!r}"
+
+
+def _source_name(source: object) -> str:
+    return "variable" if isinstance(source, Variable) else str(source)
 
 
 def index_condition(expr: te.Expr) -> Condition | None:

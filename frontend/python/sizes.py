@@ -33,6 +33,10 @@ class Size(Symbolic):
     def __repr__(self) -> str:
         return readable(self.dim)
 
+    def _note_refusal(self) -> None:
+        if self.trace is not None:
+            self.trace.wanted_as_constants.update(self.dim.symbols)
+
     def _description(self) -> str:
         return f"the {'index' if self.dim.axes else 'size'} {self}"
 
@@ -50,7 +54,8 @@ def is_size(value: object) -> bool:
     return isinstance(value, Size | int | np.integer) and not isinstance(value, bool)
 
 
-def as_dim(value: Any, what: str = "a size") -> Dim:
+def as_dim(value: Any, what: str = "a size", signed: bool = True) -> Dim:
+    """A computed integer gets a new symbol. Unless it is `signed`, it must not be negative."""
     if isinstance(value, Size):
         borrow(value.trace, [value.dim])
         return value.dim
@@ -58,34 +63,34 @@ def as_dim(value: Any, what: str = "a size") -> Dim:
         return value
     if isinstance(value, str):
         return parse_dim(value)
-    if isinstance(value, Symbolic) and (held := value.sizes(0)):
+    if isinstance(value, Symbolic) and (held := value.read_sizes(0, what, signed)):
         return held[0]
     if not is_size(value):
-        raise error(f"{what} must be an integer or follow from shapes, but it is {value!r}")
+        raise error(f"{what} must be one integer, but it is {value!r}")
     if not -(2**63) <= int(value) < 2**63:
         raise error(f"{what} must fit in 64 bits, but it is {value}")
     return Dim.of(int(value))
 
 
-def as_dims(shape: Any) -> tuple[Dim, ...]:
+def as_dims(shape: Any, signed: bool = False) -> tuple[Dim, ...]:
     """A shape that may bring in new symbols."""
-    if isinstance(shape, Symbolic) and (held := shape.sizes(1)) is not None:
+    if isinstance(shape, Symbolic) and (held := shape.read_sizes(1, "a size", signed)) is not None:
         return tuple(held)
-    dims = tuple(map(as_dim, one_or_many(shape)))
+    dims = tuple(as_dim(size, signed=signed) for size in one_or_many(shape))
     if any(dim.axes for dim in dims):
         raise error(f"the shape {readable(format_dims(dims))} depends on an index")
     return dims
 
 
-def known_dims(shape: Any) -> tuple[Dim, ...]:
+def known_dims(shape: Any, signed: bool = False) -> tuple[Dim, ...]:
     """A shape whose symbols all have values here."""
-    dims = as_dims(shape)
+    dims = as_dims(shape, signed)
     require_bound(dims)
     return dims
 
 
 def known_dim(size: Any) -> Dim:
-    return known_dims([size])[0]
+    return known_dims([size], signed=True)[0]
 
 
 def allocatable_dims(shape: Any) -> tuple[Dim, ...]:

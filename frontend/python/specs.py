@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.errors import at_users_line, error
 
-Spec: TypeAlias = "str | TensorType | tuple[Spec, ...]"
+Spec: TypeAlias = "str | TensorType | tuple[Spec, ...] | Mapping[Any, Spec]"
 
 _T = TypeVar("_T")
 _TENSOR = re.compile(r"\s*(\w+)\s*(\[.*\])\s*", re.DOTALL)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from functools import wraps
+from importlib import import_module
+from types import ModuleType
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
 
 import numpy as np
 
@@ -13,26 +16,52 @@ from anyshape.frontend.python.errors import at_users_line, error
 _FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
-"""The functions of `anyshape.ops` by name. Operators, methods and NumPy's ufuncs dispatch here."""
+"""The functions of `anyshape.ops` by name. Operators and methods dispatch here."""
+NUMPY: dict[str, Callable[..., Any]] = {}
+"""What stands in for NumPy's functions, by names such as "sum", "add.reduce" and "linalg.norm"."""
+ON_PARTS: dict[str, Callable[..., Any]] = {}
+"""What stands in for a function that is given a `Part`. `ELEMENTWISE` takes the function first."""
+ELEMENTWISE = "elementwise"
+DEVICE = "cpu"
+"""What the array API standard calls the one device. The target is chosen by `anyshape.compile`."""
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
-_RENAMED_UFUNCS = {
-    "power": "pow",
-    "absolute": "abs",
-    "invert": "bitwise_invert",
-    "left_shift": "bitwise_left_shift",
-    "right_shift": "bitwise_right_shift",
-}
+_ANSWERED_BY_NUMPY = ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj")
 
 
-def operation(function: _FunctionT, name: str = "", doc: str = "") -> _FunctionT:
+def operation(
+    function: _FunctionT, name: str = "", doc: str = "", is_elementwise: bool = False
+) -> _FunctionT:
     """Enters a function in `OPERATIONS`, and has it report a broken rule at the user's line.
 
     `name` and `doc` are for one that a factory has made.
     """
     if name:
         function.__name__, function.__qualname__, function.__doc__ = name, name, doc
-    OPERATIONS[function.__name__] = checked = at_users_line()(function)
-    return checked
+
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        with at_users_line():
+            if not any(isinstance(x, Symbolic) and x.is_part for x in (*args, *kwargs.values())):
+                return function(*args, **kwargs)
+            if is_elementwise:
+                return ON_PARTS[ELEMENTWISE](function, *args, **kwargs)
+            return ON_PARTS.get(function.__name__, function)(*args, **kwargs)
+
+    OPERATIONS[function.__name__] = checked
+    return cast(_FunctionT, checked)
+
+
+def elementwise_operation(function: _FunctionT, name: str = "", doc: str = "") -> _FunctionT:
+    """Is `operation` for a function that works on single elements too."""
+    return operation(function, name, doc, is_elementwise=True)
+
+
+def check_device(device: object) -> None:
+    if device not in (None, DEVICE):
+        raise error(
+            f"the only device is {DEVICE!r}, not {device!r}; anyshape.compile chooses the target"
+        )
 
 
 def _unary(name: str) -> Callable[[Any], Any]:
@@ -49,6 +78,8 @@ def _reflected(name: str) -> Callable[[Any, Any], Any]:
 
 class Symbolic:
     """A value that is not known until the compiled function runs."""
+
+    is_part: ClassVar[bool] = False
 
     __add__, __radd__ = _binary("add"), _reflected("add")
     __sub__, __rsub__ = _binary("subtract"), _reflected("subtract")
@@ -92,8 +123,8 @@ class Symbolic:
     def __index__(self) -> int:
         self._refuse(
             "`range`, `int` or the index of a list",
-            "repeat with ops.fori_loop, sum over a te.reduce_axis, count with ops.arange, and"
-            " convert with ops.astype",
+            "repeat with ops.fori_loop or ops.scan, make tensors with ops.arange and ops.zeros,"
+            " and convert with ops.astype",
         )
 
     def __float__(self) -> float:
@@ -101,29 +132,52 @@ class Symbolic:
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         self._refuse(
-            "NumPy", "use anyshape.ops, and wrap an array in ops.asarray before you index it"
+            "this part of NumPy",
+            "use anyshape.ops, and wrap an array in ops.asarray before you index it",
         )
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version not in (None, *API_VERSIONS):
+            raise error(f"the array API versions are {', '.join(API_VERSIONS)}, not {api_version}")
+        return import_module("anyshape.ops")
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **kwargs: Any) -> Any:
-        """NumPy comes here for `array + tensor`."""
-        name = _RENAMED_UFUNCS.get(ufunc.__name__, ufunc.__name__)
-        if method != "__call__" or kwargs or name not in OPERATIONS:
-            self._refuse("this function of NumPy", "use the one in anyshape.ops")
-        return OPERATIONS[name](*inputs)
+        """NumPy comes here for `np.exp(tensor)` and for `array + tensor`."""
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if name not in NUMPY:
+            self._refuse_numpy(name)
+        return NUMPY[name](*inputs, **kwargs)
 
     def __array_function__(
         self, function: Any, types: object, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """Leaves NumPy's own code to answer, as `np.shape(tensor)` can, or to be refused."""
-        # These would call our method of that name, with keywords that it lacks.
-        calls_method = function.__name__ in ("sum", "mean", "max", "min", "amax", "amin")
-        if calls_method or not hasattr(function, "__wrapped__"):
-            self._refuse("this function of NumPy", "use the one in anyshape.ops")
+        """NumPy comes here for `np.sum(tensor)`. Its own code may answer, as for `np.shape`."""
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        if name in NUMPY:
+            return NUMPY[name](*args, **kwargs)
+        if name not in _ANSWERED_BY_NUMPY:
+            self._refuse_numpy(name)
         return function.__wrapped__(*args, **kwargs)
 
     def sizes(self, rank: int) -> list[Dim] | None:
         """Its elements, if it is an integer tensor of that rank and they follow from shapes."""
         return None
+
+    def read_sizes(self, rank: int, what: str, signed: bool) -> list[Dim] | None:
+        """Is `sizes`, but gives new symbols for the elements that only a run can tell."""
+        return None
+
+    def _note_refusal(self) -> None:
+        """Tells the trace what this is made of, in case those are arguments that could be fixed."""
+
+    def _refuse_numpy(self, name: str) -> NoReturn:
+        own = name.rpartition(".")[2]
+        advice = "write it with anyshape.ops, te.compute or te.serial, or use ops.call_packed"
+        if own == "at":
+            advice = "a tensor never changes, so write x = x.at[index].add(values) or its kin"
+        elif own in OPERATIONS:
+            advice = f"use ops.{own}"
+        self._refuse(f"np.{name}", advice)
 
     def _compared(self, name: str, other: object) -> Any:
         """Anything that is not a number, such as None, is simply unequal."""
@@ -134,6 +188,7 @@ class Symbolic:
         raise NotImplementedError
 
     def _refuse(self, use: str, advice: str) -> NoReturn:
+        self._note_refusal()
         raise error(
             f"{self._description()} is not known until the function runs, so it cannot be used in"
             f" {use}; {advice}"

@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from xdsl.ir import Block, SSAValue
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Dim, format_dims, product
+from anyshape.dialects.dim import Dim, format_dims
 from anyshape.dialects.dtypes import DType, DTypeSpec
 from anyshape.dialects.relax.calls import SPACES
 from anyshape.dialects.types import TensorType
 from anyshape.frontend.python.arguments import fields_of
 from anyshape.frontend.python.errors import at_users_line, error
-from anyshape.frontend.python.sizes import Size, size_of
+from anyshape.frontend.python.methods import ArrayLike
 from anyshape.frontend.python.specs import as_dtype
-from anyshape.frontend.python.symbolic import OPERATIONS, Symbolic
+from anyshape.frontend.python.symbolic import OPERATIONS
 from anyshape.frontend.python.trace import Trace, current
 from anyshape.library.value import Value
 from anyshape.runtime.arrays import has_masked_elements
 from anyshape.runtime.artifact import FileSlice
 
+if TYPE_CHECKING:
+    from anyshape.frontend.python.updates import Indexer
+
 Axes: TypeAlias = int | Sequence[int]
 
 
-class Tensor(Symbolic):
+class Tensor(ArrayLike):
     """A value with a symbolic shape. It has NumPy's operators, and is never changed."""
 
     def __init__(self, trace: Trace, value: Value) -> None:
         self.trace, self.value, self.ssa = trace, value, trace.ssa(value)
         self.is_inlined = False
+        self.is_named = self.ssa.owner is trace.function.block
+        """Whether its `name` comes from the user."""
         self.bound_to: Buffer | None = None
 
     @staticmethod
@@ -67,85 +72,22 @@ class Tensor(Symbolic):
 
     @property
     def dims(self) -> tuple[Dim, ...]:
-        """`shape` in the compiler's terms."""
         if self.type.dims is None:
             raise error(f"the rank of {self.name} is not known; give it one with ops.match_shape")
         return self.type.dims
-
-    @property
-    def shape(self) -> tuple[Size | int, ...]:
-        return tuple(size_of(dim, self.trace) for dim in self.dims)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.type.dtype.numpy
 
     @property
-    def ndim(self) -> int:
-        return len(self.dims)
-
-    @property
-    def size(self) -> Size | int:
-        return size_of(product(self.dims), self.trace)
-
-    @property
-    def T(self) -> Tensor:
-        """All axes in reverse."""
-        return OPERATIONS["permute_dims"](self, range(self.ndim)[::-1])
-
-    @property
-    def mT(self) -> Tensor:
-        """The last two axes exchanged."""
-        return OPERATIONS["matrix_transpose"](self)
-
-    def astype(self, dtype: DTypeSpec) -> Tensor:
-        return OPERATIONS["astype"](self, dtype)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return OPERATIONS["reshape"](self, shape[0] if len(shape) == 1 else shape)
-
-    def sum(
-        self, axis: Axes | None = None, *, dtype: DTypeSpec | None = None, keepdims: bool = False
-    ) -> Tensor:
-        return OPERATIONS["sum"](self, axis, dtype=dtype, keepdims=keepdims)
-
-    def mean(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return OPERATIONS["mean"](self, axis, keepdims=keepdims)
-
-    def max(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return OPERATIONS["max"](self, axis, keepdims=keepdims)
-
-    def min(self, axis: Axes | None = None, *, keepdims: bool = False) -> Tensor:
-        return OPERATIONS["min"](self, axis, keepdims=keepdims)
-
-    def __getitem__(self, key: Any) -> Any:
-        """NumPy's indexing. Inside `te.compute`, an index for every axis reads one element."""
-        return OPERATIONS["getitem"](self, key)
-
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise error("a tensor cannot be changed; make a new one with ops.where or te.compute")
-
-    def __len__(self) -> int:
-        if not self.dims:
-            raise error(f"{self} has no axes, and so no length")
-        if self.dims[0].constant is None:
-            Size(self.dims[0])._refuse("`len` or `for`", "use .shape[0], and ops.fori_loop")
-        return self.dims[0].offset
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter([self[position] for position in range(len(self))])
+    def at(self) -> Indexer:
+        """Makes changed copies, as in `x.at[index].set(value)`, `.add`, `.min` and `.max`."""
+        return OPERATIONS["at"](self)
 
     def __repr__(self) -> str:
         dims = self.type.dims
         return f"{self.name}: {self.type.dtype}{'[*]' if dims is None else format_dims(dims)}"
-
-    def position(self, axis: int, index: Dim) -> Dim:
-        """`index` from the start of the axis. A negative constant counts from its end."""
-        size = self.dims[axis]
-        at = index + size if (index.constant or 0) < 0 else index
-        if None not in (at.constant, size.constant) and not 0 <= at.offset < size.offset:
-            raise error(f"the index {index} is out of bounds for axis {axis} of {self}")
-        return at
 
     def use(self) -> Value:
         """Its value, as the operand of an op that is about to be emitted."""
@@ -165,6 +107,12 @@ class Tensor(Symbolic):
     def sizes(self, rank: int) -> list[Dim] | None:
         is_known = self.value.sizes is not None and self.type.dtype.kind in "iu"
         return self.use().dims("the sizes") if is_known and self.ndim == rank else None
+
+    def read_sizes(self, rank: int, what: str, signed: bool) -> list[Dim] | None:
+        if self.type.dtype.kind not in "iu" or self.ndim != rank:
+            return None
+        with at_users_line():
+            return self.sizes(rank) or self.use().dims(f"{what}, {self.name},", signed)
 
     def _compared(self, name: str, other: object) -> Any:
         """Compares elements while tracing, and afterwards identity, so that `in` works on lists."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
@@ -16,7 +17,7 @@ from anyshape.dialects.dim import Axis, Condition, Dim, Facts, Symbol
 from anyshape.dialects.function import terminator
 from anyshape.dialects.names import NameTable, stem_of
 from anyshape.dialects.relax.binding import matched_dims, solve
-from anyshape.frontend.python.errors import error, users_location
+from anyshape.frontend.python.errors import Span, error, users_span, users_variable
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.library.builder import Builder
 from anyshape.library.emitter import Scope
@@ -36,7 +37,7 @@ class Trace(Builder):
 
     def __init__(self, name: str) -> None:
         self.function = relax.FuncOp.of(name, Block())
-        self.function.location = users_location()
+        self.function.location = users_span().location
         self.module = ModuleOp([self.function])
         self.names = NameTable(self.module)
         kernels = KernelLibrary(self.module, self.names)
@@ -44,6 +45,8 @@ class Trace(Builder):
         self.handles: dict[SSAValue, Symbolic] = {}
         """The `Tensor` that the user holds for a value."""
         self.parameter_names: list[str] = []
+        self.given_names: dict[str, str] = {}
+        """By its name in the IR, what the user calls each parameter."""
         self.callees: dict[Trace, relax.FuncOp] = {}
         """The private copies of the traced functions that this one calls."""
         self.borrowed: dict[tuple[Symbol, Trace], None] = {}
@@ -55,14 +58,22 @@ class Trace(Builder):
         """How many calls of `te.compute` are running their functions."""
         self.extents: dict[Symbol, Dim] = {}
         """The extent of each index of a compute or a reduction."""
+        self.computed_indices: dict[Axis, tuple[Any, Dim, bool]] = {}
+        """For each, in order: the `Scalar` that it stands for, its extent and whether it wraps."""
+        self.serial: Any = None
+        """The `SerialKernel` that is being written."""
+        self.wanted_as_constants: set[object] = set()
+        """The symbols and the sources behind each value that was refused for not being known."""
         self.takes_placeholders = self.returns_tuple = False
         self.is_finished = False
         self.is_whole = False
         """Finished, and without an error."""
         self._ahead: dict[Operation, Scope] = {}
+        self._made: dict[str, tuple[SSAValue, Span]] = {}
+        """By the name that it has in the IR, each value and the expression that made it."""
 
     def append(self, op: _OpT, hint: str = "") -> _OpT:
-        self.location = users_location()
+        self.location = users_span().location
         if not (isinstance(op, relax.CallDpsOp) and op.kernel):
             return super().append(op, hint)
         last_stage = terminator(self.kernels.functions[op.kernel].block).values[0]
@@ -71,7 +82,25 @@ class Trace(Builder):
         return op
 
     def name(self, value: SSAValue, hint: str) -> None:
-        self.names.name(value, hint, self.function)
+        self._made[self.names.name(value, hint, self.function)] = value, users_span()
+
+    def require(self, condition: Condition, reason: str) -> None:
+        if not self.facts.proves(condition):
+            super().require(condition, self.in_users_names(reason))
+
+    def in_users_names(self, message: str) -> str:
+        """Replaces each name that we made up by the user's variable, or else their expression."""
+
+        def users_name(word: re.Match[str]) -> str:
+            if word[0] not in self._made:
+                return self.given_names.get(word[0], word[0])
+            value, span = self._made[word[0]]
+            if getattr(handle := self.handles.get(value), "is_named", False):
+                return word[0]
+            variable = None if handle is None else users_variable(handle)
+            return variable or (f"`{span.text}`" if span.text else f"<from line {span.line}>")
+
+        return re.sub(r"(?<![\w`.])\w+", users_name, message)
 
     def ahead_of(self, op: Operation) -> AbstractContextManager[None]:
         """Builds just before `op` meanwhile, and relies on nothing that was learned after it."""

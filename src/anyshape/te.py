@@ -57,6 +57,15 @@ from anyshape.frontend.python.queries import (
     uses as uses,
 )
 from anyshape.frontend.python.scalars import Scalar as Scalar
+from anyshape.frontend.python.serial import (
+    Variable as Variable,
+    loop as loop,
+    loop_while as loop_while,
+    otherwise as otherwise,
+    serial as serial,
+    variable as variable,
+    when as when,
+)
 from anyshape.frontend.python.sizes import Size as Size
 from anyshape.frontend.python.splitting import (
     is_reduce_init as is_reduce_init,

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, overload
+
+import numpy as np
 
 from anyshape.compiler import compile
 from anyshape.driver.options import state_pairs
 
-# These define what a tensor's operators and methods call.
-from anyshape.frontend.python import elementwise, indexing, manipulation, reductions  # noqa: F401  # pyright: ignore[reportUnusedImport]
-from anyshape.frontend.python.arguments import checked_name
-from anyshape.frontend.python.calls import call_program
+# This defines what a tensor's operators and methods call.
+from anyshape.frontend.python import numpy_api  # noqa: F401  # pyright: ignore[reportUnusedImport]
+from anyshape.frontend.python.arguments import checked_name, signature_of
+from anyshape.frontend.python.calls import call_program, inline_call
 from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
-from anyshape.frontend.python.trace import active_trace
+from anyshape.frontend.python.trace import Trace, active_trace
+from anyshape.frontend.python.untyped import Call, trace_call
 from anyshape.lowering.state_signature import declare_state
+from anyshape.runtime.errors import CompileError
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model
 
@@ -33,9 +37,17 @@ class Function(Program):
         """Runs it on arrays. While another function is being traced, that one calls it instead."""
         if active_trace() is not None:
             return call_program(self, args, kwargs)
+        if self.containers:
+            args, kwargs = self.with_tuples(args, kwargs)  # pyright: ignore[reportAssignmentType]
         results = (model := self._compiled())(*args, **kwargs)
-        is_tuple_of_one = self.trace.returns_tuple and len(self.trace.function.outputs) == 1
-        return (results,) if is_tuple_of_one and model.outputs else results
+        is_one = len(self.trace.function.outputs) == 1
+        if self.result is not None:
+            return self.result.filled(iter([results] if is_one else results))
+        return (results,) if is_one and self.trace.returns_tuple and model.outputs else results
+
+    def specialize(self, /, *args: Any, **kwargs: Any) -> Function:
+        """The typed function that such a call runs, which is this one if it has types."""
+        return self
 
     def _compiled(self) -> Model:
         if self._model is None:
@@ -48,21 +60,104 @@ class Function(Program):
         return f"<anyshape.function {self.trace.function.symbol}({parameters})>"
 
 
+class UntypedFunction(Function):
+    """A function that is traced and compiled for each combination of dtypes and ranks it meets."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        threads: int | None,
+        externs: Mapping[str, Callable[..., Any]] | None,
+    ) -> None:
+        self._fn, self.threads, self._externs = fn, threads, dict(externs or {})
+        self._signature = signature_of(fn)
+        self._constants: dict[Hashable, list[int]] = {}
+        """For each kind of call, the positions of the numbers whose values its traces need."""
+        self._versions: dict[Hashable, tuple[Function, list[int]]] = {}
+        self._by_arrays: dict[Hashable, Function] = {}
+        """A quicker way to the versions, for calls with nothing but arrays by position."""
+
+    @property
+    def trace(self) -> Trace:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """That of a call without arguments, if it can be called so."""
+        try:
+            self._signature.bind()
+        except TypeError:
+            name = _name_of(self._fn)
+            raise CompileError(
+                f"{name} has no types; give them, or use {name}.specialize(example arguments)"
+            ) from None
+        return self.specialize().trace
+
+    def specialize(self, /, *args: Any, **kwargs: Any) -> Function:
+        """The typed function that such a call runs, for `anyshape.compile` and `.module`.
+
+        It takes the arrays and the numbers that were left open, in order, without their containers.
+        """
+        return self._version(Call(self._signature, args, kwargs))[0]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs it on arrays. While another function is being traced, it becomes part of that."""
+        if active_trace() is not None:
+            return inline_call(self._fn, self._externs, args, kwargs)
+        key = None
+        if not kwargs and {*map(type, args)} == {np.ndarray}:
+            key = tuple([(x.dtype, x.ndim) for x in args])
+            if (known := self._by_arrays.get(key)) is not None:
+                return known(*args)
+        version, inputs = self._version(call := Call(self._signature, args, kwargs))
+        if key is not None:
+            self._by_arrays[key] = version
+        return version(*[call.leaves[i] for i in inputs])
+
+    def _version(self, call: Call) -> tuple[Function, list[int]]:
+        kind = call.nesting, call.kinds
+        if found := self._versions.get((kind, call.values_of(self._constants.get(kind, ())))):
+            return found
+        with delaying_forks(), _FIRST_CALL:
+            constants = self._constants.get(kind, [])
+            if (kind, call.values_of(constants)) not in self._versions:
+                new = functools.partial(
+                    Function, _name_of(self._fn), None, self.threads, self._externs
+                )
+                traced, constants = trace_call(new, self._fn, call, constants)
+                assert isinstance(traced, Function)
+                self._versions[kind, call.values_of(constants)] = traced, call.inputs(constants)
+                self._constants[kind] = constants
+            return self._versions[kind, call.values_of(constants)]
+
+    def __repr__(self) -> str:
+        return f"<anyshape.function {_name_of(self._fn)}({', '.join(self._signature.parameters)})>"
+
+
 _FIRST_CALL = threading.RLock()
 
 
+@overload
+def function(fn: Callable[..., Any], /) -> Function: ...
+@overload
 def function(
     *specs: Spec,
     where: str | None = None,
     threads: int | None = None,
     externs: Mapping[str, Callable[..., Any]] | None = None,
     state: Mapping[str, int] | None = None,
-) -> Callable[[Callable[..., Any]], Function]:
-    """Traces the decorated function at once. It is compiled at its first call, for every size.
+) -> Callable[[Callable[..., Any]], Function]: ...
+def function(
+    *specs: Any,
+    where: str | None = None,
+    threads: int | None = None,
+    externs: Mapping[str, Callable[..., Any]] | None = None,
+    state: Mapping[str, int] | None = None,
+) -> Any:
+    """Compiles the decorated function at its first call, for every size.
+
+    With types it is traced at once. Without, each argument has the dtype and the rank that a call
+    gives it, and each such combination is traced and compiled once.
 
     Args:
-        specs: a type for each parameter, such as "f32[n, 2 * m]", or a tuple of types. "?" is a
-            size without a name, "f32[]" a scalar and "f32[*]" a tensor of any rank.
+        specs: a type for each parameter, such as "f32[n, 2 * m]", or a tuple or a dict of types.
+            "?" is a size without a name, "f32[]" a scalar and "f32[*]" a tensor of any rank.
         where: what the sizes must satisfy, as in "n <= 512 and m % 8 == 0". Each call checks it.
         threads: as for `anyshape.compile`.
         externs: a function for each name given to `ops.call_packed` and `ops.call_dps`.
@@ -72,19 +167,30 @@ def function(
     Raises:
         CompileError: the function is wrong. The message names the line.
     """
-    if any(map(callable, specs)):
-        raise error('give the types of the parameters, as in @anyshape.function("f32[n, 4]")')
+    if len(specs) == 1 and callable(specs[0]):
+        return function(where=where, threads=threads, externs=externs, state=state)(specs[0])
 
     def decorate(fn: Callable[..., Any]) -> Function:
-        name: str = getattr(fn, "__name__", "")
-        traced = Function(name if name.isidentifier() else "main", where, threads, externs)
-        with delaying_forks():
-            trace_function(traced, fn, specs)
-            declare_state(traced.trace.function, state_pairs(state))
+        if not specs and signature_of(fn).parameters:
+            if where is not None or state:
+                raise error("where and state speak of the parameters' types, so give those")
+            traced = UntypedFunction(fn, threads, externs)
+        else:
+            traced = Function(_name_of(fn), where, threads, externs)
+            with delaying_forks():
+                trace_function(traced, fn, specs)
+                if state and traced.result is not None:
+                    raise error("a function with state returns a tuple of tensors")
+                declare_state(traced.trace.function, state_pairs(state))
         functools.update_wrapper(traced, fn, updated=())
         return traced
 
     return decorate
+
+
+def _name_of(fn: object) -> str:
+    name: str = getattr(fn, "__name__", "")
+    return name if name.isidentifier() else "main"
 
 
 @contextmanager

@@ -314,8 +314,8 @@ MISTAKES = {
     "the size n .*`len` or `for`": lambda x: list(x),
     "ops.minimum": lambda x: min(x.shape[0], 8),
     "ops.sqrt": lambda x: float(x.shape[0]),
-    "in NumPy; use anyshape.ops": lambda x: np.stack([x, x]),
-    "cannot be changed": lambda x: x.__setitem__(0, 1),
+    "in np.kron; write it with anyshape.ops": lambda x: np.kron(x, x),
+    "cannot be changed; write x = x.at": lambda x: x.__setitem__(0, 1),
     "axis 2 is out of range": lambda x: ops.sum(x, axis=2),
     "must be a constant integer, not n": lambda x: ops.sum(x, axis=x.shape[0]),
     "index 4 is out of bounds for axis 1": lambda x: x[:, 4],
@@ -357,7 +357,7 @@ def test_a_mistake_is_reported_at_its_line(message):
         (["f32[n]"], {}, lambda x: None, "returns None"),
         (["f32[*]"], {}, abs, "ops.match_shape"),
         (["f32[n]"], {}, leaks_from_a_branch, "made in a branch"),
-        ([abs], {}, abs, "give the types"),
+        ([], {"where": "n < 3"}, abs, "speak of the parameters' types"),
     ],
 )
 def test_a_wrong_definition_is_refused(specs, options, fn, message):
@@ -483,9 +483,20 @@ def test_near_misses_say_what_to_write(fn, message):
         anyshape.function("f32[n]")(fn)
 
 
-def test_a_missing_function_says_what_to_write():
-    with pytest.raises(AttributeError, match=r"no 'meshgrid'.*array API standard.*te\.compute"):
-        _ = ops.meshgrid
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("kron", "write it with te.compute"),
+        ("arcsin", "standard calls it asin"),
+        ("concatenate", "np.concatenate takes tensors"),
+        ("outer", "use ops.linalg.outer"),
+        ("topk", "it has top_k"),
+        ("fft", "use ops.rfft"),
+    ],
+)
+def test_a_missing_function_says_what_to_write(name, advice):
+    with pytest.raises(AttributeError, match=f"no '{name}'; .*{advice}"):
+        getattr(ops, name)
 
 
 def test_a_function_is_only_called():
