@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--top-p", type=float, metavar="P", help="draw from the fewest whose probability is P"
     )
     parser.add_argument(
+        "--min-p", type=float, metavar="P", help="skip tokens under P times the likeliest's chance"
+    )
+    parser.add_argument(
         "--repetition-penalty", type=float, metavar="R", help="above 1, repeats are less likely"
     )
     parser.add_argument("--seed", type=int, metavar="N", help="makes the draws repeatable")
@@ -45,8 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from anyshape import llm
 
-    names = "max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "seed"
-    options = {name: getattr(args, name) for name in names}
+    sampling = "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed"
+    options = {name: getattr(args, name) for name in ("max_new_tokens", *sampling)}
     system = [] if args.system is None else [{"role": "system", "content": args.system}]
     model = llm.load(args.model, args.quantize, args.threads)
     chat = partial(model.chat, **options)
@@ -93,11 +97,13 @@ def _ask(
 def _show(pieces: Iterator[str]) -> str:
     """Prints a reply as it comes, and gives as much of it as came before any Ctrl-C."""
     reply = ""
-    with suppress(KeyboardInterrupt):
+    with warnings.catch_warnings(record=True) as notes, suppress(KeyboardInterrupt):
         for piece in pieces:
             reply += piece
             print(piece, end="", flush=True)
     print(flush=True)
+    for note in notes:
+        print(f"note: {note.message}", file=sys.stderr)
     return reply
 
 

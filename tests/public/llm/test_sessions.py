@@ -249,6 +249,13 @@ def test_the_command_forgets_the_oldest_exchange_when_the_context_is_full(model,
     assert errors == "note: the context is full; forgot 2 messages\n"
 
 
+@pytest.mark.filterwarnings("default")
+def test_the_command_tells_of_each_reply_that_is_cut_short(model, chat):
+    message = b"c" * (299 - len(chat_prompt(model, "u:</s>"))) + b"\n"
+    status, lines, errors = chat(message * 2, "--min-p", "1")
+    assert (status, len(lines), errors.count("note: the reply was cut short")) == (0, 2, 2)
+
+
 def test_a_terminal_goes_on_after_ctrl_c_at_the_prompt_and_a_stray_byte(model, monkeypatch, capsys):
     class Terminal(io.TextIOWrapper):
         is_interrupted = False
