@@ -23,12 +23,14 @@ def schedule_attention(evaluator: Evaluator, found: Attention, point: Point) -> 
     builder = evaluator.builder
     rows = QueryRows(evaluator, with_branchless_mask(with_grouped_heads(found)))
     limits = (rows.queries, _FEW_QUERIES), (rows.count, _FEW_ROWS)
-    has_few = [point.index(size) <= limit for size, limit in limits]
-    is_few = has_few[0] & has_few[1]
+    few_queries, few_rows = (point.index(size) <= limit for size, limit in limits)
+    is_few = few_queries & few_rows
+    may_be_few = all(size.interval()[0] <= limit for size, limit in limits)
+    may_be_many = any(size.interval()[1] > limit for size, limit in limits)
     with builder.only_if(point.index(product(n for _, n in found.axes)) > 0):
-        if all(size.interval()[0] <= limit for size, limit in limits):
+        if may_be_few:
             with builder.only_if(is_few):
                 Decode(rows).emit(point.branch())
-        if any(size.interval()[1] > limit for size, limit in limits):
+        if may_be_many:
             with builder.only_if(~is_few):
                 Prefill(rows).emit(point.branch())

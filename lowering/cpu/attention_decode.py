@@ -10,6 +10,7 @@ A chunk has a fixed length, so the result does not depend on the number of threa
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
@@ -38,7 +39,8 @@ class Decode:
         self.padded_keys = self.chunks * _KEYS_IN_A_CHUNK
         self.padded_columns = round_up(rows.columns, rows.evaluator.target.lanes(rows.dtype))
         members = rows.group_size.constant or MOST_ROWS
-        self.height = -(-members // -(-members // MOST_ROWS))
+        tiles = math.ceil(members / MOST_ROWS)
+        self.height = math.ceil(members / tiles)
         """The rows of a tile: the heads of a group, in as few equal parts as fit."""
 
     def emit(self, point: Point) -> None:

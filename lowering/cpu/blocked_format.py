@@ -26,6 +26,7 @@ from anyshape.lowering.elements.nest import offset_of, stride_along
 from anyshape.lowering.target import Target
 
 CODE_BITS = 4, 7, 8
+_WORDS = DType.ui16, DType.ui32
 LONGEST_STEP = 32
 """Products of a nibble and a byte add up in 16 bits for this many steps, taken in pairs."""
 
@@ -122,8 +123,7 @@ class BlockedProduct:
 
 
 def reads_codes(expr: te.Expr) -> bool:
-    words = DType.ui16, DType.ui32
-    return any(isinstance(node, te.Packed) and node.dtype in words for node in expr.walk())
+    return any(isinstance(node, te.Packed) and node.dtype in _WORDS for node in expr.walk())
 
 
 def find_blocked_product(body: te.Expr, axes: Loops, target: Target) -> BlockedProduct | None:
@@ -135,15 +135,15 @@ def find_blocked_product(body: te.Expr, axes: Loops, target: Target) -> BlockedP
         return None
     codes, (outermost, _) = found.weights.codes, found.contraction.depth[0]
     is_integer = len(found.left) > 1
+    # The loads that step by one along the outer loop. Integer codes step by a whole block.
+    dense = found.left[1:] if is_integer else found.left
+    inner = {found.contraction.columns, outermost}
     fits = (
         codes == Codes.for_product(target, codes.bits, is_integer)
         and found.left[0].dtype is (codes.activations if is_integer else DType.f32)
-        and all(stride_along(offset_of(x), outermost) == 1 for x in found.left[is_integer:])
+        and all(stride_along(offset_of(x), outermost) == 1 for x in dense)
         and found.weights.block % found.step == 0
-        and not any(
-            index.axes and {*index.axes} & {found.contraction.columns, outermost}
-            for index in found.weights.batch
-        )
+        and all(inner.isdisjoint(index.axes) for index in found.weights.batch)
     )
     return found if fits else None
 
@@ -210,7 +210,7 @@ def _candidates(code: te.Expr, zero: te.Expr, scale: te.Expr, depth: Dim) -> lis
         next((node for node in part.walk() if isinstance(node, te.Packed)), None)
         for part in (code, zero, scale)
     )
-    if words is None or scales is None or words.dtype not in (DType.ui16, DType.ui32):
+    if words is None or scales is None or words.dtype not in _WORDS:
         return []
     if zero.dtype is not DType.i32 or not (zeros or isinstance(zero, te.Const)):
         return []

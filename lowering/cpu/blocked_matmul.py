@@ -56,10 +56,8 @@ class BlockedSchedule(ProductLoops):
     def _blocks(self, point: Point) -> None:
         builder, tile = self.builder, self.tile
         batch, m, n, k = map(point.index, (product(self.batch.values()), self.m, self.n, self.k))
-        row_blocks, column_blocks = (
-            divided_up(m, tile.rows * _STRIPS_IN_A_BLOCK),
-            divided_up(n, _COLUMNS),
-        )
+        row_blocks = divided_up(m, tile.rows * _STRIPS_IN_A_BLOCK)
+        column_blocks = divided_up(n, _COLUMNS)
         # Even one row has to bring all of B in from memory.
         height = (m / row_blocks.at_least(1)).at_least(tile.rows)
         work = height * _COLUMNS * k / _PRODUCTS_IN_A_UNIT_OF_WORK
@@ -80,31 +78,24 @@ class BlockedSchedule(ProductLoops):
                 self.epilogue(point, strip, columns, sums)
 
     def _multiply(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
-        builder, tile, weights, nothing = (
-            self.builder,
-            self.tile,
-            self.found.weights,
-            self.builder.constant(0),
-        )
+        builder, tile, weights = self.builder, self.tile, self.found.weights
+        absent = builder.constant(0)
         starts = builder.scratch(DType.i64, tile.rows).named("starts")
         origin = dict.fromkeys(dict(self.contraction.depth), Dim.of(0))
         with builder.loop("row", 0, rows.length) as row:
             at = unravel(rows.start + row.index, self.rows, point)
-            builder.store(
-                at.index(offset_of(self.found.left[0]).substitute(origin)), starts, row.index
-            )
+            start = at.index(offset_of(self.found.left[0]).substitute(origin))
+            builder.store(start, starts, row.index)
 
         def panels(matrix: te.Tensor) -> Value:
-            first = (
-                point.index(flat_index(weights.batch, matrix.shape[:-4]) * matrix.shape[-4])
-                + columns.start / tile.width
-            )
-            return builder.advance(
-                self.evaluator.buffers[matrix], first * point.index(product(matrix.shape[-3:]))
-            )
+            *batch, count, depth, width, group = matrix.shape
+            first = point.index(flat_index(weights.batch, batch) * count)
+            first += columns.start / tile.width
+            offset = first * point.index(depth * width * group)
+            return builder.advance(self.evaluator.buffers[matrix], offset)
 
         a, *statistics = (self.evaluator.buffers[te.source_of(load)] for load in self.found.left)
-        a_scales, a_sums = statistics or (nothing, nothing)
+        a_scales, a_sums = statistics or (absent, absent)
         strip = BlockedStrip(
             a=a,
             a_scales=a_scales,
@@ -112,7 +103,7 @@ class BlockedSchedule(ProductLoops):
             starts=starts,
             rows=rows.length,
             words=panels(weights.words),
-            zeros=panels(weights.zeros) if isinstance(weights.zeros, te.Tensor) else nothing,
+            zeros=panels(weights.zeros) if isinstance(weights.zeros, te.Tensor) else absent,
             scales=panels(weights.scales),
             panel_count=divided_up(columns.length, tile.width),
             steps=point.index(self.k // tile.step),

@@ -238,5 +238,5 @@ class _Product:
             unit = self.tile.target.byte_dot or DType.ui8
             for shift in range(0, 8 // codes.bits * codes.bits, codes.bits):
                 plane = ((x >> shift) & (2**codes.bits - 1) * _EVERY_BYTE for x in loaded)
-                signs = 0x80 * _EVERY_BYTE * self._flips_signs
+                signs = 0x80 * _EVERY_BYTE if self._flips_signs else 0
                 yield [builder.bitcast(x ^ signs, unit) for x in plane]

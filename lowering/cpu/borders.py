@@ -21,7 +21,7 @@ from anyshape.lowering.cpu.rows import grain, points
 from anyshape.lowering.elements.costs import computed
 from anyshape.lowering.elements.evaluate import Evaluator
 from anyshape.lowering.elements.indexing import Point
-from anyshape.lowering.elements.nest import Nest
+from anyshape.lowering.elements.nest import Nest, stride_along
 from anyshape.lowering.kernel_builder import Value
 
 _WIDEST_BORDER = 16
@@ -34,10 +34,19 @@ _Store: TypeAlias = Callable[[te.Expr, Point], None]
 
 def margins_of(choice: te.When) -> list[Dim] | None:
     """Gives sizes of which none is negative exactly where the condition holds."""
-    condition = choice.condition
-    return (
-        operands_of("min", [condition.rhs - condition.lhs]) if condition.relation == "<=" else None
-    )
+    if (condition := choice.condition).relation != "<=":
+        return None
+    return operands_of("min", [condition.rhs - condition.lhs])
+
+
+def least_over(margin: Dim, loops: Loops) -> Dim | None:
+    """Gives the least value of `margin` in `loops`, if it has a constant slope along each."""
+    for axis, extent in loops:
+        slope = stride_along(margin, axis)
+        if slope is None or slope.constant is None:
+            return None
+        margin = margin.substitute({axis: extent - 1 if slope.constant < 0 else Dim.of(0)})
+    return margin
 
 
 @dataclass(frozen=True)

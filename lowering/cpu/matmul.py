@@ -19,9 +19,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from anyshape.analysis.contraction import Contraction, runs_along
-from anyshape.dialects import te
 from anyshape.dialects.dim import maximum, product
-from anyshape.dialects.types import TensorType
 from anyshape.lowering.cpu.blocks import (
     Blocks,
     Span,
@@ -71,9 +69,7 @@ class ProductLoops:
     def epilogue(self, point: Point, rows: Span, columns: Span, sums: Sums) -> None:
         """Writes the output's elements for a block of finished sums."""
         builder, evaluator, axis = self.builder, self.evaluator, self.contraction.columns
-        # The sum is a load now. Standing for it, a leaf keeps its operands out of the way.
-        finished = te.Load(te.placeholder(TensorType.of([self.n], sums.c.dtype)), (axis.dim,))
-        body = evaluator.nest.body.replaced(self.contraction.sum, finished)
+        body, finished = evaluator.nest.epilogue(self.contraction.sum, axis)
         with builder.loop("row", 0, rows.length) as row:
 
             def write(at: Point) -> None:
@@ -94,6 +90,7 @@ class MatmulSchedule(ProductLoops):
         format = self.packed.format if self.packed else None
         self.tile = Tile.reading(evaluator.target, contraction.sum.dtype, format)
         self._is_ready = self.packed is not None and not self.tile.can_overflow
+        """Whether the tile can read B with no packing and no scan for overflows."""
         self.strip_function = strip_function(self.tile)
         self.left = LeftOperand(evaluator, contraction, self.tile, self.rows)
         loops = contraction.depth, contraction.columns, self.n

@@ -35,9 +35,8 @@ class NarrowWeights(KernelPass):
     name = "narrow-weights"
 
     def rewrite(self, function: relax.FuncOp, library: KernelLibrary) -> None:
-        target = Target.of(function)
         if any(tensor_type(value).dtype.is_half for value in stored_values(function)):
-            _Narrowing(function, library, target).run()
+            _Narrowing(function, library, Target.of(function)).run()
 
 
 class _Narrowing:

@@ -31,7 +31,7 @@ from anyshape.transforms.opened_call import OpenedCall
 
 @dataclass
 class BlockedPacker:
-    """For one product that `has_large_weights`."""
+    """Lays out the operands of one product that `has_large_weights`."""
 
     call: OpenedCall
     elements: ConstantElements

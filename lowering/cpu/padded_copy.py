@@ -6,8 +6,7 @@ from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, Facts, at_most
 from anyshape.dialects.te.inline import definition
-from anyshape.lowering.cpu.borders import margins_of
-from anyshape.lowering.elements.nest import stride_along
+from anyshape.lowering.cpu.borders import least_over, margins_of
 
 _WIDEST_PAD = 8
 
@@ -46,10 +45,7 @@ def padded_copy(
 
 def _overhang(margin: Dim, loops: Loops) -> int:
     """Gives how far below 0 `margin` can be, or more than the widest pad if that is not proved."""
-    for axis, extent in loops:
-        slope = stride_along(margin, axis)
-        if slope is None or slope.constant is None:
-            return _WIDEST_PAD + 1
-        margin = margin.substitute({axis: extent - 1 if slope.constant < 0 else Dim.of(0)})
-    widths = (n for n in range(_WIDEST_PAD + 1) if Facts().proves(at_most(0, margin + n)))
+    if (least := least_over(margin, loops)) is None:
+        return _WIDEST_PAD + 1
+    widths = (n for n in range(_WIDEST_PAD + 1) if Facts().proves(at_most(0, least + n)))
     return next(widths, _WIDEST_PAD + 1)

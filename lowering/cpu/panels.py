@@ -116,7 +116,7 @@ class RightOperand:
     ) -> Panels:
         """Has each strip fetch one column of every panel in the next block of a transposed matrix.
 
-        For a plain matrix, whose copy reads in long runs, that measured no gain.
+        A plain matrix needs none, since its copy reads in long runs.
         """
         builder, load, width = point.builder, self.element, self.tile.width
         if (

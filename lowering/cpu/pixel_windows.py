@@ -52,9 +52,8 @@ def schedule_pixel_windows(evaluator: Evaluator, found: PixelWindows, point: Poi
             totals = [builder.constant(empty, leaf.dtype, at.lanes)] * PIXELS
             sums = builder.scratch(leaf.dtype, PIXELS * at.lanes).named("sums")
             window = at.at(slide.axis, start)
-            for i, total in enumerate(
-                _sums(evaluator, found, found.others, window, inside, totals)
-            ):
+            totals = _sums(evaluator, found, found.others, window, inside, totals)
+            for i, total in enumerate(totals):
                 builder.store(total, sums, i * at.lanes)
             evaluator.hoist(epilogue, slide.axis, at)
             with builder.loop("pixel", 0, count) as pixel:
@@ -91,8 +90,9 @@ def _sums(
     def add(operand: te.Expr, place: int) -> list[Value]:
         moved = operand.substitute({slide.axis: slide.axis.dim + place})
         value, reducer = evaluator.lanes_of(moved, point.branch()), found.reduction.reducer
-        for load in moved.loads if place >= slide.span - slide.stride else ():
-            _prefetch_next_block(evaluator, load, slide, point)
+        if place >= slide.span - slide.stride:
+            for load in moved.loads:
+                _prefetch_next_block(evaluator, load, slide, point)
         return [accumulated(reducer, totals[i], value, weights[tap]) for i, tap in uses[place]]
 
     weights: dict[int, Value | None] = {}

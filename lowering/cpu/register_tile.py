@@ -87,8 +87,9 @@ class Tile:
     @property
     def rows(self) -> int:
         """A group's product needs a register of its own before it is added, and pairs need more."""
-        needs_spare = self.format.group > 1 and self.target.vector_registers <= 16
-        return self.target.tile_rows - needs_spare * (2 if self.can_overflow else 1)
+        if self.format.group == 1 or self.target.vector_registers > 16:
+            return self.target.tile_rows
+        return self.target.tile_rows - (2 if self.can_overflow else 1)
 
     @property
     def few_rows(self) -> int:
@@ -158,7 +159,9 @@ def strip_function(name: str, tile: Tile) -> kernel.FuncOp:
     types = {"a": a, "b": b, "ahead": b, "starts": table, "pieces": table}
     types["c"] = kernel.BufferType((tile.sums, False))
     types["flags"] = kernel.BufferType((byte_pairs.FLAG, False))
-    keys = (*Strip._fields, *Panels._fields, *Sums._fields, *Flags._fields * tile.can_overflow)
+    keys = [*Strip._fields, *Panels._fields, *Sums._fields]
+    if tile.can_overflow:
+        keys += Flags._fields
     builder = KernelBuilder(name, [(key, types.get(key, i64)) for key in keys])
     given = dict(zip(keys, builder.parameters, strict=True))
     strip = Strip._make(given[key] for key in Strip._fields)
@@ -253,8 +256,9 @@ def _down_panels(
         a_columns = [builder.advance(row, k) for row in a_rows]
         b_rows = [builder.advance(first, depth * stride) for first in firsts]
         for step in range(steps):
-            for ahead in aheads if prefetches and step % _STEPS_PER_PREFETCH == 0 else ():
-                builder.prefetch(ahead, (depth + step) * panels.pace)
+            if prefetches and step % _STEPS_PER_PREFETCH == 0:
+                for ahead in aheads:
+                    builder.prefetch(ahead, (depth + step) * panels.pace)
             b = [
                 builder.load(b_row, step * tile.width + offset, vector)
                 for b_row in b_rows
@@ -292,13 +296,11 @@ def _down_flagged_panel(
     done: Value,
     parts: list[Value],
 ) -> list[Value]:
-    """Is `_down_panels` for a tile that can overflow. Few rows would not repay a scan."""
+    """Adds one piece of the rows to a tile that can overflow. Few rows would not repay a scan."""
     builder, first = start.builder, panel * panels.panel_stride
     rows, b = [builder.advance(row, start) for row in a_rows], builder.advance(panels.b, first)
-    b, ahead = (
-        builder.advance(b, done * tile.width),
-        builder.advance(panels.ahead, panel * panels.ahead_stride),
-    )
+    b = builder.advance(b, done * tile.width)
+    ahead = builder.advance(panels.ahead, panel * panels.ahead_stride)
     own = builder.advance(flags.flags, panel * flags.steps + done / tile.step)
     ahead = builder.advance(ahead, done * panels.pace)
     with builder.loop("step", 0, length / tile.step, 1, parts) as step:

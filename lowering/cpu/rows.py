@@ -36,11 +36,11 @@ def schedule_rows(evaluator: Evaluator, point: Point) -> None:
     rows, stop = product(extent for _, extent in outer), point.index(length)
     per_element = point.index(_work(nest.body, axis))
     work = per_element * (stop if chunk is None else stop.at_most(chunk))
-    is_busy = nest.kept is None and any(map(is_expensive, nest.body.walk()))
+    is_compute_bound = nest.kept is None and any(map(is_expensive, nest.body.walk()))
 
     def write(element: Point) -> None:
         evaluator.write(nest.body, element)
-        if is_busy:
+        if is_compute_bound:
             evaluator.prefetch(nest.body, element, _PREFETCH_DISTANCE)
 
     with (

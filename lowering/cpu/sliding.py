@@ -103,19 +103,26 @@ class PixelWindows:
 def find_sliding(nest: Nest) -> Sliding | None:
     if not nest.axes or nest.axes[-1][1].interval()[1] < _SHORTEST_ROW:
         return None
-    if not _nested_reductions(nest.body) or (box := _box(nest := _with_groups(nest))) is None:
+    if not _nested_reductions(nest.body):
         return None
-    (reduction, loops, term), (*outer, (column, length)) = box, nest.axes
+    nest = _with_groups(nest)
+    if (box := _box(nest)) is None:
+        return None
+    reduction, loops, term = box
+    *outer, (column, length) = nest.axes
     operand, weight = _factors(term, reduction.reducer, column)
     if (found := _slide(operand, column, length, loops)) is None:
         return None
-    (across, operand), down = found, Slide(Axis("window_row"), Dim.of(1), Axis("row_tap"))
+    across, operand = found
+    down = Slide(Axis("window_row"), Dim.of(1), Axis("row_tap"))
     if any(stride_along(offset_of(load), column) not in (0, 1) for load in operand.loads):
         return None
     del loops[across.tap]
     if outer and outer[-1][0] in operand.axes and not (weight and outer[-1][0] in weight.axes):
-        alone = Slide(*outer.pop(), down.tap), operand
-        down, operand = _slide(operand, alone[0].axis, alone[0].length, loops) or alone
+        # The axis ahead of the last gives a tile its rows, even if no window slides along it.
+        row, height = outer.pop()
+        down = Slide(row, height, down.tap)
+        down, operand = _slide(operand, row, height, loops) or (down, operand)
         loops.pop(down.tap, None)
     shared = [(axis, n) for axis, n in outer if axis not in operand.axes] if weight else []
     filter, count = shared[-1] if shared else (Axis("filter"), Dim.of(1))
@@ -129,14 +136,13 @@ def find_sliding(nest: Nest) -> Sliding | None:
         # two that are in range. With it, the axis has not been merged, and its index is checked.
         if any(stride_along(offset_of(load), slide.axis) is None for load in operand.loads):
             return None
-        for load in operand.loads if any(slide.axis in x.axes for x in margins) else ():
-            for index, size in zip(load.indices, te.source_of(load).shape, strict=True):
-                margins += [index, size - 1 - index] if slide.axis in index.axes else []
+        if any(slide.axis in margin.axes for margin in margins):
+            margins += _index_margins(operand, slide.axis)
     columns = Bounds.of(margins, column)
     rows = Bounds.of(columns.others, down.axis)
-    if any(column in x.axes for x in columns.others) or any(
-        down.axis in x.axes for x in (*columns.starts, *columns.stops, *rows.others)
-    ):
+    if any(column in x.axes for x in columns.others):
+        return None
+    if any(down.axis in x.axes for x in (*columns.starts, *columns.stops, *rows.others)):
         return None
     image, channels = Padded(operand, rows, columns, padding), tuple(loops.items())
     return Sliding(nest, reduction, channels, down, across, image, weight, filter, count.offset)
@@ -155,15 +161,24 @@ def find_pixel_windows(nest: Nest) -> PixelWindows | None:
         return None
     across, (element, margins, padding) = found[0], parts
     columns = Bounds.of(margins, axis)
-    bounds = (*columns.starts, *columns.stops)
-    if any({axis, channel} & {*margin.axes} for margin in columns.others) or any(
-        bound.axes for bound in bounds
-    ):
+    if any({axis, channel} & {*margin.axes} for margin in columns.others):
+        return None
+    if any(bound.axes for bound in (*columns.starts, *columns.stops)):
         return None
     if across.taps > _MOST_UNROLLED_TAPS or (PIXELS - 1) * across.stride + across.span > _MASK_BITS:
         return None
     others = tuple((tap, n) for tap, n in loops.items() if tap != across.tap)
     return PixelWindows(reduction, others, across, element, columns, padding, weight)
+
+
+def _index_margins(operand: te.Expr, axis: Axis) -> list[Dim]:
+    """Gives sizes of which none is negative where the indices that have `axis` are in range."""
+    margins: list[Dim] = []
+    for load in operand.loads:
+        for index, size in zip(load.indices, te.source_of(load).shape, strict=True):
+            if axis in index.axes:
+                margins += [index, size - 1 - index]
+    return margins
 
 
 def _box(nest: Nest) -> tuple[te.Reduce, dict[Axis, Dim], te.Expr] | None:

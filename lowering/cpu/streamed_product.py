@@ -21,7 +21,7 @@ from anyshape.lowering.target import CACHE_LINE
 
 MOST_ROWS = 4
 _ROWS_AHEAD = 4
-"""How far ahead the operand's rows are fetched. Four times as far measured a sixth slower."""
+"""How far ahead the operand's rows are fetched. Farther is slower."""
 _ROWS_IN_A_BLOCK = 8
 """All columns of so many are read before the next, so that memory is read nearly in order."""
 

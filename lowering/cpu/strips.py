@@ -14,9 +14,10 @@ from functools import cached_property, reduce
 
 from anyshape.analysis.contraction import Contraction, Loops
 from anyshape.dialects import te
-from anyshape.dialects.dim import Apply, Axis, Condition, Dim, product, total
+from anyshape.dialects.dim import Axis, Dim, product, total
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cpu.blocks import DEPTH_MULTIPLE, MOST_DEPTH, Span, most_depth
+from anyshape.lowering.cpu.borders import least_over, margins_of
 from anyshape.lowering.cpu.panels import narrowed
 from anyshape.lowering.cpu.register_tile import Strip, Tile
 from anyshape.lowering.cpu.transpose import transposed
@@ -42,7 +43,7 @@ class _Runs:
     def of(operand: te.Expr, depth: Loops, tile: Tile) -> _Runs | None:
         margins: list[Dim] = []
         while isinstance(operand, te.When):
-            if (least := _least_margins(operand.condition, depth)) is None:
+            if (least := _least_margins(operand, depth)) is None:
                 return None
             operand, margins = operand.then, margins + least
         if not isinstance(load := narrowed(operand, tile.operands), te.Load):
@@ -59,17 +60,15 @@ class _Runs:
         return _Runs(te.source_of(load), offset - total(terms), total(terms), length, margins)
 
 
-def _least_margins(condition: Condition, depth: Loops) -> list[Dim] | None:
-    """Gives sizes of which none is negative only if `condition` holds all along the depth."""
-    slack, found = condition.rhs - condition.lhs, list[Dim]()
-    is_least = isinstance(slack.atom, Apply) and slack.atom.kind == "min"
-    for margin in slack.atom.args if isinstance(slack.atom, Apply) and is_least else [slack]:
-        for axis, extent in depth:
-            slope = stride_along(margin, axis)
-            if condition.relation != "<=" or slope is None or slope.constant is None:
-                return None
-            margin = margin.substitute({axis: extent - 1 if slope.constant < 0 else Dim.of(0)})
-        found.append(margin)
+def _least_margins(choice: te.When, depth: Loops) -> list[Dim] | None:
+    """Gives sizes of which none is negative only if the condition holds all along the depth."""
+    if (margins := margins_of(choice)) is None:
+        return None
+    found: list[Dim] = []
+    for margin in margins:
+        if (least := least_over(margin, depth)) is None:
+            return None
+        found.append(least)
     return found
 
 

@@ -20,7 +20,7 @@ from functools import partial
 from typing import TypeAlias
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Axis, minimum, product
+from anyshape.dialects.dim import Axis, minimum, product, round_up
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.cpu.borders import Interior
 from anyshape.lowering.cpu.rows import grain, points
@@ -58,7 +58,7 @@ class WindowSchedule:
         self.most_sums = max(self.most_sums, self.widest + found.across.halo)
         self.slack = (_MOST_VECTORS + 1) * self.lanes + found.across.halo
         """How far a sweep may run beyond the tile's last row."""
-        self.sums_stride = -(-(self.most_sums + self.slack) // self.lanes) * self.lanes
+        self.sums_stride = round_up(self.most_sums + self.slack, self.lanes).offset
 
     def emit(self, point: Point) -> None:
         builder, found, nest = self.builder, self.found, self.found.nest
@@ -188,9 +188,11 @@ class WindowSchedule:
         filters = found.filters if found.weight else 1
         together = max(n for n in range(1, _MOST_FILTERS_AT_ONCE + 1) if filters % n == 0)
         # Several filters share each vector that is read, which then needs a register.
-        vectors = (self.evaluator.target.vector_registers - 1) // (together + 1)
-        vectors = min(vectors, _MOST_VECTORS) if together > 1 else _MOST_VECTORS
-        vectors = vectors if found.weight else _MOST_VECTORS // 2
+        if together > 1:
+            registers = self.evaluator.target.vector_registers
+            vectors = min((registers - 1) // (together + 1), _MOST_VECTORS)
+        else:
+            vectors = _MOST_VECTORS if found.weight else _MOST_VECTORS // 2
         places = [f * self.sums_stride + v * lanes for f in range(together) for v in range(vectors)]
 
         def combine(at: Point, taps: _Taps, run: Value, totals: list[Value]) -> list[Value]:

@@ -9,7 +9,9 @@ from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.elements.float_forms import (
+    ROUNDER_F64,
     bits_of,
+    capped,
     fma,
     from_bits,
     in_two_halves,
@@ -24,8 +26,6 @@ from anyshape.lowering.kernel_builder import Value, ValueLike
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = float.fromhex("0x1.62e42feep-1"), 1.9082149292705877e-10
 _FRACTION_BITS, _BIAS = 52, 1023
-_ROUNDER = 1.5 * 2**_FRACTION_BITS
-"""Adding this leaves the nearest integer in the low bits."""
 _ONE_BITS, _ROOT_OF_HALF_BITS = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
 _ROUNDER_BITS = 0x4338000000000000
 
@@ -94,14 +94,10 @@ _COS = (
 )
 
 
-def _capped(x: Value, limit: float) -> Value:
-    return (x > limit).select(limit, x)
-
-
 def _doublings(x: Value, bias: int) -> tuple[Value, Value]:
     """Gives n + bias in the low bits of an integer, and n, which is x / ln 2 rounded."""
-    shifted = fma(x, 1 / math.log(2), _ROUNDER + bias)
-    return bits_of(shifted), shifted - (_ROUNDER + bias)
+    shifted = fma(x, 1 / math.log(2), ROUNDER_F64 + bias)
+    return bits_of(shifted), shifted - (ROUNDER_F64 + bias)
 
 
 def _exp_parts(x: Value, bias: int) -> tuple[Value, Value]:
@@ -112,7 +108,7 @@ def _exp_parts(x: Value, bias: int) -> tuple[Value, Value]:
 
 
 def _moderate_exp(x: Value) -> Value:
-    """Is `exp` where the result is a normal number."""
+    """Gives exp(x), where that is a normal number."""
     n, fraction = _exp_parts(x, _BIAS)
     power = from_bits(n << _FRACTION_BITS)
     return fma(fraction, power, power)
@@ -132,7 +128,7 @@ def _long_exp(x: Value, n: Value, low: Value) -> Value:
 
 def exp(x: Value, low: Value | None = None) -> Value:
     vanishes = x < _EXP_UNDERFLOWS
-    x = vanishes.select(0.0, _capped(x, _EXP_OVERFLOWS))
+    x = vanishes.select(0.0, capped(x, _EXP_OVERFLOWS))
     bits, n = _doublings(x, 2 * _BIAS)
     # Two factors, because 2^n itself may be out of range where the result is not.
     half = (bits & -2) << _FRACTION_BITS - 1
@@ -145,7 +141,7 @@ def exp(x: Value, low: Value | None = None) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    limited = (x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, _capped(x, _EXP_OVERFLOWS))
+    limited = (x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, capped(x, _EXP_OVERFLOWS))
     n, fraction = _exp_parts(limited, _BIAS - 1)
     half_power = from_bits(n << _FRACTION_BITS)
     result = fma(half_power, fraction, half_power - 0.5) * 2.0
@@ -158,7 +154,7 @@ def _log_parts(x: Value) -> tuple[Value, Value]:
     bits = bits_of(is_subnormal.select(x * 2.0**54, x)) + (_ONE_BITS - _ROOT_OF_HALF_BITS)
     # Before AVX-512, no vector instruction converts an i64.
     biased = from_bits(bits >> _FRACTION_BITS & 2 * _BIAS + 1 | _ROUNDER_BITS)
-    n = biased - (_ROUNDER + _BIAS)
+    n = biased - (ROUNDER_F64 + _BIAS)
     f = from_bits((bits & 2**_FRACTION_BITS - 1) + _ROOT_OF_HALF_BITS) - 1.0
     return is_subnormal.select(n - 54.0, n), f
 
@@ -208,19 +204,19 @@ def power(x: Value, y: Value) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    far = 1.0 - 2.0 / (_moderate_exp(_capped(x, _TANH_IS_ONE) * 2.0) + 1.0)
+    far = 1.0 - 2.0 / (_moderate_exp(capped(x, _TANH_IS_ONE) * 2.0) + 1.0)
     return (x < _TANH_IS_FAR).select(fma(x * (x * x), in_two_halves(x * x, _TANH), x), far)
 
 
 def _erf(x: Value) -> Value:
-    far = 1.0 - _moderate_exp(in_two_halves(_capped(x, _ERF_IS_ONE) - 1.0, _ERF_TAIL))
+    far = 1.0 - _moderate_exp(in_two_halves(capped(x, _ERF_IS_ONE) - 1.0, _ERF_TAIL))
     return (x < 1.0).select(fma(x, polynomial(x * x, _ERF), x), far)
 
 
 def _sine(x: Value, quarters_ahead: int) -> Value:
     """Gives sin(x + quarters_ahead pi / 2), where x is from 0 to `_FAR_ANGLE`."""
-    shifted = fma(x, 2 / math.pi, _ROUNDER)
-    n, quarters = shifted - _ROUNDER, bits_of(shifted) + quarters_ahead
+    shifted = fma(x, 2 / math.pi, ROUNDER_F64)
+    n, quarters = shifted - ROUNDER_F64, bits_of(shifted) + quarters_ahead
     r, lost = fma(n, -_HALF_PI[0], x), n * -_HALF_PI[-1]
     for part in _HALF_PI[1:-1]:
         before, r = r, fma(n, -part, r)

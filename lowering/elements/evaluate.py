@@ -144,10 +144,9 @@ class Evaluator:
                 return self.value(expr.load, point)
             case te.Cast():
                 # The shorter form could bypass the value that is kept in the row.
-                short = (
-                    None if self.nest.kept else requantized(expr, partial(self.value, point=point))
-                )
-                return short or self.value(expr.value, point).cast(expr.dtype)
+                evaluate = partial(self.value, point=point)
+                short = None if self.nest.kept else requantized(expr, evaluate)
+                return short or evaluate(expr.value).cast(expr.dtype)
             case te.Call() if compound := find_compound(expr):
                 function, argument = compound
                 return function(self.value(argument, point))
@@ -163,7 +162,7 @@ class Evaluator:
 
     def _call(self, call: te.Call, args: list[Value], point: Point) -> Value:
         if call.can_fail:
-            with self.builder.only_if(self._any(self._counting(args[1].equals(0), point))):
+            with self.builder.only_if(self._any(self._in_active_lanes(args[1].equals(0), point))):
                 self.builder.fault("integer division by zero")
         if call.primitive == "exp" and call.dtype is DType.f32 and self._is_below_peak(*call.args):
             return vector_math.exp_up_to_one(*args)
@@ -229,28 +228,28 @@ class Evaluator:
         given = self.value(lookup.position, point).cast(DType.i64)
         wraps = lookup.wraps and lookup.position.dtype.kind == "i"
         index = (given < 0).select(given + extent, given) if wraps else given
-        is_valid = builder.bitcast(index, DType.ui64) < builder.bitcast(
-            extent.at_least(0), DType.ui64
-        )
+        # As unsigned numbers, negative indices are out of range too.
+        unsigned = builder.bitcast(index, DType.ui64)
+        is_valid = unsigned < builder.bitcast(extent.at_least(0), DType.ui64)
         lanes = point.lanes if point.varies(lookup.axes) else 1
 
         def element() -> Value:
             return builder.splat(self.value(lookup.body, point.at(lookup.axis, index)), lanes)
 
         def fault() -> Value:
-            builder.fault(OUT_OF_RANGE, *self._culprit(given, index, extent, point))
+            builder.fault(OUT_OF_RANGE, *self._failing_lane(given, index, extent, point))
             return builder.constant(0, lookup.dtype, lanes)
 
         if is_valid.lanes == 1:
             return builder.choose(is_valid, element, fault)
-        fails = self._counting(~is_valid, point)
+        fails = self._in_active_lanes(~is_valid, point)
         if lanes > 2 and point.mask is None:
             # Sign bits are combined faster than the results of comparisons.
             fails = builder.fold("or", index | (extent.at_least(0) - 1 - index), 2) < 0
         # With all lanes in range, a gather needs no mask of its own, and is several times faster.
         return builder.choose(self._any(fails), fault, element)
 
-    def _culprit(self, given: Value, index: Value, extent: Value, point: Point) -> list[Value]:
+    def _failing_lane(self, given: Value, index: Value, extent: Value, point: Point) -> list[Value]:
         """Gives the position, as it was given, and the extent in a lane that is out of range."""
         builder, lanes = self.builder, max(index.lanes, extent.lanes)
         if lanes == 1:
@@ -258,12 +257,12 @@ class Evaluator:
         # The builder would hoist the search out of the fault's branch, but a shuffle stays there.
         indices = builder.splat(index, lanes)
         here = builder.shuffle(indices, indices, range(lanes))
-        is_wrong = self._counting((here < 0) | (here >= extent), point)
+        is_wrong = self._in_active_lanes((here < 0) | (here >= extent), point)
         return [builder.fold("maximum", is_wrong.select(x, -(2**63))) for x in (given, extent)]
 
     def _under(self, condition: Value, expr: te.Expr, point: Point) -> Value:
         """`expr` where `condition` holds, without touching memory where it does not."""
-        builder, mask = self.builder, self._counting(condition, point)
+        builder, mask = self.builder, self._in_active_lanes(condition, point)
         lanes = point.lanes if condition.lanes > 1 or point.varies(expr.axes) else 1
         inside = point.branch(mask if condition.lanes > 1 else None)
         return builder.choose(
@@ -272,7 +271,7 @@ class Evaluator:
             lambda: builder.constant(0, expr.dtype, lanes),
         )
 
-    def _counting(self, condition: Value, point: Point) -> Value:
+    def _in_active_lanes(self, condition: Value, point: Point) -> Value:
         """`condition`, but false in the lanes that are masked off."""
         return condition & point.mask if point.mask and condition.lanes > 1 else condition
 

@@ -6,6 +6,19 @@ from collections.abc import Callable, Sequence
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.kernel_builder import Value, ValueLike, unary
 
+ROUNDER_F32, ROUNDER_F64 = 1.5 * 2**23, 1.5 * 2**52
+"""Adding this to a float of its type leaves the nearest integer in the low bits."""
+
+
+def capped(x: Value, limit: float) -> Value:
+    """Gives the lesser of the two, in one instruction. A NaN comes through."""
+    return (x > limit).select(limit, x)
+
+
+def floored(x: Value, limit: float) -> Value:
+    """Gives the greater of the two, in one instruction. A NaN comes through."""
+    return (x < limit).select(limit, x)
+
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.builder.constant(coefficients[-1], x.dtype)

@@ -22,7 +22,7 @@ class Point:
     """The axis that counts up across the lanes. `values` has its value in the first."""
     lanes: int = 1
     mask: Value | None = None
-    """The lanes that count. At least one does, so what is the same in all may be read unmasked."""
+    """The active lanes. There is at least one, so what is the same in all may be read unmasked."""
     known: dict[te.Expr, Value] = field(default_factory=dict[te.Expr, Value])
     starts_row: bool = False
     """Whether code emitted here runs exactly once ahead of each row of the output."""

@@ -11,10 +11,9 @@ from collections.abc import Callable
 from anyshape.analysis.value_ranges import fits
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
+from anyshape.lowering.elements.float_forms import ROUNDER_F32
 from anyshape.lowering.kernel_builder import Value
 
-_SHIFTER = 1.5 * 2**23
-"""Around it, the f32s are the integers."""
 _SMALL = DType.i8, DType.ui8, DType.i16, DType.ui16
 
 
@@ -37,7 +36,7 @@ def requantized(cast: te.Cast, value: Callable[[te.Expr], Value]) -> Value | Non
     if not fits(point, *code.dtype.limits):
         return None
     x, zero = map(value, parts)
-    return _shifted(x, zero) - ((value(point) - zero.cast(DType.i32)).cast(DType.f32) + _SHIFTER)
+    return _shifted(x, zero) - ((value(point) - zero.cast(DType.i32)).cast(DType.f32) + ROUNDER_F32)
 
 
 def _quantization(expr: te.Expr) -> tuple[te.Expr, te.Expr] | None:
@@ -55,11 +54,11 @@ def _quantization(expr: te.Expr) -> tuple[te.Expr, te.Expr] | None:
 
 
 def _shifted(x: Value, zero: Value) -> Value:
-    """Gives the shifter plus the code less the zero point. NaN has the code 0, as in any cast."""
+    """Gives `ROUNDER_F32` plus the code less the zero point. NaN has the code 0, as in any cast."""
     (low, high), offset = zero.dtype.limits, zero.cast(DType.f32)
     if low:
         x = x.equals(x).select(x, -offset)
     # With a bound that cannot be 0, each choice is one instruction. It rounds to the limit.
     least, most = (low - 0.25) - offset, (high + 0.25) - offset
     x = (x > least).select(x, least)
-    return (x < most).select(x, most) + _SHIFTER
+    return (x < most).select(x, most) + ROUNDER_F32

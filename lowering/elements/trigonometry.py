@@ -4,7 +4,15 @@ import math
 from collections.abc import Callable
 
 from anyshape.dialects.dtypes import DType
-from anyshape.lowering.elements.float_forms import fma, nearest, odd, polynomial, sqrt, times_sign
+from anyshape.lowering.elements.float_forms import (
+    ROUNDER_F64,
+    fma,
+    nearest,
+    odd,
+    polynomial,
+    sqrt,
+    times_sign,
+)
 from anyshape.lowering.kernel_builder import Value, ValueLike
 
 _SIN = (-0.16666655, 0.008332188, -0.000195181)
@@ -29,9 +37,9 @@ _ATAN = (
 
 def _quarter_turns(x: Value) -> tuple[Value, Value]:
     """n modulo 4, and r, where x = n pi / 2 + r. `x` is not negative."""
-    builder, angle, rounder = x.builder, x.cast(DType.f64), 1.5 * 2**52
-    shifted = fma(angle, 2 / math.pi, rounder)
-    n = shifted - rounder
+    builder, angle = x.builder, x.cast(DType.f64)
+    shifted = fma(angle, 2 / math.pi, ROUNDER_F64)
+    n = shifted - ROUNDER_F64
     r = fma(n, -_HALF_PI_LOW, fma(n, -_HALF_PI_HIGH, angle))
     # A loop of at most one iteration: out of a branch, the builder would hoist the arithmetic.
     any_is_far = builder.fold("or", x > _FAR_ANGLE).cast(DType.i64)
@@ -44,7 +52,7 @@ def _quarter_turns(x: Value) -> tuple[Value, Value]:
             whole, part = whole + nearest(part), part - nearest(part)
         is_far = angle > _FAR_ANGLE
         far_r = part * (math.pi / 2)
-        loop.carried = [angle, is_far.select(whole + rounder, shifted), is_far.select(far_r, r)]
+        loop.carried = [angle, is_far.select(whole + ROUNDER_F64, shifted), is_far.select(far_r, r)]
     _, shifted, r = loop.carried
     return builder.bitcast(shifted, DType.i64).cast(DType.i32), r.cast(DType.f32)
 

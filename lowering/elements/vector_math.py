@@ -10,7 +10,10 @@ from collections.abc import Callable
 from anyshape.dialects.dtypes import DType
 from anyshape.lowering.elements.double_math import INLINE_F64
 from anyshape.lowering.elements.float_forms import (
+    ROUNDER_F32,
     bits_of,
+    capped,
+    floored,
     fma,
     from_bits,
     in_two_halves,
@@ -27,8 +30,6 @@ from anyshape.lowering.kernel_builder import Value, ValueLike
 _LOG2_E = 1.4426950408889634
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, 0.6931471805599453 - 0.693359375
-_ROUNDER = 1.5 * 2**23
-"""Adding this leaves the nearest integer in the low bits."""
 _BIAS = 127
 _HEADROOM = 32
 """2^n times 2 to this is a normal number wherever exp does not vanish."""
@@ -75,16 +76,10 @@ _TANH_NUMERATOR = (1.0, 0.13379712, 0.003494028, 2.0583375e-05, 1.3318924e-08)
 _TANH_DENOMINATOR = (1.0, 0.46713027, 0.025871048, 0.00032830823, 7.761959e-07)
 
 
-def _clamp(x: Value, limit: float) -> Value:
-    # In this form each half is one instruction, and NaN still comes through.
-    capped = (x > limit).select(limit, x)
-    return (capped < -limit).select(-limit, capped)
-
-
 def _reduced(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Value]:
     """n + bias in the low bits of an integer, and r, where x + low = n ln 2 + r."""
-    shifted = fma(x, _LOG2_E, _ROUNDER + bias)
-    n = shifted - (_ROUNDER + bias)
+    shifted = fma(x, _LOG2_E, ROUNDER_F32 + bias)
+    n = shifted - (ROUNDER_F32 + bias)
     high = fma(n, -_LN2_HIGH, x)
     r = fma(n, -_LN2_LOW, high) if low is None else high + fma(n, -_LN2_LOW, low)
     return bits_of(shifted), r
@@ -96,14 +91,10 @@ def _exp_parts(x: Value, bias: int, low: Value | None = None) -> tuple[Value, Va
     return n, fma(in_two_halves(r, _EXP), r * r, r)
 
 
-def _below_overflow(x: Value) -> Value:
-    return (x > _EXP_OVERFLOWS).select(_EXP_OVERFLOWS, x)
-
-
 def exp(x: Value, low: Value | None = None) -> Value:
     # Masked scores end up here, and some processors are slow to underflow.
     vanishes = x < _EXP_UNDERFLOWS
-    n, fraction = _exp_parts(vanishes.select(0.0, _below_overflow(x)), 2 * _BIAS, low)
+    n, fraction = _exp_parts(vanishes.select(0.0, capped(x, _EXP_OVERFLOWS)), 2 * _BIAS, low)
     # Two factors, because 2^n itself may be out of range where the result is not.
     half = (n >> 1) << 23
     first, second = from_bits(half), from_bits((n << 23) - half)
@@ -114,12 +105,12 @@ def exp_up_to_one(x: Value) -> Value:
     """`exp` where x is not positive. Then one of its two factors can be a constant."""
     # There the other factor is exactly 0, so that masked scores do not underflow, which is slow.
     least = -(_BIAS + _HEADROOM) * math.log(2)
-    n, r = _reduced((x < least).select(least, x), _BIAS + _HEADROOM)
+    n, r = _reduced(floored(x, least), _BIAS + _HEADROOM)
     return from_bits(n << 23) * polynomial(r, [c * 2.0**-_HEADROOM for c in (1, 1, *_EXP)])
 
 
 def expm1(x: Value) -> Value:
-    limited = (x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, _below_overflow(x))
+    limited = (x < _EXPM1_IS_MINUS_ONE).select(_EXPM1_IS_MINUS_ONE, capped(x, _EXP_OVERFLOWS))
     n, fraction = _exp_parts(limited, _BIAS - 1)
     half_power = from_bits(n << 23)
     result = fma(half_power, fraction, half_power - 0.5) * 2.0
@@ -186,7 +177,7 @@ def acosh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     size = abs(x)
-    inverse = in_two_halves((size > _ERF_IS_ONE).select(_ERF_IS_ONE, size), _ERF_TAIL)
+    inverse = in_two_halves(capped(size, _ERF_IS_ONE), _ERF_TAIL)
     for _ in range(4):
         inverse *= inverse
     far = times_sign(1.0 - 1.0 / inverse, bits_of(x))
@@ -195,7 +186,7 @@ def erf(x: Value) -> Value:
 
 def _root_of_inverse_erfc(size: Value, scale: float = 1.0) -> Value:
     """erfc(size * scale)^(-1/2) - 1, for a size that is not negative."""
-    size = (size > _ERFC_VANISHES / scale).select(_ERFC_VANISHES / scale, size)
+    size = capped(size, _ERFC_VANISHES / scale)
     # Squaring 1 + excess would round away most of a small excess, so the 1 is left out.
     excess = size * polynomial(size, [c * scale**n for n, c in enumerate(_ERFC, 1)])
     for _ in range(3):
@@ -213,15 +204,14 @@ def one_plus_erf(x: Value) -> Value:
 def gelu(x: Value) -> Value:
     """max(x, 0) - |x| erfc(|x| / sqrt(2)) / 2."""
     # An infinite x would take infinity from itself.
-    size = abs((x > _GELU_IS_X).select(_GELU_IS_X, x))
+    size = abs(capped(x, _GELU_IS_X))
     excess = _root_of_inverse_erfc(size, math.sqrt(0.5))
-    return (x < 0.0).select(0.0, x) - size / fma(excess, fma(excess, 2.0, 4.0), 2.0)
+    return floored(x, 0.0) - size / fma(excess, fma(excess, 2.0, 4.0), 2.0)
 
 
 def sigmoid(x: Value) -> Value:
     """1 / (1 + exp(-x)), with both sides scaled down so that the lower cannot overflow."""
-    x = (x > _SIGMOID_IS_ONE).select(_SIGMOID_IS_ONE, x)
-    x = (x < _SIGMOID_VANISHES).select(_SIGMOID_VANISHES, x)
+    x = floored(capped(x, _SIGMOID_IS_ONE), _SIGMOID_VANISHES)
     n, fraction = _exp_parts(-x, _BIAS - _HEADROOM)
     power = from_bits(n << 23)
     return 2.0**-_HEADROOM / (fma(fraction, power, power) + 2.0**-_HEADROOM)
@@ -230,7 +220,7 @@ def sigmoid(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     square = x * x
     ratio = x * polynomial(square, _TANH_NUMERATOR) / polynomial(square, _TANH_DENOMINATOR)
-    return _clamp((square < _TANH_IS_ONE**2).select(ratio, x), 1.0)
+    return floored(capped((square < _TANH_IS_ONE**2).select(ratio, x), 1.0), -1.0)
 
 
 INLINE_F32: dict[str, Callable[..., Value]] = {

@@ -81,7 +81,8 @@ def _unary(b: Builder, primitive: str, dtype: DType, x: SSAValue) -> SSAValue:
 
 
 def _binary(b: Builder, primitive: str, dtype: DType, x: SSAValue, y: SSAValue) -> SSAValue:
-    op = _ON_INTEGERS[primitive][dtype.kind != "i"]
+    signed, unsigned = _ON_INTEGERS[primitive]
+    op = signed if dtype.kind == "i" else unsigned
     if primitive in ("shl", "shr"):
         y = b.emit(arith.AndIOp(y, b.constant(8 * dtype.size - 1, dtype)))
     if primitive not in ("div", "rem") or _is_safe_divisor(y):

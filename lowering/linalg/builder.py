@@ -31,8 +31,12 @@ def scalar_type(dtype: DType) -> Any:
 
 def upstream_type(type: TensorType) -> builtin.TensorType[Any]:
     """`[n, 4]` becomes `?x4`."""
-    extents = [DYNAMIC_INDEX if dim.constant is None else dim.constant for dim in type.shape]
-    return builtin.TensorType(scalar_type(type.dtype), extents)
+    return builtin.TensorType(scalar_type(type.dtype), static_sizes(type.shape))
+
+
+def static_sizes(dims: Sequence[Dim]) -> list[int]:
+    """Gives the sizes as upstream lists them, with a marker for each that is not fixed."""
+    return [DYNAMIC_INDEX if dim.constant is None else dim.constant for dim in dims]
 
 
 def type_of(value: SSAValue) -> builtin.TensorType[Attribute]:

@@ -43,7 +43,7 @@ def write_linalg(module: ModuleOp, output: IO[str]) -> None:
             written.append(FunctionWriter(function, entry, symbols, weights).write())
         _drop_unused(written[-1].body.block)
     upstream = ModuleOp(list[Operation](written))
-    NameTable(upstream)
+    NameTable(upstream)  # Making the table gives each value a unique name.
     upstream.attributes.pop(RETIRED, None)
     _Printer(output).print_op(upstream)
     output.write("\n")

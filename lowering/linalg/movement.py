@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from xdsl.dialects import tensor
-from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, IntegerAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, i64
 from xdsl.ir import Block, Region, SSAValue
 
 from anyshape.analysis.contraction import Loops
@@ -15,7 +15,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, Facts, at_most, maximum, minimum, product, total
 from anyshape.dialects.dim.expr import operands_of
 from anyshape.dialects.types import Dims, TensorType
-from anyshape.lowering.linalg.builder import INDEX, Builder, upstream_type
+from anyshape.lowering.linalg.builder import INDEX, Builder, static_sizes, upstream_type
 
 _LONGEST_FIXED_PAD = 16
 
@@ -134,13 +134,9 @@ class Padding:
         block = Block(arg_types=[INDEX] * len(self.low))
         block.add_op(tensor.YieldOp(b.constant(self.fill.value, self.fill.dtype)))
         dynamic = b.dynamic_sizes(self.low), b.dynamic_sizes(self.high)
-        fixed = _fixed(self.low), _fixed(self.high)
+        fixed = static_sizes(self.low), static_sizes(self.high)
         op = tensor.PadOp(value, *dynamic, Region(block), *fixed, upstream_type(self.type))
         return b.emit(op, "padded")
-
-
-def _fixed(dims: Dims) -> list[int]:
-    return [DYNAMIC_INDEX if dim.constant is None else dim.constant for dim in dims]
 
 
 def padding_of(facts: Facts, when: te.When, loops: Loops) -> Padding | None:

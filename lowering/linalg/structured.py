@@ -72,10 +72,8 @@ def filled(b: Builder, type: TensorType, value: float) -> SSAValue:
 
 def operands_of(b: Builder, nest: Nest) -> list[te.Load]:
     """The loads that an indexing map can say. Any other becomes a `tensor.extract`."""
-    extents, certain = (
-        {axis.dim: size for axis, size in nest.loops},
-        set(always_evaluated(nest.element)),
-    )
+    extents = {axis.dim: size for axis, size in nest.loops}
+    certain = set(always_evaluated(nest.element))
 
     def fits(load: te.Load, index: Dim, size: Dim) -> bool:
         # An axis on its own states the length of its loop.
