@@ -40,12 +40,14 @@ class History:
 
 
 class Appends:
-    """Answers for the functions of a module, as they are when it is first asked about each."""
+    """Finds the appends of a module's functions, as each is when it is first asked about."""
 
     def __init__(self, callees: Mapping[str, FunctionOp]) -> None:
         self._callees = callees
         self._entered: set[relax.FuncOp] = set()
-        self.in_function, self._may_append = cache(self._find_all), cache(_chooses_by_index)
+        self.in_function = cache(self._find_all)
+        """Gives the appends that a function's kernels make."""
+        self._may_append = cache(_chooses_by_index)
 
     def history(self, function: relax.FuncOp, result: int) -> History | None:
         """Follows a result back to a parameter. None if anything but rows is added on the way."""

@@ -153,7 +153,10 @@ def _last_before_rows_combine(product: te.Tensor, weights: te.Tensor) -> te.Tens
 
 
 def _is_read_as_shaped_like(stage: te.Tensor, weights: te.Tensor) -> bool:
-    """Its sizes may be spelt otherwise, as after a mask that is sliced from a constant."""
+    """Whether all readers give `stage` the shape of `weights`, however its own is spelt.
+
+    The two differ after a mask that is sliced from a constant.
+    """
     for reader in te.stages_of([weights], [stage]):
         extents = {axis.dim: n for axis, n in zip(reader.axes, reader.shape, strict=True)}
         extents |= {x.axis.dim: x.extent for x in reader.nodes if isinstance(x, te.Reduce)}
@@ -172,7 +175,7 @@ def _is_softmax(stages: Sequence[te.Tensor]) -> bool:
 
 
 def widens_an_input(stage: te.Tensor) -> bool:
-    """That is part of loading a 16-bit float, and so costs nothing to repeat."""
+    """Whether the stage only widens a 16-bit input, which costs nothing to repeat."""
     load = stage.body and te.unwidened(stage.body)
     return isinstance(load, te.Load) and load is not stage.body and not te.source_of(load).body
 

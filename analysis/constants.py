@@ -66,5 +66,5 @@ def constant_values(
 
 
 def _bytes(values: Iterable[SSAValue]) -> int:
-    """Of tensors whose sizes are fixed."""
+    """Adds up the bytes of tensors whose sizes are fixed."""
     return sum(tensor_type(value).nbytes.offset for value in values)

@@ -54,7 +54,7 @@ class IndexScope:
         )
 
     def given(self, condition: Condition | None) -> IndexScope:
-        """Under a choice. It stays sure if the condition is on sizes, or just bounds one axis."""
+        """Enters a choice. It stays sure if the condition is on sizes, or just bounds one axis."""
         scope = replace(self, facts=self.facts.assuming(condition))
         if condition is None or condition.relation != "<=":
             return replace(scope, is_sure=False)
@@ -99,11 +99,11 @@ class IndexScope:
 
     def _extreme(self, index: Dim, sign: int) -> Dim | None:
         """Puts each axis, innermost first, at the end that moves `index` the way of `sign`."""
-        for axis, ends in reversed(self.swept.items()):
+        for axis, (first, last) in reversed(self.swept.items()):
             directions = self._directions(index, axis)
             if len(directions) > 1:
                 return None
-            index = index.substitute({axis: ends[sign in directions]})
+            index = index.substitute({axis: last if sign in directions else first})
         return index if self.is_sure and not index.axes else None
 
     def _directions(self, dim: Dim, axis: Axis) -> set[int]:
@@ -129,7 +129,7 @@ class IndexScope:
 
 
 def reads_in_range(expr: te.Expr, loops: Iterable[tuple[Axis, Dim]]) -> bool:
-    """Whether that is proved of every load, from the extents of the axes that `expr` uses alone."""
+    """Whether every load is proved to be in range, from just the loops that `expr` uses."""
     facts = IndexScope().inside(*(loop for loop in loops if loop[0] in expr.axes)).facts
     return all(
         facts.proves(at_most(0, index)) and facts.proves(at_most(index + 1, size))

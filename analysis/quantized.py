@@ -76,9 +76,7 @@ def find_quantized(expr: te.Expr, axis: Axis) -> Quantized | None:
                     scale = factor if found.scale is one else found.scale * factor
                     return replace(found, scale=scale)
             return None
-        case te.When(condition, then, otherwise) if (
-            axis not in expr.dims[0].axes + expr.dims[1].axes
-        ):
+        case te.When(condition, then, otherwise) if axis not in condition.symbols:
             a, b = find_quantized(then, axis), find_quantized(otherwise, axis)
             if not (a and b) or a.zero.dtype is not b.zero.dtype or a.codebook or b.codebook:
                 return None

@@ -40,8 +40,13 @@ def map_dims(attribute: _AttributeT, change: Callable[[Dim], Dim]) -> _Attribute
 
 def dims_in(*attributes: Attribute) -> list[Dim]:
     found: list[Dim] = []
+
+    def record(dim: Dim) -> Dim:
+        found.append(dim)
+        return dim
+
     for attribute in attributes:
-        map_dims(attribute, lambda dim: found.append(dim) or dim)
+        map_dims(attribute, record)
     return found
 
 

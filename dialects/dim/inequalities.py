@@ -23,9 +23,11 @@ _MOST_DEPTH = 16
 
 def elimination_order(atom: Atom) -> tuple[int, object]:
     """Atoms that sort later give way to earlier ones, so a user's own symbols survive."""
-    if isinstance(atom, Symbol):
-        return 2 if isinstance(atom, Axis) else int(atom.unknown_number is not None), atom.key
-    return 3, atom.key
+    if not isinstance(atom, Symbol):
+        return 3, atom.key
+    if isinstance(atom, Axis):
+        return 2, atom.key
+    return (0 if atom.unknown_number is None else 1), atom.key
 
 
 @dataclass
@@ -41,9 +43,11 @@ class Search:
     def proves(self, goal: Dim, used: tuple[Dim, ...] = (), depth: int = 0) -> bool:
         """Whether `goal >= 0`. `used` are the inequalities subtracted on the way to it."""
         low, high = goal.interval(self.intervals)
-        if low >= 0 or high < 0 or goal in self._tried:
-            return low >= 0 or self._tried.get(goal, False)
-        if depth == _MOST_DEPTH or len(self._tried) == _MOST_STEPS:
+        if low >= 0:
+            return True
+        if goal in self._tried:
+            return self._tried[goal]
+        if high < 0 or depth == _MOST_DEPTH or len(self._tried) == _MOST_STEPS:
             return False
         self._tried[goal] = False
         rests = list(self._less_facts(goal, used))

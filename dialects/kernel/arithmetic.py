@@ -173,6 +173,7 @@ class _ConvertOp(IRDLOperation):
 
     @property
     def ends(self) -> tuple[DType, int, DType, int]:
+        """The operand's element type and lanes, then the result's."""
         return (*dtype_and_lanes(self.value.type), *dtype_and_lanes(self.result.type))
 
 
@@ -183,7 +184,8 @@ class CastOp(_ConvertOp):
     name = "kernel.cast"
 
     def verify_(self) -> None:
-        require(self.ends[1] == self.ends[3], "the numbers of lanes differ")
+        _, before, _, after = self.ends
+        require(before == after, "the numbers of lanes differ")
 
 
 @irdl_op_definition

@@ -81,7 +81,8 @@ def same_ranks() -> Finish:
     first: list[Item] = []
 
     def finish(results: list[Item]) -> list[Item]:
-        first[:] = first or results
+        if not first:
+            first.extend(results)
         for usual, result in zip(first, results, strict=True):
             if not (isinstance(usual, Value) and isinstance(result, Value)):
                 continue

@@ -54,8 +54,10 @@ def _forced(node: onnx.NodeProto, ranks: Mapping[str, int]) -> Iterator[tuple[st
     required = _OPERAND_RANKS.get(node.op_type, {})
     yield from ((name, required[i]) for i, name in enumerate(inputs) if i in required)
     for attribute in node.attribute:
-        if attribute.name in ("perm", "kernel_shape") and attribute.ints and inputs:
-            yield inputs[0], len(attribute.ints) + 2 * (attribute.name == "kernel_shape")
+        if attribute.name == "perm" and attribute.ints and inputs:
+            yield inputs[0], len(attribute.ints)
+        if attribute.name == "kernel_shape" and attribute.ints and inputs:
+            yield inputs[0], len(attribute.ints) + 2  # The batch and the channels.
         if attribute.name == "equation":
             terms = attribute.s.replace(b" ", b"").partition(b"->")[0].split(b",")
             pairs = zip(inputs, terms, strict=False)

@@ -92,7 +92,8 @@ def input_types(
     dims = [dim for item in inputs for dim in _tensor(item).shape.dim]
     names = DimNames({str(dim.dim_param) for dim in dims}, fixed)
     # Users see and fix the unnamed sizes by their numbers, so those come first.
-    unnamed, others = (map(Symbol.unknown, count(2 + n)) for n in (0, sum(map(_is_unnamed, dims))))
+    unnamed = map(Symbol.unknown, count(2))
+    others = map(Symbol.unknown, count(2 + sum(map(_is_unnamed, dims))))
 
     def size(dim: onnx.TensorShapeProto.Dimension) -> Dim:
         if _is_unnamed(dim):

@@ -18,7 +18,7 @@ MAX_LOOP_NESTING = 6
 
 
 class _Extent(NamedTuple):
-    """Of some nodes, with their functions inlined."""
+    """How many and how deep some nodes are, with their functions inlined."""
 
     nodes: int = 0
     nesting: int = 0

@@ -21,7 +21,7 @@ _WORDS = {"bool": "booleans", "int": "integers", "float": "floats"}
 
 
 def check_node(node: onnx.NodeProto, opset: int, ir_version: int) -> None:
-    """Its attributes, and how many inputs and outputs it has."""
+    """Checks a node's attributes, and how many inputs and outputs it has."""
     if (schema := schema_of(node, opset)) is None:
         return
     for attribute in node.attribute:
@@ -73,7 +73,7 @@ def _attributes(schema: onnx.defs.OpSchema) -> tuple[list[onnx.AttributeProto], 
 
 
 def check_inputs(node: onnx.NodeProto, opset: int, given: Sequence[Item | None]) -> None:
-    """Each must be there, and be of a kind that the op takes. Widths are not held against it."""
+    """Checks that each input is there, and is of a kind that the op takes, in any width."""
     if (schema := schema_of(node, opset)) is None:
         return
     formals = _formals(schema)

@@ -145,7 +145,7 @@ def _read(raw: FileSlice, type: relax.TensorType) -> Array:
 def stored_weight(
     tensor: onnx.TensorProto, model: Path | None, raw: FileSlice | None = None
 ) -> Value:
-    """Is `stored_tensor` for an initializer or a Constant, which may be of a `SubByte` type."""
+    """Reads an initializer or a Constant, which unlike other tensors may be a `SubByte`."""
     if tensor.data_type not in SUB_BYTE_TYPES:
         return stored_tensor(tensor, model, raw)
     bits, signed = SUB_BYTE_TYPES[tensor.data_type]

@@ -72,7 +72,7 @@ def convert_functions(module: ModuleOp) -> None:
             _convert(function, reader, KernelLibrary(module, NameTable(module)), at)
     for stub in stubs.values():
         Rewriter.erase_op(stub)
-    NameTable(module)
+    NameTable(module)  # Making the table gives each value a unique name.
 
 
 def _name(function: Operation) -> str:

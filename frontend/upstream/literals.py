@@ -116,7 +116,8 @@ def evaluated(
         if isinstance(x, AffineConstantExpr):
             return number(x.value)
         assert isinstance(x, AffineDimExpr | AffineSymExpr)
-        return operands[x.position + map.num_dims * isinstance(x, AffineSymExpr)]
+        first = map.num_dims if isinstance(x, AffineSymExpr) else 0
+        return operands[first + x.position]
 
     return [value(result) for result in map.results]
 

@@ -230,15 +230,16 @@ class Reader:
                     item.name(result.name_hint)
 
     def _settled(self, item: Item) -> Item:
-        """Stores a scalar that is too deep or too dear to be inlined into its readers."""
+        """Stores a scalar that is too deep or too costly to be inlined into its readers."""
         if isinstance(item, View):
             return item
-        if self.in_kernel:
-            return self.body.stored(item) if item.depth > DEEPEST else item
-        is_dear = any(node.can_fail or isinstance(node, te.Binder) for node in item.walk())
-        if is_dear or (item.depth > _DEEPEST_INLINED and as_condition(item) is None):
+        if item.depth > DEEPEST:
             return self.body.stored(item)
-        return self.body.stored(item) if item.depth > DEEPEST else item
+        if self.in_kernel:
+            return item
+        is_costly = any(node.can_fail or isinstance(node, te.Binder) for node in item.walk())
+        is_deep = item.depth > _DEEPEST_INLINED and as_condition(item) is None
+        return self.body.stored(item) if is_costly or is_deep else item
 
 
 def fitted(item: Item, type: Attribute) -> Item:

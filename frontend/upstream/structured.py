@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from xdsl.dialects import builtin
@@ -42,6 +42,13 @@ _BINARY = {
     "min": ("arith.minimumf", "minimum", "minimum"),
 }
 """What each function of two numbers does to floats, to integers and to booleans."""
+_ON_INDICES: dict[str, Callable[[Dim, Dim], Dim]] = {
+    "add": Dim.__add__,
+    "mul": Dim.__mul__,
+    "floordiv": Dim.__floordiv__,
+    "ceildiv": ceil_div,
+    "mod": Dim.__mod__,
+}
 _RENAMED = {"abs": "math.absf", "negf": "arith.negf"}
 
 
@@ -68,11 +75,9 @@ def _nest(
 
 
 def _index_arithmetic(name: str, a: Dim, b: Dim) -> Dim:
-    if name in ("add", "mul"):
-        return a + b if name == "add" else a * b
-    if (b.constant or 0) < 1:
+    if name not in ("add", "mul") and (b.constant or 0) < 1:
         raise VerifyException(f"an indexing map cannot divide by {b}")
-    return a // b if name == "floordiv" else a % b if name == "mod" else ceil_div(a, b)
+    return _ON_INDICES[name](a, b)
 
 
 def _stated_maps(op: Operation) -> list[Dims] | None:
@@ -169,7 +174,7 @@ def _named(reader: Reader, op: Operation) -> Sequence[Item]:
 
     def with_casts(place: Body, elements: Sequence[Expr]) -> Sequence[Expr]:
         *inputs, so_far = elements
-        kept = name == "select"
+        kept = 1 if name == "select" else 0  # A condition keeps its type.
         cast = [converted(place, x, so_far.dtype, is_unsigned) for x in inputs[kept:]]
         return [body(place, [*inputs[:kept], *cast], so_far)]
 
@@ -184,7 +189,8 @@ def _keyword(op: Operation, name: str) -> str | None:
 
 def _usual_maps(op: Operation, kind: NamedOp) -> list[Dims]:
     if kind.maps is None:
-        return [_identity(op, number) and _identity(op) for number in range(len(op.operands))]
+        is_scalar = (relax_type(operand.type).rank == 0 for operand in op.operands)
+        return [() if scalar else _identity(op) for scalar in is_scalar]
     *inputs, output = kind.maps.replace("->", ",").split(",")
     spatial = [letter for letter in SPATIAL if kind.slides and letter in output]
     inputs[1] = "".join(letter.upper() if letter in spatial else letter for letter in inputs[1])

@@ -46,15 +46,8 @@ PREDICATES = {
     "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS,
 }
 _FLAGS = ("fastmath", "overflow")
-_MODES = (
-    "exact",
-    "nneg",
-    "to_nearest_even",
-    "downward",
-    "upward",
-    "toward_zero",
-    "to_nearest_away",
-)
+_PROMISES = ("exact", "nneg")
+_ROUNDINGS = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 _TESTS = ("math.isnan", "math.isinf", "math.isfinite", "math.isnormal")
 _LISTS = ("permutation", "dimensions", "outer_dims_perm", "inner_dims_pos")
 
@@ -85,11 +78,11 @@ def _elementwise(cls: type[_Op], parser: Parser) -> Operation:
         operands += parser.parse_comma_separated_list(
             parser.Delimiter.SQUARE, parser.parse_unresolved_operand
         )
-    while word := parser.parse_optional_keyword_in((*_FLAGS, *_MODES)):
+    while word := parser.parse_optional_keyword_in((*_FLAGS, *_PROMISES, *_ROUNDINGS)):
         if word in _FLAGS:
             parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier)
-        elif word in _MODES[2:]:
-            properties["roundingmode"] = IntegerAttr(_MODES[2:].index(word), i32)
+        elif word in _ROUNDINGS:
+            properties["roundingmode"] = IntegerAttr(_ROUNDINGS.index(word), i32)
     attributes = parser.parse_optional_attr_dict()
     parser.parse_punctuation(":")
     *leading, last = parse_types(parser)
@@ -190,9 +183,8 @@ def _loop_index(cls: type[_Op], parser: Parser) -> Operation:
 def _affine(cls: type[_Op], parser: Parser) -> Operation:
     """`#map(%dims)[%symbols]`"""
     properties = {"map": parser.parse_attribute()}
-    operands = parse_indices(parser, parser.Delimiter.PAREN) + parse_indices(
-        parser, parser.Delimiter.SQUARE
-    )
+    operands = parse_indices(parser, parser.Delimiter.PAREN)
+    operands += parse_indices(parser, parser.Delimiter.SQUARE)
     parser.parse_optional_attr_dict()
     return cls.create(operands=operands, result_types=[IndexType()], properties=properties)
 

@@ -32,12 +32,13 @@ _SAME_AS_RELAX = {
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
 
 
-def _relax_op(name: str, *operands: Value | float) -> Value:
+def relax_op(name: str, *operands: Value | float) -> Value:
+    """Finds the active builder when it is called, and not when a table is made."""
     return build.elementwise(name, *operands)
 
 
 for _since, _names in _SAME_AS_RELAX.items():
-    calls(_since, **{op: partial(_relax_op, name) for op, name in _names.items()})
+    calls(_since, **{op: partial(relax_op, name) for op, name in _names.items()})
 
 calls(6, LeakyRelu=activations.leaky_relu, ThresholdedRelu=activations.thresholded_relu)
 calls(6, Elu=activations.elu, Celu=activations.celu, Selu=activations.selu)
@@ -46,7 +47,7 @@ calls(6, Softplus=activations.softplus, Softsign=activations.softsign, Mish=acti
 calls(6, Gelu=activations.gelu, Swish=activations.swish, Shrink=activations.shrink)
 calls(1, GeGLU=activations.geglu, SwiGLU=activations.swiglu)
 calls(7, PRelu=activations.prelu, Pow=elementwise.power)
-calls(6, Reciprocal=partial(_relax_op, "div", 1))
+calls(6, Reciprocal=partial(relax_op, "div", 1))
 calls(9, Sign=elementwise.sign, IsNaN=elementwise.isnan)
 
 

@@ -21,7 +21,9 @@ calls(11, DynamicQuantizeLinear=quantization.quantize_dynamically)
 def _granularity(node: Node) -> tuple[int | None, int]:
     """Reads the axis and the block size. The default axis is one that a vector does not have."""
     axis, block = node.get("axis", 1), integer(node, "block_size", least=0)
-    return axis if block or axis != 1 or len(node.inputs[0].shape) > 1 else None, block
+    if axis == 1 and not block and len(node.inputs[0].shape) <= 1:
+        return None, 0
+    return axis, block
 
 
 def _zero_of_output_type(node: Node) -> Value:

@@ -10,11 +10,11 @@ from xdsl.utils.exceptions import VerifyException
 from anyshape.frontend.onnx.arguments import supported
 from anyshape.frontend.onnx.contrib import contrib
 from anyshape.frontend.onnx.node import Node
+from anyshape.frontend.onnx.ops.arithmetic import relax_op
 from anyshape.frontend.onnx.ops.matrices import gemm
 from anyshape.frontend.onnx.ops.windows import conv
 from anyshape.frontend.onnx.tensors import UnsupportedError
 from anyshape.library import activations, elementwise, linalg
-from anyshape.library.builder import build
 from anyshape.library.checks import require_shape
 from anyshape.library.manipulation import moveaxis
 from anyshape.library.value import Value
@@ -24,19 +24,15 @@ def _unchanged(x: Value) -> Value:
     return x
 
 
-def _relax_op(name: str, x: Value) -> Value:
-    return build.elementwise(name, x)
-
-
 def _parametric_softplus(x: Value, alpha: float, beta: float) -> Value:
     return activations.softplus(x * beta) * alpha
 
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[str, ...]]] = {
     "": (_unchanged, ()),
-    "Relu": (partial(_relax_op, "relu"), ()),
-    "Tanh": (partial(_relax_op, "tanh"), ()),
-    "Sigmoid": (partial(_relax_op, "sigmoid"), ()),
+    "Relu": (partial(relax_op, "relu"), ()),
+    "Tanh": (partial(relax_op, "tanh"), ()),
+    "Sigmoid": (partial(relax_op, "sigmoid"), ()),
     "Softplus": (activations.softplus, ()),
     "Softsign": (activations.softsign, ()),
     "HardSwish": (activations.hard_swish, ()),

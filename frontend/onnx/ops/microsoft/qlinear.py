@@ -37,7 +37,7 @@ contrib("QuantizeLinear", "x y_scale y_zero_point?:int", "y:int", axis=1)(quanti
 contrib("DequantizeLinear", "x:int x_scale x_zero_point?:int", axis=1)(dequantize_linear)
 
 
-def _real(node: Node, position: int = 0) -> Value:
+def _dequantized(node: Node, position: int = 0) -> Value:
     """Dequantises the input at `position`, which its scale and zero point follow."""
     x, scale, zero = map(node.optional, range(position, position + 3))
     if x is None or scale is None:
@@ -53,6 +53,7 @@ def _quantized(node: Node, y: Value, position: int = 3) -> Value:
 
 def _in_channels_first(node: Node, convert: Callable[[Node], Value]) -> Value:
     """Converts an op on images, whose channels may be their last axis."""
+    # NhwcMaxPool has no such attribute, and always has them last.
     if not node.get("channels_last", True):
         return convert(node)
     x = node.inputs[0]
@@ -69,34 +70,34 @@ def _pooled(node: Node, op_type: str, x: Value) -> Value:
 
 @contrib("QLinearAdd", _BINARY, "C:int")
 def _add(node: Node) -> Value:
-    return _quantized(node, _real(node) + _real(node, 3), 6)
+    return _quantized(node, _dequantized(node) + _dequantized(node, 3), 6)
 
 
 @contrib("QLinearMul", _BINARY, "C:int")
 def _mul(node: Node) -> Value:
-    return _quantized(node, _real(node) * _real(node, 3), 6)
+    return _quantized(node, _dequantized(node) * _dequantized(node, 3), 6)
 
 
 @contrib("QLinearSigmoid", _UNARY, "Y:int")
 def _sigmoid(node: Node) -> Value:
-    return _quantized(node, build.elementwise("sigmoid", _real(node)))
+    return _quantized(node, build.elementwise("sigmoid", _dequantized(node)))
 
 
 @contrib("QLinearLeakyRelu", _UNARY, "Y:int", alpha=0.01)
 def _leaky_relu(node: Node) -> Value:
-    return _quantized(node, activations.leaky_relu(_real(node), node.get("alpha")))
+    return _quantized(node, activations.leaky_relu(_dequantized(node), node.get("alpha")))
 
 
 @contrib("QLinearSoftmax", _UNARY, "Y:int", opset=int, axis=-1)
 def _softmax(node: Node) -> Value:
-    softmax = replace(node, op_type="Softmax", opset=node.get("opset"), given=[_real(node)])
+    softmax = replace(node, op_type="Softmax", opset=node.get("opset"), given=[_dequantized(node)])
     return _quantized(node, along_rows(softmax))
 
 
 @contrib("QLinearReduceMean", _UNARY, "Y:int", axes=list[int], keepdims=int)
 def _reduce_mean(node: Node) -> Value:
     axes = node.get("axes") or range(len(node.inputs[0].shape))
-    return _quantized(node, reduce("mean", _real(node), axes, bool(node.get("keepdims"))))
+    return _quantized(node, reduce("mean", _dequantized(node), axes, bool(node.get("keepdims"))))
 
 
 @contrib(
@@ -106,18 +107,20 @@ def _reduce_mean(node: Node) -> Value:
     "Z:int",
 )
 def _where(node: Node) -> Value:
-    return _quantized(node, where(node.inputs[0], _real(node, 1), _real(node, 4)), 7)
+    return _quantized(node, where(node.inputs[0], _dequantized(node, 1), _dequantized(node, 4)), 7)
 
 
 @contrib("QLinearConcat", "Y_scale Y_zero_point:int inputs*:any", "Y:int", axis=int)
 def _concat(node: Node) -> Value:
-    parts = [_quantized(node, _real(node, at), 0) for at in range(2, len(node.given), 3)]
+    parts = [_quantized(node, _dequantized(node, at), 0) for at in range(2, len(node.given), 3)]
     return concat(parts, node.get("axis"))
 
 
 @contrib("QLinearGlobalAveragePool", _UNARY, "Y:int", channels_last=0)
 def _global_average_pool(node: Node) -> Value:
-    return _quantized(node, _in_channels_first(node, lambda n: global_pool("mean", _real(n))))
+    return _quantized(
+        node, _in_channels_first(node, lambda n: global_pool("mean", _dequantized(n)))
+    )
 
 
 @contrib(
@@ -131,7 +134,9 @@ def _global_average_pool(node: Node) -> Value:
     **_WINDOW,
 )
 def _average_pool(node: Node) -> Value:
-    return _quantized(node, _in_channels_first(node, lambda n: _pooled(n, "AveragePool", _real(n))))
+    return _quantized(
+        node, _in_channels_first(node, lambda n: _pooled(n, "AveragePool", _dequantized(n)))
+    )
 
 
 @contrib("NhwcMaxPool", "x:int", "y:int", kernel_shape=list[int], ceil_mode=0, **_WINDOW)
