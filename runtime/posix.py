@@ -93,6 +93,11 @@ class Posix:
         """Tells whether a file belongs to this user or to the system's administrator."""
         return path.stat().st_uid in (0, os.geteuid())
 
-    def change_time(self, path: str | os.PathLike[str], follow_links: bool = True) -> int:
-        """Gives the nanosecond of a file's last change of status, which a copy cannot set back."""
-        return Path(path).stat(follow_symlinks=follow_links).st_ctime_ns
+    def change_times(self, path: str | os.PathLike[str]) -> list[int]:
+        """Gives the nanosecond of a file's last change of status, which a copy cannot set back.
+
+        If `path` is a link, the link's own comes first.
+        """
+        own = os.lstat(path)
+        statuses = [own, Path(path).stat()] if stat.S_ISLNK(own.st_mode) else [own]
+        return [status.st_ctime_ns for status in statuses]

@@ -68,7 +68,7 @@ def _opened(weight: FileSlice) -> Generator[BufferedReader]:
 def file_stamp(path: str | os.PathLike[str]) -> str:
     """Gives a text that changes whenever the file does. It is empty if there is no file."""
     try:
-        status, changed = Path(path).stat(), SYSTEM.change_time(path)
+        status, changed = Path(path).stat(), SYSTEM.change_times(path)[-1]
     except (OSError, ValueError):
         return ""
     return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{changed}"

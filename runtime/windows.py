@@ -22,7 +22,10 @@ _INVALID_HANDLE = 2**64 - 1
 _GENERIC_READ, _READ_ATTRIBUTES, _DELETE = 0x8000_0000, 0x80, 0x1_0000
 _SHARE_ALL, _OPEN_EXISTING = 7, 3
 _FOLDERS_TOO, _THE_LINK_ITSELF, _DELETE_ON_CLOSE = 0x0200_0000, 0x0020_0000, 0x0400_0000
-_FILE_BASIC_INFO, _SE_FILE_OBJECT, _OWNER_SECURITY_INFORMATION = 0, 1, 1
+_FILE_BASIC_INFO, _SE_FILE_OBJECT, _OWNER, _ACCESS_LIST = 0, 1, 1, 4
+_PROCESS_TOKEN, _TOKEN_USER = -4, 1
+_IS_A_LINK = 0x400
+_LARGEST_DESCRIPTOR = 2**17
 _TICKS_BEFORE_1970 = 116_444_736 * 10**9
 _RETRY_SECONDS = 0.01, 0.05, 0.2, 0.5
 
@@ -34,6 +37,7 @@ class Windows:
     def __init__(self) -> None:
         self._crt = crt = ctypes.CDLL("ucrtbase")
         self._kernel = kernel = ctypes.CDLL("kernel32", use_last_error=True)
+        self._security = ctypes.CDLL("advapi32")
         crt.calloc.restype, crt.calloc.argtypes = c_void_p, [c_size_t, c_size_t]
         free = crt["_aligned_free"]
         free.restype, free.argtypes = None, [c_void_p]
@@ -93,6 +97,9 @@ class Windows:
 
     def replace(self, draft: Path, target: Path) -> None:
         """Waits a little for a program that has either file open, such as a virus scanner."""
+        with suppress(OSError):
+            if self.is_trusted(target):
+                self._copy_permissions(target, draft)
         for seconds in _RETRY_SECONDS:
             with suppress(PermissionError):
                 return self._replace_open(draft, target)
@@ -114,25 +121,43 @@ class Windows:
         with suppress(OSError):
             self._kernel.CloseHandle(self._open(aside, _DELETE, _DELETE_ON_CLOSE))
 
+    def _copy_permissions(self, source: Path, target: Path) -> None:
+        descriptor, needed = ctypes.create_string_buffer(_LARGEST_DESCRIPTOR), c_uint32()
+        room = descriptor, len(descriptor), byref(needed)
+        if self._security.GetFileSecurityW(str(source), _ACCESS_LIST, *room):
+            self._security.SetFileSecurityW(str(target), _ACCESS_LIST, descriptor)
+
     def is_trusted(self, path: Path) -> bool:
-        security = ctypes.CDLL("advapi32")
-        owner, descriptor, is_member = c_void_p(), c_void_p(), c_int()
-        wanted = _SE_FILE_OBJECT, _OWNER_SECURITY_INFORMATION, byref(owner), None, None, None
+        """Here a file may also belong to a group, as an administrator's do."""
+        security, owner, descriptor = self._security, c_void_p(), c_void_p()
+        wanted = _SE_FILE_OBJECT, _OWNER, byref(owner), None, None, None
         if status := security.GetNamedSecurityInfoW(str(path), *wanted, byref(descriptor)):
             raise _ctypes.WinError(status)
-        security.CheckTokenMembership(None, owner, byref(is_member))
+        # The first word of `user` points to the user's id, which follows it.
+        user, is_member = (c_void_p * 16)(), c_int()
+        room = user, ctypes.sizeof(user), byref(c_uint32())
+        is_known = security.GetTokenInformation(c_void_p(_PROCESS_TOKEN), _TOKEN_USER, *room)
         # Some file systems have no owners.
-        is_trusted = not owner or bool(is_member)
+        is_trusted = not owner or (is_known and security.EqualSid(owner, c_void_p(user[0])))
+        if not is_trusted:
+            security.CheckTokenMembership(None, owner, byref(is_member))
         self._kernel.LocalFree(descriptor)
-        return is_trusted
+        return bool(is_trusted or is_member)
 
-    def change_time(self, path: str | os.PathLike[str], follow_links: bool = True) -> int:
+    def change_times(self, path: str | os.PathLike[str]) -> list[int]:
         """Here `st_ctime` is when the file was made, and so the system itself is asked."""
-        flags = _FOLDERS_TOO | (0 if follow_links else _THE_LINK_ITSELF)
-        handle, fields = self._open(path, _READ_ATTRIBUTES, flags), (c_int64 * 5)()
-        size = ctypes.sizeof(fields)
-        self._kernel.GetFileInformationByHandleEx(handle, _FILE_BASIC_INFO, fields, size)
-        self._kernel.CloseHandle(handle)
-        made, _, written, changed, _ = fields
-        # FAT has no time of change.
-        return ((changed or max(made, written)) - _TICKS_BEFORE_1970) * 100
+        times: list[int] = []
+        for flags in (_THE_LINK_ITSELF, 0):
+            handle, fields = (
+                self._open(path, _READ_ATTRIBUTES, _FOLDERS_TOO | flags),
+                (c_int64 * 5)(),
+            )
+            size = ctypes.sizeof(fields)
+            self._kernel.GetFileInformationByHandleEx(handle, _FILE_BASIC_INFO, fields, size)
+            self._kernel.CloseHandle(handle)
+            made, _, written, changed, attributes = fields
+            # FAT has no time of change.
+            times.append(((changed or max(made, written)) - _TICKS_BEFORE_1970) * 100)
+            if not attributes & _IS_A_LINK:
+                break
+        return times

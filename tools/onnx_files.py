@@ -13,7 +13,7 @@ from anyshape.runtime.errors import CompileError
 
 
 def load_graph(path: Path) -> onnx.ModelProto:
-    if format_of(path) == "mlir":
+    if format_of(path) not in ("onnx", "onnxtxt"):
         raise CompileError(f"{path} is not an ONNX model")
     model = read_model(path)
     if not model.graph.output:

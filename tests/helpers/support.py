@@ -28,6 +28,8 @@ ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples"
 PIPELINE = BACKENDS["cpu"].pipeline
 
+needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+
 _SHORT_TYPE = re.compile(r"(?<![%\w.])(b?f\d\d|u?i\d+)\[([^\[\]]*)\]")
 
 

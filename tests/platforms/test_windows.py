@@ -28,7 +28,8 @@ SAMPLES = {
         "tests/lowering/llvm/test_fast_call.py",
         "tests/runtime/test_systems.py",
     ],
-    "cache": ["tests/public/test_cache.py"],
+    # Wine is slow to open files, and each key reads all of our source.
+    "cache": ["tests/public/test_cache.py", "-k", "not key_follows and not optional_input"],
     "saved models": ["tests/runtime/test_saved_models.py"],
 }
 
@@ -60,7 +61,10 @@ def test_the_commands(machine, tmp_path):
     assert "windows-msvc" in command("anyshape-opt.exe", "tile.mlir", "-t", "llvm-ir")
     command("anyshape.exe", "explore", "tile.mlir", "--dim", "n=2", "--dim", "m=3", "-o", "m.html")
     assert "shape_heap" in (tmp_path / "m.html").read_text(encoding="utf-8")
+    # Wine keeps a file's access list as its mode.
+    (tmp_path / "m.anyshape").chmod(0o600)
     command("anyshape.exe", "compile", source, "--system", "linux", "-o", "m.anyshape")
+    assert (tmp_path / "m.anyshape").stat().st_mode & 0o077 == 0
     check_dense(anyshape.load(tmp_path / "m.anyshape"))
 
 

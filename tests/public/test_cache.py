@@ -2,7 +2,6 @@
 
 import io
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -18,7 +17,7 @@ import pytest
 from tests.helpers.deploy_support import WEIGHTS, check_dense, write_dense
 from tests.helpers.differential import whole_numbers
 from tests.helpers.onnx_models import network, onnx_model
-from tests.helpers.support import EXAMPLES, parse, run_python
+from tests.helpers.support import EXAMPLES, needs_posix, parse, run_python
 
 import anyshape
 from anyshape.dialects.relax.elementwise import ElementwiseOp
@@ -84,6 +83,7 @@ def test_a_changed_small_external_tensor_misses(tmp_path, builds):
         assert len(builds) == count
 
 
+@needs_posix
 def test_a_link_that_is_turned_to_other_weights_during_the_compile(tmp_path, monkeypatch):
     path, link, finish = write_dense(tmp_path), tmp_path / "weights.bin", CacheEntry.write
     link.rename(tmp_path / "old")
@@ -181,6 +181,7 @@ def test_the_key_follows_the_versions_of_libraries(tmp_path, monkeypatch):
     assert len({first, key()} - {None}) == 2
 
 
+@needs_posix
 def test_the_key_follows_the_compilers_source(tmp_path):
     copy = tmp_path / "anyshape"
     shutil.copytree(os.path.dirname(anyshape.__file__), copy)  # noqa: PTH120
@@ -251,7 +252,7 @@ def test_processes_that_fill_one_entry_and_one_that_is_killed_at_it(folder, buil
             whole(artifact, data := io.BytesIO())
             file.write(data.getvalue()[:1000])
             file.flush()
-            print(flush=True)
+            print("halfway", flush=True)
             input()
             file.write(data.getvalue()[1000:])
 
@@ -264,7 +265,7 @@ def test_processes_that_fill_one_entry_and_one_that_is_killed_at_it(folder, buil
             stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe))
             for _ in range(3)
         ]
-        assert [writer.stdout.readline() for writer in writers] == [b"\n"] * 3
+        assert [writer.stdout.readline().strip() for writer in writers] == [b"halfway"] * 3
         killed.kill()
         assert [path.suffix for path in folder.iterdir()] == [".draft"] * 3
         for writer in others:
@@ -308,7 +309,10 @@ def test_a_model_above_the_chosen_limit_is_said_to_be_so(folder, monkeypatch):
     assert not folder.exists()
 
 
+@needs_posix
 def test_a_disk_that_refuses_is_harmless(folder, tmp_path, monkeypatch):
+    import resource
+
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
@@ -321,6 +325,7 @@ def test_a_disk_that_refuses_is_harmless(folder, tmp_path, monkeypatch):
     assert anyshape.compile(TILE)(whole_numbers(2, 2)).shape == (2, 4)
 
 
+@needs_posix
 def test_it_can_be_turned_off_and_has_a_default_place(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

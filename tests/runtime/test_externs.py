@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from tests.helpers.differential import ramp
 from tests.helpers.memory_use import MEGABYTE, allocated, growth, needs_mallinfo
-from tests.helpers.support import EXAMPLES, compile_text
+from tests.helpers.support import EXAMPLES, compile_text, needs_posix
 
 import anyshape
 from anyshape.runtime.abi import DLTensor, Extern
@@ -341,6 +341,7 @@ def test_a_loop_that_keeps_only_its_latest_view_runs_in_constant_memory():
     assert used[-1] - used[5] < 2 * MEGABYTE
 
 
+@needs_posix
 def test_a_signal_during_native_code_comes_out_of_the_call():
     turns = []
 

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from tests.helpers.deploy_support import WEIGHTS, check_dense, write_dense
 from tests.helpers.differential import whole_numbers
-from tests.helpers.support import EXAMPLES, compile_text, expand_types, run_python
+from tests.helpers.support import EXAMPLES, compile_text, expand_types, needs_posix, run_python
 
 import anyshape
 from anyshape import CompileError, InputError
@@ -99,6 +99,7 @@ def test_a_model_saves_over_its_own_file_and_gives_the_same_bytes(saved, tmp_pat
     check_dense(anyshape.compile(path))
 
 
+@needs_posix
 def test_a_kill_while_saving_leaves_the_earlier_file(saved, tmp_path):
     path = tmp_path / "m.anyshape"
     path.write_text("earlier")
@@ -201,6 +202,7 @@ def test_saving_where_it_cannot(saved, tmp_path):
         draft.touch()
 
 
+@needs_posix
 def test_saving_again_keeps_a_file_private(saved, tmp_path):
     (path := tmp_path / "private.anyshape").touch(0o600)
     anyshape.load(saved).save(path)

@@ -66,12 +66,12 @@ def test_a_file_that_another_program_holds_stays_whole(dense, tmp_path):
 
 def test_a_change_shows_although_the_times_are_set_back(tmp_path):
     (path := tmp_path / "file").write_bytes(b"1")
-    before, status = SYSTEM.change_time(path), path.stat()
+    (before,), status = SYSTEM.change_times(path), path.stat()
     assert abs(before - time.time_ns()) < 60 * 10**9
     time.sleep(0.05)
     path.write_bytes(b"2")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert SYSTEM.change_time(path) > before
+    assert SYSTEM.change_times(path) > [before]
     assert SYSTEM.is_trusted(path)
 
 

@@ -17,6 +17,7 @@ from anyshape.driver.deferred import Deferred
 from anyshape.driver.options import Options
 from anyshape.runtime.jit import this_processor
 from anyshape.runtime.model_file import digest
+from anyshape.runtime.system import SYSTEM
 from anyshape.runtime.weights import file_stamp
 
 _PACKAGE = Path(__file__).parents[1]
@@ -44,7 +45,7 @@ def file_digest(path: str | os.PathLike[str]) -> str:
 
 def file_fingerprint(path: Path) -> str:
     """Gives a file's hash, and its stamp too if any later change is sure to alter that."""
-    is_settled = path.stat().st_ctime_ns < time.time_ns() - _COARSEST_CLOCK_NS
+    is_settled = SYSTEM.change_times(path)[-1] < time.time_ns() - _COARSEST_CLOCK_NS
     return f"{file_digest(path)} {file_stamp(path) if is_settled else 'recent'}"
 
 
@@ -60,8 +61,7 @@ def has_changed(path: str | os.PathLike[str], since_ns: int) -> bool:
     It goes by the time of the last change of status, which a copy or an installer cannot set back.
     A time in the future is some other clock's, and does not count.
     """
-    times = Path(path).stat().st_ctime_ns, Path(path).lstat().st_ctime_ns
-    return any(since_ns < changed <= time.time_ns() for changed in times)
+    return any(since_ns < changed <= time.time_ns() for changed in SYSTEM.change_times(path))
 
 
 def _program(source: Any) -> object:

@@ -1,6 +1,5 @@
 """The generated builtin that plain calls go through, and its pool of results."""
 
-import os
 import pickle
 import signal
 import sys
@@ -167,12 +166,12 @@ def test_a_signal_handler_ends_an_endless_call(go):
     def stop(*_):
         raise TimeoutError
 
-    previous = signal.signal(signal.SIGUSR1, stop)
+    previous = signal.signal(signal.SIGTERM, stop)
     try:
         with pytest.raises(TimeoutError):
             # The timer's thread runs only because the call has released the GIL.
-            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGTERM]).start()
             model(go)
     finally:
-        signal.signal(signal.SIGUSR1, previous)
+        signal.signal(signal.SIGTERM, previous)
     assert not model(False)

@@ -1,6 +1,7 @@
 """The thread pool, and many callers at once. tests/long_runs/stress.py runs the long versions."""
 
 import ctypes
+import sys
 import time
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from anyshape.lowering.target import Target
 from anyshape.runtime.abi import POOL_START, POOL_STOP
 from anyshape.runtime.jit import link
 
-pytestmark = pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="reads /proc")
+
+def thread_ids():
+    return stress.thread_ids() if sys.platform == "linux" else set()
+
 
 Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 Run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, Task, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -33,12 +37,12 @@ def pool():
     """A function that runs a job on five threads, and the ids of the four workers."""
     target, record = Target.host(), Pool()
     library = link(object_code(str(pool_module(target)), target), [POOL_START, POOL_STOP])
-    address, before = ctypes.addressof(record), stress.thread_ids()
+    address, before = ctypes.addressof(record), thread_ids()
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library[POOL_START])(address, 5)
-    workers = stress.thread_ids() - before
+    workers = thread_ids() - before
     yield lambda task, *job: Run(record.run)(address, Task(task), None, *job), workers
     ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library[POOL_STOP])(address)
-    assert eventually(lambda: workers.isdisjoint(stress.thread_ids()))
+    assert eventually(lambda: workers.isdisjoint(thread_ids()))
 
 
 def test_each_item_of_a_job_is_run_once(pool):
@@ -72,7 +76,12 @@ def test_idle_workers_sleep(pool):
         stats = (Path(f"/proc/self/task/{worker}/stat").read_text() for worker in workers)
         return [stat.rpartition(")")[2].split()[0] for stat in stats]
 
-    assert eventually(lambda: states() == ["S"] * 4)
+    def is_quiet():
+        before = time.process_time()
+        time.sleep(0.2)
+        return time.process_time() - before < 0.02
+
+    assert eventually((lambda: states() == ["S"] * 4) if sys.platform == "linux" else is_quiet)
 
 
 @needs_mallinfo
