@@ -34,14 +34,18 @@ from anyshape.dialects.names import NameTable
 
 _Name: TypeAlias = tuple[str, str]
 """A function's symbol, and the name of a value in it."""
-_Reports: TypeAlias = defaultdict[SSAValue, set[str]]
+_Reports: TypeAlias = defaultdict[SSAValue, set[_Name]]
 _REPORTS: ContextVar[_Reports | None] = ContextVar("origin_reports", default=None)
 
 
 def report_holder(new: SSAValue, old: SSAValue) -> None:
     """Tells whoever follows the passes that `new` holds `old`, perhaps in part or rearranged."""
     if (reports := _REPORTS.get()) is not None:
-        reports[new] |= {old.name_hint or "", *reports.get(old, ())}
+        function = old.owner.parent_op()
+        while function is not None and not isinstance(function, relax.FuncOp):
+            function = function.parent_op()
+        name = function.symbol if function else "", old.name_hint or ""
+        reports[new] |= {name, *reports.get(old, ())}
 
 
 @dataclass(frozen=True, order=True)
@@ -63,8 +67,14 @@ class _Step:
     operands: tuple[_Name, ...]
     results: tuple[_Name, ...]
     computes: frozenset[SourceOp] = frozenset()
+    prepares: frozenset[SourceOp] = frozenset()
+    """The products that it does side work for. Another op that inlines it has no part in those."""
     rearranges: frozenset[SourceOp] = frozenset()
     """What it works for, if it only moves a result that another op computes."""
+
+    @property
+    def sources(self) -> frozenset[SourceOp]:
+        return self.computes | self.prepares
 
 
 class Origins:
@@ -106,12 +116,12 @@ class Origins:
     def computed_by(self, op: Operation) -> list[SourceOp]:
         """Lists the source ops that `op` computes, wholly or in part, in program order."""
         step = self._model(op)
-        return sorted(step.computes) if step else []
+        return sorted(step.sources) if step else []
 
     def served_by(self, op: Operation) -> list[SourceOp]:
         """Is `computed_by`, or for an op that computes none, those whose result it rearranges."""
         step = self._model(op)
-        return sorted(step.computes or step.rearranges) if step else []
+        return sorted(step.sources or step.rearranges) if step else []
 
     def lowered_from(self, op: Operation) -> Operation | None:
         """Finds the op for which `lower-shapes` or a later pass has made `op`."""
@@ -136,7 +146,7 @@ class _Change:
     def __init__(
         self,
         before: Mapping[Operation, _Step],
-        reports: Mapping[SSAValue, set[str]],
+        reports: Mapping[SSAValue, set[_Name]],
         model: Callable[[Operation], _Step | None],
         is_product: Callable[[Operation], bool],
     ) -> None:
@@ -150,8 +160,8 @@ class _Change:
         known = {name for step in self._before.values() for name in (*step.operands, *step.results)}
         for function in hosts:
             for value in (value for op in function.walk() for value in values_defined_by(op)):
-                names = (value.name_hint or "", *self._reports.get(value, ()))
-                self._held[value] = known & {(function.symbol, name) for name in names}
+                name = function.symbol, value.name_hint or ""
+                self._held[value] = known & {name, *self._reports.get(value, ())}
                 self._alive |= self._held[value]
         return [self._step(op, host.symbol) for host in hosts for op in host.body.walk()]
 
@@ -168,11 +178,13 @@ class _Change:
                 # It has taken the place of an equal op, or of one that gave its result back.
                 if held.isdisjoint(self._reached(self._makers[name].operands, self._alive)[1]):
                     computes |= self._makers[name].computes
-            return replace(step, computes=computes, rearranges=old.rearranges)
-        model = self._model(op)
-        served = model.computes or model.rearranges if model else frozenset[SourceOp]()
-        computes = self._as_holder(op, held) if held else self._as_helper(op, model)
-        return replace(step, computes=computes, rearranges=served)
+            return replace(old, operands=step.operands, results=step.results, computes=computes)
+        if model := self._model(op):
+            step = replace(step, rearranges=model.sources or model.rearranges)
+        if not held:
+            return self._as_helper(step, model) if model else step
+        prepares = frozenset(x for name in held for x in self._makers[name].prepares)
+        return replace(step, computes=self._as_holder(op, held), prepares=prepares)
 
     def _held_by(self, op: Operation) -> set[_Name]:
         return {name for value in op.results for name in self._held[value] if name in self._makers}
@@ -186,19 +198,21 @@ class _Change:
             return frozenset(x for x in computes if not x.is_product) or computes
         return computes
 
-    def _as_helper(self, op: Operation, model: _Step | None) -> frozenset[SourceOp]:
-        if model is None:
-            return frozenset()
-        if _is_copy(op, model.op):
-            return model.computes
+    def _as_helper(self, step: _Step, model: _Step) -> _Step:
+        if _is_copy(op := step.op, model.op):
+            return replace(step, computes=model.computes, prepares=model.prepares)
         if isinstance(op, relax.ReshapeOp):
-            return frozenset()
+            return step
+        sources = model.sources
         for reader in (use.operation for value in op.results for use in value.uses):
             # A reader that is several ops in one has no single model, and nor has its operand.
             if reader not in self._before and len(held := self._held_by(reader)) > 1:
-                return self._as_holder(reader, held)
+                sources = self._as_holder(reader, held)
         # Work that is moved out of a product's kernel is for the product, and not its epilogue.
-        return frozenset(x for x in model.computes if x.is_product) or model.computes
+        products = frozenset(source for source in sources if source.is_product)
+        if products and not self._is_product(op):
+            return replace(step, prepares=products)
+        return replace(step, computes=products or sources)
 
     def _inputs(self, op: Operation) -> tuple[set[_Name], list[Operation]]:
         """Finds the old values that `op` reads, and the helpers through which it reads some."""

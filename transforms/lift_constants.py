@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from anyshape.analysis.call_graph import call_sites, callees_first, is_internal
 from anyshape.analysis.constants import constant_values
+from anyshape.analysis.origins import report_holder
 from anyshape.dialects import relax, te
 from anyshape.dialects.function import functions, terminator
 from anyshape.dialects.graphs import post_order
@@ -97,7 +98,9 @@ def _lift(function: relax.FuncOp, constants: set[SSAValue], init: Block) -> None
         key = op.name, *op.properties.items(), *op.result_types, *map(copies.get, op.operands)
         if key not in made:
             init.insert_op_before(made.setdefault(key, op.clone(copies)), returned)
-        copies.update(zip(op.results, made[key].results, strict=True))
+        for result, copy in zip(op.results, made[key].results, strict=True):
+            copies[result] = copy
+            report_holder(copy, result)
     positions: dict[SSAValue, int] = {}
     for op in reversed(_constant_ops(function, constants)):
         rewriter = Rewriter(op)

@@ -13,13 +13,13 @@ from anyshape.driver.building import read_module
 from anyshape.driver.options import Options
 
 
-def credits(source, **options):
-    """Lists the places of what each call computes, but for the initializer's calls."""
+def credits(source, once=False, **options):
+    """Lists the places of what each call computes: the initializer's if `once`, or the others."""
     module = read_module(source, Options(**options))
     origins = Origins(module)
     with origins.following():
         pipeline.lower(module, stop_at="shape_heap", after=lambda *_: origins.update())
-    hosts = (op for op in module.ops if isinstance(op, relax.FuncOp) and not op.initializer)
+    hosts = (op for op in module.ops if type(op) is relax.FuncOp and bool(op.initializer) == once)
     calls = (op for host in hosts for op in host.walk() if isinstance(op, relax.CallDpsOp))
     return [" ".join(dict.fromkeys(x.place for x in origins.computed_by(op))) for op in calls]
 
@@ -71,6 +71,14 @@ def test_quantizing_adds_work_only_for_the_product(quantize):
     assert (first, set(steps), last) == ("s", {"p"}, "p y")
 
 
+def test_a_gather_from_a_products_quantized_weights_has_no_part_in_the_product():
+    graph = """(int64[n] ids) => (float[n, 512] y) {
+      g = Gather(table, ids)  s = Softmax(g)  t = Transpose(table)  y = MatMul(s, t)
+    }"""
+    found = credits(model(graph, table=(512, 256)), quantize="int8")
+    assert [call for call in found if "g" in call] == ["g s"]
+
+
 def test_work_that_moves_past_a_reshape_takes_its_node_along():
     graph = """(float[n, 4, 8] x, float[8, 8] w) => (float[m, 8] y) {
       p = MatMul(x, w)  v = Reshape(p, to)  e = Exp(v)  y = Softmax(e)
@@ -83,6 +91,14 @@ def test_a_product_that_computes_only_a_slice_keeps_its_nodes():
       p = MatMul(x, w)  e = Exp(p)  y = Slice(e, start, stop)
     }"""
     assert credits(model(graph, start=[5], stop=[6]))[-1] == "p e y"
+
+
+def test_equal_work_on_a_weight_is_done_once_for_both_nodes():
+    graph = """(float[n, 8] x) => (float[n, 8] y, float[n, 8] z) {
+      a = Exp(w)  b = Exp(w)  y = Add(x, a)  z = Mul(x, b)
+    }"""
+    source = model(graph, w=(8,))
+    assert (credits(source, once=True), credits(source)) == (["a b"], ["y", "z"])
 
 
 def test_on_a_gpu_an_epilogue_moves_to_the_next_kernel():

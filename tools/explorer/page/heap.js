@@ -20,7 +20,12 @@ const heapView = {
       body.replaceChildren(...heaps.map((heap) => this.drawHeap(heap, badSize() ? null : values)));
     };
     const title = html("h2", "One slot for each distinct size");
-    const bar = html("div.bar", title, html(".gap"), sizeControls(draw));
+    const bar = html(
+      "div.bar",
+      title,
+      html(".gap"),
+      sizeControls([...report.formulas.keys()], draw),
+    );
     root.append(html("section", bar, notice, body));
     draw();
     body.querySelector(".chosen")?.scrollIntoView({block: "center"});

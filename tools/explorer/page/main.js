@@ -65,7 +65,8 @@ function restore() {
   const state = new URLSearchParams(location.hash.slice(1));
   const stage = Number(state.get("stage"));
   passesView.current = report.stages[stage] ? stage : 0;
-  for (const {name, size} of report.symbols) sizes.set(name, state.get(`size.${name}`) ?? `${size}`);
+  for (const {name, size} of report.symbols)
+    sizes.set(name, state.get(`size.${name}`) ?? `${size}`);
   setChoice(state.get("choice") || null);
   openView(VIEWS.get(state.get("tab")) ?? passesView);
 }

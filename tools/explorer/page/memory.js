@@ -21,6 +21,10 @@ const memoryView = {
     report.plans.findIndex((plan) => plan.function === report.entry),
   ),
   isListed: false,
+  formulas: [
+    ...report.footprint.map((item) => item.size).filter((size) => size !== null),
+    ...report.plans.map((plan) => plan.arena),
+  ],
 
   isRelated: (item, plan) => isChosenResult(item.name, plan.function),
   isHeld: ({value}) => keyOfValue(value) === chosen,
@@ -36,7 +40,7 @@ const memoryView = {
 
   open(root) {
     if (this.planOfChosen() >= 0) this.current = this.planOfChosen();
-    const controls = sizeControls(() => this.refresh());
+    const controls = sizeControls(this.formulas, () => this.refresh());
     const bar = html("div.bar", html("h2", "What one call needs"), html(".gap"), controls);
     this.body = html("div.scroll");
     root.append(html("section", bar, this.body));
@@ -45,8 +49,7 @@ const memoryView = {
 
   refresh() {
     const values = evaluate();
-    const sizes = [...report.footprint.map((item) => item.size), ...report.plans.map((p) => p.arena)];
-    const bad = sizes.find((size) => size !== null && isOutOfRange(values[size]));
+    const bad = this.formulas.find((size) => isOutOfRange(values[size]));
     const text = bad === undefined ? null : report.formulas[bad].text;
     const refused = refusal(values) ?? (text && `${text} is negative, undefined or too large.`);
     if (refused) return this.body.replaceChildren(problem(refused));
@@ -71,7 +74,8 @@ const memoryView = {
     const colour = (i) => `--hue: ${(215 + 62 * i) % 360}`;
     const share = ([kind, count], i) =>
       fill(figure(bytes(count), KINDS[kind] ?? kind), {style: colour(i)}, []);
-    const stripe = ([, count], i) => html("div", {style: `${colour(i)}; flex: ${(1000 * count) / whole}`});
+    const stripe = ([, count], i) =>
+      html("div", {style: `${colour(i)}; flex: ${(1000 * count) / whole}`});
     const unknown = report.footprint.filter((item) => item.size === null).map((item) => item.name);
     const remarks = [
       unknown.length > 0 && `Not counted, since no type gives the size: ${unknown.join(", ")}.`,
@@ -101,7 +105,12 @@ const memoryView = {
     const label = `${plural(rows.length, "tensor")} outside the arena`;
     const ontoggle = ({target}) => (this.isListed = target.open);
     const summary = html("summary", label);
-    return html("details", {open: this.isListed, ontoggle}, summary, table(headings, rows.map(row)));
+    return html(
+      "details",
+      {open: this.isListed, ontoggle},
+      summary,
+      table(headings, rows.map(row)),
+    );
   },
 
   drawPlan(plan, values) {
@@ -121,7 +130,10 @@ const memoryView = {
       menu("Plan", labels, this.current, pick),
       figure(bytes(arena), "arena"),
       figure(bytes(peak), "live at most"),
-      figure(bytes(sum(boxes.map((box) => box.bytes))), `in ${plural(boxes.length, "temporary tensor")}`),
+      figure(
+        bytes(sum(boxes.map((box) => box.bytes))),
+        `in ${plural(boxes.length, "temporary tensor")}`,
+      ),
       html("div.formula", code(`arena = ${report.formulas[plan.arena].text}`)),
     );
     this.chart = html("div.chart");
@@ -150,7 +162,10 @@ const memoryView = {
     // Some room is left for a scroll bar, which the chart itself may bring about.
     const across = this.chart.clientWidth - MARGIN.left - MARGIN.right - 16;
     const below = this.body.getBoundingClientRect().bottom - this.chart.getBoundingClientRect().top;
-    const up = Math.max(LOWEST_CHART, below - this.body.scrollTop - MARGIN.top - MARGIN.bottom - 36);
+    const up = Math.max(
+      LOWEST_CHART,
+      below - this.body.scrollTop - MARGIN.top - MARGIN.bottom - 36,
+    );
     const x = (call) => MARGIN.left + (call / count) * across;
     const y = (offset) => MARGIN.top + up * (1 - offset / arena);
     const ticks = (end, step) =>

@@ -42,11 +42,12 @@ const evaluate = () =>
   );
 
 const inputSymbols = new Set(report.symbols.filter((s) => s.is_input).map((s) => s.name));
-const followsFromInputs = foldFormulas(
-  (name) => inputSymbols.has(name),
-  (_, args) => args.every(Boolean),
-  (terms) => terms.every(([, factors]) => factors.every(Boolean)),
+const symbolsOf = foldFormulas(
+  (name) => [name],
+  (_, args) => args.flat(),
+  (terms) => [...new Set(terms.flatMap(([, factors]) => factors.flat()))],
 );
+const followsFromInputs = (formula) => symbolsOf[formula]?.every((name) => inputSymbols.has(name));
 
 function badSize() {
   const [name, text] = [...sizes].find(([, text]) => !isSize(text)) ?? [];
@@ -65,21 +66,29 @@ function refusal(values) {
   if (badSize()) return badSize();
   const heap = report.heaps.find((heap) => heap.function === report.entry);
   const isSure = ({is_conditional}, ...formulas) =>
-    !is_conditional && formulas.every((formula) => followsFromInputs[formula]);
+    !is_conditional && formulas.every(followsFromInputs);
   const check = heap?.checks.find(
     (check) => checkFails(check, values) && isSure(check, check.sides[0], check.sides[2]),
   );
-  if (check) return `The model refuses these sizes. It needs ${conditionOf(check)}: ${check.reason}`;
+  if (check)
+    return `The model refuses these sizes. It needs ${conditionOf(check)}: ${check.reason}`;
   const slot = heap?.slots.find((s) => isSure(s, s.formula) && isOutOfRange(values[s.formula]));
   const size = slot && report.formulas[slot.formula].text;
-  return slot ? `The model refuses these sizes: ${size} is negative, undefined or too large.` : null;
+  return slot
+    ? `The model refuses these sizes: ${size} is negative, undefined or too large.`
+    : null;
 }
 
 const conditionOf = ({sides, written}) =>
-  sides ? `${report.formulas[sides[0]].text} ${sides[1]} ${report.formulas[sides[2]].text}` : written;
+  sides
+    ? `${report.formulas[sides[0]].text} ${sides[1]} ${report.formulas[sides[2]].text}`
+    : written;
 
-function sizeControls(changed) {
-  return report.symbols.map(({name, is_input}) => {
+// For the inputs' symbols, and for any other that one of the `formulas` has.
+function sizeControls(formulas, changed) {
+  const wanted = new Set([...inputSymbols, ...formulas.flatMap((formula) => symbolsOf[formula])]);
+  const symbols = report.symbols.filter(({name}) => wanted.has(name) || !isSize(sizes.get(name)));
+  return symbols.map(({name, is_input}) => {
     const mark = () => input.setAttribute("aria-invalid", `${!isSize(input.value)}`);
     const oninput = () => {
       sizes.set(name, input.value);
