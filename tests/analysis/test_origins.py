@@ -93,6 +93,20 @@ def test_a_product_that_computes_only_a_slice_keeps_its_nodes():
     assert credits(model(graph, start=[5], stop=[6]))[-1] == "p e y"
 
 
+def test_a_shared_product_has_both_nodes():
+    graph = """(float[n, 8] x, float[8, 8] w) => (float[n, 8] y, float[n, 8] z) {
+      p = MatMul(x, w)  q = MatMul(x, w)  y = Exp(p)  z = Sin(q)
+    }"""
+    assert credits(model(graph)) == ["p q", "y", "z"]
+
+
+def test_equal_calls_that_are_merged_after_fusion_have_the_nodes_of_both():
+    graph = """(float[n, 8] x) => (float[n, 8] y, float[n, 8] z) {
+      a = Exp(x)  s = Softmax(a)  b = Exp(x)  t = Softmax(b)  y = Mul(s, t)  z = Sub(s, t)
+    }"""
+    assert credits(model(graph)) == ["a b", "s t", "y", "z"]
+
+
 def test_equal_work_on_a_weight_is_done_once_for_both_nodes():
     graph = """(float[n, 8] x) => (float[n, 8] y, float[n, 8] z) {
       a = Exp(w)  b = Exp(w)  y = Add(x, a)  z = Mul(x, b)
