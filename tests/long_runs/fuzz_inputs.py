@@ -8,8 +8,10 @@ process, takes too long or takes too much memory. Ctrl-C ends the run with the c
 """
 
 import argparse
+import ast
 import gc
 import io
+import os
 import random
 import re
 import resource
@@ -25,18 +27,21 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import onnx
 import xxhash
+from tests.helpers.checkpoint_mutations import mutated_folder
 from tests.helpers.metamorphic import rewrite_equivalently
 from tests.helpers.mutations import DTYPES, mutate_model, mutated_bytes, mutated_text, retyped_mlir
 from tests.helpers.node_cases import CRASH, PASS, WRONG, make_symbolic, plain_cases, run_case
 from tests.helpers.support import EXAMPLES, ROOT
+from tests.helpers.upstream import linalg_text
 from tests.long_runs.node_tests import outcomes
 
 import anyshape
-from anyshape import pipeline
+from anyshape import llm, pipeline
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim.syntax import dim_from_text
@@ -149,6 +154,20 @@ def valid_mlir_seeds():
 
 
 @cache
+def upstream_seeds():
+    """The upstream MLIR in the reader's tests, and the examples as `-t linalg` writes them."""
+    seeds = {name: text for name, text in mlir_seeds().items() if "func.func" in text}
+    for path in sorted((ROOT / "tests" / "frontend" / "upstream").glob("*.py")):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        for node in (node for node in nodes if isinstance(node, ast.Constant)):
+            if re.search(r"(?s)func\.func.*return.*}\s*$", str(node.value)):
+                seeds[f"{path.name} {node.lineno}"] = node.value
+    for name in ("tile", "collatz"):
+        seeds[name] = linalg_text(EXAMPLES / f"{name}.mlir")
+    return {name: text for name, text in seeds.items() if len(text) < 4000}
+
+
+@cache
 def cases_by_op():
     """ONNX's small node tests. An op with many is not to be tried more often."""
     cases = {}
@@ -225,6 +244,13 @@ def mlir_types(trial):
     _take_mlir(trial, retyped_mlir(trial.rng, trial.pick(valid_mlir_seeds())))
 
 
+def upstream(trial):
+    text, donor = (trial.pick(upstream_seeds()) for _ in range(2))
+    is_retyped = trial.rng.random() < 0.15
+    text = retyped_mlir(trial.rng, text) if is_retyped else mutated_text(trial.rng, text, donor)
+    _take_mlir(trial, text)
+
+
 def _take_mlir(trial, text):
     trial.shown = text
     is_checked = not re.search(r"in_bounds|lowered|arena|shape_heap|memory\.|kernel\.|cuda", text)
@@ -294,17 +320,43 @@ def npy(trial):
     trial.end = RAN
 
 
+def checkpoint(trial):
+    """A compile takes as long as a thousand readings, so most stop short of it or of the trace."""
+    files, name = mutated_folder(trial.rng)
+    trial.shown = f"{name}: {files.get(name)!r}"
+    draw = trial.rng.random() / (COMPILED_SHARE * trial.depth)
+    is_compiled, is_traced = draw < 0.5, draw < 10 and name.startswith(("config", "model"))
+
+    def trace_only(program, **_):
+        return program.make().trace if is_traced else None
+
+    with TemporaryDirectory(dir=trial.folder) as folder:
+        for each, data in files.items():
+            Path(folder, each).write_bytes(data)
+        with mock.patch("anyshape.compile", anyshape.compile if is_compiled else trace_only):
+            model = llm.load(Path(folder), threads=1)
+        trial.end = COMPILED if is_compiled else READ
+        # A reply checks its prompt at once, and computes only when it is read.
+        replies = [model.generate("ab é", 2), model.chat([{"role": "user", "content": "a b"}], 2)]
+        model.tokenizer.decode([0, 70, 200, 259, 263])
+        if is_compiled:
+            assert all(isinstance(piece, str) for reply in replies for piece in reply)
+            trial.end = RAN
+
+
 KINDS = {
     "dims": (dims, 20),
     "spec": (spec, 20),
-    "mlir": (mlir, 40),
-    "mlir-types": (mlir_types, 8),
-    "onnx-structure": (onnx_structure, 50),
+    "mlir": (mlir, 30),
+    "mlir-types": (mlir_types, 5),
+    "upstream": (upstream, 25),
+    "onnx-structure": (onnx_structure, 40),
     "onnx-metamorphic": (onnx_metamorphic, 1),
     "onnx-bytes": (onnx_bytes, 20),
     "onnx-text": (onnx_text, 20),
     "artifact": (artifact, 10),
     "npy": (npy, 10),
+    "checkpoint": (checkpoint, 20),
 }
 """Each with its share of a run."""
 
@@ -322,6 +374,8 @@ def _confine():
     signal.signal(signal.SIGPROF, _time_is_up)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()
+    gc.set_threshold(50_000)
+    os.environ["ANYSHAPE_CACHE"] = "off"
     warnings.simplefilter("ignore")
 
 
@@ -356,7 +410,8 @@ def fuzz(count, kinds=tuple(KINDS), first=0, jobs=1, depth=1.0, seconds=SECONDS)
         (weighted[zlib.crc32(str(number).encode()) % len(weighted)], number) for number in numbers
     ]
     # Ahead of the fork, so that a new worker has them.
-    valid_mlir_seeds(), onnx_seeds(), saved_model(), import_module("anyshape.frontend.onnx")
+    valid_mlir_seeds(), upstream_seeds(), onnx_seeds(), saved_model()
+    import_module("anyshape.frontend.onnx")
     with TemporaryDirectory() as folder:
         yield from outcomes(lambda *task: attempt(*task, Path(folder), depth, seconds), tasks, jobs)
 

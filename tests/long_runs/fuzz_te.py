@@ -8,12 +8,14 @@ import faulthandler
 import os
 import re
 import sys
+import traceback
 from collections import Counter
 from contextlib import nullcontext, suppress
 from random import Random
 from unittest import mock
 
 import numpy as np
+from tests.helpers.fuzzing.checking import Fault
 from tests.helpers.gpu_emulator import emulated
 from tests.helpers.random_te.oracle import DTYPES, Oracle, TooLargeError, random_elements, shape_of
 from tests.helpers.random_te.writer import random_program
@@ -102,6 +104,15 @@ def check(seed):
     except Exception as error:
         error.add_note(re.sub(r'(?<=bytes<"0x)\w{40,}', "...", text))
         raise
+
+
+def fault_in(seed):
+    try:
+        with mock.patch.dict(os.environ, ANYSHAPE_CACHE="off"):
+            check(seed)
+    except Exception as error:
+        return Fault(type(error).__name__, traceback.format_exc(-4))
+    return None
 
 
 def check_all(seeds):

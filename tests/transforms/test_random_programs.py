@@ -3,19 +3,23 @@
 import signal
 from contextlib import closing
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import onnx.parser
 import pytest
 from onnx.numpy_helper import from_array
 from tests.helpers.fuzzing.checking import Fault, Setting, Worker, fault_in
-from tests.helpers.fuzzing.graph import Case, case_of
+from tests.helpers.fuzzing.graph import Case, Graph, case_of
 from tests.helpers.fuzzing.motifs import random_case
 from tests.helpers.fuzzing.oracle import disagreement, evaluate
+from tests.helpers.fuzzing.products import wide_convolution
+from tests.helpers.fuzzing.sessions import first_error, random_session
 from tests.helpers.onnx_models import feeds_for, onnx_model
 from tests.long_runs import fuzz
 
 import anyshape
+from anyshape.lowering.cpu import winograd
 
 
 @pytest.fixture(scope="module")
@@ -24,13 +28,54 @@ def worker():
         yield process
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_program(seed, worker, pytestconfig):
     if pytestconfig.getoption("--gpu"):  # That acts only on this process.
         report = fault_in(random_case(seed), Setting())
     else:
-        report = fuzz.report(seed, worker)
+        report = fuzz.report(seed, worker, kind="onnx")
     assert report is None, report
+
+
+@pytest.mark.parametrize("kind", ["fused", "signals", "products", "quantized", "state", "linalg"])
+def test_random_program_of_another_kind(kind, worker):
+    report = fuzz.report(0, worker, kind=kind)
+    assert report is None, report
+
+
+def test_winograd_with_larger_tiles_is_caught():
+    """F(4, 3) cancels the inputs outside a pixel's window only up to their rounding errors."""
+    inputs = [
+        [1, 0, -5 / 4, 0, 1 / 4, 0],
+        [0, 1, 1, -1 / 4, -1 / 4, 0],
+        [0, 1, -1, -1 / 4, 1 / 4, 0],
+        [0, 1, 1 / 2, -1, -1 / 2, 0],
+        [0, 1, -1 / 2, -1, 1 / 2, 0],
+        [0, 1, 0, -5 / 4, 0, 1 / 4],
+    ]
+    kernel = [[3, 0, 0], [2, 2, 2], [-2, 2, -2], [-0.25, -0.5, -1], [0.25, -0.5, 1], [0, 0, 12]]
+    outputs = [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
+    g = Graph(0)
+    y = wide_convolution(g, None)
+    case = case_of(g.nodes, g.inputs, g.weights, [y.name])
+    assert fault_in(case, Setting()) is None
+    with mock.patch.multiple(winograd, _B=inputs, _G=(np.array(kernel) / 3).tolist(), _A=outputs):
+        assert fault_in(case, Setting()).kind == "wrong result"
+
+
+def test_a_failed_call_that_changes_its_state_is_caught():
+    session = random_session(0)
+    model = anyshape.compile(session.case.model, state=session.state)
+
+    def careless(names, feeds, **options):
+        try:
+            return model.run(names, feeds, **options)
+        except anyshape.Error:
+            feeds[next(iter(session.state))].truncate(0)
+            raise
+
+    assert first_error(model, session, 0) is None
+    assert "a state has changed" in first_error(SimpleNamespace(run=careless), session, 0)
 
 
 def test_a_seed_always_gives_the_same_program():
@@ -78,7 +123,7 @@ def test_a_failure_shrinks_to_its_cause():
 
     seed = next(n for n in range(99) if fails_at_matmul(random_case(n), None))
     assert len(random_case(seed).model.graph.node) > 1
-    report = fuzz.report(seed, SimpleNamespace(fault_in=fails_at_matmul))
+    report = fuzz.report(seed, SimpleNamespace(fault_in=fails_at_matmul), kind="onnx")
     assert f"seed {seed}: wrong result" in report
     assert [line.split()[2] for line in report.splitlines() if line.startswith("   v")] == [
         "MatMul"

@@ -4,17 +4,20 @@ import faulthandler
 import gc
 import multiprocessing
 import os
+import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from unittest import mock
 
 from tests.helpers.fuzzing.graph import RUNS, with_fixed_sizes, with_fixed_values
 from tests.helpers.fuzzing.oracle import disagreement, evaluate
+from tests.helpers.fuzzing.sessions import first_error
 from tests.helpers.gpu_emulator import emulated
 from tests.helpers.support import without_passes
+from tests.helpers.upstream import linalg_text
 
 import anyshape
 from anyshape.lowering.target import Target
@@ -31,6 +34,8 @@ class Setting:
     threads: int = 1
     optimizes: bool = True
     target: str = "cpu"
+    through_linalg: bool = False
+    """Whether the program is written as upstream MLIR, and that text is what is compiled."""
     fixed_sizes: int | None = None
     """The one run to make, with its sizes given when compiling."""
     fixed_values: int | None = None
@@ -45,7 +50,7 @@ VARIANTS = {
     "emulated-gpu": lambda guarded, run: Setting(target="cuda"),
 }
 """Other ways to compile a program. Guard pages move the buffers, so one is to go without."""
-_VARIANT_PERIOD = 19
+_VARIANT_PERIOD = 41
 
 
 def settings_for(seed, variant=None):
@@ -72,26 +77,45 @@ def fault_in(case, setting):
         return _fault_in(case, setting)
 
 
+@contextmanager
+def compiling(setting):
+    """Gives the options of a compile in that setting."""
+    with (
+        mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
+        without_passes(() if setting.optimizes else _OPTIMIZATIONS.split(), setting.target),
+    ):
+        yield {"threads": setting.threads, "cpu": setting.cpu, "cache": False}
+
+
+def fault_of(error, where):
+    is_ours = isinstance(error, anyshape.Error)
+    return Fault(type(error).__name__, f"{where}: {error if is_ours else traceback.format_exc(-4)}")
+
+
+def fault_in_session(session, setting, seed):
+    try:
+        with compiling(setting) as options:
+            model = anyshape.compile(session.case.model, state=session.state, **options)
+        detail = first_error(model, session, seed)
+    except Exception as error:
+        return fault_of(error, "the session")
+    return Fault("wrong result", detail) if detail else None
+
+
 def _fault_in(case, setting):
-    graph, skipped = case.model.graph, () if setting.optimizes else _OPTIMIZATIONS.split()
+    graph, quantize = case.model.graph, case.quantize if setting.target == "cpu" else None
     wanted = [evaluate(graph, feeds) for feeds in case.runs]
     where = "compiling"
     try:
-        with (
-            mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
-            without_passes(skipped, setting.target),
-        ):
-            model = anyshape.compile(
-                case.model, setting.target, threads=setting.threads, cpu=setting.cpu, cache=False
-            )
+        source = linalg_text(case.model) if setting.through_linalg else case.model
+        with compiling(setting) as options:
+            model = anyshape.compile(source, setting.target, quantize=quantize, **options)
         results = []
         for feeds in case.runs:
             where = _shapes(feeds)
             results.append(model.run(None, feeds))
-    except anyshape.Error as error:
-        return Fault(type(error).__name__, f"{where}: {error}")
     except Exception as error:
-        return Fault(type(error).__name__, f"{where}: {traceback.format_exc(-4)}")
+        return fault_of(error, where)
     for feeds, got, want in zip(case.runs, results, wanted, strict=True):
         if detail := disagreement(graph, feeds, got, want):
             return Fault("wrong result", f"{_shapes(feeds)}: {detail}")
@@ -111,10 +135,11 @@ def _collect_seldom():
     gc.set_threshold(200_000)
 
 
-def _in_time(case, setting):
+def _in_time(check, *arguments):
     faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
     try:
-        return fault_in(case, setting)
+        start = time.process_time()
+        return check(*arguments), time.process_time() - start
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -123,18 +148,25 @@ class Worker:
     """One process for many cases, and a new one after a crash."""
 
     def __init__(self):
-        self._pool = None
+        self._pool, self.seconds = None, 0.0
+        """The CPU time of its checks so far."""
 
     def fault_in(self, case, setting):
+        return self.call(fault_in, case, setting)
+
+    def call(self, check, *arguments):
+        """Runs a function that gives a fault or None."""
         if self._pool is None:
             self._pool = ProcessPoolExecutor(
                 1, multiprocessing.get_context("spawn"), _collect_seldom
             )
         try:
-            return self._pool.submit(_in_time, case, setting).result()
+            fault, seconds = self._pool.submit(_in_time, check, *arguments).result()
         except BrokenProcessPool:
             self.close()
             return Fault("crash", f"the process died, or took over {_MOST_SECONDS} s")
+        self.seconds += seconds
+        return fault
 
     def close(self):
         if self._pool:

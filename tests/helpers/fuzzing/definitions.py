@@ -97,7 +97,7 @@ def _margins(size, span, step, before, after, auto_pad, ceil_mode):
     return before, after
 
 
-def _windows(x, fill, kernel_shape, strides, dilations, pads=None, auto_pad=b"", ceil_mode=0):
+def windows(x, fill, kernel_shape, strides, dilations, pads=None, auto_pad=b"", ceil_mode=0):
     """Indexed by image, channel, position and tap."""
     rank, pads = len(kernel_shape), pads or [0, 0] * len(kernel_shape)
     spans = [(taps - 1) * gap + 1 for taps, gap in zip(kernel_shape, dilations, strict=True)]
@@ -109,7 +109,7 @@ def _windows(x, fill, kernel_shape, strides, dilations, pads=None, auto_pad=b"",
 
 
 def _conv(x, w, bias=None, *, group, **window):
-    taps, rank = _windows(x, 0, **window), x.ndim - 2
+    taps, rank = windows(x, 0, **window), x.ndim - 2
     summed = [1, *range(2 + rank, taps.ndim)], list(range(1, w.ndim))
     groups = zip(np.split(taps, group, 1), np.split(w, group), strict=True)
     y = np.concatenate([np.tensordot(*pair, summed) for pair in groups], -1)
@@ -138,7 +138,7 @@ def _conv_transpose(x, w, bias=None, *, group, kernel_shape, pads, strides, dila
 
 
 def _pooled(function, x, fill, **window):
-    return function(_windows(x, fill, **window), axis=tuple(range(x.ndim, 2 * x.ndim - 2)))
+    return function(windows(x, fill, **window), axis=tuple(range(x.ndim, 2 * x.ndim - 2)))
 
 
 def _average_pool(x, count_include_pad, **window):
@@ -233,9 +233,59 @@ def _space_to_depth(x, blocksize):
     return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, channels * blocksize**2, rows, columns)
 
 
-def _dequantize(x, scale, zero, axis):
-    along = [x.shape[axis] if scale.ndim and i == axis else 1 for i in range(x.ndim)]
-    return (x.astype(scale.dtype) - zero.reshape(along)) * scale.reshape(along)
+def _dequantize(x, scale, zero, axis, block_size=0):
+    def spread(values):
+        if block_size:
+            return values.take(np.arange(x.shape[axis]) // block_size, axis)
+        return values.reshape(
+            [x.shape[i] if scale.ndim and i == axis else 1 for i in range(x.ndim)]
+        )
+
+    return (x.astype(scale.dtype) - spread(zero.astype(scale.dtype))) * spread(scale)
+
+
+def _dft(x, length, axis, *, onesided, inverse):
+    signal = x[..., 0] + 1j * x[..., 1] if x.shape[-1] == 2 else x[..., 0]
+    length, axis = x.shape[axis] if length is None else int(length), int(axis)
+    y = (np.fft.ifft if inverse else np.fft.fft)(signal, length, axis)
+    y = y.take(range(length // 2 + 1), axis) if onesided else y
+    return np.stack([y.real, y.imag], -1)
+
+
+def _unique(x, axis=None):
+    values, first, inverse, counts = np.unique(x, True, True, True, axis)
+    return [values, first, inverse.ravel(), counts]
+
+
+def _suppression(boxes, scores, most, overlap, least):
+    (corners,), picks = np.sort(boxes.reshape(1, -1, 2, 2), 2), []
+    low, high = corners[:, 0], corners[:, 1]
+    areas = (high - low).prod(1)
+    for kind, row in enumerate(scores[0]):
+        kept = []
+        for box in np.argsort(-row, kind="stable"):
+            sides = np.minimum(high[kept], high[box]) - np.maximum(low[kept], low[box])
+            shared = sides.clip(0).prod(1)
+            is_hidden = (shared > overlap * (areas[kept] + areas[box] - shared)).any()
+            if row[box] > least[0] and len(kept) < most[0] and not is_hidden:
+                kept.append(box)
+        picks += [(0, kind, box) for box in kept]
+    return np.array(picks, np.int64).reshape(-1, 3)
+
+
+def _sequence(*items):
+    """A sequence is a vector of objects."""
+    return np.fromiter(items, object, len(items))
+
+
+def _split_to_sequence(x, step, axis):
+    starts = range(0, x.shape[axis], step)
+    return _sequence(*(x.take(range(x.shape[axis])[at : at + step], axis) for at in starts))
+
+
+def _inserted(items, item, at=None):
+    at = len(items) if at is None else at
+    return _sequence(*items[:at], item, *items[at:])
 
 
 def _one_hot(indices, depth, values):
@@ -265,10 +315,12 @@ DEFINITIONS = {
     **{name: partial(_reduction, function) for name, function in _REDUCTIONS.items()},
     "AveragePool": _average_pool,
     "Cast": _cast,
+    "ConcatFromSequence": lambda items, axis: np.concatenate(list(items), axis),
     "Conv": _conv,
     "ConvInteger": _conv_integer,
     "ConvTranspose": _conv_transpose,
     "CumSum": _cum_sum,
+    "DFT": _dft,
     "DequantizeLinear": _dequantize,
     "Div": _div,
     "Erf": _erf,
@@ -282,28 +334,35 @@ DEFINITIONS = {
     "GlobalAveragePool": lambda x: _mean(x, axis=tuple(range(2, x.ndim)), keepdims=True),
     "GlobalMaxPool": lambda x: _max(x, axis=tuple(range(2, x.ndim)), keepdims=True),
     "HardSwish": lambda x: x * (x / 6 + 0.5).clip(0, 1),
+    "Identity": lambda x: x,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "LogSoftmax": _log_softmax,
     "MatMul": np.matmul,
     "MatMulInteger": _matmul_integer,
     "MaxPool": lambda x, **window: _pooled(np.max, x, extremes(x.dtype)[0], **window),
+    "NonMaxSuppression": _suppression,
     "OneHot": _one_hot,
     "Pad": _pad,
     "Resize": _resize,
     "ReverseSequence": _reverse_sequence,
-    "Unique": lambda x: list(np.unique(x.ravel(), True, True, True)),
+    "Unique": _unique,
     "ScatterElements": lambda x, at, updates, axis, reduction: _scattered(
         x, _places(at, axis), updates, reduction
     ),
     "ScatterND": lambda x, at, updates, reduction: _scattered(
         x, tuple(np.moveaxis(at, -1, 0)), updates, reduction
     ),
+    "SequenceAt": lambda items, at: items[int(at)],
+    "SequenceConstruct": _sequence,
+    "SequenceErase": lambda items, at: np.delete(items, at),
+    "SequenceInsert": _inserted,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Slice": _slice,
     "Softmax": lambda x, axis: np.exp(_log_softmax(x, axis)),
     "Softplus": lambda x: np.logaddexp(x, 0),
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
+    "SplitToSequence": _split_to_sequence,
     "TopK": _top_k,
 }

@@ -13,13 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 from onnx import helper
+from tests.helpers.fuzzing.composites import COMPOSITES
 from tests.helpers.fuzzing.definitions import extremes, is_float
 from tests.helpers.fuzzing.oracle import OPSET, ROUNDED, results_of
+from tests.helpers.fuzzing.values import FLAWS, roughen
 
 RUNS = 8
 _SMALL = (1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13)
 _WIDE = (7, 8, 9, 15, 16, 17, 23, 31, 32, 33, 47, 63, 64, 65, 127, 129, 269, 1031, 4099)
 _FIXED = (*(1, 1, 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 33) * 3, 64, 70, 130, 530)
+_MICROSOFT = "com.microsoft"
 _UNRELATED = "u"
 """Such an input has symbols of its own, so the compiler must check that they agree with others."""
 _MOST_ELEMENTS = 150_000
@@ -66,6 +69,7 @@ class Case:
     model: onnx.ModelProto
     runs: list
     """The feeds of each."""
+    quantize: str | None = None
 
 
 def declared(name, arrays, symbols):
@@ -87,7 +91,7 @@ def names_read(node):
         yield from (name for inner in graph.node for name in names_read(inner))
 
 
-def case_of(nodes, inputs, weights, outputs):
+def case_of(nodes, inputs, weights, outputs, quantize=None):
     """Leaves out all that the outputs do not need. `inputs` has the arrays for each name."""
     needed, kept, symbols = set(outputs), [], {}
     for node in reversed(nodes):
@@ -102,15 +106,17 @@ def case_of(nodes, inputs, weights, outputs):
         [onnx.ValueInfoProto(name=name) for name in outputs],
         [weight for weight in weights if weight.name in needed],
     )
-    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", OPSET)])
+    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(_MICROSOFT, 1)]
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
     runs = [dict(zip(inputs, run, strict=True)) for run in zip(*inputs.values(), strict=True)]
-    return Case(model, runs or [{}])
+    return Case(model, runs or [{}], quantize)
 
 
 def with_fixed_sizes(case, run):
     graph, feeds = case.model.graph, case.runs[run % len(case.runs)]
     inputs = {name: [array] for name, array in feeds.items()}
-    return case_of(graph.node, inputs, graph.initializer, [item.name for item in graph.output])
+    outputs = [item.name for item in graph.output]
+    return case_of(graph.node, inputs, graph.initializer, outputs, case.quantize)
 
 
 def with_fixed_values(case, run):
@@ -125,7 +131,8 @@ class Graph(random.Random):
         self.numbers, self._names = np.random.default_rng(seed), itertools.count()
         self.nodes, self.values, self.inputs, self.weights = [], [], {}, []
         self._scopes = [{} for _ in range(RUNS)]
-        self.has_extremes, self.depth = self.chance(0.15), 0
+        self.has_extremes, self.depth, self.quantize = self.chance(0.15), 0, None
+        self.flaw = self.choice(FLAWS) if self.chance(0.4) else None
         # An ordinary run, one with a 0, two with 1s, three with a long axis, and a square one.
         columns = [
             self.sample(range(2, 7), 3),
@@ -151,16 +158,19 @@ class Graph(random.Random):
         return x.rank - 1 if self.chance(0.3) else self.randrange(x.rank)
 
     def op(self, kind, *operands, outputs=1, **attributes):
-        """An operand that is not a value or None is a constant."""
+        """An operand that is not a value or None is a constant. `ms.` marks a contrib op."""
+        domain, kind = _MICROSOFT if kind.startswith("ms.") else None, kind.removeprefix("ms.")
         operands = [x if x is None or isinstance(x, Value) else self.constant(x) for x in operands]
         names = [self._name("v") for _ in range(outputs)]
-        node = helper.make_node(kind, [x.name if x else "" for x in operands], names, **attributes)
+        given = [x.name if x else "" for x in operands]
+        node = helper.make_node(kind, given, names, domain=domain, **attributes)
         try:
             results = [results_of(node, scope)[:outputs] for scope in self._scopes]
         except (ValueError, IndexError, RuntimeError, TypeError) as error:
             raise DeclinedError(kind) from error
         require(all(_is_moderate(array) for arrays in results for array in arrays))
-        rounds = kind in ("If", "Loop", "Scan") or (kind in ROUNDED and operands[0].is_float)
+        rounds = kind in ("If", "Loop", "Scan", *COMPOSITES)
+        rounds |= kind in ROUNDED and operands[0].is_float
         is_exact = kind == "Shape" or (not rounds and all(x.is_exact for x in operands if x))
         made = [self.define(*pair, is_exact) for pair in zip(names, zip(*results))]  # noqa: B905
         self.nodes.append(node)
@@ -171,6 +181,9 @@ class Graph(random.Random):
         for scope, array in zip(self._scopes, arrays, strict=True):
             scope[name] = array
         return Value(name, list(arrays), is_exact)
+
+    def is_sequence(self, name):
+        return self._scopes[0][name].dtype == object
 
     def constant(self, array, dtype=None):
         array = np.asarray(array, dtype)
@@ -272,6 +285,8 @@ class Graph(random.Random):
     def _numbers(self, dtype, shape, scale, extreme):
         if is_float(dtype):
             array = np.asarray(self.numbers.standard_normal(shape) * scale)
+            if self.flaw and self.chance(0.8 if scale == 1 else 0.3):
+                roughen(self.numbers, array, dtype, self.flaw)
             rare = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 100.0, -100.0]
         elif dtype.kind == "b":
             return np.asarray(self.numbers.random(shape) < 0.5)

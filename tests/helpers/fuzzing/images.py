@@ -6,7 +6,7 @@ from tests.helpers.fuzzing.graph import fixed, require, times
 from tests.helpers.fuzzing.steps import step, weights
 
 
-def _window(g, rank):
+def any_window(g, rank):
     kernel = g.choice([[3] * rank, [1] * rank, g.choices([1, 2, 3, 4, 5], k=rank)])
     gaps = g.choice([[1] * rank] * 3 + [g.choices([1, 2], k=rank)])
     spans = [(taps - 1) * gap for taps, gap in zip(kernel, gaps, strict=True)]
@@ -38,7 +38,7 @@ def filtered(g, x):
 @step(2)
 def convolution(g, x):
     require(3 <= x.rank <= 5 and (channels := fixed(x.shape[1])))
-    window = _window(g, x.rank - 2)
+    window = any_window(g, x.rank - 2)
     group = g.choice([1, 1, 1, channels, *(n for n in (2, 3) if channels % n == 0)])
     filters = group * g.choice([1, 1, 2] if group > 3 else [1, 2, 3, 8, 16, 17])
     if channels >= 32 and x.rank == 4 and g.chance(0.7):
@@ -61,7 +61,7 @@ def convolution(g, x):
 @step(1)
 def pool(g, x):
     require(3 <= x.rank <= 5 and x.is_float and all(map(min, x.shape[2:])))
-    window = _rounding(g, _window(g, x.rank - 2), has_ceil_mode=True)
+    window = _rounding(g, any_window(g, x.rank - 2), has_ceil_mode=True)
     match name := g.choice(["MaxPool", "AveragePool"] * 2 + ["GlobalAveragePool", "GlobalMaxPool"]):
         case "MaxPool":
             return g.op(name, x, **window)

@@ -1,7 +1,9 @@
 """Whole random programs, from single steps and the patterns that passes look for."""
 
+from functools import partial
+
 import numpy as np
-from tests.helpers.fuzzing import steps
+from tests.helpers.fuzzing import fused, products, signals, steps
 from tests.helpers.fuzzing.control import branch, loop
 from tests.helpers.fuzzing.graph import Graph, case_of, fixed, names_read, require, times
 from tests.helpers.fuzzing.images import convolution, per_image, pool
@@ -17,26 +19,50 @@ from tests.helpers.fuzzing.steps import (
 )
 
 
-def random_case(seed):
+def _graph(seed, dtypes, least_rank=1):
     g = Graph(seed)
-    dtype = g.choice(FLOATS * 2 + OTHERS)
-    shape = [g.symbols[0], *(g.any_size() for _ in range(g.randint(0, 2)))]
+    shape = [g.symbols[0], *(g.any_size() for _ in range(g.randint(least_rank - 1, 2)))]
     shape = shape if max(times(*shape)) < 20_000 else shape[:1]
-    g.values.append(g.fresh(dtype, g.sample(shape, len(shape))))
+    g.values.append(g.fresh(g.choice(dtypes), g.sample(shape, len(shape))))
+    return g
+
+
+def random_case(seed):
+    g = _graph(seed, FLOATS * 2 + OTHERS)
     count = g.randint(2, 6)
     if g.chance(0.42):
         count = g.randint(0, 1)
         grow(g, g.values[0], [g.choice(_MOTIFS)])
     for _ in range(count):
         grow(g, g.choice(g.values[-g.choice([1, 1, 1, 2, 4]) :]))
+    return _finished(g)
+
+
+def _case_around(choices, seed):
+    """One of those steps, with a little other work that may fuse with it."""
+    g = _graph(seed, FLOATS, 2)
+    y = grow(g, some(g, g.values[0], LIGHT_WORK, 1), choices)
+    # Under `quantize`, a second product would be rounded.
+    some(g, y, [*LIGHT_WORK, steps.transpose, steps.reshape, steps.reduce, steps.cut], 2)
+    return _finished(g)
+
+
+fused_case = partial(_case_around, fused.STEPS)
+signal_case = partial(_case_around, signals.STEPS)
+product_case = partial(_case_around, products.PLAIN)
+quantized_case = partial(_case_around, products.QUANTIZED)
+
+
+def _finished(g):
     read = {name for node in g.nodes for name in names_read(node)}
-    made = {name for node in g.nodes for name in node.output}
+    made = {name for node in g.nodes for name in node.output if not g.is_sequence(name)}
     outputs = [
         x.name for x in g.values if x.name in made and (x.name not in read or g.chance(0.06))
     ]
     # A value from the middle of a pattern, which a pass that replaces it must still give.
     outputs += [g.choice(sorted(made))] if made and g.chance(0.15) else []
-    return case_of(g.nodes, g.inputs, g.weights, list(dict.fromkeys([*outputs, g.values[-1].name])))
+    outputs = list(dict.fromkeys([*outputs, g.values[-1].name]))
+    return case_of(g.nodes, g.inputs, g.weights, outputs, g.quantize)
 
 
 def _start(g, shape, dtype=None):

@@ -1,35 +1,37 @@
 """What an ONNX graph should give, and how far from that rounding can take a right answer.
 
-Nodes are run one by one, by `onnx.reference` or by `definitions.py`. Most have one right result.
+Nodes are run by `onnx.reference`, `definitions.py` or `composites.py`. Most have one right result.
 Those in `ROUNDED` are computed in f64, and allowed a backward error: the exact result, for operands
 that are each a few units in the last place off. Running the graph again with such errors drawn at
 random shows how far each element can move, whatever cancels or is amplified on its way.
+Every allowance follows from the element's own inputs, so an outlier excuses no error elsewhere.
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import ml_dtypes
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
-from tests.helpers.fuzzing.definitions import DEFINITIONS, is_float
+from tests.helpers.fuzzing.composites import COMPOSITES
+from tests.helpers.fuzzing.definitions import DEFINITIONS, is_float, windows
 
 OPSET = 21
 _ULPS = 8
 """docs/accuracy.md allows no function more than 7."""
 _WINOGRAD_ERROR = 2e-6
-"""Relative to the largest result that the operands' norms allow, not to each one."""
+"""Relative to the largest input of the window times the largest weight of the filter."""
 _TRIALS = 32
 _HALVES = (np.float16, ml_dtypes.bfloat16)
 
 _FUNCTIONS = "Exp Log Sin Cos Tanh Sigmoid Erf Atan Asinh Softsign LeakyRelu Pow Mean Sum"
-_FORMULAS = """Gelu Softplus Elu Selu Mish HardSigmoid HardSwish LogSoftmax ReduceLogSumExp
-    Resize RNN GRU LSTM"""
+_FORMULAS = "Gelu Softplus Elu Selu Mish HardSigmoid HardSwish"
 """ONNX defines these by formulas such as `1 + erf(x)`, whose error does not shrink with them."""
 _SUMS = """ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare CumSum Softmax MatMul
     Gemm Einsum Conv ConvTranspose AveragePool GlobalAveragePool LayerNormalization
-    InstanceNormalization BatchNormalization LpNormalization"""
+    InstanceNormalization BatchNormalization LpNormalization LogSoftmax ReduceLogSumExp Resize
+    RNN GRU LSTM DFT"""
 ROUNDED = {*_FUNCTIONS.split(), *_FORMULAS.split(), *_SUMS.split()}
 
 
@@ -60,9 +62,18 @@ def results_of(node, values, noise=None):
         if node.op_type in ("Cast", "CastLike"):
             return _exact(node, [_widened(operands[0]), *operands[1:]])
         operands = list(map(_widened, operands))
+        if composite := COMPOSITES.get(node.op_type):
+            results = composite(partial(_plain_op, noise), *operands, **attributes_of(node))
+            return [_narrowed(y, dtype) for y in _listed(results)]
         is_rounded = node.op_type in ROUNDED and is_float(operands[0].dtype)
         results = _rounded(node, operands, noise) if is_rounded else _exact(node, operands)
         return [_narrowed(y, dtype) for y in results]
+
+
+def _plain_op(noise, kind, *operands, **attributes):
+    values = {f"x{i}": x for i, x in enumerate(operands)}
+    names = [name if x is not None else "" for name, x in values.items()]
+    return results_of(onnx.helper.make_node(kind, names, ["y"], **attributes), values, noise)[0]
 
 
 class _Half(np.ndarray):
@@ -93,6 +104,10 @@ def _exact(node, operands):
     else:
         feeds = dict(zip(node.input, operands, strict=True))
         results = _reference(node.SerializeToString()).run(None, feeds)
+    return _listed(results)
+
+
+def _listed(results):
     return [np.asarray(x) for x in (results if isinstance(results, list) else [results])]
 
 
@@ -128,21 +143,31 @@ def _terms(node, operands, result):
     x = operands[0]
     if node.op_type in ("Conv", "ConvTranspose"):
         return operands[1].size / max(result.shape[1], 1)
-    if node.op_type in _FUNCTIONS.split():
+    if node.op_type in (*_FUNCTIONS.split(), *_FORMULAS.split(), "Resize", "DFT"):
         return 0
     return max(x.size / max(result.size, 1), *x.shape, 1)
 
 
 def _absolute_error(node, operands, dtype, error):
-    def largest(x):
-        return abs(x[np.isfinite(x)]).max(initial=0)
-
-    if node.op_type in _FORMULAS.split():
-        return error * (1 + largest(operands[0]))
-    x, w = (*operands, None)[:2]
-    is_wide = node.op_type == "Conv" and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32
+    """What each element may be off by, however small it is."""
+    (x, w), kind = (*operands, None)[:2], node.op_type
+    x = np.nan_to_num(abs(x), posinf=0)
+    if kind in _FORMULAS.split():
+        return error * (1 + x)
+    if kind in ("LogSoftmax", "ReduceLogSumExp"):
+        return error
+    if kind in ("RNN", "GRU", "LSTM"):
+        return error * (1 + x.max((0, 2), initial=0)[:, None])
+    if kind == "ReduceL2":
+        return math.sqrt(np.finfo(dtype).smallest_normal)  # Its squares underflow.
+    if kind == "DFT":
+        return 64 * np.finfo(float).eps * x.sum((int(operands[2]), -1), keepdims=True)
+    is_wide = kind == "Conv" and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32
     if is_wide and dtype != np.float64:
-        return _WINOGRAD_ERROR * largest(x) * largest(w) * math.sqrt(w[0].size) / 8
+        window = {name: value for name, value in attributes_of(node).items() if name != "group"}
+        inputs = windows(x.max(1, keepdims=True), 0, **window).max((-2, -1))
+        weights = abs(w).max((1, 2, 3))[:, None, None]
+        return _WINOGRAD_ERROR * inputs * weights * math.sqrt(w[0].size) / 8
     return 0
 
 
@@ -183,8 +208,14 @@ _CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
 
 def disagreement(graph, feeds, results, wanted):
     """Describes a result that rounding cannot explain, if there is one."""
-    names, spans = [item.name for item in graph.output], {}
-    for name, got in zip(names, results, strict=True):
+    named = dict(zip((item.name for item in graph.output), results, strict=True))
+    return unexplained(named, wanted, partial(evaluate, graph, feeds))
+
+
+def unexplained(results, wanted, trial):
+    """The same for arrays by name. `trial(noise)` computes them with rounding errors."""
+    spans = {}
+    for name, got in results.items():
         want = np.asarray(wanted[name])
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
@@ -194,7 +225,7 @@ def disagreement(graph, feeds, results, wanted):
     for _ in range(_TRIALS):
         if not (spans := {name: span for name, span in spans.items() if span.outside.any()}):
             return None
-        values = evaluate(graph, feeds, noise)
+        values = trial(noise)
         for name, span in spans.items():
             span.admit(np.asarray(values[name]))
     return next((f"{name}{span}" for name, span in spans.items() if span.outside.any()), None)

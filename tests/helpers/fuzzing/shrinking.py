@@ -23,16 +23,17 @@ def _smaller_cases(case):
         made = {name for node in nodes for name in node.output}
         given = {item.name for item in graph.initializer} | made
         inputs = {name: [run[name] for run in runs] for name in runs[0] if name not in given}
-        return case_of(nodes, inputs, graph.initializer, outputs)
+        return case_of(nodes, inputs, graph.initializer, outputs, case.quantize)
 
+    sequences = {name for name, array in runs[0].items() if array.dtype == object}
     for name in (name for node in nodes for name in node.output):
-        if [name] != outputs:
+        if [name] != outputs and name not in sequences:
             yield variant(nodes, [name])
     for name in outputs if len(outputs) > 2 else ():
         yield variant(nodes, [other for other in outputs if other != name])
     read = {name for node in nodes for name in names_read(node)}
     for node in reversed(nodes):
-        if read.intersection(node.output) and not set(outputs).intersection(node.output):
+        if read.intersection(node.output) and not {*outputs, *sequences}.intersection(node.output):
             yield variant([other for other in nodes if other is not node], outputs)
 
 
