@@ -1,5 +1,6 @@
 """How the commands end."""
 
+import errno
 import io
 import os
 import sys
@@ -20,14 +21,20 @@ def exit_status(command: Callable[[], None]) -> int:
             command()
         finally:
             _flush()
-    except BrokenPipeError:
-        return 1  # The reader has seen enough.
     except (Error, OSError, MemoryError) as error:
-        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        if not _is_broken_pipe(error):
+            print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _is_broken_pipe(error: Exception) -> bool:
+    """Tells whether the reader has seen enough. Windows calls that an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
+        return error.errno in (errno.EPIPE, errno.EINVAL)
+    return isinstance(error, BrokenPipeError)
 
 
 def _flush() -> None:

@@ -27,6 +27,7 @@ _MACHINES = {"x86_64": 62, "aarch64": 183}
 POINTER_RELOCATIONS = {"x86_64": 1, "aarch64": 257}
 _BYTES, _SYMBOLS, _STRINGS, _RELOCATIONS, _ZEROS = 1, 2, 3, 4, 8
 _WRITABLE, _LOADED, _EXECUTABLE, _LINKS_TO_SECTION = 1, 2, 4, 0x40
+_X86_LARGE = 0x1000_0000
 _GLOBAL, _VARIABLE, _FUNCTION = 0x10, 1, 2
 _OUTPUTS = {
     Kind.CODE: (".text", _LOADED | _EXECUTABLE),
@@ -79,7 +80,9 @@ def write(image: ObjectFile, architecture: str) -> list[bytes | memoryview]:
         return Section.of(Kind.DATA, b"".join(records), 8)
 
     for section in image.sections:
-        add(_OUTPUTS[section.kind][0], _BYTES, _OUTPUTS[section.kind][1], section)
+        name, flags = _OUTPUTS[section.kind]
+        is_large = section.kind is Kind.WEIGHTS and architecture == "x86_64"
+        add(name, _BYTES, flags | (_X86_LARGE if is_large else 0), section)
     symbol_table = len(headers)
     records = [bytes(_SYMBOL.size), *(_record(image, each, strings) for each in image.symbols)]
     first_global = 1 + sum(not symbol.is_global for symbol in image.symbols)

@@ -53,6 +53,30 @@ def test_weights_are_in_the_panels_of_the_target(cpu, width, tmp_path):
     assert panels.tobytes() in weights_of(anyshape.compile(write_dense(tmp_path), cpu=cpu))
 
 
+def test_an_initializer_calls_its_externs_here_and_shares_a_function_with_the_entry():
+    text = """
+    relax.func private @twice(%x: f32[n]) -> f32[n] {
+      %y = relax.add %x, %x : (f32[n], f32[n]) -> f32[n]
+      relax.return %y : f32[n]
+    }
+    relax.func private @init() -> f32[2] attributes {initializer} {
+      %t = relax.call_dps "table"() : () -> f32[2]
+      %y = relax.call @twice(%t) : (f32[2]) -> f32[2]
+      relax.return %y : f32[2]
+    }
+    relax.func @main(%x: f32[n]) -> (f32[n], f32[2]) {
+      %t = relax.constant initialized 0 : f32[2]
+      %y = relax.call @twice(%x) : (f32[n]) -> f32[n]
+      relax.return %y, %t : f32[n], f32[2]
+    }"""
+    model = compile_text(text, externs={"table": lambda out: out.fill(3)}, **ARM)
+    assert weights_of(model) == [np.float32([6, 6]).tobytes()]
+    artifact = artifact_of(model)
+    defined = {symbol.name for symbol in elf.read(artifact.code).symbols if symbol.section}
+    assert {"relax.twice", "relax.init"} & defined == {"relax.twice"}
+    assert artifact.extern_calls == ()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -147,9 +171,16 @@ def test_a_mac_has_the_dot_product_and_runs_both_baselines(pretend):
     assert Target.named("x86-64-v3").platform == Platform("linux", "x86_64")
 
 
-def test_arm_multiplies_bytes_with_sdot_only_where_it_has_that():
-    for cpu, has_it in ("armv8-a", False), ("armv8.2-a+dotprod", True):
-        assert ("sdot" in anyshape.assembly(programs.byte_product(), cpu=cpu)) == has_it
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [
+        ("armv8.2-a+dotprod", r"sdot"),
+        ("x86-64-v3+vnni", r"\{vex\}\s+vpdpbusd.*ymm"),
+        ("x86-64-v4+vnni", r"vpdpbusd.*zmm"),
+    ],
+)
+def test_a_baseline_with_a_dot_product_uses_it(cpu, instruction):
+    assert re.search(instruction, anyshape.assembly(programs.byte_product(), cpu=cpu))
 
 
 def test_the_pool_orders_memory_on_arm():
