@@ -32,9 +32,10 @@ def exit_status(command: Callable[[], None]) -> int:
 
 def _is_broken_pipe(error: Exception) -> bool:
     """Tells whether the reader has seen enough. Windows calls that an invalid argument."""
-    if sys.platform == "win32" and isinstance(error, OSError) and error.filename is None:
-        return error.errno in (errno.EPIPE, errno.EINVAL)
-    return isinstance(error, BrokenPipeError)
+    if not isinstance(error, OSError):
+        return False
+    is_invalid = error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (is_invalid and os.name == "nt")
 
 
 def _flush() -> None:

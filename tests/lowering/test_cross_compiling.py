@@ -73,7 +73,7 @@ def test_an_initializer_calls_its_externs_here_and_shares_a_function_with_the_en
     assert weights_of(model) == [np.float32([6, 6]).tobytes()]
     artifact = artifact_of(model)
     defined = {symbol.name for symbol in elf.read(artifact.code).symbols if symbol.section}
-    assert {"relax.twice", "relax.init"} & defined == {"relax.twice"}
+    assert [any(part in name for name in defined) for part in ("twice", "init")] == [True, False]
     assert artifact.extern_calls == ()
 
 
