@@ -6,12 +6,23 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Unpack
 
+from xdsl.utils.exceptions import VerifyException
+
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, ceil_div, flat_index, maximum, minimum, product
+from anyshape.dialects.dim import (
+    Dim,
+    DimLike,
+    at_most,
+    ceil_div,
+    flat_index,
+    maximum,
+    minimum,
+    product,
+)
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
 from anyshape.dialects.types import Dims
-from anyshape.library.broadcasting import pointwise
+from anyshape.library.broadcasting import pointwise, resolved
 from anyshape.library.builder import build
 from anyshape.library.checks import not_below, require_shape
 from anyshape.library.indexing import scatter
@@ -19,6 +30,8 @@ from anyshape.library.reductions import reduce
 from anyshape.library.scalars import gathered, real
 from anyshape.library.value import Value
 from anyshape.library.windows import Sliding, Transposed, Window, spatial_sizes, transposed, windows
+
+_NOWHERE = te.const(DType.i64.limits[1], DType.i64)
 
 
 class Pooling(Sliding, total=False):
@@ -70,14 +83,11 @@ def max_pool_with_indices(
     """Gives each window's maximum, and its first index in all of `x`, or -1 if all are pads."""
     pool = _Pool(x, kernel, pooling)
     peaks, sizes = build.tensor(y := pool.peaks()), pool.x.shape[2:]
-    nowhere = te.const(DType.i64.limits[1], DType.i64)
 
     def first(*at: Dim) -> Expr:
         def candidate(positions: list[Dim]) -> Expr:
-            value = pool.x[*at[:2], *positions]
-            is_peak = call("or", call("eq", value, peaks[at]), call("ne", value, value))
-            found = call("select", is_peak, te.Index(flat_index(positions, sizes)), nowhere)
-            return pool.unless_pad(positions, found, nowhere)
+            found = _index_if_peak(peaks[at], sizes, pool.x[*at[:2], *positions], positions)
+            return pool.unless_pad(positions, found, _NOWHERE)
 
         return pool.reduce("min", at, candidate)
 
@@ -86,7 +96,7 @@ def max_pool_with_indices(
     def place(*at: Dim) -> Expr:
         flat = _column_major(in_image[at], sizes) if column_major else in_image[at]
         flat += te.Index((at[0] * pool.x.shape[1] + at[1]) * product(sizes))
-        return call("select", call("eq", in_image[at], nowhere), -1, flat)
+        return call("select", call("eq", in_image[at], _NOWHERE), -1, flat)
 
     return y, build.compute("indices", pool.compute(place))
 
@@ -99,15 +109,22 @@ def _column_major(flat: Expr, sizes: Sequence[Dim]) -> Expr:
 
 
 def avg_pool(
-    x: Value, kernel: Sequence[int], *, count_include_pad: bool = True, **pooling: Unpack[Pooling]
+    x: Value,
+    kernel: Sequence[int],
+    *,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+    **pooling: Unpack[Pooling],
 ) -> Value:
-    """Takes the mean of each window."""
+    """Takes the mean of each window, or its sum over a `divisor`."""
     pool = _Pool(x, kernel, pooling)
 
     def mean(*at: Dim) -> Expr:
         pairs, last = zip(pool.windows, at[2:], strict=True), pool.windows[-1]
         counts = [_taps_counted(window, i, count_include_pad) for window, i in pairs]
         summed = pool.reduce("sum", at, lambda positions: pool.read(at, positions, 0))
+        if divisor is not None:
+            return summed / divisor
         count = real(product(counts), summed.dtype)
         if counts[-1] != last.kernel:
             # The inside of a row has one count, which is then computed once.
@@ -142,6 +159,70 @@ def lp_pool(x: Value, kernel: Sequence[int], *, p: int = 2, **pooling: Unpack[Po
         return _root(pool.reduce("sum", at, lambda taps: _power(pool.read(at, taps, 0), p)), p)
 
     return build.compute("lp_pool", pool.compute(norm))
+
+
+class _AdaptivePool:
+    """Cuts each spatial axis into a given number of windows, which overlap where they must."""
+
+    def __init__(self, x: Value, counts: Sequence[DimLike]) -> None:
+        self.x, self.counts = build.tensor(x), resolved([*map(Dim.of, counts)])
+        self.sizes = spatial_sizes(self.x.shape)
+        if len(self.sizes) != len(counts):
+            raise VerifyException(f"{len(counts)} sizes are given for {len(self.sizes)} axes")
+        for size, count in zip(self.sizes, self.counts, strict=True):
+            build.require(at_most(minimum(count, 1), size), "an empty axis cannot be pooled")
+
+    def windows(self, at: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+        """Gives the starts and the lengths of the window of the output's element `at`."""
+        axes = list(zip(at[2:], self.sizes, self.counts, strict=True))
+        starts = [i * size // maximum(count, 1) for i, size, count in axes]
+        ends = (ceil_div((i + 1) * size, maximum(count, 1)) for i, size, count in axes)
+        return starts, [end - start for start, end in zip(starts, ends, strict=True)]
+
+    def reduce(
+        self, reducer: str, at: Sequence[Dim], term: Callable[[Expr, list[Dim]], Expr]
+    ) -> Expr:
+        """Combines `term` of each element of a window and of its position."""
+        starts, lengths = self.windows(at)
+
+        def tap(*taps: Dim) -> Expr:
+            positions = [*map(Dim.__add__, starts, taps)]
+            return term(self.x[*at[:2], *positions], positions)
+
+        return te.reduce(reducer, lengths, tap)
+
+    def compute(self, name: str, element: Callable[..., Expr]) -> Value:
+        return build.compute(name, te.compute([*self.x.shape[:2], *self.counts], element))
+
+
+def adaptive_avg_pool(x: Value, sizes: Sequence[DimLike]) -> Value:
+    """Takes the means of as many windows as give an image of `sizes`."""
+    pool = _AdaptivePool(x, sizes)
+    if all(count == 1 for count in pool.counts):
+        return global_pool("mean", x)
+
+    def mean(*at: Dim) -> Expr:
+        count = product(pool.windows(at)[1])
+        return pool.reduce("sum", at, lambda value, _: value) / real(count, x.dtype)
+
+    return pool.compute("avg_pool", mean)
+
+
+def adaptive_max_pool(x: Value, sizes: Sequence[DimLike]) -> list[Value]:
+    """Gives the maxima of such windows, and the first index of each in its own channel."""
+    pool = _AdaptivePool(x, sizes)
+    y = pool.compute("max_pool", lambda *at: pool.reduce("max", at, lambda value, _: value))
+    peaks = build.tensor(y)
+
+    def first(*at: Dim) -> Expr:
+        return pool.reduce("min", at, partial(_index_if_peak, peaks[at], pool.sizes))
+
+    return [y, pool.compute("indices", first)]
+
+
+def _index_if_peak(peak: Expr, sizes: Sequence[Dim], value: Expr, at: Sequence[Dim]) -> Expr:
+    is_peak = call("or", call("eq", value, peak), call("ne", value, value))
+    return call("select", is_peak, te.Index(flat_index(at, sizes)), _NOWHERE)
 
 
 def global_pool(reducer: str, x: Value) -> Value:

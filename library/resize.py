@@ -6,7 +6,7 @@ For each axis, two small tables say which elements make each output, and with wh
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeVar
 
@@ -45,12 +45,17 @@ class _Scaling:
     coordinates: str
     roi: Sequence[Expr]
     """The start and the end of the part that is read, from 0 to 1. It is empty for all."""
+    step: Expr | None = None
+    """If there is one, coordinates are multiplied by it, which rounds otherwise than a division."""
+
+    def unscaled(self, coordinate: Expr) -> Expr:
+        return coordinate / self.scale if self.step is None else coordinate * self.step
 
     @property
     def repeats(self) -> int:
         """The scale if it is known to be whole, and otherwise 0."""
         known = self.scale.value if isinstance(self.scale, te.Const) else 0
-        return 0 if known % 1 else int(known)
+        return 0 if known % 1 or self.new != self.old * int(known) else int(known)
 
     @property
     def shrinks(self) -> bool:
@@ -67,7 +72,7 @@ class _Scaling:
 
 
 def _half_pixel(s: _Scaling, i: Expr) -> Expr:
-    return (i + 0.5) / s.scale - 0.5
+    return s.unscaled(i + 0.5) - 0.5
 
 
 def _symmetric(s: _Scaling, i: Expr) -> Expr:
@@ -92,8 +97,8 @@ COORDINATES: dict[str, Callable[[_Scaling, Expr], Expr]] = {
         equal(s.new, 1), te.const(0, i.dtype), _half_pixel(s, i)
     ),
     "align_corners": _corner_to_corner,
-    "asymmetric": lambda s, i: i / s.scale,
-    "tf_half_pixel_for_nn": lambda s, i: (i + 0.5) / s.scale,
+    "asymmetric": lambda s, i: s.unscaled(i),
+    "tf_half_pixel_for_nn": lambda s, i: s.unscaled(i + 0.5),
 }
 """Where in the input an index of the output falls."""
 
@@ -119,6 +124,7 @@ def resize(
     *,
     sizes: Sequence[DimLike] | None = None,
     scales: Value | None = None,
+    ratios: Sequence[float | None] | None = None,
     axes: Sequence[int] | None = None,
     keep_aspect: str | None = None,
     mode: str = "nearest",
@@ -132,6 +138,8 @@ def resize(
 ) -> Value:
     """Interpolates `axes`, or all axes, to new `sizes` or by a vector of f32 `scales`.
 
+    With `ratios`, coordinates are multiples of a step, as in PyTorch. That is one over the ratio
+    from which an axis's new size was rounded, or for None the old size over the new.
     `keep_aspect` picks one scale, for a result that is "not_larger" or "not_smaller" than `sizes`.
     Without a `rounding`, the nearest mode rounds down if it enlarges, and up if it shrinks.
     `roi` lists the starts and then the ends of a crop, from 0 to 1. It takes the place of
@@ -153,6 +161,9 @@ def resize(
     edges = [te.cast(edge, dtype) for edge in _numbers("roi", roi, 2 * len(axes))] if roi else []
     rois = [edges[i :: len(axes)] for i in range(len(axes))]
     found = [_Scaling(axis, old[i], *new[i], coordinates, rois[i]) for i, axis in enumerate(axes)]
+    if ratios is not None:
+        keeps_equal = filter is sampling.LINEAR and not antialias
+        found = [_stepped(s, ratio, keeps_equal) for s, ratio in zip(found, ratios, strict=True)]
     found = [s for s in found if s.repeats != 1 or roi]
     # The last axis needs a gather for each element, so it goes where the tensor is smallest. Those
     # ahead of an image's own seldom change at run time, and wait until it has shrunk.
@@ -171,6 +182,17 @@ def resize(
     result = build.compute("resize", y)
     # Integers are blended as floats, and come back rounded.
     return result if y.dtype is x.dtype else build.cast(build.elementwise("round", result), x.dtype)
+
+
+def _stepped(s: _Scaling, ratio: float | None, keeps_equal: bool) -> _Scaling:
+    """If it `keeps_equal`, an axis whose size the ratio does not change stays as it is."""
+    dtype = s.scale.dtype
+    if not ratio:
+        return replace(s, step=real(s.old, dtype) / real(s.new, dtype))
+    step: Expr = te.const(1 / ratio, dtype)
+    if keeps_equal and 1 < ratio < 2:
+        step = te.When(equal(s.old, s.new), te.const(1, dtype), step)
+    return replace(s, scale=te.const(ratio, dtype), step=step)
 
 
 def _numbers(what: str, value: Value, count: int) -> list[Expr]:
