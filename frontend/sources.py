@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from xdsl.utils.exceptions import ParseError
 from anyshape.dialects.registry import new_context
 from anyshape.frontend.installed import load_installed
 from anyshape.frontend.mlir import parse_mlir
-from anyshape.frontend.text import decode, format_of, is_mlir_text, read_file
+from anyshape.frontend.text import decode, format_of, is_mlir_text, name_of, read_file
 from anyshape.frontend.upstream.conversion import convert_upstream
 from anyshape.runtime.errors import CompileError
 
@@ -40,7 +41,9 @@ def read_source(
         return convert_upstream(_parsed(text, _IN_A_STRING, ops))
     if isinstance(source, str | os.PathLike):
         path = Path(source)  # pyright: ignore[reportUnknownArgumentType]
-        if (format := format_of(path)) != "mlir":
+        if (format := format_of(path)) == "pt2":
+            return read_bytes(read_file(path), format, path)
+        if format != "mlir":
             from anyshape.frontend.onnx import import_file
 
             return import_file(path, format, given, dims, ranks)
@@ -55,9 +58,18 @@ def read_source(
         from anyshape.frontend.onnx.messages import with_valid_strings
 
         return import_model(with_valid_strings(source), None, None, given, dims, ranks)
+    if kind == "ExportedProgram":
+        from anyshape.frontend.torch.programs import import_program
+
+        return import_program(source)
+    if (torch := sys.modules.get("torch")) and isinstance(source, torch.nn.Module):
+        raise CompileError(
+            f"cannot compile a {kind}; pass torch.export.export(module, example_inputs), or use"
+            ' torch.compile(module, backend="anyshape")'
+        )
     raise CompileError(
-        f"cannot compile a {kind}; pass a path, MLIR text, an ONNX model or its bytes, a ModuleOp"
-        " or an @anyshape.function"
+        f"cannot compile a {kind}; pass a path, MLIR text, an ONNX model or its bytes, a ModuleOp,"
+        " an ExportedProgram or an @anyshape.function"
     )
 
 
@@ -73,6 +85,10 @@ def read_bytes(
     """`path` is where `data` came from, unless that was a pipe."""
     if format == "mlir":
         return _parsed(decode(data, path), path, ops)
+    if format == "pt2":
+        from anyshape.frontend.torch.programs import import_archive
+
+        return import_archive(data, name_of(path))
     from anyshape.frontend.onnx import import_bytes
 
     return import_bytes(data, format, path, given, dims, ranks)

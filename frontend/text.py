@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 from anyshape.runtime.errors import CompileError, reason
 
-FORMATS = ("mlir", "onnx", "onnxtxt")
+FORMATS = ("mlir", "onnx", "onnxtxt", "pt2")
 
 
 def is_mlir_text(source: object) -> TypeGuard[str]:
@@ -24,7 +24,7 @@ def format_of(path: Path) -> str:
     format = path.suffix.lower().removeprefix(".")
     if format not in FORMATS:
         name = str(path) if len(str(path)) < 200 and "\n" not in str(path) else "the source"
-        raise CompileError(f"{name} is not the path of a .mlir, .onnx or .onnxtxt file")
+        raise CompileError(f"{name} is not the path of a .mlir, .onnx, .onnxtxt or .pt2 file")
     return format
 
 

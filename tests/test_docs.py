@@ -9,9 +9,9 @@ c          is saved, for another block to compile
 text       is a sketch, and is not run
 
 A block that starts with a comment such as `// tile.mlir` is saved under that name. In expected
-output, `...` stands for any text. The line above a block may be `<!-- needs PROGRAM -->`, or
-`<!-- refused -->` for code that must raise one of anyshape's errors. The folder has the examples,
-and a tiny `model.onnx` with the inputs of a sentence encoder.
+output, `...` stands for any text. The line above a block may be `<!-- needs PROGRAM -->`,
+`<!-- imports PACKAGE -->`, or `<!-- refused -->` for code that must raise one of anyshape's errors.
+The folder has the examples, and a tiny `model.onnx` with the inputs of a sentence encoder.
 """
 
 import doctest
@@ -24,6 +24,7 @@ import shutil
 import subprocess
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
@@ -153,7 +154,9 @@ def run_page(page):
         match (block.marker or "").split():
             case ["needs", program] if not shutil.which(program):
                 continue
-            case ["needs", _] | ["refused"] | []:
+            case ["imports", package] if not find_spec(package):
+                continue
+            case ["needs" | "imports", _] | ["refused"] | []:
                 pass
             case _:
                 pytest.fail(f"{page.name}:{block.line} has the unknown marker {block.marker!r}")

@@ -80,6 +80,10 @@ def _program(source: Any) -> object:
             return xxhash.xxh3_128_hexdigest(source.SerializeToString(deterministic=True))
         except Exception:  # Protobuf has several errors for a message above 2 GiB.
             return None
+    if type(source).__name__ == "ExportedProgram":  # pyright: ignore[reportUnknownArgumentType]
+        from anyshape.frontend.torch.digest import program_digest
+
+        return program_digest(source)
     if type(source).__name__ == "ModuleOp":  # pyright: ignore[reportUnknownArgumentType]
         from anyshape.dialects.digest import module_digest
         from anyshape.dialects.registry import foreign_ops
