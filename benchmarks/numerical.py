@@ -186,9 +186,9 @@ def _markov_model(rng: np.random.Generator) -> tuple[Any, ...]:
 
 
 def _sparse_matrix(rng: np.random.Generator) -> tuple[Any, ...]:
-    offsets = np.cumulative_sum(rng.poisson(32, 20_000), dtype=np.int32, include_initial=True)
-    columns = rng.integers(20_000, size=offsets[-1], dtype=np.int32)
-    return _normal(rng, offsets[-1]), columns, offsets, _normal(rng, 20_000)
+    size = 20_000
+    matrix = scipy.sparse.random_array((size, size), density=32 / size, dtype="f4", rng=rng).tocsr()
+    return matrix.data, matrix.indices, matrix.indptr, _normal(rng, size)
 
 
 def _ragged_batch(rng: np.random.Generator) -> tuple[Any, ...]:

@@ -29,6 +29,7 @@ from anyshape.dialects.function import functions
 from anyshape.dialects.graphs import post_order
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.primitives import identity
+from anyshape.dialects.te.expr import unconditional_children
 from anyshape.dialects.te.operands import position_of, type_of
 from anyshape.dialects.te.ops import BodyAttr
 from anyshape.dialects.te.serial import ProgramAttr
@@ -187,27 +188,25 @@ class _Checker:
 
     def _reduction(self, node: te.Reduce, scope: IndexScope) -> te.Expr:
         """Checks the ends of each run that starts at a computed place, so that it stays a run."""
-        axis, guards = node.axis, list[tuple[Axis, Dim, Dim]]()
-        is_entered = at_most(1, node.extent)
-        computed = scope.extents.keys() - scope.swept.keys()
+        axis, sizes = node.axis, dict[Dim, list[Dim]]()
+        computed, facts = scope.extents.keys() - scope.swept, scope.facts.inside(axis, node.extent)
         for load in _certain_loads(node.element):
             shape = type_of(load.source, self.op.inputs).shape
             for index, size in zip(load.indices, shape, strict=True):
-                first, facts = index - axis.dim, scope.facts.inside(axis, node.extent)
+                first = index - axis.dim
                 is_run = axis in index.axes and set(first.axes) <= scope.extents.keys()
-                is_inside = facts.proves(at_most(0, index)) and facts.proves(
-                    at_most(index + 1, size)
-                )
-                if not is_run or is_inside or computed.isdisjoint((*first.axes, *node.extent.axes)):
-                    continue
-                scope = scope.given(is_entered)
-                for end in (first, first + node.extent - 1):
-                    taken = {x.axis for x in node.walk() if isinstance(x, te.Binder)}
-                    guards.append(
-                        (next(g for g in scope.fresh_axes() if g not in taken), size, end)
-                    )
-                    scope = scope.at_some(guards[-1][0], size).given(at_most(0, end))
-                    scope = scope.given(at_most(end + 1, size))
+                is_inside = all(map(facts.proves, (at_most(0, index), at_most(index + 1, size))))
+                if is_run and not is_inside and computed & {*first.axes, *node.extent.axes}:
+                    sizes.setdefault(first, []).append(size)
+        is_entered, guards = at_most(1, node.extent), list[tuple[Axis, Dim, Dim]]()
+        taken = {inner.axis for inner in node.walk() if isinstance(inner, te.Binder)}
+        for first, limits in sizes.items():
+            for end in (first, first + node.extent - 1):
+                guard = next(fresh for fresh in scope.fresh_axes() if fresh not in taken)
+                guards.append((guard, minimum(*limits), end))
+                scope = scope.at_some(guard, minimum(*limits))
+                for known in (is_entered, at_most(0, end), *(at_most(end + 1, n) for n in limits)):
+                    scope = scope.given(known)
         element = self.check(node.element, scope.inside((axis, node.extent)))
         result: te.Expr = te.Reduce(axis, node.extent, node.reducer, element)
         if not guards:
@@ -263,13 +262,7 @@ class _Checker:
 
 def _certain_loads(expr: te.Expr) -> list[te.Load]:
     """Lists the loads that are made whenever `expr` is evaluated, and whose indices are defined."""
-
-    def evaluated(node: te.Expr) -> Sequence[te.Expr]:
-        if isinstance(node, te.When):
-            return ()
-        return node.children[:-1] if isinstance(node, te.Binder) else node.children
-
-    loads = (node for node in post_order([expr], evaluated) if isinstance(node, te.Load))
+    loads = (x for x in post_order([expr], unconditional_children) if isinstance(x, te.Load))
     return [load for load in loads if not any(list(index.divisors) for index in load.indices)]
 
 

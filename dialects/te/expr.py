@@ -351,6 +351,13 @@ class Lookup(Binder):
         return True
 
 
+def unconditional_children(node: Expr) -> tuple[Expr, ...]:
+    """Those that are evaluated whenever `node` is, and at the same indices."""
+    if isinstance(node, When):
+        return ()
+    return node.children[:-1] if isinstance(node, Binder) else node.children
+
+
 def const(value: float, dtype: DTypeSpec) -> Const:
     dtype = DType.of(dtype)
     return Const(dtype.rounded(value), dtype)

@@ -22,6 +22,7 @@ from anyshape.lowering.elements.costs import (
 )
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
+from anyshape.lowering.elements.ragged import ragged_gathers, reduce_ragged
 from anyshape.lowering.elements.requantize import requantized
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import CACHE_LINE, Target
@@ -322,6 +323,10 @@ class Evaluator:
         loops = self._vector_loops(
             expr.body, run, 4 if is_cheap or is_one_long_chain(expr.body) else 2
         )
+        if ragged_gathers(expr) and not keeps:
+            *_, (lanes, _, _, _) = loops = list(loops)
+            if lanes > 1:
+                return reduce_ragged(self, expr, _scalar_part(point), empty, lanes)
         total = empty
         for lanes, start, stop, is_tail in loops:
             is_first = total is empty

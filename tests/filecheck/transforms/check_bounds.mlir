@@ -32,3 +32,13 @@ te.func @beyond(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
   %y = te.compute (i) -> %x[i + 1] : !relax.tensor<[n], f32>
   te.return %y : !relax.tensor<[n], f32>
 }
+
+// -----
+
+// A run from a computed place is checked at its ends, and not at each read.
+// CHECK-LABEL: te.func @runs0
+// CHECK-NEXT: when(1 <= m, guard(g0 = index(p) in n, guard(g1 = index({{.*}} - 1) in n, sum(k in m, %x[{{(k \+ p|p \+ k)}}]))), 0.0)
+te.func @runs(%x: !relax.tensor<[n], f32>, %starts: !relax.tensor<[m], i64>) -> !relax.tensor<[m], f32> {
+  %y = te.compute (i) -> guard(p = %starts[i] in n, sum(k in m, %x[p + k])) : !relax.tensor<[m], f32>
+  te.return %y : !relax.tensor<[m], f32>
+}

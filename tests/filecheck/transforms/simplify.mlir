@@ -45,3 +45,22 @@ relax.func @branches(%x: !relax.tensor<[n], f32>, %go: !relax.tensor<[], i1>) ->
   }
   relax.return %order, %totals : !relax.tensor<[n], i64>, !relax.tensor<[n], f32>
 }
+
+// Only the positions that a slice keeps are found.
+// CHECK-LABEL: relax.func @first_three
+// CHECK-NEXT: relax.argsort %x axis 0 first [min(n, 3)]
+// CHECK-NEXT: relax.return
+relax.func @first_three(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[min(n, 3)], i64> {
+  %order = relax.argsort %x axis 0 : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], i64>
+  %y = relax.slice %order axes [0] from [0] to [3] by [1] : (!relax.tensor<[n], i64>) -> !relax.tensor<[min(n, 3)], i64>
+  relax.return %y : !relax.tensor<[min(n, 3)], i64>
+}
+
+// CHECK-LABEL: relax.func @sorted_anyway
+// CHECK-NEXT: relax.argsort %x axis 0 :
+// CHECK-NEXT: relax.slice
+relax.func @sorted_anyway(%x: !relax.tensor<[n], f32>) -> (!relax.tensor<[n], i64>, !relax.tensor<[min(n, 3)], i64>) {
+  %order = relax.argsort %x axis 0 : (!relax.tensor<[n], f32>) -> !relax.tensor<[n], i64>
+  %y = relax.slice %order axes [0] from [0] to [3] by [1] : (!relax.tensor<[n], i64>) -> !relax.tensor<[min(n, 3)], i64>
+  relax.return %order, %y : !relax.tensor<[n], i64>, !relax.tensor<[min(n, 3)], i64>
+}

@@ -65,3 +65,15 @@ relax.func @borrows(%go: !relax.tensor<[], i1>, %x: !rows, %at: !relax.tensor<[1
   }
   relax.return %y : !rows
 }
+
+// Outside a loop, an update waits for the other readers of a kernel's result, and then overwrites it.
+// CHECK-LABEL: relax.func @dead
+// CHECK-NEXT: %[[OLD:[a-z0-9]+]] = relax.call_dps @exp{{.*}}(%x)
+// CHECK-NEXT: relax.call_dps @neg{{.*}}(%[[OLD]])
+// CHECK-NEXT: relax.call_dps @scatter_in_place0(%[[OLD]], %at, %row) into(%[[OLD]] :
+relax.func @dead(%x: !relax.tensor<[n, m], f32>, %at: !relax.tensor<[1], i64>, %row: !relax.tensor<[m], f32>) -> (!relax.tensor<[n, m], f32>, !relax.tensor<[n, m], f32>) {
+  %old = relax.exp %x : (!relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32>
+  %new = relax.scatter %old, %at, %row : (!relax.tensor<[n, m], f32>, !relax.tensor<[1], i64>, !relax.tensor<[m], f32>) -> !relax.tensor<[n, m], f32>
+  %other = relax.neg %old : (!relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32>
+  relax.return %new, %other : !relax.tensor<[n, m], f32>, !relax.tensor<[n, m], f32>
+}
