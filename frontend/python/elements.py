@@ -16,6 +16,7 @@ from anyshape.frontend.python.operands import as_expr
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import as_dim, is_size
 from anyshape.frontend.python.tensor import Tensor
+from anyshape.library.slicing import from_start
 
 
 def is_one_index(item: object) -> bool:
@@ -31,7 +32,14 @@ def position_of(x: ArrayLike, axis: int, item: Any) -> Dim | te.Expr:
         raise error(f"an index is an integer, but {item!r} is {position.dtype}; use astype")
     if isinstance(position, te.Const):
         position = te.Index(as_dim(int(position.value), "an index"))
-    return x.position(axis, position.value) if isinstance(position, te.Index) else position
+    if not isinstance(position, te.Index):
+        return position
+    at = position.value
+    # A negative argument of a function without types is such a size.
+    counts_back = at.interval()[1] <= 0 or x.trace.imitates_tensors
+    if counts_back and at.constant is None and not at.axes:
+        return from_start(at, x.dims[axis])
+    return x.position(axis, at)
 
 
 def looked_up(

@@ -92,6 +92,8 @@ def _result(dims: Sequence[Dim], read: Callable[[Sequence[Dim]], te.Expr]) -> An
 def _same_size(a: Dim, b: Dim) -> Dim:
     """The size of two axes that must be equally long."""
     trace = current()
+    if trace.imitates_tensors and not trace.facts_at(a * 2 + b).proves(equal(a, b)):
+        raise error("whole tensors of these sizes might broadcast")
     if not (a.axes or b.axes):
         trace.require(equal(a, b), f"parts of lengths {a} and {b} do not go together")
     if trace.facts_at(a * 2 + b).proves(equal(a, b)):

@@ -143,12 +143,15 @@ class _Scan:
             return state, stacks
 
         trace = current()
+        trace.imitates_tensors = True
         try:
             with trace.inside(scope := trace.new_scope()):
                 results = serial.serial(scan)()
         except Exception:  # The trial has shown that the body is sound, on whole tensors.
             trace.discard(scope.block)  # pyright: ignore[reportPossiblyUnboundVariable]
             return None
+        finally:
+            trace.imitates_tensors = False
         trace.adopt(scope)
         return results
 

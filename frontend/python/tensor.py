@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +25,6 @@ from anyshape.frontend.python.trace import Trace, current
 from anyshape.library.value import Value
 from anyshape.runtime.arrays import has_masked_elements
 from anyshape.runtime.artifact import FileSlice
-
-if TYPE_CHECKING:
-    from anyshape.frontend.python.updates import Indexer
 
 Axes: TypeAlias = int | Sequence[int]
 
@@ -81,7 +78,7 @@ class Tensor(ArrayLike):
         return self.type.dtype.numpy
 
     @property
-    def at(self) -> Indexer:
+    def at(self) -> Any:
         """Makes changed copies, as in `x.at[index].set(value)`, `.add`, `.min` and `.max`."""
         return OPERATIONS["at"](self)
 

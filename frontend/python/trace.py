@@ -62,6 +62,8 @@ class Trace(Builder):
         """For each, in order: the `Scalar` that it stands for, its extent and whether it wraps."""
         self.serial: Any = None
         """The `SerialKernel` that is being written."""
+        self.imitates_tensors = False
+        """Whether the code that runs on elements was written for whole tensors."""
         self.wanted_as_constants: set[object] = set()
         """The symbols and the sources behind each value that was refused for not being known."""
         self.takes_placeholders = self.returns_tuple = False

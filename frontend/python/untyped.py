@@ -41,6 +41,25 @@ class Kind(NamedTuple):
     rank: int
 
 
+def plain_kind(x: Any) -> Hashable:
+    """What a trace knows of an array or of a Python number that it leaves open. Otherwise None."""
+    kind: type = type(x)  # pyright: ignore[reportUnknownVariableType]
+    if kind is np.ndarray:
+        return x.dtype, x.ndim
+    if kind is int and abs(x) <= _LARGEST_SIZE:
+        return _NATURAL if x >= 0 else _NEGATIVE
+    return _FLOAT if kind is float else None
+
+
+def _is_value(x: object) -> bool:
+    """An object that equals only itself is none: it may change unseen, and leave a stale trace."""
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return callable(x) or x is Ellipsis or type(x).__hash__ is not object.__hash__
+
+
 class Call:
     """The arguments of one call, taken apart."""
 
@@ -91,12 +110,10 @@ class Call:
         """What a trace depends on. Whatever stands for an array is replaced by that array."""
         leaf = self.leaves[position]
         kind: type = type(leaf)  # pyright: ignore[reportUnknownVariableType]
-        if kind is np.ndarray or isinstance(leaf, np.ndarray | np.number | np.bool_):
+        if isinstance(leaf, np.ndarray | np.number | np.bool_):
             return Kind(leaf.dtype, leaf.ndim)  # pyright: ignore
-        if kind is float:
-            return _FLOAT
-        if kind is int and abs(leaf) <= _LARGEST_SIZE:
-            return _NATURAL if leaf >= 0 else _NEGATIVE
+        if (number := plain_kind(leaf)) is not None:
+            return number
         if hasattr(kind, "__dlpack__") or hasattr(kind, "__array__") or kind is list:
             try:
                 array = from_dlpack(leaf) if hasattr(kind, "__dlpack__") else np.asarray(leaf)
@@ -104,8 +121,7 @@ class Call:
                 raise InputError(f"{self.names()[position]} is no array: {problem}") from None
             self.leaves[position] = array
             return Kind(array.dtype, array.ndim)
-        # An object that equals only itself may change unseen, and then the trace would be stale.
-        if not (callable(leaf) or leaf is Ellipsis or kind.__hash__ not in (None, object.__hash__)):
+        if not _is_value(leaf):
             raise InputError(
                 f"{self.names()[position]} is {kind_of(leaf)}; pass arrays, numbers, values that"
                 " never change, such as strings, and tuples, lists or dicts of those"

@@ -21,7 +21,7 @@ from anyshape.frontend.python.errors import error
 from anyshape.frontend.python.program import Program, trace_function, tracing
 from anyshape.frontend.python.specs import Spec
 from anyshape.frontend.python.trace import Trace, active_trace
-from anyshape.frontend.python.untyped import Call, trace_call
+from anyshape.frontend.python.untyped import Call, plain_kind, trace_call
 from anyshape.lowering.state_signature import declare_state
 from anyshape.runtime.errors import CompileError
 from anyshape.runtime.forks import delaying_forks
@@ -74,8 +74,8 @@ class UntypedFunction(Function):
         self._constants: dict[Hashable, list[int]] = {}
         """For each kind of call, the positions of the numbers whose values its traces need."""
         self._versions: dict[Hashable, tuple[Function, list[int]]] = {}
-        self._by_arrays: dict[Hashable, Function] = {}
-        """A quicker way to the versions, for calls with nothing but arrays by position."""
+        self._by_plain_kinds: dict[Hashable, tuple[Function, list[int]]] = {}
+        """A quicker way to the versions, for calls with only arrays and open numbers."""
 
     @property
     def trace(self) -> Trace:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -100,15 +100,16 @@ class UntypedFunction(Function):
         """Runs it on arrays. While another function is being traced, it becomes part of that."""
         if active_trace() is not None:
             return inline_call(self._fn, self._externs, args, kwargs)
-        key = None
-        if not kwargs and {*map(type, args)} == {np.ndarray}:
-            key = tuple([(x.dtype, x.ndim) for x in args])
-            if (known := self._by_arrays.get(key)) is not None:
-                return known(*args)
+        given = (*args, *kwargs.values())
+        key = (*map(plain_kind, given), *kwargs)
+        if (known := self._by_plain_kinds.get(key)) is not None:
+            return known[0](*[np.asarray(given[i]) for i in known[1]])
         version, inputs = self._version(call := Call(self._signature, args, kwargs))
-        if key is not None:
-            self._by_arrays[key] = version
-        return version(*[call.leaves[i] for i in inputs])
+        if None not in key and len(inputs) == len(given):
+            places = dict(zip(kwargs, range(len(args), len(given)), strict=True))
+            order = Call(self._signature, tuple(range(len(args))), places).leaves
+            self._by_plain_kinds[key] = version, order
+        return version(*[np.asanyarray(call.leaves[i]) for i in inputs])
 
     def _version(self, call: Call) -> tuple[Function, list[int]]:
         kind = call.nesting, call.kinds
