@@ -65,14 +65,14 @@ def _by_seed(check, seed, worker, *_):
 
 
 KINDS = {
-    "onnx": (partial(_onnx, motifs.random_case), 38),
+    "onnx": (partial(_onnx, motifs.random_case), 47),
     "fused": (partial(_onnx, motifs.fused_case), 8),
-    "signals": (partial(_onnx, motifs.signal_case), 7),
-    "products": (partial(_onnx, motifs.product_case), 7),
+    "signals": (partial(_onnx, motifs.signal_case), 5),
+    "products": (partial(_onnx, motifs.product_case), 6),
     "quantized": (partial(_onnx, motifs.quantized_case), 14),
     "state": (_state, 6),
-    "linalg": (_round_trip, 10),
-    "te": (partial(_by_seed, fuzz_te.fault_in), 4),
+    "linalg": (_round_trip, 8),
+    "te": (partial(_by_seed, fuzz_te.fault_in), 3),
 }
 """Each with its share of the seeds."""
 

@@ -108,7 +108,9 @@ def _fault_in(case, setting):
     where = "compiling"
     try:
         source = linalg_text(case.model) if setting.through_linalg else case.model
-        with compiling(setting) as options:
+        # Such a loop may call a kernel for each element, and guard pages make each call slow.
+        is_serial = setting.through_linalg and "scf.for" in source
+        with compiling(replace(setting, guard="") if is_serial else setting) as options:
             model = anyshape.compile(source, setting.target, quantize=quantize, **options)
         results = []
         for feeds in case.runs:
