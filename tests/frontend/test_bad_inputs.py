@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import onnx
 import pytest
+from tests.helpers.language_models import write_json, write_llama
 from tests.helpers.node_cases import CRASH
 from tests.helpers.onnx_models import onnx_model
 from tests.helpers.support import EXAMPLES, parse, run_python
@@ -13,7 +14,7 @@ from tests.long_runs import fuzz_inputs
 from xdsl.utils.exceptions import ParseError
 
 import anyshape
-from anyshape import CompileError
+from anyshape import CompileError, llm
 from anyshape.dialects.dim.syntax import dim_from_text
 from anyshape.frontend.python.specs import parse_type
 
@@ -146,6 +147,12 @@ def test_an_offset_of_external_data_with_thousands_of_digits(tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(CompileError, match="is not a number"):
         anyshape.compile(path)
+
+
+def test_half_of_a_surrogate_pair_in_the_settings_of_a_language_model(tmp_path):
+    write_json(write_llama(tmp_path) / "tokenizer_config.json", {"eos_token": "\ud800"})
+    with pytest.raises(CompileError, match=r"tokenizer_config.json has '.ud800', which is not a"):
+        llm.load(tmp_path)
 
 
 @needs_proc

@@ -24,6 +24,11 @@ class Settings:
             return Settings(path, {})
         try:
             values = json.loads(read_text(path))
+            # An escape may spell half of a surrogate pair, which is not text.
+            json.dumps(values, ensure_ascii=False).encode()
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise CompileError(f"{path} has {half!r}, which is not a character") from None
         except (ValueError, RecursionError) as error:
             raise CompileError(f"{path} is not JSON: {error}") from None
         if not isinstance(values, dict):
