@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from queue import SimpleQueue
 
 from tests.helpers.fuzzing import motifs
@@ -64,6 +65,13 @@ def _by_seed(check, seed, worker, *_):
     return fault and f"{fault.kind}\n{fault.detail}"
 
 
+def _torch_fault(seed):
+    # torch takes seconds to import, so only a worker that needs it does so.
+    from tests.helpers.fuzzing.torch_modules import fault_in
+
+    return fault_in(seed)
+
+
 KINDS = {
     "onnx": (partial(_onnx, motifs.random_case), 47),
     "fused": (partial(_onnx, motifs.fused_case), 8),
@@ -73,13 +81,15 @@ KINDS = {
     "state": (_state, 6),
     "linalg": (_round_trip, 8),
     "te": (partial(_by_seed, fuzz_te.fault_in), 3),
+    "torch": (partial(_by_seed, _torch_fault), 3),
 }
 """Each with its share of the seeds."""
 
 
 def kind_of(seed):
     weighted = [kind for kind, (_, share) in KINDS.items() for _ in range(share)]
-    return weighted[zlib.crc32(str(seed).encode()) % len(weighted)]
+    kind = weighted[zlib.crc32(str(seed).encode()) % len(weighted)]
+    return "onnx" if kind == "torch" and not find_spec("torch") else kind
 
 
 def report(seed, worker, shrinks=True, variant=None, kind=None):
