@@ -285,6 +285,7 @@ def test_questions_about_types():
     assert info.capabilities()["data-dependent shapes"] and info.default_device() in info.devices()
 
 
+@pytest.mark.slow
 def test_numpys_functions_and_methods_trace():
     def fn(x, ids):
         return [
