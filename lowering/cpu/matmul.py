@@ -129,7 +129,7 @@ class MatmulSchedule(ProductLoops):
                 builder.parallel(count * parts, grain(work)) as (begin, end),
                 builder.loop("block", begin, end) as item,
             ):
-                block = self._block(point, blocks, item.index / parts)
+                block = self._block(point.branch(), blocks, item.index / parts)
                 sums = self._part(block, item.index % parts, parts, streams)
                 if partials is not None:
                     with builder.only_if(parts > 1):
@@ -137,7 +137,7 @@ class MatmulSchedule(ProductLoops):
                         self._add_up(block, sums, builder.constant(1), part_size, own)
             if partials is not None:
                 with builder.only_if(parts > 1), builder.loop("block", 0, count) as item:
-                    block = self._block(point, blocks, item.index)
+                    block = self._block(point.branch(), blocks, item.index)
                     first = builder.advance(partials, item.index * parts * part_size)
                     self._add_up(block, first, parts, part_size, first)
                     totals = Sums(first, blocks.columns, builder.constant(0))

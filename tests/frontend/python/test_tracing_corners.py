@@ -228,3 +228,8 @@ def test_a_flip_reads_its_operand_and_the_sign_of_a_number_is_a_number():
         assert te.uses(flipped, x)
         assert ops.sign(-2) == -1
         program.returns(flipped)
+
+
+def test_a_product_whose_epilogue_uses_a_size():
+    scaled = anyshape.function(lambda x, w, k: (x @ w * k) @ np.float32([[1, 1]]) * k)
+    assert scaled(np.float32([1, 2, 3]), np.ones((3, 1), np.float32), 2).tolist() == [24, 24]
