@@ -12,6 +12,7 @@ from dataclasses import replace
 from anyshape.analysis.fusibility import is_expensive
 from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim, ceil_div, product, total
+from anyshape.lowering.elements.costs import axes_moved_by
 from anyshape.lowering.elements.evaluate import Evaluator, Run
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.kernel_builder import Value
@@ -83,7 +84,7 @@ def points(
 def _chunk_length(body: te.Expr, axis: Axis, length: Dim) -> int | None:
     """Chooses a length to cut long rows into for threads. None if a row starts with a sweep."""
     reductions = [node for node in body.walk() if isinstance(node, te.Reduce)]
-    if any(axis not in node.axes for node in reductions):
+    if any(map(axes_moved_by(body, axis).isdisjoint, (node.axes for node in reductions))):
         return None
     chunk = _CHUNK_OF_REDUCTIONS if reductions else _CHUNK
     return None if length.interval()[1] <= chunk else chunk

@@ -48,13 +48,23 @@ def suits_lanes(expr: te.Expr, axis: Axis) -> bool:
     def runs(reduction: te.Reduce, along: Axis) -> int:
         return sum(stride_along(offset_of(load), along) == 1 for load in reduction.body.loads)
 
+    moving = axes_moved_by(expr, axis)
     return not _only_looks_up(expr, axis) and not any(
         isinstance(node, te.Reduce)
-        and axis in node.axes
+        and not moving.isdisjoint(node.axes)
         and (node.extent.constant or SHORTEST_VECTORISED) >= SHORTEST_VECTORISED
         and runs(node, node.axis) > runs(node, axis)
         for node in expr.walk()
     )
+
+
+def axes_moved_by(expr: te.Expr, axis: Axis) -> set[Axis]:
+    """Gives `axis`, and those that lookups bind to positions which depend on it."""
+    moving = {axis}
+    for node in expr.walk():
+        if isinstance(node, te.Lookup) and not moving.isdisjoint(node.position.axes):
+            moving.add(node.axis)
+    return moving
 
 
 def may_be_long(reduction: te.Reduce) -> bool:
