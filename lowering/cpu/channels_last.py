@@ -89,7 +89,8 @@ class _Layouts:
             return None
         position = next(map(stage.axes.index, filters), None)
         moves = position is not None and not _is_innermost(stage, position)
-        if not (_slides(image, depth) or (moves and is_fixed(weights))):
+        is_image = any(te.source_of(load) in self.layouts for load in image.loads)
+        if not (_slides(image, depth) or (moves and (is_image or is_fixed(weights)))):
             return None
 
         if self._suits_rows(stage, image):

@@ -34,6 +34,9 @@ _TAPS = 3
 _LEAST_CHANNELS = 32
 """With fewer on either side, the transforms cost about what they save."""
 _LEAST_PIXELS = 16
+_PIXELS_FOR_A_TRANSFORM = 384
+_FEW_KERNELS = 128 * 128
+"""To transform so many 3 x 3 kernels costs little even if the image turns out to be small."""
 _NEGLIGIBLE = 1e-5
 """A weight this much smaller than the largest is lost in the rounding of the transforms."""
 
@@ -107,6 +110,14 @@ class _Convolution:
         is_wide = min(channels.constant or 0, stage.shape[-1].constant or 0) >= _LEAST_CHANNELS
         is_large = product(stage.shape[:-1]).interval()[1] >= _LEAST_PIXELS
         return _Convolution(stage, found) if is_convolution and is_wide and is_large else None
+
+    @property
+    def repays_each_call(self) -> bool:
+        """Whether it saves more than it costs to transform weights that arrive at run time."""
+        *batch, height, width, filters = self.stage.shape
+        images, (fewest, most) = max(product(batch).interval()[0], 1), (height * width).interval()
+        is_cheap = (self.product.depth[-1][1] * filters).offset <= _FEW_KERNELS
+        return images * (most if is_cheap else fewest) >= _PIXELS_FOR_A_TRANSFORM
 
     def rewritten(self, emit: Callable[[te.Tensor], te.Tensor]) -> te.Tensor:
         stage, found = self.stage, self.product
@@ -186,7 +197,7 @@ def _if_finite(fast: te.Expr, exact: te.Expr, axis: Axis, extent: Dim) -> te.Exp
 
 def _rewritten(call: OpenedCall, stage: te.Tensor) -> te.Tensor:
     found = _Convolution.of(stage)
-    if found is None or not call.is_fixed(found.product.right):
+    if found is None or not (call.is_fixed(found.product.right) or found.repays_each_call):
         return stage
     return found.rewritten(call.emit)
 
@@ -199,6 +210,8 @@ class Winograd(KernelPass):
 
         %u = G %g G'        %v = B %x B'        %p = sum(c in 64, %v * %u)        %t = A %p A'
         %y = relu(%t[h floordiv 2, h mod 2, w floordiv 2, w mod 2, o], or the sum if need be)
+
+    Weights that arrive at run time are transformed on each call, where the image is large enough.
     """
 
     name = "winograd"

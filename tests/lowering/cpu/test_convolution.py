@@ -150,6 +150,20 @@ def test_winograd_spreads_no_infinity_or_nan(channels, filters, pads, cpu):
     np.testing.assert_allclose(compiled(**feeds), want, 2e-5, 2e-5)
 
 
+def test_weights_that_arrive_at_run_time():
+    model = network(
+        "float[n, 32, h, w] x, float[48, 32, 3, 3] wide, float[40, 48, 1, 1] narrow",
+        """
+        hidden = Conv<pads = [1, 1, 1, 1]>(x, wide)
+        large = Conv(hidden, narrow)
+        scale = Constant<value_float = 0.01>()
+        y = Mul(large, scale)
+        """,
+    )
+    check(model, IMAGES)
+    assert any("winograd" in kernel.symbol for kernel in kernel_calls(model))
+
+
 @pytest.mark.parametrize(("cpu", "in_pairs"), [(None, True), ("x86-64", True), (None, False)])
 def test_bytes_are_multiplied_exactly(cpu, in_pairs, monkeypatch):
     if not in_pairs:

@@ -79,3 +79,17 @@ relax.func @stem(%x: !relax.tensor<[n, 3, t], f32>, %w: !relax.tensor<[16, 3, 4]
   %y = relax.conv %x, %w strides [1] dilations [1] pads [1, 2] groups 1 : (!relax.tensor<[n, 3, t], f32>, !relax.tensor<[16, 3, 4], f32>) -> !relax.tensor<[n, 16, t], f32>
   relax.return %y : !relax.tensor<[n, 16, t], f32>
 }
+
+// -----
+
+// A 1 x 1 convolution keeps an image's layout, even if its weights are not constant.
+// CHECK: relax.func @pointwise(
+// CHECK-NEXT: relax.call_dps @channels_last
+// CHECK-NEXT: %[[A:[a-z0-9]+]] = relax.call_dps @conv{{.*}} -> !relax.tensor<[n, t, 16], f32>
+// CHECK-NEXT: relax.call_dps @conv{{[a-z_0-9]+}}(%[[A]], %v) : {{.*}} -> !relax.tensor<[n, t, 32], f32>
+// CHECK-NEXT: relax.call_dps @channels_first
+relax.func @pointwise(%x: !relax.tensor<[n, 16, t], f32>, %w: !relax.tensor<[16, 16, 3], f32>, %v: !relax.tensor<[32, 16, 1], f32>) -> !relax.tensor<[n, 32, t], f32> {
+  %a = relax.conv %x, %w strides [1] dilations [1] pads [1, 1] groups 1 : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[16, 16, 3], f32>) -> !relax.tensor<[n, 16, t], f32>
+  %y = relax.conv %a, %v strides [1] dilations [1] pads [0, 0] groups 1 : (!relax.tensor<[n, 16, t], f32>, !relax.tensor<[32, 16, 1], f32>) -> !relax.tensor<[n, 32, t], f32>
+  relax.return %y : !relax.tensor<[n, 32, t], f32>
+}

@@ -23,7 +23,7 @@ relax.func @wide(%x: !relax.tensor<[1, 512, 7, 7], f32>) -> !relax.tensor<[1, 51
   relax.return %y : !relax.tensor<[1, 512, 5, 5], f32>
 }
 
-// Not with a stride, with a dilation, or with weights that change from call to call.
+// Not with a stride, with a dilation, or on a small image with weights that change.
 // CHECK: relax.func @others(
 // CHECK-NOT: winograd
 // CHECK: relax.return
@@ -33,4 +33,12 @@ relax.func @others(%x: !relax.tensor<[n, 32, 9, 9], f32>, %v: !relax.tensor<[32,
   %b = relax.conv %a, %g strides [1, 1] dilations [2, 2] pads [2, 2, 2, 2] groups 1 : (!relax.tensor<[n, 32, 4, 4], f32>, !relax.tensor<[32, 32, 3, 3], f32>) -> !relax.tensor<[n, 32, 4, 4], f32>
   %y = relax.conv %b, %v strides [1, 1] dilations [1, 1] pads [1, 1, 1, 1] groups 1 : (!relax.tensor<[n, 32, 4, 4], f32>, !relax.tensor<[32, 32, 3, 3], f32>) -> !relax.tensor<[n, 32, 4, 4], f32>
   relax.return %y : !relax.tensor<[n, 32, 4, 4], f32>
+}
+
+// On a large image, it pays to transform the weights on each call.
+// CHECK: relax.func @each_call(
+// CHECK: relax.call_dps @winograd_kernel{{.*}} -> !relax.tensor<[4, 4, 256, 256], f32>
+relax.func @each_call(%x: !relax.tensor<[n, 256, 20, 20], f32>, %g: !relax.tensor<[256, 256, 3, 3], f32>) -> !relax.tensor<[n, 256, 20, 20], f32> {
+  %y = relax.conv %x, %g strides [1, 1] dilations [1, 1] pads [1, 1, 1, 1] groups 1 : (!relax.tensor<[n, 256, 20, 20], f32>, !relax.tensor<[256, 256, 3, 3], f32>) -> !relax.tensor<[n, 256, 20, 20], f32>
+  relax.return %y : !relax.tensor<[n, 256, 20, 20], f32>
 }
