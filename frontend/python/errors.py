@@ -48,10 +48,24 @@ def _users_frames() -> Iterator[FrameType]:
     """Yields them from the innermost. The outermost frame always counts."""
     frame = inspect.currentframe()
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").split(".")[0]
-        if package not in _NOT_THE_USERS or frame.f_back is None:
+        if _package(frame) not in _NOT_THE_USERS or frame.f_back is None:
             yield frame
         frame = frame.f_back
+
+
+def _package(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "").split(".")[0]
+
+
+def is_called_by_user() -> bool:
+    """Whether the user's code has called the innermost special method, such as `__hash__`."""
+    frame = inspect.currentframe()
+    while frame and not frame.f_code.co_name.startswith("__"):
+        frame = frame.f_back
+    caller = frame and frame.f_back
+    while caller and _package(caller) in ("abc", "numpy"):
+        caller = caller.f_back
+    return caller is not None and _package(caller) not in _NOT_THE_USERS
 
 
 def users_span() -> Span:

@@ -5,11 +5,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from anyshape.dialects import relax
+from anyshape.dialects.dtypes import DType
 from anyshape.frontend.python.arguments import integer
 from anyshape.frontend.python.compute import computed
 from anyshape.frontend.python.elementwise import where
 from anyshape.frontend.python.manipulation import along, reshape, take
-from anyshape.frontend.python.operands import Operand, as_tensor, as_value, settled_dtype
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_tensor,
+    as_value,
+    dtype_of,
+    is_weak,
+    settled_dtype,
+)
 from anyshape.frontend.python.sizes import SizeLike, allocatable_dims
 from anyshape.frontend.python.symbolic import operation
 from anyshape.frontend.python.tensor import Tensor
@@ -67,12 +75,24 @@ def unique_inverse(x: Operand, /) -> UniqueInverse:
     return UniqueInverse(found.values, found.inverse_indices)
 
 
+def _compared_dtype(a: Operand, b: Operand) -> DType:
+    """As in `<`, a Python number keeps its value when it meets integers."""
+    given, number = (b, a) if is_weak(a) else (a, b)
+    if is_weak(number) and dtype_of(given).kind in "iu":
+        if dtype_of(number).is_float:
+            return DType.f64
+        if dtype_of(given) is not DType.ui64:
+            return DType.i64
+    return settled_dtype(a, b)
+
+
 @operation
 def searchsorted(
     x1: Operand, x2: Operand, /, *, side: str = "left", sorter: Operand | None = None
 ) -> Tensor:
     """Where each of `x2` would go in the sorted vector `x1`: on that `side` of equal elements."""
-    is_right, dtype = one_of("the side", side, ("left", "right")) == "right", settled_dtype(x1, x2)
+    is_right = one_of("the side", side, ("left", "right")) == "right"
+    dtype = _compared_dtype(x1, x2)
     ordered = as_value(x1 if sorter is None else take(x1, sorter), dtype)
     return Tensor.of(sorting.searchsorted(ordered, as_value(x2, dtype), right=is_right))
 
@@ -80,7 +100,7 @@ def searchsorted(
 @operation
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Tensor:
     """Whether each element of `x1` equals some element of `x2`, or if `invert` none."""
-    dtype = settled_dtype(x1, x2)
+    dtype = _compared_dtype(x1, x2)
     sought = as_tensor(x1, dtype)
     table = Tensor.of(sorting.sort(*along(as_tensor(x2, dtype), None)))
     places, (size,) = searchsorted(table, sought), table.shape

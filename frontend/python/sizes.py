@@ -28,6 +28,7 @@ class Size(Symbolic):
         self.trace = trace or active_trace()
 
     def __hash__(self) -> int:
+        self._note_inspection()
         return hash(self.dim)
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar, cast
 import numpy as np
 
 from anyshape.dialects.dim import Dim
-from anyshape.frontend.python.errors import at_users_line, error
+from anyshape.frontend.python.errors import at_users_line, error, is_called_by_user
 
 _FunctionT = TypeVar("_FunctionT", bound=Callable[..., Any])
 
@@ -111,7 +111,13 @@ class Symbolic:
     def __ne__(self, other: object) -> Any:
         return self._compared("not_equal", other)
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        self._note_inspection()
+        return object.__hash__(self)
+
+    def __format__(self, spec: str) -> str:
+        self._note_inspection()
+        return super().__format__(spec)
 
     def __bool__(self) -> bool:
         self._refuse(
@@ -169,6 +175,11 @@ class Symbolic:
 
     def _note_refusal(self) -> None:
         """Tells the trace what this is made of, in case those are arguments that could be fixed."""
+
+    def _note_inspection(self) -> None:
+        """Counts it as refused if the user's code has called the method that calls this."""
+        if is_called_by_user():
+            self._note_refusal()
 
     def _refuse_numpy(self, name: str) -> NoReturn:
         own = name.rpartition(".")[2]

@@ -65,7 +65,7 @@ class Trace(Builder):
         self.imitates_tensors = False
         """Whether the code that runs on elements was written for whole tensors."""
         self.wanted_as_constants: set[object] = set()
-        """The symbols and the sources behind each value that was refused for not being known."""
+        """The symbols and the sources behind each value that Python needed to know."""
         self.takes_placeholders = self.returns_tuple = False
         self.is_finished = False
         self.is_whole = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from anyshape.frontend.python.program import (
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size
 from anyshape.frontend.python.structures import Nesting, nesting_of
+from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
 from anyshape.runtime.dlpack import REFUSALS, from_dlpack
@@ -57,7 +59,26 @@ def _is_value(x: object) -> bool:
         hash(x)
     except TypeError:
         return False
-    return callable(x) or x is Ellipsis or type(x).__hash__ is not object.__hash__
+    if inspect.ismethod(x):
+        return _is_value(x.__self__)
+    is_function = inspect.isroutine(x) or isinstance(x, type | np.ufunc | partial | Program)
+    return is_function or x is Ellipsis or type(x).__hash__ is not object.__hash__
+
+
+class _Open(Symbolic):
+    """A Python number that a trace leaves open."""
+
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """`isinstance` asks for this when the type itself does not fit."""
+        self._note_inspection()
+        return type(self)
+
+
+class _OpenFloat(_Open, Scalar): ...
+
+
+class _OpenInt(_Open, Size): ...
 
 
 class Call:
@@ -151,13 +172,15 @@ def trace_call(
             with tracing(program):
                 args, kwargs = call.nesting.filled(iter(_parameters(call, constants, made_of)))
                 give_result(program, fn(*args, **kwargs), flattens=True)
-            return program, sorted(constants)
+            # Some uses go wrong without an error, as `k in {1, 2}` does.
+            if made_of.keys().isdisjoint(program.trace.wanted_as_constants):
+                return program, sorted(constants)
         except Exception:
+            # Python fails in many ways on a number that it cannot see.
             if not made_of:
                 raise
-            # Python fails in many ways on a number that it cannot see, as the key of a dict.
-            wanted = [made_of[x] for x in program.trace.wanted_as_constants if x in made_of]
-            constants = {*constants, *(wanted or made_of.values())}
+        wanted = [made_of[x] for x in program.trace.wanted_as_constants if x in made_of]
+        constants = {*constants, *(wanted or made_of.values())}
 
 
 def _parameters(call: Call, constants: Collection[int], made_of: dict[object, int]) -> list[Any]:
@@ -178,16 +201,18 @@ def _parameters(call: Call, constants: Collection[int], made_of: dict[object, in
         except VerifyException as problem:
             raise InputError(f"{name}: {problem}") from None
         leaves[i] = Tensor.of(add_parameter(name, type))
+        if isinstance(call.leaves[i], np.generic):
+            made_of[leaves[i].source] = i
     bind_parameters(current())
     for i in (i for i in inputs if not isinstance(call.kinds[i], Kind)):
         if call.kinds[i] == _FLOAT:
             made_of[leaves[i].source] = i
-            leaves[i] = Scalar(as_expr(leaves[i]), is_weak=True)
+            leaves[i] = _OpenFloat(as_expr(leaves[i]), is_weak=True)
             continue
         sign = 1 if call.kinds[i] == _NATURAL else -1
         size = _as_size(leaves[i], sign, symbol(names[i] if sign > 0 else f"minus_{names[i]}"))
         made_of[size.symbol] = i
-        leaves[i] = Size(size * sign)
+        leaves[i] = _OpenInt(size * sign)
     return leaves
 
 

@@ -11,6 +11,7 @@ from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.frontend.python import elementwise, reductions
 from anyshape.frontend.python.arguments import fields_of
+from anyshape.frontend.python.compute import accumulator
 from anyshape.frontend.python.creation import asarray, full
 from anyshape.frontend.python.errors import at_users_line, error
 from anyshape.frontend.python.indexing import (
@@ -21,7 +22,14 @@ from anyshape.frontend.python.indexing import (
     require_mask_fits,
 )
 from anyshape.frontend.python.keys import first_common_axis, items_of, varies
-from anyshape.frontend.python.operands import Operand, as_tensor, as_value, dtype_of
+from anyshape.frontend.python.operands import (
+    Operand,
+    as_tensor,
+    as_value,
+    dtype_of,
+    is_weak,
+    settled_dtype,
+)
 from anyshape.frontend.python.sizes import SizeLike
 from anyshape.frontend.python.slices import range_of
 from anyshape.frontend.python.symbolic import operation
@@ -93,6 +101,8 @@ class Selection:
             values = asarray(values, dtype if dtype.is_float else None)
         if primitive and dtype_of(values).is_float and not dtype.is_float:
             raise error(f"floats cannot be combined into {x}; convert one of the two with astype")
+        if primitive in ("minimum", "maximum") and dtype.kind in "iu" and not is_weak(values):
+            values = _saturated(as_tensor(values), dtype)
         written, new = list(map(parsed, items_of(self.key))), as_value(values, dtype)
         is_one_mask = len(written) == 1 and is_mask(written[0]) and written[0].ndim <= x.ndim
         if is_one_mask and not new.shape:
@@ -101,6 +111,13 @@ class Selection:
         entries = [None if item is None else _entry(x, next(axes), item) for item in items]
         first = first_common_axis(written, items)
         return Tensor.of(library.updated(x.use(), entries, first, new, primitive))
+
+
+def _saturated(x: Tensor, dtype: DType) -> Tensor:
+    """Clips integers to the range of `dtype`, so that a conversion keeps their order."""
+    (low, high), (least, most) = dtype.limits, x.type.dtype.limits
+    x = elementwise.maximum(x, int(low)) if least < low else x
+    return elementwise.minimum(x, int(high)) if most > high else x
 
 
 def _entry(x: Tensor, axis: int, item: Any) -> library.Entry:
@@ -144,10 +161,12 @@ def segment_sum(
 ) -> Tensor:
     """Row `s` is the sum of the rows of `data` whose id is `s`. The ids need not be sorted.
 
-    By default there is a segment for each id up to the largest. Booleans are counted.
+    By default there is a segment for each id up to the largest. As in `sum`, integers and booleans
+    are summed in 64 bits, and half floats in 32.
     """
-    dtype = DType.i64 if dtype_of(data) is DType.i1 else None
-    return _by_segment("sum", as_tensor(data, dtype), segment_ids, num_segments)
+    dtype = accumulator("sum", settled_dtype(data))
+    sums = _by_segment("sum", as_tensor(data, dtype.computed), segment_ids, num_segments)
+    return as_tensor(sums, dtype)
 
 
 @operation
@@ -168,8 +187,10 @@ def segment_min(
 
 @operation
 def bincount(x: Operand, /, weights: Operand | None = None, minlength: SizeLike = 0) -> Tensor:
-    """How often each integer from 0 up occurs in a vector, or the sum of its `weights`."""
+    """How often each integer from 0 up occurs in a vector, or the f64 sum of its `weights`."""
     ids = as_tensor(x)
     require_shape("the vector", as_value(ids), [None])
     count = elementwise.maximum(segments_in(ids), minlength)  # pyright: ignore[reportArgumentType]
-    return segment_sum(full(ids.shape, 1) if weights is None else weights, ids, count)
+    terms = full(ids.shape, 1) if weights is None else as_tensor(weights, DType.f64)
+    require_shape("the vector of weights", as_value(terms), ids.dims)
+    return segment_sum(terms, ids, count)

@@ -101,7 +101,7 @@ class UntypedFunction(Function):
         if active_trace() is not None:
             return inline_call(self._fn, self._externs, args, kwargs)
         given = (*args, *kwargs.values())
-        key = (*map(plain_kind, given), *kwargs)
+        key = (len(args), *map(plain_kind, given), *kwargs)
         if (known := self._by_plain_kinds.get(key)) is not None:
             return known[0](*[np.asarray(given[i]) for i in known[1]])
         version, inputs = self._version(call := Call(self._signature, args, kwargs))

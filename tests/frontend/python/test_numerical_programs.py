@@ -323,3 +323,21 @@ def test_on_a_gpu(gpu):
     model = anyshape.compile(fn.specialize(*args), target="cuda")
     for got, want in zip(model(*args), fn(*args), strict=True):
         assert_array_equal(got, want, strict=True)
+
+
+def test_sums_by_segment_do_not_overflow_or_stall():
+    @anyshape.function
+    def fn(ids, small, halves):
+        return np.bincount(ids, small), ops.segment_sum(small, ids), ops.segment_sum(halves, ids)
+
+    got = fn(np.zeros(3000, np.uint8), np.ones(3000, np.int8), np.ones(3000, np.float16))
+    for sums, dtype in zip(got, (np.float64, np.int64, np.float16), strict=True):
+        assert_array_equal(sums, np.array([3000], dtype), strict=True)
+
+
+def test_searches_and_extreme_updates_compare_by_value():
+    def fn(small, large):
+        found = np.searchsorted(small, 300), np.searchsorted(large, 2**24 + 0.5), np.isin(small, -1)
+        return [*found, updated(small, slice(None), "min", large)]
+
+    agree(fn, (np.uint8([1, 255]), np.array([2**24, 2**24 + 1])))

@@ -1,6 +1,7 @@
 """`@anyshape.function` without types."""
 
 import collections
+import numbers
 
 import numpy as np
 import pytest
@@ -120,3 +121,44 @@ def test_a_specialized_function_compiles_like_any():
 def test_a_wrong_argument_is_refused(args, message):
     with pytest.raises(InputError, match=message):
         anyshape.function(lambda x: x)(*args)
+
+
+@pytest.mark.parametrize(
+    "factor",
+    [
+        lambda k: 2 if k + 1 in {1.5, 4} else 5,
+        lambda k: {"by 3": 2, "by 0.5": 3}.get(f"by {k}", 5),
+        lambda k: k if isinstance(k, int) else 5,
+        lambda k: k if isinstance(k, numbers.Real) and np.isscalar(k) else 5,
+    ],
+)
+def test_a_number_that_python_inspects_is_a_constant(factor):
+    fn = anyshape.function(lambda x, k: x * factor(k))
+    for k in (3, 0.5):
+        assert fn(np.ones(1), k).tolist() == [factor(k)]
+
+
+def test_an_object_that_may_change_is_refused_even_if_it_can_be_called():
+    class Scale:
+        factor = 2
+
+        def __call__(self, x):
+            return x * self.factor
+
+    fn = anyshape.function(lambda x, then: then(x))
+    for then in (Scale(), Scale().__call__):
+        with pytest.raises(InputError, match="values that never change"):
+            fn(np.ones(1), then)
+    for then in (np.sum, np.exp, abs, fn.specialize(np.ones(1), ops.exp)):
+        assert isinstance(fn.specialize(np.ones(1), then), anyshape.Function)
+
+
+def test_the_name_of_a_keyword_is_not_taken_for_an_argument():
+    fn = anyshape.function(lambda x, a=0, b=0, negative=0: x + a + 10 * b + 100 * negative)
+    x = np.array(0)
+    assert (fn(x, 1, -1), fn(x, negative=1)) == (-9, 100)
+
+
+def test_a_numpy_scalar_serves_as_a_constant_too():
+    fn = anyshape.function(lambda x, axis: x.sum(axis))
+    assert [fn(np.ones((1, 2)), axis).tolist() for axis in np.arange(2)] == [[1, 1], [2]]
