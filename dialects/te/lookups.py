@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import count
 from typing import TypeAlias
 
-from anyshape.dialects.dim import Axis, Dim
+from anyshape.dialects.dim import Axis, Dim, minimum
 from anyshape.dialects.te.builder import Tensor
-from anyshape.dialects.te.expr import Binder, Expr, Index, Lookup
+from anyshape.dialects.te.expr import Binder, Call, Expr, Index, Lookup
 from anyshape.dialects.te.statements import Variable
 
 Position: TypeAlias = Dim | int | Expr
@@ -29,6 +29,20 @@ def checked_index(position: Expr, extent: Dim, wraps: bool = True) -> Expr:
     """`position` as an i64 in `[0, extent)`. If it `wraps`, a negative one counts from the end."""
     (axis,) = _fresh_axes([position])
     return Lookup(axis, extent, wraps, position, Index(axis.dim))
+
+
+def common_length(a: Dim, b: Dim) -> tuple[Expr, Dim]:
+    """The position and the extent of a lookup that gives a length, and fails unless both are it."""
+    return Call("maximum", (Index(a), Index(b))), minimum(a, b) + 1
+
+
+def compares_lengths(lookup: Lookup) -> bool:
+    """Whether it is such a lookup. Its position is the longer, and its extent the shorter and 1."""
+    match lookup.position:
+        case Call("maximum", (Index(a), Index(b))):
+            return lookup.extent == common_length(a, b)[1]
+        case _:
+            return False
 
 
 def as_value(position: Position) -> Expr:

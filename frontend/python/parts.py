@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from anyshape.dialects import te
-from anyshape.dialects.dim import Dim, at_most, equal, format_dims, maximum, minimum, product
+from anyshape.dialects.dim import Dim, at_most, equal, format_dims, product
 from anyshape.dialects.dtypes import DTypeSpec
+from anyshape.dialects.te.lookups import common_length
 from anyshape.frontend.python import elementwise
 from anyshape.frontend.python.arguments import fields_of, integer
 from anyshape.frontend.python.compute import accumulator
@@ -98,7 +99,7 @@ def _same_size(a: Dim, b: Dim) -> Dim:
         trace.require(equal(a, b), f"parts of lengths {a} and {b} do not go together")
     if trace.facts_at(a * 2 + b).proves(equal(a, b)):
         return b if a.axes else a
-    return computed_index(te.Index(maximum(a, b)), minimum(a, b) + 1)
+    return computed_index(*common_length(a, b))
 
 
 def _common_shape(parts: Sequence[Part]) -> list[Dim]:

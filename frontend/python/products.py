@@ -122,7 +122,7 @@ def vector_norm(
     x: Operand, /, *, axis: Axes | None = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
     """The `ord`-norm along `axis`, or of all elements. `ord` may be infinite."""
-    order, sizes = number(ord, "the order"), elementwise.multiply(elementwise.abs(x), 1.0)
+    order, sizes = number(ord, "the order"), elementwise.abs(elementwise.multiply(x, 1.0))
     if order == -math.inf:
         return reductions.min(sizes, axis, keepdims=keepdims)
     if order == math.inf:

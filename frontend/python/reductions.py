@@ -219,5 +219,7 @@ def logsumexp(x: Operand, /, axis: Axes | None = None, *, keepdims: bool = False
 @operation
 def matmul(x1: Operand, x2: Operand, /) -> Tensor:
     """`x1 @ x2`: leading axes broadcast, and either side may be a vector."""
-    dtype = settled_dtype(x1, x2)
+    if (dtype := settled_dtype(x1, x2)) is DType.i1:
+        # A sum of zeros and ones may round, but never to 0.
+        return matmul(as_tensor(x1, DType.f32), as_tensor(x2, DType.f32)) > 0
     return Tensor.of(linalg.matmul(as_value(x1, dtype), as_value(x2, dtype)))

@@ -6,17 +6,19 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import count
+from pathlib import PurePath
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from anyshape.dialects import relax
-from anyshape.dialects.dim import Axis, Condition, Dim, Facts, Symbol
+from anyshape.dialects.dim import Axis, Condition, Dim, Facts, Symbol, symbols_in
 from anyshape.dialects.function import terminator
 from anyshape.dialects.names import NameTable, stem_of
 from anyshape.dialects.relax.binding import matched_dims, solve
+from anyshape.dialects.types import tensor_type
 from anyshape.frontend.python.errors import Span, error, users_span, users_variable
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.library.builder import Builder
@@ -76,6 +78,10 @@ class Trace(Builder):
 
     def append(self, op: _OpT, hint: str = "") -> _OpT:
         self.location = users_span().location
+        if isinstance(op, relax.CallPackedOp) and op.callee.data == relax.TENSOR_TO_SHAPE:
+            span = users_span()
+            place = f"{PurePath(span.file).name}:{span.line}"
+            op.subject = StringAttr(f"the computed shape at {place}")
         if not (isinstance(op, relax.CallDpsOp) and op.kernel):
             return super().append(op, hint)
         last_stage = terminator(self.kernels.functions[op.kernel].block).values[0]
@@ -94,6 +100,8 @@ class Trace(Builder):
         """Replaces each name that we made up by the user's variable, or else their expression."""
 
         def users_name(word: re.Match[str]) -> str:
+            if word[0].startswith("?"):
+                return self._size_name(Symbol(word[0]))
             if word[0] not in self._made:
                 return self.given_names.get(word[0], word[0])
             value, span = self._made[word[0]]
@@ -102,7 +110,18 @@ class Trace(Builder):
             variable = None if handle is None else users_variable(handle)
             return variable or (f"`{span.text}`" if span.text else f"<from line {span.line}>")
 
-        return re.sub(r"(?<![\w`.])\w+", users_name, message)
+        return re.sub(r"(?<![\w`.])(\w+|\?\d+)", users_name, message)
+
+    def _size_name(self, unknown: Symbol) -> str:
+        """Calls an unknown size by a variable that has it, or else by the expression that did."""
+        for value, handle in self.handles.items():
+            dims = tensor_type(value).dims or ()
+            if unknown.dim in dims and (variable := users_variable(handle)):
+                return f"{variable}.shape[{dims.index(unknown.dim)}]"
+        for value, span in self._made.values():
+            if unknown in symbols_in(value.type):
+                return f"<size of `{span.text}`>" if span.text else f"<size from line {span.line}>"
+        return str(unknown)
 
     def ahead_of(self, op: Operation) -> AbstractContextManager[None]:
         """Builds just before `op` meanwhile, and relies on nothing that was learned after it."""

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import StringAttr
 from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects import relax
@@ -222,5 +223,6 @@ def _as_size(x: Tensor, sign: int, size: Dim) -> Dim:
     vector = trace.reshape(x.use() if sign > 0 else -x.use(), [1])
     types: Sequence[relax.ShapeType] = [relax.ShapeType.of([trace.fresh()])]
     shape = trace.append(relax.CallPackedOp(relax.TENSOR_TO_SHAPE, [trace.ssa(vector)], types))
+    shape.subject = StringAttr("the integer that was passed")
     trace.append(relax.MatchShapeOp(shape.outputs[0], relax.ShapeType.of([size])))
     return size

@@ -11,6 +11,7 @@ from anyshape.dialects import te
 from anyshape.dialects.dim import Axis, Dim
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
+from anyshape.dialects.te.lookups import compares_lengths
 from anyshape.lowering.elements import vector_math
 from anyshape.lowering.elements.compounds import find_compound
 from anyshape.lowering.elements.costs import (
@@ -28,6 +29,7 @@ from anyshape.lowering.kernel_builder import KernelBuilder, Value
 from anyshape.lowering.target import CACHE_LINE, Target
 
 OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
+_UNEQUAL_LENGTHS = "slices of lengths {0} and {1} must be equally long"
 _CHEAP_NODES = 24
 _SHORT_STRIDES = 2, 3, 4
 
@@ -238,7 +240,11 @@ class Evaluator:
             return builder.splat(self.value(lookup.body, point.at(lookup.axis, index)), lanes)
 
         def fault() -> Value:
-            builder.fault(OUT_OF_RANGE, *self._failing_lane(given, index, extent, point))
+            position, size = self._failing_lane(given, index, extent, point)
+            if compares_lengths(lookup):
+                builder.fault(_UNEQUAL_LENGTHS, size - 1, position)
+            else:
+                builder.fault(OUT_OF_RANGE, position, size)
             return builder.constant(0, lookup.dtype, lanes)
 
         if is_valid.lanes == 1:

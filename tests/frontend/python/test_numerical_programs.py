@@ -199,7 +199,7 @@ def test_parts_inside_compute():
     x, w, offsets = whole_numbers(50), whole_numbers(50, 3), np.array([0, 3, 3, 45, 2, -4, 99])
     rows = [of_row(np, x, w, offsets, i) for i in range(6)]
     assert_allclose(fn(fenced(x), fenced(w), offsets), np.transpose(rows), 1e-6)
-    with pytest.raises(InputError, match="out of range"):
+    with pytest.raises(InputError, match="slices of lengths 17 and 42 must be equally long"):
         fn(x, w[:20], offsets)
 
 
@@ -341,3 +341,22 @@ def test_searches_and_extreme_updates_compare_by_value():
         return [*found, updated(small, slice(None), "min", large)]
 
     agree(fn, (np.uint8([1, 255]), np.array([2**24, 2**24 + 1])))
+
+
+def test_products_of_booleans_and_norms_of_integers():
+    fn = anyshape.function(lambda edges, x: (edges @ edges, np.linalg.norm(x, 1)))
+    edges = np.eye(3, k=1, dtype=bool)
+    reached, norm = fn(edges, np.int8([-128]))
+    assert_array_equal(reached, edges @ edges, strict=True)
+    assert norm == 128
+
+
+def test_a_refusal_names_a_size_from_values_in_the_users_terms():
+    def by_variable(x):
+        kept = x[x > 0]
+        return range(kept.shape[0])
+
+    with pytest.raises(CompileError, match=r"the size kept\.shape\[0\] is not known"):
+        anyshape.function(by_variable)(np.ones(3))
+    with pytest.raises(CompileError, match=r"the size <size of `x\[x > 0\]`> is not known"):
+        anyshape.function(lambda x: range(x[x > 0].shape[0]))(np.ones(3))
