@@ -148,7 +148,15 @@ def _logical(name: str) -> _Binary:
 def _shift(x1: Operand, x2: Operand, left: bool) -> Any:
     if (dtype := common_dtype([x1, x2])).kind not in "iu":
         raise error(f"only integers can be shifted, not {dtype}; convert with astype")
+    if left:
+        _leave_to_python(x1, x2)
     return apply(partial(library.shift, left=left), x1, x2)
+
+
+def _leave_to_python(base: Operand, exponent: Operand) -> None:
+    """Python's `2 ** k` may be a float or exceed 64 bits, so an argument `k` becomes a constant."""
+    if is_weak(base) and is_weak(exponent) and isinstance(exponent, Size | Scalar):
+        exponent._note_refusal()  # pyright: ignore[reportPrivateUsage]
 
 
 negative = _unary("negative", "`-x`", _op("neg"))
@@ -286,6 +294,7 @@ def pow(x1: Operand, x2: Operand, /) -> Any:
         is_root = is_weak(x2) and isinstance(x2, float) and x2 == 0.5
         return sqrt(x1) if is_root else call("pow", x1, x2)
     if not isinstance(x2, Integral):
+        _leave_to_python(x1, x2)
         return apply(_whole_power, x1, x2)
     if not 0 <= int(x2) < 2**63:
         raise error(f"{_EXPONENTS}; convert the base to a float with astype")

@@ -62,8 +62,9 @@ def _is_value(x: object) -> bool:
         return False
     if inspect.ismethod(x):
         return _is_value(x.__self__)
-    is_function = inspect.isroutine(x) or isinstance(x, type | np.ufunc | partial | Program)
-    return is_function or x is Ellipsis or type(x).__hash__ is not object.__hash__
+    if x is Ellipsis or type(x).__hash__ is not object.__hash__:
+        return True
+    return inspect.isroutine(x) or isinstance(x, type | np.ufunc | partial | Program)
 
 
 class _Open(Symbolic):

@@ -129,6 +129,7 @@ def test_a_wrong_argument_is_refused(args, message):
         lambda k: 2 if k + 1 in {1.5, 4} else 5,
         lambda k: {"by 3": 2, "by 0.5": 3}.get(f"by {k}", 5),
         lambda k: k if isinstance(k, int) else 5,
+        lambda k: 2**-k + 1e-27 * 2 ** (30 * k),
         lambda k: k if isinstance(k, numbers.Real) and np.isscalar(k) else 5,
     ],
 )
