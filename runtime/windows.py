@@ -98,7 +98,7 @@ class Windows:
     def replace(self, draft: Path, target: Path) -> None:
         """Waits a little for a program that has either file open, such as a virus scanner."""
         with suppress(OSError):
-            if self.is_trusted(target):
+            if target.exists() and self.is_trusted(target):
                 self._copy_permissions(target, draft)
         for seconds in _RETRY_SECONDS:
             with suppress(PermissionError):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from ctypes import c_int32
 
+from anyshape.lowering.export.x86_routines import CPUID, XGETBV
 from anyshape.lowering.llvm.code import Code, declare
 from anyshape.lowering.llvm.types import I32, I64, PTR, VOID
 from anyshape.lowering.llvm.values import Int, Pointer
-from anyshape.runtime.objects import Kind, ObjectFile, Section, Symbol
 from anyshape.runtime.posix import ARM_CAPABILITIES, AT_HWCAP
 
 _EAX, _EBX, _ECX, _EDX = range(4)
@@ -27,14 +27,6 @@ _BITS = {
 _HAS_XGETBV = 1 << 27
 _SAVED_REGISTERS = {"avx512f": 0xE6, "avx": 0x6}
 """What the operating system must save at a switch for these to work, as XGETBV reports it."""
-_CPUID, _XGETBV = "anyshape_cpuid", "anyshape_xgetbv"
-_ROUTINES = {
-    # push rbx; mov r8, rdx; mov eax, edi; mov ecx, esi; cpuid; store eax to edx at r8; pop rbx; ret
-    _CPUID: "53 4989d0 89f8 89f1 0fa2 418900 41895804 41894808 4189500c 5b c3",
-    # xor ecx, ecx; xgetbv; ret
-    _XGETBV: "31c9 0f01d0 c3",
-}
-"""In machine code, since llvmlite can assemble only for the architecture that it runs on."""
 
 
 def return_unless_supported(code: Code, features: Collection[str]) -> None:
@@ -52,18 +44,11 @@ def return_unless_supported(code: Code, features: Collection[str]) -> None:
             require(_cpuid(code, leaf, subleaf)[register], mask)
     if saved := next((bits for name, bits in _SAVED_REGISTERS.items() if name in features), 0):
         require(_cpuid(code, 1, 0)[_ECX], _HAS_XGETBV)
-        require(code.call_c(_XGETBV, I32), saved)
-
-
-def x86_instructions() -> ObjectFile:
-    """Gives the routines that the check calls on x86."""
-    code = Section(Kind.CODE)
-    starts = {name: code.append([bytes.fromhex(text)], 16) for name, text in _ROUTINES.items()}
-    return ObjectFile([code], [Symbol(name, code, start) for name, start in starts.items()])
+        require(code.call_c(XGETBV, I32), saved)
 
 
 def _cpuid(code: Code, leaf: int, subleaf: int) -> Pointer[c_int32]:
-    function = declare(code.module, _CPUID, VOID, [I32, I32, PTR])
+    function = declare(code.module, CPUID, VOID, [I32, I32, PTR])
     function.calling_convention = "x86_64_sysvcc"
     code.call(function, I32(leaf), I32(subleaf), registers := code.local(c_int32, "registers", 4))
     return registers

@@ -14,15 +14,9 @@ from anyshape.runtime.platforms import Platform
 
 _UNSAFE = re.compile(r"[^ -~]|\\|(?<=\*)/|(?<=/)\*|(?<=\?)\?")
 """What could end a comment, start one, splice a line or make a trigraph."""
-_LINKING = {
-    "linux": "Link with -lm -pthread.",
-    "windows": "Link with the universal C runtime. With MinGW, that is -lucrt -lntdll.",
-    "macos": "It needs only the system's library.",
-}
 
 _HEADER = Template("""\
-/* A model compiled by anyshape, for $platform and the processor $cpu.
- * $linking
+/* A model compiled by anyshape, for $platform and the processor $cpu.$linking
  *
  * Inputs, in order:
 $inputs
@@ -122,7 +116,7 @@ def header(artifact: Artifact, prefix: str) -> str:
     platform = Platform.of(artifact.processor.triple)
     return _HEADER.substitute(
         platform=platform,
-        linking=_LINKING[platform.system],
+        linking=" Link with -lm -pthread." if platform.system == "linux" else "",
         name=prefix,
         cpu=_commented(artifact.processor.cpu),
         inputs=_listed(inputs),

@@ -47,7 +47,6 @@ def check_export(path: Path, prefix: str, platform: Platform | None, linker: str
 def export_library(artifact: Artifact, path: Path, prefix: str, linker: str | None = None) -> Path:
     """Writes the object or the library, and its header beside it, whose path it gives."""
     platform = Platform.of(artifact.processor.triple)
-    check_export(path, prefix, platform, linker)
     if artifact.device is not None:
         raise CompileError("a model for a GPU cannot be a C library; use a .anyshape file")
     if artifact.main.states:
@@ -57,6 +56,7 @@ def export_library(artifact: Artifact, path: Path, prefix: str, linker: str | No
             f"the program calls {artifact.extern_calls[0].name!r}, and a C library has no externs;"
             " use a .anyshape file"
         )
+    check_export(path, prefix, platform, linker)
     is_library = path.suffix not in _OBJECTS
     content = whole_object(artifact, prefix, is_library)
     with replacing(path.with_suffix(".h")) as header_draft, replacing(path) as draft:
@@ -81,7 +81,7 @@ def _write(path: Path, chunks: Sequence[bytes | memoryview]) -> None:
 def _flags(platform: Platform, name: str) -> list[str]:
     return {
         "linux": ["-Wl,--no-undefined", "-lm", "-pthread"],
-        "windows": ["-lucrt", "-lntdll"],
+        "windows": list[str](),
         "macos": ["-install_name", f"@rpath/{name}"],
     }[platform.system]
 

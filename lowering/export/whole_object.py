@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from anyshape.lowering.export import coff, elf, macho
-from anyshape.lowering.export.cpu_check import x86_instructions
 from anyshape.lowering.export.interface import FUNCTIONS, WEIGHTS, interface_module
+from anyshape.lowering.export.x86_routines import x86_routines
 from anyshape.lowering.llvm.module import object_code
 from anyshape.lowering.target import Target
 from anyshape.runtime import coff as coff_reader
@@ -36,7 +36,7 @@ def whole_object(artifact: Artifact, prefix: str, for_library: bool) -> list[byt
         )
     interface = object_code(str(interface_module(artifact, prefix)), target)
     codes = artifact.code, *artifact.kernel_code, artifact.support.pool_code, interface
-    parts = [*map(read, codes), weights, *([x86_instructions()] if target.is_x86 else [])]
+    parts = [*map(read, codes), weights, *([x86_routines()] if target.is_x86 else [])]
     exports = [f"{mark}{prefix}_{name}" for name in FUNCTIONS]
     image = merged(parts, exports)
     if system == "windows":

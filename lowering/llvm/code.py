@@ -31,6 +31,7 @@ _HINTS: dict[CodeType, dict[str, Any]] = {}
 """Annotations are slow to evaluate, and some functions are defined anew for each kernel."""
 _AS_SNPRINTF = 2
 """The option with which Windows ends a text that is cut short, as standard C does."""
+_ONLY_IN_SYSTEM32 = 0x800
 _platform = cache(Platform.of)
 
 
@@ -255,12 +256,16 @@ class Code:
 
 
 def _define_snprintf(function: ir.Function) -> None:
-    """Does what the C headers of Windows do, whose libraries have no function of that name."""
+    """Does what the C headers of Windows do, whose libraries have no function of that name.
+
+    It looks up the function that does the work, since a C program may have an older runtime.
+    """
     code = Code(function)
     rest = code.variable(NULL, "rest")
     code.call_c("llvm.va_start.p0", VOID, rest)
-    arguments = _AS_SNPRINTF, *function.args, NULL, rest.value
-    code.ret(code.call_c("__stdio_common_vsprintf", I32, *arguments))
+    runtime = code.call_c("LoadLibraryExA", PTR, "ucrtbase.dll", NULL, I32(_ONLY_IN_SYSTEM32))
+    vsprintf = code.call_c("GetProcAddress", PTR, runtime, "__stdio_common_vsprintf")
+    code.ret(vsprintf(_AS_SNPRINTF, *function.args, NULL, rest.value, returns=I32))
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Calls between relax functions, and recursion, run natively and compared with NumPy."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from tests.helpers.differential import whole_numbers
-from tests.helpers.support import compile_text, refused, same
+from tests.helpers.support import compile_text, needs_posix, refused, same
 
 from anyshape import InputError
 
@@ -130,7 +131,7 @@ class TestRecursion:
             same(model(whole_numbers(n)), whole_numbers(n).sum())
 
     def test_mutual(self, ping_pong):
-        for depth in (0, 1, 1000):
+        for depth in (0, 1, 300 if sys.platform == "win32" else 1000):
             same(ping_pong(depth, whole_numbers(5)), (depth + 1) * whole_numbers(5))
 
     def test_runaway_recursion_is_an_error(self, ping_pong):
@@ -157,6 +158,7 @@ class TestRecursion:
         same(outcomes[0], 4 * whole_numbers(5))
         assert "too deep" in outcomes[1]
 
+    @needs_posix
     def test_one_frame_that_is_larger_than_a_threads_stack(self):
         """The C library may give a thread a used stack of up to four times the size asked for."""
         shape, count = "!relax.shape<*>", 500

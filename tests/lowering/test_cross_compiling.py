@@ -203,7 +203,7 @@ IMPORTS = {
     "macos": f"{PTHREADS} bzero pthread_get_stackaddr_np pthread_get_stacksize_np sysconf",
     "linux": f"""{PTHREADS} fclose fopen fread getauxval madvise pthread_attr_getstack
         pthread_getattr_np pthread_getcpuclockid sched_getaffinity strtoll""",
-    "windows": """__chkstk __stdio_common_vsprintf _aligned_free _aligned_malloc
+    "windows": """GetProcAddress LoadLibraryExA _aligned_free _aligned_malloc
         AcquireSRWLockExclusive CloseHandle CreateThread FlsGetValue GetActiveProcessorCount
         GetCurrentProcess GetCurrentThreadId GetCurrentThreadStackLimits GetProcessAffinityMask
         GetTickCount64 InitializeConditionVariable InitializeSRWLock ReleaseSRWLockExclusive

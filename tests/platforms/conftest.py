@@ -44,7 +44,7 @@ class Machine:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            timeout=1500,
+            timeout=600,
         )
         assert done.returncode == 0, done.stdout[-8000:]
         return done.stdout

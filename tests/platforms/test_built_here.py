@@ -144,7 +144,7 @@ def test_a_c_program(machine, kind, tmp_path):
         assert cli.main(["compile", str(source), "-o", output, "--linker", cc, *flags]) == 0
 
     def build(source, output):
-        system = ["-lm", "-pthread"] if machine.name == "arm" else ["-lucrt", "-lntdll"]
+        system = ["-lm", "-pthread"] if machine.name == "arm" else []
         parts = f"./libtile{suffix}", f"./libm{suffix}", *system * (kind == "object")
         command = cc, "-Wall", "-Werror", "-I.", source, *parts, "-o", output
         subprocess.run(command, cwd=tmp_path, check=True)
