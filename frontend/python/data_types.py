@@ -42,7 +42,7 @@ class IntegerInfo(NamedTuple):
 
 def _operand(x: Any) -> Any:
     """A tensor or an element type as a number of that type. A number or a size stays as it is."""
-    if hasattr(x, "ndim") and not isinstance(x, type):
+    if hasattr(x, "dtype") and not isinstance(x, type) and hasattr(x, "ndim"):
         x = x.dtype
     return x if isinstance(x, Symbolic | int | float) else np.zeros((), as_dtype(x).numpy)
 

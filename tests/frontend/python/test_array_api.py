@@ -325,3 +325,13 @@ def test_a_wrong_value_is_an_input_error(fn, message):
 def test_there_is_one_device():
     with pytest.raises(CompileError, match="the only device is 'cpu'"):
         anyshape.function("f32[n]")(lambda x: ops.zeros(2, device="gpu"))
+
+
+def test_questions_about_types_take_a_tensors_dtype():
+    @anyshape.function
+    def fn(x, ids):
+        assert ops.result_type(x.dtype, ids.dtype) == x.dtype
+        assert ops.can_cast(ids.dtype, ops.int64)
+        return x + ops.finfo(x.dtype).eps, ids + ops.iinfo(ids.dtype).max
+
+    assert fn(np.array(0.0), np.array(0, np.int8)) == (2.0**-52, 127)
