@@ -23,7 +23,7 @@ from torch.utils import _pytree as pytree
 
 from anyshape.frontend.torch import ops as ops  # It fills the table of converters.
 from anyshape.frontend.torch.errors import UnsupportedError, name_of, unsupported_error
-from anyshape.frontend.torch.node import converter_of, traced
+from anyshape.frontend.torch.node import converter_of, fixed_arguments, traced
 from anyshape.frontend.torch.numbers import operation
 from anyshape.frontend.torch.symbols import expr_of
 from anyshape.frontend.torch.tensors import check_tensor
@@ -107,6 +107,7 @@ class Decompositions(dict[fx.Node, fx.GraphModule]):
         if any(isinstance(x, complex) for x in node.args):
             raise UnsupportedError("a complex number")
         if converter_of(node) is not None:
+            fixed_arguments(node)  # Its guards must be there before the sizes are read.
             self.is_random |= torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
             return
         if (key := _signature(node)) not in self._traced:

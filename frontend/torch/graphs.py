@@ -24,7 +24,7 @@ from anyshape.frontend.torch.decompositions import (
     operands_of,
 )
 from anyshape.frontend.torch.errors import UnsupportedError, name_of, place_of, unsupported_error
-from anyshape.frontend.torch.node import Node, by_name, converter_of
+from anyshape.frontend.torch.node import Node, by_name, converter_of, fixed_arguments
 from anyshape.frontend.torch.symbols import Symbols, expr_of, is_size
 from anyshape.frontend.torch.tensors import constant, element_type
 from anyshape.library.op_builder import OpBuilder
@@ -106,6 +106,7 @@ class Walk:
         if not isinstance(node.target, torch._ops.OpOverload):
             return convert(Node(node, self._given(node.kwargs), self), *self._given(node.args))
         arguments, formals = dict(self._given(by_name(node))), node.target._schema.arguments
+        arguments |= fixed_arguments(node)
         for formal in (formal for formal in formals if "int" in str(formal.type)):
             arguments[formal.name] = map_aggregate(arguments[formal.name], _as_size)
         positional = [arguments[formal.name] for formal in formals if not formal.kwarg_only]

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils import _pytree as pytree
 
 from anyshape.dialects.dim import Dim
 from anyshape.dialects.dtypes import DType
@@ -87,6 +89,8 @@ class Entry(NamedTuple):
     convert: Converter
     accepts: Callable[[dict[str, Any]], object] | None
     """Is given the traced arguments by name. A node that it declines is decomposed."""
+    fixes: Sequence[str]
+    """The arguments that the converter needs as literal integers."""
 
 
 CONVERTERS: dict[str, Entry] = {}
@@ -94,7 +98,7 @@ CONVERTERS: dict[str, Entry] = {}
 
 
 def converts(
-    names: str, when: Callable[[dict[str, Any]], object] | None = None
+    names: str, when: Callable[[dict[str, Any]], object] | None = None, fixes: str = ""
 ) -> Callable[[_ConverterT], _ConverterT]:
     """Registers a converter. In `names`, `aten.` and `.default` are implied."""
 
@@ -102,7 +106,7 @@ def converts(
         for name in names.split():
             parts = name.split(".")
             parts = parts if parts[0] in ("prims", "higher_order") else ["aten", *parts]
-            CONVERTERS[".".join([*parts, "default"][:3])] = Entry(convert, when)
+            CONVERTERS[".".join([*parts, "default"][:3])] = Entry(convert, when, fixes.split())
         return convert
 
     return register
@@ -130,6 +134,17 @@ def converter_of(node: fx.Node) -> Converter | None:
     return entry.convert
 
 
+def fixed_arguments(node: fx.Node) -> dict[str, Any]:
+    """Gives the arguments that a converter `fixes` as they were traced, under a guard."""
+    if (entry := CONVERTERS.get(str(node.target))) is None or not entry.fixes:
+        return {}
+    found = {name: traced(x) for name, x in by_name(node).items() if name in entry.fixes}
+    try:
+        return pytree.tree_map_only(torch.SymInt, int, found)
+    except GuardOnDataDependentSymNode:
+        raise UnsupportedError(f"with its {' or '.join(found)} read from a tensor") from None
+
+
 def along(x: Value, dim: int) -> tuple[Value, int]:
     """Gives `x` and the position of an axis. To torch, a tensor of rank 0 has one axis."""
     x = x if x.shape else build.reshape(x, [1])
@@ -142,14 +157,7 @@ def axes_of(x: Value, dims: int | Sequence[int] | None) -> list[int]:
     return sorted(normalized_axes(listed, len(x.shape))) if x.shape else []
 
 
-def integer(what: str, number: int | Dim) -> int:
-    known = number if isinstance(number, int) else build.facts.resolve(number).constant
-    if known is None:
-        raise UnsupportedError(f"{what} that varies from call to call")
-    return known
-
-
-def integers(what: str, given: int | Sequence[int | Dim], count: int) -> list[int]:
-    """Gives a fixed number for each of `count` axes. One stands for all."""
-    listed = [integer(what, n) for n in (given if isinstance(given, Sequence) else [given])]
+def integers(given: int | Sequence[int], count: int) -> list[int]:
+    """Gives a number for each of `count` axes. One stands for all."""
+    listed = list(given) if isinstance(given, Sequence) else [given]
     return listed * count if len(listed) == 1 else listed

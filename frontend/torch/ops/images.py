@@ -21,13 +21,14 @@ _BLENDED = [
     "upsample_bicubic2d",
 ]
 _ANTIALIASED = ["_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"]
+RESIZES = _NEAREST + _BLENDED
 
 
 def _with_vec(names: list[str]) -> str:
     return " ".join(f"{name} {name}.vec" for name in names)
 
 
-@converts(_with_vec(_NEAREST + _BLENDED))
+@converts(_with_vec(RESIZES))
 @converts(_with_vec(_ANTIALIASED), when=lambda given: not given["align_corners"])
 def _upsample(node: Node, x: Value, *_: Any) -> Value:
     op, axes = str(node.source.target), range(2, len(x.shape))

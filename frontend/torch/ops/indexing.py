@@ -14,6 +14,7 @@ from anyshape.dialects.primitives import identity
 from anyshape.frontend.torch import numbers
 from anyshape.frontend.torch.node import Node, along, converts, traced
 from anyshape.frontend.torch.numbers import Number
+from anyshape.frontend.torch.ops.reductions import vector_norm
 from anyshape.frontend.torch.tensors import element_type, inverse
 from anyshape.library import elementwise, indexing, scans, slicing, sorting
 from anyshape.library.bisection import bisect
@@ -27,6 +28,7 @@ from anyshape.library.scalars import gathered
 from anyshape.library.value import Value
 
 _REDUCERS = {"add": "sum", "multiply": "prod", "amax": "max", "amin": "min"}
+_RENORM_EPSILON = 1e-7
 
 
 def _flat(x: Value) -> Value:
@@ -42,6 +44,17 @@ def _not_negative(indices: Value, size: Dim) -> Value:
 @converts("embedding")
 def _embedding(_: Node, table: Value, ids: Value, *__: Any) -> Value:
     return indexing.embedding(table, ids)
+
+
+@converts("embedding_renorm")
+def _renormalize(node: Node, table: Value, ids: Value, most: float, order: float) -> Value:
+    """Scales down those of the listed rows whose norm is above `most`."""
+    table, ids = node.computed(table), _flat(ids)
+    marks = full(ids.shape, True, DType.i1)
+    is_listed = indexing.scatter(full(table.shape[:1], False, DType.i1), ids, marks, 0)
+    norms = vector_norm(table, order, [1])
+    factors = elementwise.where(is_listed & (norms > most), most / (norms + _RENORM_EPSILON), 1)
+    return table * expand_dims(factors, [1])
 
 
 @converts("index_select")

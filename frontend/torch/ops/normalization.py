@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from anyshape.dialects.dim import Dim, DimLike, product
-from anyshape.frontend.torch.node import Node, converts, integer
+from anyshape.dialects.dim import Dim, product
+from anyshape.frontend.torch.node import Node, converts
 from anyshape.library import normalization
 from anyshape.library.builder import build
 from anyshape.library.creation import full
@@ -50,10 +50,10 @@ def _rms_norm(node: Node, x: Value, shape: Sequence[Any], weight: Optional, eps:
 
 @converts("group_norm")
 def _group_norm(
-    node: Node, x: Value, groups: DimLike, weight: Optional, bias: Optional, eps: float, *_: Any
+    node: Node, x: Value, groups: int, weight: Optional, bias: Optional, eps: float, *_: Any
 ) -> Value:
     scale, offset = _affine(node, weight, bias, x.shape[1])
-    return normalization.group_norm(x, integer("a number of groups", groups), scale, offset, eps)
+    return normalization.group_norm(x, groups, scale, offset, eps)
 
 
 @converts("native_group_norm")

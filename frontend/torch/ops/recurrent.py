@@ -1,4 +1,4 @@
-"""Recurrent layers, as loops. torch's own definitions would fix the number of steps."""
+"""Recurrent layers, as loops. torch's own definitions would unroll them."""
 
 from __future__ import annotations
 

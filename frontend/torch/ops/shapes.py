@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from torch.fx.experimental.symbolic_shapes import guard_or_true
+
 from anyshape.dialects import te
 from anyshape.dialects.dim import Dim, DimLike, at_most, equal, maximum, minimum, not_zero
 from anyshape.dialects.relax.rules import normalized_axes, normalized_axis
 from anyshape.frontend.torch import numbers
-from anyshape.frontend.torch.node import Node, axes_of, converts, integer
+from anyshape.frontend.torch.node import Node, axes_of, converts
 from anyshape.frontend.torch.numbers import Number
 from anyshape.library import manipulation, padding, slicing
 from anyshape.library.builder import build
@@ -104,7 +106,7 @@ def _bounds(size: Dim, start: DimLike | None, end: DimLike | None) -> list[Dim]:
     return [build.facts.simplify(bound) for bound in clamped]
 
 
-@converts("slice.Tensor")
+@converts("slice.Tensor", fixes="step")
 def _slice(_: Node, x: Value, dim: int, start: Any, end: Any, step: DimLike) -> Value:
     end = BEYOND_ANY_SIZE if end is None else end
     return slicing.strided_slice(x, [start or 0], [end], [dim], [step])
@@ -131,15 +133,15 @@ def _with_part(x: Value, axis: int, part: Range, new: Value) -> Value:
     return insert_box(View.of(x), box, View.of(new)).value()
 
 
-@converts("slice_scatter")
+@converts("slice_scatter", fixes="step")
 def _slice_scatter(
     _: Node, x: Value, new: Value, dim: int, start: Any, end: Any, step: Any
 ) -> Value:
-    axis, stride = normalized_axis(dim, len(x.shape)), integer("a step", step)
+    axis = normalized_axis(dim, len(x.shape))
     first, stop = _bounds(x.shape[axis], start, end)
-    count = maximum(stop - first + stride - 1, 0) // stride
+    count = maximum(stop - first + step - 1, 0) // step
     build.require(equal(count, new.shape[axis]), "the slice and its new value differ in length")
-    return _with_part(x, axis, Range(first, new.shape[axis], Dim.of(stride)), new)
+    return _with_part(x, axis, Range(first, new.shape[axis], Dim.of(step)), new)
 
 
 @converts("select_scatter")
@@ -220,7 +222,7 @@ def _pad(_: Node, x: Value, widths: Sequence[DimLike], value: Number) -> Value:
 
 def _only_grows(given: dict[str, Any]) -> bool:
     """The library crops first, and torch last."""
-    return all(not isinstance(width, int) or width >= 0 for width in given["padding"])
+    return all(guard_or_true(width >= 0) for width in given["padding"])
 
 
 @converts("reflection_pad1d reflection_pad2d reflection_pad3d", when=_only_grows)

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from anyshape.dialects.dim import Dim, DimLike, maximum, product
-from anyshape.frontend.torch.node import Node, converts, integer, integers
+from anyshape.frontend.torch.node import Node, converts, integers
 from anyshape.library import convolution, pooling
 from anyshape.library.builder import build
 from anyshape.library.value import Value
 from anyshape.library.windows import Sliding, col2im
+
+_WINDOW = "stride padding dilation output_padding groups"
 
 
 def _overloads(*names: str) -> str:
@@ -30,20 +32,20 @@ def _batched(node: Node, x: Value, rank: int) -> Value:
 def _sliding(node: Node, rank: int, stride: Any = None) -> Sliding:
     padding = node.get("padding")
     return Sliding(
-        stride=integers("a stride", node.get("stride") or stride, rank),
-        dilation=integers("a dilation", node.get("dilation", 1), rank),
-        padding=padding if isinstance(padding, str) else integers("a padding", padding, rank),
+        stride=integers(node.get("stride") or stride, rank),
+        dilation=integers(node.get("dilation", 1), rank),
+        padding=padding if isinstance(padding, str) else integers(padding, rank),
     )
 
 
-@converts("convolution " + _overloads("conv{}d", "conv{}d.padding"))
-@converts("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
+@converts("convolution " + _overloads("conv{}d", "conv{}d.padding"), fixes=_WINDOW)
+@converts("conv_transpose1d conv_transpose2d.input conv_transpose3d.input", fixes=_WINDOW)
 def _convolution(node: Node, x: Value, weight: Value, bias: Value | None, *_: Any) -> Value:
-    rank, groups = len(weight.shape) - 2, integer("a number of groups", node.get("groups"))
+    rank, groups = len(weight.shape) - 2, node.get("groups")
     operands = _batched(node, x, rank), node.computed(weight), bias and node.computed(bias), groups
     if not node.get("transposed", "transpose" in str(node.source.target)):
         return convolution.conv(*operands, **_sliding(node, rank))
-    extra = integers("a padding", node.get("output_padding"), rank)
+    extra = integers(node.get("output_padding"), rank)
     return convolution.conv_transpose(*operands, output_padding=extra, **_sliding(node, rank))
 
 
@@ -52,7 +54,7 @@ def _pooling(
 ) -> tuple[Value, list[int], pooling.Pooling]:
     rank = _spatial_rank(node)
     window = pooling.Pooling(ceil_mode=node.get("ceil_mode"), **_sliding(node, rank, kernel))
-    return _batched(node, x, rank), integers("a kernel's size", kernel, rank), window
+    return _batched(node, x, rank), integers(kernel, rank), window
 
 
 @converts(_overloads("max_pool{}d", "max_pool{}d_with_indices"))
@@ -87,5 +89,5 @@ def _adaptive_max_pool(node: Node, x: Value, _: Any) -> list[Value]:
 def _col2im(
     node: Node, x: Value, sizes: Sequence[DimLike], kernel: Sequence[int], *_: Any
 ) -> Value:
-    taps = list(map(Dim.of, integers("a kernel's size", kernel, 2)))
+    taps = list(map(Dim.of, integers(kernel, 2)))
     return col2im(_batched(node, x, 1), node.shape[-2:], taps, **_sliding(node, 2))

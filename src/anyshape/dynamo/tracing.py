@@ -8,11 +8,17 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._export.utils import _special_op_to_preserve_cia
 from torch._guards import TracingContext
+from torch.export.exported_program import _override_composite_implicit_decomp
 
 from anyshape.dynamo.compiled_graph import CompiledGraph
 from anyshape.dynamo.gradients import refuse_backward, without_backward
 from anyshape.dynamo.options import Options
+from anyshape.frontend.torch.ops.images import RESIZES
+
+_RESIZES = [getattr(torch.ops.aten, name).vec for name in RESIZES]
+"""AOTAutograd would make gathers of these, unless they are kept whole as `torch.export` does."""
 
 
 def backend(
@@ -32,7 +38,9 @@ def backend(
         refuse_backward()
 
     compiler = aot_autograd(fw_compiler=compile_forward, bw_compiler=compile_backward)
-    return without_backward(graph, compiler(graph, [_without_gradient(x) for x in example_inputs]))
+    with _override_composite_implicit_decomp(dict.fromkeys(_RESIZES, _special_op_to_preserve_cia)):
+        run = compiler(graph, [_without_gradient(x) for x in example_inputs])
+    return without_backward(graph, run)
 
 
 def _without_gradient(x: Any) -> Any:

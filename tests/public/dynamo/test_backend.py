@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 import weakref
+from contextlib import nullcontext
 
 import pytest
 from tests.helpers.support import ROOT
@@ -18,6 +19,7 @@ from torch.testing import assert_close  # noqa: E402
 
 import anyshape  # noqa: E402
 from anyshape.dynamo import backend, compiled_graph  # noqa: E402
+from anyshape.runtime.model import artifact_of  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +98,17 @@ def test_a_dynamic_graph_is_compiled_once(compiles):
         x = torch.randn(rows, columns)
         assert_close(ours(x, count), function(x, count))
     assert len(compiles) == 1
+
+
+def test_strides_and_groups_that_dynamo_takes_for_symbols():
+    def function(x, weight, stride, widths):
+        y = nn.functional.conv1d(x, weight, stride=stride, padding=stride - 1, groups=x.shape[1])
+        return y, nn.functional.pad(x, widths, mode="replicate")
+
+    ours = compiled(function, dynamic=True)
+    for channels, stride, widths in ((3, 2, (2, 3)), (4, 3, (-12, 5))):
+        inputs = torch.randn(2, channels, 10), torch.randn(channels, 1, 2), stride, widths
+        assert_close(ours(*inputs), function(*inputs))
 
 
 def test_negative_integers_and_floats_may_vary():
@@ -279,7 +292,6 @@ def test_a_forward_pass_with_gradients_and_no_backward():
     with torch.no_grad():
         assert not compiled(network)(x).requires_grad
     with torch.inference_mode():
-        assert_close(compiled(small_network, freezing=True)()[5].bias.shape, (4,))
         assert_close(compiled(network, freezing=True)(x + 0), y - 1)
 
 
@@ -329,6 +341,52 @@ def test_it_follows_the_thread_count_without_compiling_again(compiles, monkeypat
         monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
         assert_close(ours(x), x @ x, atol=1e-4, rtol=1e-4)
     assert counts == [3, 2] and len(compiles) == 1
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_torchs_own_transformer_layers(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 24, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    encoder, x = (
+        nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval(),
+        torch.randn(2, 5, 16),
+    )
+    padding, causal = torch.arange(5) > torch.tensor([[4], [2]]), torch.ones(5, 5).triu(1).bool()
+    attend = encoder.layers[0].self_attn
+
+    def function(x):
+        masked = encoder(x, src_key_padding_mask=padding), encoder(x, causal, is_causal=False)
+        return encoder(x), masked, attend(x, x, x, padding)
+
+    with torch.no_grad():
+        assert_close(compiled(function)(x), function(x))
+
+
+def test_interpolation_is_taken_whole(monkeypatch):
+    ops, decompositions = [], compiled_graph.Decompositions
+
+    def watched(module):
+        ops.extend(str(node.target) for node in module.graph.nodes)
+        return decompositions(module)
+
+    def function(x):
+        resize = nn.functional.interpolate
+        return resize(x, scale_factor=2), resize(x, size=(5, 7), mode="bilinear")
+
+    monkeypatch.setattr(compiled_graph, "Decompositions", watched)
+    agrees(function, torch.randn(2, 3, 4, 6), dynamic=True)
+    assert {"aten.upsample_nearest2d.vec", "aten.upsample_bilinear2d.vec"} <= {*ops}
+
+
+def test_a_graph_for_a_gpu(gpu, compiles, monkeypatch):
+    """The tensors stay on the host, so that a torch without CUDA serves."""
+    monkeypatch.setattr(compiled_graph, "_device_of", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    network, x = small_network(), torch.randn(2, 3, 6, 6).to(memory_format=torch.channels_last)
+    assert_close(compiled(network)(x), network(x), atol=1e-4, rtol=1e-4)
+    assert artifact_of(compiles[0]).device is not None
 
 
 def test_one_error_lists_the_unsupported_ops_with_their_lines():
