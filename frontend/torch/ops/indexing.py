@@ -21,7 +21,7 @@ from anyshape.library.bisection import bisect
 from anyshape.library.broadcasting import broadcast_readers, pointwise
 from anyshape.library.builder import build
 from anyshape.library.creation import full
-from anyshape.library.manipulation import broadcast_to, expand_dims, permute_dims, stack
+from anyshape.library.manipulation import broadcast_to, concat, expand_dims, permute_dims, stack
 from anyshape.library.padding import pad
 from anyshape.library.reductions import reduce
 from anyshape.library.scalars import gathered
@@ -214,9 +214,21 @@ def _embedding_bag(node: Node, table: Value, ids: Value, offsets: Value, *_: Any
     (bags, width), how = node.shape, ("sum", "mean", "max")[node.get("mode")]
     rows, weights = node.computed(indexing.embedding(table, ids)), node.get("per_sample_weights")
     rows = rows if weights is None else rows * expand_dims(node.computed(weights), [1])
+    starts = concat([full([1], 0, offsets.dtype), offsets])
+    reason = "the offsets must rise from 0 to at most the number of indices"
+    is_in_order = (build.slice(starts, 0, 0, offsets.shape[0]) <= offsets) & (
+        offsets <= ids.shape[0]
+    )
+    build.require_true(is_in_order & (build.slice(offsets, 0, 0, 1) <= 0), reason)
+    # The private ops have -1 for no padding, and the public one counts from the end.
+    padding = node.get("padding_idx")
+    if padding is not None and str(node.source.target).endswith(".padding_idx"):
+        padding = slicing.from_start(Dim.of(padding), table.shape[0])
     # What is padding, or beyond the last offset, goes to one more bag.
     own = _runs(build.slice(offsets, 0, 1, offsets.shape[0]), ids.shape[0])
-    own = elementwise.where(build.elementwise("eq", ids, node.get("padding_idx", -1)), bags, own)
+    own = elementwise.where(
+        build.elementwise("eq", ids, -1 if padding is None else padding), bags, own
+    )
     places, zeros = (
         build.expand(expand_dims(own, [1]), rows.shape),
         full([bags + 1, width], 0, rows.dtype),
