@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import TypeVar
 
@@ -14,7 +16,16 @@ from xdsl.rewriter import InsertPoint
 
 from anyshape.dialects import relax, shape_heap
 from anyshape.dialects.checks import escape
-from anyshape.dialects.dim import Condition, Dim, Facts, Slot, Symbol, equal, format_dims
+from anyshape.dialects.dim import (
+    Condition,
+    Dim,
+    Facts,
+    Slot,
+    Symbol,
+    equal,
+    format_dims,
+    symbols_in,
+)
 from anyshape.dialects.names import NameTable
 from anyshape.dialects.relax.binding import solve
 from anyshape.dialects.types import Dims
@@ -61,6 +72,11 @@ class Heap:
     value: SSAValue
     slots: dict[Dim, int] = field(default_factory=dict[Dim, int])
     messages: dict[str, SymbolRefAttr] = field(default_factory=dict[str, SymbolRefAttr])
+
+    @cached_property
+    def given(self) -> set[Symbol]:
+        """The symbols of the function's parameters."""
+        return set(symbols_in(*self.function.block.arg_types))
 
     def slot(self, dim: Dim) -> int:
         return self.slots.setdefault(dim, len(self.slots))
@@ -224,7 +240,13 @@ class HeapScope:
     def _explained(self, template: str, symbols: Iterable[Symbol]) -> str:
         for symbol in (symbol for symbol in symbols if symbol in self.origins):
             value = f"{{{self.heap.slot(symbol.dim)}}}"
-            template += f"\n  {escape(symbol.name)} is {value}, from {escape(self.origins[symbol])}"
+            origin = escape(self.origins[symbol])
+            if symbol.unknown_number is None or symbol in self.heap.given:
+                template += f"\n  {escape(symbol.name)} is {value}, from {origin}"
+            else:
+                # The number of an unknown that no input has means nothing to the user.
+                template = re.sub(rf"{re.escape(symbol.name)}(?!\d)", value, template)
+                template += f"\n  {value} is from {origin}"
         return template
 
     def _in_slots(self, dim: Dim) -> Dim:

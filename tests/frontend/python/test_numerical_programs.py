@@ -360,3 +360,9 @@ def test_a_refusal_names_a_size_from_values_in_the_users_terms():
         anyshape.function(by_variable)(np.ones(3))
     with pytest.raises(CompileError, match=r"the size <size of `x\[x > 0\]`> is not known"):
         anyshape.function(lambda x: range(x[x > 0].shape[0]))(np.ones(3))
+
+
+def test_a_failed_check_gives_the_value_of_a_size_from_values():
+    wanted = r"cannot broadcast \[3\] with \[y_dim0\]\n.*\n  3 is from axis 0 of the list"
+    with pytest.raises(InputError, match=wanted):
+        anyshape.function(lambda x, y: x[x > 0] + y)(np.ones(3), np.ones(2))
