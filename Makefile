@@ -11,6 +11,7 @@ TORCH := build/torch
 MLIR := build/mlir
 ARM := build/arm
 WINDOWS := build/windows
+TORCH_TESTS := tests/frontend/torch tests/public/dynamo
 ARM_TESTS := tests/platforms/test_built_here.py tests/platforms/test_arm.py
 SCHEDULES := gemm attention causal_attention convolution quantized_products integer_models windows \
   rows_and_columns long_reductions
@@ -24,10 +25,10 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/installed-dev
-	$(call PYTEST,$(VENV))
+	$(call PYTEST,$(VENV)) $(addprefix --ignore=,$(TORCH_TESTS))
 
 slow: $(VENV)/installed-dev
-	$(call PYTEST,$(VENV)) -m slow
+	$(call PYTEST,$(VENV)) $(addprefix --ignore=,$(TORCH_TESTS)) -m slow
 
 # The sample leaves out what needs the newest onnx's opsets, text syntax or node tests.
 test-minimums: $(MINIMUMS)/installed
@@ -48,9 +49,9 @@ test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
 
 # It has its own environment, since transformers holds tokenizers below the examples' version.
 test-torch: $(TORCH)/installed
-	$(call PYTEST,$(TORCH)) tests/public/llm
+	$(call PYTEST,$(TORCH)) tests/public/llm $(TORCH_TESTS) \
+	  "tests/test_docs.py::test_page_runs[pytorch.md]"
 
-# It leaves out the tests that choose a processor themselves, or that measure memory.
 test-wide: $(VENV)/installed-dev
 	$(call PYTEST,$(VENV)) --schedule-for x86-64-v4+vnni -k "not gpu and not memory" \
 	  $(addprefix tests/lowering/cpu/test_,$(addsuffix .py,$(SCHEDULES)))
@@ -108,7 +109,7 @@ $(FREE_THREADED)/installed: pyproject.toml
 $(TORCH)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(TORCH)
 	$(TORCH)/bin/pip install --quiet --editable ".[llm]" torch==2.13.0 transformers \
-	  onnxruntime pytest-xdist
+	  expecttest onnxruntime pytest-xdist
 	touch $@
 
 $(ARM)/installed: pyproject.toml .ci/install-arm | $(VENV)/installed-dev

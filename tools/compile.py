@@ -24,7 +24,9 @@ EXAMPLE = "model.onnx --cpu x86-64-v3 -o model.anyshape"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir, .pt2 or .anyshape file"
+    )
     parser.add_argument(
         "-o",
         "--output",
