@@ -6,7 +6,8 @@ from tests.helpers.onnx_models import each, network, onnx_model
 import anyshape
 from anyshape import ops
 
-DEPTH, WIDTH = 96, 40
+DEPTH, WIDTH = 96, 77
+"""A matrix of fewer than 4096 elements would be neither quantised nor kept narrow."""
 
 
 def _random(seed):

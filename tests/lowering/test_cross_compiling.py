@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tests.helpers import ported_programs as programs
 from tests.helpers.deploy_support import WEIGHTS, write_dense
-from tests.helpers.onnx_models import onnx_model
+from tests.helpers.onnx_models import network, onnx_model
 from tests.helpers.support import EXAMPLES, compile_text, expand_types
 
 import anyshape
@@ -51,6 +51,36 @@ def test_weights_are_in_the_panels_of_the_target(cpu, width, tmp_path):
     padded = np.pad(WEIGHTS, [(0, 0), (0, -40 % width)])
     panels = padded.reshape(24, -1, width).swapaxes(0, 1)
     assert panels.tobytes() in weights_of(anyshape.compile(write_dense(tmp_path), cpu=cpu))
+
+
+@pytest.mark.parametrize(
+    ("model", "quantize", "bits", "has_dots"),
+    [
+        (programs.half_product(), None, 16, False),
+        (programs.product(), "int8", 8, True),
+        (programs.product(), "int4", 4, True),
+        (programs.four_bit_product(1), None, 4, False),
+        (programs.four_bit_product(4), None, 4, True),
+    ],
+    ids=["f16", "int8", "int4", "4-bit", "4-bit-by-bytes"],
+)
+def test_the_products_that_run_under_qemu_have_narrow_weights(model, quantize, bits, has_dots):
+    """Smaller ones would be widened, and would test only the f32 product."""
+    module = anyshape.lower(model, quantize=quantize, **ARM)
+    stored = sum(map(len, weights_of(anyshape.compile(module))))
+    assert bits <= 8 * stored / (programs.DEPTH * programs.WIDTH) < bits + 2
+    assert ("sdot" in anyshape.llvm_ir(module)) == has_dots
+
+
+def test_a_product_of_constant_bytes_is_computed_here_with_the_targets_dots():
+    left, right = (
+        np.random.default_rng(0).integers(-128, 128, shape, np.int8)
+        for shape in ((9, 96), (96, 77))
+    )
+    body = "c = MatMulInteger(a, b) y = Concat<axis = 0>(x, c)"
+    model = network("int32[n, 77] x", body, a=left, b=right)
+    for cpu in ("armv8.2-a+dotprod", "x86-64-v4+vnni"):
+        assert weights_of(anyshape.compile(model, cpu=cpu)) == [(np.int32(left) @ right).tobytes()]
 
 
 def test_an_initializer_calls_its_externs_here_and_shares_a_function_with_the_entry():

@@ -48,9 +48,13 @@ ROWS = [{"n": n} for n in (0, 1, 5, 37)]
         ("x86-64-v4", programs.encoder(), [{"b": 1, "s": 1}, {"b": 2, "s": 75}], 1e-4),
         ("x86-64-v4", programs.convolutions(), [{"h": 18, "w_": 21}, {"h": 1, "w_": 2}], 1e-4),
         ("x86-64-v4", programs.byte_product(), ROWS, 0),
-        ("x86-64-v4+vnni", programs.four_bit_product(4), ROWS, 0.03),
+        ("x86-64-v4", programs.four_bit_product(1), ROWS, 1e-5),
+        # LLVM takes long to spell out that many dot products in narrower instructions.
+        pytest.param(
+            "x86-64-v4+vnni", programs.four_bit_product(4), ROWS, 0.03, marks=pytest.mark.slow
+        ),
     ],
-    ids=["encoder", "convolutions", "bytes", "4-bit"],
+    ids=["encoder", "convolutions", "bytes", "4-bit", "4-bit-by-bytes"],
 )
 def test_schedules_for_64_bytes_and_32_registers_run_anywhere(cpu, model, sizes, tolerance):
     """`make test-wide` does this to all the tests of the CPU's schedules."""
