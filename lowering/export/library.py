@@ -15,7 +15,7 @@ from anyshape.lowering.export.header import header
 from anyshape.lowering.export.whole_object import whole_object
 from anyshape.lowering.target import Target
 from anyshape.runtime.artifact import Artifact
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, reason
 from anyshape.runtime.model_file import replacing
 from anyshape.runtime.platforms import Platform
 
@@ -39,7 +39,7 @@ def check_export(path: Path, prefix: str, platform: Platform | None, linker: str
     if path.suffix != (suffix := _LIBRARIES[platform.system]):
         raise CompileError(
             f"the code is for {platform}, where a library ends in {suffix}, not {path.suffix};"
-            " --system names another"
+            " for another system, compile the model's source with --system"
         )
     _linker_command(platform, linker)
 
@@ -65,11 +65,11 @@ def export_library(artifact: Artifact, path: Path, prefix: str, linker: str | No
             _write(draft, content)
             return path.with_suffix(".h")
         with TemporaryDirectory() as scratch:
-            _write(Path(scratch, "model.o"), content)
             # A DLL and a dylib record the name that they were linked under.
-            flags = "-shared", "model.o", *_flags(platform, path.name), "-o", f"./{path.name}"
-            _run(Path(scratch), _linker_command(platform, linker), *flags)
-            shutil.move(Path(scratch, path.name), draft)
+            code, library = Path(scratch, "model.o"), Path(scratch, path.name)
+            _write(code, content)
+            _link(_linker_command(platform, linker), code, library, _flags(platform, path.name))
+            shutil.move(library, draft)
     return path.with_suffix(".h")
 
 
@@ -107,7 +107,15 @@ def _linker_command(platform: Platform, linker: str | None) -> list[str]:
     return [str(Path(found).absolute()), *flags]
 
 
-def _run(folder: Path, tool: list[str], *arguments: str) -> None:
-    done = subprocess.run([*tool, *arguments], cwd=folder, capture_output=True, check=False)
+def _link(tool: list[str], code: Path, library: Path, flags: Sequence[str]) -> None:
+    """Runs in the user's folder, since the options in `tool` may have paths that start there."""
+    command = [*tool, "-shared", code, *flags, "-o", library]
+    try:
+        done = subprocess.run(command, capture_output=True, check=False)
+    except OSError as error:
+        raise CompileError(f"cannot run {tool[0]}: {reason(error)}") from None
     if done.returncode:
-        raise CompileError(f"{tool[0]} failed:\n{done.stderr.decode(errors='replace').rstrip()}")
+        output = (done.stdout + done.stderr).decode(errors="replace").rstrip()
+        raise CompileError(f"{tool[0]} failed:\n{output}")
+    if not library.exists():
+        raise CompileError(f"{tool[0]} made no library; name a C compiler that takes GCC's options")

@@ -334,9 +334,22 @@ def test_refusals(tmp_path, monkeypatch, capsys):
     source.write_text("relax.func @f() { relax.return }")
     monkeypatch.setenv("CC", "false")
     assert "false failed" in refusal()
+    assert "true made no library; name a C compiler" in refusal("--linker", "true")
+    source.chmod(0o755)
+    assert f"cannot run {source}: Exec format error" in refusal("--linker", str(source))
     monkeypatch.delenv("CC")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "needs cc, which is not on the PATH" in refusal()
+
+
+def test_paths_in_the_linkers_options_start_in_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.mlir").write_text("relax.func @f() { relax.return }")
+    assert cli.main(["compile", "m.mlir", "-o", "libm.so", "--linker", "cc -Wl,-Map=m.map"]) == 0
+    assert "m_open" in (tmp_path / "m.map").read_text()
+    first = (tmp_path / "libm.so").read_bytes()
+    assert cli.main(["compile", "m.mlir", "-o", "libm.so"]) == 0
+    assert (tmp_path / "libm.so").read_bytes() == first
 
 
 def test_minilm(minilm_path, tmp_path):
