@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -120,7 +120,6 @@ def compile(
 
 
 @delaying_forks()
-@reporting_no_memory("lower the program")
 def lower(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -142,18 +141,14 @@ def lower(
         stop_at: "relax", "te", "fused", "shape_heap", "memory" or "kernel".
         after_pass: is given each pass's name, the module as that left it, and the seconds it took.
     """
-    from anyshape import pipeline
-    from anyshape.driver.building import read_module
     from anyshape.extension import checked_level
 
     options = _options(target, dims, cpu, system, False, quantize, state, extensions)
     level = checked_level(stop_at)
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
-    with pipeline.limited_nesting():
-        module = read_module(_program_of(_made(source)), options)
-        pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
-    return module
+    with _lowered(source, options, level, after_pass) as module:
+        return module
 
 
 @delaying_forks()
@@ -168,6 +163,7 @@ def available_targets() -> tuple[str, ...]:
     return "cpu", "cuda"
 
 
+@delaying_forks()
 def llvm_ir(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -185,20 +181,12 @@ def llvm_ir(
     """
     from anyshape import pipeline
 
-    module = lower(
-        source,
-        target,
-        dims=dims,
-        cpu=cpu,
-        system=system,
-        quantize=quantize,
-        state=state,
-        extensions=extensions,
-    )
-    with delaying_forks(), pipeline.limited_nesting():
+    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
+    with _lowered(source, options) as module:
         return pipeline.backend_of(module).llvm_ir(module)
 
 
+@delaying_forks()
 def assembly(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp | Program,
     target: str = "cpu",
@@ -216,18 +204,26 @@ def assembly(
     """
     from anyshape import pipeline
 
-    module = lower(
-        source,
-        target,
-        dims=dims,
-        cpu=cpu,
-        system=system,
-        quantize=quantize,
-        state=state,
-        extensions=extensions,
-    )
-    with delaying_forks(), pipeline.limited_nesting():
+    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
+    with _lowered(source, options) as module:
         return pipeline.backend_of(module).assembly(module)
+
+
+@contextmanager
+def _lowered(
+    source: object,
+    options: Options,
+    level: str = "kernel",
+    after_pass: Callable[[str, ModuleOp, float], object] | None = None,
+) -> Generator[ModuleOp]:
+    """Gives the module at `level`. What the caller then does with it fails in the same terms."""
+    from anyshape import pipeline
+    from anyshape.driver.building import read_module
+
+    with reporting_no_memory("lower the program"), pipeline.limited_nesting():
+        module = read_module(_program_of(_made(source)), options)
+        pipeline.lower(module, stop_at=level, extensions=options.extensions, after=after_pass)
+        yield module
 
 
 def _program_of(source: Any) -> object:
