@@ -33,6 +33,13 @@ def byte_product():
     return network(f"int8[n, {DEPTH}] x", "y = MatMulInteger(x, w)", w=weights)
 
 
+def byte_convolution():
+    """Unsigned bytes with a zero point, where Arm's dot product takes only signed ones."""
+    weights = _random(7).integers(0, 256, (21, 24, 3, 3), np.uint8)
+    body = "y = ConvInteger<pads = [1, 1, 1, 1]>(x, w, zero)"
+    return network("uint8[1, 24, h, w_] x", body, w=weights, zero=np.uint8(9))
+
+
 def half_product():
     weights = (_random(4).standard_normal((DEPTH, WIDTH)) / 8).astype(np.float16)
     body = "wide = Cast<to = 1>(w) y = MatMul(x, wide)"

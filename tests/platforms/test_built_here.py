@@ -68,6 +68,7 @@ PROGRAMS = {
     "f32": (programs.product(), ROWS, 1e-5, {}),
     "f16": (programs.half_product(), ROWS, 1e-5, {}),
     "bytes": (programs.byte_product(), ROWS, 0, {}),
+    "byte-convolution": (programs.byte_convolution(), [{"h": 7, "w_": 10}], 0, {}),
     "4-bit": (programs.four_bit_product(1), ROWS, 1e-5, {}),
     "4-bit-by-bytes": (programs.four_bit_product(4), ROWS, 0.03, {}),
     "quantize-int8": (programs.product(), ROWS, 0.08, {"quantize": "int8"}),
