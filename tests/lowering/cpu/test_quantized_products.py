@@ -75,7 +75,9 @@ def test_blocks_stay_as_narrow_as_they_came(accuracy, monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "end")
     # Four blocks, so that their zero points take more than one byte.
     model, stored = check_formats(256, [(144, 4, 64, accuracy, int), (80, 8, 32, accuracy)])
-    assert weight_bytes(model) < 1.02 * stored
+    # With 64-byte vectors, the last panel of each is half padding.
+    padding = 96 / 80 if Target.host().vector_bytes == 64 else 1
+    assert weight_bytes(model) < 1.02 * padding * stored
 
 
 @pytest.mark.parametrize("accuracy", [0, 4])
