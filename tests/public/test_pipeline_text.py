@@ -23,6 +23,7 @@ from anyshape.frontend.mlir import parse_mlir
 from anyshape.frontend.sources import read_source
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.tools.opt import main
+from anyshape.tracing import UntypedFunction
 
 FILES = sorted([*EXAMPLES.glob("*.mlir"), *(ROOT / "tests" / "programs").glob("*.mlir")])
 TRACED = sorted(path for path in EXAMPLES.glob("*.py") if "@anyshape.function" in path.read_text())
@@ -87,10 +88,21 @@ def test_programs(name, tmp_path):
     check_every_stage(path, tmp_path)
 
 
-@pytest.mark.parametrize("script", TRACED, ids=lambda path: path.stem)
+def traced_case(path):
+    """Most of the functions without types are long programs."""
+    is_long = "@anyshape.function\n" in path.read_text() and path.stem != "csr_matvec"
+    return pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * is_long)
+
+
+@pytest.mark.parametrize("script", [traced_case(path) for path in TRACED])
 def test_traced_examples(script, tmp_path):
     found = runpy.run_path(str(script)).values()
     functions = [item for item in found if isinstance(item, anyshape.Function)]
+    if any(isinstance(item, UntypedFunction) for item in functions):
+        # The script's own calls give the types.
+        found = runpy.run_path(str(script), run_name="__main__").values()
+        untyped = (item for item in found if isinstance(item, UntypedFunction))
+        functions = [typed for item in untyped for typed, _ in item._versions.values()]
     assert functions
     for function in functions:
         path = tmp_path / "traced.mlir"
