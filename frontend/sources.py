@@ -86,9 +86,10 @@ def read_bytes(
     if format == "mlir":
         return _parsed(decode(data, path), path, ops)
     if format == "pt2":
-        from anyshape.frontend.torch.programs import import_archive
+        from anyshape.frontend.torch.archives import read_archive
+        from anyshape.frontend.torch.programs import import_program
 
-        return import_archive(data, name_of(path))
+        return import_program(read_archive(data, name_of(path)))
     from anyshape.frontend.onnx import import_bytes
 
     return import_bytes(data, format, path, given, dims, ranks)

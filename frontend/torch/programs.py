@@ -1,12 +1,10 @@
-"""From an ExportedProgram, or its .pt2 file, to a relax module."""
+"""From an ExportedProgram to a relax module."""
 
 from __future__ import annotations
 
-import logging
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from io import BytesIO
 from typing import Any
 
 import torch
@@ -30,22 +28,6 @@ NEXT = ".next"
 _RETURNED = OutputKind.USER_OUTPUT, OutputKind.LOSS_OUTPUT
 _ASSUMED_LEAST = 2
 """torch traces every size as if it were this or more, and does not check that."""
-
-
-def import_archive(data: bytes, name: str) -> ModuleOp:
-    # torch logs a traceback for a file that it cannot read, and then raises a vaguer error.
-    log = logging.getLogger("torch.export")
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.export.load(BytesIO(data))
-    except Exception:  # torch raises many kinds, by the part of the file that is wrong.
-        raise CompileError(
-            f"{name} is not a file of torch.export.save that torch {torch.__version__} can load"
-        ) from None
-    finally:
-        log.disabled = was_disabled
-    return import_program(program)
 
 
 def import_program(given: ExportedProgram) -> ModuleOp:

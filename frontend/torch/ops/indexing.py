@@ -116,6 +116,17 @@ def _index_put(
     return permute_dims(y, inverse(order))
 
 
+@converts("index_add index_copy")
+def _index_update(node: Node, x: Value, dim: int, indices: Value, new: Value) -> Value:
+    (x, axis), (new, _), alpha = along(x, dim), along(new, dim), node.get("alpha", 1)
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        new = build.elementwise(
+            "and" if x.dtype is DType.i1 else "mul", new, numbers.tensor(alpha, x.dtype)
+        )
+    listed = [*[None] * axis, _not_negative(_flat(indices), x.shape[axis])]
+    return _index_put(node, x, listed, new, "add" in str(node.source.target))
+
+
 def _scattered(
     x: Value, axis: int, indices: Value, new: Value, how: str | None, with_self: bool = True
 ) -> Value:

@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+import zipfile
 
 import pytest
 from tests.helpers.support import fused_attentions, run_python
@@ -128,6 +129,30 @@ def test_bad_sources(tmp_path, capfd):
         anyshape.compile(nn.ReLU())
     with pytest.raises(anyshape.CompileError, match="has no values"):
         anyshape.compile(exported(nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta")))
+
+
+def test_a_file_with_damaged_or_missing_weights_is_refused(tmp_path):
+    layer, path = nn.Linear(4, 4), tmp_path / "layer.pt2"
+    layer.register_buffer("nothing", torch.zeros(0, 3))
+    torch.export.save(torch.export.export(layer, (torch.ones(4),)), path)
+    assert_close(results(anyshape.compile(path), torch.ones(4)), [layer(torch.ones(4))])
+    data, weight = path.read_bytes(), layer.weight.detach().numpy().tobytes()
+    with zipfile.ZipFile(path) as whole, zipfile.ZipFile(tmp_path / "empty.pt2", "w") as empty:
+        for name in whole.namelist():
+            empty.writestr(name, whole.read(name).replace(weight, b""))
+    with pytest.raises(anyshape.CompileError, match="has no values for the weight weight"):
+        anyshape.compile(tmp_path / "empty.pt2")
+    path.write_bytes(data.replace(weight, weight[::-1]))
+    with pytest.raises(anyshape.CompileError, match=r"layer.pt2 is damaged in its part .*weight"):
+        anyshape.compile(path)
+
+
+@pytest.mark.parametrize("op", [torch.index_add, torch.index_copy])
+def test_some_indices_do_not_count_from_the_end(op):
+    x, new = torch.randn(2, 5), torch.randn(2, 3)
+    model = agrees(lambda x, i, new: op(x, 1, i, new), [x, torch.tensor([4, 0, 2]), new])
+    with pytest.raises(anyshape.InputError, match="out of"):
+        model(x, torch.tensor([-1, 0, 2]), new)
 
 
 def test_the_cache_tells_weights_apart(tmp_path, monkeypatch):
