@@ -79,7 +79,7 @@ def _no_dropout(_: Node, x: Value, *__: Any) -> Value:
 
 
 @converts("native_dropout")
-def _dropout(node: Node, x: Value, p: float, is_training: bool | None) -> list[Value]:
+def dropout(node: Node, x: Value, p: float, is_training: bool | None) -> list[Value]:
     if is_training is False:
         return [x, full(x.shape, True, DType.i1)]
     is_kept = _unit(node, DType.f32) >= p

@@ -9,6 +9,7 @@ from typing import Any
 from anyshape.dialects.relax.elementwise import sigmoid
 from anyshape.dialects.te import call
 from anyshape.frontend.torch.node import Node, converts
+from anyshape.frontend.torch.ops.random import dropout
 from anyshape.library import slicing
 from anyshape.library.builder import build
 from anyshape.library.manipulation import concat, permute_dims, stack
@@ -26,10 +27,9 @@ _KINDS = {
 
 
 def _is_plain(given: dict[str, Any]) -> bool:
-    """Tells whether it has neither dropout nor a projection."""
+    """Tells whether it has no projection."""
     cells = given["num_layers"] * (1 + given["bidirectional"])
-    has_projection = len(given["params"]) != cells * (4 if given["has_biases"] else 2)
-    return not has_projection and not (given["train"] and given["dropout"])
+    return len(given["params"]) == cells * (4 if given["has_biases"] else 2)
 
 
 @converts("rnn_tanh.input rnn_relu.input gru.input lstm.input", when=_is_plain)
@@ -51,6 +51,9 @@ def _layers(node: Node, x: Value, states: Any, weights: Sequence[Value], *_: Any
     swapped = partial(permute_dims, axes=[1, 0, 2] if node.get("batch_first") else [0, 1, 2])
     x, finals = swapped(node.computed(x)), list[Any]()
     for layer in range(node.get("num_layers")):
+        if layer and node.get("train") and node.get("dropout"):
+            # Each layer's result has the shape of the op's.
+            x = swapped(dropout(node, swapped(x), node.get("dropout"), True)[0])
         w, r, *biases = (stacked(layer, position) for position in range(each))
         initial = [build.slice(state, 0, layer * count, (layer + 1) * count) for state in states]
         y, *last = recurrent(cells, x, w, r, concat(biases, 1) if biases else None, initial=initial)

@@ -16,13 +16,14 @@ from anyshape.dynamo.aliases import ending_of
 from anyshape.dynamo.exchange import from_model, stored_order, to_model
 from anyshape.dynamo.freezing import Frozen, Function
 from anyshape.dynamo.options import Options
+from anyshape.dynamo.placement import Placement, offsets, overlaps
 from anyshape.frontend.torch.decompositions import Decompositions, shape_env_of
 from anyshape.frontend.torch.importer import Port, Signature, import_graph, symbols_in_shapes
 from anyshape.frontend.torch.node import by_name
 from anyshape.frontend.torch.symbols import Symbols, expr_of
 from anyshape.frontend.torch.views import base_of
 from anyshape.runtime.collector import collector_paused
-from anyshape.runtime.errors import CompileError, InputError
+from anyshape.runtime.errors import CompileError
 from anyshape.runtime.model import MAX_THREADS, Model, artifact_of
 
 _LARGEST_SEED = 2**63 - 1
@@ -40,18 +41,16 @@ class CompiledGraph:
         self._device = _device_of(module)
         # This may add guards, which Dynamo collects once the back end returns.
         self._decompositions = Decompositions(module)
-        self._offsets = _assumed_offsets(module, self._inputs)
+        self.assumed: list[Placement] = [overlaps] if _written_inputs() else []
+        """What the graph takes for granted about where its inputs lie."""
+        if _assumes_offsets(module):
+            self.assumed.append(offsets)
         if options.freezing:
             self._function: Function = Frozen(_may_be_frozen(self._inputs), self._compile)
         else:
             self._function = self._compile({})
 
     def __call__(self, args: list[Any]) -> Any:
-        for i, offset in self._offsets.items():
-            if args[i].storage_offset() != offset:
-                raise InputError(
-                    f"as_strided was traced for an input at the storage offset {offset}"
-                )
         with self._on_device():
             return self._finish(*args, *self._function(args))
 
@@ -126,11 +125,15 @@ def _passed(inputs: Sequence[fx.Node], constants: Mapping[int, Any]) -> list[int
     return sorted([*tensors, *numbers])
 
 
-def _may_be_frozen(inputs: Sequence[fx.Node]) -> list[int]:
-    """Lists the tensors of fixed shape that the graph does not write."""
+def _written_inputs() -> set[int]:
     context = TracingContext.try_get()
     infos = context.fw_metadata.input_info if context and context.fw_metadata else []
-    written = {i for i, info in enumerate(infos) if info.mutates_data or info.mutates_metadata}
+    return {i for i, info in enumerate(infos) if info.mutates_data or info.mutates_metadata}
+
+
+def _may_be_frozen(inputs: Sequence[fx.Node]) -> list[int]:
+    """Lists the tensors of fixed shape that the graph does not write."""
+    written = _written_inputs()
 
     def is_fixed(fake: Any) -> bool:
         return isinstance(fake, torch.Tensor) and all(type(size) is int for size in fake.shape)
@@ -150,9 +153,8 @@ def _device_of(module: fx.GraphModule) -> torch.device:
     return next(iter(devices), torch.device("cpu"))
 
 
-def _assumed_offsets(module: fx.GraphModule, inputs: Sequence[fx.Node]) -> dict[int, int]:
-    """Dynamo does not check where an input starts in its storage, on which `as_strided` depends."""
+def _assumes_offsets(module: fx.GraphModule) -> bool:
+    """Tells whether an `as_strided` depends on where an input starts in its storage."""
     views = (x for x in module.graph.nodes if str(x.target).startswith("aten.as_strided"))
     bases = {base_of(x.args[0]) for x in views if by_name(x)["storage_offset"] is not None}
-    offsets = {i: x.meta["val"].storage_offset() for i, x in enumerate(inputs) if x in bases}
-    return {i: offset for i, offset in offsets.items() if type(offset) is int}
+    return any(x.op == "placeholder" and type(x.meta["val"].storage_offset()) is int for x in bases)

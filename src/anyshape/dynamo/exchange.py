@@ -28,10 +28,12 @@ def to_model(fake: Any) -> Conversion:
     order, dtype = stored_order(fake), element_type(fake.dtype).numpy
     if fake.device.type != "cpu":
         return lambda x: x.detach().permute(order) if order else x.detach()
+    traced_type = fake.dtype
     last: list[tuple[object, Any]] = [(None, None)]
 
     def copied(x: torch.Tensor) -> Any:
-        x = x.detach().resolve_neg()
+        # Dynamo traces a number from Python's `random` as an f32, and then passes an f64.
+        x = x.detach().resolve_neg().to(traced_type)
         x = (x.permute(order) if order else x).contiguous()
         return (
             Window(x.data_ptr(), tuple(x.shape), dtype, x).array()
@@ -41,10 +43,10 @@ def to_model(fake: Any) -> Conversion:
 
     def borrowed(x: torch.Tensor) -> Any:
         # The array owns nothing, and is used only while a tensor has this place in memory.
-        place, (earlier, array) = (x.data_ptr(), x.shape, x.stride()), last[0]
+        place, (earlier, array) = (x.data_ptr(), x.shape, x.stride(), x.dtype), last[0]
         if place != earlier:
             stored = x.permute(order) if order else x
-            if not x.numel() or not stored.is_contiguous():
+            if not x.numel() or not stored.is_contiguous() or x.dtype != traced_type:
                 return copied(x)
             array = Window(place[0], tuple(stored.shape), dtype, None).array()
             last[0] = place, array

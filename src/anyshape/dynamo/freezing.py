@@ -5,6 +5,7 @@ Dynamo runs one graph for all the modules of a class, so the weights may be othe
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,20 @@ from typing import Any
 import torch
 
 Function = Callable[[Sequence[Any]], Any]
+_SAMPLED_BYTES = 64
 
 
-def _stamp(x: torch.Tensor) -> tuple[int, int, int]:
-    return id(x), x.data_ptr(), 0 if x.is_inference() else x._version
+def _stamp(x: torch.Tensor) -> object:
+    return id(x), x.data_ptr(), 0 if x.is_inference() else x._version, _sample(x)
+
+
+def _sample(x: torch.Tensor) -> bytes:
+    """Reads a few bytes, since fused optimizers, batch norm and inference mode count no writes."""
+    if not x.is_cpu:
+        return b""
+    size = x.nbytes if x.is_contiguous() else x.itemsize
+    count = min(size, _SAMPLED_BYTES)
+    return ctypes.string_at(x.data_ptr() + (size - count) // 2, count)
 
 
 def _is_weight(x: Any) -> bool:
@@ -27,7 +38,7 @@ def _is_weight(x: Any) -> bool:
 @dataclass
 class _Version:
     function: Function
-    stamps: dict[int, tuple[int, int, int]]
+    stamps: dict[int, object]
     """Of each frozen input, by its position."""
     tensors: list[Any]
     """Weak references, by which a version goes when one of its constants does."""
@@ -69,7 +80,7 @@ class Frozen:
                     versions.pop(key, None)
                 elif key in versions:
                     # Another tensor may come to have its stamp.
-                    versions[key].stamps[position] = 0, 0, 0
+                    versions[key].stamps[position] = None
 
             return callback
 

@@ -8,17 +8,22 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._export.utils import _special_op_to_preserve_cia
+from torch._export.utils import _get_decomp_for_cia
 from torch._guards import TracingContext
 from torch.export.exported_program import _override_composite_implicit_decomp
 
 from anyshape.dynamo.compiled_graph import CompiledGraph
 from anyshape.dynamo.gradients import refuse_backward, without_backward
 from anyshape.dynamo.options import Options
+from anyshape.dynamo.placement import guard_placement
+from anyshape.frontend.torch.node import CONVERTERS
 from anyshape.frontend.torch.ops.images import RESIZES
 
-_RESIZES = [getattr(torch.ops.aten, name).vec for name in RESIZES]
-"""AOTAutograd would make gathers of these, unless they are kept whole as `torch.export` does."""
+_WHOLE = [
+    *(getattr(torch.ops.aten, name).vec for name in RESIZES),
+    *(getattr(torch.ops.aten, name).input for name in ("rnn_tanh", "rnn_relu", "gru", "lstm")),
+]
+"""AOTAutograd would take these apart, unless they are kept whole as `torch.export` does."""
 
 
 def backend(
@@ -32,15 +37,31 @@ def backend(
     checked = Options.of(options)
 
     def compile_forward(module: fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
-        return CompiledGraph(module, checked)
+        compiled = CompiledGraph(module, checked)
+        for placement in compiled.assumed:
+            guard_placement(graph, placement)
+        return compiled
 
     def compile_backward(*_: Any) -> Any:
         refuse_backward()
 
     compiler = aot_autograd(fw_compiler=compile_forward, bw_compiler=compile_backward)
-    with _override_composite_implicit_decomp(dict.fromkeys(_RESIZES, _special_op_to_preserve_cia)):
+    with _override_composite_implicit_decomp({op: _whole_if_converted(op) for op in _WHOLE}):
         run = compiler(graph, [_without_gradient(x) for x in example_inputs])
     return without_backward(graph, run)
+
+
+def _whole_if_converted(op: Any) -> Callable[..., Any]:
+    """Makes a definition of `op` that declines, and so keeps it, where its converter accepts."""
+    accepts, definition = CONVERTERS[str(op)].accepts, _get_decomp_for_cia(op)
+    names = [formal.name for formal in op._schema.arguments]
+
+    def define(*args: Any, **kwargs: Any) -> Any:
+        if accepts is None or accepts(dict(zip(names, args, strict=False)) | kwargs):
+            return NotImplemented
+        return definition(*args, **kwargs)
+
+    return define
 
 
 def _without_gradient(x: Any) -> Any:

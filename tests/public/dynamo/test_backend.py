@@ -3,11 +3,13 @@
 import copy
 import gc
 import os
+import random
 import subprocess
 import sys
 import tomllib
 import weakref
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 from tests.helpers.support import ROOT
@@ -152,6 +154,25 @@ def test_freezing_makes_constants_of_each_modules_own_weights(compiles):
     assert len(compiles[-1].inputs) == 1
 
 
+def test_freezing_sees_writes_that_torch_does_not_count():
+    network, x = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).eval(), torch.randn(4, 3)
+    ours = compiled(network, freezing=True)
+
+    def step():
+        network(x).sum().backward()
+        torch.optim.Adam(network.parameters(), lr=1, fused=True).step()
+
+    for change in (lambda: None, step, lambda: network.train()(x)):
+        change()
+        network.eval()
+        assert_close(ours(x), network(x))
+    with torch.inference_mode():
+        ours = compiled(layer := nn.Linear(3, 3), freezing=True)
+        for _ in range(2):
+            layer.load_state_dict(nn.Linear(3, 3).state_dict())
+            assert_close(ours(x), layer(x))
+
+
 def test_a_frozen_model_goes_with_its_module(compiles):
     network = nn.Linear(4, 4)
     compiled(network, freezing=True)(torch.ones(4))
@@ -222,14 +243,34 @@ def test_mutated_inputs():
     agrees(function, torch.randn(4, 6), torch.randn(2, 3))
 
 
-def test_inputs_that_overlap():
+def test_inputs_that_overlap(compiles):
     def function(a, b):
         a.add_(1)
         return a + b
 
-    ours, theirs = torch.arange(6.0), torch.arange(6.0)
-    assert_close(compiled(function)(ours[:4], ours[2:]), function(theirs[:4], theirs[2:]))
-    assert_close(ours, theirs)
+    function_of_ours = compiled(function)
+    for i, j in ((0, 4), (0, 2), (2, 0), (4, 0), (0, 2)):
+        ours, theirs = torch.arange(8.0), torch.arange(8.0)
+        actual = function_of_ours(ours[i : i + 4], ours[j : j + 4])
+        assert_close(actual, function(theirs[i : i + 4], theirs[j : j + 4]))
+        assert_close(ours, theirs)
+    assert len(compiles) == 3
+
+
+def test_writes_beside_inputs_that_are_not_tensors():
+    ours, x = compiled(lambda factor, x: x.mul_(factor).add_(random.uniform(1, 1))), torch.ones(2)
+    for factor in (2.0, 3.0, 0.5):
+        ours(factor, x)
+    assert x.tolist() == [6, 6]
+
+
+def test_an_input_may_start_anywhere_in_its_storage():
+    def function(x):
+        return x.as_strided((2,), (1,), 3) + 1
+
+    ours, x = compiled(function), torch.arange(8.0)
+    for start in (1, 2):
+        assert_close(ours(x[start : start + 5]), function(x[start : start + 5]))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -274,6 +315,24 @@ def test_inputs_with_gaps_and_repeats(dynamic):
         x = torch.randn(rows, 8)
         inputs = x[1:, ::2], x[0].expand(3, 8), x.t(), x[2:], x[:0], x[1, 1]
         assert_close(ours(*inputs), [x * 2 for x in inputs], check_stride=True)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, partial(nn.LSTM, proj_size=2)])
+def test_recurrent_layers(kind, compiles):
+    with torch._dynamo.config.patch(allow_rnn=True):
+        agrees(kind(3, 4, batch_first=True), torch.randn(2, 3, 3))
+    assert len(compiles) == 1
+
+
+def test_dropout_between_recurrent_layers():
+    x = torch.randn(2, 3, 3)
+    with torch._dynamo.config.patch(allow_rnn=True), torch.no_grad():
+        agrees(nn.LSTM(3, 4, 2, batch_first=True, dropout=1), x)
+        ours = compiled(nn.LSTM(3, 4, 2, dropout=0.5))
+        torch.manual_seed(1)
+        first, second = ours(x)[0], ours(x)[0]
+        torch.manual_seed(1)
+        assert first.equal(ours(x)[0]) and not first.equal(second)
 
 
 def test_bf16_and_autocast():
