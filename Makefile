@@ -48,9 +48,11 @@ test-free-threaded: $(FREE_THREADED)/installed $(VENV)/installed-dev
 	  tests/runtime/test_free_threading.py
 
 # It has its own environment, since transformers holds tokenizers below the examples' version.
-test-torch: $(TORCH)/installed
+# Only here does the type checker see torch's types.
+test-torch: $(TORCH)/installed $(VENV)/installed-dev
 	$(call PYTEST,$(TORCH)) tests/public/llm $(TORCH_TESTS) \
-	  "tests/test_docs.py::test_page_runs[pytorch.md]"
+	  "tests/test_docs.py::test_page_runs[pytorch.md]" "tests/test_docs.py::test_page_runs[README.md]"
+	$(BIN)/pyright --pythonpath $(TORCH)/bin/python src/anyshape/frontend/torch src/anyshape/dynamo
 
 test-wide: $(VENV)/installed-dev
 	$(call PYTEST,$(VENV)) --schedule-for x86-64-v4+vnni -k "not gpu and not memory" \

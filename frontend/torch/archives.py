@@ -7,10 +7,10 @@ import logging
 import posixpath
 import warnings
 from io import BytesIO
+from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import torch
-from torch.export import ExportedProgram
 
 from anyshape.runtime.errors import CompileError
 
@@ -18,7 +18,8 @@ _CHUNK_BYTES = 1 << 20
 _TENSOR_LISTS = "_weights_config.json", "_constants_config.json"
 
 
-def read_archive(data: bytes, name: str) -> ExportedProgram:
+def read_archive(data: bytes, name: str) -> Any:
+    """Gives the ExportedProgram in a `.pt2` file."""
     # torch logs a traceback for a file that it cannot read, and then raises a vaguer error.
     log = logging.getLogger("torch.export")
     was_disabled, log.disabled = log.disabled, True

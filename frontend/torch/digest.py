@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 import xxhash
 from torch import fx
-from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from anyshape.frontend.torch.decompositions import shape_env_of
@@ -14,8 +15,8 @@ from anyshape.frontend.torch.symbols import expr_of
 from anyshape.frontend.torch.tensors import elements_of
 
 
-def program_digest(program: ExportedProgram) -> str | None:
-    """Gives None for a program with ops of other packages, whose definitions may be edited."""
+def program_digest(program: Any) -> str | None:
+    """Gives None for an ExportedProgram with other packages' ops, whose code may be edited."""
     checksum, tensors = xxhash.xxh3_128(), {**program.state_dict, **program.constants}
     parts: list[object] = [torch.__version__, program.graph_signature, program.call_spec]
     parts += [program.range_constraints, getattr(program, "_guards_code", ())]
@@ -45,7 +46,7 @@ def program_digest(program: ExportedProgram) -> str | None:
     return checksum.hexdigest()
 
 
-def _described(fake: object) -> object:
+def _described(fake: Any) -> object:
     if not isinstance(fake, torch.Tensor):
         return expr_of(fake)
     strides = fake.stride() if fake.layout == torch.strided and not fake.is_nested else ()

@@ -13,7 +13,7 @@ from torch import fx
 from anyshape.runtime.errors import CompileError
 
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?! *File ") *(.*))?')
-_TORCH = Path(torch.__file__).parent
+_TORCH = Path(str(torch.__file__)).parent
 _MOST_PLACES = 3
 
 

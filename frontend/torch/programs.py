@@ -30,7 +30,8 @@ _ASSUMED_LEAST = 2
 """torch traces every size as if it were this or more, and does not check that."""
 
 
-def import_program(given: ExportedProgram) -> ModuleOp:
+def import_program(given: Any) -> ModuleOp:
+    """Reads an ExportedProgram, which its callers know only by its name, as torch is an extra."""
     # A program that was loaded has its guards only as text.
     has_own_guards = bool(shape_env_of(given.graph_module).guards)
     program = _functional(given)
@@ -152,7 +153,9 @@ def _by_path(program: ExportedProgram, values: Mapping[fx.Node, Any]) -> dict[st
     structure, signature = program.call_spec.in_spec, program.module_call_graph[0].signature
     assert structure is not None
     args, kwargs = pytree.tree_unflatten(range(len(flat)), structure)
-    named = dict(zip((signature and signature.forward_arg_names) or (), args, strict=False))
+    named: dict[str, Any] = dict(
+        zip((signature and signature.forward_arg_names) or (), args, strict=False)
+    )
     scope = {"flat_args": list(range(len(flat))), "args": args, "kwargs": kwargs}
     starred: dict[str, dict[int, Any]] = {}
     # The elements of `*xs` are called `xs_0`, `xs_1` and so on.

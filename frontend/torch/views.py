@@ -10,8 +10,10 @@ from torch import fx
 
 def viewed_by(node: fx.Node) -> fx.Node | None:
     """Gives the node of which this one is a view, or of which it is a list of views."""
-    op, source = node.target, node.args[0] if node.args else None
-    if node.op != "call_function" or not isinstance(source, fx.Node):
+    if node.op != "call_function" or not node.args:
+        return None
+    op, source = node.target, node.args[0]
+    if not isinstance(source, fx.Node):
         return None
     if op is operator.getitem:
         return source if viewed_by(source) else None
