@@ -1,7 +1,8 @@
 """Files that an earlier release saved must open for good. Never make those in saved/ again.
 
 dense and forever are those of `deploy_support`, and externs is the program of that name in
-docs/usage.md. gpu was compiled on the emulator, so it holds LLVM IR in place of PTX. It is
+docs/usage.md. The texts are what 0.1.0 printed for two examples, at two levels.
+gpu was compiled on the emulator, so it holds LLVM IR in place of PTX. It is
 
     def lookup(ids: i64[n], a: f64[s, m, k], b: f64[s, k, p], negate: i1[]):
         found = (ops.asarray(np.arange(8, dtype=np.float32)) + 1)[ids]
@@ -10,6 +11,7 @@ docs/usage.md. gpu was compiled on the emulator, so it holds LLVM IR in place of
 
 import ctypes
 import os
+import pickle
 import platform
 import shutil
 import signal
@@ -41,6 +43,21 @@ def test_weights_threads_and_errors(threads):
     check_dense(model, rows=(3, 0, 5000, 5000))
     with pytest.raises(anyshape.InputError, match=r"x has shape \[1, 2\], expected \[n, 24\]"):
         model(whole_numbers(1, 2))
+
+
+@on_their_platform
+def test_a_pickle():
+    check_dense(pickle.loads((SAVED / "dense.format1.pickle").read_bytes()))
+
+
+@pytest.mark.parametrize("level", ["relax", "te"])
+def test_text(level):
+    assert anyshape.compile(SAVED / f"collatz.{level}.mlir")(5).tolist() == [5, 16, 8, 4, 2, 1]
+    q, k, v = np.random.default_rng(0).standard_normal((3, 2, 5, 4), np.float32)
+    weights = np.exp(q @ k.mT / 2)
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    got = anyshape.compile(SAVED / f"attention.{level}.mlir")(q, k, v)
+    np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 @on_their_platform
