@@ -100,7 +100,7 @@ $(MINIMUMS)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(MINIMUMS)
 	$(PYTHON) .ci/dependencies.py --minimums > $(MINIMUMS)/constraints.txt
 	$(MINIMUMS)/bin/pip install --quiet --constraint $(MINIMUMS)/constraints.txt --editable . \
-	  onnxruntime pytest-xdist
+	  onnxruntime pytest-xdist scipy
 	touch $@
 
 $(FREE_THREADED)/installed: pyproject.toml
