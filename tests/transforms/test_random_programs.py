@@ -107,6 +107,15 @@ def test_the_oracle_declines_an_empty_image_that_does_not_divide_into_blocks():
         evaluate(model.graph, feeds_for(model, {}))
 
 
+def test_the_oracle_allows_a_norm_its_rounded_mean_and_no_more():
+    nodes = "n = LayerNormalization<axis = 0, epsilon = 0.001>(x, s) y = ReduceSum(n)"
+    graph = onnx_model("float[13] x, float[13] s", nodes).graph
+    feeds = {"x": np.linspace(442, 444, 13, dtype=np.float32), "s": np.ones(13, np.float32)}
+    wanted = evaluate(graph, feeds)
+    assert disagreement(graph, feeds, [wanted["y"] + np.float32(1e-3)], wanted) is None
+    assert disagreement(graph, feeds, [wanted["y"] + np.float32(0.1)], wanted) is not None
+
+
 def test_exact_ops_are_allowed_no_error():
     model = onnx_model("float[9] a", "y = Mul(a, a)")
     graph, feeds = model.graph, feeds_for(model, {})

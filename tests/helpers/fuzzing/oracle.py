@@ -135,7 +135,21 @@ def _rounded(node, operands, noise):
         operands[:kept] = [moved(x, error) for x in operands[:kept]]
         last = float(ml_dtypes.finfo(dtype).eps) / 2
         results = [moved(y, error + last, floor) for y in _exact(node, operands)]
+        if node.op_type in ("LayerNormalization", "InstanceNormalization"):
+            results[0] += error * _shift_of_mean(node, *operands[:2], noise)
     return [y.astype(dtype) for y in results]
+
+
+def _shift_of_mean(node, x, scale, noise):
+    """A rounded mean moves a whole row one way, which no error in the operands can do."""
+    given = attributes_of(node)
+    if node.op_type == "InstanceNormalization":
+        given["axis"], scale = 2, scale.reshape(-1, *[1] * (x.ndim - 2))
+    if not x.size:
+        return 0
+    rows = {"axis": tuple(range(given["axis"] % x.ndim, x.ndim)), "keepdims": True}
+    size = abs(x).mean(**rows) / np.sqrt(x.var(**rows) + given["epsilon"])
+    return np.nan_to_num(noise.uniform(-1, 1, size.shape) * size * scale, posinf=0, neginf=0)
 
 
 def _terms(node, operands, result):

@@ -142,6 +142,9 @@ def random_module(seed):
         longer, _ = _with_forward(trial, [*lines, line], [name])
         try:
             results = [_called(longer, longer, run)[0] for run in runs]
+            # This refuses a write through an expanded view, whose effect torch leaves undefined.
+            with _Rounding(np.random.default_rng(0)):
+                _called(longer, longer, runs[0])
         except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
             continue
         if all(0 < y.numel() < 50_000 and y.abs().max() < 1e8 for y in results):
