@@ -147,7 +147,9 @@ def _qlinear_matmul(op, a, a_scale, a_zero, b, b_scale, b_zero, *result):
 
 
 def _qgemm(op, a, a_scale, a_zero, b, b_scale, b_zero, bias, *result, transB):
-    y = (_sums(a, a_zero, b.T if transB else b, b_zero) + bias) * a_scale * b_scale
+    # As in ONNX Runtime, the bias is added in 32 bits, where it may wrap.
+    sums = _sums(a, a_zero, b.T if transB else b, b_zero).astype(np.int32) + bias
+    y = sums.astype(float) * a_scale * b_scale
     return _codes(op, y, *result) if result else _rounded(op, y)
 
 

@@ -176,9 +176,14 @@ def _absolute_error(node, operands, dtype, error):
         return math.sqrt(np.finfo(dtype).smallest_normal)  # Its squares underflow.
     if kind == "DFT":
         return 64 * np.finfo(float).eps * x.sum((int(operands[2]), -1), keepdims=True)
-    is_wide = kind == "Conv" and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32
-    if is_wide and dtype != np.float64:
+    is_convolution = kind in ("Conv", "ConvTranspose")
+    if is_convolution and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32 and dtype != np.float64:
         window = {name: value for name, value in attributes_of(node).items() if name != "group"}
+        if kind == "ConvTranspose":
+            if {*window["strides"], *window["dilations"]} != {1} or max(window["pads"]) > 2:
+                return 0
+            # At a stride of 1 it is a convolution, with the padding that it does not cut off.
+            w, window["pads"] = w.swapaxes(0, 1), [2 - pad for pad in window["pads"]]
         inputs = windows(x.max(1, keepdims=True), 0, **window).max((-2, -1))
         weights = abs(w).max((1, 2, 3))[:, None, None]
         return _WINOGRAD_ERROR * inputs * weights * math.sqrt(w[0].size) / 8
