@@ -62,6 +62,10 @@ def results_of(node, values, noise=None):
         if node.op_type in ("Cast", "CastLike"):
             return _exact(node, [_widened(operands[0]), *operands[1:]])
         operands = list(map(_widened, operands))
+        if node.op_type == "QuantizeLinear":
+            # The reference would overflow an int32, where ONNX says to saturate.
+            limit = 2**20 * operands[1].max(initial=0)
+            operands[0] = operands[0].clip(-limit, limit)
         if composite := COMPOSITES.get(node.op_type):
             results = composite(partial(_plain_op, noise), *operands, **attributes_of(node))
             return [_narrowed(y, dtype) for y in _listed(results)]
