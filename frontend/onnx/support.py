@@ -63,11 +63,9 @@ def why_unsupported(node: onnx.NodeProto, opset: int) -> str | None:
     schema = schema_of(node, opset)
     if schema is not None and (has_converter(node, opset) or has_body(schema)):
         return None
-    return (
-        f"{node.op_type} of opset {opset}"
-        if converter_key(node) in CONVERTERS
-        else str(node.op_type)
-    )
+    if converter_key(node) in CONVERTERS:
+        return f"{node.op_type} of opset {opset}"
+    return str(node.op_type) or "a node without an op"
 
 
 def unsupported(model: onnx.ModelProto, in_subgraphs: bool = True) -> list[str]:

@@ -1,5 +1,6 @@
 """A short run of `fuzz_inputs.py`, and a case of each kind of fault that it has found."""
 
+import json
 import os
 import signal
 
@@ -153,6 +154,22 @@ def test_half_of_a_surrogate_pair_in_the_settings_of_a_language_model(tmp_path):
     write_json(write_llama(tmp_path) / "tokenizer_config.json", {"eos_token": "\ud800"})
     with pytest.raises(CompileError, match=r"tokenizer_config.json has '.ud800', which is not a"):
         llm.load(tmp_path)
+
+
+def test_a_token_that_would_take_gigabytes(tmp_path):
+    path = write_llama(tmp_path) / "tokenizer.json"
+    tokenizer = json.loads(path.read_text(encoding="utf-8"))
+    tokenizer["model"]["vocab"]["huge"] = 2**31
+    write_json(path, tokenizer)
+    with pytest.raises(CompileError, match="the token 2147483648 is too large"):
+        llm.load(tmp_path)
+
+
+def test_a_node_without_an_op():
+    model = onnx_model("float[n] x", "y = Relu(x)")
+    model.graph.node[0].op_type = ""
+    with pytest.raises(CompileError, match="a node without an op at y"):
+        anyshape.compile(model)
 
 
 @needs_proc

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from anyshape.llm.extras import extra
 from anyshape.llm.settings import read_text
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+_MOST_DIGITS = 7
+"""The library makes a table as long as the largest token, and aborts if that does not fit."""
 
 
 class Tokenizer:
@@ -19,6 +23,7 @@ class Tokenizer:
     def __init__(self, path: Path) -> None:
         library, text = extra("tokenizers"), read_text(path)
         try:
+            _check_tokens(text)
             self._tokenizer = _ready(library.Tokenizer.from_str(text))
         except Exception as error:  # Before version 1, it raises nothing more specific.
             raise CompileError(f"{path} is not a tokenizer: {error}") from None
@@ -61,6 +66,18 @@ class Tokenizer:
                 known, piece = len(self.decode(context)), ""
         if piece:
             yield piece
+
+
+def _check_tokens(text: str) -> None:
+    # Most files have no long number at all, and are spared a second parse.
+    if not re.search(rf":\s*\d{{{_MOST_DIGITS + 1}}}", text):
+        return
+    file = json.loads(text)
+    tokens = [token["id"] for token in file.get("added_tokens") or ()]
+    if hasattr(vocabulary := file["model"].get("vocab"), "values"):
+        tokens += vocabulary.values()
+    if (largest := max(tokens, default=0)) >= 10**_MOST_DIGITS:
+        raise ValueError(f"the token {largest} is too large")
 
 
 def _ready(tokenizer: Any) -> Any:
