@@ -17,7 +17,6 @@ import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.cores import usable_cores
 from anyshape.runtime.errors import Error, InputError
-from anyshape.runtime.model import optional_inputs_of
 from anyshape.runtime.model_file import SUFFIX
 from anyshape.tools.arguments import (
     add_input_options,
@@ -25,11 +24,12 @@ from anyshape.tools.arguments import (
     given_arrays,
     given_dims,
 )
-from anyshape.tools.made_up import complete_feeds
+from anyshape.tools.calls import Call
 from anyshape.tools.timing import Method
 
 if TYPE_CHECKING:
     from anyshape.profiling import KernelTime
+    from anyshape.runtime.arrays import Array
 
 SUMMARY = "time a model, beside ONNX Runtime or kernel by kernel"
 DETAILS = "Times are medians of warm calls. Inputs that are not given are made up, as for run."
@@ -39,7 +39,9 @@ _MOST_PROFILED_CALLS = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a .onnx, .onnxtxt, .mlir, .pt2 or .anyshape file"
+    )
     add_input_options(parser)
     add_quantize_option(parser)
     parser.add_argument("--against", choices=["onnxruntime"], help="time it too, interleaved")
@@ -66,9 +68,12 @@ def run(args: argparse.Namespace) -> None:
     model = anyshape.compile(args.model, threads=threads, quantize=args.quantize)
     report: dict[str, Any] = {"model": args.model, "threads": threads}
     report["load_seconds"] = time.perf_counter() - start
-    feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
-    sides: list[Callable[[], object]] = [partial(model.run, None, feeds)]
-    results = model.run(None, feeds)
+    if args.profile and model.states:
+        raise InputError("--profile cannot time the kernels of a model with state")
+    call = Call(model, arrays, dims)
+    feeds, ours = call.feeds, call.repeatable()
+    sides: list[Callable[[], object]] = [ours]
+    results = ours()
     if args.against:
         peer, error = _beside_onnx_runtime(Path(args.model), threads, feeds, results)
         sides.append(peer)
@@ -76,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
     report["seconds"], *theirs = Method(args.rounds).medians(sides)
     if theirs:
         report["against"] |= {"seconds": theirs[0], "speed": theirs[0] / report["seconds"]}
-    kernels = _profile(args, threads, feeds, report["seconds"]) if args.profile else []
+    kernels = _profile(args, threads, arrays, feeds, report["seconds"]) if args.profile else []
 
     if args.json:
         if args.profile:
@@ -105,12 +110,18 @@ def _beside_onnx_runtime(
 
 
 def _profile(
-    args: argparse.Namespace, threads: int, feeds: Mapping[str, Any], seconds: float
+    args: argparse.Namespace,
+    threads: int,
+    given: Mapping[str, Array],
+    feeds: Mapping[str, Any],
+    seconds: float,
 ) -> list[KernelTime]:
     from anyshape.profiling import Profiler
 
     repeats = min(max(round(_PROFILE_SECONDS / seconds), 3), _MOST_PROFILED_CALLS)
-    return Profiler(args.model, threads, quantize=args.quantize).measure(feeds, repeats)
+    return Profiler(args.model, threads, quantize=args.quantize, inputs=given).measure(
+        feeds, repeats
+    )
 
 
 def _as_json(kernel: KernelTime) -> dict[str, Any]:

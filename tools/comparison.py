@@ -30,9 +30,9 @@ class Comparison:
     threads: int | None
 
     def run(self, given: Mapping[str, Array], dims: Mapping[str, int], count: int) -> None:
-        survey, graph = Survey.of(self.path), load_graph(self.path)
-        ports, optional = survey.inputs, {tensor.name for tensor in graph.graph.initializer}
-        require_inputs(given.keys() - optional, ports)
+        survey, graph = Survey.of(self.path, given), load_graph(self.path)
+        ports = survey.inputs
+        require_inputs(given, ports)
         trials = list(_trials(survey, Sizes(ports, dims, given, survey.symbols).fixed, count))
         if not trials:
             listed = ", ".join(map(str, survey.constraints))
@@ -82,7 +82,9 @@ class Comparison:
 
     def _first_node_that_differs(self, graph: onnx.ModelProto, feeds: Mapping[str, Array]) -> str:
         opened = with_every_value_returned(graph)
-        model = anyshape.compile(import_model(opened, self.path), threads=self.threads, cache=False)
+        ranks = {name: array.ndim for name, array in feeds.items()}
+        module = import_model(opened, self.path, given=feeds, ranks=ranks)
+        model = anyshape.compile(module, threads=self.threads, cache=False)
         expected = Oracle.of(opened, self.path.parent).run(feeds)
         return self._first_difference(opened, model.run(None, feeds), expected)
 

@@ -26,7 +26,9 @@ EXAMPLE = "model.onnx --dim batch_size=2 -o report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .pt2 file"
+    )
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="OUT.html", help="where to write"
     )
@@ -46,14 +48,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from anyshape.driver.options import Options
+    from anyshape.driver.options import checked_options
     from anyshape.tools.explorer.page import render
     from anyshape.tools.explorer.report import make_report
 
     arrays, dims, threads = given_arrays(args), given_dims(args), checked_threads(args.threads)
     check_writable(args.output)
     check_not_read(args.output, args.model, given_files(args).values())
-    options = Options(args.target, quantize=args.quantize, state=tuple(map(_state, args.state)))
+    state = dict(map(_state, args.state))
+    if len(state) < len(args.state):
+        raise InputError("--state names an input twice")
+    options = checked_options(args.target, quantize=args.quantize, state=state)
     report = make_report(args.model, options, arrays, dims, threads, runs=not args.no_run)
     with replacing(args.output) as draft:
         draft.write_text(render(report), encoding="utf-8")

@@ -14,7 +14,9 @@ EXAMPLE = "model.onnx"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt or .mlir file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .pt2 file"
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 import anyshape
 from anyshape.dialects.dim import format_dims
 from anyshape.runtime.arrays import Array, with_ports
-from anyshape.runtime.model import optional_inputs_of
 from anyshape.runtime.model_file import replacing
 from anyshape.tools.arguments import (
     add_input_options,
@@ -22,7 +21,7 @@ from anyshape.tools.arguments import (
     given_dims,
     given_files,
 )
-from anyshape.tools.made_up import complete_feeds
+from anyshape.tools.calls import Call
 from anyshape.tools.outputs import check_not_read, check_writable
 
 SUMMARY = "compile a model and run it once"
@@ -32,7 +31,7 @@ EXAMPLE = "model.onnx -i input_ids=ids.npy --dim batch_size=2 -o out.npz"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir or .anyshape file"
+        "model", type=Path, metavar="MODEL", help="a .onnx, .onnxtxt, .mlir, .pt2 or .anyshape file"
     )
     add_input_options(parser)
     parser.add_argument(
@@ -49,15 +48,18 @@ def run(args: argparse.Namespace) -> None:
     model = anyshape.compile(
         args.model, args.target, args.threads, tf32=args.tf32, quantize=args.quantize
     )
-    feeds = complete_feeds(model.inputs, arrays, dims, optional_inputs_of(model))
+    call = Call(model, arrays, dims)
+    run_model = call.repeatable()
 
     start = time.perf_counter()
-    results = model.run(None, feeds)
+    results = run_model()
     milliseconds = 1e3 * (time.perf_counter() - start)
     outputs: dict[str, Array] = {}
     for result, port in zip(results, model.outputs, strict=True):
         for value, leaf in with_ports(result, port):
             outputs[leaf.name] = np.asarray(value, leaf.dtype)
+    for name, state in call.states.items():
+        outputs.setdefault(name, np.asarray(state))
     # Before printing, which ends the command if its reader has gone.
     if args.output is not None:
         _save(outputs, args.output)

@@ -12,6 +12,7 @@ from anyshape import pipeline
 from anyshape.dialects import relax
 from anyshape.dialects.diagnostics import verify
 from anyshape.dialects.dim import Apply, Condition, Dim, Facts, Symbol, at_most, symbols_in
+from anyshape.driver.options import Options
 from anyshape.frontend.sources import read_source
 from anyshape.lowering.signature import (
     declared_sizes,
@@ -21,6 +22,7 @@ from anyshape.lowering.signature import (
     optional_inputs,
     output_ports,
 )
+from anyshape.runtime.arrays import Array
 from anyshape.runtime.artifact import Port, flagged_inputs
 
 _LARGEST_TRIED = 4096
@@ -40,9 +42,11 @@ class Survey:
     """How many more conditions there are, on sizes that depend on values."""
 
     @staticmethod
-    def of(source: object) -> Survey:
+    def of(source: object, arrays: Mapping[str, Array] | None = None) -> Survey:
+        """`arrays` are inputs, which may be optional ones or settle an open rank."""
+        options = Options().for_inputs(arrays or {})
         with pipeline.limited_nesting():
-            module = read_source(source)
+            module = read_source(source, options.given, ranks=dict(options.ranks))
             verify(module)
             pipeline.lower(module, stop_at="relax")
         entry = entry_function(module)
@@ -52,9 +56,8 @@ class Survey:
         early = [(c, reason) for c, reason in checks if set(c.symbols) <= set(symbols)]
         plain = {part: reason for whole, reason in reversed(early) for part in _plainly(whole)}
         constraints = _without_implied(dict(reversed(plain.items())))
-        flags = flagged_inputs(input_ports(entry), optional_inputs(entry))
         return Survey(
-            tuple(port for port in input_ports(entry) if port.name not in flags),
+            given_ports(entry),
             output_ports(entry),
             declared_symbols(entry),
             declared_sizes(entry),
@@ -86,6 +89,12 @@ class Survey:
     def _broken(self, sizes: Mapping[Symbol, int]) -> list[Condition]:
         shown = (c.map_dims(lambda dim: dim.substitute(self.declared)) for c in self.constraints)
         return [condition for condition in shown if not _holds(condition, sizes)]
+
+
+def given_ports(entry: relax.FuncOp) -> tuple[Port, ...]:
+    """Lists the inputs that a caller gives, without the flags that say which are present."""
+    flags = flagged_inputs(input_ports(entry), optional_inputs(entry))
+    return tuple(port for port in input_ports(entry) if port.name not in flags)
 
 
 def _holds(condition: Condition, sizes: Mapping[Symbol, int]) -> bool:
@@ -122,6 +131,7 @@ def _plainly(condition: Condition) -> list[Condition]:
 
 
 def _not_negative(slack: Dim) -> list[Condition]:
+    """Says `0 <= slack` without `min`, `max` and `floordiv`, where that can be done exactly."""
     for atom in (atom for atom in slack.atoms if isinstance(atom, Apply)):
         slope, rest = slack.linear_in(atom) or (None, slack)
         match atom.kind, None if slope is None else slope.constant, atom.args:
@@ -138,7 +148,8 @@ def _not_negative(slack: Dim) -> list[Condition]:
 
 
 def _without_implied(constraints: dict[Condition, str]) -> dict[Condition, str]:
-    for _ in ("by earlier ones", "by later ones"):
+    """Drops each condition that follows from others, going forwards and then backwards."""
+    for _ in range(2):
         facts, kept = Facts(), dict[Condition, str]()
         for condition, reason in constraints.items():
             if not facts.proves(condition):

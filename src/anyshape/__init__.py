@@ -58,7 +58,7 @@ _HOMES = {
     "Model": "anyshape.runtime.model",
     "State": "anyshape.runtime.state",
 }
-_MODULES = ("ir", "llm", "onnx_backend", "onnxruntime", "ops", "te")
+_MODULES = ("ir", "llm", "onnx_backend", "onnxruntime", "ops", "profiling", "te")
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 from anyshape.driver.cache import CacheEntry
 from anyshape.driver.deferred import Deferred
-from anyshape.driver.options import Options, state_pairs
+from anyshape.driver.options import Options, checked_options
 from anyshape.driver.variants import Given, Variants, describe
 from anyshape.frontend.text import is_mlir_text
 from anyshape.runtime.artifact import Artifact
@@ -24,7 +24,6 @@ from anyshape.runtime.jit import obstacle
 from anyshape.runtime.model import (
     Model,
     artifact_of,
-    checked_integer,
     checked_seed,
     checked_threads,
     load,
@@ -90,7 +89,16 @@ def compile(
     Raises:
         CompileError: the program or its file is wrong or is not supported, or memory ran out.
     """
-    options = _options(target, dims, cpu, system, tf32, quantize, state, extensions)
+    options = checked_options(
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        tf32=tf32,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
+    )
     threads, seed = checked_threads(threads), checked_seed(seed)
     externs = {} if externs is None else externs
     if not isinstance(externs, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
@@ -143,7 +151,15 @@ def lower(
     """
     from anyshape.extension import checked_level
 
-    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
+    options = checked_options(
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
+    )
     level = checked_level(stop_at)
     if after_pass is not None and not callable(after_pass):
         raise CompileError(f"after_pass is a function, not {after_pass!r}")
@@ -175,13 +191,21 @@ def llvm_ir(
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
-    """The LLVM IR of a compile, as one module. For "cuda", that of the host, which launches.
+    """Gives the LLVM IR of a compile, as one module. For "cuda", it is that of the host code.
 
     The arguments are as for `lower`.
     """
     from anyshape import pipeline
 
-    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
+    options = checked_options(
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
+    )
     with _lowered(source, options) as module:
         return pipeline.backend_of(module).llvm_ir(module)
 
@@ -198,13 +222,21 @@ def assembly(
     state: Mapping[str, str | int] | None = None,
     extensions: Iterable[Extension] = (),
 ) -> str:
-    """The assembly of the code that a compile makes. For "cuda", the PTX of its kernels.
+    """Gives the assembly of the code that a compile makes. For "cuda", it is the kernels' PTX.
 
     The arguments are as for `lower`.
     """
     from anyshape import pipeline
 
-    options = _options(target, dims, cpu, system, False, quantize, state, extensions)
+    options = checked_options(
+        target,
+        dims=dims,
+        cpu=cpu,
+        system=system,
+        quantize=quantize,
+        state=state,
+        extensions=extensions,
+    )
     with _lowered(source, options) as module:
         return pipeline.backend_of(module).assembly(module)
 
@@ -265,43 +297,6 @@ def _is_traced(source: object) -> TypeGuard[Program]:
     return tracer is not None and isinstance(source, tracer.Program)
 
 
-def _options(
-    target: str,
-    dims: Mapping[str, int] | None,
-    cpu: str | None,
-    system: str | None,
-    tf32: bool,
-    quantize: str | None,
-    state: Mapping[str, str | int] | None,
-    extensions: Iterable[Extension],
-) -> Options:
-    if target not in ("cpu", "cuda"):
-        raise CompileError(f"there is no target {target!r}; there are 'cpu' and 'cuda'")
-    if tf32 and target != "cuda":
-        raise CompileError("tf32 is an option of the target 'cuda'")
-    if quantize not in (None, "int8", "int4"):
-        raise CompileError(f'quantize is "int8", "int4" or None, not {quantize!r}')
-    if quantize and target != "cpu":
-        raise CompileError("quantize is an option of the target 'cpu'")
-    if not isinstance(dims, Mapping | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise CompileError("dims is a mapping from symbols to sizes")
-    if not isinstance(cpu, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise CompileError(f'cpu is a name such as "x86-64-v3", not {cpu!r}')
-    if not isinstance(system, str | None):  # pyright: ignore[reportUnnecessaryIsInstance]
-        raise CompileError(f'system is a name such as "linux", not {system!r}')
-    sizes = [
-        (name, checked_integer(name, size, 0, 2**63 - 1)) for name, size in (dims or {}).items()
-    ]
-    pairs = state_pairs(state)
-    options = Options(target, cpu, bool(tf32), tuple(sizes), quantize, pairs, system=system)
-    if not extensions:
-        return options
-    # This imports xDSL, which a hit in the cache does without.
-    from anyshape.extension import checked_extensions
-
-    return replace(options, extensions=checked_extensions(extensions))
-
-
 @dataclass(frozen=True)
 class _Compile:
     """The checked arguments of one compile."""
@@ -314,6 +309,7 @@ class _Compile:
     seed: int | None
 
     def model(self) -> Model:
+        """Compiles now, or at each call's ranks if the program leaves some open."""
         try:
             return self._compiled()
         except UnknownRankError as error:
@@ -344,7 +340,7 @@ class _Compile:
             # The weights can then take the room of the compiler's garbage.
             if built.has_large_weights:
                 return_memory()
-            model = self._loaded(self._finished(built))
+            model = self._loaded(self._with_weights(built))
             _require_unchanged(built.stamps, opened)
             if built.has_large_weights:
                 return_memory()
@@ -355,12 +351,14 @@ class _Compile:
                     entry.write(artifact_of(model), weight_files(self.source, set(built.stamps)))
         return model
 
-    def _finished(self, built: Built) -> Artifact:
+    def _with_weights(self, built: Built) -> Artifact:
         """Gives code for another machine its weights. Code for this one gets them as it loads."""
         if obstacle(built.artifact.processor) is None:
             return built.artifact
-        options = self.threads or usable_cores(), self.externs, seed_or_random(self.seed)
-        constants = compute_constants(built.initializer, *options) if built.initializer else []
+        constants = []
+        if built.initializer:
+            threads, seed = self.threads or usable_cores(), seed_or_random(self.seed)
+            constants = compute_constants(built.initializer, threads, self.externs, seed)
         return with_weights(built.artifact, constants)
 
     def _loaded(self, artifact: Artifact) -> Model:

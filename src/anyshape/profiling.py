@@ -23,11 +23,12 @@ from anyshape.dialects import kernel, te
 from anyshape.dialects.dim import Slot
 from anyshape.dialects.function import functions
 from anyshape.driver.building import read_module
-from anyshape.driver.options import Options
+from anyshape.driver.options import checked_options
 from anyshape.frontend.node_log import NodeLog
 from anyshape.lowering.llvm.host import Program
 from anyshape.lowering.llvm.module import emit_module
 from anyshape.lowering.llvm.timers import Timers
+from anyshape.runtime.arrays import Array
 from anyshape.runtime.errors import reporting_no_memory
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.model import Model, checked_threads
@@ -65,7 +66,16 @@ class KernelTime:
 
 
 class Profiler:
-    """Compiles a path, an ONNX model or a module with a timer around each kernel call."""
+    """Compiles a path, an ONNX model or a module with a timer around each kernel call.
+
+    Args:
+        source: the program.
+        threads: as for `anyshape.compile`.
+        externs: as for `anyshape.compile`.
+        quantize: as for `anyshape.compile`.
+        inputs: arrays like those that `measure` will get. An ONNX model needs them only for the
+            optional inputs that are given, and for the inputs that declare no rank.
+    """
 
     @delaying_forks()
     @reporting_no_memory("compile the program")
@@ -76,11 +86,13 @@ class Profiler:
         externs: Mapping[str, Callable[..., Any]] | None = None,
         *,
         quantize: str | None = None,
+        inputs: Mapping[str, Array] | None = None,
     ) -> None:
         threads = checked_threads(threads)
+        options = checked_options("cpu", quantize=quantize).for_inputs(inputs or {})
         with pipeline.limited_nesting():
             with (log := NodeLog()).active():
-                module = read_module(source, Options(quantize=quantize))
+                module = read_module(source, options)
             origins = Origins(module)
             # The `te` functions, which tell the work, are gone once they are scheduled.
             with origins.following():
@@ -135,6 +147,6 @@ def _work_in_slots(function: te.FuncOp) -> Work:
 
 
 def _origins(ops: Iterable[SourceOp], log: NodeLog) -> tuple[Origin, ...]:
-    """The ops of one node count as that node."""
+    """Names the source's nodes. Several ops of one node count as that node, once."""
     found = ((op.place, (log.at(op.location) or op).type) for op in ops)
     return tuple(starmap(Origin, dict.fromkeys(found)))

@@ -170,6 +170,8 @@ def test_a_model_that_cannot_run_still_has_a_page(tmp_path, capsys):
         ("tile.mlir --dim k=2 -o report.html", "there is no symbol k"),
         ("tile.mlir --state x -o report.html", "--state takes INPUT=OUTPUT"),
         ("tile.mlir --state k=output0 -o report.html", "there is no input k"),
+        ("tile.mlir --state x=a --state x=b -o report.html", "names an input twice"),
+        ("tile.mlir --target cuda --quantize int4 -o report.html", "option of the target 'cpu'"),
         ("tile.mlir --threads 0 -o report.html", "threads"),
         ("absent.onnx -o report.html", "cannot read absent.onnx"),
         ("tile.mlir -o absent/report.html", "there is no such folder"),

@@ -8,7 +8,7 @@ import pytest
 from tests.helpers.browser import CHROMIUM, Browser
 from tests.helpers.explorer import NODE, SYMBOL, explore, explore_diamond, onnx_file
 from tests.helpers.onnx_models import reference
-from tests.helpers.support import EXAMPLES
+from tests.helpers.support import EXAMPLES, expand_types
 
 import anyshape
 from anyshape.dialects import relax
@@ -216,6 +216,58 @@ def test_reload_and_back_keep_the_tab_the_sizes_and_the_choice(browser, diamond)
     browser.run("() => void setTimeout(() => history.back())")
     browser.wait_until(READY)
     assert state() == expected
+
+
+def test_reload_keeps_the_kernel_whose_value_is_chosen(browser, diamond):
+    name = diamond[2]["calls"][-1]["kernel"]
+    visit(browser, diamond[1], "kernels")
+    browser.run("(key) => document.querySelector(`td [data-key^='${key}']`).focus()", f"@{name}")
+    browser.press(" ")
+    browser.click(".pane .value", "%in0")
+    browser.load("Page.reload", READY)
+    assert browser.texts(".pane .text")[0].startswith(f"te.func @{name}(")
+    assert set(browser.texts("main .chosen")) == {"%in0"}
+
+
+def test_a_tensor_that_is_passed_on_leads_to_its_kernel(browser, tmp_path):
+    text = """main (float[n] x) => (float[n] y) {
+      [grow] a = Exp(x)
+      [drop] b, mask = Dropout(a)
+      y = Neg(b)
+    }"""
+    visit(browser, explore(onnx_file(tmp_path, text), tmp_path, "--no-run")[0])
+    grow, drop, mask = browser.run(SEARCH_ALL, ["grow", "drop", "mask"])
+    assert drop["kernels"] == grow["kernels"] is not None and "changes nothing" in drop["fate"]
+    assert mask["kernels"] is None and "nothing needs it" in mask["fate"]
+
+
+def test_no_check_fails_by_a_size_that_the_page_has_guessed(browser, tmp_path):
+    text = """relax.func @main(%x: f32[n]) -> f32[?] {
+      %found = relax.call_packed "find"(%x) : (f32[n]) -> f32[?]
+      %y = relax.match_shape %found : f32[?] -> f32[m]
+      relax.assert m <= 2, "too many"
+      relax.return %y : f32[m]
+    }"""
+    (path := tmp_path / "open.mlir").write_text(expand_types(text))
+    visit(browser, explore(path, tmp_path, "--no-run")[0], "heap")
+    assert browser.texts(".failed") == [] and "depends on the run" in browser.texts("td")
+    browser.type("input[aria-label=m]", "3")
+    assert [row[:2] for row in browser.cells("tr.failed")] == [["fails", "m <= 2"]]
+
+
+def test_a_timed_result_of_a_called_function_leads_to_its_node(browser, tmp_path):
+    text = """relax.func private @inner(%a: f32[k]) -> f32[k] {
+      %b = relax.exp %a : (f32[k]) -> f32[k]
+      relax.return %b : f32[k]
+    }
+    relax.func @main(%x: f32[n]) -> f32[n] {
+      %y = relax.call @inner(%x) : (f32[n]) -> f32[n]
+      relax.return %y : f32[n]
+    }"""
+    (path := tmp_path / "nested.mlir").write_text(expand_types(text))
+    visit(browser, explore(path, tmp_path, "--threads", "1")[0], "kernels")
+    browser.click("td .value")
+    assert browser.texts(".about-node") == ["nested.mlir:2:7"]
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,6 @@ from anyshape.frontend.node_log import NodeLog
 from anyshape.lowering.signature import (
     declared_symbols,
     entry_function,
-    input_ports,
     output_ports,
     port,
 )
@@ -35,6 +34,7 @@ from anyshape.runtime.errors import Error, InputError
 from anyshape.tools.explorer.machine_code import machine_code
 from anyshape.tools.explorer.recording import Recording
 from anyshape.tools.made_up import DEFAULT_SIZE, Sizes, complete_feeds, require_inputs
+from anyshape.tools.survey import given_ports
 
 
 def make_report(
@@ -48,10 +48,11 @@ def make_report(
     """The sizes are where the page's controls start. The program keeps its symbols."""
     with pipeline.limited_nesting():
         with (log := NodeLog()).active():
-            module = read_module(path, options)
+            module = read_module(path, options.for_inputs(arrays))
         entry = entry_function(module)
         matched = _matched_inputs(entry)
-        inputs = [_with_shape(each, matched.get(each.name)) for each in input_ports(entry)]
+        shown = given_ports(entry)
+        inputs = [_with_shape(each, matched.get(each.name)) for each in shown]
         require_inputs(arrays, leaves(inputs))
         declared = [*declared_symbols(entry), *symbols_in(*map(DimsAttr, matched.values()))]
         input_dims = {s.name: dims[s.name] for s in declared if s.name in dims}
@@ -77,13 +78,14 @@ def make_report(
         "model": path.name,
         "target": options.target,
         "entry": entry.symbol,
-        "inputs": list(map(str, input_ports(entry))),
+        "inputs": list(map(str, shown)),
         "outputs": list(map(str, output_ports(entry))),
         "symbols": [
             {
                 "name": str(symbol),
                 "size": sizes.fixed.get(symbol, dims.get(symbol.name, DEFAULT_SIZE)),
                 "is_input": symbol in known,
+                "is_guess": symbol not in known and symbol.name not in dims,
             }
             for symbol in symbols
         ],
@@ -134,7 +136,7 @@ def _timing(
 ) -> dict[str, Any]:
     """Times the kernels, or says why the model cannot run here, so that it still has a page."""
     try:
-        profiler = Profiler(path, threads, quantize=quantize)
+        profiler = Profiler(path, threads, quantize=quantize, inputs=arrays)
         kernels = profiler.measure(complete_feeds(inputs, arrays, dims))
     except Error as error:
         print(f"warning: the kernels are not timed: {error}", file=sys.stderr)

@@ -208,8 +208,9 @@ class _Finder:
             return "constant"
         if values and all(value.sizes is not None for value in values):
             return "sizes"
-        found = list(map(self._ssa, values))
-        is_same = found and all(x and makers.get(x) not in (node, *node.inner) for x in found)
+        # A result that nothing reads, such as Dropout's mask, is no longer in the module.
+        found = [ssa for ssa in map(self._ssa, values) if ssa is not None]
+        is_same = found and all(makers.get(ssa) not in (node, *node.inner) for ssa in found)
         return "same" if is_same else "folded"
 
     def _ssa(self, value: Value) -> SSAValue | None:

@@ -55,7 +55,8 @@ function setChoice(key) {
 
 // For an input or a weight, these are the calls that read it.
 function callsOfSource(source, result) {
-  const maker = source.fate === "same" && sourceOfValue.get(keyOfValue(result.value))?.source;
+  const isPassedOn = source.fate === "same" && result?.value;
+  const maker = isPassedOn && sourceOfValue.get(keyOfValue(result.value))?.source;
   const sources = [maker || source, ...source.readers.map((number) => report.sources[number])];
   const numbers = new Set(sources.flatMap(({calls}) => calls));
   return [...numbers].sort((a, b) => a - b).map((number) => report.calls[number]);

@@ -17,6 +17,7 @@ function describeName() {
   const node = graph?.nodes.find((node) => node.names.includes(name.slice(1)));
   const type = result?.type ?? node?.types[node.names.indexOf(name.slice(1))];
   const hasOwnName = result && ![source.name, name].includes(result.tensor);
+  const fate = source?.fate === "same" && !result?.value ? "folded" : source?.fate;
   const others = source ? [] : (node?.sources ?? []);
   return [
     source && fact("node", source.type, html("strong", source.name)),
@@ -25,7 +26,7 @@ function describeName() {
     type && fact("type", "", code(shortTypes(type))),
     result?.elements && fact("elements", "holds", code(result.elements)),
     others.length > 0 && fact("sources", "from", spaced(others.map(sourceName))),
-    source && FATES[source.fate] && fact("fate", "", FATES[source.fate]),
+    FATES[fate] && fact("fate", "", FATES[fate]),
   ];
 }
 

@@ -45,11 +45,12 @@ const heapView = {
       );
     };
     const checkRow = (check) => {
-      const fails = values && checkFails(check, values);
+      const isKnown = check.sides && !isGuessed(check.sides[0], check.sides[2]);
+      const fails = values && isKnown && checkFails(check, values);
       const outcome = `${fails ? "fails" : "holds"}${check.is_conditional ? ", if it runs" : ""}`;
       return html(
         `tr.${fails ? "failed" : ""}`,
-        html("td", values && check.sides ? outcome : ""),
+        html("td", values && (isKnown ? outcome : "depends on the run")),
         html("td.wide", code(conditionOf(check), scope)),
         html("td.wide", code(check.written, scope)),
         html("td.wide.note", check.reason),

@@ -7,6 +7,11 @@ const kernelsView = {
   isChosen: ({kernel, result}) =>
     choice.calls.some((call) => call.kernel === kernel && call.results.includes(result)),
 
+  // A time names its result, but not the function that has it.
+  scopeOf: (kernel, result) =>
+    report.calls.find((call) => call.kernel === kernel && call.results.includes(result))
+      ?.function ?? report.entry,
+
   hasChosen() {
     return report.timing.kernels.some(this.isChosen);
   },
@@ -51,6 +56,7 @@ const kernelsView = {
       const rate = (field) => (seconds ? (total(calls, field) / seconds / 1e9).toFixed(1) : "");
       const style = `${tint(kernel)}; width: ${(100 * seconds) / slowest}%`;
       const name = (source) => (this.merged ? source.type : `${source.type} ${source.name}`);
+      const value = valueName(result, this.scopeOf(kernel, result));
       return html(
         `tr.${calls.some(this.isChosen) ? "related" : ""}`,
         html("td", kernelChip(kernel)),
@@ -60,7 +66,7 @@ const kernelsView = {
         html("td.number", String(total(calls, "calls"))),
         html("td.number", rate("operations")),
         html("td.number", rate("bytes")),
-        html("td.result", valueName(result, report.entry), " ", code(`[${shape.join(", ")}]`)),
+        html("td.result", value, " ", code(`[${shape.join(", ")}]`)),
         html("td.wide.note", sources.map(name).join(", ")),
       );
     };
@@ -69,7 +75,7 @@ const kernelsView = {
     const timeline = kernels.map(({kernel, result, seconds}) => {
       const title = `%${result} = @${kernel}: ${duration(seconds)}`;
       const style = `${tint(kernel)}; flex: ${(1000 * seconds) / this.whole}`;
-      return choosable(html("div", {title, style}), valueKey(result, report.entry));
+      return choosable(html("div", {title, style}), valueKey(result, this.scopeOf(kernel, result)));
     });
     this.body.replaceChildren(
       html("div.timeline", timeline),

@@ -54,6 +54,7 @@ function drawFrame() {
 function remember(isStep = false) {
   const state = new URLSearchParams({tab: [...VIEWS].find(([, item]) => item === view)[0]});
   if (passesView.current) state.set("stage", passesView.current);
+  if (view === codeView && codeView.current) state.set("kernel", codeView.current);
   if (choice.key) state.set("choice", choice.key);
   for (const {name, size} of report.symbols)
     if (sizes.get(name) !== String(size)) state.set(`size.${name}`, sizes.get(name));
@@ -67,6 +68,7 @@ function restore() {
   passesView.current = report.stages[stage] ? stage : 0;
   for (const {name, size} of report.symbols)
     sizes.set(name, state.get(`size.${name}`) ?? `${size}`);
+  if (codeView.names.includes(state.get("kernel"))) codeView.current = state.get("kernel");
   setChoice(state.get("choice") || null);
   openView(VIEWS.get(state.get("tab")) ?? passesView);
 }
@@ -86,7 +88,10 @@ document.addEventListener("keydown", (event) => {
   const {key, target} = event;
   if (target.matches?.("input, select") || event.ctrlKey || event.metaKey) return;
   if (key === "Escape") choose(null);
-  if (key === "Enter" && target.dataset?.key) activate(target);
+  if ((key === "Enter" || key === " ") && target.dataset?.key) {
+    event.preventDefault();
+    activate(target);
+  }
   if (key === "[" || key === "]") view.step?.(key === "[" ? -1 : 1);
   if (key === "/") {
     event.preventDefault();

@@ -49,6 +49,14 @@ const symbolsOf = foldFormulas(
 );
 const followsFromInputs = (formula) => symbolsOf[formula]?.every((name) => inputSymbols.has(name));
 
+// A size that only a run can tell starts at a guess, and no check fails by that alone.
+function isGuessed(...formulas) {
+  const names = new Set(formulas.flatMap((formula) => symbolsOf[formula]));
+  const open = report.symbols.filter(({name, is_input}) => names.has(name) && !is_input);
+  const isUntouched = ({name, size, is_guess}) => is_guess && sizes.get(name) === String(size);
+  return open.length > 0 && open.every(isUntouched);
+}
+
 function badSize() {
   const [name, text] = [...sizes].find(([, text]) => !isSize(text)) ?? [];
   if (name === undefined) return null;
