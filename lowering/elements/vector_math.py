@@ -206,7 +206,8 @@ def gelu(x: Value) -> Value:
     # An infinite x would take infinity from itself.
     size = abs(capped(x, _GELU_IS_X))
     excess = _root_of_inverse_erfc(size, math.sqrt(0.5))
-    return floored(x, 0.0) - size / fma(excess, fma(excess, 2.0, 4.0), 2.0)
+    # A negative x that vanishes leaves -0.0, as it does in the product.
+    return floored(x, -0.0) - size / fma(excess, fma(excess, 2.0, 4.0), 2.0)
 
 
 def sigmoid(x: Value) -> Value:

@@ -66,6 +66,17 @@ def test_threads_share_the_depth_of_a_small_product(guard, monkeypatch):
     p.check([product, head], [*sizes, {"b": 1, "m": 600, "n": 9, "k": 3000}])
 
 
+def test_parts_of_the_depth_keep_what_is_not_finite(monkeypatch):
+    monkeypatch.setenv("ANYSHAPE_GUARD", "end")
+    product = anyshape.function("f32[m, k]", "f32[n, k]")(lambda a, b: a @ b.T)
+    rng = np.random.default_rng(0)
+    for m, k, n in [(5, 2049, 17), (33, 4099, 65), (7, 8209, 129)]:
+        a, b = (rng.integers(-3, 4, (rows, k)).astype(np.float32) for rows in (m, n))
+        a[0, 0], a[0, -1], a[1, k // 2], b[-1, -1] = np.inf, -np.inf, np.nan, np.inf
+        with np.errstate(invalid="ignore"):
+            np.testing.assert_array_equal(product(a, b), np.einsum("ik,jk->ij", a, b))
+
+
 def test_few_computed_rows_by_a_matrix_that_is_read_in_place(monkeypatch):
     monkeypatch.setenv("ANYSHAPE_GUARD", "end")
     p = Program()

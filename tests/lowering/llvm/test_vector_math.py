@@ -96,3 +96,14 @@ def test_gelu(gelu):
     assert (errors <= 1e-9 * np.abs(wide))[x < -6].all() and not compiled(x[x < -17]).any()
     limits = compiled(np.array([np.inf, -np.inf, np.nan], np.float32))
     np.testing.assert_array_equal(limits, [np.inf, np.nan, np.nan])
+    signed = np.concatenate([x, np.float32([0.0, -0.0])])
+    np.testing.assert_array_equal(np.signbit(compiled(signed)), np.signbit(signed))
+
+
+def test_exp_of_a_row_less_its_maximum():
+    below_peak = anyshape.function("f32[m, n]")(lambda x: ops.exp(x - x.max(1, keepdims=True)))
+    x = np.float32([0, *np.linspace(-115, 0, 100_001), -3e38, -np.inf])
+    assert ulps("exp", below_peak(x[None])[0], x).max() <= MOST_ULPS["exp"]
+    rows = np.float32([[0, np.nan, 1], [np.inf, 0, 1], [-np.inf] * 3, [3e38, -3e38, 0]])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(below_peak(rows), np.exp(rows - rows.max(1, keepdims=True)))
