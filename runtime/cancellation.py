@@ -14,7 +14,8 @@ class Cancellation:
     """Ends the calls of `Model.run` that were given it, with an `Error`. The models work on."""
 
     def __init__(self) -> None:
-        self._lock, self._is_set = threading.Lock(), False
+        # A signal handler may call `set` while its own thread holds the lock.
+        self._lock, self._is_set = threading.RLock(), False
         self._running: list[Context] = []
 
     def set(self) -> None:
@@ -32,12 +33,12 @@ class Cancellation:
 
     @contextmanager
     def watching(self, context: Context) -> Generator[None]:
-        """Is for the runtime, around one call."""
+        """Lets `set` end the call that the runtime makes with `context` inside the block."""
         with self._lock:
-            if self._is_set:
-                raise Error("the call was cancelled")
             self._running.append(context)
         try:
+            if self._is_set:
+                raise Error("the call was cancelled")
             yield
         finally:
             with self._lock:

@@ -170,6 +170,9 @@ class Model:
     def _run(self, feeds: Mapping[str, Any], cancellation: Cancellation | None) -> list[Any]:
         """Takes the slow path, which converts what it can and explains the rest."""
         self._check_names(feeds)
+        if not isinstance(cancellation, Cancellation | None):  # pyright: ignore[reportUnnecessaryIsInstance]
+            kind = type(cancellation).__name__
+            raise InputError(f"cancellation takes an anyshape.Cancellation, not {kind}")
         extra = [name for name in feeds if name not in self._names]
         if not extra:
             values = self._values(feeds)

@@ -14,7 +14,7 @@ import numpy as np
 from anyshape.runtime.abi import WeightPlace
 from anyshape.runtime.arrays import Array, aligned_bytes
 from anyshape.runtime.artifact import FileSlice, Streamed, Weight
-from anyshape.runtime.errors import CompileError
+from anyshape.runtime.errors import CompileError, reason
 from anyshape.runtime.system import SYSTEM
 
 
@@ -62,7 +62,7 @@ def _opened(weight: FileSlice) -> Generator[BufferedReader]:
             file.seek(weight.offset)
             yield file
     except (OSError, ValueError) as error:
-        raise CompileError(f"cannot read a constant from {weight.path}: {error}") from None
+        raise CompileError(f"cannot read a constant from {weight.path}: {reason(error)}") from None
 
 
 def file_stamp(path: str | os.PathLike[str]) -> str:
