@@ -370,7 +370,11 @@ def cast(value: Expr, dtype: DTypeSpec) -> Expr:
 
 def call(primitive: str, *args: ExprLike) -> Expr:
     """A Python number takes the type of the last operand that is an expression."""
-    dtype = next(arg.dtype for arg in reversed(args) if isinstance(arg, Expr))
+    if primitive not in PRIMITIVES:
+        raise VerifyException(f"{primitive} is not a scalar function")
+    dtype = next((arg.dtype for arg in reversed(args) if isinstance(arg, Expr)), None)
+    if dtype is None:
+        raise VerifyException(f"no operand of {primitive} has a type; make one with te.const")
     operands = tuple(arg if isinstance(arg, Expr) else const(arg, dtype) for arg in args)
     match primitive, operands:
         case "pow", (base, Const(value=1 | 2 | 3 as power)):

@@ -230,7 +230,8 @@ def parse_block(reader: ExprParser, variables: Mapping[str, Variable]) -> tuple[
     while not parser.parse_optional_punctuation("}"):
         start = parser.pos
         word = parser.expect(parser.parse_optional_identifier, "expected a statement")
-        if word in variables:
+        # A variable may be called `parallel`.
+        if word in variables and (word != "parallel" or reader.is_at_indices()):
             at = parser.parse_comma_separated_list(
                 parser.Delimiter.SQUARE, lambda: reader.expr(DType.i64)
             )
@@ -247,5 +248,5 @@ def parse_block(reader: ExprParser, variables: Mapping[str, Variable]) -> tuple[
             kind = If if word == "if" else While
             body.append(kind(reader.expr(DType.i1), parse_block(reader, variables)))
         else:
-            parser.raise_error("expected for, while, if or a store to a variable", start)
+            parser.raise_error("expected for, parallel, while, if or a store to a variable", start)
     return tuple(body)

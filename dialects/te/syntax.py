@@ -221,7 +221,7 @@ class ExprParser:
         name = parser.parse_optional_identifier()
         if name is None:
             return Load(self.source(), self._dims.dims())
-        if name in self.variables and self._is_at_indices():
+        if name in self.variables and self.is_at_indices():
             return Load(self.variables[name], self._dims.dims())
         if name == "packed" and parser.parse_optional_punctuation("<"):
             return self._packed(start)
@@ -231,7 +231,7 @@ class ExprParser:
         parser.parse_punctuation(")")
         return value
 
-    def _is_at_indices(self) -> bool:
+    def is_at_indices(self) -> bool:
         return self.parser._current_token.kind is MLIRTokenKind.L_SQUARE  # pyright: ignore[reportPrivateUsage]
 
     def _form(self, name: str, start: int) -> Expr:
@@ -322,7 +322,8 @@ class ExprParser:
         dtype = next((value.dtype for value in values if isinstance(value, Expr)), None)
         if dtype is None:
             if values:
-                self.parser.raise_error(f"this number needs a type, as in f32({values[0]})")
+                example = f"{'i1' if isinstance(values[0], bool) else 'f32'}({values[0]})"
+                self.parser.raise_error(f"this number needs a type, as in {example.lower()}")
             return ()
         return tuple(v if isinstance(v, Expr) else _literal(v, dtype) for v in values)
 

@@ -48,7 +48,7 @@ te.func @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
 
 // -----
 
-// ERROR: expected for, while, if or a store to a variable
+// ERROR: expected for, parallel, while, if or a store to a variable
 te.func @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
   %y = te.serial (y: !relax.tensor<[n], f32>) { z[0] = 1.0 }
   te.return %y : !relax.tensor<[n], f32>
