@@ -68,6 +68,11 @@ class Shaped(TypeAttribute, HasDims):
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its rank is known, and every size is a number."""
+        return self.dims is not None and all(dim.constant is not None for dim in self.dims)
+
     def map_dims(self, change: Callable[[Dim], Dim]) -> Shaped:
         dims = self.dims and tuple(map(change, self.dims))
         return self if dims == self.dims else self.with_dims(dims)

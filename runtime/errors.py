@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Generator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
 from anyshape.runtime.abi import Status
 
@@ -61,6 +62,15 @@ def reporting_no_memory(task: str) -> Generator[None]:
     except MemoryError as error:
         detail = f": {error}" if str(error) else ""
         raise CompileError(f"there is not enough memory to {task}{detail}") from None
+
+
+def checked_integer(
+    name: str, value: Any, least: int, most: int, error: type[Error] = CompileError
+) -> int:
+    with suppress(TypeError):
+        if least <= (number := operator.index(value)) <= most:
+            return number
+    raise error(f"{name} must be an integer from {least} to {most}, not {value!r}")
 
 
 def reason(error: Exception) -> str:

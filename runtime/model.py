@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import io
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, Protocol
@@ -17,7 +15,13 @@ from anyshape.runtime import model_file, native
 from anyshape.runtime.artifact import Artifact, Entry, Port, flagged_inputs, leaves
 from anyshape.runtime.cancellation import Cancellation
 from anyshape.runtime.cores import usable_cores
-from anyshape.runtime.errors import CompileError, InputError, reason, reporting_no_memory
+from anyshape.runtime.errors import (
+    CompileError,
+    InputError,
+    checked_integer,
+    reason,
+    reporting_no_memory,
+)
 from anyshape.runtime.fast_call import FastCall, decline
 from anyshape.runtime.forks import delaying_forks
 from anyshape.runtime.jit import obstacle, require_runnable
@@ -270,13 +274,6 @@ def checked_threads(threads: Any) -> int | None:
 
 def checked_seed(seed: Any) -> int | None:
     return None if seed is None else checked_integer("seed", seed, -(2**63), 2**64 - 1) % 2**64
-
-
-def checked_integer(name: str, value: Any, least: int, most: int) -> int:
-    with suppress(TypeError):
-        if least <= (number := operator.index(value)) <= most:
-            return number
-    raise CompileError(f"{name} must be an integer from {least} to {most}, not {value!r}")
 
 
 def artifact_of(model: Model) -> Artifact:

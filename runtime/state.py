@@ -6,7 +6,6 @@ import math
 import operator
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from anyshape.runtime.arrays import Array, aligned_bytes, has_masked_elements
-from anyshape.runtime.errors import InputError
+from anyshape.runtime.errors import InputError, checked_integer
 from anyshape.runtime.system import SYSTEM
 
 _T = TypeVar("_T")
@@ -83,7 +82,7 @@ class State:
         if given.dtype.kind not in "biufV" or given.dtype.names:
             raise InputError(f"a State holds numbers, not {given.dtype}")
         rank = max(given.ndim, 1)
-        axis = _integer("the axis", axis, -rank, rank - 1) % rank
+        axis = checked_integer("the axis", axis, -rank, rank - 1, InputError) % rank
         contents = Contents.of(given.astype(given.dtype.newbyteorder("="), copy=False), axis)
         self._contents = contents.with_capacity(contents.capacity)
 
@@ -101,7 +100,8 @@ class State:
         """Keeps only the first `length` rows. It takes constant time, and keeps the capacity."""
 
         def cut() -> None:
-            kept = np.array([_integer("the length", length, 0, self.length)], np.int64)
+            rows = checked_integer("the length", length, 0, self.length, InputError)
+            kept = np.array([rows], np.int64)
             self._contents = self._contents and self._contents._replace(length=kept)
 
         exclusively([self], ["the State"], cut)
@@ -166,10 +166,3 @@ def _allocate(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
         return memory.view(dtype).reshape(shape)
     except (OSError, OverflowError, MemoryError, ValueError):
         raise InputError(f"cannot allocate {size} bytes for a State") from None
-
-
-def _integer(what: str, value: Any, least: int, most: int) -> int:
-    with suppress(TypeError):
-        if least <= (number := operator.index(value)) <= most:
-            return number
-    raise InputError(f"{what} must be an integer from {least} to {most}, not {value!r}")

@@ -62,7 +62,7 @@ class StatefulFunction:
         return self._function.artifact
 
     def fast(self, *values: Any) -> list[Any] | None:
-        """Spares `Model` its look at the names, unless an input is missing."""
+        """Runs without `Model`'s checks of the names. Gives None if an input is missing."""
         if len(values) != len(self._seen.inputs) or any(value is None for value in values):
             return None
         return self.run(values, None)

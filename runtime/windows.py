@@ -148,10 +148,8 @@ class Windows:
         """Here `st_ctime` is when the file was made, and so the system itself is asked."""
         times: list[int] = []
         for flags in (_THE_LINK_ITSELF, 0):
-            handle, fields = (
-                self._open(path, _READ_ATTRIBUTES, _FOLDERS_TOO | flags),
-                (c_int64 * 5)(),
-            )
+            handle = self._open(path, _READ_ATTRIBUTES, _FOLDERS_TOO | flags)
+            fields = (c_int64 * 5)()
             size = ctypes.sizeof(fields)
             self._kernel.GetFileInformationByHandleEx(handle, _FILE_BASIC_INFO, fields, size)
             self._kernel.CloseHandle(handle)

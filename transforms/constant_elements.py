@@ -56,28 +56,21 @@ class ConstantElements:
 
     def expanded(self, call: OpenedCall, expr: te.Expr, loops: Sequence[Loop]) -> te.Expr:
         """Gives `expr`, which reads only constants, without those that are cheap to compute."""
-        facts = Facts()
-        for axis, extent in loops:
-            facts = facts.inside(axis, extent)
 
         def element(load: te.Load) -> te.Expr:
             return Inliner().element(self._tensor(call.values[te.source_of(load)]), load.indices)
 
-        result = expr.rewrite(on_load=element).rewrite(facts.simplify)
-        if result.depth > MAX_DEPTH // 2:
-            result = expr
+        result = _simplified(expr.rewrite(on_load=element), loops) or expr
         self._make_known(call, result)
         return result
 
     def converted(self, value: SSAValue, dtype: DType) -> relax.CallDpsOp:
         """Makes a call that gives a constant in another type, and stores nothing on the way."""
         tensor = self._tensor(value)
-        facts, stage = Facts(), te.compute(tensor.shape, lambda *at: Inliner().element(tensor, at))
-        for axis, extent in zip(stage.axes, stage.shape, strict=True):
-            facts = facts.inside(axis, extent)
+        stage = te.compute(tensor.shape, lambda *at: Inliner().element(tensor, at))
         assert stage.body is not None
-        body = stage.body.rewrite(facts.simplify)
-        if body.depth > MAX_DEPTH // 2:
+        body = _simplified(stage.body, list(zip(stage.axes, stage.shape, strict=True)))
+        if body is None:
             self._values[source := te.placeholder(tensor.type)] = value
             body = source[[axis.dim for axis in stage.axes]]
         type = TensorType.of(stage.shape, dtype)
@@ -111,20 +104,19 @@ class ConstantElements:
         if self._library.functions[op.kernel or ""].reduces:
             return None
         (output,) = self._library.inline(op, {x: self._tensor(x, steps) for x in op.args})
-        is_dear = any(any(map(is_expensive, stage.nodes)) for stage in te.stages_of([output]))
-        return None if is_dear or output.shape != shape else output
+        is_costly = any(any(map(is_expensive, stage.nodes)) for stage in te.stages_of([output]))
+        return None if is_costly or output.shape != shape else output
 
     def note_copy(self, call: OpenedCall, old: te.Expr, loops: Sequence[Loop], new: Reader) -> None:
         """Records that gathers may read `new` for the matrix `old`, over a depth and a column."""
         if self._gathered_tables:
-            self._copies[self._identity(te.unwidened(self.expanded(call, old, loops)), *loops)] = (
-                new
-            )
+            original = te.unwidened(self.expanded(call, old, loops))
+            self._copies[self._identity(original, *loops)] = new
             sources = (te.source_of(load) for load in new((_DEPTH.dim, _COLUMN.dim)).loads)
             self._values |= {source: call.values[source] for source in sources}
 
     def _identity(self, expr: te.Expr, depth: Loop, column: Loop) -> Hashable:
-        """Is the same for the same elements, whatever the shapes through which they are read."""
+        """Gives a key that is equal for the same elements, whatever shapes they are read in."""
         expr = expr.substitute({depth[0]: _DEPTH.dim, column[0]: _COLUMN.dim})
         expr = in_blocks(expr, _DEPTH, depth[1].offset, _BLOCK, BLOCKS[0])
 
@@ -197,6 +189,15 @@ class ConstantElements:
                 self._hoist(operand)
 
 
+def _simplified(expr: te.Expr, loops: Sequence[Loop]) -> te.Expr | None:
+    """Simplifies the indices by the loops' ranges. Gives None if it is too deep to fuse further."""
+    facts = Facts()
+    for axis, extent in loops:
+        facts = facts.inside(axis, extent)
+    result = expr.rewrite(facts.simplify)
+    return result if result.depth <= MAX_DEPTH // 2 else None
+
+
 def _constant_lookups(call: OpenedCall, stage: te.Tensor) -> Iterator[tuple[te.Lookup, list[Loop]]]:
     """Finds the gathers from constants of a fixed shape, each with the loops over its table."""
     own = dict(zip(stage.axes, stage.shape, strict=True))
@@ -208,7 +209,7 @@ def _constant_lookups(call: OpenedCall, stage: te.Tensor) -> Iterator[tuple[te.L
 
 
 def is_large_constant(call: OpenedCall, found: Contraction, axes: Loops) -> bool:
-    """Whether that is what the right operand of a product is."""
+    """Whether the right operand of a product is a constant of at least `LEAST_WEIGHTS`."""
     sizes = (n.constant or 0 for axis, n in (*axes, *found.depth) if axis in found.right.axes)
     return math.prod(sizes) >= LEAST_WEIGHTS and call.is_fixed(found.right)
 

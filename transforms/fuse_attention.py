@@ -18,7 +18,7 @@ from anyshape.transforms.base import KernelPass, apply_patterns
 from anyshape.transforms.kernel_library import KernelLibrary, arguments_of
 
 _MOST_CALLS_IN_A_SOFTMAX = 2
-"""One that gives 16-bit floats has no row in which to keep its exponentials."""
+"""A softmax of 16-bit floats is two calls: its output's row cannot keep the exponentials."""
 
 
 @dataclass

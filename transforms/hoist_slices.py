@@ -174,7 +174,7 @@ class _Hoister:
 
 
 def _only_moves(function: te.FuncOp | None) -> bool:
-    """Tells without opening a call, which costs more."""
+    """Whether its first stage is a plain load. Asking this costs less than opening a call."""
     first = function and function.block.first_op
     return isinstance(first, te.ComputeOp) and isinstance(first.body.data.expr, te.Load)
 

@@ -39,12 +39,13 @@ class InferShapes(Pass):
     """
 
     name = "infer-shapes"
-    acts = True
+    enforces = True
+    """Whether what ops require is merged or asserted. Otherwise sizes are only carried forward."""
 
     def run(self, module: ModuleOp, names: NameTable) -> None:
         callees = functions(module, FunctionOp)
         for function in callees_first(relax_functions(module)):
-            _Inference(function, callees, self.acts).run()
+            _Inference(function, callees, self.enforces).run()
 
 
 class NumberUnknownDims(InferShapes):
@@ -54,7 +55,7 @@ class NumberUnknownDims(InferShapes):
     """
 
     name = "number-unknown-dims"
-    acts = False
+    enforces = False
 
 
 @dataclass
@@ -72,9 +73,9 @@ class _Scope:
 
 class _Inference:
     def __init__(
-        self, function: relax.FuncOp, callees: Mapping[str, FunctionOp], acts: bool
+        self, function: relax.FuncOp, callees: Mapping[str, FunctionOp], enforces: bool
     ) -> None:
-        self.function, self.callees, self.acts = function, callees, acts
+        self.function, self.callees, self.enforces = function, callees, enforces
         self.merged: dict[Symbol, Dim] = {}
         self.pinned: set[Symbol] = set()
         """The symbols that are never merged. One that a finished block has bound differs from a
@@ -139,7 +140,7 @@ class _Inference:
                     raise VerifyException(f"{error}{_causes(error.condition, op, scope)}") from None
 
     def _op(self, op: Operation, scope: _Scope) -> None:
-        rules = Requirements(scope.facts if self.acts else Facts())
+        rules = Requirements(scope.facts if self.enforces else Facts())
         known = self._known_results(op, scope, rules)
         checks_itself = op.has_trait(relax.ChecksResults, value_if_unregistered=False)
         for result, type in zip(op.results, known, strict=True):
@@ -155,7 +156,7 @@ class _Inference:
         if isinstance(op, relax.CallDpsOp):
             require_allocatable(op.result_types)
         self._learn(op, scope)
-        for condition, reason in rules.unproved if self.acts else ():
+        for condition, reason in rules.unproved if self.enforces else ():
             scope.history.append((condition, op))
             if not self._write_back(condition, scope):
                 self.asserts.append(relax.AssertOp([condition], f"{describe(op)}: {reason}"))
@@ -242,7 +243,7 @@ class _Inference:
     def _learn(self, op: Operation, scope: _Scope) -> None:
         """Takes in the conditions that `op` itself checks at run time."""
         rules = Requirements(scope.facts)
-        for condition in established_by(op) if self.acts else ():
+        for condition in established_by(op) if self.enforces else ():
             reason = op.message.data if isinstance(op, relax.AssertOp) else "no sizes fit"
             # A message names its place for run time. An error here does that anyway.
             rules.require(condition, reason.removeprefix(f"{place(op)}: "))

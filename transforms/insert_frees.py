@@ -26,8 +26,8 @@ class InsertFrees(Pass):
         initializing = initializing_functions(module)
         for function in relax_functions(module, lowered=True):
             # Storage that is not allocated yet cannot be freed, and none is freed twice.
-            waits_or_done = relax.CallDpsOp | memory.FreeOp | memory.RetainOp
-            if not any(isinstance(op, waits_or_done) for op in function.walk()):
+            unlowered_or_freed = relax.CallDpsOp | memory.FreeOp | memory.RetainOp
+            if not any(isinstance(op, unlowered_or_freed) for op in function.walk()):
                 _insert_frees(function)
                 _mark_escapes(function, function in initializing)
 
@@ -42,17 +42,17 @@ def _mark_escapes(function: relax.FuncOp, runs_once: bool) -> None:
 
 
 def _insert_frees(function: relax.FuncOp) -> None:
-    unspent = last_uses(function)
+    unfreed = last_uses(function)
     for op in list(function.walk()):
         handed_on: tuple[SSAValue, ...] = ()
         if isinstance(op, TerminatorOp | relax.LoopOp):
             handed_on = tuple(op.initial if isinstance(op, relax.LoopOp) else op.values)
         for value in filter(holds_memory, handed_on):
             base = buffer_of(value)
-            if isinstance(op, TerminatorOp) and unspent.get(base) is op:
-                del unspent[base]
+            if isinstance(op, TerminatorOp) and unfreed.get(base) is op:
+                del unfreed[base]
             else:
                 Rewriter(op).insert(memory.RetainOp(value))
-    for value, last_use in reversed(unspent.items()):
+    for value, last_use in reversed(unfreed.items()):
         point = InsertPoint.after(last_use) if last_use else InsertPoint.at_start(home(value))
         Rewriter(last_use or function).insert(memory.FreeOp(value), point)

@@ -77,7 +77,7 @@ class KernelLibrary:
     def call(
         self, values: Mapping[te.Tensor, SSAValue], output: te.Tensor, type: Attribute | None = None
     ) -> relax.CallDpsOp:
-        """A call that computes `output` from those of `values` that it needs."""
+        """Makes a call that computes `output` from those of `values` that it needs."""
         stages = te.stages_of([output], values.keys() - {output})
         sources = dict.fromkeys(source for stage in stages for source in stage.sources)
         inputs = [source for source in sources if source not in stages]
@@ -91,7 +91,7 @@ class KernelLibrary:
     def call_as_written(
         self, values: Mapping[te.Tensor, SSAValue], stage: te.Tensor
     ) -> relax.CallDpsOp:
-        """A call of a new function that keeps the names in `stage`, and awaits `check-bounds`."""
+        """Calls a new function, which keeps the names in `stage` and awaits `check-bounds`."""
         outline, sizes = te.outline(stage.sources, [stage], keep_names=True)
         function = outline.function(self.names.symbol(stage.name), [stage.name])
         function.in_bounds = None
@@ -101,7 +101,7 @@ class KernelLibrary:
         return relax.CallDpsOp(SymbolRefAttr(callee), arguments, [stage.type], sizes)
 
     def run(self, routine: te.Routine, value: Callable[[te.Tensor], SSAValue]) -> relax.CallDpsOp:
-        """A call that gives the routine's arrays. `value` supplies each tensor that it reads."""
+        """Makes a call that gives a routine's arrays. `value` supplies each tensor it reads."""
         outline, inputs, sizes = routine.outline()
         if outline not in self._routines:
             function = outline.function(self.names.symbol(routine.name))

@@ -94,7 +94,7 @@ def opened_calls(
 
 
 def with_products(suits: Callable[[Sequence[Axis], Products], bool]) -> Wanted:
-    """Wants the calls with a stage whose axes and sum of products suit. Opening one costs more."""
+    """Selects, without opening them, the calls with a stage whose axes and products suit."""
 
     @cache
     def has_one(callee: te.FuncOp) -> bool:

@@ -57,7 +57,7 @@ class _Masks:
         return list(dict.fromkeys(found))
 
     def recompute(self, mask: SSAValue) -> bool:
-        """Changes all readers of `mask` or none, and says which."""
+        """Moves the formula of `mask` into all its readers or none. Returns whether it did."""
         producer, users = mask.owner, list(dict.fromkeys(use.operation for use in mask.uses))
         readers = [op for op in users if isinstance(op, relax.CallDpsOp) and self._is_free(op)]
         if not isinstance(producer, relax.CallDpsOp) or readers != users:

@@ -85,7 +85,7 @@ class IfOp(IRDLOperation):
 
     def verify_(self) -> None:
         _verify_condition(self.condition)
-        _verify_plain(self.result_types, "a branch cannot give")
+        _verify_no_cells(self.result_types, "a branch cannot give")
         for region in self.regions:
             if region.block.args:
                 raise VerifyException("a branch has no arguments")
@@ -130,7 +130,7 @@ class LoopOp(IRDLOperation):
     def verify_(self) -> None:
         _verify_condition(self.condition)
         carried = self.body.block.arg_types
-        _verify_plain(carried, "a loop cannot carry")
+        _verify_no_cells(carried, "a loop cannot carry")
         # Each iteration binds anew, so the sizes of one say nothing about those of the next.
         loose = [map_dims(type, lambda _: UNKNOWN) for type in carried]
         verify_fit(loose, self.initial.types, "initial value")
@@ -295,7 +295,7 @@ def _require_type(rules: Requirements, result: SSAValue, known: Attribute) -> No
     rules.refine(result.type, known, f"the result is {known}, not {result.type}")
 
 
-def _verify_plain(types: Sequence[Attribute], complaint: str) -> None:
+def _verify_no_cells(types: Sequence[Attribute], complaint: str) -> None:
     for type in types:
         if not isinstance(type, Shaped | TupleType):
             raise VerifyException(f"{complaint} {type}, only tensors, shapes and tuples")

@@ -49,10 +49,6 @@ def _replaced(items: Sequence[Dim], position: int, new: Dim) -> tuple[Dim, ...]:
     return (*items[:position], new, *items[position + 1 :])
 
 
-def _is_fixed(type: TensorType) -> bool:
-    return type.dims is not None and all(dim.constant is not None for dim in type.dims)
-
-
 def _require_sizes(rules: Requirements, dims: Sequence[Dim]) -> None:
     for dim in dims:
         rules.require(at_most(0, dim), f"a size in {format_dims(dims)} is negative")
@@ -97,7 +93,7 @@ class ReshapeOp(TensorOp, HasCanonicalizationPatternsInterface):
         """A constant that nothing else reads takes the new shape itself."""
         (x,), type = self.inputs, self.result.type
         stored = x.owner.value if isinstance(x.owner, ConstantOp) and x.has_one_use() else None
-        if isinstance(stored, BytesAttr | FileAttr) and _is_fixed(type) and self.is_pure():
+        if isinstance(stored, BytesAttr | FileAttr) and type.is_fixed and self.is_pure():
             return [stored]
         return super().fold()
 

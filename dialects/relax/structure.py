@@ -110,7 +110,8 @@ class FuncOp(FunctionOp):
         if self.initializer and self.args:
             raise VerifyException("an initializer has no parameters")
         for parameter in self.constant_parameters:
-            if self.sym_visibility != PRIVATE or not _is_fixed_tensor(parameter.type):
+            is_fixed = isinstance(parameter.type, TensorType) and parameter.type.is_fixed
+            if self.sym_visibility != PRIVATE or not is_fixed:
                 raise VerifyException("only a private function's fixed tensors can be constants")
         seen = self.signature or self.function_type
         if _leaf_kinds(seen) != _leaf_kinds(self.function_type):
@@ -277,11 +278,6 @@ class ShapeOp(FunctionalOp):
     def verify_(self) -> None:
         if UNKNOWN in self.result.type.shape:
             raise VerifyException("every size of the shape must be given")
-
-
-def _is_fixed_tensor(type: Attribute) -> bool:
-    dims = type.dims if isinstance(type, TensorType) else None
-    return dims is not None and all(dim.constant is not None for dim in dims)
 
 
 def _leaf_kinds(type: FunctionType) -> list[list[Attribute]]:

@@ -26,7 +26,7 @@ class ValueDependentOp(SteppedOp):
     assembly_format = syntax()
 
     def is_repeatable(self) -> bool:
-        """Its result binds a size."""
+        """It is never repeatable, since its result binds a size."""
         return False
 
 

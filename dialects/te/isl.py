@@ -70,12 +70,10 @@ class _Names:
         return self.of(dim, "_".join(symbol.name for symbol in dim.symbols) + "_extent")
 
     def _affine(self, dim: Dim) -> str:
-        terms = [
-            (self._atom(monomial[0]) if c == 1 else f"{c} * {self._atom(monomial[0])}")
-            if monomial
-            else str(c)
-            for monomial, c in dim.terms.items()
-        ]
+        terms: list[str] = []
+        for monomial, coefficient in dim.terms.items():
+            factors = [str(coefficient)] if coefficient != 1 or not monomial else []
+            terms.append(" * ".join([*factors, *map(self._atom, monomial)]))
         return " + ".join(terms).replace("+ -", "- ") or "0"
 
     def _atom(self, atom: Atom) -> str:

@@ -83,10 +83,8 @@ def _radix_sort(keys: Line, length: Dim, counts: Line, bits: Dim, order: Line, c
     buckets = counts.array.variable.type.shape[-1]
     # Each pass moves the items from one side of these to the other.
     room = length * minimum(length // (_LONGEST_RANKED + 1), 1)
-    items, places = (
-        _beside(keys, "items", dtype, 2, room),
-        _beside(keys, "places", DType.i64, 2, room),
-    )
+    items = _beside(keys, "items", dtype, 2, room)
+    places = _beside(keys, "places", DType.i64, 2, room)
 
     def on(line: Line, side: Expr | Dim | int) -> Line:
         return Line(line.array, (*line.before, side))

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from anyshape.dialects.dim import Axis, Dim, at_most, ceil_div
+from anyshape.dialects.dim import Axis, Dim, ceil_div
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te.builder import Tensor, compute
-from anyshape.dialects.te.expr import Expr, Index, Reduce, When, call, cast, const
+from anyshape.dialects.te.expr import Expr, Index, Reduce, call, cast
+from anyshape.dialects.te.packing import zero_from
 
 BLOCK = 32
 Reader: TypeAlias = Callable[[Sequence[Dim]], Expr]
@@ -22,9 +23,7 @@ def _in_block(read: Reader, length: Dim, at: Sequence[Dim], member: Dim) -> Expr
     """Reads a member of the block at `at`. The last block is filled up with zeros."""
     position = at[-1] * BLOCK + member
     value = read([*at[:-1], position])
-    if length % BLOCK == 0:
-        return value
-    return When(at_most(position + 1, length), value, const(0, value.dtype))
+    return value if length % BLOCK == 0 else zero_from(length, position, value)
 
 
 def _over_block(reducer: str, element: Expr, member: Axis) -> Expr:

@@ -72,7 +72,7 @@ class Reduction:
 
     @property
     def can_split(self) -> bool:
-        """Not if the outermost extent differs from element to element."""
+        """Whether the outermost extent is the same for every element, as `partial` needs."""
         return not self.axes[0][1].axes
 
     def _free_axis(self, name: str) -> Axis:

@@ -28,10 +28,8 @@ def write(image: ObjectFile, dll_exports: Sequence[str] = ()) -> list[bytes | me
             (b".drectve", _FOR_THE_LINKER | coff.REMOVED, Section.of(Kind.DATA, options, 1))
         )
     file = Section.of(Kind.DATA, bytes(coff.HEADER.size + len(parts) * coff.SECTION.size), 1)
-    numbers, headers = (
-        {symbol: number for number, symbol in enumerate(image.symbols)},
-        list[bytes](),
-    )
+    numbers = {symbol: number for number, symbol in enumerate(image.symbols)}
+    headers: list[bytes] = []
     for name, flags, section in parts:
         flags |= section.alignment.bit_length() << coff.ALIGNMENT_SHIFT
         records = [

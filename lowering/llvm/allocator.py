@@ -57,7 +57,7 @@ class Allocator:
         platform_of(code).free_aligned(block)
 
     def discard(self, code: Code, block: Pointer[Block]) -> None:
-        """Is told that a block will be given back, and that no call will ask for its like.
+        """Frees the pages of a block that is about to be given back, and will not be reused.
 
         An aligned request does not fit the hole that one of its own size left. So each source
         weight would stay resident in malloc's heap, between the prepared ones.

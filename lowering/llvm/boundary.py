@@ -193,11 +193,8 @@ class Boundary:
         """Hands over the results in loops, since an initializer may have thousands."""
         for position, type in enumerate(types):
             if isinstance(type, relax.ShapeType):
-                box(
-                    code,
-                    _as_tensor(code, unbox(code, returned[position]), type),
-                    returned[position],
-                )
+                vector = _as_tensor(code, unbox(code, returned[position]), type)
+                box(code, vector, returned[position])
         dtypes = [_dtype(type) for type in types]
         sizes = _table(code, "sizes", [dtype.size for dtype in dtypes])
         kinds = _table(code, "kinds", [dlpack_code(dtype.numpy) for dtype in dtypes])
