@@ -25,6 +25,7 @@ from typing import TypeAlias
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from anyshape.analysis.contraction import find_contraction
 from anyshape.analysis.fusibility import Stage
 from anyshape.dialects import relax, te
 from anyshape.dialects.diagnostics import place
@@ -174,11 +175,13 @@ class _Change:
             if (step.operands, held) == (old.operands, set(old.results)):
                 return old
             computes = old.computes | self._between(old.operands, self._inputs(op)[0])
+            prepares = old.prepares
             for name in held - set(old.results):
                 # It has taken the place of an equal op, or of one that gave its result back.
                 if held.isdisjoint(self._reached(self._makers[name].operands, self._alive)[1]):
                     computes |= self._makers[name].computes
-            return replace(old, operands=step.operands, results=step.results, computes=computes)
+                    prepares |= self._makers[name].prepares
+            return replace(step, computes=computes, prepares=prepares, rearranges=old.rearranges)
         if model := self._model(op):
             step = replace(step, rearranges=model.sources or model.rearranges)
         if not held:
@@ -270,6 +273,13 @@ def _is_copy(op: Operation, model: Operation) -> bool:
     return type(op) is type(model) and op.properties == model.properties
 
 
+def _contracts(tensor: te.Tensor) -> bool:
+    """Also counts a product that a stage falls back on, as the last step of Winograd's does."""
+    stage = Stage(tensor)
+    fallbacks = (node.otherwise for node in stage.body.walk() if isinstance(node, te.When))
+    return stage.contracts or any(find_contraction(body, stage.domain) for body in fallbacks)
+
+
 def _product_test(module: ModuleOp) -> Callable[[Operation], bool]:
     """Gives a test for matrix products and convolutions, which holds until the module changes."""
     kernels = functions(module, te.FuncOp)
@@ -279,7 +289,7 @@ def _product_test(module: ModuleOp) -> Callable[[Operation], bool]:
         callee = kernels.get(name or "")
         if callee is None or callee.serial or not callee.reduces:
             return False
-        return any(Stage(stage).contracts for stage in te.stages_of(callee.tensors()[1]))
+        return any(map(_contracts, te.stages_of(callee.tensors()[1])))
 
     def is_product(op: Operation) -> bool:
         if isinstance(op, relax.CallDpsOp):

@@ -48,8 +48,9 @@ def test_the_steps_of_a_convolution_are_not_credited_with_its_epilogue_or_the_la
       c = Conv(x, w3)  r = Relu(c)  d = Conv(r, w1)  y = Tanh(d)
     }"""
     found = credits(model(graph, w3=(32, 32, 3, 3), w1=(32, 32, 1, 1)))
-    # The image is transposed, and then come Winograd's steps. The transposition back is no node.
-    assert found == ["c", "c", "c", "c", "r", "d y", ""]
+    # The image is transposed, and then come Winograd's steps, of which the last may redo the
+    # convolution directly. The transposition back is no node.
+    assert found == ["c", "c", "c", "c", "c r", "d y", ""]
 
 
 def test_dequantizing_is_credited_to_each_kernel_that_does_it():
@@ -69,6 +70,14 @@ def test_quantizing_adds_work_only_for_the_product(quantize):
     )
     first, *steps, last = credits(model(graph, w=(256, 256)), quantize=quantize)
     assert (first, set(steps), last) == ("s", {"p"}, "p y")
+
+
+def test_an_operand_that_is_quantized_once_for_two_products_is_credited_to_both():
+    graph = """(float[n, 64] x) => (float[n, 128] y) {
+      a = MatMul(x, v)  b = MatMul(x, w)  s = Sigmoid(a)  y = Mul(s, b)
+    }"""
+    *steps, _, _ = credits(model(graph, v=(64, 128), w=(64, 128)), quantize="int4")
+    assert set(steps) == {"a b"}
 
 
 def test_a_gather_from_a_products_quantized_weights_has_no_part_in_the_product():
