@@ -4,8 +4,9 @@ import re
 import shutil
 
 import numpy as np
+import onnx
 import pytest
-from tests.helpers.explorer import NODE, explore, explore_diamond, onnx_file
+from tests.helpers.explorer import HEADER, NODE, explore, explore_diamond, onnx_file
 from tests.helpers.support import EXAMPLES, PIPELINE, expand_types
 
 import anyshape
@@ -25,6 +26,20 @@ def test_the_page_is_one_file_in_which_names_are_text(diamond):
     assert page.count("</script>") == 2
     assert str(path.parent) not in page + str(report)
     assert NODE in [source["name"] for source in report["sources"]]
+
+
+def test_the_folder_is_taken_out_of_the_paths_of_weights_and_not_out_of_names(tmp_path):
+    """A model in /model/ may well have a node that is called /model/layers.0/Add."""
+    (folder := tmp_path / "mod\u00e8le").mkdir()
+    text = "main (float[n, 1024] x, float[m, 1024] z) => (float[n, 1024] y) { y = Sum(x, z, w) }"
+    model = onnx.parser.parse_model(HEADER + text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1024, np.float32), "w"))
+    model.graph.node[0].name = f"{folder}/Sum"
+    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="m.data")
+    lines = explore(folder / "m.onnx", tmp_path, "--no-run")[1]["lines"]
+    assert any('"m.data"' in line for line in lines)
+    named = [line for line in lines if tmp_path.name in line]
+    assert named and all("le/Sum" in line and "m.data" not in line for line in named)
 
 
 def test_each_stage_is_the_ir_and_its_changes_lead_there(diamond):

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from tests.helpers.browser import CHROMIUM, Browser
-from tests.helpers.explorer import NODE, SYMBOL, explore, explore_diamond, onnx_file
+from tests.helpers.explorer import HEADER, NODE, SYMBOL, explore, explore_diamond, onnx_file
 from tests.helpers.onnx_models import reference
 from tests.helpers.support import EXAMPLES, expand_types
 
@@ -107,6 +107,29 @@ def test_a_node_is_marked_in_every_stage_and_tab(browser, diamond):
     rows = browser.cells("tbody tr")
     assert ["H[0]", "64", f'"{SYMBOL}"', "axis 0 of %x"] in rows
     assert ["8,192", f'"{SYMBOL}" * 128'] in [row[1:3] for row in rows]
+
+
+def test_odd_names_are_text_that_leads_to_its_node(browser, tmp_path):
+    names = ["__proto__", "a\tb", "{0.real} {", '"\\', "<img src=x onerror=alert(1)>", "é" * 400]
+    text = """main (float[n, 4] x, float[m, 4] z) => (float[n, 4] y) {
+      a = Exp(x)  b = Neg(a)  c = Add(b, z)  d = Abs(c)  e = Softmax(d)  y = Sin(e)
+    }"""
+    model = onnx.parser.parse_model(HEADER + text)
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    for port, symbol in zip(model.graph.input, ("constructor", "{1} & =#%"), strict=True):
+        port.type.tensor_type.shape.dim[0].dim_param = symbol
+    onnx.save(model, path := tmp_path / "odd.onnx")
+    visit(browser, explore(path, tmp_path, "--threads", "1")[0])
+    found = browser.run(SEARCH_ALL, names)
+    assert [each["node"] for each in found] == names
+    for tab in TABS:
+        browser.click(f"#tab-{tab}")
+        assert browser.texts("img") == browser.run(CUT_OFF) == [], tab
+    browser.click("#tab-memory")
+    browser.type(".size:last-child input", "5")
+    browser.load("Page.reload", READY)
+    assert names[2] in browser.texts(".problem")[0]
 
 
 def test_a_long_listing_is_built_as_it_comes_into_sight(browser, diamond):

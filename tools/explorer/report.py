@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from anyshape.analysis.dim_facts import measured_value
 from anyshape.dialects import relax
 from anyshape.dialects.dim import UNKNOWN, DimsAttr, symbols_in
 from anyshape.dialects.types import Dims, TensorType, shaped_type
-from anyshape.driver.building import read_module
+from anyshape.driver.building import constant_files, read_module
 from anyshape.driver.options import Options
 from anyshape.frontend.node_log import NodeLog
 from anyshape.lowering.signature import (
@@ -57,15 +57,13 @@ def make_report(
         declared = [*declared_symbols(entry), *symbols_in(*map(DimsAttr, matched.values()))]
         input_dims = {s.name: dims[s.name] for s in declared if s.name in dims}
         sizes = Sizes(leaves(inputs), input_dims, arrays, declared)
+        files = constant_files(module)
         recording = Recording(module, log, matched)
     known = sizes.fixed.keys() | sizes.defaulted
     symbols = [*sorted(known, key=str), *(s for s in recording.formulas.symbols if s not in known)]
     if unknown := dims.keys() - {symbol.name for symbol in symbols}:
         listed = ", ".join(symbol.name for symbol in symbols) or "none"
         raise InputError(f"there is no symbol {min(unknown)}; the model has {listed}")
-    # Weights and messages name the model's folder, which is of no use to whoever is sent the page.
-    literal = BytesAttr(f"{path.absolute().parent}/".encode(errors="surrogateescape"))
-    folder = str(literal).strip('"')
     if not runs:
         timing = _untimed("The model was not run, because of --no-run.")
     elif options.target != "cpu":
@@ -90,7 +88,7 @@ def make_report(
             for symbol in symbols
         ],
         "formulas": recording.formulas.table,
-        "lines": [line.replace(folder, "") for line in recording.history.lines],
+        "lines": _without_folders(recording.history.lines, files),
         "stages": recording.history.stages,
         "sources": recording.sources.table,
         "calls": recording.sources.calls,
@@ -101,6 +99,19 @@ def make_report(
         "code": machine_code(module),
         "timing": timing,
     }
+
+
+def _without_folders(lines: Iterable[str], files: Iterable[Path]) -> list[str]:
+    """Shortens the paths of weights, whose folders are no business of whoever is sent the page."""
+
+    def quoted(path: Path | str) -> str:
+        return str(BytesAttr(str(path).encode(errors="surrogateescape")))
+
+    shortened = list(lines)
+    for file in files:
+        whole, name = quoted(file), quoted(file.name)
+        shortened = [line.replace(whole, name) for line in shortened]
+    return shortened
 
 
 def _matched_inputs(entry: relax.FuncOp) -> dict[str, Dims]:
