@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
-from anyshape.runtime.errors import CompileError
-from anyshape.runtime.model import checked_integer
+from anyshape.runtime.errors import CompileError, checked_integer
 
 if TYPE_CHECKING:
     from anyshape.extension import Extension
