@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -30,9 +30,9 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {self.code}" if self.code else "")
 
 
-def place_of(node: fx.Node) -> Place | None:
-    """Gives the innermost line outside of torch itself, or else the innermost line."""
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+def place_in(meta: Mapping[str, Any]) -> Place | None:
+    """Reads a node's `meta` for the innermost line outside of torch, or else the innermost."""
+    frames = _FRAME.findall(meta.get("stack_trace") or "")
     outside = [frame for frame in frames if not Path(frame[0]).is_relative_to(_TORCH)]
     if not frames:
         return None
@@ -54,7 +54,7 @@ def unsupported_error(found: Iterable[tuple[fx.Node, str]]) -> CompileError:
     places: dict[str, dict[str, None]] = {}
     for node, reason in found:
         what = name_of(node) + (f" ({reason})" if reason else "")
-        place = place_of(node)
+        place = place_in(node.meta)
         places.setdefault(what, {})[str(place) if place else f"the node {node.name}"] = None
     lines = ["the program has ops or types that are not supported:"]
     for what, where in places.items():

@@ -23,7 +23,7 @@ from anyshape.frontend.torch.decompositions import (
     live_nodes,
     operands_of,
 )
-from anyshape.frontend.torch.errors import UnsupportedError, name_of, place_of, unsupported_error
+from anyshape.frontend.torch.errors import UnsupportedError, name_of, place_in, unsupported_error
 from anyshape.frontend.torch.node import Node, by_name, converter_of, fixed_arguments
 from anyshape.frontend.torch.symbols import Symbols, expr_of, is_size
 from anyshape.frontend.torch.tensors import constant, element_type
@@ -62,7 +62,7 @@ class Walk:
 
     def _located(self, module: fx.GraphModule, node: fx.Node) -> Any:
         self.builder.location = named_location(node.name)
-        if (place := place_of(node)) is not None:
+        if (place := place_in(node.meta)) is not None:
             line = FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(1))
             self.builder.location = NameLoc(StringAttr(node.name), line)
         try:

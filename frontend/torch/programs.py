@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from anyshape.frontend.torch import numbers
 from anyshape.frontend.torch.decompositions import Decompositions, outputs_of, shape_env_of
 from anyshape.frontend.torch.errors import UnsupportedError
+from anyshape.frontend.torch.expanded_writes import ExpandedWrites, expansions
 from anyshape.frontend.torch.guards import require_guard
 from anyshape.frontend.torch.importer import Port, Signature, import_graph
 from anyshape.frontend.torch.node import by_name
@@ -64,9 +65,12 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
     if not any(_has_effect(node) for graph in graphs for node in graph.nodes):
         return program
+    watching = ExpandedWrites() if expansions(program.graph) else nullcontext()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), watching:
             return program.run_decompositions({})
+    except CompileError:
+        raise
     except Exception as error:  # Tracing runs any of torch's code.
         cause = str(error).strip().partition("\n")[0]
         raise CompileError(f"torch cannot remove the program's writes in place: {cause}") from None

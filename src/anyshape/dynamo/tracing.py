@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,11 +12,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._export.utils import _get_decomp_for_cia
 from torch._guards import TracingContext
 from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.utils import _pytree as pytree
 
 from anyshape.dynamo.compiled_graph import CompiledGraph
 from anyshape.dynamo.gradients import refuse_backward, without_backward
 from anyshape.dynamo.options import Options
 from anyshape.dynamo.placement import guard_placement
+from anyshape.frontend.torch.expanded_writes import ExpandedWrites, expansions
 from anyshape.frontend.torch.node import CONVERTERS
 from anyshape.frontend.torch.ops.images import RESIZES
 
@@ -46,9 +49,17 @@ def backend(
         refuse_backward()
 
     compiler = aot_autograd(fw_compiler=compile_forward, bw_compiler=compile_backward)
-    with _override_composite_implicit_decomp({op: _whole_if_converted(op) for op in _WHOLE}):
+    kept_whole = _override_composite_implicit_decomp({op: _whole_if_converted(op) for op in _WHOLE})
+    with kept_whole, ExpandedWrites() if _may_write_expanded(graph) else nullcontext():
         run = compiler(graph, [_without_gradient(x) for x in example_inputs])
     return without_backward(graph, run)
+
+
+def _may_write_expanded(graph: fx.GraphModule) -> bool:
+    """Dynamo's examples have counted the writes to their memory, through any view."""
+    examples = [node.meta.get("example_value") for node in expansions(graph.graph)]
+    tensors = (x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor))
+    return any(x.is_inference() or x._version for x in tensors)
 
 
 def _whole_if_converted(op: Any) -> Callable[..., Any]:

@@ -142,9 +142,6 @@ def random_module(seed):
         longer, _ = _with_forward(trial, [*lines, line], [name])
         try:
             results = [_called(longer, longer, run)[0] for run in runs]
-            # This refuses a write through an expanded view, whose effect torch leaves undefined.
-            with _Rounding(np.random.default_rng(0)):
-                _called(longer, longer, runs[0])
         except (RuntimeError, IndexError, ValueError, TypeError, AssertionError):
             continue
         if all(0 < y.numel() < 50_000 and y.abs().max() < 1e8 for y in results):
@@ -230,6 +227,22 @@ def _through_dynamo(module, runs, freezes):
         yield inputs, _called(compiled, own, inputs)
 
 
+def _writes_expanded(module, inputs):
+    """Tells whether eager writes to the memory of a view with repeated elements."""
+    views = []
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            result = op(*args, **kwargs or {})
+            if op is torch.ops.aten.expand.default and 0 in result.stride():
+                views.append((result, args[0]._version))
+            return result
+
+    with Watcher():
+        _called(module, module, inputs)
+    return any(view._version > version for view, version in views)
+
+
 def fault_in(seed):
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
@@ -243,7 +256,8 @@ def fault_in(seed):
             else:
                 calls = list(_through_dynamo(module, runs, freezes))
     except Exception as error:
-        return fault_of(error, where)
+        is_refused = "write in place through an expand" in str(error)
+        return None if is_refused and _writes_expanded(module, runs[0]) else fault_of(error, where)
     for inputs, results in calls:
         if detail := _difference(module, inputs, results):
             return Fault("wrong result", f"{where}at {list(inputs[0].shape)}: {detail}")
