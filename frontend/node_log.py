@@ -5,8 +5,8 @@ Many nodes leave no op behind, so the module cannot list them. A compile keeps n
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from xdsl.ir import Attribute
 
 from anyshape.dialects.dim import Dim, Symbol
 from anyshape.library.value import Value
+from anyshape.runtime.context_variables import set_meanwhile
 
 INPUT, WEIGHT = "input", "weight"
 """The types of the entries that are given to a graph."""
@@ -41,13 +42,8 @@ class NodeLog:
         self._located: dict[int, tuple[Attribute, LoggedNode]] = {}
         self._started: list[LoggedNode] = []
 
-    @contextmanager
-    def active(self) -> Generator[None]:
-        outside = _ACTIVE.set(self)
-        try:
-            yield
-        finally:
-            _ACTIVE.reset(outside)
+    def active(self) -> AbstractContextManager[None]:
+        return set_meanwhile(_ACTIVE, self)
 
     def node(
         self, name: str, type: str, reads: Sequence[str], tensors: Sequence[str]

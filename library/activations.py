@@ -38,7 +38,7 @@ def elu(x: Expr, alpha: float = 1) -> Expr:
 
 @unary
 def celu(x: Expr, alpha: float = 1) -> Expr:
-    """Is the `elu` whose slope is continuous."""
+    """Like `elu`, but with a continuous slope."""
     return call("select", call("lt", x, 0), alpha * call("expm1", x / alpha), x)
 
 
@@ -107,7 +107,7 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 
 
 def prelu(x: Value, slope: Value) -> Value:
-    """Is `leaky_relu` with a tensor of slopes, which broadcasts to `x`."""
+    """Applies `leaky_relu` with a tensor of slopes, which broadcasts to `x`."""
     read, source = broadcast_reader("the slope", slope, x.shape), build.tensor(x)
     y = te.compute(source.shape, lambda *at: leaky_relu(source[at], te.widened(read(at))))
     return build.compute("prelu", y)

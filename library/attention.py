@@ -190,16 +190,16 @@ def rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool = Fa
     def element(*at: Dim) -> Expr:
         *row, i = at
 
-        def turned(pair: Dim, partner: Dim, sign: Expr | int) -> Expr:
+        def rotate(pair: Dim, partner: Dim, sign: Expr | int) -> Expr:
             own, other = te.widened(source[at]), te.widened(source[*row, partner])
             along, across = (te.cast(read([*row, pair]), own.dtype) for read in (cosine, sine))
             return te.cast(own * along + other * across * sign, x.dtype)
 
         if interleaved:
             side = 2 * (i % 2) - 1
-            rotated = turned(i // 2, i - side, real(side, x.dtype.computed))
+            rotated = rotate(i // 2, i - side, real(side, x.dtype.computed))
         else:
-            first, second = turned(i, i + pairs, -1), turned(i - pairs, i - pairs, 1)
+            first, second = rotate(i, i + pairs, -1), rotate(i - pairs, i - pairs, 1)
             rotated = te.When(at_most(i + 1, pairs), first, second)
         if source.shape[-1] == 2 * pairs:
             return rotated

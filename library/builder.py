@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
 
@@ -35,6 +35,7 @@ from anyshape.library.value import (
     vector,
 )
 from anyshape.runtime.abi import MAX_RANK
+from anyshape.runtime.context_variables import set_meanwhile
 from anyshape.transforms.base import retype
 
 
@@ -49,13 +50,8 @@ class Builder(Emitter):
     measured: set[Dim] = field(default_factory=set[Dim])
     """The sizes that the model has read from tensors."""
 
-    @contextmanager
-    def active(self) -> Generator[None]:
-        token = ACTIVE.set(self)
-        try:
-            yield
-        finally:
-            ACTIVE.reset(token)
+    def active(self) -> AbstractContextManager[None]:
+        return set_meanwhile(ACTIVE, self)
 
     def apply(
         self,
@@ -70,7 +66,7 @@ class Builder(Emitter):
         required = len(self.rules.unproved)
         type = op.infer(self.rules)
         if UNKNOWN in type.shape:
-            return self._counted(op, inputs, type)
+            return self._with_unknown_sizes(op, inputs, type)
         is_proved = len(self.rules.unproved) == required
         may_fold = self.folds and is_proved
         if may_fold and op.keeps_elements() and self._same(inputs[0].type, type):
@@ -176,7 +172,7 @@ class Builder(Emitter):
         return self.operand(value)
 
     def operand(self, value: Value) -> te.Tensor:
-        """Is `tensor` without the literal, so that calls with other numbers can share a kernel."""
+        """Like `tensor`, but never a literal, so that calls with other numbers share a kernel."""
         type = value.type.with_dims(map(self.facts.resolve, value.shape))
         self.stand_ins[tensor := te.placeholder(type)] = value
         return tensor
@@ -259,13 +255,13 @@ class Builder(Emitter):
         retype(op.result, type)
         return self.append(op).result
 
-    def _counted(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> Value:
+    def _with_unknown_sizes(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> Value:
         """Exports repeat a NonZero for each use of a mask. One op gives them all one size."""
         key = op.name, *map(self.ssa, inputs), *op.properties.items()
-        counted = self.scope.counted
-        if key not in counted:
-            counted[key] = self.value(self._add(op, inputs, self.numbered(type)))
-        return counted[key]
+        built = self.scope.built_once
+        if key not in built:
+            built[key] = self.value(self._add(op, inputs, self.numbered(type)))
+        return built[key]
 
     def _same(self, a: TensorType, b: TensorType) -> bool:
         """Where `b` has a number, so must `a`: callers count on the sizes that they ask for."""

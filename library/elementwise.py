@@ -25,7 +25,8 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 Elements = TypeVar("Elements", Value, Expr)
 """A whole tensor, or one element."""
-_MOST_FACTORS = 64
+MOST_FACTORS = 64
+"""The largest constant exponent of a power that is written as a product."""
 
 
 class Unary(Protocol[_P]):
@@ -232,7 +233,7 @@ def _real_power(x: Expr, y: Expr) -> Expr:
 def _whole_power(base: Value, exponent: Value) -> Value:
     """Multiplies exactly, wrapping around."""
     known = exponent.array
-    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= _MOST_FACTORS:
+    if known is not None and known.size == 1 and 0 <= (count := known.item()) <= MOST_FACTORS:
 
         def element(x: Expr, _: Expr) -> Expr:
             return integer_power(x, count, Expr.__mul__) if count else te.const(1, x.dtype)

@@ -51,8 +51,8 @@ class Scope:
     """What other runtimes demand, and this one only where it keeps a size simple."""
     read: dict[Element, Dim] = field(default_factory=dict[Element, Dim])
     """The size that each element has been bound to at run time."""
-    counted: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
-    """The results so far of the ops whose sizes depend on values."""
+    built_once: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
+    """Results that are reused, so that a size that depends on values gets only one symbol."""
     emitted: list[Value] = field(default_factory=list[Value])
     """The constants and sizes that have been given an op here."""
 
@@ -194,7 +194,7 @@ class Emitter:
     def fork(self, at: InsertPoint) -> Scope:
         """A scope at `at` that starts with what is known here."""
         scope, rules = self.scope, self.new_rules(self.facts.copy())
-        known = set(scope.bound), list(scope.usual), dict(scope.read), dict(scope.counted)
+        known = set(scope.bound), list(scope.usual), dict(scope.read), dict(scope.built_once)
         return Scope(at, rules, *known)
 
     @contextmanager

@@ -58,7 +58,7 @@ class _Complex:
     def conjugate(self) -> _Complex:
         return _Complex(self.re, -self.im)
 
-    def turned_both_ways(self, other: _Complex) -> tuple[_Complex, _Complex]:
+    def minus_and_plus_i_times(self, other: _Complex) -> tuple[_Complex, _Complex]:
         """Gives `self - i * other` and `self + i * other`."""
         a, b = self, other
         return _Complex(a.re + b.im, a.im - b.re), _Complex(a.re - b.im, a.im + b.re)
@@ -157,7 +157,7 @@ def _butterfly(x: Sequence[_Complex], held: Callable[[_Complex], _Complex]) -> l
         return [x[0] + x[1], x[0] - x[1]]
     if radix == 4:
         even, odd = held(x[0] + x[2]), held(x[1] + x[3])
-        second, last = held(x[0] - x[2]).turned_both_ways(held(x[1] - x[3]))
+        second, last = held(x[0] - x[2]).minus_and_plus_i_times(held(x[1] - x[3]))
         return [even + odd, second, even - odd, last]
     # Samples `t` and `-t` share a cosine, and so do bins `k` and `-k`.
     half = range(1, radix // 2 + 1)
@@ -167,7 +167,7 @@ def _butterfly(x: Sequence[_Complex], held: Callable[[_Complex], _Complex]) -> l
         angles = [2 * math.pi * (t * k % radix) / radix for t in half]
         even = reduce(add, map(_Complex.scaled, sums, map(math.cos, angles)), x[0])
         odd = reduce(add, map(_Complex.scaled, differences, map(math.sin, angles)))
-        bins[k], bins[-k] = held(even).turned_both_ways(held(odd))
+        bins[k], bins[-k] = held(even).minus_and_plus_i_times(held(odd))
     return bins
 
 
@@ -203,10 +203,8 @@ def _bluestein(state: Value) -> Value:
         distance = minimum(j, size - j)
         return te.When(at_most(distance + 1, length), chirp(distance).conjugate().part(plane), zero)
 
-    signals, response = (
-        transformed("chirped", columns, chirped),
-        transformed("filter", Dim.of(1), filter),
-    )
+    signals = transformed("chirped", columns, chirped)
+    response = transformed("filter", Dim.of(1), filter)
 
     # Between two conjugations, a transform is the inverse one.
     def filtered(plane: Dim, j: Dim, q: Dim) -> Expr:

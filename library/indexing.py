@@ -52,7 +52,7 @@ def take_along_axis(x: Value, indices: Value, axis: int = 0) -> Value:
 
 
 def take_along_axis_broadcast(x: Value, indices: Value, axis: int) -> Value:
-    """Is `take_along_axis` as NumPy has it, where the other axes broadcast."""
+    """Like `take_along_axis`, but the other axes broadcast, as in NumPy."""
     source, listed = build.tensor(x), build.tensor(indices)
     others = (*source.shape[:axis], Dim.of(1), *source.shape[axis + 1 :])
     shape = checked_shape(lambda rules: rules.broadcast(others, listed.shape))

@@ -18,6 +18,7 @@ from anyshape.dialects.te.quantization import (
     activation_scales,
     dequantized_activation,
 )
+from anyshape.dialects.types import Dims
 from anyshape.library.broadcasting import (
     Reader,
     broadcast_reader,
@@ -211,11 +212,15 @@ def _per_line(value: Value, shape: Sequence[Dim], axis: int, what: str) -> Reade
     return lambda at: read([*at[:-2], *((at[-2], zero) if axis == -2 else (zero, at[-1]))])
 
 
+def _product_shape(a: Value, b: Value) -> Dims:
+    return checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+
+
 def integer_matmul(
     a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     """Multiplies `a - a_zero` by `b - b_zero` in i32, with zero points for rows and columns."""
-    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+    shape = _product_shape(a, b)
 
     def operand(value: Value, point: Value | None, axis: int) -> Reader:
         point = point or scalar(0, value.dtype)
@@ -234,7 +239,7 @@ def byte_matmul(a: Value, b: Value) -> Value:
 
     If `b` is a quantised constant, that makes the product one of integers.
     """
-    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+    shape = _product_shape(a, b)
     x, right = build.tensor(a), build.tensor(b).__getitem__
     scales = build.tensor(build.compute("scale", activation_scales(x.__getitem__, x.shape)))
     codes = build.tensor(
@@ -290,7 +295,7 @@ def quantized_matmul(*operands: Value) -> Value:
     """Multiplies two matrices, each followed by its scale and zero point, and requantises."""
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     _require_integers(y_zero.dtype)
-    shape = checked_shape(lambda rules: product_shape(rules, resolved(a.shape), resolved(b.shape)))
+    shape = _product_shape(a, b)
     rows = build.reshape(a, [1, *a.shape]) if len(a.shape) == 1 else a
     columns = build.reshape(b, [*b.shape, 1]) if len(b.shape) == 1 else b
     sums = build.tensor(integer_matmul(rows, columns, a_zero, b_zero))

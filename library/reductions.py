@@ -88,7 +88,7 @@ def arg_extreme(
 def extreme_position(
     reducer: str, x: te.Tensor, axis: int, keepdims: bool = False, last: bool = False
 ) -> te.Tensor:
-    """Is `arg_extreme` as `te` stages, which do not check for an empty axis."""
+    """Gives `arg_extreme` as `te` stages, which do not check for an empty axis."""
     extreme = reduced(reducer, x, [axis])
 
     def candidate(*at: Dim) -> Expr:

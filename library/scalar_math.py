@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
 from anyshape.dialects import te
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.te import Expr, call
-from anyshape.library.elementwise import integer_power, isfinite, trunc, unary
+from anyshape.library.elementwise import MOST_FACTORS, integer_power, isfinite, trunc, unary
 
-_MOST_FACTORS = 64
 _ERFC_TAIL, _ERFC_TERMS = 3, 20
 """From where on `erfc` is a continued fraction, and of how many terms."""
 
@@ -156,7 +156,7 @@ def high_product(a: Expr, b: Expr) -> Expr:
 
 def whole_power(base: Expr, exponent: Expr) -> Expr:
     """Raises a number to an integer. An integer result wraps, and a fraction becomes 0."""
-    if isinstance(exponent, te.Const) and 0 < exponent.value <= _MOST_FACTORS:
+    if isinstance(exponent, te.Const) and 0 < exponent.value <= MOST_FACTORS:
         return te.cast(
             integer_power(te.widened(base), int(exponent.value), Expr.__mul__), base.dtype
         )
@@ -169,9 +169,7 @@ def whole_power(base: Expr, exponent: Expr) -> Expr:
         is_set = te.cast(call("and", exponent, 2**bit), DType.i1)
         factors.append(call("select", is_set, square, 1))
         square *= square
-    power = factors[0]
-    for factor in factors[1:]:
-        power *= factor
+    power = reduce(Expr.__mul__, factors)
     unit = call("select", is_odd, base, 1)
     fraction = call("select", call("eq", call("abs", base), 1), unit, 0)
     return call("select", call("lt", exponent, 0), fraction, power)

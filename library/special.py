@@ -86,7 +86,7 @@ def erfcx(x: Expr) -> Expr:
 
 
 def _rough_erfc(x: Expr) -> Expr:
-    """Is good to four digits, and far shorter than `erfc`."""
+    """Approximates `erfc` to four digits, in far less code."""
     tail = call("exp", -x * x) / ((x + 0.5 / (x + 1 / x)) * _ROOT_PI)
     return call("select", call("lt", x, 4), 1 - call("erf", x), tail)
 

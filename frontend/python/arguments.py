@@ -74,7 +74,12 @@ def parameter_names(
         signature.bind(*range(count))
     except TypeError:
         raise error(mismatch(str(signature))) from None
+    return positional_names(signature, count, marker="*")
+
+
+def positional_names(signature: inspect.Signature, count: int, marker: str = "") -> list[str]:
+    """Names the first `count` arguments. Those in `*rest` are numbered, behind the `marker`."""
     parameters = signature.parameters.values()
     named = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
     rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
-    return named[:count] + [f"*{rest}{position}" for position in range(count - len(named))]
+    return named[:count] + [f"{marker}{rest}{position}" for position in range(count - len(named))]

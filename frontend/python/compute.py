@@ -56,7 +56,7 @@ def compute(shape: ShapeLike, fn: Callable[..., Operand], name: str = "compute")
 
 
 def computed(shape: ShapeLike, fn: Callable[..., Operand], name: str) -> Tensor:
-    """Is `compute` for a function of ours, whose `name` means nothing to the user."""
+    """Like `compute`, for a function of ours, whose `name` means nothing to the user."""
     trace, dims = current(), allocatable_dims(shape)
     axes = [new_axis(hint) for hint in _index_names(fn, len(dims))]
     trace.extents.update(zip(axes, dims, strict=True))

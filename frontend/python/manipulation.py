@@ -141,10 +141,8 @@ def pad(
 
     The modes are NumPy's "constant", "edge", "reflect" and "wrap".
     """
-    value, widths = (
-        as_value(x),
-        one_or_many(pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width),
-    )
+    value = as_value(x)
+    widths = one_or_many(pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width)
     pairs = widths if any(fields_of(item) is not None for item in widths) else [widths]
     sides = [
         allocatable_dims(pair) for pair in (pairs * value.type.rank if len(pairs) == 1 else pairs)

@@ -156,7 +156,7 @@ def as_tensor(x: Operand, dtype: DType | None = None) -> Tensor:
         if isinstance(expr, te.Const):
             return constant_tensor(np.array(expr.value, dtype.numpy))
         # One tensor for each expression, so that as a size it has one symbol.
-        made = current().scope.counted
+        made = current().scope.built_once
         if expr not in made:
             made[expr] = emit_stage((), (), expr, "scalar").value
         return Tensor.of(made[expr])

@@ -44,10 +44,12 @@ def tensordot(x1: Operand, x2: Operand, /, *, axes: int | Sequence[Axes] = 2) ->
     if (lists := fields_of(axes)) is None:
         count = integer(axes, "the number of axes")
         lists = [range(-count, 0), range(count)] if count >= 0 else []
-    if len(lists) != 2 or len(left := as_axes(lists[0], a.ndim)) != len(
-        right := as_axes(lists[1], b.ndim)
-    ):
-        raise error(f"the axes are a count, or two lists of one length, not {axes!r}")
+    reason = f"the axes are a count, or two lists of one length, not {axes!r}"
+    if len(lists) != 2:
+        raise error(reason)
+    left, right = as_axes(lists[0], a.ndim), as_axes(lists[1], b.ndim)
+    if len(left) != len(right):
+        raise error(reason)
     for i, j in zip(left, right, strict=True):
         build.require(equal(a.dims[i], b.dims[j]), f"axis {i} of {a} is not as axis {j} of {b}")
     rows = [i for i in range(a.ndim) if i not in left]

@@ -138,7 +138,7 @@ class _Scan:
                 places = [(x, ()) for x in state] + [(stack, index) for stack in stacks]
                 for (target, at), x in zip(places, (*after, *ys), strict=True):
                     if _repeats_sweeps(as_expr(x)) or not (is_weak(x) or x.dtype == target.dtype):
-                        raise TypeError
+                        raise TypeError("this step needs whole tensors")
                     target[at] = x
             return state, stacks
 

@@ -53,7 +53,7 @@ def operation(
 
 
 def elementwise_operation(function: _FunctionT, name: str = "", doc: str = "") -> _FunctionT:
-    """Is `operation` for a function that works on single elements too."""
+    """Like `operation`, for a function that works on single elements too."""
     return operation(function, name, doc, is_elementwise=True)
 
 
@@ -170,7 +170,7 @@ class Symbolic:
         return None
 
     def read_sizes(self, rank: int, what: str, signed: bool) -> list[Dim] | None:
-        """Is `sizes`, but gives new symbols for the elements that only a run can tell."""
+        """Like `sizes`, but gives new symbols for the elements that only a run can tell."""
         return None
 
     def _note_refusal(self) -> None:

@@ -15,7 +15,7 @@ from anyshape.dialects import relax
 from anyshape.dialects.dim import Dim, Symbol
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.types import TensorType
-from anyshape.frontend.python.arguments import kind_of
+from anyshape.frontend.python.arguments import kind_of, positional_names
 from anyshape.frontend.python.operands import as_expr
 from anyshape.frontend.python.program import (
     Program,
@@ -26,7 +26,7 @@ from anyshape.frontend.python.program import (
 )
 from anyshape.frontend.python.scalars import Scalar
 from anyshape.frontend.python.sizes import Size
-from anyshape.frontend.python.structures import Nesting, nesting_of
+from anyshape.frontend.python.structures import nesting_of
 from anyshape.frontend.python.symbolic import Symbolic
 from anyshape.frontend.python.tensor import Tensor
 from anyshape.frontend.python.trace import current
@@ -112,14 +112,11 @@ class Call:
     def names(self) -> list[str]:
         """What the user calls each leaf, such as `x` or `params.w`. They differ."""
         self._bound()
-        parameters = self._signature.parameters.values()
-        positional = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-        rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "")
         args, kwargs = self.nesting.fields
-        positional += (f"{rest}{i}" for i in range(len(args.fields)))
-        pairs = (*zip(positional, args.fields, strict=False), *zip(*kwargs[1:], strict=True))
+        positional = positional_names(self._signature, len(args.fields))
+        pairs = zip((*positional, *kwargs.keys), (*args.fields, *kwargs.fields), strict=True)
         names: list[str] = []
-        for path in (path for name, nesting in pairs for path in Nesting.paths(nesting, name)):
+        for path in (path for name, nesting in pairs for path in nesting.paths(name)):
             names.append(_unlike(path, names))
         return names
 

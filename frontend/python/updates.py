@@ -173,7 +173,7 @@ def segment_sum(
 def segment_max(
     data: Operand, segment_ids: Operand, /, num_segments: SizeLike | Operand | None = None
 ) -> Tensor:
-    """Is `segment_sum` for the maximum. An empty segment has the type's lowest value."""
+    """Like `segment_sum`, for the maximum. An empty segment has the type's lowest value."""
     return _by_segment("max", as_tensor(data), segment_ids, num_segments)
 
 
@@ -181,7 +181,7 @@ def segment_max(
 def segment_min(
     data: Operand, segment_ids: Operand, /, num_segments: SizeLike | Operand | None = None
 ) -> Tensor:
-    """Is `segment_sum` for the minimum. An empty segment has the type's highest value."""
+    """Like `segment_sum`, for the minimum. An empty segment has the type's highest value."""
     return _by_segment("min", as_tensor(data), segment_ids, num_segments)
 
 

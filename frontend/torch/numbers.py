@@ -54,7 +54,7 @@ def tensor(x: Number | Value, dtype: DType | None = None) -> Value:
         return build.cast(x, dtype or x.dtype)
     if isinstance(x, Dim):
         return build.cast(Value.of_sizes(x), dtype or DType.i64)
-    element, known = expression(x, dtype), build.scope.counted
+    element, known = expression(x, dtype), build.scope.built_once
     if isinstance(element, te.Const):
         return Value.of(np.array(element.value, element.dtype.numpy))
     if element not in known:
@@ -168,20 +168,7 @@ add = _arithmetic(Dim.__add__, "add")
 multiply = _arithmetic(Dim.__mul__, "mul")
 _larger = _arithmetic(dim.maximum, "maximum")
 _floor_divide = partial(_division, Dim.__floordiv__, elementwise.floor_divide)
-_FUNCTIONS = (
-    "sqrt",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-    "exp",
-    "log",
-)
+_FUNCTIONS = "sqrt sin cos tan sinh cosh tanh asin acos atan exp log"
 
 OPERATIONS: dict[str, Callable[..., Number]] = {
     "add": add,
@@ -203,7 +190,7 @@ OPERATIONS: dict[str, Callable[..., Number]] = {
     "int": _rounding(elementwise.trunc),
     "trunc": _rounding(elementwise.trunc),
     **{name: _rounding(partial(call, name)) for name in ("floor", "ceil", "round")},
-    **{name: _function(name) for name in _FUNCTIONS},
+    **{name: _function(name) for name in _FUNCTIONS.split()},
     "log2": lambda x: elementwise.logarithm(_real(x), 2),
     **{name: _comparison(name) for name in ("eq", "ne", "lt", "le")},
     "gt": _comparison("lt", swapped=True),

@@ -20,6 +20,7 @@ from anyshape.frontend.torch.tensors import element_type
 from anyshape.library import activations, elementwise, scalar_math, special
 from anyshape.library.broadcasting import pointwise
 from anyshape.library.builder import build
+from anyshape.library.scalars import clamp
 from anyshape.library.value import Value
 
 Element = Callable[..., Expr]
@@ -141,7 +142,7 @@ table(
         "fmin": _ignoring_nan("minimum"),
         "clamp clamp.Tensor hardtanh clamp_min clamp_min.Tensor": _clamp,
         "clamp_max clamp_max.Tensor": partial(call, "minimum"),
-        "relu6": lambda x: call("minimum", call("maximum", x, 0), 6),
+        "relu6": lambda x: clamp(x, 0, 6),
         "leaky_relu _prelu_kernel": activations.leaky_relu,
         "elu": _elu,
         "silu": lambda x: x * sigmoid(x),

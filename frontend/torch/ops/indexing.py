@@ -240,10 +240,8 @@ def _embedding_bag(node: Node, table: Value, ids: Value, offsets: Value, *_: Any
     own = elementwise.where(
         build.elementwise("eq", ids, -1 if padding is None else padding), bags, own
     )
-    places, zeros = (
-        build.expand(expand_dims(own, [1]), rows.shape),
-        full([bags + 1, width], 0, rows.dtype),
-    )
+    places = build.expand(expand_dims(own, [1]), rows.shape)
+    zeros = full([bags + 1, width], 0, rows.dtype)
     return build.window(_scattered(zeros, 0, places, rows, how, False), 0, Dim.of(0), bags)
 
 
@@ -296,9 +294,7 @@ def _search(node: Node, *_: Value) -> Value:
 @converts("_unique2 unique_dim")
 def _unique(node: Node, x: Value, *__: Any) -> list[Value]:
     values, _, groups, counts = sorting.unique(x, dim := node.get("dim"))
-    groups, nothing = (
-        groups if dim is not None else build.reshape(groups, x.shape),
-        full([0], 0, DType.i64),
-    )
+    groups = groups if dim is not None else build.reshape(groups, x.shape)
+    nothing = full([0], 0, DType.i64)
     asked = (groups, node.get("return_inverse")), (counts, node.get("return_counts"))
     return [values, *(y if is_asked or dim is not None else nothing for y, is_asked in asked)]

@@ -28,11 +28,11 @@ class Ending(NamedTuple):
 def ending_of(graph: fx.Graph) -> Ending:
     outputs = outputs_of(graph)
     tensors = [x for x in outputs if isinstance(x, fx.Node) and _is_tensor(x)]
-    sharers = Counter(map(base_of, set(tensors)))
+    outputs_in = Counter(map(base_of, set(tensors)))
 
     def is_view(node: fx.Node) -> bool:
         base = base_of(node)
-        is_shared = sharers[base] > 1 or base.op == "placeholder"
+        is_shared = outputs_in[base] > 1 or base.op == "placeholder"
         return is_shared or memory_order(node.meta["val"]) is None
 
     views = set[fx.Node]()

@@ -24,12 +24,12 @@ def offsets(tensors: Sequence[torch.Tensor]) -> object:
 
 def overlaps(tensors: Sequence[torch.Tensor]) -> object:
     """Gives the positions and the offsets of all tensors in each storage where some overlap."""
-    sharers = defaultdict[int, list[int]](list)
+    by_storage = defaultdict[int, list[int]](list)
     for i, x in enumerate(tensors):
-        sharers[x.untyped_storage().data_ptr()].append(i)
+        by_storage[x.untyped_storage().data_ptr()].append(i)
     return [
         [(i, tensors[i].storage_offset()) for i in group]
-        for group in sharers.values()
+        for group in by_storage.values()
         if len(group) > 1 and _any_overlap([tensors[i] for i in group])
     ]
 
