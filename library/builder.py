@@ -255,7 +255,9 @@ class Builder(Emitter):
         retype(op.result, type)
         return self.append(op).result
 
-    def _with_unknown_sizes(self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType) -> Value:
+    def _with_unknown_sizes(
+        self, op: relax.TensorOp, inputs: Sequence[Value], type: TensorType
+    ) -> Value:
         """Exports repeat a NonZero for each use of a mask. One op gives them all one size."""
         key = op.name, *map(self.ssa, inputs), *op.properties.items()
         built = self.scope.built_once

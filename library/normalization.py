@@ -82,10 +82,11 @@ def layer_norm(
 ) -> Value:
     """Normalises over `axes`, in `scale`'s type. Uncentred, it is RMS norm."""
     axes = normalized_axes(axes, len(x.shape))
+    if not axes:
+        raise VerifyException("a norm needs at least one axis")
     axis = len(x.shape) - len(axes)
-    if axis == min(axes) < len(x.shape) - 1 and all(
-        len(p.shape) <= len(axes) for p in (scale, bias) if p
-    ):
+    are_last_axes = len(axes) > 1 and axis == min(axes)
+    if are_last_axes and all(len(p.shape) <= len(axes) for p in (scale, bias) if p):
         # As one axis, the last ones make a single kernel.
         inner = resolved(x.shape[axis:])
         scale, bias = _flat(scale, inner), bias and _flat(bias, inner)
@@ -164,6 +165,7 @@ def group_norm(
     channels = _channels(x)
     count, members = channels, Dim.of(1)
     if groups is not None:
+        not_below("the number of groups", groups, 1)
         build.require(equal(channels % groups, 0), f"the channels do not make {groups} groups")
         count, members = Dim.of(groups), channels // groups
     inner = [*([] if members == 1 else [members]), product(x.shape[2:])]

@@ -120,14 +120,24 @@ def _per_channel(x: Operand, scale: Operand | None, bias: Operand | None) -> lis
 
 
 def _constants(given: Any, what: str) -> Any:
+    """Reads one integer, or one for each axis."""
     fields = fields_of(given)
-    return integer(given, what) if fields is None else tuple(_constants(x, what) for x in fields)
+    return integer(given, what) if fields is None else tuple(integer(x, what) for x in fields)
+
+
+def _pads(padding: _Padding) -> Any:
+    if (fields := fields_of(padding)) is None:
+        return padding if isinstance(padding, str) else integer(padding, "a pad")
+    pads = tuple(_constants(x, "a pad") for x in fields)
+    if not all(isinstance(pad, int) or len(pad) == 2 for pad in pads):
+        raise error(f"each axis takes one pad or a pair (before, after), not {padding!r}")
+    return pads
 
 
 def _sliding(stride: _PerAxis, padding: _Padding, dilation: _PerAxis) -> Sliding:
     return Sliding(
         stride=_constants(stride, "a stride"),
-        padding=padding if isinstance(padding, str) else _constants(padding, "a pad"),
+        padding=_pads(padding),
         dilation=_constants(dilation, "a dilation"),
     )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
@@ -109,7 +110,8 @@ def _hstack(tup: Any) -> Any:
 
 
 def _swapaxes(a: Any, axis1: int, axis2: int) -> Any:
-    order, (i,), (j,) = list(range(a.ndim)), as_axes(axis1, a.ndim), as_axes(axis2, a.ndim)
+    (i,), (j,) = (as_axes(integer(axis, "an axis"), a.ndim) for axis in (axis1, axis2))
+    order = list(range(a.ndim))
     order[i], order[j] = j, i
     return manipulation.permute_dims(a, order)
 
@@ -131,6 +133,8 @@ def _dot(a: Any, b: Any) -> Any:
 def _round(a: Any, decimals: int = 0) -> Any:
     if (places := integer(decimals, "the number of decimals")) == 0:
         return elementwise.round(a)
+    if abs(places) > sys.float_info.max_10_exp:
+        raise error(f"no float has {places} decimals")
     scale = 10.0 ** abs(places)
     if a.dtype.kind in "iub":
         wide = elementwise.astype(a, "f64")
@@ -163,9 +167,15 @@ def _matrices(a: Any, axis1: int, axis2: int) -> Any:
 
 
 def _where(condition: Any, x: Any = ..., y: Any = ..., /) -> Any:
-    return (
-        matching.nonzero(condition) if x is ... and y is ... else elementwise.where(condition, x, y)
-    )
+    if (x is ...) != (y is ...):
+        raise error("np.where takes a condition and either two choices or none")
+    return matching.nonzero(condition) if x is ... else elementwise.where(condition, x, y)
+
+
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    # An empty list would otherwise be of floats.
+    listed = creation.asarray(indices, "i64") if fields_of(indices) == [] else _array(indices)
+    return manipulation.take(a, listed, axis=axis)
 
 
 def _accumulate(reducer: str, array: Any, axis: int = 0, dtype: Any = None) -> Any:
@@ -215,7 +225,7 @@ _ADAPTED: dict[str, Callable[..., Any]] = {
     "tril": lambda m, k=0: manipulation.tril(m, k=k),
     "triu": lambda m, k=0: manipulation.triu(m, k=k),
     "repeat": lambda a, repeats, axis=None: manipulation.repeat(a, repeats, axis=axis),
-    "take": lambda a, indices, axis=None: manipulation.take(a, _array(indices), axis=axis),
+    "take": _take,
     "take_along_axis": lambda arr, indices, axis=-1: manipulation.take_along_axis(
         arr, indices, axis=axis
     ),
@@ -228,7 +238,7 @@ _ADAPTED: dict[str, Callable[..., Any]] = {
     "flatnonzero": lambda a: matching.nonzero(_flat(a))[0],
     "unique": _unique,
     "searchsorted": lambda a, v, side="left", sorter=None: searching.searchsorted(
-        _array(a), _array(v) if fields_of(v) else v, side=side, sorter=sorter
+        _array(a), v if fields_of(v) is None else _array(v), side=side, sorter=sorter
     ),
     "isin": lambda element, test_elements, *, invert=False: searching.isin(
         element, _array(test_elements), invert=invert

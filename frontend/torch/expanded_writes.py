@@ -34,7 +34,7 @@ def expansions(graph: fx.Graph) -> list[fx.Node]:
 
 
 class ExpandedWrites(TorchDispatchMode):
-    """Makes a plain view of an `expand` that repeats nothing, and refuses a write through others."""
+    """Makes a plain view of an `expand` that repeats nothing. Refuses writes through others."""
 
     supports_higher_order_operators = True
 

@@ -322,6 +322,28 @@ def test_a_wrong_value_is_an_input_error(fn, message):
         anyshape.function(fn)(np.array([-1, 3]))
 
 
+def test_numpys_functions_take_an_empty_list():
+    def fn(x):
+        return np.take(x, [], axis=0), np.searchsorted(x[0], [])
+
+    x = np.ones((2, 3), np.float32)
+    for got, want in zip(anyshape.function(fn)(x), fn(x), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda x: np.swapaxes(x, (0, 1), 0), "an axis must be a constant integer"),
+        (lambda x: np.round(x, 400), "no float has 400 decimals"),
+        (lambda x: np.where(x > 0, x), "either two choices or none"),
+    ],
+)
+def test_a_wrong_argument_of_numpys_function_is_named(fn, message):
+    with pytest.raises(CompileError, match=message):
+        anyshape.function("f32[n, 4]")(fn)
+
+
 def test_there_is_one_device():
     with pytest.raises(CompileError, match="the only device is 'cpu'"):
         anyshape.function("f32[n]")(lambda x: ops.zeros(2, device="gpu"))

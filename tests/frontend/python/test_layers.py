@@ -61,6 +61,11 @@ def test_silu_rms_norm_and_rotary_embedding():
         (lambda x: ops.attention(x, x, x, causal=True, window=0), "a window is 1 or more"),
         (lambda x: ops.attention(x, x, x, scale=x), "the scale must be a constant number"),
         (lambda x: ops.rms_norm(x, ops.ones(3)), "the scale"),
+        (lambda x: ops.layer_norm(x, axis=()), "a norm needs at least one axis"),
+        (lambda x: ops.group_norm(x, -3), "the number of groups must be at least 1"),
+        (lambda x: ops.conv(x, x, padding=[(1, 2, 3), 1]), "one pad or a pair"),
+        (lambda x: ops.conv(x, x, padding=[1, (1,)]), "one pad or a pair"),
+        (lambda x: ops.max_pool(x, 2, stride=[(1, 2), 1]), "a stride must be a constant integer"),
         (lambda x: ops.rotary_embedding(x, x, x), "4 angles are too many"),
     ],
 )
