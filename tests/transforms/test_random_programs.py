@@ -15,7 +15,7 @@ from tests.helpers.fuzzing.motifs import random_case
 from tests.helpers.fuzzing.oracle import disagreement, evaluate
 from tests.helpers.fuzzing.products import wide_convolution
 from tests.helpers.fuzzing.sessions import first_error, random_session
-from tests.helpers.onnx_models import feeds_for, onnx_model
+from tests.helpers.onnx_models import feeds_for, onnx_model, reference
 from tests.long_runs import fuzz
 
 import anyshape
@@ -114,6 +114,47 @@ def test_the_oracle_allows_a_norm_its_rounded_mean_and_no_more():
     wanted = evaluate(graph, feeds)
     assert disagreement(graph, feeds, [wanted["y"] + np.float32(1e-3)], wanted) is None
     assert disagreement(graph, feeds, [wanted["y"] + np.float32(0.1)], wanted) is not None
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_oracle_allows_winograds_error_only_in_an_outliers_windows(op, stride):
+    """The outlier meets only weights of 0, so no rounding of a direct sum would show it."""
+    window = f"strides = [{stride}, {stride}], dilations = [1, 1], pads = [1, 1, 1, 1]"
+    node = f"y = {op}<kernel_shape = [3, 3], {window}, group = 1>(x, w)"
+    graph = onnx_model("float[1, 32, 5, 5] x, float[32, 32, 3, 3] w", node).graph
+    x, w = np.zeros((1, 32, 5, 5), np.float32), np.ones((32, 32, 3, 3), np.float32)
+    x[0, 0, 0, 0], w[:, 0], w[0] = 1e6, 0, 0
+    feeds = {"x": x, "w": w}
+    wanted = evaluate(graph, feeds)
+
+    def is_allowed(pixel, error):
+        y = wanted["y"].copy()
+        y[0, 1, pixel, pixel] += error
+        return disagreement(graph, feeds, [y], wanted) is None
+
+    assert is_allowed(0, 0.5) == (stride == 1)
+    assert not is_allowed(0, 100)
+    assert not is_allowed(2, 1e-6)
+
+
+def test_the_oracle_saturates_what_no_int32_holds():
+    model = onnx_model("float[6] x, float s, int8 z", "y = QuantizeLinear(x, s, z)")
+    x = np.float32([np.inf, -np.inf, 3e38, -3e9, 2.5, -60])
+    feeds = {"x": x, "s": np.array(0.5, np.float32), "z": np.array(3, np.int8)}
+    expected = [127, -128, 127, -128, 8, -117]
+    assert evaluate(model.graph, feeds)["y"].tolist() == expected
+    assert anyshape.compile(model).run(None, feeds)[0].tolist() == expected
+
+
+def test_the_oracle_wraps_the_bias_of_qgemm_as_onnx_runtime_does():
+    inputs = "uint8[1, 4] a, uint8[4, 2] b, float s, uint8 z, int32[2] c"
+    model = onnx_model(inputs, "y = ms.QGemm<transB = 0>(a, s, z, b, s, z, c)")
+    feeds = {"a": np.ones((1, 4), np.uint8), "b": np.ones((4, 2), np.uint8)}
+    feeds |= {"s": np.array(1, np.float32), "z": np.array(0, np.uint8)}
+    feeds["c"] = np.int32([2**31 - 4, 5])
+    assert reference(model).run(None, feeds)[0].tolist() == [[-(2**31), 9]]
+    assert evaluate(model.graph, feeds)["y"].tolist() == [[-(2**31), 9]]
 
 
 def test_exact_ops_are_allowed_no_error():

@@ -180,18 +180,25 @@ def _absolute_error(node, operands, dtype, error):
         return math.sqrt(np.finfo(dtype).smallest_normal)  # Its squares underflow.
     if kind == "DFT":
         return 64 * np.finfo(float).eps * x.sum((int(operands[2]), -1), keepdims=True)
-    is_convolution = kind in ("Conv", "ConvTranspose")
-    if is_convolution and w.shape[2:] == (3, 3) and min(w.shape[:2]) >= 32 and dtype != np.float64:
-        window = {name: value for name, value in attributes_of(node).items() if name != "group"}
-        if kind == "ConvTranspose":
-            if {*window["strides"], *window["dilations"]} != {1} or max(window["pads"]) > 2:
-                return 0
-            # At a stride of 1 it is a convolution, with the padding that it does not cut off.
-            w, window["pads"] = w.swapaxes(0, 1), [2 - pad for pad in window["pads"]]
-        inputs = windows(x.max(1, keepdims=True), 0, **window).max((-2, -1))
-        weights = abs(w).max((1, 2, 3))[:, None, None]
-        return _WINOGRAD_ERROR * inputs * weights * math.sqrt(w[0].size) / 8
+    if kind in ("Conv", "ConvTranspose") and dtype != np.float64:
+        return _winograd_error(node, x, w)
     return 0
+
+
+def _winograd_error(node, x, w):
+    """Only a wide 3 x 3 convolution, with no stride or dilation, may take that algorithm."""
+    window = {name: value for name, value in attributes_of(node).items() if name != "group"}
+    steps = {*window.get("strides", [1]), *window.get("dilations", [1])}
+    if w.shape[2:] != (3, 3) or min(w.shape[:2]) < 32 or steps != {1}:
+        return 0
+    if node.op_type == "ConvTranspose":
+        if max(window["pads"]) > 2:
+            return 0
+        # It is a convolution, with the padding that it does not cut off.
+        w, window["pads"] = w.swapaxes(0, 1), [2 - pad for pad in window["pads"]]
+    inputs = windows(x.max(1, keepdims=True), 0, **window).max((-2, -1))
+    weights = abs(w).max((1, 2, 3))[:, None, None]
+    return _WINOGRAD_ERROR * inputs * weights * math.sqrt(w[0].size) / 8
 
 
 def _if(call, condition, then_branch, else_branch):
