@@ -27,9 +27,11 @@ _EXPANDING_NAMES = ("expand", "broadcast", "meshgrid")
 """Parts of the names of all the functions that lead to those."""
 
 
-def expansions(graph: fx.Graph) -> list[fx.Node]:
-    """Lists the nodes that may expand, in a graph of ATen ops or of torch's Python functions."""
-    calls = (node for node in graph.nodes if node.op in ("call_function", "call_method"))
+def expansions(module: fx.GraphModule) -> list[fx.Node]:
+    """Lists the nodes that may expand, be they ATen ops or torch's Python functions."""
+    graphs = (x.graph for x in module.modules() if isinstance(x, fx.GraphModule))
+    nodes = (node for graph in graphs for node in graph.nodes)
+    calls = (node for node in nodes if node.op in ("call_function", "call_method"))
     return [node for node in calls if any(part in str(node.target) for part in _EXPANDING_NAMES)]
 
 
@@ -54,7 +56,7 @@ class ExpandedWrites(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.OpOverload):
-            return func(*args, **kwargs)
+            return func(*map(self._watched, args), **kwargs)
         if any(x in self._expanded for x in _written(func, args, kwargs)):
             # torch would add its graph to the text of an error, so `__exit__` raises it anew.
             self._refusal = _refusal()
@@ -72,6 +74,17 @@ class ExpandedWrites(TorchDispatchMode):
         if is_expanding or (func.is_view and args[0] in self._expanded):
             self._expanded.update(dict.fromkeys(pytree.tree_leaves(result)))
         return result
+
+    def _watched(self, argument: Any) -> Any:
+        """torch leaves this mode while it traces the subgraph of a branch or a loop."""
+        if not (isinstance(argument, fx.GraphModule) and expansions(argument)):
+            return argument
+
+        def run(*inputs: Any) -> Any:
+            with self:
+                return fx.Interpreter(argument).run(*inputs)
+
+        return run
 
 
 def _with_leading_axes(x: torch.Tensor, rank: int) -> torch.Tensor:

@@ -65,7 +65,7 @@ def _functional(program: ExportedProgram) -> ExportedProgram:
     graphs = (x.graph for x in program.graph_module.modules() if isinstance(x, fx.GraphModule))
     if not any(_has_effect(node) for graph in graphs for node in graph.nodes):
         return program
-    watching = ExpandedWrites() if expansions(program.graph) else nullcontext()
+    watching = ExpandedWrites() if expansions(program.graph_module) else nullcontext()
     try:
         with warnings.catch_warnings(action="ignore"), watching:
             return program.run_decompositions({})

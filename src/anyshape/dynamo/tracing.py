@@ -57,7 +57,7 @@ def backend(
 
 def _may_write_expanded(graph: fx.GraphModule) -> bool:
     """Dynamo's examples have counted the writes to their memory, through any view."""
-    examples = [node.meta.get("example_value") for node in expansions(graph.graph)]
+    examples = [node.meta.get("example_value") for node in expansions(graph)]
     tensors = (x for x in pytree.tree_leaves(examples) if isinstance(x, torch.Tensor))
     return any(x.is_inference() or x._version for x in tensors)
 

@@ -7,6 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch._dynamo.exc import BackendCompilerFailed  # noqa: E402
+from torch._higher_order_ops import map as map_rows  # noqa: E402
 from torch.nn import functional  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
@@ -85,3 +86,30 @@ def test_other_writes_beside_an_expand_are_as_in_eager(route):
         return torch.cat([part.flatten() for part in (y, column, *copies, *grids, chosen)])
 
     assert_close(route(function), function(X), rtol=0, atol=0)
+
+
+def in_a_branch(function):
+    return lambda x: torch.cond(x[0, 0] > 0, function, torch.neg, (x,))
+
+
+def in_a_loop(function):
+    def looped(x):
+        return torch.while_loop(
+            lambda i, _: i < 2, lambda i, y: (i + 1, function(y)), (torch.tensor(0), x)
+        )[1]
+
+    return looped
+
+
+def in_a_map(function):
+    return lambda x: map_rows(function, torch.stack([x, x]))
+
+
+@pytest.mark.parametrize("route", [through_export, through_dynamo])
+@pytest.mark.parametrize("within", [in_a_branch, in_a_loop, in_a_map])
+def test_the_same_holds_in_a_subgraph(route, within):
+    with pytest.raises(anyshape.CompileError, match="write in place through an expand"):
+        route(within(on_a_copy(REPEATED["zero_"])))
+    plain = on_a_copy(lambda y: y.expand(1, *y.shape)[0, 0].fill_(1))
+    y = route(within(plain))
+    assert_close(y, plain(X).expand_as(y), rtol=0, atol=0)
