@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.dialects.builtin import I64, IntegerAttr, SymbolRefAttr, UnitAttr, i64
-from xdsl.ir import Dialect, Operation
+from xdsl.dialects.builtin import I64, IntegerAttr, SymbolRefAttr, UnitAttr, f32, i64
+from xdsl.ir import Attribute, Dialect, Operation
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
@@ -23,12 +23,16 @@ from xdsl.utils.exceptions import VerifyException
 
 from anyshape.dialects.dtypes import DType
 from anyshape.dialects.function import functions, module_of
-from anyshape.dialects.kernel import BufferType, FuncOp, buffer_type, dtype_and_lanes
+from anyshape.dialects.kernel import BufferType, FuncOp, buffer_type, dtype_and_lanes, value_type
 from anyshape.dialects.kernel.invariants import verify_arguments
 
 WARP = 32
 MOST_THREADS = 1024
 WIDEST_ACCESS = 16
+SQUARE = 16
+"""The side of the matrices that the tensor cores multiply."""
+FRAGMENT = SQUARE * SQUARE // WARP
+"""How many elements of such a square each thread of a warp holds."""
 TARGET = "anyshape.cuda"
 """On a module that is being compiled for a GPU."""
 THREADS = "cuda.threads"
@@ -151,6 +155,81 @@ class PackOp(IRDLOperation):
 
 
 @irdl_op_definition
+class Exp2Op(IRDLOperation):
+    """The hardware's power of 2: `%y = cuda.exp2 %x : f32`. Subnormal results are 0."""
+
+    name = "cuda.exp2"
+
+    exponent = operand_def(f32)
+    result = result_def(f32)
+
+    assembly_format = "$exponent attr-dict `:` type($result)"
+
+
+def _is_fragment(type: Attribute, *dtypes: DType) -> bool:
+    return any(type == value_type(dtype, FRAGMENT) for dtype in dtypes)
+
+
+@irdl_op_definition
+class LoadSquareOp(IRDLOperation):
+    """A warp loads a square of 16-bit floats from shared memory, and each thread gets a fragment.
+
+    %a = cuda.load_square %shared[%row] : !kernel.buffer<f16> -> vector<8xf16>
+
+    The square is four of 8 by 8: top left, bottom left, top right and bottom right. Thread `t`
+    gives the place of row `t mod 8` of the one that is number `t floordiv 8`, or if `transposed` of
+    that column. From each it gets two elements of row `t floordiv 4`, from column `2 (t mod 4)` on.
+    """
+
+    name = "cuda.load_square"
+    ROLE: ClassVar[str] = "fragment"
+
+    buffer = operand_def(BufferType)
+    offset = operand_def(i64)
+    transposed = opt_prop_def(UnitAttr)
+    result = result_def()
+
+    assembly_format = (
+        "$buffer `[` $offset `]` (`transposed` $transposed^)? attr-dict"
+        " `:` type($buffer) `->` type($result)"
+    )
+
+    def verify_(self) -> None:
+        dtype = buffer_type(self.buffer).dtype
+        if not isinstance(self.buffer.owner, SharedOp) or not dtype.is_half:
+            raise VerifyException("it reads 16-bit floats from a cuda.shared")
+        if not _is_fragment(self.result.type, dtype):
+            raise VerifyException(f"it gives {FRAGMENT} of the buffer's elements")
+
+
+@irdl_op_definition
+class MmaOp(IRDLOperation):
+    """A warp adds `a` times the transpose of `b` to `c`, on the tensor cores.
+
+    %d = cuda.mma %a, %b, %c : vector<8xf16>, vector<8xf16>, vector<8xf32> -> vector<8xf32>
+
+    Each is this thread's fragment of a square, laid out as `cuda.load_square` gives it.
+    """
+
+    name = "cuda.mma"
+    ROLE: ClassVar[str] = "sums"
+
+    a = operand_def()
+    b = operand_def()
+    c = operand_def()
+    result = result_def()
+
+    assembly_format = "operands attr-dict `:` type(operands) `->` type($result)"
+
+    def verify_(self) -> None:
+        are_halves = self.a.type == self.b.type and _is_fragment(self.a.type, DType.f16, DType.bf16)
+        if not are_halves or not all(
+            _is_fragment(x.type, DType.f32) for x in (self.c, self.result)
+        ):
+            raise VerifyException("it adds products of one 16-bit type to fragments of f32")
+
+
+@irdl_op_definition
 class AddressOp(IRDLOperation):
     """A buffer's address as a number, from which the host learns its alignment."""
 
@@ -230,6 +309,6 @@ CUDA = Dialect(
     "cuda",
     [
         *(ThreadOp, BlockOp, BarrierOp, ShuffleOp, SharedOp, LaneOp, PackOp),
-        *(AddressOp, LaunchOp, GemmOp),
+        *(Exp2Op, LoadSquareOp, MmaOp, AddressOp, LaunchOp, GemmOp),
     ],
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 
-from xdsl.dialects.builtin import IntegerAttr, SymbolRefAttr, UnitAttr, i64
+from xdsl.dialects.builtin import IntegerAttr, SymbolRefAttr, UnitAttr, f32, i64
 from xdsl.ir import Attribute, Operation
 
 from anyshape.dialects import cuda, kernel
@@ -56,6 +56,17 @@ class CudaBuilder(KernelBuilder):
         if len(lanes) == 1:
             return lanes[0]
         return self._pure(cuda.PackOp, lanes, kernel.value_type(lanes[0].dtype, len(lanes)))
+
+    def exp2(self, value: Value) -> Value:
+        return self.vector([self._pure(cuda.Exp2Op, [x], f32) for x in self.elements(value)])
+
+    def load_square(self, shared: Value, offset: Value, transposed: bool) -> Value:
+        type = kernel.value_type(shared.dtype, cuda.FRAGMENT)
+        flags = {"transposed": UnitAttr()} if transposed else {}
+        return self._result(cuda.LoadSquareOp, [shared, offset], type, **flags)
+
+    def mma(self, a: Value, b: Value, c: Value) -> Value:
+        return self._result(cuda.MmaOp, [a, b, c], c.ssa.type)
 
     def address(self, buffer: Value) -> Value:
         return self._pure(cuda.AddressOp, [buffer], i64).named("address")

@@ -105,10 +105,8 @@ class _DeviceEmitter(KernelEmitter):
 
         if dtype.size < 4:
             return b.trunc(exchange(b.zext(value, I32)), value.type)
-        words = b.bitcast(value, ir.VectorType(I32, dtype.size // 4))
-        for lane in map(I32, range(dtype.size // 4)):
-            words = b.insert_element(words, exchange(b.extract_element(words, lane)), lane)
-        return b.bitcast(words, value.type)
+        words = self._lanes(b.bitcast(value, ir.VectorType(I32, dtype.size // 4)))
+        return b.bitcast(self._vector_of([exchange(word) for word in words]), value.type)
 
     @emits(cuda.SharedOp)
     def _shared(self, op: cuda.SharedOp) -> ir.Value:
@@ -125,7 +123,45 @@ class _DeviceEmitter(KernelEmitter):
 
     @emits(cuda.PackOp)
     def _pack(self, op: cuda.PackOp, *lanes: ir.Value) -> ir.Value:
-        vector = llvm_type_of(op.result.type)(None)
+        return self._vector_of(lanes)
+
+    @emits(cuda.Exp2Op)
+    def _exp2(self, op: cuda.Exp2Op, exponent: ir.Value) -> ir.Value:
+        return self.code.call_c("llvm.nvvm.ex2.approx.ftz.f32", exponent.type, exponent)
+
+    @emits(cuda.LoadSquareOp)
+    def _load_square(self, op: cuda.LoadSquareOp, buffer: ir.Value, offset: ir.Value) -> ir.Value:
+        b, type = self.code.b, llvm_type_of(op.result.type)
+        row = b.gep(buffer, [offset], source_etype=type.element)
+        name = f"llvm.nvvm.ldmatrix.sync.aligned.m8n8.x4{'.trans' if op.transposed else ''}.b16.p3"
+        shared = b.addrspacecast(row, ir.PointerType(None, _SHARED_SPACE))
+        return b.bitcast(self._vector_of(self._call_for_four(name, I32, shared)), type)
+
+    @emits(cuda.MmaOp)
+    def _mma(self, op: cuda.MmaOp, left: ir.Value, right: ir.Value, sums: ir.Value) -> ir.Value:
+        """One instruction gives eight columns, so a square takes two."""
+        b, is_f16 = self.code.b, dtype_and_lanes(op.a.type)[0] is DType.f16
+        name = f"llvm.nvvm.mma.m16n8k16.row.col.{'f32.f32' if is_f16 else 'bf16'}"
+        pair = ir.VectorType(ir.HalfType(), 2) if is_f16 else I32
+        rows, columns = (
+            [b.bitcast(word, pair) for word in self._lanes(b.bitcast(x, ir.VectorType(I32, 4)))]
+            for x in (left, right)
+        )
+        before, after = self._lanes(sums), list[ir.Value]()
+        for half in (0, 1):
+            operands = *rows, *columns[half::2], *before[4 * half : 4 * half + 4]
+            after += self._call_for_four(name, ir.FloatType(), *operands)
+        return self._vector_of(after)
+
+    def _call_for_four(self, name: str, type: ir.Type, *args: ir.Value) -> list[ir.Value]:
+        results = self.code.call_c(name, ir.LiteralStructType([type] * 4), *args)
+        return [self.code.b.extract_value(results, position) for position in range(4)]
+
+    def _lanes(self, vector: ir.Value) -> list[ir.Value]:
+        return [self.code.b.extract_element(vector, I32(lane)) for lane in range(lanes_of(vector))]
+
+    def _vector_of(self, lanes: Sequence[ir.Value]) -> ir.Value:
+        vector = ir.VectorType(lanes[0].type, len(lanes))(None)
         for position, lane in enumerate(lanes):
             vector = self.code.b.insert_element(vector, lane, I32(position))
         return vector

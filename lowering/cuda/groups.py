@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
@@ -28,8 +28,6 @@ from anyshape.lowering.elements.indexing import Point, divided_up, unravel
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
-_SMALL_BLOCK = 128
-"""Groups of up to a warp share a block of this size."""
 _SLOTS = 4
 _NARROW_SLOTS = 8
 """How many slots a thread has when a row is in registers as single elements."""
@@ -37,6 +35,10 @@ _SHORT_REDUCTION = 16
 """Up to this length, one thread does it."""
 _MANY_ELEMENTS = 2**15
 """Enough threads to keep the device busy."""
+_FULL_DEVICE = 2**18
+"""As many threads as the device runs at once."""
+_MANY_COLUMNS, _TALL = 512, 128
+"""From these sizes on, a reduction down the columns gives a block several of them."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ def schedule_reductions(launcher: Launcher, nest: Nest, output: te.Tensor) -> No
         pays = (size < _MANY_ELEMENTS) & (length * WARP > size)
         if any(s.reads_runs and s.domain[-1][1].interval()[1] >= WARP for s in work.sweeps):
             pays = launcher.builder.constant(True, pays.dtype)
+        elif work.items and nest.size.interval()[1] >= _MANY_COLUMNS:
+            is_tall = (size >= _MANY_COLUMNS) & (size < _FULL_DEVICE) & (length >= _TALL)
+            _ColumnGroups(launcher, work).launch(is_tall)
         with launcher.case(pays & (length > _SHORT_REDUCTION)):
             _schedule_groups(launcher, work)
     with launcher.case():
@@ -168,25 +173,41 @@ _Visit: TypeAlias = Callable[[list[_Slot], list[Value]], list[Value]]
 class _Groups:
     """One variant, in which a thread has up to `slots` vectors of `lanes` elements at a time."""
 
+    _LEAST_BLOCK: ClassVar[int] = 128
+    """Groups of up to a warp share a block of this size."""
+
     def __init__(
         self, launcher: Launcher, work: _Work, lanes: int, slots: int, in_registers: bool
     ) -> None:
         self.launcher, self.work = launcher, work
         self.lanes, self.in_registers = lanes, in_registers
-        vectors = ceil_div(work.length, lanes)
-        self.group = _group_size(ceil_div(vectors, slots))
+        self.group, vectors = self._group(slots), ceil_div(work.length, lanes)
         known = self.group.constant
         self.slots = min(slots, ceil_div(vectors, known).constant or slots) if known else slots
-        role = f"{'held' if in_registers else 'swept'}_{'wide' if lanes > 1 else 'narrow'}"
-        most = MOST_THREADS if known is None else max(known, _SMALL_BLOCK)
-        self.variant = launcher.variant(role, most, "group", "groups")
+        most = MOST_THREADS if known is None else max(known, self._LEAST_BLOCK)
+        self.variant = launcher.variant(self._role, most, "group", "groups")
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(work.nest, work.output)
         self.size, self.in_a_block = self.variant.more
         if known:
             self.size = self.builder.constant(known)
-            self.in_a_block = self.builder.constant(_SMALL_BLOCK // known if known <= WARP else 1)
-        self.member = self.builder.thread % self.size
+            self.in_a_block = self.builder.constant(
+                self._LEAST_BLOCK // known if known <= WARP else 1
+            )
+        self.own_group, self.member = self._place()
+
+    @property
+    def _role(self) -> str:
+        return (
+            f"{'held' if self.in_registers else 'swept'}_{'wide' if self.lanes > 1 else 'narrow'}"
+        )
+
+    def _group(self, slots: int) -> Dim:
+        return _group_size(ceil_div(ceil_div(self.work.length, self.lanes), slots))
+
+    def _place(self) -> tuple[Value, Value]:
+        """Gives this thread's group in its block, and its number in that."""
+        return self.builder.thread / self.size, self.builder.thread % self.size
 
     def launch(self, condition: Value | None = None) -> None:
         launcher, work = self.launcher, self.work
@@ -196,7 +217,7 @@ class _Groups:
         suits = launcher.suits(self.variant)
         with launcher.case(suits & condition if condition else suits):
             group = launcher.point.index(self.group)
-            threads = (group > WARP).select(group, _SMALL_BLOCK)
+            threads = (group > WARP).select(group, self._LEAST_BLOCK)
             items = launcher.point.index(count_of(work.items))
             groups = threads / group
             launcher.launch(self.variant, divided_up(items, groups), threads, group, groups)
@@ -204,7 +225,7 @@ class _Groups:
     def _emit(self) -> None:
         builder, work, evaluator = self.builder, self.work, self.evaluator
         count = self.variant.point.index(count_of(work.items))
-        number = builder.block * self.in_a_block + builder.thread / self.size
+        number = builder.block * self.in_a_block + self.own_group
         # The groups that are left over repeat the last item, since a shuffle needs the whole warp.
         item = unravel(number.at_most(count - 1), work.items, self.variant.point.branch())
         held = list(self._slots(work.row, item, self.member)) if self.in_registers else []
@@ -282,3 +303,30 @@ class _Groups:
             return builder.across_group(primitive, part, builder.constant(WARP))
 
         return builder.choose(self.size > WARP, across_warps, lambda: total)
+
+
+class _ColumnGroups(_Groups):
+    """A variant whose groups are interleaved, so that neighbouring threads read along a row."""
+
+    _LEAST_BLOCK = 16 * WARP
+
+    def __init__(self, launcher: Launcher, work: _Work) -> None:
+        super().__init__(launcher, work, 1, _NARROW_SLOTS, in_registers=False)
+
+    @property
+    def _role(self) -> str:
+        return "columns"
+
+    def _group(self, slots: int) -> Dim:
+        return Dim.of(WARP)
+
+    def _place(self) -> tuple[Value, Value]:
+        return self.builder.thread % self.in_a_block, self.builder.thread / self.in_a_block
+
+    def _across_block(self, primitive: str, partial: Value, empty: Value) -> Value:
+        builder, groups = self.builder, self._LEAST_BLOCK // WARP
+        parts = builder.shared(partial.dtype, self._LEAST_BLOCK)
+        builder.store(partial, parts, builder.thread)
+        builder.barrier()
+        loaded = (builder.load(parts, self.own_group + i * groups) for i in range(WARP))
+        return reduce(lambda a, b: builder.apply(primitive, a, b), loaded)

@@ -64,17 +64,20 @@ class Panel:
         self.evaluator, self.builder, self.threads = evaluator, evaluator.variant.builder, threads
         self.expr, self.side, self.depth = expr, side, depth
         self.height, self.width = shape
-        self.pitch = self.width + QUAD
         self.along_depth = not side or _runs(expr, depth) > _runs(expr, side)
         run = (depth if self.along_depth else side)[-1][1]
         self.lanes = lanes if evaluator.variant.assume_multiples([run], lanes) else 1
+
+    @property
+    def pitch(self) -> int:
+        return self.width + QUAD
 
     @property
     def size(self) -> int:
         return self.height * self.pitch
 
     @property
-    def blanks(self) -> list[Value]:
+    def _blanks(self) -> list[Value]:
         """As many values as `fetch` gives, of the same type."""
         return [self.builder.constant(0, self.expr.dtype, self.lanes) for _ in self._places()]
 
@@ -106,16 +109,26 @@ class Panel:
             fetched.append(self.evaluator.lanes_of(self.expr, at))
         return fetched
 
+    def fetch_first(self, point: Point, first_side: Value) -> list[Value]:
+        """Fetches the start of the depth, unless that is empty."""
+        has_depth = point.index(count_of(self.depth)) > 0
+        start = self.builder.constant(0)
+        return self.builder.choose_all(
+            has_depth, lambda: self.fetch(point, start, first_side), lambda: self._blanks
+        )
+
     def put(self, fetched: Sequence[Value], shared: Value, depth_left: Value) -> None:
         """Stores what was fetched in shared memory, with zeros past the end of the depth."""
         builder = self.builder
         for value, (depth, side) in zip(fetched, self._places(), strict=True):
             if count_of(self.depth) % self.height != 0:
                 value = (depth < depth_left).select(value, 0)
-            parts = builder.elements(value) if self.along_depth else [value]
             with builder.aligned():
-                for step, part in enumerate(parts):
-                    builder.store(part, shared, depth * self.pitch + side + step * self.pitch)
+                self._store(value, shared, depth, side)
+
+    def _store(self, value: Value, shared: Value, depth: Value, side: Value) -> None:
+        for step, part in enumerate(self.builder.elements(value) if self.along_depth else [value]):
+            self.builder.store(part, shared, depth * self.pitch + side + step * self.pitch)
 
 
 def _runs(expr: te.Expr, domain: Loops) -> float:

@@ -17,7 +17,7 @@ from anyshape.dialects.types import TensorType
 from anyshape.lowering.cuda.elements import schedule_elements
 from anyshape.lowering.cuda.groups import schedule_reductions
 from anyshape.lowering.cuda.launcher import Launcher, count_of
-from anyshape.lowering.cuda.tiles import Product, Tile, TiledProduct
+from anyshape.lowering.cuda.tiles import Product, SquareProduct, Tile, TiledProduct
 from anyshape.lowering.elements.nest import Nest, offset_of, stride_along
 from anyshape.lowering.kernel_builder import Value
 
@@ -49,7 +49,10 @@ def schedule_product(launcher: Launcher, product: Product, output: te.Tensor) ->
     elif min(count_of(side).interval()[1] for side in (product.rows, product.columns)) < _NARROWEST:
         schedule_reductions(launcher, product.nest, output)
     else:
-        large = TiledProduct(launcher, product, output, Tile.large(product))
+        if halves := product.with_halves():
+            large = SquareProduct(launcher, halves, output, Tile.of_squares(product))
+        else:
+            large = TiledProduct(launcher, product, output, Tile.large(product))
         with launcher.case(large.grid.blocks(point) >= _MANY_BLOCKS):
             large.launch()
         with launcher.case():

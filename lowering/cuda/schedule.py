@@ -12,6 +12,7 @@ from anyshape.analysis.attention import Attention, find_attention
 from anyshape.dialects import cuda, kernel, te
 from anyshape.dialects.names import NameTable
 from anyshape.lowering.cuda.attention import has_plain_softmax, schedule_attention
+from anyshape.lowering.cuda.elements import find_crossing, schedule_crossing
 from anyshape.lowering.cuda.groups import schedule_reductions
 from anyshape.lowering.cuda.launcher import Launcher
 from anyshape.lowering.cuda.products import schedule_product
@@ -78,6 +79,10 @@ SCHEDULES: tuple[Schedule[_Output, Any], ...] = (
     Schedule(
         lambda out: Product.of(out.nest),
         lambda out, product: schedule_product(out.launcher, product, out.tensor),
+    ),
+    Schedule(
+        lambda out: find_crossing(out.nest),
+        lambda out, rows: schedule_crossing(out.launcher, out.nest, rows, out.tensor),
     ),
     Schedule(
         lambda out: out.nest.with_plain_rows(),

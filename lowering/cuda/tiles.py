@@ -12,13 +12,25 @@ share of the depth. That keeps the device busy on a small output.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from typing import ClassVar, TypeAlias
 
 from anyshape.analysis.contraction import Loops, Products, find_products
 from anyshape.dialects import te
+from anyshape.dialects.cuda import SQUARE, WARP
+from anyshape.dialects.dtypes import DType
 from anyshape.lowering.cuda.launcher import Launcher, count_of
 from anyshape.lowering.cuda.panels import QUAD, Grid, Panel, multiply
+from anyshape.lowering.cuda.squares import (
+    SquarePanel,
+    as_halves,
+    fragment_origin,
+    pairs_of,
+    zero_squares,
+)
 from anyshape.lowering.elements.indexing import Point, unravel
 from anyshape.lowering.elements.nest import Nest
 from anyshape.lowering.kernel_builder import Value
@@ -27,6 +39,9 @@ _THREADS = 256
 _SHALLOWEST = 8
 """A product that cannot be this deep is left to the schedule for reductions."""
 _WRITES_AT_ONCE = 4
+
+_Step: TypeAlias = Callable[[list[Value]], list[Value]]
+_Sweep: TypeAlias = Callable[[tuple[Value, Value], Sequence[Value], _Step], list[Value]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,11 @@ class Product(Products):
             for one, other in ((left, right), (right, left))
         )
         return Product(found.sum, found.depth, left, right, nest, rows, columns)
+
+    def with_halves(self) -> Product | None:
+        """Gives the product with its operands in 16 bits, if they are only widened from that."""
+        halves = as_halves(self.left, self.right)
+        return replace(self, left=halves[0], right=halves[1]) if halves else None
 
     @property
     def batch(self) -> Loops:
@@ -89,6 +109,11 @@ class Tile:
             return Tile(64, 64, 16)
         return Tile(64, 128, 16, 8) if rows <= 64 else Tile(128, 64, 16, 8)
 
+    @staticmethod
+    def of_squares(product: Product) -> Tile:
+        is_low = count_of(product.rows).interval()[1] <= 64
+        return Tile(64, 128, 32, 8) if is_low else Tile(128, 64, 32, 8)
+
     @property
     def threads(self) -> int:
         """The threads of one split."""
@@ -102,29 +127,40 @@ class Tile:
 class TiledProduct:
     """One variant. `lanes` is how many elements a thread tries to fetch at once."""
 
+    _PANEL: ClassVar[type[Panel]] = Panel
+
     def __init__(
         self, launcher: Launcher, product: Product, output: te.Tensor, tile: Tile, lanes: int = 1
     ) -> None:
         self.launcher, self.product, self.tile = launcher, product, tile
-        self.variant = launcher.variant("split" if tile.splits > 1 else "tiled", _THREADS)
+        self.variant = launcher.variant(self._role, _THREADS)
         self.builder = self.variant.builder
         self.evaluator = self.variant.evaluator(product.nest, output)
         self.left, self.right = (
-            Panel(self.evaluator, expr, side, product.depth, (tile.depth, width), lanes, _THREADS)
-            for expr, side, width in (
+            self._PANEL(
+                self.evaluator, x, side, product.depth, (tile.depth, width), lanes, _THREADS
+            )
+            for x, side, width in (
                 (product.left, product.rows, tile.rows),
                 (product.right, product.columns, tile.columns),
             )
         )
         self.grid = Grid(product.batch, product.rows, product.columns, (tile.rows, tile.columns))
-        self._emit()
+        point, top, leftmost = self.grid.place(self.variant)
+        sums = self._multiply(partial(self._sweep, point, (top, leftmost)))
+        self.builder.barrier()
+        self._write(sums, point, top, leftmost)
+
+    @property
+    def _role(self) -> str:
+        return "split" if self.tile.splits > 1 else "tiled"
 
     def launch(self) -> None:
         self.launcher.launch(self.variant, self.grid.blocks(self.launcher.point), _THREADS)
 
-    def _emit(self) -> None:
+    def _multiply(self, sweep: _Sweep) -> Value:
+        """Gives shared memory that has each split's tile of sums."""
         builder, tile, left, right = self.builder, self.tile, self.left, self.right
-        point, top, leftmost = self.grid.place(self.variant)
         dtype, area = self.product.sum.dtype, tile.rows * tile.columns
         shared = builder.shared(dtype, max(left.size + right.size, tile.splits * area))
         second = builder.advance(shared, left.size)
@@ -133,35 +169,41 @@ class TiledProduct:
         row, column = member / (tile.columns // QUAD) * QUAD, member % (tile.columns // QUAD) * QUAD
         quads = range(0, tile.rows, tile.rows * QUAD // tile.thread_rows)
         steps = tile.depth // tile.splits
-
-        def fetch(first: Value) -> list[Value]:
-            return [*left.fetch(point, first, top), *right.fetch(point, first, leftmost)]
-
-        depth, count = point.index(count_of(self.product.depth)), tile.thread_rows
-        # A loop of one iteration or none, since there may be nothing to read.
-        with builder.loop("ahead", 0, depth.at_most(1), 1, left.blanks + right.blanks) as ahead:
-            ahead.carried = fetch(builder.constant(0))
-        start = [builder.constant(0, dtype, QUAD)] * count + ahead.carried
-        with builder.loop("k_block", 0, depth, tile.depth, start) as loop:
-            sums, fetched = loop.carried[:count], loop.carried[count:]
-            ours = len(left.blanks)
-            left.put(fetched[:ours], shared, depth - loop.index)
-            right.put(fetched[ours:], second, depth - loop.index)
-            builder.barrier()
-            fetched = fetch(loop.index + tile.depth)
-            rows = [(shared, split * (steps * left.pitch) + row + quad) for quad in quads]
-            columns = (second, split * (steps * right.pitch) + column)
-            sums = multiply(builder, sums, rows, columns, (left.pitch, right.pitch), steps)
-            builder.barrier()
-            loop.carried = sums + fetched
-
+        rows = [(shared, split * (steps * left.pitch) + row + quad) for quad in quads]
+        columns = (second, split * (steps * right.pitch) + column)
+        sums = sweep(
+            (shared, second),
+            [builder.constant(0, dtype, QUAD)] * tile.thread_rows,
+            lambda sums: multiply(builder, sums, rows, columns, (left.pitch, right.pitch), steps),
+        )
         offsets = (quad + step for quad in quads for step in range(QUAD))
         with builder.aligned():
-            for value, offset in zip(loop.carried[:count], offsets, strict=True):
+            for value, offset in zip(sums, offsets, strict=True):
                 place = split * area + row * tile.columns + column + offset * tile.columns
                 builder.store(value, shared, place)
-        builder.barrier()
-        self._write(shared, point, top, leftmost)
+        return shared
+
+    def _sweep(
+        self,
+        point: Point,
+        corner: tuple[Value, Value],
+        places: tuple[Value, Value],
+        sums: Sequence[Value],
+        step: _Step,
+    ) -> list[Value]:
+        """Brings each block of K to `places` in shared memory, for `step` to add to the sums."""
+        builder, left, right, (top, leftmost) = self.builder, self.left, self.right, corner
+        depth, count = point.index(count_of(self.product.depth)), len(sums)
+        of_left, of_right = left.fetch_first(point, top), right.fetch_first(point, leftmost)
+        with builder.loop("k_block", 0, depth, self.tile.depth, [*sums, *of_left, *of_right]) as k:
+            fetched, following = k.carried[count:], k.index + self.tile.depth
+            left.put(fetched[: len(of_left)], places[0], depth - k.index)
+            right.put(fetched[len(of_left) :], places[1], depth - k.index)
+            builder.barrier()
+            fetched = left.fetch(point, following, top) + right.fetch(point, following, leftmost)
+            k.carried = step(k.carried[:count]) + fetched
+            builder.barrier()
+        return k.carried[:count]
 
     def _write(self, shared: Value, point: Point, top: Value, leftmost: Value) -> None:
         """Adds up the splits' sums, which are in `shared`, and writes the tile."""
@@ -186,3 +228,44 @@ class TiledProduct:
             for value, at, is_inside in writes:
                 with builder.only_if(is_inside):
                     self.evaluator.store(value, at)
+
+
+class SquareProduct(TiledProduct):
+    """A variant for the tensor cores, whose operands are 16-bit floats. A warp has four squares."""
+
+    _PANEL = SquarePanel
+    _WARP_SIDE = 2 * SQUARE
+
+    @property
+    def _role(self) -> str:
+        return "squares"
+
+    def _multiply(self, sweep: _Sweep) -> Value:
+        builder, tile, left, right = self.builder, self.tile, self.left, self.right
+        assert isinstance(left, SquarePanel) and isinstance(right, SquarePanel)
+        first, second = (builder.shared(panel.expr.dtype, panel.size) for panel in (left, right))
+        warp, across = builder.thread / WARP, tile.columns // self._WARP_SIDE
+        top, leftmost = warp / across * self._WARP_SIDE, warp % across * self._WARP_SIDE
+        offsets = range(0, self._WARP_SIDE, SQUARE)
+        corners = list(itertools.product(offsets, offsets))
+
+        def step(sums: list[Value]) -> list[Value]:
+            for k in range(0, tile.depth, SQUARE):
+                rows = {i: left.square(first, k, top + i) for i in offsets}
+                columns = {j: right.square(second, k, leftmost + j) for j in offsets}
+                pairs = zip(corners, sums, strict=True)
+                sums = [builder.mma(rows[i], columns[j], square) for (i, j), square in pairs]
+            return sums
+
+        squares = sweep((first, second), zero_squares(builder, len(corners)), step)
+        shared, (row, column) = (
+            builder.shared(DType.f32, tile.rows * tile.columns),
+            fragment_origin(builder),
+        )
+        origin = (top + row) * tile.columns + leftmost + column
+        with builder.aligned():
+            for (i, j), square in zip(corners, squares, strict=True):
+                for down, along, pair in pairs_of(builder, square):
+                    place = origin + ((i + down) * tile.columns + j + along)
+                    builder.store(builder.vector(pair), shared, place)
+        return shared

@@ -47,7 +47,7 @@ def _grid():
         pytest.skip("the GPU emulator needs a C compiler")
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("gpu_grid.c"), Path(folder, "grid.so")
-        subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-o", library], check=True)
+        subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-lm", "-o", library], check=True)
         return ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 
 
@@ -60,6 +60,7 @@ def _for_host(llvm_ir):
     text = re.sub(r'target triple = ".*"', f'target triple = "{target.triple}"', llvm_ir)
     text = re.sub(r"llvm\.nvvm\.([\w.]+)", lambda m: "emulated_" + m[1].replace(".", "_"), text)
     text = re.sub(r"!nvvm.annotations.*", "", text)
+    text = re.sub(r'declare (\{.*\}) @"emulated_(\w+)"\((.*)\).*', _through_memory, text)
     counts = {}
     for name, parameters in re.findall(r'define ptx_kernel void @"(\w+)"\((.*)\)', text):
         types = [parameter.split()[0] for parameter in parameters.split(", ")]
@@ -75,6 +76,19 @@ def _for_host(llvm_ir):
         with module:
             module.verify()
             return link(_machine().emit_object(module), [f"enter_{x}" for x in counts]), counts
+
+
+def _through_memory(declaration):
+    """Defines an intrinsic that gives several values, which a C function cannot return."""
+    results, name, parameters = declaration.groups()
+    operands = "{" + re.sub(r' %"[^"]*"', "", parameters) + "}"
+    lines = [f"%in = alloca {operands}", f"%out = alloca {results}"]
+    for i, parameter in enumerate(parameters.split(", ")):
+        lines += [f"%at{i} = getelementptr {operands}, ptr %in, i32 0, i32 {i}"]
+        lines += [f"store {parameter}, ptr %at{i}"]
+    lines += [f"call void @warp_{name}(ptr %in, ptr %out)", f"%all = load {results}, ptr %out"]
+    head = f"declare void @warp_{name}(ptr, ptr)\ndefine {results} @emulated_{name}({parameters})"
+    return "\n".join([head + " {", *lines, f"ret {results} %all", "}"])
 
 
 @cache

@@ -3,6 +3,7 @@
 import re
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 import pytest
 from encoder import Encoder, layer_norm
@@ -15,6 +16,7 @@ import anyshape
 from anyshape import ops, te
 
 _DTYPES = {"f16": np.float16, "f32": np.float32, "f64": np.float64, "i32": np.int32, "i8": np.int8}
+_DTYPES["bf16"] = ml_dtypes.bfloat16
 
 
 def check(gpu, specs, function, reference, sizes, variants=()):
@@ -63,6 +65,16 @@ def test_broadcasts_and_moves(gpu):
     check(gpu, ["f32[n, m]", "f32[m]"], moves(ops), moves(np), sizes, ["wide", "narrow"])
 
 
+@pytest.mark.parametrize("dtype", ["f32", "i8"])
+def test_transposes_in_tiles(gpu, dtype):
+    def crossed(x, y):
+        return x.mT + y
+
+    sizes = [(0, 20, 20), (2, 15, 40), (1, 16, 16), (3, 72, 33), (2, 35, 70)]
+    variants = ["crossing_wide", "crossing_narrow"]
+    check(gpu, [f"{dtype}[b, n, m]", f"{dtype}[n]"], crossed, crossed, sizes, variants)
+
+
 def test_functions_of_f64_and_exact_remainders(gpu):
     def functions(xp):
         return lambda x: (xp.exp(x) + xp.sin(x) * xp.log(x * x), (x * 1e15) % 0.75)
@@ -96,6 +108,14 @@ def test_reductions_over_any_axes(gpu):
 
     sizes = [(0, 2, 3), (2, 0, 3), (2, 3, 0), (1, 1, 1), (3, 5, 7), (70, 2, 3), (2, 3, 2052)]
     check(gpu, ["f32[a, b, c]"], sums(ops), sums(np), sizes, ["swept_wide", "swept_narrow"])
+
+
+def test_reductions_down_many_columns(gpu):
+    def columns(xp):
+        return lambda x: (xp.var(x, axis=1), xp.argmax(x, axis=1))
+
+    sizes = [(1, 128, 512), (3, 300, 171)]
+    check(gpu, ["f32[b, n, m]"], columns(ops), columns(np), sizes, ["columns"])
 
 
 def test_a_statistic_inside_a_reduction_is_computed_once(gpu):
@@ -170,6 +190,40 @@ def test_convolution_and_pooling(gpu):
 
     reference = lambda x: sliding_window_view(x, 3, 1).max(-1)  # noqa: E731
     check(gpu, ["f32[n, m]"], pool, reference, [(0, 3), (1, 3), (5, 77)])
+
+
+def in_f64(function):
+    return lambda *arrays: function(*(x.astype(float) for x in arrays)).astype(arrays[0].dtype)
+
+
+@pytest.mark.parametrize(("dtype", "filters"), [("f16", 5), ("bf16", 70)])
+def test_convolution_on_the_tensor_cores(gpu, dtype, filters):
+    def convolve(x, f):
+        windows = sliding_window_view(np.pad(x, [(0, 0)] * 2 + [(1, 1)] * 2), (3, 3), (2, 3))
+        return np.einsum("nchwij,fcij->nfhw", windows, f)
+
+    specs = [f"{dtype}[n, 5, h, w]", f"{dtype}[{filters}, 5, 3, 3]"]
+    ours, sizes = lambda x, f: ops.conv(x, f, padding=1), [(1, 2, 3), (3, 67, 65)]
+    check(gpu, specs, ours, in_f64(convolve), sizes, ["split", "squares"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "width", "keys_last"),
+    [("f16", 24, 40, False), ("bf16", 16, 136, False), ("f16", 8, 3, True)],
+)
+def test_attention_on_the_tensor_cores(gpu, dtype, depth, width, keys_last):
+    def ours(q, k, v, bias):
+        return ops.attention(q, k.mT if keys_last else k, v, mask=bias, causal=True)
+
+    def reference(q, k, v, bias):
+        scores = q @ (k if keys_last else k.mT) / np.sqrt(depth) + bias
+        is_seen = np.tri(*bias.shape, bias.shape[1] - bias.shape[0], bool)
+        return softmax(np.where(is_seen, scores, -np.inf)) @ v
+
+    keys = f"{depth}, k" if keys_last else f"k, {depth}"
+    shapes = [f"b, 2, q, {depth}", f"b, 2, {keys}", f"b, 2, k, {width}", "q, k"]
+    sizes = [(0, 2, 2), (1, 1, 1), (1, 1, 64), (2, 70, 136), (1, 3, 131)]
+    check(gpu, [f"{dtype}[{x}]" for x in shapes], ours, in_f64(reference), sizes, ["squares"])
 
 
 @pytest.mark.parametrize("width", ["32", "e"])
