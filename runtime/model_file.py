@@ -59,7 +59,7 @@ def _body(artifact: Artifact) -> list[bytes | memoryview]:
 
 
 def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True) -> None:
-    with replacing(Path(path)) as draft, draft.open("xb") as file:
+    with replacing(Path(path)) as draft, draft.open("wb") as file:
         write(artifact, file)
         file.flush()
         if durable:
@@ -68,7 +68,7 @@ def save(artifact: Artifact, path: str | os.PathLike[str], durable: bool = True)
 
 @contextmanager
 def replacing(path: Path) -> Generator[Path]:
-    """Gives a name to write to, which becomes `path` in one step if all goes well.
+    """Gives an empty file to write to, which becomes `path` in one step if all goes well.
 
     A link at `path` is followed.
     """
@@ -78,6 +78,8 @@ def replacing(path: Path) -> Generator[Path]:
         raise OSError(errno.EINVAL, f"it is {what}", str(path))
     draft = target.parent / f".anyshape-{os.urandom(8).hex()}.draft"
     try:
+        # What is to replace a private file is private while it is written.
+        draft.touch(target.stat().st_mode & 0o666 | 0o600 if target.exists() else 0o666, False)
         yield draft
         SYSTEM.replace(draft, target)
     except OSError as error:

@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _save(outputs: dict[str, Array], path: Path) -> None:
     """Writes a .npz file. `np.savez` would rename it, and take some outputs for its options."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "x") as archive:
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 # The format has no bfloat16, and float32 holds each one exactly.

@@ -74,7 +74,7 @@ def export_library(artifact: Artifact, path: Path, prefix: str, linker: str | No
 
 
 def _write(path: Path, chunks: Sequence[bytes | memoryview]) -> None:
-    with path.open("xb") as file:
+    with path.open("wb") as file:
         file.writelines(chunks)
 
 

@@ -207,6 +207,8 @@ def test_saving_again_keeps_a_file_private(saved, tmp_path):
     (path := tmp_path / "private.anyshape").touch(0o600)
     anyshape.load(saved).save(path)
     assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, saved.read_bytes())
+    with model_file.replacing(path) as draft:
+        assert draft.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
