@@ -28,7 +28,7 @@ PARALLEL = ["--numprocesses=auto", "--maxprocesses=16", "--dist=worksteal"]
 
 
 def run(names, *options):
-    files = [next(TESTS.rglob(f"test_{name}.py")) for name in names]
+    files = [path for name in names for path in TESTS.rglob(f"test_{name}.py")]
     return subprocess.call([sys.executable, "-m", "pytest", *files, *options, *sys.argv[1:]])
 
 
