@@ -14,8 +14,8 @@ with what it was before, and have three things to go by:
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -32,6 +32,7 @@ from anyshape.dialects.diagnostics import place
 from anyshape.dialects.function import functions, values_defined_by
 from anyshape.dialects.graphs import post_order
 from anyshape.dialects.names import NameTable
+from anyshape.runtime.context_variables import set_meanwhile
 
 _Name: TypeAlias = tuple[str, str]
 """A function's symbol, and the name of a value in it."""
@@ -99,13 +100,8 @@ class Origins:
                 steps.append(step)
         self._record(steps)
 
-    @contextmanager
-    def following(self) -> Generator[None]:
-        outside = _REPORTS.set(self._reports)
-        try:
-            yield
-        finally:
-            _REPORTS.reset(outside)
+    def following(self) -> AbstractContextManager[None]:
+        return set_meanwhile(_REPORTS, self._reports)
 
     def update(self) -> None:
         """Below the shape heap no pass regroups work, so there an op's model says everything."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -21,6 +21,7 @@ from anyshape.dialects.te.statements import Statement
 from anyshape.dialects.types import tensor_type
 from anyshape.lowering.elements.indexing import Point
 from anyshape.lowering.kernel_builder import KernelBuilder, Value
+from anyshape.runtime.context_variables import set_meanwhile
 
 _OutputT = TypeVar("_OutputT")
 _MatchT = TypeVar("_MatchT")
@@ -29,14 +30,9 @@ KernelWatcher: TypeAlias = Callable[[kernel.FuncOp], None]
 _WATCHER: ContextVar[KernelWatcher | None] = ContextVar("kernel_watcher", default=None)
 
 
-@contextmanager
-def watching_kernels(watcher: KernelWatcher | None) -> Generator[None]:
+def watching_kernels(watcher: KernelWatcher | None) -> AbstractContextManager[None]:
     """Meanwhile `schedule_functions` hands each kernel to `watcher` as soon as it is made."""
-    outside = _WATCHER.set(watcher)
-    try:
-        yield
-    finally:
-        _WATCHER.reset(outside)
+    return set_meanwhile(_WATCHER, watcher)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +15,7 @@ from anyshape.dialects.graphs import post_order
 from anyshape.dialects.interning import cached_property
 from anyshape.dialects.te.expr import Const, Expr, Load, const, reduction
 from anyshape.dialects.types import TensorType, as_shape
+from anyshape.runtime.context_variables import set_meanwhile
 
 _OPEN_REDUCED_AXES = ContextVar("open_reduced_axes", default=0)
 """How many axes the calls of `reduce` in progress have, so that one inside them takes others."""
@@ -91,15 +92,12 @@ def full(type: TensorType, value: float) -> Tensor:
     return compute(type.shape, lambda *_: const(value, type.dtype), "full")
 
 
-@contextmanager
-def reductions_avoiding(axes: Iterable[Axis]) -> Generator[None]:
+def reductions_avoiding(axes: Iterable[Axis]) -> AbstractContextManager[None]:
     """Meanwhile `reduce` takes none of `axes` for its own, which would capture their uses."""
     numbers = [int(axis.name[1:]) for axis in axes if re.fullmatch("k[0-9]+", axis.name)]
-    outside = _OPEN_REDUCED_AXES.set(max([_OPEN_REDUCED_AXES.get(), *(n + 1 for n in numbers)]))
-    try:
-        yield
-    finally:
-        _OPEN_REDUCED_AXES.reset(outside)
+    return set_meanwhile(
+        _OPEN_REDUCED_AXES, max([_OPEN_REDUCED_AXES.get(), *(n + 1 for n in numbers)])
+    )
 
 
 def reduce(reducer: str, extents: Sequence[DimSpec], element: Callable[..., Expr]) -> Expr:
