@@ -12,7 +12,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from unittest import mock
 
-import onnx
 from tests.helpers.fuzzing.graph import RUNS, with_fixed_sizes, with_fixed_values
 from tests.helpers.fuzzing.oracle import disagreement, evaluate
 from tests.helpers.fuzzing.sessions import first_error
@@ -74,28 +73,18 @@ def fault_in(case, setting):
         case = with_fixed_sizes(case, setting.fixed_sizes)
     if setting.fixed_values is not None:
         case = with_fixed_values(case, setting.fixed_values)
-    if setting.target == "cuda" and _gpu_rounds_operands(case):
-        return None
     with emulated() if setting.target == "cuda" else nullcontext():
         return _fault_in(case, setting)
-
-
-def _gpu_rounds_operands(case):
-    """A GPU rounds what is computed for a product with a 16-bit input. The oracle does not."""
-    graph = case.model.graph
-    halves = onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
-    given = {x.name for x in graph.input if x.type.tensor_type.elem_type in halves}
-    given |= {x.name for x in graph.initializer if x.data_type in halves}
-    products = (node.input[:2] for node in graph.node if node.op_type in ("MatMul", "Gemm"))
-    return any((a in given) != (b in given) for a, b in products)
 
 
 @contextmanager
 def compiling(setting):
     """Gives the options of a compile in that setting."""
+    # The oracle does not round a product's computed operand, as a GPU does beside a 16-bit one.
+    left_out = ["round-operands", *(() if setting.optimizes else _OPTIMIZATIONS.split())]
     with (
         mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
-        without_passes(() if setting.optimizes else _OPTIMIZATIONS.split(), setting.target),
+        without_passes(left_out, setting.target),
     ):
         yield {"threads": setting.threads, "cpu": setting.cpu, "cache": False}
 
