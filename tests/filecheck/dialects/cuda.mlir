@@ -9,7 +9,14 @@ builtin.module {
     %e = cuda.lane %v[1] : vector<2xf32> -> f32
     %o = cuda.shuffle %e xor 16 : f32 -> f32
     %p = cuda.pack %e, %o : f32, f32 -> vector<2xf32>
+    %w = cuda.exp2 %e : f32
     cuda.barrier
+  }
+  kernel.func @squares(%i: i64, %c: vector<8xf32>) attributes {cuda.threads = 32 : i64} {
+    %s = cuda.shared 256 : !kernel.buffer<f16>
+    %a = cuda.load_square %s[%i] : !kernel.buffer<f16> -> vector<8xf16>
+    %b = cuda.load_square %s[%i] transposed : !kernel.buffer<f16> -> vector<8xf16>
+    %d = cuda.mma %a, %b, %c : vector<8xf16>, vector<8xf16>, vector<8xf32> -> vector<8xf32>
   }
   kernel.func @host(%x: !kernel.buffer<f32>, %n: i64) {
     %a = cuda.address %x : !kernel.buffer<f32>

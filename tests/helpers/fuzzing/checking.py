@@ -80,9 +80,10 @@ def fault_in(case, setting):
 @contextmanager
 def compiling(setting):
     """Gives the options of a compile in that setting."""
-    # The oracle does not round a product's computed operand, as a GPU does beside a 16-bit one.
+    # The oracle rounds no computed operand to 16 bits, as a GPU does in products and attention.
     left_out = ["round-operands", *(() if setting.optimizes else _OPTIMIZATIONS.split())]
     with (
+        mock.patch("anyshape.lowering.cuda.attention.with_halves", return_value=None),
         mock.patch.dict(os.environ, ANYSHAPE_GUARD=setting.guard),
         without_passes(left_out, setting.target),
     ):

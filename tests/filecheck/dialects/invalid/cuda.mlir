@@ -54,3 +54,22 @@ kernel.func @f(%x: !kernel.buffer<i32>, %n: i64) {
 kernel.func @f(%x: !kernel.buffer<f32>, %n: i64) {
   cuda.gemm %x, %x, %x sizes(%n) : !kernel.buffer<f32>, !kernel.buffer<f32>, !kernel.buffer<f32>
 }
+
+// -----
+// CHECK: it reads 16-bit floats from a cuda.shared
+kernel.func @f(%x: !kernel.buffer<f16>, %i: i64) {
+  %a = cuda.load_square %x[%i] : !kernel.buffer<f16> -> vector<8xf16>
+}
+
+// -----
+// CHECK: it gives 8 of the buffer's elements
+kernel.func @f(%i: i64) {
+  %s = cuda.shared 256 : !kernel.buffer<f16>
+  %a = cuda.load_square %s[%i] : !kernel.buffer<f16> -> vector<8xbf16>
+}
+
+// -----
+// CHECK: it adds products of one 16-bit type to fragments of f32
+kernel.func @f(%a: vector<8xf16>, %c: vector<8xf32>) {
+  %d = cuda.mma %a, %c, %c : vector<8xf16>, vector<8xf32>, vector<8xf32> -> vector<8xf32>
+}
