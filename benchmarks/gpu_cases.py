@@ -74,10 +74,11 @@ def _convolution(
 ) -> Case:
     batch, channels, side = image
     options = {"stride": stride, "padding": window // 2, "groups": groups}
+    weights = f"{dtype}[{filters}, {channels // groups}, {window}, {window}]"
     kind = f"{window}x{window} {'depthwise ' * (groups > 1)}convolution"
     return Case(
         f"{dtype} {kind}, {batch}x{channels}x{side}x{side} to {filters}",
-        f"{dtype}[b, {channels}, h, w]; {dtype}[{filters}, {channels // groups}, {window}, {window}]",
+        f"{dtype}[b, {channels}, h, w]; {weights}",
         {"b": batch, "h": side, "w": side},
         lambda x, w: ops.relu(ops.conv(x, w, **options)),
         lambda x, w: functional.conv2d(x, w, **options).relu(),

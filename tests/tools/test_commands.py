@@ -14,6 +14,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from tests.helpers.deploy_support import write_dense
+from tests.helpers.explorer import explore
 from tests.helpers.onnx_models import network
 from tests.helpers.support import EXAMPLES, ROOT, expand_types, run_python
 
@@ -314,7 +315,7 @@ def test_no_file_that_a_command_reads_is_overwritten(call, command, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 @pytest.mark.parametrize("format", ["mlir", "onnx"])
-def test_weights_in_a_path_that_is_not_utf8(call, anyshape_opt, format, tmp_path):
+def test_weights_in_a_path_that_is_not_utf8(anyshape_opt, format, tmp_path):
     (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
     source = write_dense(folder)
     if format == "onnx":
@@ -325,8 +326,7 @@ def test_weights_in_a_path_that_is_not_utf8(call, anyshape_opt, format, tmp_path
     Path("printed.mlir").write_text(text)
     x = np.ones((2, 24), np.float32)
     np.testing.assert_equal(anyshape.compile("printed.mlir")(x), anyshape.compile(source)(x))
-    call(cli.main, "explore", source, "--no-run", "-o", "page.html").succeeded()
-    assert "E9/" not in Path("page.html").read_text(encoding="utf-8")
+    assert "E9/" not in str(explore(source, tmp_path, "--no-run")[1])
 
 
 def test_a_header_that_the_user_wrote_is_not_overwritten(call):
