@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--no-compile]
 
-Tensors stay on the device. Products are in plain f32 on both sides, with no TF32.
+Tensors stay on the device. Products and convolutions are in plain f32 on both sides, with no TF32.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from encoder import Encoder, gelu, layer_norm
+from gpu_cases import CASES, Case
 
 import anyshape
 from anyshape import ops
@@ -24,6 +26,7 @@ _ELEMENTS = 2**28
 """A gigabyte of f32, which is twenty times the cache."""
 _LENGTHS = (128, 384, 1001, 1024, 4096, 16384, 65536)
 _ROUNDS = 7
+_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,15 @@ def bandwidths(lengths: Sequence[int] = _LENGTHS) -> Iterator[Bandwidth]:
             yield Bandwidth(name, (len(x), length), speed / 1e9, speed / copying)
 
 
+def single_op_seconds(case: Case) -> list[float]:
+    """Gives our seconds and torch eager's."""
+    model, inputs = anyshape.compile(case.function(), "cuda"), case.inputs()
+    ours, theirs = torch.from_dlpack(model(*inputs)).double(), case.theirs(*inputs).double()
+    if not (ours - theirs).norm() <= _TOLERANCE * theirs.norm():
+        raise ValueError(f"the results of {case.name} differ")
+    return [_device_seconds(partial(side, *inputs)) for side in (model, case.theirs)]
+
+
 def _latencies(sides: Mapping[str, Callable[..., Any]], inputs: list[Any]) -> dict[str, float]:
     """Gives the median seconds from a call until its result is ready. The sides alternate."""
     times: dict[str, list[float]] = {name: [] for name in sides}
@@ -97,7 +109,6 @@ def _latencies(sides: Mapping[str, Callable[..., Any]], inputs: list[Any]) -> di
 
 
 def encoder_latencies(with_compile: bool = True) -> dict[tuple[int, int], dict[str, float]]:
-    torch.backends.cuda.matmul.allow_tf32 = False
     encoder = Encoder()
     model, eager = anyshape.compile(encoder.traced(), "cuda"), encoder.for_torch("cuda")
     sides = {"anyshape": lambda *inputs: torch.from_dlpack(model(*inputs)), "eager": eager}
@@ -118,9 +129,13 @@ def main() -> None:
     parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
     args = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     for item in bandwidths():
         speed = f"{item.gigabytes_per_second:5.0f} GB/s {item.share_of_copy:4.0%}"
         print(f"{item.kernel:15} {item.shape!s:18} {speed}")
+    for case in CASES:
+        ours, eager = single_op_seconds(case)
+        print(f"{case.name:60} {1e6 * ours:8.1f} us, eager {1e6 * eager:7.1f} ({eager / ours:.2f})")
     for shape, times in encoder_latencies(not args.no_compile).items():
         ours = times["anyshape"]
         parts = (f"{name} {1e3 * t:.3f} ms ({t / ours:.2f})" for name, t in times.items())

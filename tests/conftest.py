@@ -38,7 +38,6 @@ def pytest_addoption(parser):
         choices=["device", "emulator"],
         help="run every model on this GPU, and compare its results with the CPU's",
     )
-    parser.addoption("--gpu-speed", action="store_true", help="run the GPU's timed tests")
     parser.addoption("--machine", choices=["arm", "windows"], help="the one for tests/platforms")
     parser.addoption(
         "--schedule-for",

@@ -24,7 +24,7 @@ _QUERIES, _DEPTH = THREADS // _GROUP * QUAD, 32
 def has_plain_softmax(found: Attention) -> bool:
     """Whether the weights are a softmax of the scores, which is what can be done in chunks.
 
-    They may be rounded to 16 bits. The kernel divides last, and so leaves that rounding out.
+    They may be rounded to 16 bits. A kernel divides last, and so cannot round at that point.
     """
     weights = found.weights
     while isinstance(weights, te.Cast) and weights.dtype.is_float:

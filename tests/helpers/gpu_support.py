@@ -113,8 +113,9 @@ def compile_for_both(patch):
             return plain(self)
         self = replace(self, seed=int.from_bytes(os.urandom(8)) if self.seed is None else self.seed)
         on_gpu = plain(replace(self, options=replace(self.options, target="cuda")))
-        # A function that is called from the model may count its calls.
-        if not self.externs:
+        # A function that is called from the model may count its calls, and a model with open
+        # ranks has no code yet.
+        if not self.externs and hasattr(on_gpu, "_function"):
             on_gpu._function = _Both(on_gpu._function, plain(self)._function)
         return on_gpu
 

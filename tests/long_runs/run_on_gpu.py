@@ -2,8 +2,7 @@
 
     python -m tests.long_runs.run_on_gpu [PYTEST OPTION ...]
 
-The execution tests run with every model on the GPU, and compared with the CPU. The speed targets
-come last, alone; they need torch with CUDA.
+The execution tests run with every model on the GPU, and compared with the CPU.
 """
 
 import subprocess
@@ -22,8 +21,15 @@ EXECUTION = [
     *("onnx_old_opsets", "onnx_quantized", "paths_not_taken"),
     *("onnx_fused", "onnx_fused_attention"),
 ]
-CPU_ONLY = ["test_reshape_shares_and_reshape_copied_does_not"]
-"""They look at addresses on the host."""
+CPU_ONLY = [
+    "test_reshape_shares_and_reshape_copied_does_not",
+    "test_16_bit_attention_is_one_kernel_that_rounds_as_its_ops_do",
+    "test_a_thread_with_too_little_stack_gets_an_error",
+    "test_values_and_ownership",
+    "test_winograd_with_larger_tiles_is_caught",
+    "test_a_failed_call_that_changes_its_state_is_caught",
+]
+"""They are about the CPU's addresses, roundings, stack, C functions, schedules and state."""
 PARALLEL = ["--numprocesses=auto", "--maxprocesses=16", "--dist=worksteal"]
 
 
@@ -36,6 +42,5 @@ if __name__ == "__main__":
     statuses = [
         run(OWN, *PARALLEL, "-k", "not emulator"),
         run(EXECUTION, *PARALLEL, "--gpu=device", "-k", f"not ({' or '.join(CPU_ONLY)})"),
-        run(["gpu_speed"], "--gpu-speed"),
     ]
     sys.exit(any(statuses))

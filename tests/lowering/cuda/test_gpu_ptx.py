@@ -41,8 +41,16 @@ def assorted():
     return mixed
 
 
+def attention_in_bf16():
+    @anyshape.function("bf16[b, n, 16]")
+    def attend(x):
+        return ops.attention(x, x, x), x.mT
+
+    return attend
+
+
 @pytest.mark.skipif(find_ptxas() is None, reason="ptxas is not installed")
-@pytest.mark.parametrize("model", [encoder, convolutional, assorted])
+@pytest.mark.parametrize("model", [encoder, convolutional, assorted, attention_in_bf16])
 def test_ptxas_accepts_every_kernel(model):
     ptx = ptx_for(model())
     for architecture in ARCHITECTURES:

@@ -59,3 +59,17 @@ relax.func @main(%x: !relax.tensor<[n, 384], f32>) -> !relax.tensor<[n, 384], f3
 // CHECK:          st.shared
 // CHECK:          bar.sync
 // CHECK:          ld.shared
+
+// -----
+
+// The filters run along the depth, and the image across it. Both reach the tensor cores in 16 bits.
+relax.func @main(%x: !relax.tensor<[n, 8, h, w], f16>, %f: !relax.tensor<[64, 8, 3, 3], f16>) -> !relax.tensor<[n, 64, ?, ?], f16> {
+  %y = relax.conv %x, %f strides [1, 1] dilations [1, 1] pads [1, 1, 1, 1] groups 1 : (!relax.tensor<[n, 8, h, w], f16>, !relax.tensor<[64, 8, 3, 3], f16>) -> !relax.tensor<[n, 64, ?, ?], f16>
+  relax.return %y : !relax.tensor<[n, 64, ?, ?], f16>
+}
+
+// CHECK-LABEL: .entry k0_conv_squares0(
+// CHECK:       ldmatrix.sync.aligned.m8n8.x4.shared.b16
+// CHECK:       ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16
+// CHECK:       mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32
+// CHECK-LABEL: .entry k1_conv_split0(
