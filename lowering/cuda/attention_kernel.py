@@ -116,7 +116,7 @@ class AttentionKernel:
         )
 
     def _write(
-        self, point: Point, query: Value, first: Value, mixed: Sequence[Value], is_wide: bool
+        self, point: Point, query: Value, first: Value, mixed: Sequence[Value], is_wide: bool = True
     ) -> None:
         """Writes a query's neighbouring columns from `first` on, but none that is past an end."""
         builder, found, ((axis, extent),) = self.builder, self.found, self.columns

@@ -71,7 +71,8 @@ def find_crossing(nest: Nest) -> Loops | None:
 def schedule_crossing(launcher: Launcher, nest: Nest, rows: Loops, output: te.Tensor) -> None:
     """Launches tiles, unless a side is so short that most of each would be empty."""
     columns, point = nest.axes[-1:], launcher.point
-    batch, ((axis, length),) = tuple(item for item in nest.axes[:-1] if item not in rows), columns
+    batch = tuple(item for item in nest.axes[:-1] if item not in rows)
+    axis, length = nest.axes[-1]
     fills_tiles = point.index(count_of(rows)).at_most(point.index(length)) >= _SHORTEST_SIDE
     for lanes in dict.fromkeys((widest_lanes(nest.body, axis), 1)):
         variant = launcher.variant(f"crossing_{'wide' if lanes > 1 else 'narrow'}", _THREADS)
@@ -85,18 +86,11 @@ def schedule_crossing(launcher: Launcher, nest: Nest, rows: Loops, output: te.Te
 
 
 def _emit_tile(variant: Variant, nest: Nest, output: te.Tensor, grid: Grid, lanes: int) -> None:
-    builder, evaluator, ((axis, length),) = (
-        variant.builder,
-        variant.evaluator(nest, output),
-        grid.columns,
-    )
+    builder, evaluator = variant.builder, variant.evaluator(nest, output)
     point, top, leftmost = grid.place(variant)
-    row = top + builder.thread / _WARP_COLUMNS % _TILE_ROWS
-    vector = (
-        builder.thread / (_WARP_COLUMNS * _TILE_ROWS) * _WARP_COLUMNS
-        + builder.thread % _WARP_COLUMNS
-    )
-    column = leftmost + vector * lanes
+    ((axis, length),), run = grid.columns, builder.thread / _WARP_COLUMNS
+    row = top + run % _TILE_ROWS
+    column = leftmost + (run / _TILE_ROWS * _WARP_COLUMNS + builder.thread % _WARP_COLUMNS) * lanes
     with builder.only_if((row < point.index(count_of(grid.rows))) & (column < point.index(length))):
         point = unravel(row, grid.rows, point).across(axis, column, lanes)
         evaluator.store(evaluator.lanes_of(nest.body, point), point)

@@ -191,16 +191,14 @@ class _Groups:
         self.size, self.in_a_block = self.variant.more
         if known:
             self.size = self.builder.constant(known)
-            self.in_a_block = self.builder.constant(
-                self._LEAST_BLOCK // known if known <= WARP else 1
-            )
+            groups = self._LEAST_BLOCK // known if known <= WARP else 1
+            self.in_a_block = self.builder.constant(groups)
         self.own_group, self.member = self._place()
 
     @property
     def _role(self) -> str:
-        return (
-            f"{'held' if self.in_registers else 'swept'}_{'wide' if self.lanes > 1 else 'narrow'}"
-        )
+        kind = "held" if self.in_registers else "swept"
+        return f"{kind}_{'wide' if self.lanes > 1 else 'narrow'}"
 
     def _group(self, slots: int) -> Dim:
         return _group_size(ceil_div(ceil_div(self.work.length, self.lanes), slots))

@@ -136,4 +136,4 @@ class SquareAttention(AttentionKernel):
         factor = self._of_rows(self._reciprocal(point, total))
         for number, square in enumerate(sums):
             for down, across, pair in pairs_of(self.builder, square * factor):
-                self._write(point, query + down, column + number * SQUARE + across, pair, True)
+                self._write(point, query + down, column + number * SQUARE + across, pair)
