@@ -20,6 +20,7 @@ from anyshape.analysis.contraction import Loops
 from anyshape.dialects import te
 from anyshape.dialects.cuda import MOST_THREADS, WARP
 from anyshape.dialects.dim import Dim, ceil_div, maximum, minimum, round_up
+from anyshape.dialects.dtypes import DType
 from anyshape.dialects.primitives import REDUCERS, identity
 from anyshape.lowering.cuda.builder import SHUFFLE_DISTANCES
 from anyshape.lowering.cuda.elements import schedule_elements
@@ -310,6 +311,8 @@ class _ColumnGroups(_Groups):
 
     def __init__(self, launcher: Launcher, work: _Work) -> None:
         super().__init__(launcher, work, 1, _NARROW_SLOTS, in_registers=False)
+        self._parts: dict[DType, Value] = {}
+        """Reductions of one type take turns, since shared memory would not hold many."""
 
     @property
     def _role(self) -> str:
@@ -323,7 +326,11 @@ class _ColumnGroups(_Groups):
 
     def _across_block(self, primitive: str, partial: Value, empty: Value) -> Value:
         builder, groups = self.builder, self._LEAST_BLOCK // WARP
-        parts = builder.shared(partial.dtype, self._LEAST_BLOCK)
+        if partial.dtype in self._parts:
+            builder.barrier()
+        else:
+            self._parts[partial.dtype] = builder.shared(partial.dtype, self._LEAST_BLOCK)
+        parts = self._parts[partial.dtype]
         builder.store(partial, parts, builder.thread)
         builder.barrier()
         loaded = (builder.load(parts, self.own_group + i * groups) for i in range(WARP))

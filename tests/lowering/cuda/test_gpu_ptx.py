@@ -58,6 +58,15 @@ def test_ptxas_accepts_every_kernel(model):
         assert assembled == ptx.count(".entry ") > 3
 
 
+@pytest.mark.skipif(find_ptxas() is None, reason="ptxas is not installed")
+def test_many_reductions_down_columns_fit_in_shared_memory():
+    @anyshape.function("f64[128, 512]")
+    def sums(x):
+        return sum(ops.sum(x + float(i), axis=0) for i in range(13))
+
+    assert "columns" in assemble(ptx_for(sums), ARCHITECTURES[0])
+
+
 def test_kernels_for_one_target_are_refused_by_the_other():
     module = parse("""
     relax.func @main(%x: f32[n]) -> f32[n] {
