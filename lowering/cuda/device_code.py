@@ -154,7 +154,10 @@ class _DeviceEmitter(KernelEmitter):
         return self._vector_of(after)
 
     def _call_for_four(self, name: str, type: ir.Type, *args: ir.Value) -> list[ir.Value]:
-        results = self.code.call_c(name, ir.LiteralStructType([type] * 4), *args)
+        result = ir.LiteralStructType([type] * 4)
+        callee = declare(self.code.module, name, result, [arg.type for arg in args])
+        # Otherwise LLVM may sink a product into a branch that only some of the warp takes.
+        results = self.code.b.call(callee, args, attrs=["convergent"])
         return [self.code.b.extract_value(results, position) for position in range(4)]
 
     def _lanes(self, vector: ir.Value) -> list[ir.Value]:
