@@ -65,12 +65,13 @@ def reporting_no_memory(task: str) -> Generator[None]:
 
 
 def checked_integer(
-    name: str, value: Any, least: int, most: int, error: type[Error] = CompileError
+    name: str, value: Any, least: int, most: int | None = None, error: type[Error] = CompileError
 ) -> int:
     with suppress(TypeError):
-        if least <= (number := operator.index(value)) <= most:
+        if least <= (number := operator.index(value)) and (most is None or number <= most):
             return number
-    raise error(f"{name} must be an integer from {least} to {most}, not {value!r}")
+    limits = f"of {least} or more" if most is None else f"from {least} to {most}"
+    raise error(f"{name} must be an integer {limits}, not {value!r}")
 
 
 def reason(error: Exception) -> str:

@@ -15,10 +15,11 @@ from anyshape.llm.decoders import CheckpointDecoder, Decoder
 from anyshape.llm.folder import find_folder, onnx_file
 from anyshape.llm.onnx_decoder import OnnxDecoder
 from anyshape.llm.sampling import Sampler, Sampling, default_sampling
-from anyshape.llm.session import Session, checked_integer, checked_tokens
+from anyshape.llm.session import Session, checked_tokens
 from anyshape.llm.settings import Settings
 from anyshape.llm.template import ChatTemplate, Message
 from anyshape.llm.tokenizer import Tokenizer
+from anyshape.runtime.errors import checked_integer
 
 
 def load(
@@ -137,7 +138,7 @@ class LanguageModel:
         """Checks the options at once, and draws each token only when it is asked for."""
         sampler = Sampler(self._sampling, **sampling)
         if limit is not None:
-            limit = checked_integer("max_new_tokens", limit, 0)
+            limit = checked_integer("max_new_tokens", limit, 0, error=anyshape.InputError)
         is_ours = isinstance(session, Session) and session.decoder is self._decoder
         if session is not None and not is_ours:
             raise anyshape.InputError("the session must come from this model's session()")

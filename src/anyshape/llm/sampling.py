@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from anyshape import InputError
 from anyshape.llm.decoders import Logits
-from anyshape.llm.session import checked_integer
 from anyshape.llm.settings import Settings
+from anyshape.runtime.errors import checked_integer
 
 
 class Sampling(TypedDict, total=False):
@@ -59,12 +59,14 @@ class Sampler:
         wants_draw = chosen.keys() & {"top_k", "top_p", "min_p"}
         temperature = chosen.get("temperature", 1 if wants_draw else 0)
         self._temperature = _checked_number("temperature", temperature, math.inf)
-        self._top_k = checked_integer("top_k", chosen.get("top_k", 0), 0)
+        self._top_k = checked_integer("top_k", chosen.get("top_k", 0), 0, error=InputError)
         self._top_p = _checked_number("top_p", chosen.get("top_p", 1), 1)
         self._min_p = _checked_number("min_p", chosen.get("min_p", 0), 1)
         penalty = chosen.get("repetition_penalty", 1)
         self._penalty = _checked_number("repetition_penalty", penalty, 100, least=0.01)
-        seed = checked_integer("seed", chosen["seed"], 0) if "seed" in chosen else None
+        seed = None
+        if "seed" in chosen:
+            seed = checked_integer("seed", chosen["seed"], 0, error=InputError)
         self._random = np.random.default_rng(seed)
 
     def __call__(self, logits: Logits, earlier: Sequence[int] = ()) -> int:

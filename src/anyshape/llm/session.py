@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 from anyshape import InputError
 from anyshape.llm.decoders import Decoder, Logits
+from anyshape.runtime.errors import checked_integer
 
 CHUNK = 256
 """A long prompt is fed this many tokens at a time, which bounds the memory of the activations."""
@@ -53,7 +54,7 @@ class Session:
     def truncate(self, length: int) -> None:
         """Keeps only the first `length` tokens."""
         with self._exclusively():
-            self._truncate(checked_integer("the length", length, 0, len(self._tokens)))
+            self._truncate(checked_integer("the length", length, 0, len(self._tokens), InputError))
 
     def _truncate(self, length: int) -> None:
         self._has_stale_rows = True
@@ -101,14 +102,6 @@ def checked_tokens(decoder: Decoder, tokens: Any, start: int = 0) -> list[int]:
     if (total := start + len(checked)) > decoder.context_length:
         raise InputError(f"{total} tokens are beyond the context of {decoder.context_length}")
     return checked
-
-
-def checked_integer(what: str, value: Any, least: int, most: int | None = None) -> int:
-    with suppress(TypeError):
-        if least <= (number := operator.index(value)) and (most is None or number <= most):
-            return number
-    limits = f"of {least} or more" if most is None else f"from {least} to {most}"
-    raise InputError(f"{what} must be an integer {limits}, not {value!r}")
 
 
 def _common_prefix(first: list[int], second: list[int]) -> int:
