@@ -79,7 +79,8 @@ def replacing(path: Path) -> Generator[Path]:
     draft = target.parent / f".anyshape-{os.urandom(8).hex()}.draft"
     try:
         # What is to replace a private file is private while it is written.
-        draft.touch(target.stat().st_mode & 0o666 | 0o600 if target.exists() else 0o666, False)
+        readers = target.stat().st_mode & 0o666 if target.exists() else 0o666
+        draft.touch(readers | 0o600, exist_ok=False)
         yield draft
         SYSTEM.replace(draft, target)
     except OSError as error:

@@ -7,6 +7,7 @@ operand. Each of the keys and the values is fetched while the other is multiplie
 from __future__ import annotations
 
 from dataclasses import replace
+from math import ceil
 
 from anyshape.analysis.attention import Attention
 from anyshape.dialects import te
@@ -41,7 +42,8 @@ def with_halves(found: Attention) -> Attention | None:
 
 
 def _in_squares(size: Dim) -> int:
-    return -(-int(min(max(size.interval()[1], 1), _WIDEST)) // SQUARE) * SQUARE
+    most = min(max(size.interval()[1], 1), _WIDEST)
+    return ceil(most / SQUARE) * SQUARE
 
 
 class SquareAttention(AttentionKernel):

@@ -72,9 +72,11 @@ class SquarePanel(Panel):
     def _places(self) -> Iterator[tuple[Value, Value]]:
         thread, run = self.builder.thread, self._run // self.lanes
         for first in range(0, self.height * self.width // self.lanes, self.threads):
-            near, far = thread % run, thread / run + first // run
             if self.threads % run:
                 near, far = (thread + first) % run, (thread + first) / run
+            else:
+                # A thread's vectors then share their place in a run, and so most of an address.
+                near, far = thread % run, thread / run + first // run
             yield (near * self.lanes, far) if self.along_depth else (far, near * self.lanes)
 
     def _store(self, value: Value, shared: Value, depth: Value, side: Value) -> None:
